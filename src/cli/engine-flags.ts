@@ -1,0 +1,81 @@
+// The flags of every command that opens an engine or checks requests.
+import type { Command } from "commander";
+import { DEVICES, type EngineOptions } from "../engine/options.js";
+import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
+import { decimal, flag, integer, repeatedFlag, size } from "./flags.js";
+
+export const DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0";
+
+export type EngineFlags = Omit<EngineOptions, "lora" | "limits"> & Limits & { lora?: [string, string][] };
+
+function adapter(text: string): [string, string] {
+  const [, name, path] = /^([^=]+)=(.+)$/.exec(text) ?? [];
+  if (!name || !path) throw new Error("Write it as NAME=PATH.");
+  return [name, path];
+}
+
+export function addLimitFlags(command: Command): Command {
+  const options = [
+    flag("--max-request-bytes <size>", "largest request or batch row", size),
+    flag("--max-json-depth <n>", "deepest JSON in a request", integer(4, 512)),
+    flag("--max-schema-bytes <size>", "largest JSON schema or tool set", size),
+    flag("--max-schema-depth <n>", "deepest JSON schema", integer(1, 256)),
+    flag("--max-stop-strings <n>", "stop strings in a request", integer(0, 256)),
+    flag("--max-top-logprobs <n>", "alternatives for each token", integer(0, 256)),
+  ];
+  for (const option of options) {
+    const fallback = DEFAULT_LIMITS[option.attributeName() as keyof Limits];
+    command.addOption(option.default(fallback).helpGroup("Limits:"));
+  }
+  return command;
+}
+
+/** Adds the limit flags too. */
+export function addEngineFlags(command: Command): Command {
+  const options = [
+    flag("--model <model>", "a .gguf file, a Hugging Face folder, or hf:owner/repo[:quant]").default(
+      DEFAULT_MODEL,
+    ),
+    flag("--model-name <name>", "the name that requests use"),
+    repeatedFlag("--lora <name=path>", "a resident adapter: a GGUF file or a PEFT folder", adapter),
+    flag("--chat-template <file>", "a Jinja template that replaces the model's"),
+    flag("--cache-dir <folder>", "where downloaded and imported models are kept"),
+    flag("--device <device>", "where the model runs").choices(DEVICES).default("auto"),
+    repeatedFlag("--tensor-split <shares>", "each GPU's share of the layers, such as 3,1", decimal),
+    flag("--threads <n>", "CPU threads", integer(1, 512)),
+    flag("--slots <n>", "sequences at once (default: 16 on a CPU, 64 on a GPU)", integer(1, 252)),
+    flag("--context <tokens>", "tokens in one sequence (default: up to 8,192)", integer(8, 2 ** 24)),
+    flag(
+      "--kv-tokens <tokens>",
+      "size of the KV pool (default: what the budget leaves)",
+      integer(8, 2 ** 28),
+    ),
+    flag("--step-tokens <tokens>", "tokens in one decode step", integer(8, 2 ** 14)),
+    flag("--default-max-tokens <n>", "for a request without max_tokens (default: 1,024)", integer(1)),
+    flag("--max-memory <budget>", "the engine's host ceiling: a size, or a fraction of what is free"),
+    flag("--max-device-memory <budget>", "the same for each GPU"),
+    flag("--no-prefix-sharing", "compute every prompt in full"),
+  ];
+  for (const option of options) command.addOption(option.helpGroup("Engine:"));
+  return addLimitFlags(command);
+}
+
+function pick<T, K extends keyof T>(from: T, keys: readonly K[]): Pick<T, K> {
+  return Object.fromEntries(keys.map((key) => [key, from[key]])) as Pick<T, K>;
+}
+
+export function limitsFrom(flags: Limits): Limits {
+  return pick(flags, Object.keys(DEFAULT_LIMITS) as (keyof Limits)[]);
+}
+
+export function engineOptionsFrom(flags: EngineFlags): EngineOptions {
+  const lora = Object.fromEntries(flags.lora ?? []);
+  if (Object.keys(lora).length < (flags.lora?.length ?? 0)) throw new Error("Two --lora flags share a name.");
+  return {
+    ...pick(flags, ["model", "modelName", "chatTemplate", "cacheDir", "defaultMaxTokens", "prefixSharing"]),
+    ...pick(flags, ["device", "tensorSplit", "threads", "slots", "context", "kvTokens", "stepTokens"]),
+    ...pick(flags, ["maxMemory", "maxDeviceMemory"]),
+    lora,
+    limits: limitsFrom(flags),
+  };
+}

@@ -1,0 +1,36 @@
+#!/usr/bin/env node
+// The `plateau` command. Only the chosen command's code is loaded, so that a process holds nothing it does not run.
+import { readFileSync } from "node:fs";
+import { Command } from "commander";
+import { messageOf } from "../protocol/errors.js";
+
+const COMMANDS = {
+  serve: "Run the API, a worker and the webhook sender on one machine",
+  api: "Run the API, the webhook sender and the batch coordinator",
+  worker: "Run a worker",
+  batch: "Generate an answer for each row of a file",
+  plan: "Print the memory plan, without loading weights",
+  pull: "Download and prepare a model",
+};
+
+/** What each command's file exports: it adds the flags and the action. */
+interface CommandFile {
+  define(command: Command): void;
+}
+
+const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+const program = new Command("plateau")
+  .description("An LLM inference worker whose memory never grows")
+  .version(version);
+
+try {
+  const chosen = process.argv[process.argv[2] === "help" ? 3 : 2];
+  for (const [name, description] of Object.entries(COMMANDS)) {
+    const command = program.command(name).description(description);
+    if (name === chosen) ((await import(`./${name}.js`)) as CommandFile).define(command);
+  }
+  await program.parseAsync();
+} catch (error) {
+  console.error(`plateau: ${messageOf(error)}`);
+  process.exit(1);
+}

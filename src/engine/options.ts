@@ -1,0 +1,42 @@
+// How an engine is configured. Each option is also a flag: `kvTokens` is `--kv-tokens`.
+import type { Limits } from "../protocol/limits.js";
+
+export const DEVICES = ["auto", "cpu", "cuda", "vulkan", "metal"] as const;
+export type Device = (typeof DEVICES)[number];
+
+/** Bytes, a size such as "6GB", or a fraction (at most 1) of what is free. */
+export type MemoryBudget = number | string;
+
+/** What shapes the memory plan. */
+export interface PlanOptions {
+  device?: Device;
+  /** Each GPU's share of the layers. By default, shares follow the GPUs' budgets. */
+  tensorSplit?: number[];
+  threads?: number;
+  /** Sequences that run at once. */
+  slots?: number;
+  /** Tokens in one sequence. */
+  context?: number;
+  /** Tokens in the KV pool. */
+  kvTokens?: number;
+  /** Tokens in one decode step. */
+  stepTokens?: number;
+  maxMemory?: MemoryBudget;
+  maxDeviceMemory?: MemoryBudget;
+  /** Whether jobs that start with the same tokens compute them once. On by default. */
+  prefixSharing?: boolean;
+  limits?: Partial<Limits>;
+}
+
+export interface EngineOptions extends PlanOptions {
+  /** A .gguf file, a Hugging Face folder, or `hf:owner/repo[:quant]`. */
+  model: string;
+  modelName?: string;
+  /** Adapters by served name: GGUF files or PEFT folders. */
+  lora?: Record<string, string>;
+  /** A Jinja file that replaces the model's template, or supplies one. */
+  chatTemplate?: string;
+  defaultMaxTokens?: number;
+  /** Where downloaded and imported models are kept. */
+  cacheDir?: string;
+}

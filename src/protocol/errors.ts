@@ -1,0 +1,41 @@
+// The one error type that reaches users, in OpenAI's shape.
+
+export interface ErrorBody {
+  message: string;
+  type: string;
+  param: string | null;
+  code: string;
+}
+
+function typeOf(status: number): string {
+  if (status === 401) return "authentication_error";
+  if (status === 429) return "rate_limit_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+export class PlateauError extends Error {
+  override readonly name = "PlateauError";
+
+  /** `status` is the HTTP status; `param` is the field at fault, when there is one. */
+  constructor(
+    readonly status: number,
+    readonly code: string,
+    message: string,
+    readonly param: string | null = null,
+  ) {
+    super(message);
+  }
+
+  toJSON(): ErrorBody {
+    return { message: this.message, type: typeOf(this.status), param: this.param, code: this.code };
+  }
+}
+
+/** The request is at fault, so trying it again cannot help. */
+export function badRequest(code: string, message: string, param: string | null = null): PlateauError {
+  return new PlateauError(400, code, message, param);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
