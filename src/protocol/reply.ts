@@ -1,0 +1,125 @@
+// OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
+import { type Static, type TSchema, Type } from "typebox";
+import { ToolCall } from "./request-schema.js";
+
+const nullable = <T extends TSchema>(schema: T) => Type.Union([schema, Type.Null()]);
+
+const Usage = Type.Object({
+  prompt_tokens: Type.Integer(),
+  completion_tokens: Type.Integer(),
+  total_tokens: Type.Integer(),
+  prompt_tokens_details: Type.Object({
+    cached_tokens: Type.Integer({ description: "Prompt tokens that were shared and not computed." }),
+  }),
+});
+export type Usage = Static<typeof Usage>;
+
+const alternative = { token: Type.String(), logprob: Type.Number(), bytes: Type.Array(Type.Integer()) };
+const ChatLogprobs = Type.Object({
+  content: Type.Array(Type.Object({ ...alternative, top_logprobs: Type.Array(Type.Object(alternative)) })),
+  refusal: Type.Null(),
+});
+export type ChatLogprobs = Static<typeof ChatLogprobs>;
+
+/** The first token of an echoed prompt has no score. */
+const CompletionLogprobs = Type.Object({
+  tokens: Type.Array(Type.String()),
+  token_logprobs: Type.Array(nullable(Type.Number())),
+  top_logprobs: Type.Array(nullable(Type.Record(Type.String(), Type.Number()))),
+  text_offset: Type.Array(Type.Integer()),
+});
+export type CompletionLogprobs = Static<typeof CompletionLogprobs>;
+
+const RankedToken = Type.Object({
+  logprob: Type.Number(),
+  rank: nullable(Type.Integer({ description: "From 1. Null for a token outside the alternatives." })),
+  decoded_token: Type.String(),
+});
+const PromptLogprobs = Type.Array(nullable(Type.Record(Type.String(), RankedToken)), {
+  description: "For each prompt token but the first, that token and its alternatives by id.",
+});
+export type PromptLogprobs = Static<typeof PromptLogprobs>;
+
+const head = { id: Type.String(), created: Type.Integer(), model: Type.String() };
+const ChatFinish = Type.Enum(["stop", "length", "tool_calls"]);
+const CompletionFinish = Type.Enum(["stop", "length"]);
+
+export const ChatReply = Type.Object({
+  ...head,
+  object: Type.Literal("chat.completion"),
+  choices: Type.Array(
+    Type.Object({
+      index: Type.Integer(),
+      message: Type.Object({
+        role: Type.Literal("assistant"),
+        content: nullable(Type.String()),
+        refusal: Type.Null(),
+        tool_calls: Type.Optional(Type.Array(ToolCall)),
+      }),
+      logprobs: nullable(ChatLogprobs),
+      finish_reason: ChatFinish,
+    }),
+  ),
+  usage: Usage,
+  prompt_logprobs: Type.Optional(PromptLogprobs),
+});
+export type ChatReply = Static<typeof ChatReply>;
+
+export const CompletionReply = Type.Object({
+  ...head,
+  object: Type.Literal("text_completion"),
+  choices: Type.Array(
+    Type.Object({
+      index: Type.Integer(),
+      text: Type.String(),
+      logprobs: nullable(CompletionLogprobs),
+      finish_reason: CompletionFinish,
+      prompt_logprobs: Type.Optional(PromptLogprobs),
+    }),
+  ),
+  usage: Usage,
+});
+export type CompletionReply = Static<typeof CompletionReply>;
+
+export const Reply = Type.Union([ChatReply, CompletionReply]);
+export type Reply = Static<typeof Reply>;
+
+/** The first delta of a call has its id and name; later ones add to its arguments. */
+export interface ToolCallDelta {
+  index: number;
+  id?: string;
+  type?: "function";
+  function: { name?: string; arguments: string };
+}
+
+interface Chunk<Kind, Choice> {
+  id: string;
+  object: Kind;
+  created: number;
+  model: string;
+  choices: Choice[];
+  /** With `include_usage`: null, until a last chunk that has no choices. */
+  usage?: Usage | null;
+}
+
+export type ChatChunk = Chunk<
+  "chat.completion.chunk",
+  {
+    index: number;
+    delta: { role?: "assistant"; content?: string; tool_calls?: ToolCallDelta[] };
+    logprobs: ChatLogprobs | null;
+    finish_reason: Static<typeof ChatFinish> | null;
+  }
+>;
+
+export type CompletionChunk = Chunk<
+  "text_completion",
+  {
+    index: number;
+    text: string;
+    logprobs: CompletionLogprobs | null;
+    finish_reason: Static<typeof CompletionFinish> | null;
+  }
+>;
+
+export type ReplyChunk = ChatChunk | CompletionChunk;

@@ -1,0 +1,124 @@
+// The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
+import { type Static, type TSchema, Type } from "typebox";
+
+const INT32_MAX = 2 ** 31 - 1;
+
+/** Prompts in a list, times `n`. */
+export const MAX_CHOICES = 2048;
+
+/** OpenAI reads null as absent. */
+const maybe = <T extends TSchema>(schema: T, description?: string) =>
+  Type.Optional(Type.Union([schema, Type.Null()], description ? { description } : {}));
+const number = (minimum: number, maximum: number) => Type.Number({ minimum, maximum });
+const integer = (minimum: number, maximum = INT32_MAX) => Type.Integer({ minimum, maximum });
+/** `Type.Record` does not check a key that holds a line break. */
+const record = <T extends TSchema>(values: T, options = {}) =>
+  Type.Unsafe<Record<string, Static<T>>>({ type: "object", additionalProperties: values, ...options });
+
+const JsonObject = record(Type.Unknown());
+const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
+
+const Part = Type.Union([
+  Type.Object({ type: Type.Literal("text"), text: Type.String() }),
+  Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() }),
+]);
+
+export const ToolCall = Type.Object({
+  id: Type.String(),
+  type: Type.Literal("function"),
+  function: Type.Object({ name: Type.String(), arguments: Type.String() }),
+});
+export type ToolCall = Static<typeof ToolCall>;
+
+const Message = Type.Object({
+  role: Type.Enum(["system", "developer", "user", "assistant", "tool"]),
+  content: maybe(Type.Union([Type.String(), Type.Array(Part)])),
+  name: maybe(Type.String()),
+  reasoning_content: maybe(Type.String()),
+  tool_calls: maybe(Type.Array(ToolCall)),
+  tool_call_id: maybe(Type.String()),
+  audio: Type.Optional(Type.Null()),
+  function_call: Type.Optional(Type.Null()),
+});
+export type Message = Static<typeof Message>;
+
+const Tool = Type.Object({
+  type: Type.Literal("function"),
+  function: Type.Object({
+    name: FunctionName,
+    description: maybe(Type.String()),
+    parameters: maybe(JsonObject),
+    strict: maybe(Type.Boolean()),
+  }),
+});
+export type Tool = Static<typeof Tool>;
+
+const ToolChoice = Type.Union([
+  Type.Enum(["none", "auto", "required"]),
+  Type.Object({ type: Type.Literal("function"), function: Type.Object({ name: FunctionName }) }),
+]);
+export type ToolChoice = Static<typeof ToolChoice>;
+
+const ResponseFormat = Type.Union([
+  Type.Object({ type: Type.Literal("text") }),
+  Type.Object({ type: Type.Literal("json_object") }),
+  Type.Object({
+    type: Type.Literal("json_schema"),
+    json_schema: Type.Object({
+      name: maybe(Type.String()),
+      description: maybe(Type.String()),
+      schema: JsonObject,
+      strict: maybe(Type.Boolean()),
+    }),
+  }),
+]);
+export type ResponseFormat = Static<typeof ResponseFormat>;
+
+const shared = {
+  model: maybe(Type.String(), "A served model or adapter. May be left out when one model is served."),
+  max_tokens: maybe(integer(0), "0 scores the prompt and generates nothing."),
+  max_completion_tokens: maybe(integer(0), "The same as max_tokens."),
+  n: maybe(integer(1, 128), "Answers for each prompt. Each takes a slot."),
+  temperature: maybe(number(0, 2), "0 is greedy."),
+  top_p: maybe(number(0, 1)),
+  top_k: maybe(integer(-1), "0 and -1 keep every token."),
+  min_p: maybe(number(0, 1)),
+  presence_penalty: maybe(number(-2, 2)),
+  frequency_penalty: maybe(number(-2, 2)),
+  repetition_penalty: maybe(number(0.01, 100)),
+  logit_bias: maybe(record(number(-100, 100), { maxProperties: 1024 }), "Keys are token ids."),
+  seed: maybe(integer(-(2 ** 63), 2 ** 64), "Reproduces an answer under the same batching."),
+  stop: maybe(Type.Union([Type.String(), Type.Array(Type.String())])),
+  ignore_eos: maybe(Type.Boolean()),
+  prompt_logprobs: maybe(integer(0), "Scores each prompt token, with this many alternatives."),
+  response_format: maybe(ResponseFormat),
+  num_beams: maybe(integer(1, 128)),
+  length_penalty: maybe(number(-10, 10), "For beams: the power of the length that divides a score."),
+  stream: maybe(Type.Boolean()),
+  stream_options: maybe(Type.Object({ include_usage: maybe(Type.Boolean()) })),
+};
+
+export const ChatBody = Type.Object({
+  messages: Type.Array(Message, { minItems: 1 }),
+  ...shared,
+  logprobs: maybe(Type.Boolean()),
+  top_logprobs: maybe(integer(0)),
+  tools: maybe(Type.Array(Tool, { maxItems: 128 })),
+  tool_choice: maybe(ToolChoice),
+  parallel_tool_calls: maybe(Type.Boolean()),
+  chat_template_kwargs: maybe(JsonObject, "Extra variables for the chat template."),
+});
+export type ChatBody = Static<typeof ChatBody>;
+
+const TokenIds = Type.Array(integer(0), { minItems: 1 });
+const list = { minItems: 1, maxItems: MAX_CHOICES };
+
+export const CompletionBody = Type.Object({
+  prompt: Type.Union([Type.String(), TokenIds, Type.Array(Type.String(), list), Type.Array(TokenIds, list)], {
+    description: "Text, token ids, or a list of either. Nothing is added to token ids.",
+  }),
+  ...shared,
+  logprobs: maybe(integer(0), "Gives each token's logprob, with this many alternatives."),
+  echo: maybe(Type.Boolean(), "Puts the prompt, and with logprobs its scores, before the answer."),
+});
+export type CompletionBody = Static<typeof CompletionBody>;
