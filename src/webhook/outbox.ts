@@ -1,0 +1,22 @@
+// The outbox: a list of webhooks that are owed. The script that gives a job or batch its final state also adds
+// the entry, so no crash can fall between the two.
+
+export const OUTBOX_VERSION = 1;
+
+/** An entry holds no result. The sender reads that at each attempt, so erasing a job erases every copy. */
+export interface OutboxEntry {
+  version: number;
+  id: string;
+  url: string;
+}
+
+export function outboxKey(prefix: string): string {
+  return `${prefix}:webhook-outbox`;
+}
+
+/** Defines `owe_webhook(outbox_key, id, url)`. */
+export const OWE_WEBHOOK_LUA = `
+local function owe_webhook(outbox_key, id, url)
+  redis.call("RPUSH", outbox_key, cjson.encode({ version = ${OUTBOX_VERSION}, id = id, url = url }))
+end
+`;
