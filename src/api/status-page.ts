@@ -13,7 +13,8 @@ const FILES = [
 ] as const;
 
 // The browser itself then refuses outside requests, and any markup made from a string.
-const POLICY = "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+const POLICY =
+  "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 export function addStatusPage(app: FastifyInstance, readFleet: ReadFleet): void {
   const schema = { hide: true };

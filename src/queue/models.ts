@@ -1,0 +1,71 @@
+// The models that workers have served. They stay registered, so that jobs can wait while no worker is up.
+import type { Redis } from "ioredis";
+import type { ServedModel } from "../engine/runner.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
+import { Workers } from "./workers.js";
+
+export interface RegisteredModel extends ServedModel {
+  registeredAt: number;
+}
+
+const FRESH_MS = 1000;
+
+function find(models: RegisteredModel[], name: string | undefined): RegisteredModel | undefined {
+  if (name === undefined) return models.length === 1 ? models[0] : undefined;
+  return models.find((model) => model.name === name) ?? models.find((model) => model.adapters.includes(name));
+}
+
+export class Models {
+  #known: RegisteredModel[] = [];
+  #readAt = 0;
+
+  constructor(private readonly redis: Redis) {}
+
+  async register(model: ServedModel): Promise<void> {
+    const record = { v: FORMAT_VERSION, ...model, registeredAt: Date.now() };
+    await this.redis.hset(key("models"), model.name, JSON.stringify(record));
+  }
+
+  async list(): Promise<RegisteredModel[]> {
+    this.#readAt = Date.now();
+    const models = (await this.redis.hvals(key("models"))).map((text) => {
+      const { v, ...model } = JSON.parse(text) as RegisteredModel & { v: unknown };
+      checkVersion(`The model "${model.name}" in Redis`, v);
+      return model;
+    });
+    this.#known = models.sort((a, b) => a.name.localeCompare(b.name));
+    return this.#known;
+  }
+
+  /** The model whose queues serve `name`, which may be an adapter's. */
+  async resolve(name: string | undefined): Promise<RegisteredModel> {
+    const known = find(this.#known, name);
+    if (known) {
+      // The caller does not wait for the refresh. If it fails, so will the caller's next command.
+      if (Date.now() - this.#readAt > FRESH_MS) this.list().catch(() => {});
+      return known;
+    }
+    const models = await this.list();
+    const model = find(models, name) ?? (name === undefined ? await this.#onlyLive(models) : undefined);
+    if (model) return model;
+    if (models.length === 0) {
+      throw new PlateauError(503, "no_model", "No worker has loaded a model yet. Try again once one has.");
+    }
+    const served = models.flatMap((each) => [each.name, ...each.adapters]).join(", ");
+    if (name === undefined) {
+      throw badRequest("model_required", `Several models are served, so name one: ${served}.`, "model");
+    }
+    const message = `The model ${JSON.stringify(name.slice(0, 200))} is not served. These are: ${served}.`;
+    throw new PlateauError(404, "model_not_found", message, "model");
+  }
+
+  /** A model that was served once and then replaced should not make every request name the new one. */
+  async #onlyLive(models: RegisteredModel[]): Promise<RegisteredModel | undefined> {
+    const live = new Set((await new Workers(this.redis).list()).map((worker) => worker.model));
+    return find(
+      models.filter((model) => live.has(model.name)),
+      undefined,
+    );
+  }
+}

@@ -1,0 +1,94 @@
+// Wake-ups between processes. A notice carries only a topic: whoever hears it reads the facts from Redis.
+import type { Redis } from "ioredis";
+import { key } from "./keys.js";
+
+const CHANNEL = key("notices");
+
+/** Notices can be lost, so no wait relies on them for longer than this. */
+const LONGEST_WAIT_MS = 5000;
+
+export interface Watch extends Disposable {
+  /** Resolves once there has been a notice since the last call, or on timeout or abort. It may resolve early. */
+  changed(timeoutMs?: number, signal?: AbortSignal): Promise<void>;
+}
+
+export class Notices {
+  readonly #listeners = new Map<string, Set<() => void>>();
+  readonly #subscriber: Redis;
+
+  private constructor(private readonly redis: Redis) {
+    this.#subscriber = redis.duplicate({
+      enableOfflineQueue: true,
+      maxRetriesPerRequest: null,
+      commandTimeout: undefined,
+      socketTimeout: undefined,
+      autoResubscribe: false,
+    });
+    // The main connection reports outages.
+    this.#subscriber.on("error", () => {});
+    this.#subscriber.on("message", (_channel, topic) => this.#wake(topic));
+  }
+
+  static async open(redis: Redis): Promise<Notices> {
+    const notices = new Notices(redis);
+    await new Promise<void>((resolve) => {
+      notices.#subscriber.on("ready", () => notices.#subscribe().then(resolve, () => {}));
+    });
+    return notices;
+  }
+
+  /** Anything may have happened while the connection was down, so everyone is woken. */
+  async #subscribe(): Promise<void> {
+    await this.#subscriber.subscribe(CHANNEL);
+    for (const topic of [...this.#listeners.keys()]) this.#wake(topic);
+  }
+
+  #wake(topic: string): void {
+    for (const listener of this.#listeners.get(topic) ?? []) listener();
+  }
+
+  /** From Lua: `redis.call("PUBLISH", key("notices"), topic)`. */
+  async publish(topic: string): Promise<void> {
+    await this.redis.publish(CHANNEL, topic);
+  }
+
+  /** Returns the function that stops listening. */
+  listen(topic: string, listener: () => void): () => void {
+    const listeners = this.#listeners.get(topic) ?? new Set();
+    this.#listeners.set(topic, listeners.add(listener));
+    return () => {
+      if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
+    };
+  }
+
+  /** Start the watch before reading, so that no change falls between the read and the wait. */
+  watch(topic: string): Watch {
+    let noticed = false;
+    let wake: (() => void) | undefined;
+    const unlisten = this.listen(topic, () => {
+      noticed = true;
+      wake?.();
+    });
+    return {
+      async changed(timeoutMs = LONGEST_WAIT_MS, signal) {
+        if (!noticed && !signal?.aborted) {
+          const woken = new Promise<void>((resolve) => {
+            wake = resolve;
+          });
+          const end = () => wake?.();
+          const timer = setTimeout(end, Math.min(timeoutMs, LONGEST_WAIT_MS));
+          signal?.addEventListener("abort", end);
+          await woken;
+          clearTimeout(timer);
+          signal?.removeEventListener("abort", end);
+        }
+        noticed = false;
+      },
+      [Symbol.dispose]: unlisten,
+    };
+  }
+
+  close(): void {
+    this.#subscriber.disconnect();
+  }
+}

@@ -1,0 +1,150 @@
+// The Redis that `plateau serve` runs for itself: a unix socket and an append-only file in the data folder.
+import { type ChildProcess, spawn } from "node:child_process";
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { accessSync, constants } from "node:fs";
+import { lstat, mkdir, rm } from "node:fs/promises";
+import { connect } from "node:net";
+import { tmpdir } from "node:os";
+import { delimiter, join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { messageOf } from "../protocol/errors.js";
+
+const LONGEST_SOCKET_PATH = 100;
+const RESTART_DELAY_MS = 500;
+const PREDECESSOR_WAIT_MS = 3000;
+
+// Our end of the pipe on stdin closes however this process dies, kill -9 included, and the shell then stops Redis.
+const TETHER = `
+exec 3<&0
+"$@" &
+server=$!
+(read -r line <&3; kill $server) >/dev/null 2>&1 &
+wait $server
+status=$?
+kill $! 2>/dev/null
+exit $status
+`;
+
+function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export function findRedisServer(): string {
+  const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
+  const found = ["redis-server", "valkey-server"]
+    .flatMap((name) => folders.map((folder) => join(folder, name)))
+    .find(isExecutable);
+  if (found) return found;
+  const command = process.platform === "darwin" ? "brew install redis" : "sudo apt-get install redis-server";
+  throw new Error(
+    `Neither redis-server nor valkey-server is on PATH. Run "${command}", or pass --redis URL.`,
+  );
+}
+
+/** A socket's path is short by law, so a deep data folder gets a private one under the temporary folder. */
+async function socketPathFor(folder: string): Promise<string> {
+  const beside = join(folder, "redis.sock");
+  if (Buffer.byteLength(beside) <= LONGEST_SOCKET_PATH) return beside;
+  const short = join(tmpdir(), `plateau-${createHash("sha256").update(folder).digest("hex").slice(0, 16)}`);
+  await mkdir(short, { recursive: true, mode: 0o700 });
+  if ((await lstat(short)).uid !== process.getuid?.()) throw new Error(`${short} belongs to another user.`);
+  return join(short, "redis.sock");
+}
+
+function answers(path: string): Promise<boolean> {
+  const socket = connect(path);
+  return once(socket, "connect")
+    .then(
+      () => true,
+      () => false,
+    )
+    .finally(() => socket.destroy());
+}
+
+export class PrivateRedis {
+  #tether: ChildProcess | undefined;
+  #closed = false;
+
+  private constructor(
+    /** The socket's path. */
+    readonly url: string,
+    private readonly folder: string,
+    private readonly log: Logger,
+  ) {}
+
+  static async start(dataDir: string, log: Logger): Promise<PrivateRedis> {
+    const folder = resolve(dataDir, "redis");
+    await mkdir(folder, { recursive: true, mode: 0o700 });
+    const redis = new PrivateRedis(await socketPathFor(folder), folder, log);
+    // The Redis of a process that was just killed may still be closing its file.
+    const deadline = Date.now() + PREDECESSOR_WAIT_MS;
+    while (await answers(redis.url)) {
+      if (Date.now() > deadline) {
+        throw new Error(`Another "plateau serve" is using ${dataDir}. Stop it, or pass another --data-dir.`);
+      }
+      await sleep(50);
+    }
+    await redis.#launch();
+    return redis;
+  }
+
+  async #launch(): Promise<void> {
+    await rm(this.url, { force: true });
+    const settings = {
+      port: "0",
+      unixsocket: this.url,
+      unixsocketperm: "600",
+      dir: this.folder,
+      save: "",
+      appendonly: "yes",
+      // With "everysec", Redis may answer before it has written, and a 202 would not survive kill -9.
+      appendfsync: "always",
+      "maxmemory-policy": "noeviction",
+    };
+    const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
+    // Detached, so that Ctrl-C does not take Redis away from a worker that is still draining.
+    const tether = spawn("/bin/sh", ["-c", TETHER, "sh", findRedisServer(), ...flags], { detached: true });
+    this.#tether = tether;
+    let said = "";
+    await new Promise<void>((ready, fail) => {
+      const hear = (data: Buffer) => {
+        said = (said + data).slice(-2000);
+        if (/ready to accept connections/i.test(said)) ready();
+      };
+      tether.stdout.on("data", hear);
+      tether.stderr.on("data", hear);
+      tether.once("error", fail);
+      tether.once("close", () => {
+        fail(new Error(`The private Redis did not start: ${said.trim().split("\n").at(-1)}`));
+      });
+    });
+    tether.once("exit", () => void this.#revive());
+  }
+
+  async #revive(): Promise<void> {
+    if (!this.#closed) this.log.error("The private Redis ended; starting it again");
+    while (!this.#closed) {
+      try {
+        return await this.#launch();
+      } catch (error) {
+        if (!this.#closed) this.log.error(messageOf(error));
+        await sleep(RESTART_DELAY_MS);
+      }
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    const tether = this.#tether;
+    if (!tether || tether.exitCode !== null || tether.signalCode !== null) return;
+    tether.stdin?.end();
+    await once(tether, "exit");
+  }
+}

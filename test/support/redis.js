@@ -1,0 +1,37 @@
+// A real, durable Redis of the test's own.
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Redis } from "ioredis";
+import { findRedisServer } from "../../dist/queue/private-redis.js";
+import { freePort, launch, restartable } from "./processes.js";
+
+/** Listens on a unix socket, and with `tcp` on a loopback port too. `restart()` keeps the address and the data. */
+export async function startRedis({ args = [], tcp = false, password } = {}) {
+  const dir = await mkdtemp(join(tmpdir(), "plateau-redis-"));
+  const socket = join(dir, "redis.sock");
+  const port = tcp ? await freePort() : 0;
+  const settings = { dir, port, bind: "127.0.0.1", unixsocket: socket, save: "" };
+  Object.assign(
+    settings,
+    { appendonly: "yes", appendfsync: "always" },
+    password && { requirepass: password },
+  );
+  const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
+
+  const redis = await restartable(async () => {
+    const server = launch(findRedisServer(), [...flags, ...args]);
+    await server.printed(/ready to accept connections/i);
+    return {
+      ...server,
+      async stop() {
+        redis.client.disconnect();
+        await server.kill();
+        await rm(dir, { recursive: true, force: true });
+      },
+    };
+  });
+  const client = new Redis(socket, { password, maxRetriesPerRequest: null, retryStrategy: () => 50 });
+  client.on("error", () => {});
+  return Object.assign(redis, { client, url: tcp ? `redis://127.0.0.1:${port}` : socket });
+}
