@@ -1,6 +1,6 @@
 // The flags of every command that opens an engine or checks requests.
 import type { Command } from "commander";
-import { DEVICES, type EngineOptions } from "../engine/options.js";
+import { DEVICES, type EngineOptions, RANGES } from "../engine/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { decimal, flag, integer, repeatedFlag, size } from "./flags.js";
 
@@ -42,15 +42,15 @@ export function addEngineFlags(command: Command): Command {
     flag("--cache-dir <folder>", "where downloaded and imported models are kept"),
     flag("--device <device>", "where the model runs").choices(DEVICES).default("auto"),
     repeatedFlag("--tensor-split <shares>", "each GPU's share of the layers, such as 3,1", decimal),
-    flag("--threads <n>", "CPU threads", integer(1, 512)),
-    flag("--slots <n>", "sequences at once (default: 16 on a CPU, 64 on a GPU)", integer(1, 252)),
-    flag("--context <tokens>", "tokens in one sequence (default: up to 8,192)", integer(8, 2 ** 24)),
+    flag("--threads <n>", "CPU threads", integer(...RANGES.threads)),
+    flag("--slots <n>", "sequences at once (default: 16 on a CPU, 64 on a GPU)", integer(...RANGES.slots)),
+    flag("--context <tokens>", "tokens in one sequence (default: up to 8,192)", integer(...RANGES.context)),
     flag(
       "--kv-tokens <tokens>",
       "size of the KV pool (default: what the budget leaves)",
-      integer(8, 2 ** 28),
+      integer(...RANGES.kvTokens),
     ),
-    flag("--step-tokens <tokens>", "tokens in one decode step", integer(8, 2 ** 14)),
+    flag("--step-tokens <tokens>", "tokens in one decode step", integer(...RANGES.stepTokens)),
     flag("--default-max-tokens <n>", "for a request without max_tokens (default: 1,024)", integer(1)),
     flag("--max-memory <budget>", "the engine's host ceiling: a size, or a fraction of what is free"),
     flag("--max-device-memory <budget>", "the same for each GPU"),

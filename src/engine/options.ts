@@ -40,3 +40,29 @@ export interface EngineOptions extends PlanOptions {
   /** Where downloaded and imported models are kept. */
   cacheDir?: string;
 }
+
+/** The whole numbers that each option may be. llama.cpp has 256 sequences, and four hold prefixes. */
+export const RANGES = {
+  threads: [1, 512],
+  slots: [1, 252],
+  context: [8, 2 ** 24],
+  kvTokens: [8, 2 ** 28],
+  stepTokens: [8, 2 ** 14],
+} as const;
+
+/** Library callers pass no flag parser, and llama.cpp answers a wild number with an assertion. */
+export function checkPlanOptions(options: PlanOptions): void {
+  for (const [name, [least, most]] of Object.entries(RANGES)) {
+    const value = options[name as keyof typeof RANGES] ?? least;
+    if (!Number.isInteger(value) || value < least || value > most) {
+      throw new RangeError(`${name} is ${value}. It must be a whole number from ${least} to ${most}.`);
+    }
+  }
+  if (!DEVICES.includes(options.device ?? "auto")) {
+    throw new RangeError(`device is "${options.device}". It must be one of ${DEVICES.join(", ")}.`);
+  }
+  const split = options.tensorSplit ?? [1];
+  if (!split.every((share) => Number.isFinite(share) && share >= 0) || !split.some((share) => share > 0)) {
+    throw new RangeError(`The tensor split is ${split}. Its shares must not be negative, or all zero.`);
+  }
+}

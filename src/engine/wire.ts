@@ -112,6 +112,6 @@ export interface EngineStats {
   tokensGenerated: number;
   /** Times that the live batch drained and something was still held. */
   auditFailures: number;
-  /** The sum of llama.cpp's buffers on each device, and the device's own figure for all of its users. */
+  /** The sum of llama.cpp's buffers on each device, and how far the device's free memory has fallen. */
   devices: { name: string; bufferBytes: number; usedBytes: number }[];
 }

@@ -1,0 +1,47 @@
+// Builds llama-server from the pinned source. It gets the very same back-end libraries that Plateau loads.
+import { readdirSync } from "node:fs";
+import { copyFile, writeFile } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { basename, join } from "node:path";
+import { makeOnce, runTool } from "../../dist/engine/build-step.js";
+import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
+import { LLAMA_VERSION, llamaLibraries, llamaSource, pluginFiles } from "../../dist/engine/llama-source.js";
+
+const OFF = [
+  "LLAMA_OPENSSL",
+  "LLAMA_BUILD_TESTS",
+  "LLAMA_BUILD_EXAMPLES",
+  "LLAMA_USE_PREBUILT_UI",
+  "GGML_CPU",
+];
+
+/** The environment that lets llama-server find a GPU back end. */
+export function llamaServerEnv(device = "cpu") {
+  return device === "cuda" || device === "vulkan" ? { GGML_BACKEND_PATH: pluginFiles(device)[0] } : {};
+}
+
+export async function llamaServerPath() {
+  const folder = join(defaultCacheDir(), `llama-server-${LLAMA_VERSION}`);
+  await makeOnce(`${folder}.ready`, async () => {
+    console.error("Building llama-server. This happens once, and takes about ten minutes on two cores.");
+    const flags = [
+      "-DCMAKE_BUILD_TYPE=Release",
+      "-DGGML_BACKEND_DL=ON",
+      ...OFF.map((name) => `-D${name}=OFF`),
+    ];
+    await runTool("cmake", ["-S", await llamaSource(), "-B", folder, ...flags]);
+    await runTool("cmake", [
+      "--build",
+      folder,
+      "--target",
+      "llama-server",
+      "-j",
+      `${availableParallelism()}`,
+    ]);
+    for (const name of readdirSync(llamaLibraries()).filter((file) => file.startsWith("libggml-cpu"))) {
+      await copyFile(join(llamaLibraries(), name), join(folder, "bin", basename(name)));
+    }
+    await writeFile(`${folder}.ready`, "");
+  });
+  return join(folder, "bin", "llama-server");
+}

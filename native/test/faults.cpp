@@ -1,0 +1,43 @@
+// A preloaded library that makes llama.cpp crash, hang, fail or leak, so that the product needs no test hooks.
+#include <dlfcn.h>
+#include <llama.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <forward_list>
+#include <vector>
+
+namespace {
+
+int setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? static_cast<int>(std::strtol(value, nullptr, 10)) : -1;
+}
+
+// Node opens addons privately, so RTLD_NEXT cannot see libllama.
+template <typename Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.4.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
+}
+
+bool holds(const llama_batch& batch, const char* token_setting) {
+  return std::count(batch.token, batch.token + batch.n_tokens, setting(token_setting)) > 0;
+}
+
+}  // namespace
+
+int32_t llama_decode(llama_context* ctx, llama_batch batch) {
+  static auto* const decode = original<decltype(llama_decode)>("llama_decode");
+  static std::forward_list<std::vector<char>> leaked;
+  if (holds(batch, "FAULT_CRASH_ON_TOKEN")) std::abort();
+  while (holds(batch, "FAULT_HANG_ON_TOKEN")) pause();
+  if (const int bytes = setting("FAULT_LEAK_BYTES_PER_STEP"); bytes > 0) leaked.emplace_front(bytes, 1);
+  const int32_t status = decode(ctx, batch);
+  return holds(batch, "FAULT_FAIL_ON_TOKEN") ? -3 : status;
+}
+
+bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1) {
+  static auto* const remove = original<decltype(llama_memory_seq_rm)>("llama_memory_seq_rm");
+  return setting("FAULT_LEAK_KV") > 0 || remove(mem, seq_id, p0, p1);
+}

@@ -1,0 +1,56 @@
+// Bounds the bytes of the requests that are inside the engine. The rest wait here, in order.
+
+interface Waiter {
+  bytes: number;
+  enter(): void;
+}
+
+export class Gate {
+  readonly #waiters = new Set<Waiter>();
+  #usedBytes = 0;
+
+  constructor(readonly capacityBytes: number) {}
+
+  /** Gives undefined, without running `action`, if `signal` aborts first. */
+  async pass<T>(bytes: number, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+    if (signal?.aborted) return undefined;
+    if (this.#waiters.size === 0 && this.#fits(bytes)) this.#usedBytes += bytes;
+    else if (!(await this.#wait(bytes, signal))) return undefined;
+    try {
+      return await action();
+    } finally {
+      this.#usedBytes -= bytes;
+      this.#advance();
+    }
+  }
+
+  #fits(bytes: number): boolean {
+    return this.#usedBytes === 0 || this.#usedBytes + bytes <= this.capacityBytes;
+  }
+
+  #wait(bytes: number, signal?: AbortSignal): Promise<boolean> {
+    return new Promise((resolve) => {
+      const leave = () => {
+        this.#waiters.delete(waiter);
+        this.#advance();
+        resolve(false);
+      };
+      const enter = () => {
+        signal?.removeEventListener("abort", leave);
+        resolve(true);
+      };
+      const waiter = { bytes, enter };
+      this.#waiters.add(waiter);
+      signal?.addEventListener("abort", leave, { once: true });
+    });
+  }
+
+  #advance(): void {
+    for (const waiter of this.#waiters) {
+      if (!this.#fits(waiter.bytes)) return;
+      this.#usedBytes += waiter.bytes;
+      this.#waiters.delete(waiter);
+      waiter.enter();
+    }
+  }
+}

@@ -1,0 +1,48 @@
+// A link to an engine in a child process, where an assertion or a hung driver can do no harm to the caller.
+import { spawn } from "node:child_process";
+import type { Socket } from "node:net";
+import { fileURLToPath } from "node:url";
+import { addonPath } from "./addon-build.js";
+import type { Link } from "./link.js";
+
+const RELAY = fileURLToPath(new URL("./relay.js", import.meta.url));
+const NODE_FLAGS = ["--max-semi-space-size=1", "--max-old-space-size=32", "--no-opt", "--v8-pool-size=1"];
+
+// One heap for all threads, and large blocks straight from the kernel. Left alone, glibc raises that
+// threshold as it sees large blocks freed, and then keeps them.
+const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "1", MALLOC_MMAP_THRESHOLD_: String(256 * 2 ** 10) };
+
+export async function openChildLink(): Promise<Link> {
+  const child = spawn(process.execPath, [...NODE_FLAGS, RELAY, await addonPath()], {
+    stdio: ["pipe", "ignore", "inherit", "pipe"],
+    // The caller's preloaded modules have no place in the engine's ceiling.
+    env: { ...process.env, ...MALLOC_SETTINGS, NODE_OPTIONS: "" },
+  });
+  await new Promise((resolve, reject) => child.once("spawn", resolve).on("error", reject));
+  const input = child.stdin as Socket;
+  const output = child.stdio[3] as Socket;
+  const ended = new Promise<string>((resolve) => {
+    child.once("close", (code, signal) =>
+      resolve(`The engine process ended ${signal ? `on ${signal}` : `with code ${code}`}.`),
+    );
+  });
+  // A pipe breaks only because the child ended, which `ended` reports.
+  for (const pipe of [input, output]) pipe.on("error", () => {});
+  output.on("data", (bytes) => link.onBytes(bytes));
+
+  const link: Link = {
+    pid: child.pid as number,
+    ended,
+    onBytes() {},
+    write: (bytes) => void input.write(bytes),
+    // The engine has nothing to save, so a kill is also the way to close it.
+    kill() {
+      child.kill("SIGKILL");
+    },
+    async close() {
+      link.kill();
+      await ended;
+    },
+  };
+  return link;
+}

@@ -1,0 +1,116 @@
+// The memory plan: everything else is counted first, and the KV pool gets what the budgets leave.
+import type { DevicePlan, Plan } from "../protocol/plan.js";
+import { formatBytes } from "../protocol/units.js";
+import { WORKER_BYTES } from "./budget.js";
+
+export { WORKER_BYTES };
+
+export interface Shape {
+  slots: number;
+  context: number;
+  kvTokens: number;
+  stepTokens: number;
+}
+
+export type Parts = Omit<DevicePlan, "name" | "description" | "ceiling_bytes">;
+
+/** The host or one GPU. */
+export interface Place {
+  name: string;
+  description: string;
+  budgetBytes: number;
+}
+
+export interface PlanRequest {
+  /** The host comes first. */
+  places: Place[];
+  /** The largest shape that is wanted. */
+  wanted: Shape;
+  /** What the user set, and what therefore may not shrink. */
+  fixed: { context: boolean; kvTokens: boolean };
+  /** What a shape takes in each place. It must not fall as the pool grows. */
+  measure(shape: Shape): Promise<Parts[]>;
+}
+
+/** llama.cpp sizes its pool in whole blocks of this many cells. */
+const POOL_BLOCK = 256;
+
+export function totalBytes(parts: Parts): number {
+  return Object.values(parts).reduce((sum, bytes) => sum + bytes, 0);
+}
+
+export function planOf(shape: Shape, places: Place[], parts: Parts[]): Plan {
+  const [host, ...devices] = parts.map((own) => ({ ceiling_bytes: totalBytes(own), ...own }));
+  if (!host) throw new Error("A plan needs the host.");
+  return {
+    ...host,
+    devices: devices.map((device, index) => {
+      const { name, description } = places[index + 1] as Place;
+      return { name, description, ...device };
+    }),
+    container_bytes: host.ceiling_bytes + WORKER_BYTES,
+    slots: shape.slots,
+    context: shape.context,
+    kv_tokens: shape.kvTokens,
+    step_tokens: shape.stepTokens,
+  };
+}
+
+/** The index of the first place that is over its budget, or -1. */
+export function overBudget(places: Place[], parts: Parts[]): number {
+  return places.findIndex((place, index) => totalBytes(parts[index] as Parts) > place.budgetBytes);
+}
+
+function withPool(shape: Shape, kvTokens: number): Shape {
+  return { ...shape, kvTokens, context: Math.min(shape.context, kvTokens) };
+}
+
+/** The shape with the largest pool that fits, of at least `leastTokens`. */
+async function largestFit(
+  request: PlanRequest,
+  wanted: Shape,
+  leastTokens: number,
+): Promise<Shape | undefined> {
+  const fits = async (shape: Shape) => overBudget(request.places, await request.measure(shape)) < 0;
+  if (await fits(wanted)) return wanted;
+  let best: Shape | undefined;
+  let low = Math.ceil(leastTokens / POOL_BLOCK);
+  let high = Math.ceil(wanted.kvTokens / POOL_BLOCK) - 1;
+  while (low <= high) {
+    const blocks = Math.floor((low + high) / 2);
+    const shape = withPool(wanted, blocks * POOL_BLOCK);
+    if (await fits(shape)) [best, low] = [shape, blocks + 1];
+    else high = blocks - 1;
+  }
+  return best;
+}
+
+async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
+  const parts = await request.measure(least);
+  const index = overBudget(request.places, parts);
+  const [place, own] = [request.places[index] as Place, parts[index] as Parts];
+  const needed = totalBytes(own);
+  const fixes = [`${index === 0 ? "--max-memory" : "--max-device-memory"} ${Math.ceil(needed / 2 ** 20)}MiB`];
+  const smaller =
+    (await largestFit(request, least, POOL_BLOCK)) ??
+    (await largestFit(request, { ...least, slots: 1 }, POOL_BLOCK));
+  if (smaller)
+    fixes.push(`--slots ${smaller.slots} --context ${smaller.context} --kv-tokens ${smaller.kvTokens}`);
+  else fixes.push("a smaller model or quantization");
+  return new Error(
+    `The engine needs ${formatBytes(needed)} on ${place.name} (${formatBytes(own.weights_bytes)} of weights, ` +
+      `${formatBytes(own.kv_bytes)} for ${least.kvTokens} KV tokens), which is ` +
+      `${formatBytes(needed - place.budgetBytes)} over its budget of ${formatBytes(place.budgetBytes)}. ` +
+      `Use ${fixes.join(", or ")}.`,
+  );
+}
+
+export async function fitShape(request: PlanRequest): Promise<Shape> {
+  const { wanted, fixed } = request;
+  const leastTokens = fixed.kvTokens
+    ? wanted.kvTokens
+    : Math.min(wanted.kvTokens, fixed.context ? wanted.context : POOL_BLOCK);
+  const shape = await largestFit(request, wanted, leastTokens);
+  if (shape) return shape;
+  throw await refusal(request, withPool(wanted, leastTokens));
+}

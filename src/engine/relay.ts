@@ -1,0 +1,28 @@
+// The engine process. It only moves bytes between its parent and the addon, through two fixed buffers,
+// so that no job leaves anything here for a garbage collector to find.
+import { writeSync } from "node:fs";
+import { Socket, type SocketConstructorOpts } from "node:net";
+import { startNativeEngine } from "./addon.js";
+
+const OUTPUT_FD = 3;
+
+/** Not `exit`, which would wait for a step that may never return. */
+function end(): void {
+  process.kill(process.pid, "SIGKILL");
+}
+
+function relayOut(window: Buffer, length: number): void {
+  try {
+    for (let sent = 0; sent < length; ) sent += writeSync(OUTPUT_FD, window, sent, length - sent);
+  } catch {
+    end();
+  }
+}
+
+const engine = startNativeEngine(process.argv[2] as string, relayOut, end);
+const buffer = Buffer.alloc(64 * 2 ** 10);
+const onread = { buffer, callback: (length: number) => engine.write(buffer, length) };
+new Socket({ fd: 0, writable: false, onread } as SocketConstructorOpts).on("close", end).on("error", end);
+
+// Ctrl-C and service managers signal the whole group. The parent decides when its jobs have drained.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});

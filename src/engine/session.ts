@@ -1,0 +1,170 @@
+// One model in one native engine: its tokenizer from the start, and its jobs once it is loaded.
+import type { Plan } from "../protocol/plan.js";
+import { Channel, type Frame, typedArray } from "./channel.js";
+import { chooseDevice, type DeviceChoice } from "./devices.js";
+import { Gate } from "./gate.js";
+import type { Link } from "./link.js";
+import { checkPlanOptions, type PlanOptions } from "./options.js";
+import { Planner, placesFor, REQUEST_BYTES } from "./planner.js";
+import { readProcessMemory } from "./process-memory.js";
+import { CALL_BYTES, type TokenizeOptions, tokenize } from "./tokenizer.js";
+import { Vocabulary, type VocabularyTable } from "./vocabulary.js";
+import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "./wire.js";
+
+export interface SessionOptions extends PlanOptions {
+  modelPath: string;
+  adapterPaths?: string[];
+}
+
+export interface JobHooks {
+  signal?: AbortSignal;
+  onAdmitted?(): void;
+  /** Called in order, for the prompt's tokens from the second on, before any progress. */
+  onPromptScores?(scores: Scores): void;
+  onProgress(progress: Progress): void;
+}
+
+type RawScores = Record<keyof Scores, Uint8Array>;
+type JobEvent = Frame &
+  Omit<Progress, "tokens" | "scores"> & { tokens: Uint8Array; scores: RawScores | null };
+
+const TOKENIZING_BYTES = 2 * 2 ** 20;
+
+const NEVER_ENTERED: JobEnd = {
+  ending: "cancelled",
+  code: "",
+  message: "",
+  kvTokensReserved: 0,
+  kvTokensPeak: 0,
+  kvTokensShared: 0,
+  kvBytesPeak: 0,
+  scratchBytesPeak: 0,
+  retainedBytes: 0,
+};
+
+function scoresOf(raw: RawScores): Scores {
+  return {
+    logprobs: typedArray(Float32Array, raw.logprobs),
+    topTokens: typedArray(Int32Array, raw.topTokens),
+    topLogprobs: typedArray(Float32Array, raw.topLogprobs),
+  };
+}
+
+function deliver({ event, choice, tokens, scores, settledBytes, finish }: JobEvent, hooks: JobHooks): void {
+  if (event === "admitted") hooks.onAdmitted?.();
+  else if (event === "scores") hooks.onPromptScores?.(scoresOf(scores as RawScores));
+  else {
+    const parsed = { tokens: typedArray(Int32Array, tokens), scores: scores && scoresOf(scores) };
+    hooks.onProgress({ choice, settledBytes, finish, ...parsed });
+  }
+}
+
+/** An upper bound on what a job holds in the engine outside its arenas. */
+function requestBytes(job: EngineJob): number {
+  const stops = job.stop.reduce((sum, stop) => sum + 64 + 5 * Buffer.byteLength(stop), 0);
+  return (
+    2048 + job.prompt.byteLength + (job.grammar?.length ?? 0) + 8 * job.sampling.logitBias.length + stops
+  );
+}
+
+export class Session {
+  /** "cpu", or the names of the GPUs. */
+  readonly device: string;
+  /** Why `auto` passed over a GPU back end. Whoever opens the session shows these. */
+  readonly notices: string[];
+  readonly #gate = new Gate(REQUEST_BYTES);
+  readonly #tokenizing = new Gate(TOKENIZING_BYTES);
+
+  private constructor(
+    readonly link: Link,
+    readonly facts: ModelFacts,
+    readonly vocabulary: Vocabulary,
+    private readonly channel: Channel,
+    private readonly planner: Planner,
+    { gpus, notices }: DeviceChoice,
+  ) {
+    this.device = gpus.map((gpu) => gpu.name).join(",") || "cpu";
+    this.notices = notices;
+  }
+
+  /** Reads the model's metadata and vocabulary, but no weights. A failure closes the link. */
+  static async open(link: Link, options: SessionOptions): Promise<Session> {
+    try {
+      checkPlanOptions(options);
+      // In its caller's process, the engine answers only for what it adds.
+      const othersBytes = link.pid === process.pid ? process.memoryUsage.rss() : 0;
+      const channel = new Channel(link);
+      const choice = await chooseDevice(channel, options.device ?? "auto");
+      const { gpus } = choice;
+      const places = placesFor(gpus, options);
+      const split = options.tensorSplit ?? places.slice(1).map((place) => place.budgetBytes);
+      if (split.length !== gpus.length) {
+        throw new Error(`--tensor-split has ${split.length} shares, but ${gpus.length} GPUs are in use.`);
+      }
+      const { facts, table } = await channel.call<{ facts: ModelFacts; table: VocabularyTable }>("inspect", {
+        path: options.modelPath,
+        adapters: options.adapterPaths ?? [],
+        gpus: gpus.map((gpu) => gpu.name),
+        split,
+      });
+      const heldBytes = async () => [
+        (readProcessMemory(link.pid)?.rssBytes ?? 0) - othersBytes,
+        ...(await channel.call<EngineStats>("stats")).devices.map((device) => device.usedBytes),
+      ];
+      const planner = new Planner(channel, { facts, gpus, heldBytes }, places, options);
+      return new Session(link, facts, new Vocabulary(table), channel, planner, choice);
+    } catch (error) {
+      await link.close();
+      throw error;
+    }
+  }
+
+  plan(): Promise<Plan> {
+    return this.planner.plan();
+  }
+
+  /** Loads the weights and rehearses. The plan that it gives is final. */
+  load(): Promise<Plan> {
+    return this.planner.load();
+  }
+
+  /** Token ids among the parts pass through. No BOS or EOS is added. */
+  async tokenize(parts: readonly (string | TokenId)[], options: TokenizeOptions = {}): Promise<Int32Array> {
+    const run = () => tokenize(this.channel, this.facts, parts, options);
+    return (await this.#tokenizing.pass(CALL_BYTES, run)) as Int32Array;
+  }
+
+  /** Control tokens are spelled out, and SentencePiece's leading space is dropped. */
+  async detokenize(tokens: Iterable<TokenId>): Promise<string> {
+    const ids = Array.from(tokens);
+    const stray = ids.find((token) => !Number.isInteger(token) || token < 0 || token >= this.vocabulary.size);
+    if (stray !== undefined) throw new RangeError(`Token ${stray} is not in the vocabulary.`);
+    const text = this.vocabulary.spell(ids);
+    return this.facts.addsSpacePrefix ? text.replace(/^ /, "") : text;
+  }
+
+  async submit(job: EngineJob, hooks: JobHooks): Promise<JobEnd> {
+    const { signal } = hooks;
+    const run = async () => {
+      if (signal?.aborted) return NEVER_ENTERED;
+      const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)) };
+      const call = this.channel.start<JobEnd>("submit", fields, (frame) => deliver(frame as JobEvent, hooks));
+      const cancel = () => this.channel.cancel(call.id);
+      signal?.addEventListener("abort", cancel);
+      return call.result.finally(() => signal?.removeEventListener("abort", cancel));
+    };
+    return (await this.#gate.pass(requestBytes(job), run, signal)) ?? NEVER_ENTERED;
+  }
+
+  stats(): Promise<EngineStats> {
+    return this.channel.call("stats");
+  }
+
+  call<T>(op: string, fields: object): Promise<T> {
+    return this.channel.call(op, fields);
+  }
+
+  close(): Promise<void> {
+    return this.link.close();
+  }
+}

@@ -1,0 +1,77 @@
+// A copy of the model's token table, so that replies are put into words outside the engine.
+import { typedArray } from "./channel.js";
+import type { TokenId } from "./wire.js";
+
+// TokenKind in native/core/vocabulary.h.
+const MARKER = 1;
+const CONTROL = 2;
+const END = 3;
+
+export interface SpecialToken {
+  text: string;
+  token: TokenId;
+  /** The tokenizer drops whitespace on that side of the token. */
+  stripsLeft: boolean;
+  stripsRight: boolean;
+}
+
+export interface VocabularyTable {
+  bytes: Uint8Array;
+  offsets: Uint8Array;
+  kinds: Uint8Array;
+  special: Omit<SpecialToken, "text">[];
+}
+
+const NOTHING = new Uint8Array();
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+export class Vocabulary {
+  readonly size: number;
+  /** The control tokens that text can spell, and that users' text therefore must not. */
+  readonly specialTokens: SpecialToken[];
+  readonly #bytes: Uint8Array;
+  readonly #offsets: Uint32Array;
+  readonly #kinds: Uint8Array;
+
+  constructor(table: VocabularyTable) {
+    this.#bytes = table.bytes;
+    this.#offsets = typedArray(Uint32Array, table.offsets);
+    this.#kinds = table.kinds;
+    this.size = table.kinds.length;
+    this.specialTokens = table.special
+      .map((special) => ({ ...special, text: this.name(special.token) }))
+      .filter(({ text }) => text !== "");
+  }
+
+  /** What the token adds to generated text: nothing for a control token, and perhaps part of a character. */
+  piece(token: TokenId): Uint8Array {
+    return this.isControl(token) ? NOTHING : this.#spelling(token);
+  }
+
+  /** The token as a person would read it. */
+  name(token: TokenId): string {
+    return decoder.decode(this.#spelling(token));
+  }
+
+  /** The text of a run of tokens, with control tokens spelled out. */
+  spell(tokens: readonly TokenId[]): string {
+    return decoder.decode(Buffer.concat(tokens.map((token) => this.#spelling(token))));
+  }
+
+  isControl(token: TokenId): boolean {
+    return (this.#kinds[token] ?? CONTROL) >= CONTROL;
+  }
+
+  /** An added token, such as <tool_call>, that counts as text. */
+  isMarker(token: TokenId): boolean {
+    return this.#kinds[token] === MARKER;
+  }
+
+  isEnd(token: TokenId): boolean {
+    return this.#kinds[token] === END;
+  }
+
+  #spelling(token: TokenId): Uint8Array {
+    return this.#bytes.subarray(this.#offsets[token] ?? 0, this.#offsets[token + 1] ?? 0);
+  }
+}

@@ -1,0 +1,20 @@
+// A Python with the real clients that the tests drive. PLATEAU_TEST_PYTHON names one of your own.
+import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { makeOnce, runTool } from "../../dist/engine/build-step.js";
+import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
+
+const PACKAGES = ["openai==3.76.1", "lm-eval[api]==0.4.13", "transformers==5.27.1"];
+
+export async function pythonPath() {
+  if (process.env.PLATEAU_TEST_PYTHON) return process.env.PLATEAU_TEST_PYTHON;
+  const folder = join(defaultCacheDir(), "test-python", PACKAGES.join("_").replace(/[^\w.]+/g, "-"));
+  const python = join(folder, "bin", "python");
+  await makeOnce(`${folder}.ready`, async () => {
+    await rm(folder, { recursive: true, force: true });
+    await runTool("python3", ["-m", "venv", folder]);
+    await runTool(python, ["-m", "pip", "install", "--quiet", "--no-compile", ...PACKAGES]);
+    await writeFile(`${folder}.ready`, "");
+  });
+  return python;
+}
