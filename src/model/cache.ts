@@ -1,0 +1,76 @@
+// Fills the model cache safely: one process does the work, the others wait, and nobody sees half a file.
+import { existsSync } from "node:fs";
+import { mkdir, mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { lock } from "proper-lockfile";
+
+/** Raise it when the layout changes, or when an import would come out differently. Other versions are not read. */
+const CACHE_VERSION = "v1";
+/** How long a killed process's lock outlives it. */
+const LOCK_STALE_MS = 20_000;
+const LOCK_POLL_MS = 200;
+
+export function modelCache(cacheDir: string): string {
+  return join(cacheDir, "models", CACHE_VERSION);
+}
+
+async function acquire(path: string, onWait?: () => void): Promise<() => Promise<void>> {
+  for (;;) {
+    try {
+      // A lock only saves work. Results are checked and then renamed into place, so losing one harms nothing.
+      return await lock(path, { realpath: false, stale: LOCK_STALE_MS, update: 2000, onCompromised() {} });
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== "ELOCKED") throw error;
+      onWait?.();
+      await sleep(LOCK_POLL_MS);
+    }
+  }
+}
+
+export async function withLock<T>(path: string, work: () => Promise<T>, onWait?: () => void): Promise<T> {
+  await mkdir(dirname(path), { recursive: true });
+  const release = await acquire(path, onWait);
+  try {
+    return await work();
+  } finally {
+    await release().catch(() => {});
+  }
+}
+
+export async function removeEntries(folder: string, unwanted: (name: string) => boolean): Promise<void> {
+  for (const name of (await readdir(folder)).filter(unwanted)) {
+    await rm(join(folder, name), { recursive: true, force: true });
+  }
+}
+
+/** Flushes first, so that a power cut cannot leave a file with its final name and without its content. */
+export async function moveIntoPlace(draft: string, path: string): Promise<void> {
+  const file = await open(draft, "r+");
+  await file.sync().finally(() => file.close());
+  await rename(draft, path);
+}
+
+/** Gives `path`, made first if it is missing. `make` writes a draft, in a scratch folder of its own. */
+export async function cachedFile(
+  path: string,
+  make: (draft: string) => Promise<void>,
+  onWait?: () => void,
+): Promise<string> {
+  async function makeIfMissing(): Promise<void> {
+    if (existsSync(path)) return;
+    const prefix = `${basename(path)}.draft-`;
+    await removeEntries(dirname(path), (name) => name.startsWith(prefix));
+    const scratch = await mkdtemp(join(dirname(path), prefix));
+    try {
+      const draft = join(scratch, basename(path));
+      await make(draft);
+      await moveIntoPlace(draft, path);
+    } finally {
+      await rm(scratch, { recursive: true, force: true });
+    }
+  }
+
+  if (!existsSync(path)) await withLock(path, makeIfMissing, onWait);
+  return path;
+}

@@ -1,0 +1,116 @@
+// Writes a GGUF file as a stream, so that a model of any size needs memory for one piece of one tensor.
+import { createWriteStream } from "node:fs";
+import { pipeline } from "node:stream/promises";
+import {
+  aligned,
+  bytesOf,
+  MAGIC,
+  TENSOR_TYPES,
+  type TensorType,
+  tensorBytes,
+  VALUE_TYPES,
+} from "./format.js";
+
+const VERSION = 3;
+
+/** A bare number is written as a 32-bit unsigned integer. llama.cpp refuses a key of the wrong type. */
+export type Value =
+  | string
+  | boolean
+  | number
+  | { f32: number }
+  | { u16: number }
+  | { i32: number }
+  | string[]
+  | Uint8Array
+  | Int32Array
+  | Float32Array;
+
+/** A key whose value is undefined is left out. */
+export type Metadata = Record<string, Value | undefined>;
+
+export interface TensorData<Type extends TensorType = TensorType> {
+  type: Type;
+  /** Outermost first, as PyTorch gives it. GGUF stores the reverse. */
+  shape: number[];
+  /** The bytes in order, in pieces of any size. */
+  pieces(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+}
+
+const u32 = (value: number) => bytesOf(Uint32Array.of(value));
+const u64 = (value: number) => bytesOf(BigUint64Array.of(BigInt(value)));
+
+function encodeStrings(texts: string[]): Buffer {
+  const encoded = Buffer.alloc(texts.reduce((bytes, text) => bytes + 8 + Buffer.byteLength(text), 0));
+  let at = 0;
+  for (const text of texts) {
+    const length = encoded.write(text, at + 8);
+    encoded.writeUInt32LE(length, at);
+    at += 8 + length;
+  }
+  return encoded;
+}
+
+function encodeValue(value: Value): Buffer[] {
+  const array = (type: number, length: number, items: Buffer) => [
+    u32(VALUE_TYPES.array),
+    u32(type),
+    u64(length),
+    items,
+  ];
+  if (typeof value === "string") return [u32(VALUE_TYPES.string), encodeStrings([value])];
+  if (typeof value === "boolean") return [u32(VALUE_TYPES.bool), Buffer.of(Number(value))];
+  if (typeof value === "number") return [u32(VALUE_TYPES.u32), u32(value)];
+  if (Array.isArray(value)) return array(VALUE_TYPES.string, value.length, encodeStrings(value));
+  if (value instanceof Uint8Array) return array(VALUE_TYPES.u8, value.length, bytesOf(value));
+  if (value instanceof Int32Array) return array(VALUE_TYPES.i32, value.length, bytesOf(value));
+  if (value instanceof Float32Array) return array(VALUE_TYPES.f32, value.length, bytesOf(value));
+  if ("u16" in value) return [u32(VALUE_TYPES.u16), bytesOf(Uint16Array.of(value.u16))];
+  if ("i32" in value) return [u32(VALUE_TYPES.i32), bytesOf(Int32Array.of(value.i32))];
+  return [u32(VALUE_TYPES.f32), bytesOf(Float32Array.of(value.f32))];
+}
+
+function encodeHeader(metadata: Metadata, tensors: Map<string, TensorData>): Buffer {
+  const entries = Object.entries(metadata).filter(
+    (entry): entry is [string, Value] => entry[1] !== undefined,
+  );
+  const parts: Buffer[] = [Buffer.from(MAGIC), u32(VERSION), u64(tensors.size), u64(entries.length)];
+  for (const [key, value] of entries) parts.push(encodeStrings([key]), ...encodeValue(value));
+
+  let offsetBytes = 0;
+  for (const [name, tensor] of tensors) {
+    parts.push(encodeStrings([name]), u32(tensor.shape.length), ...tensor.shape.toReversed().map(u64));
+    parts.push(u32(TENSOR_TYPES[tensor.type][0]), u64(offsetBytes));
+    offsetBytes += aligned(tensorBytes(tensor));
+  }
+  return Buffer.concat(parts);
+}
+
+const paddingAfter = (bytes: number) => Buffer.alloc(aligned(bytes) - bytes);
+
+export async function writeGguf(
+  path: string,
+  metadata: Metadata,
+  tensors: Map<string, TensorData>,
+  onProgress?: (doneBytes: number, totalBytes: number) => void,
+): Promise<void> {
+  const totalBytes = [...tensors.values()].reduce((sum, tensor) => sum + tensorBytes(tensor), 0);
+
+  async function* content(): AsyncGenerator<Uint8Array> {
+    const header = encodeHeader(metadata, tensors);
+    yield Buffer.concat([header, paddingAfter(header.length)]);
+    let doneBytes = 0;
+    for (const [name, tensor] of tensors) {
+      const endBytes = doneBytes + tensorBytes(tensor);
+      for await (const piece of tensor.pieces()) {
+        yield piece;
+        doneBytes += piece.length;
+        onProgress?.(doneBytes, totalBytes);
+      }
+      if (doneBytes !== endBytes) throw new Error(`The data of ${name} does not match its shape.`);
+      yield paddingAfter(tensorBytes(tensor));
+    }
+  }
+
+  await pipeline(content, createWriteStream(path));
+}
