@@ -82,8 +82,8 @@ export function activeToolsOf(body: ChatBody): NonNullable<ChatBody["tools"]> {
 
 function checkBeams(body: Body): void {
   const beams = body.num_beams ?? 1;
-  if (beams === 1)
-    return check((body.length_penalty ?? 1) === 1, "length_penalty", "needs num_beams above 1.");
+  check(beams > 1 || (body.length_penalty ?? 1) === 1, "length_penalty", "needs num_beams above 1.");
+  if (beams === 1) return;
   check((body.n ?? 1) <= beams, "n", `is ${body.n}, but there are only ${beams} beams (num_beams).`);
   const used = {
     stop: stopStringsOf(body).length > 0,
