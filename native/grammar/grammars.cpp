@@ -1,0 +1,202 @@
+// Constraints: the matcher's answers about bytes, as answers about tokens.
+#include "grammar/grammars.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "grammar/matcher.h"
+#include "grammar/token_trie.h"
+
+namespace plateau::grammar {
+namespace {
+
+constexpr size_t kMaxForcedBytes = 512;
+
+// What all constraints borrow for the length of a call.
+struct Shared {
+  explicit Shared(const Vocabulary& tokens) : vocabulary(tokens), trie(tokens), allowed(tokens.size() + 1) {}
+
+  const Vocabulary& vocabulary;
+  TokenTrie trie;
+  Matcher matcher;
+  std::vector<uint8_t> allowed;  // The extra entry takes the marks of trie nodes that end no token.
+};
+
+class GrammarConstraint final : public Constraint {
+ public:
+  void start(Shared& shared, Program program) {
+    shared_ = &shared;
+    program_ = program;
+    position_.threads[0] = {kEntry, 0, kNoCaller};
+    position_.thread_count = 1;
+    position_.caller_count = kNoCaller + 1;
+    move_to(begin());
+  }
+
+  bool allows(Token token) override {
+    if (shared_->vocabulary.is_end(token)) return complete_;
+    const State state = after(begin(), token);
+    exhausted_ |= matcher().exhausted();
+    return state != kDead;
+  }
+
+  void mask(std::span<float> logits) override {
+    std::vector<uint8_t>& allowed = shared_->allowed;
+    check(logits.size() + 1 == allowed.size(), "a mask covers the vocabulary");
+    std::fill(allowed.begin(), allowed.end(), 0);
+    const State state = begin();
+    for (const Thread& thread : matcher().readers(state)) {
+      const Instruction wanted = program_[thread.pc];
+      if (wanted.op() != Op::kToken) continue;
+      allowed[wanted.operand()] = after(state, static_cast<Token>(wanted.operand())) != kDead ? 1 : 0;
+    }
+    for (const Token token : shared_->vocabulary.end_tokens()) allowed[token] = complete_ ? 1 : 0;
+    mark_text_tokens(state);
+    exhausted_ |= matcher().exhausted();
+
+    const uint8_t* marks = allowed.data();
+    for (size_t token = 0; token < logits.size(); ++token) {
+      logits[token] = marks[token] != 0 ? logits[token] : -std::numeric_limits<float>::infinity();
+    }
+  }
+
+  void accept(Token token) override {
+    if (!shared_->vocabulary.is_end(token)) move_to(after(begin(), token));
+  }
+
+  size_t forced(std::span<Token> tokens) override {
+    if (!only_read_ || tokens.empty()) return 0;
+    if (only_read_->op() == Op::kToken) {
+      tokens[0] = static_cast<Token>(only_read_->operand());
+      return 1;
+    }
+    std::array<char, kMaxForcedBytes> text{};
+    size_t bytes = 0;
+    State state = begin();
+    for (; bytes < text.size() && !matcher().crowded(); ++bytes) {
+      const std::optional<Instruction> read = only_read(state);
+      if (!read || read->op() != Op::kByte) break;
+      text[bytes] = static_cast<char>(read->low());
+      state = matcher().after_byte(state, read->low());
+    }
+    // Forcing is only a short cut: where it finds no way on, sampling gets to the same place and reports it.
+    return state == kDead ? 0 : spell({text.data(), bytes}, state, tokens);
+  }
+
+  bool finished() const override { return finished_; }
+  bool exhausted() const override { return exhausted_; }
+
+ private:
+  Matcher& matcher() const { return shared_->matcher; }
+  State begin() { return matcher().begin(program_, position_); }
+
+  State after(State state, Token token) {
+    const Vocabulary& vocabulary = shared_->vocabulary;
+    if (!TokenTrie::spells_text(vocabulary, token)) return matcher().after_control(state, token);
+    for (const char byte : vocabulary.piece(token)) state = matcher().after_byte(state, byte);
+    return state;
+  }
+
+  void move_to(State state) {
+    complete_ = matcher().complete(state);
+    finished_ = complete_ && matcher().readers(state).empty();
+    only_read_ = only_read(state);
+    matcher().save(state, position_);
+    exhausted_ |= state == kDead || matcher().exhausted();
+  }
+
+  // The one byte or control token that must come next, if there is no choice.
+  std::optional<Instruction> only_read(State state) const {
+    const std::span<const Thread> readers = matcher().readers(state);
+    if (readers.empty() || matcher().complete(state)) return std::nullopt;
+    const Instruction first = program_[readers[0].pc];
+    if (first.op() == Op::kByte && first.low() != first.high()) return std::nullopt;
+    const auto agrees = [&](const Thread& thread) { return program_[thread.pc].word == first.word; };
+    return std::all_of(readers.begin(), readers.end(), agrees) ? std::optional(first) : std::nullopt;
+  }
+
+  // Walks the trie, and skips all that lies below a byte that the grammar refuses.
+  void mark_text_tokens(State start) {
+    Matcher& matcher = shared_->matcher;
+    const std::span<const TokenTrie::Node> nodes = shared_->trie.nodes();
+    uint8_t* const allowed = shared_->allowed.data();
+    std::array<uint8_t, TokenTrie::kMaxTokenBytes> bytes{};
+    std::array<State, TokenTrie::kMaxTokenBytes + 1> states{start};
+    for (size_t index = 0; index < nodes.size();) {
+      const TokenTrie::Node node = nodes[index];
+      if (!matcher.remembers(states[node.depth], node.byte) && matcher.crowded()) {
+        if (matcher.exhausted()) return;
+        states[0] = matcher.rewind();
+        for (size_t at = 0; at < node.depth; ++at) states[at + 1] = matcher.after_byte(states[at], bytes[at]);
+      }
+      const State state = matcher.after_byte(states[node.depth], node.byte);
+      if (state == kDead) {
+        index = node.end;
+        continue;
+      }
+      bytes[node.depth] = node.byte;
+      states[node.depth + 1] = state;
+      allowed[node.token] = 1;
+      ++index;
+    }
+  }
+
+  // Takes the longest token each time, as tokenizers mostly do. Where a longer token could run on past the
+  // text, the model would have met that one in training, so the choice stays with it.
+  size_t spell(std::string_view text, State after_text, std::span<Token> tokens) {
+    size_t count = 0;
+    while (!text.empty() && count < tokens.size()) {
+      const TokenTrie::Match match = shared_->trie.longest(text);
+      if (match.bytes == 0 || (match.ending && could_run_on(*match.ending, after_text))) break;
+      tokens[count++] = match.token;
+      text.remove_prefix(match.bytes);
+    }
+    return count;
+  }
+
+  bool could_run_on(uint32_t parent, State state) {
+    const std::span<const TokenTrie::Node> nodes = shared_->trie.nodes();
+    for (uint32_t child = parent + 1; child < nodes[parent].end; child = nodes[child].end) {
+      if (matcher().after_byte(state, nodes[child].byte) != kDead) return true;
+    }
+    return false;
+  }
+
+  Shared* shared_ = nullptr;
+  Program program_;
+  Position position_{};
+  std::optional<Instruction> only_read_;
+  bool complete_ = false;
+  bool finished_ = false;
+  bool exhausted_ = false;
+};
+
+class TrieGrammars final : public Grammars {
+ public:
+  explicit TrieGrammars(const Vocabulary& vocabulary) : shared_(vocabulary) {}
+
+  const char* problem_with(std::span<const uint8_t> grammar) const override {
+    return grammar::problem_with(grammar, shared_.vocabulary);
+  }
+
+  size_t max_arena_bytes() const override { return Arena::bytes_for<GrammarConstraint>(1); }
+
+  Constraint* start(std::span<const uint8_t> grammar, Arena& arena) override {
+    GrammarConstraint& constraint = arena.take<GrammarConstraint>(1).front();
+    constraint.start(shared_, program_in(grammar));
+    return &constraint;
+  }
+
+ private:
+  Shared shared_;
+};
+
+}  // namespace
+}  // namespace plateau::grammar
+
+std::unique_ptr<plateau::Grammars> plateau::make_grammars(const Vocabulary& vocabulary) {
+  return std::make_unique<grammar::TrieGrammars>(vocabulary);
+}
