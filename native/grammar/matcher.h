@@ -36,9 +36,9 @@ class Matcher {
   }
   State after_control(State state, Token token) { return read(state, Op::kToken, token); }
 
-  bool complete(State state) const { return states_[state].complete; }
+  bool complete(State state) const { return states_.items[state].complete; }
   // The threads that wait for a byte or a token.
-  std::span<const Thread> readers(State state) const { return states_[state].readers; }
+  std::span<const Thread> readers(State state) const { return states_.items[state].readers; }
 
   // Keeps `state` and the callers that it can reach.
   void save(State state, Position& position);
