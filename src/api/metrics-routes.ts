@@ -1,4 +1,5 @@
 // The fleet's metrics, scraped at /metrics and pushed by OTLP. Their code loads when it is first needed.
+import type {} from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import { type ReadFleet, takeReading } from "../telemetry/fleet.js";
 import type { Telemetry } from "../telemetry/sdk.js";

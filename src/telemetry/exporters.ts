@@ -66,8 +66,6 @@ export async function startExporters(role: Role, signals: Signals): Promise<Tele
     ),
     // The SDK's process detector is left out: it exports the command line, which may hold keys and secrets.
     resourceDetectors: [hostDetector, serviceInstanceIdDetector, envDetector],
-    // Every span names its parent, so no promise needs to pay for a tracked context.
-    contextManager: null,
     logRecordProcessors: [],
     metricReaders: signals.metrics ? await metricReaders(producer) : [],
     ...(signals.traces ? {} : { spanProcessors: [] }),

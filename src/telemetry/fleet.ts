@@ -53,10 +53,11 @@ end
 return oldest`;
 
 async function readQueue({ model, kind, queue }: FleetQueue, now: number): Promise<QueueReading> {
-  const client = await queue.client;
+  const client = await queue.getBackend().client;
+  client.defineCommand("plateauOldest", { numberOfKeys: 2, lua: OLDEST_LUA });
   const [counts, oldestAt] = await Promise.all([
     queue.getJobCounts(...OWED_STATES),
-    client.eval(OLDEST_LUA, 2, queue.toKey("wait"), queue.toKey("prioritized"), queue.toKey("")),
+    client.runCommand("plateauOldest", [queue.toKey("wait"), queue.toKey("prioritized"), queue.toKey("")]),
   ]);
   const { waiting = 0, prioritized = 0, delayed = 0, active = 0 } = counts;
   const oldestSeconds = typeof oldestAt === "number" ? Math.max(0, now - oldestAt) / 1000 : 0;

@@ -48,7 +48,8 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   {
     name: "plateau.device.ceiling_bytes",
     description: "The engine's planned ceiling on a device.",
-    read: ({ status }) => status.plan.devices.map(({ name, ceiling_bytes }) => [ceiling_bytes, { device: name }]),
+    read: ({ status }) =>
+      status.plan.devices.map(({ name, ceiling_bytes }) => [ceiling_bytes, { device: name }]),
   },
   {
     name: "plateau.device.buffer_bytes",
@@ -107,7 +108,11 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
     description: "Tokens of completed jobs and rows. Cached tokens are part of the input.",
     counter: true,
     read: (report) =>
-      labelled("type", { input: report.inputTokens, output: report.outputTokens, cached: report.cachedTokens }),
+      labelled("type", {
+        input: report.inputTokens,
+        output: report.outputTokens,
+        cached: report.cachedTokens,
+      }),
   },
   {
     name: "plateau.tokens_per_second",
@@ -142,7 +147,8 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
   {
     name: "plateau.queue.oldest_seconds",
     description: "How long the oldest item has waited for a worker.",
-    read: ({ queues }) => queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
+    read: ({ queues }) =>
+      queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
   },
 ];
 
@@ -160,7 +166,9 @@ export function metricsOf(reading: FleetReading): MetricData[] {
       return { value, attributes: { ...shared, ...labels }, startTime: millisToHrTime(since), endTime };
     });
   const perWorker = <T>(read: (report: WorkerReport) => Series<T>) =>
-    reading.workers.flatMap(({ id, model, report }) => points(read(report), report.startedAt, { model, worker: id }));
+    reading.workers.flatMap(({ id, model, report }) =>
+      points(read(report), report.startedAt, { model, worker: id }),
+    );
   const asSeries = (value: number | Series): Series => (typeof value === "number" ? [[value]] : value);
 
   const ofWorkers = OF_A_WORKER.map((metric): MetricData => {

@@ -1,11 +1,24 @@
 // The spans of a job's trace. They carry counts, ids and error codes, and never text: even an error's message
 // may quote a prompt. A job's spans are built from its timings once it ends, so a running job holds none.
-import { type Attributes, ROOT_CONTEXT, type Span, SpanKind, SpanStatusCode, trace } from "@opentelemetry/api";
+import {
+  type Attributes,
+  ROOT_CONTEXT,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  trace,
+} from "@opentelemetry/api";
 import type { Outcome } from "../engine/runner.js";
 import { PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { ERROR_TYPE, GEN_AI, HTTP_STATUS, PLATEAU, SCOPE, SERVER_ADDRESS } from "./names.js";
-import { type Carrier, contextOf, spanContextOf, type TraceContext, traceContextOf } from "./trace-context.js";
+import {
+  type Carrier,
+  contextOf,
+  spanContextOf,
+  type TraceContext,
+  traceContextOf,
+} from "./trace-context.js";
 
 export type { TraceContext };
 

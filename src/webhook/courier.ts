@@ -1,0 +1,106 @@
+// Makes one POST to a receiver that may refuse, hang, drip or never stop. It follows no redirect.
+import { lookup } from "node:dns/promises";
+import http from "node:http";
+import https from "node:https";
+import type { LookupFunction } from "node:net";
+import { messageOf } from "../protocol/errors.js";
+import { literalAddressOf, type Network, refusalOf } from "./destination.js";
+
+export interface Answer {
+  statusCode: number | null;
+  /** A short code; null when the receiver took the event. */
+  failure: string | null;
+  /** The failure in words. It holds nothing of the response's body. */
+  message: string | null;
+  retryAfter?: string;
+}
+
+export class DestinationRefused extends Error {}
+
+// The body is read only so that the connection can be used again.
+const MAX_READ_BYTES = 64 * 1024;
+// Shorter than the five seconds after which most servers close an idle connection.
+const IDLE_SOCKET_MS = 2000;
+
+function answerOf({ statusCode = 0, headers }: http.IncomingMessage): Answer {
+  if (statusCode >= 200 && statusCode < 300) return { statusCode, failure: null, message: null };
+  const note = statusCode >= 300 && statusCode < 400 ? " Redirects are not followed." : "";
+  const message = `The receiver answered ${statusCode}.${note}`;
+  return { statusCode, failure: "bad_status", message, retryAfter: headers["retry-after"] };
+}
+
+export class Courier {
+  private readonly agents;
+
+  constructor(
+    private readonly allowed: readonly Network[],
+    private readonly timeoutMs: number,
+  ) {
+    // The socket connects to what this lookup returns, so a name cannot change its address after the check.
+    const checkedLookup: LookupFunction = (hostname, options, done) => {
+      this.resolve(hostname).then(
+        (found) => (options.all ? done(null, found) : done(null, found[0]?.address ?? "", found[0]?.family)),
+        (error) => done(error, ""),
+      );
+    };
+    const options = { keepAlive: true, timeout: IDLE_SOCKET_MS, lookup: checkedLookup };
+    this.agents = { plain: new http.Agent(options), secure: new https.Agent(options) };
+  }
+
+  /** A host's addresses that may be used. It throws DestinationRefused when that leaves none. */
+  async resolve(hostname: string): Promise<{ address: string; family: number }[]> {
+    const found = await lookup(hostname, { all: true });
+    const refusals = found.map(({ address }) => refusalOf(address, this.allowed));
+    if (refusals.includes(null)) return found.filter((_, index) => refusals[index] === null);
+    throw new DestinationRefused(refusals[0] ?? `${hostname} has no address.`);
+  }
+
+  /** Never rejects, and settles within the deadline. */
+  async post(url: URL, headers: Record<string, string>, body: string): Promise<Answer> {
+    const deadline = new AbortController();
+    const timer = setTimeout(() => deadline.abort(), this.timeoutMs);
+    try {
+      // A socket makes no lookup for a literal address.
+      const literal = literalAddressOf(url);
+      if (literal) await this.resolve(literal);
+      return await this.exchange(url, headers, body, deadline.signal);
+    } catch (error) {
+      const failed = (failure: string, message: string) => ({ statusCode: null, failure, message });
+      if (error instanceof DestinationRefused) return failed("destination_refused", error.message);
+      if (deadline.signal.aborted) return failed("timeout", `No answer came within ${this.timeoutMs} ms.`);
+      const cause = (error as NodeJS.ErrnoException).code ?? messageOf(error);
+      return failed("connection_failed", `The connection failed: ${cause}.`);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  /** Cuts off whatever is in flight. */
+  close(): void {
+    this.agents.plain.destroy();
+    this.agents.secure.destroy();
+  }
+
+  private exchange(url: URL, headers: Record<string, string>, body: string, signal: AbortSignal) {
+    const [client, agent] =
+      url.protocol === "https:" ? [https, this.agents.secure] : [http, this.agents.plain];
+    return new Promise<Answer>((resolve, reject) => {
+      // The status line decides. Whatever then happens to the body changes nothing.
+      let answer: Answer | undefined;
+      let failure: unknown;
+      const request = client.request(url, { method: "POST", headers, agent, signal }, (response) => {
+        answer = answerOf(response);
+        let readBytes = 0;
+        response.on("data", (chunk: Buffer) => {
+          readBytes += chunk.length;
+          if (readBytes > MAX_READ_BYTES) request.destroy();
+        });
+      });
+      request.on("error", (error) => {
+        failure = error;
+      });
+      request.on("close", () => (answer ? resolve(answer) : reject(failure ?? new Error("closed early"))));
+      request.end(body);
+    });
+  }
+}

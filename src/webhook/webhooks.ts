@@ -1,0 +1,188 @@
+// Webhooks as the API sees them. It moves owed events from the outbox to their own queue, and runs the sender.
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Queue, Worker } from "bullmq";
+import type { Redis } from "ioredis";
+import type { Logger } from "pino";
+import { badRequest, messageOf } from "../protocol/errors.js";
+import { Courier, DestinationRefused } from "./courier.js";
+import { AttemptLog, type Delivery, deliveryOf } from "./delivery.js";
+import { literalAddressOf, type Network, parseWebhookUrl } from "./destination.js";
+import type { ReadSubject } from "./event.js";
+import { OUTBOX_VERSION, outboxKey } from "./outbox.js";
+import { type Owed, Sender } from "./sender.js";
+import { keptSecret } from "./signing.js";
+
+export interface WebhookOptions {
+  /** With none, one is made and kept. */
+  secrets: string[];
+  allowed: Network[];
+  /** The wait before each retry. */
+  scheduleMs: number[];
+  timeoutMs: number;
+}
+
+export interface WebhookSetup {
+  redis: Redis;
+  prefix: string;
+  dataDir: string;
+  retentionMs: number;
+  log: Pick<Logger, "info" | "warn">;
+  options: WebhookOptions;
+  readSubject: ReadSubject;
+}
+
+const QUEUE_NAME = "webhooks";
+const MOST_IN_FLIGHT = 256;
+const OUTBOX_POLL_MS = 100;
+const OUTBOX_PAGE = 200;
+const LOOKUP_AT_SUBMIT_MS = 500;
+const CLOSE_DEADLINE_MS = 2000;
+const WARNING_SPACING_MS = 10_000;
+// A lost lock costs only a repeated delivery, so it is short, and a dead sender's events are soon taken over.
+const LOCK_MS = 5000;
+
+// The sender schedules a receiver's failures itself. These retries are for our own, such as Redis being away.
+const ITEM_OPTIONS = {
+  attempts: 10_000,
+  backoff: { type: "fixed", delay: 2000 },
+  stackTraceLimit: 0,
+  removeOnComplete: true,
+  removeOnFail: true,
+};
+
+export class Webhooks {
+  private readonly courier: Courier;
+  private readonly attemptLog: AttemptLog;
+  private readonly queue: Queue<Owed>;
+  private readonly worker: Worker<Owed>;
+  private readonly patientRedis: Redis;
+  private readonly stopped = new AbortController();
+  private closing = false;
+  private warnedAt = 0;
+
+  static async start(setup: WebhookSetup): Promise<Webhooks> {
+    const { redis, prefix, dataDir, retentionMs, log, options } = setup;
+    if (options.scheduleMs.reduce((sum, waitMs) => sum + waitMs, 0) > retentionMs) {
+      log.warn(
+        "--retention is shorter than --webhook-retries. A webhook's retries end when its job is erased.",
+      );
+    }
+    if (options.secrets.length > 0) return new Webhooks(setup, options.secrets);
+    const path = join(dataDir, "webhook-secret");
+    const secret = await keptSecret(redis, `${prefix}:webhook-secret`, path);
+    log.info(`Webhooks are signed with a generated secret. To read it: cat ${path}`);
+    return new Webhooks(setup, [secret]);
+  }
+
+  private constructor(
+    private readonly setup: WebhookSetup,
+    secrets: string[],
+  ) {
+    const { redis, prefix, options, retentionMs, readSubject, log } = setup;
+    this.courier = new Courier(options.allowed, options.timeoutMs);
+    this.attemptLog = new AttemptLog(redis, prefix);
+    const streams = { events: { maxLen: 100 } };
+    this.queue = new Queue(QUEUE_NAME, {
+      connection: redis,
+      prefix,
+      streams,
+      defaultJobOptions: ITEM_OPTIONS,
+    });
+    const sender = new Sender({
+      courier: this.courier,
+      attemptLog: this.attemptLog,
+      readSubject,
+      secrets,
+      scheduleMs: options.scheduleMs,
+      retentionMs,
+      stopped: this.stopped.signal,
+      onGivenUp: (id, reason) => log.warn({ id, reason }, "Gave up on a webhook."),
+    });
+    this.patientRedis = redis.duplicate({
+      maxRetriesPerRequest: null,
+      enableOfflineQueue: true,
+      commandTimeout: undefined,
+    });
+    this.worker = new Worker(QUEUE_NAME, (item, token) => sender.process(item, token), {
+      connection: this.patientRedis,
+      prefix,
+      concurrency: MOST_IN_FLIGHT,
+      lockDuration: LOCK_MS,
+      stalledInterval: LOCK_MS / 2,
+      runRetryDelay: 1000,
+      // A stall means that a sender died, which is never the event's fault.
+      maxStalledCount: 1_000_000,
+    });
+    const warn = (error: unknown) => this.warn(error);
+    this.patientRedis.on("error", warn);
+    this.queue.on("error", warn);
+    this.worker.on("error", warn).on("failed", (_item, error) => warn(error));
+    void this.emptyOutbox();
+  }
+
+  /** Refuses early what would be refused at each connection. A name that does not resolve yet is let through. */
+  async checkUrl(text: string): Promise<void> {
+    const url = parseWebhookUrl(text);
+    const lookup = this.courier.resolve(literalAddressOf(url) ?? url.hostname);
+    try {
+      await Promise.race([lookup, sleep(LOOKUP_AT_SUBMIT_MS, null, { ref: false })]);
+    } catch (error) {
+      if (!(error instanceof DestinationRefused)) return;
+      throw badRequest("webhook_url_not_allowed", `webhook_url is refused: ${error.message}`, "webhook_url");
+    }
+  }
+
+  async delivery(id: string): Promise<Delivery> {
+    return deliveryOf(id, await this.attemptLog.read(id));
+  }
+
+  /** Makes one more attempt. Calls that come before it ends share it, so they cannot fill the queue. */
+  async sendAgain(id: string, url: string): Promise<Delivery> {
+    const attempts = await this.attemptLog.read(id);
+    const jobId = `${id}-after-${attempts.at(-1)?.at ?? 0}`;
+    await this.queue.add("event", { version: OUTBOX_VERSION, id, url, manual: true }, { jobId });
+    return deliveryOf(id, attempts);
+  }
+
+  async forget(id: string): Promise<void> {
+    await Promise.all([this.queue.remove(id), this.attemptLog.erase(id)]);
+  }
+
+  /** Attempts that outlast the deadline are cut off, and the next sender makes them again. */
+  async close(): Promise<void> {
+    this.closing = true;
+    const closed = Promise.allSettled([this.worker.close(), this.queue.close()]);
+    await Promise.race([closed, sleep(CLOSE_DEADLINE_MS, null, { ref: false })]);
+    this.stopped.abort();
+    this.courier.close();
+    await Promise.race([closed, sleep(CLOSE_DEADLINE_MS / 4, null, { ref: false })]);
+    this.patientRedis.disconnect();
+  }
+
+  private async emptyOutbox(): Promise<void> {
+    while (!this.closing) {
+      const moved = await this.movePage().catch((error) => this.warn(error));
+      if (moved !== OUTBOX_PAGE) await sleep(OUTBOX_POLL_MS);
+    }
+  }
+
+  /** An entry leaves the outbox only once it is in the queue, where its id keeps it from standing twice. */
+  private async movePage(): Promise<number> {
+    const { redis, prefix } = this.setup;
+    const key = outboxKey(prefix);
+    const page = await redis.lrange(key, 0, OUTBOX_PAGE - 1);
+    if (page.length === 0) return 0;
+    const entries = page.map((text) => JSON.parse(text) as Owed);
+    await Promise.all(entries.map((entry) => this.queue.add("event", entry, { jobId: entry.id })));
+    // By value and not by position, since another API process may be moving the same page.
+    await redis.pipeline(page.map((text) => ["lrem", key, 1, text])).exec();
+    return page.length;
+  }
+
+  private warn(error: unknown): void {
+    if (this.closing || Date.now() - this.warnedAt < WARNING_SPACING_MS) return;
+    this.warnedAt = Date.now();
+    this.setup.log.warn({ reason: messageOf(error) }, "The webhook sender hit an error, and will try again.");
+  }
+}
