@@ -36,6 +36,8 @@ class Grammars {
   virtual ~Grammars() = default;
   // Null if `start` can safely be given these bytes; else what is wrong with them.
   virtual const char* problem_with(std::span<const uint8_t> grammar) const = 0;
+  // What it holds for all constraints together. The figure is fixed from the start.
+  virtual size_t shared_bytes() const = 0;
   // The most that `start` takes from an arena, for any grammar without a problem.
   virtual size_t max_arena_bytes() const = 0;
   // `grammar` is 4-byte aligned and outlives the constraint.

@@ -182,6 +182,11 @@ class TrieGrammars final : public Grammars {
     return grammar::problem_with(grammar, shared_.vocabulary);
   }
 
+  size_t shared_bytes() const override {
+    return sizeof(*this) + shared_.trie.nodes().size_bytes() + shared_.matcher.bytes() +
+           shared_.allowed.size();
+  }
+
   size_t max_arena_bytes() const override { return Arena::bytes_for<GrammarConstraint>(1); }
 
   Constraint* start(std::span<const uint8_t> grammar, Arena& arena) override {

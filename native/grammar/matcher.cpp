@@ -22,6 +22,12 @@ void Matcher::push(Pool<T>& pool, const T& item) {
   }
 }
 
+size_t Matcher::bytes() const {
+  const auto size = [](const auto& items) { return std::span(items).size_bytes(); };
+  return size(states_.items) + size(seed_hashes_) + size(steps_) + size(threads_.items) +
+         size(pending_.items) + size(callers_.items) + ThreadTable::bytes();
+}
+
 State Matcher::begin(Program program, const Position& position) {
   program_ = program;
   position_ = &position;

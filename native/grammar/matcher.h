@@ -43,6 +43,8 @@ class Matcher {
   // Keeps `state` and the callers that it can reach.
   void save(State state, Position& position);
 
+  size_t bytes() const;
+
  private:
   // In threads moved and slots looked at.
   static constexpr uint64_t kMaxWork = 2'000'000;

@@ -34,6 +34,8 @@ class ThreadTable {
     }
   }
 
+  static size_t bytes() { return kSlots * sizeof(Slot); }
+
  private:
   static constexpr uint32_t kSlotBits = 15;
   static constexpr uint32_t kSlots = 1U << kSlotBits;
