@@ -1,4 +1,5 @@
 // Fills the model cache safely: one process does the work, the others wait, and nobody sees half a file.
+import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
@@ -13,6 +14,11 @@ const LOCK_POLL_MS = 200;
 
 export function modelCache(cacheDir: string): string {
   return join(cacheDir, "models", CACHE_VERSION);
+}
+
+/** A short name for any JSON value. */
+export function digestOf(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 16);
 }
 
 async function acquire(path: string, onWait?: () => void): Promise<() => Promise<void>> {

@@ -1,0 +1,101 @@
+// Downloads one file. What has arrived is kept, so a broken connection or a killed process loses nothing.
+import { createHash } from "node:crypto";
+import { createReadStream, existsSync, statSync } from "node:fs";
+import { mkdir, open, rm, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { moveIntoPlace } from "../cache.js";
+import type { OnProgress } from "../progress.js";
+import { type HubClient, type HubFile, reasonOf } from "./client.js";
+
+/** Attempts in a row that get no further. */
+const MAX_FRUITLESS_ATTEMPTS = 5;
+const FIRST_PAUSE_MS = 250;
+
+/** Trying again may help. */
+class Interrupted extends Error {}
+
+function interrupted(error: unknown): never {
+  throw new Interrupted(reasonOf(error));
+}
+
+async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+  const heldBytes = statSync(partial).size;
+  const { status, headers, body } = await hub.get(file, heldBytes).catch(interrupted);
+  if ((status !== 200 && status !== 206) || !body) {
+    await body?.cancel();
+    throw status >= 500 || status === 429 || status === 408
+      ? new Interrupted(`status ${status}`)
+      : hub.refusal(status);
+  }
+  // A server that ignores Range starts again from the first byte.
+  let at = status === 206 ? Number(/^bytes (\d+)-/.exec(headers.get("content-range") ?? "")?.[1]) : 0;
+  const reader = body.getReader();
+  const output = await open(partial, "r+");
+  try {
+    if (!(at <= heldBytes)) throw new Interrupted("the server sent another range than it was asked for");
+    while (at < file.sizeBytes) {
+      const { value } = await reader.read().catch(interrupted);
+      if (!value) throw new Interrupted("the connection closed early");
+      const piece: Uint8Array = value.subarray(0, file.sizeBytes - at);
+      for (let done = 0; done < piece.length; ) {
+        done += (await output.write(piece, done, piece.length - done, at + done)).bytesWritten;
+      }
+      at += piece.length;
+      onBytes(at);
+    }
+  } finally {
+    await reader.cancel().catch(() => {});
+    await output.close();
+  }
+}
+
+async function complete(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+  await writeFile(partial, "", { flag: "a" });
+  for (let fruitless = 0; statSync(partial).size < file.sizeBytes; ) {
+    const heldBytes = statSync(partial).size;
+    try {
+      await fetchRest(hub, file, partial, onBytes);
+    } catch (error) {
+      if (!(error instanceof Interrupted)) throw error;
+      fruitless = statSync(partial).size > heldBytes ? 0 : fruitless + 1;
+      if (fruitless === MAX_FRUITLESS_ATTEMPTS) {
+        throw new Error(
+          `The download of ${file.path} stopped at ${heldBytes} of ${file.sizeBytes} bytes: ${error.message}. Run the command again to go on from there.`,
+        );
+      }
+      if (fruitless > 0) await sleep(FIRST_PAUSE_MS * 2 ** (fruitless - 1));
+    }
+  }
+}
+
+async function isIntact(path: string, { checksum, sizeBytes }: HubFile): Promise<boolean> {
+  const hash =
+    checksum.length === 40 ? createHash("sha1").update(`blob ${sizeBytes}\0`) : createHash("sha256");
+  for await (const piece of createReadStream(path, { highWaterMark: 2 ** 20 })) hash.update(piece);
+  return hash.digest("hex") === checksum;
+}
+
+/** The caller holds the repository's lock. */
+export async function download(
+  hub: HubClient,
+  file: HubFile,
+  path: string,
+  onProgress?: OnProgress,
+): Promise<void> {
+  if (existsSync(path)) return;
+  await mkdir(dirname(path), { recursive: true });
+  const partial = `${path}.partial`;
+  const task = `Downloading ${hub.name.repository}/${file.path}`;
+  // A power cut can spoil what an earlier run left, so a mismatch earns one fresh start.
+  for (let attempt = 0; attempt < 2; attempt++) {
+    await complete(hub, file, partial, (done) =>
+      onProgress?.({ task, bytes: { done, total: file.sizeBytes } }),
+    );
+    if (await isIntact(partial, file)) return moveIntoPlace(partial, path);
+    await rm(partial);
+  }
+  throw new Error(
+    `${file.path} of hf:${hub.name.repository} arrived twice with a checksum that the hub does not list.`,
+  );
+}

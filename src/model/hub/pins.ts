@@ -1,0 +1,42 @@
+// Remembers what each `hf:` name stood for, so that a restart needs no network and gets the same weights.
+import { existsSync, readFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { join, relative } from "node:path";
+import { moveIntoPlace, withLock } from "../cache.js";
+import type { OnProgress } from "../progress.js";
+import type { HubName } from "./name.js";
+
+interface PinOptions {
+  cache: string;
+  /** Ask the hub even if the name is pinned. */
+  refresh?: boolean;
+  onProgress?: OnProgress;
+}
+
+/** `kind` keeps a repository's model and adapter apart. `pull` fills the folder and gives a path in it. */
+export async function pinned(
+  name: HubName,
+  kind: "model" | "adapter",
+  { cache, refresh, onProgress }: PinOptions,
+  pull: (home: string) => Promise<string>,
+): Promise<string> {
+  const home = join(cache, "hub", name.repository);
+  const pin = join(home, `${kind}@${encodeURIComponent(name.revision)}@${name.quant ?? "default"}`);
+
+  function held(): string | undefined {
+    if (refresh || !existsSync(pin)) return undefined;
+    const path = join(home, readFileSync(pin, "utf8"));
+    return existsSync(path) ? path : undefined;
+  }
+
+  async function pullAndPin(): Promise<string> {
+    const path = await pull(home);
+    await writeFile(`${pin}.draft`, relative(home, path));
+    await moveIntoPlace(`${pin}.draft`, pin);
+    return path;
+  }
+
+  const onWait = () =>
+    onProgress?.({ task: `Waiting for another process that is pulling ${name.repository}` });
+  return held() ?? withLock(join(home, "pull"), async () => held() ?? pullAndPin(), onWait);
+}

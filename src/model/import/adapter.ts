@@ -1,0 +1,91 @@
+// Imports a PEFT LoRA folder as a GGUF adapter.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import Type, { type Static } from "typebox";
+import type { GgufHeader } from "../gguf/reader.js";
+import { writeGguf } from "../gguf/writer.js";
+import { Positive } from "./family.js";
+import { readJson } from "./json-file.js";
+import { ARCHITECTURES, Arrangement } from "./layout.js";
+import { readSafetensors } from "./safetensors.js";
+import { widened } from "./tensors.js";
+
+export const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"] as const;
+
+/** Each of these makes an adapter more than a low-rank sum on unchanged weights. */
+const EXTENSIONS = ["use_dora", "use_qalora", "layer_replication", "alora_invocation_tokens", "arrow_config"];
+const CHANGES_BASE = /^(pissa|olora|corda|loftq|lora_ga)/;
+
+const Kind = Type.Object({ peft_type: Type.String() });
+const Config = Type.Object({
+  lora_alpha: Positive,
+  alpha_pattern: Type.Optional(Type.Record(Type.String(), Positive)),
+  use_rslora: Type.Optional(Type.Boolean()),
+  init_lora_weights: Type.Optional(Type.Unknown()),
+});
+
+function refusal(folder: string, reason: string): Error {
+  return new Error(
+    `${folder} cannot be used as an adapter: ${reason}. Merge it into its model with PEFT's merge_and_unload(), ` +
+      "and give the result as --model.",
+  );
+}
+
+function readConfig(folder: string): Static<typeof Config> {
+  const path = join(folder, ADAPTER_FILES[0]);
+  const { peft_type: type } = readJson(path, Kind);
+  if (type !== "LORA") throw refusal(folder, `it is ${type}, not LoRA`);
+  const config = readJson(path, Config);
+  const extension = EXTENSIONS.find((name) => (config as Record<string, unknown>)[name]);
+  if (extension) throw refusal(folder, `it sets ${extension}`);
+  const start = String(config.init_lora_weights);
+  if (CHANGES_BASE.test(start)) throw refusal(folder, `it was trained on weights that ${start} had changed`);
+  return config;
+}
+
+/** As in PEFT, a pattern is a regular expression for the end of a module's name. */
+function scaleOf(config: Static<typeof Config>, module: string, rank: number): number {
+  const patterns = Object.entries(config.alpha_pattern ?? {});
+  const alpha = patterns.find(([pattern]) => new RegExp(`(^|\\.)(${pattern})$`).test(module))?.[1];
+  return (alpha ?? config.lora_alpha) / (config.use_rslora ? Math.sqrt(rank) : rank);
+}
+
+export async function importAdapter(folder: string, path: string, { metadata }: GgufHeader): Promise<void> {
+  const config = readConfig(folder);
+  const baseArchitecture = metadata.get("general.architecture");
+  const architecture = ARCHITECTURES.find((known) => known === baseArchitecture);
+  if (!architecture) {
+    throw new Error(
+      `${folder} cannot be imported for a ${baseArchitecture} model. Make a GGUF adapter with llama.cpp's convert_lora_to_gguf.py.`,
+    );
+  }
+  const weights = join(folder, ADAPTER_FILES[1]);
+  if (!existsSync(weights)) {
+    throw new Error(
+      `${weights} is missing. PEFT's save_pretrained() writes it, also for an older .bin adapter.`,
+    );
+  }
+
+  const figure = (key: string) => Number(metadata.get(`${architecture}.${key}`));
+  const headSize =
+    figure("attention.key_length") || figure("embedding_length") / figure("attention.head_count");
+  const arrangement = new Arrangement(folder, architecture, headSize);
+  for (const [name, tensor] of await readSafetensors(weights)) {
+    const [, module = "", side] = /^(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight$/.exec(name) ?? [];
+    // GGUF has one alpha for a whole adapter, so each module's own scale goes into its second matrix.
+    const scale = side === "B" ? scaleOf(config, module, tensor.shape[1] ?? 1) : 1;
+    if (
+      !arrangement.add(module, `weight.lora_${side?.toLowerCase()}`, tensor, (part) => widened(part, scale))
+    ) {
+      throw refusal(folder, `${name} is not a LoRA matrix of a linear layer in a ${architecture} model`);
+    }
+  }
+  const keys = {
+    "general.architecture": architecture,
+    "general.type": "adapter",
+    "adapter.type": "lora",
+    // To llama.cpp, zero means a scale of one.
+    "adapter.lora.alpha": { f32: 0 },
+  };
+  await writeGguf(path, keys, arrangement.tensors());
+}

@@ -1,0 +1,94 @@
+// Llama, Mistral, Mixtral, Qwen2 and Qwen3: one decoder, with small differences.
+import Type, { type Static } from "typebox";
+import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
+import { readJson } from "./json-file.js";
+import { NotImportable } from "./refusal.js";
+import { RopeFields, readRope } from "./rope.js";
+import { vector } from "./tensors.js";
+
+/** Each `model_type`, with the defaults that transformers gives it. */
+const DECODERS = {
+  llama: { architecture: "llama", ropeBase: 1e4, epsilon: 1e-6 },
+  mistral: { architecture: "llama", ropeBase: 1e4, epsilon: 1e-6 },
+  mixtral: { architecture: "llama", ropeBase: 1e6, epsilon: 1e-5 },
+  qwen2: { architecture: "qwen2", ropeBase: 1e4, epsilon: 1e-6 },
+  qwen3: { architecture: "qwen3", ropeBase: 1e4, epsilon: 1e-6 },
+} as const;
+
+type DecoderType = keyof typeof DECODERS;
+
+export const isDecoderType = (type: string): type is DecoderType => Object.hasOwn(DECODERS, type);
+
+const Config = Type.Object({
+  hidden_size: Size,
+  intermediate_size: Size,
+  num_hidden_layers: Layers,
+  num_attention_heads: Size,
+  num_key_value_heads: Type.Optional(Size),
+  head_dim: Type.Optional(Size),
+  hidden_act: Type.Optional(Type.String()),
+  rms_norm_eps: Type.Optional(Positive),
+  tie_word_embeddings: Type.Optional(Type.Boolean()),
+  sliding_window: Type.Optional(Type.Integer()),
+  use_sliding_window: Type.Optional(Type.Boolean()),
+  num_local_experts: Type.Optional(Size),
+  num_experts_per_tok: Type.Optional(Size),
+  ...RopeFields,
+});
+
+/** llama.cpp runs these architectures with full attention, which equals a window only until that is full. */
+function windowTokens(type: DecoderType, config: Static<typeof Config>): number {
+  const slides = type.startsWith("qwen") ? config.use_sliding_window : type !== "llama";
+  return (slides && config.sliding_window) || Number.POSITIVE_INFINITY;
+}
+
+export function decoderFamily(type: DecoderType, configPath: string): Family {
+  const config = readJson(configPath, Config);
+  const { architecture, ropeBase, epsilon } = DECODERS[type];
+  const activation = config.hidden_act ?? "silu";
+  if (activation !== "silu") throw new NotImportable(configPath, `its activation is ${activation}, not silu`);
+
+  const headSize =
+    config.head_dim ?? (type === "qwen3" ? 128 : config.hidden_size / config.num_attention_heads);
+  if (headSize % 2 !== 0 || headSize > 4096)
+    throw new Error(`${configPath}: a head cannot have size ${headSize}.`);
+  const rope = readRope(configPath, config, ropeBase, headSize);
+  if (rope.divisors && architecture !== "llama") {
+    throw new NotImportable(configPath, `llama3 RoPE scaling does not apply to ${type}`);
+  }
+  const experts = type === "mixtral" ? (config.num_local_experts ?? 8) : undefined;
+  const expertsUsed = experts && (config.num_experts_per_tok ?? 2);
+  const layer = [
+    ...["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm"],
+    ...["ffn_gate", "ffn_up", "ffn_down"].map((name) => (experts ? `${name}_exps` : name)),
+  ];
+
+  return {
+    architecture,
+    headSize,
+    keys: {
+      context_length: Math.min(rope.contextTokens, windowTokens(type, config)),
+      embedding_length: config.hidden_size,
+      block_count: config.num_hidden_layers,
+      feed_forward_length: config.intermediate_size,
+      expert_count: experts,
+      expert_used_count: expertsUsed,
+      "attention.head_count": config.num_attention_heads,
+      "attention.head_count_kv": config.num_key_value_heads ?? config.num_attention_heads,
+      "attention.key_length": headSize,
+      "attention.value_length": headSize,
+      "attention.layer_norm_rms_epsilon": { f32: config.rms_norm_eps ?? epsilon },
+      ...rope.keys,
+    },
+    required: [
+      "output_norm.weight",
+      ...(config.tie_word_embeddings ? [] : ["output.weight"]),
+      ...layerWeights("blk", config.num_hidden_layers, layer),
+    ],
+    finish(tensors) {
+      // Some checkpoints store the tied matrix twice.
+      if (config.tie_word_embeddings) tensors.delete("output.weight");
+      if (rope.divisors) tensors.set("rope_freqs.weight", vector(rope.divisors));
+    },
+  };
+}

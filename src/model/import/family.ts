@@ -1,0 +1,26 @@
+// What the import needs to know about one family of models, once its config.json has been read.
+import Type from "typebox";
+import type { Metadata } from "../gguf/writer.js";
+import type { Architecture } from "./layout.js";
+import type { FloatTensor } from "./tensors.js";
+
+export interface Family {
+  architecture: Architecture;
+  headSize: number;
+  /** Without the architecture's prefix. */
+  keys: Metadata;
+  /** Tensors that a whole checkpoint has, by their GGUF names. */
+  required: string[];
+  /** Adds, drops or changes tensors, once all are under their GGUF names. */
+  finish(tensors: Map<string, FloatTensor>): void;
+}
+
+export const Size = Type.Integer({ minimum: 1, maximum: 2 ** 31 });
+export const Layers = Type.Integer({ minimum: 1, maximum: 512 });
+export const Positive = Type.Number({ exclusiveMinimum: 0 });
+
+export function layerWeights(prefix: string, layers: number, names: string[]): string[] {
+  return Array.from({ length: layers }, (_, layer) =>
+    names.map((name) => `${prefix}.${layer}.${name}.weight`),
+  ).flat();
+}

@@ -1,0 +1,57 @@
+// Reads a checkpoint's JSON and text files, with errors that name the file and the field.
+import { existsSync, readFileSync, statSync } from "node:fs";
+import type { Static, TSchema } from "typebox";
+import { Value } from "typebox/value";
+import { messageOf } from "../../protocol/errors.js";
+
+const MAX_FILE_BYTES = 2 ** 28;
+export const LFS_POINTER = "version https://git-lfs";
+
+/** People edit these files by hand, and Windows editors add a byte order mark or save UTF-16. */
+export function readText(path: string): string {
+  if (!existsSync(path)) throw new Error(`${path} is missing.`);
+  if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`${path} is over 256 MiB, too large to read.`);
+  const bytes = readFileSync(path);
+  const mark = bytes.toString("hex", 0, 2);
+  const encoding = mark === "fffe" ? "utf-16le" : mark === "feff" ? "utf-16be" : "utf-8";
+  let text: string;
+  try {
+    text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
+  } catch {
+    throw new Error(`${path} is not valid ${encoding.toUpperCase()}.`);
+  }
+  if (text.startsWith(LFS_POINTER)) throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
+  return text;
+}
+
+/** In these files a null field means the same as a missing one. */
+function withoutNulls(value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).filter(([, field]) => field !== null));
+}
+
+export function parseJson<Schema extends TSchema>(
+  path: string,
+  text: string,
+  schema: Schema,
+): Static<Schema> {
+  let value: unknown;
+  try {
+    // Python writes Infinity and NaN bare.
+    value = withoutNulls(JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(?:-?Infinity|NaN)(?=,?$)/gm, "$1null")));
+  } catch (error) {
+    throw new Error(`${path} is not valid JSON: ${messageOf(error).replace(/\s+/g, " ")}`);
+  }
+  if (Value.Check(schema, value)) return value;
+  const [problem] = Value.Errors(schema, value);
+  const field = problem?.instancePath.slice(1).replaceAll("/", ".");
+  throw new Error(`${path}: ${field || "the file"} ${problem?.message}.`);
+}
+
+export function readJson<Schema extends TSchema>(path: string, schema: Schema): Static<Schema> {
+  return parseJson(path, readText(path), schema);
+}
+
+export function readOptionalJson<Schema extends TSchema>(path: string, schema: Schema): Static<Schema> {
+  return parseJson(path, existsSync(path) ? readText(path) : "{}", schema);
+}

@@ -1,0 +1,114 @@
+// Tells which of llama.cpp's tokenizers does what a tokenizer.json describes.
+import Type, { type Static } from "typebox";
+import type { Metadata } from "../gguf/writer.js";
+import { NotImportable } from "./refusal.js";
+
+export const AddedToken = Type.Object({ content: Type.String(), special: Type.Optional(Type.Boolean()) });
+
+/** The vocabulary and the merges are too long to check by schema. `tokenTable` checks what it uses. */
+export const TokenizerJson = Type.Object({
+  added_tokens: Type.Optional(Type.Array(Type.Object({ id: Type.Integer(), ...AddedToken.properties }))),
+  normalizer: Type.Optional(Type.Unknown()),
+  pre_tokenizer: Type.Optional(Type.Unknown()),
+  post_processor: Type.Optional(Type.Unknown()),
+  model: Type.Object({
+    vocab: Type.Union([
+      Type.Unsafe<[string, number][]>(Type.Array(Type.Unknown())),
+      Type.Unsafe<Record<string, number>>(Type.Object({})),
+    ]),
+    merges: Type.Optional(Type.Unsafe<(string | [string, string])[]>(Type.Array(Type.Unknown()))),
+    byte_fallback: Type.Optional(Type.Boolean()),
+  }),
+});
+export type TokenizerJson = Static<typeof TokenizerJson>;
+
+/** One stage of normalizing, splitting or post-processing. */
+interface Stage {
+  type?: string;
+  normalizers?: Stage[];
+  pretokenizers?: Stage[];
+  processors?: Stage[];
+  pattern?: { Regex?: string };
+  use_regex?: boolean;
+  individual_digits?: boolean;
+  add_prefix_space?: boolean;
+  prepend_scheme?: string;
+  precompiled_charsmap?: string;
+  single?: { SpecialToken?: { id: string } }[];
+}
+
+export function stagesOf(part: unknown): Stage[] {
+  if (!part) return [];
+  const { normalizers, pretokenizers, processors } = part as Stage;
+  const inner = normalizers ?? pretokenizers ?? processors;
+  return Array.isArray(inner) ? inner.flatMap(stagesOf) : [part as Stage];
+}
+
+const words = (digits: string) =>
+  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
+const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
+const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
+
+/** llama.cpp's name for each way of splitting text before byte-level BPE. */
+const SPLITTERS = new Map([
+  ["GPT-2", "gpt-2"],
+  ["digits, GPT-2", "smollm"],
+  [words(String.raw`\p{N}`), "qwen2"],
+  [words(String.raw`\p{N}{1,3}`), "llama-bpe"],
+  [
+    String.raw`${LEAD}${UPPER}*${LOWER}+|${LEAD}${UPPER}+${LOWER}*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`,
+    "tekken",
+  ],
+]);
+
+function splitting(stage: Stage): string[] {
+  if (stage.type === "Digits" && stage.individual_digits) return ["digits"];
+  if (stage.type === "ByteLevel" && !stage.add_prefix_space)
+    return stage.use_regex === false ? [] : ["GPT-2"];
+  return [stage.pattern?.Regex ?? String(stage.type)];
+}
+
+/** Both SentencePiece forms may put a space before the text, as a normalizer or as a splitter. */
+function addsSpace(stages: Stage[]): boolean {
+  return stages.some(
+    (stage) =>
+      stage.type === "Prepend" ||
+      (stage.type === "Metaspace" && stage.prepend_scheme !== "never" && stage.add_prefix_space !== false),
+  );
+}
+
+/** SentencePiece merges the pair whose result scores highest, so the order of the merges gives the scores. */
+function scoresFromMerges(tokens: string[], merges: string[]): Float32Array {
+  const ranks = new Map(merges.map((merge, rank) => [merge.replace(" ", ""), rank] as const).reverse());
+  return Float32Array.from(tokens, (token) => -(ranks.get(token) ?? merges.length));
+}
+
+/** The `tokenizer.ggml` keys that say how text becomes these tokens, without that prefix. */
+export function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): Metadata {
+  const { vocab, byte_fallback: byteFallback } = json.model;
+  const normalizers = stagesOf(json.normalizer);
+  const splitters = stagesOf(json.pre_tokenizer);
+  const add_space_prefix = addsSpace([...normalizers, ...splitters]);
+
+  if (Array.isArray(vocab)) {
+    const charsMap = normalizers.find((stage) => stage.precompiled_charsmap)?.precompiled_charsmap;
+    return {
+      model: "t5",
+      scores: Float32Array.from(tokens, (_, id) => vocab[id]?.[1] ?? 0),
+      precompiled_charsmap: charsMap && Buffer.from(charsMap, "base64"),
+      remove_extra_whitespaces: true,
+      add_space_prefix,
+    };
+  }
+  const merges = (json.model.merges ?? []).map((merge) =>
+    Array.isArray(merge) ? merge.join(" ") : String(merge),
+  );
+  if (byteFallback) return { model: "llama", scores: scoresFromMerges(tokens, merges), add_space_prefix };
+
+  const pre = SPLITTERS.get(splitters.flatMap(splitting).join(", "));
+  if (!pre || normalizers.some((stage) => stage.type !== "NFC")) {
+    throw new NotImportable(source, "its tokenizer splits text in a way that the import does not know");
+  }
+  return { model: "gpt2", pre, merges };
+}
