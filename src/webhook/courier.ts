@@ -1,4 +1,5 @@
 // Makes one POST to a receiver that may refuse, hang, drip or never stop. It follows no redirect.
+import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import http from "node:http";
 import https from "node:https";
@@ -21,6 +22,7 @@ export class DestinationRefused extends Error {}
 const MAX_READ_BYTES = 64 * 1024;
 // Shorter than the five seconds after which most servers close an idle connection.
 const IDLE_SOCKET_MS = 2000;
+const MOST_LOOKUPS = 1024;
 
 function answerOf({ statusCode = 0, headers }: http.IncomingMessage): Answer {
   if (statusCode >= 200 && statusCode < 300) return { statusCode, failure: null, message: null };
@@ -31,6 +33,7 @@ function answerOf({ statusCode = 0, headers }: http.IncomingMessage): Answer {
 
 export class Courier {
   private readonly agents;
+  private readonly lookups = new Map<string, Promise<LookupAddress[]>>();
 
   constructor(
     private readonly allowed: readonly Network[],
@@ -48,8 +51,8 @@ export class Courier {
   }
 
   /** A host's addresses that may be used. It throws DestinationRefused when that leaves none. */
-  async resolve(hostname: string): Promise<{ address: string; family: number }[]> {
-    const found = await lookup(hostname, { all: true });
+  async resolve(hostname: string): Promise<LookupAddress[]> {
+    const found = await this.lookUp(hostname);
     const refusals = found.map(({ address }) => refusalOf(address, this.allowed));
     if (refusals.includes(null)) return found.filter((_, index) => refusals[index] === null);
     throw new DestinationRefused(refusals[0] ?? `${hostname} has no address.`);
@@ -79,6 +82,16 @@ export class Courier {
   close(): void {
     this.agents.plain.destroy();
     this.agents.secure.destroy();
+  }
+
+  /** A lookup holds one of Node's few threads and cannot be cancelled, so a name that hangs gets only one. */
+  private lookUp(hostname: string): Promise<LookupAddress[]> {
+    const shared = this.lookups.get(hostname);
+    if (shared) return shared;
+    if (this.lookups.size >= MOST_LOOKUPS) throw new Error("too many names are being looked up");
+    const started = lookup(hostname, { all: true }).finally(() => this.lookups.delete(hostname));
+    this.lookups.set(hostname, started);
+    return started;
   }
 
   private exchange(url: URL, headers: Record<string, string>, body: string, signal: AbortSignal) {

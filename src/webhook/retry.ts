@@ -23,7 +23,8 @@ export interface RetryState {
 /** Milliseconds since the epoch, or null to stop. */
 export function nextAttemptAt(answer: Answer, state: RetryState, random = Math.random): number | null {
   const stepMs = state.scheduleMs[state.attempts - 1];
-  if (answer.failure === null || answer.statusCode === GONE || stepMs === undefined) return null;
+  const hopeless = answer.statusCode === GONE || answer.failure === "invalid_url";
+  if (answer.failure === null || hopeless || stepMs === undefined) return null;
   const waitMs = Math.max(stepMs, requestedWaitMs(answer.retryAfter, state.now));
   // Jitter only lengthens the wait, so it cannot undercut Retry-After.
   const at = state.now + Math.ceil(waitMs * (1 + JITTER * random()));

@@ -1,8 +1,10 @@
 // Processes the webhook queue: one attempt for each item, which is then done or put off until its next time.
 import { DelayedError, type Job } from "bullmq";
+import { messageOf } from "../protocol/errors.js";
 import { traceDelivery } from "../telemetry/spans.js";
 import type { Answer, Courier } from "./courier.js";
 import { type AttemptLog, checkVersion, isDelivered } from "./delivery.js";
+import { parseWebhookUrl } from "./destination.js";
 import { eventBodyOf, eventIdOf, type ReadSubject, type Subject } from "./event.js";
 import { Lanes } from "./lanes.js";
 import { OUTBOX_VERSION, type OutboxEntry } from "./outbox.js";
@@ -38,9 +40,9 @@ export class Sender {
 
   async process(item: Job<Owed>, token?: string): Promise<void> {
     checkVersion(`The webhook owed for ${item.data.id}`, item.data.version, OUTBOX_VERSION);
-    const url = new URL(item.data.url);
-    const turn = this.lanes.enter(url.origin);
-    const againAt = "comeBackAt" in turn ? turn.comeBackAt : await this.attempt(item, url, turn.leave);
+    const { url } = item.data;
+    const turn = this.lanes.enter(URL.canParse(url) ? new URL(url).origin : "");
+    const againAt = "comeBackAt" in turn ? turn.comeBackAt : await this.attempt(item, turn.leave);
     if (againAt === null) return;
     if (!item.priority) await item.changePriority({ priority: BEHIND_NEW_EVENTS });
     await item.moveToDelayed(againAt, token);
@@ -48,13 +50,9 @@ export class Sender {
   }
 
   /** Resolves to the time of the next attempt, if there is to be one. */
-  private async attempt(
-    item: Job<Owed>,
-    url: URL,
-    leave: (timedOut: boolean) => void,
-  ): Promise<number | null> {
+  private async attempt(item: Job<Owed>, leave: (timedOut: boolean) => void): Promise<number | null> {
     const { attemptLog, readSubject, scheduleMs, retentionMs, stopped, onGivenUp } = this.parts;
-    const { id, manual = false } = item.data;
+    const { id, url, manual = false } = item.data;
     let answer: Answer | undefined;
     try {
       const [subject, earlier] = await Promise.all([readSubject(id), attemptLog.read(id)]);
@@ -78,7 +76,14 @@ export class Sender {
     }
   }
 
-  private post(subject: Subject, url: URL, attempt: number): Promise<Answer> {
+  private async post(subject: Subject, destination: string, attempt: number): Promise<Answer> {
+    let url: URL;
+    try {
+      // A job that was added straight to the queue has not been through the API's check.
+      url = parseWebhookUrl(destination);
+    } catch (error) {
+      return { statusCode: null, failure: "invalid_url", message: messageOf(error) };
+    }
     const body = eventBodyOf(subject);
     const headers = {
       "content-type": "application/json",
