@@ -16,6 +16,10 @@ function find(models: RegisteredModel[], name: string | undefined): RegisteredMo
   return models.find((model) => model.name === name) ?? models.find((model) => model.adapters.includes(name));
 }
 
+function recordOf(model: ServedModel): string {
+  return JSON.stringify({ v: FORMAT_VERSION, ...model, registeredAt: Date.now() });
+}
+
 export class Models {
   #known: RegisteredModel[] = [];
   #readAt = 0;
@@ -23,29 +27,35 @@ export class Models {
   constructor(private readonly redis: Redis) {}
 
   async register(model: ServedModel): Promise<void> {
-    const record = { v: FORMAT_VERSION, ...model, registeredAt: Date.now() };
-    await this.redis.hset(key("models"), model.name, JSON.stringify(record));
+    await this.redis.hset(key("models"), model.name, recordOf(model));
+  }
+
+  /** For a Redis that has lost its data while the model's worker lived on. */
+  async registerIfMissing(model: ServedModel): Promise<void> {
+    await this.redis.hsetnx(key("models"), model.name, recordOf(model));
+  }
+
+  async forgetAllBut(name: string): Promise<void> {
+    const others = (await this.redis.hkeys(key("models"))).filter((other) => other !== name);
+    if (others.length > 0) await this.redis.hdel(key("models"), ...others);
+    await this.list();
   }
 
   async list(): Promise<RegisteredModel[]> {
-    this.#readAt = Date.now();
     const models = (await this.redis.hvals(key("models"))).map((text) => {
       const { v, ...model } = JSON.parse(text) as RegisteredModel & { v: unknown };
       checkVersion(`The model "${model.name}" in Redis`, v);
       return model;
     });
+    this.#readAt = Date.now();
     this.#known = models.sort((a, b) => a.name.localeCompare(b.name));
     return this.#known;
   }
 
   /** The model whose queues serve `name`, which may be an adapter's. */
   async resolve(name: string | undefined): Promise<RegisteredModel> {
-    const known = find(this.#known, name);
-    if (known) {
-      // The caller does not wait for the refresh. If it fails, so will the caller's next command.
-      if (Date.now() - this.#readAt > FRESH_MS) this.list().catch(() => {});
-      return known;
-    }
+    const known = Date.now() - this.#readAt < FRESH_MS && find(this.#known, name);
+    if (known) return known;
     const models = await this.list();
     const model = find(models, name) ?? (name === undefined ? await this.#onlyLive(models) : undefined);
     if (model) return model;

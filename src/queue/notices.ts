@@ -4,6 +4,9 @@ import { key } from "./keys.js";
 
 const CHANNEL = key("notices");
 
+/** Carries the id of each job that changes, down to a streamed token. Workers have no use for it. */
+const PROGRESS_CHANNEL = key("progress");
+
 /** Notices can be lost, so no wait relies on them for longer than this. */
 const LONGEST_WAIT_MS = 5000;
 
@@ -16,7 +19,7 @@ export class Notices {
   readonly #listeners = new Map<string, Set<() => void>>();
   readonly #subscriber: Redis;
 
-  private constructor(private readonly redis: Redis) {
+  private constructor(private readonly redis: Redis, private readonly channels: string[]) {
     this.#subscriber = redis.duplicate({
       enableOfflineQueue: true,
       maxRetriesPerRequest: null,
@@ -29,8 +32,8 @@ export class Notices {
     this.#subscriber.on("message", (_channel, topic) => this.#wake(topic));
   }
 
-  static async open(redis: Redis): Promise<Notices> {
-    const notices = new Notices(redis);
+  static async open(redis: Redis, { progress = true } = {}): Promise<Notices> {
+    const notices = new Notices(redis, progress ? [CHANNEL, PROGRESS_CHANNEL] : [CHANNEL]);
     await new Promise<void>((resolve) => {
       notices.#subscriber.on("ready", () => notices.#subscribe().then(resolve, () => {}));
     });
@@ -39,7 +42,7 @@ export class Notices {
 
   /** Anything may have happened while the connection was down, so everyone is woken. */
   async #subscribe(): Promise<void> {
-    await this.#subscriber.subscribe(CHANNEL);
+    await this.#subscriber.subscribe(...this.channels);
     for (const topic of [...this.#listeners.keys()]) this.#wake(topic);
   }
 

@@ -2,14 +2,14 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { accessSync, constants } from "node:fs";
 import { lstat, mkdir, rm } from "node:fs/promises";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
-import { delimiter, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
+import { provideRedisServer } from "./redis-server.js";
 
 const LONGEST_SOCKET_PATH = 100;
 const RESTART_DELAY_MS = 500;
@@ -26,27 +26,6 @@ status=$?
 kill $! 2>/dev/null
 exit $status
 `;
-
-function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-export function findRedisServer(): string {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
-  const found = ["redis-server", "valkey-server"]
-    .flatMap((name) => folders.map((folder) => join(folder, name)))
-    .find(isExecutable);
-  if (found) return found;
-  const command = process.platform === "darwin" ? "brew install redis" : "sudo apt-get install redis-server";
-  throw new Error(
-    `Neither redis-server nor valkey-server is on PATH. Run "${command}", or pass --redis URL.`,
-  );
-}
 
 /** A socket's path is short by law, so a deep data folder gets a private one under the temporary folder. */
 async function socketPathFor(folder: string): Promise<string> {
@@ -75,14 +54,16 @@ export class PrivateRedis {
   private constructor(
     /** The socket's path. */
     readonly url: string,
+    private readonly program: string,
     private readonly folder: string,
     private readonly log: Logger,
   ) {}
 
   static async start(dataDir: string, log: Logger): Promise<PrivateRedis> {
+    const program = await provideRedisServer((message) => log.info(message));
     const folder = resolve(dataDir, "redis");
     await mkdir(folder, { recursive: true, mode: 0o700 });
-    const redis = new PrivateRedis(await socketPathFor(folder), folder, log);
+    const redis = new PrivateRedis(await socketPathFor(folder), program, folder, log);
     // The Redis of a process that was just killed may still be closing its file.
     const deadline = Date.now() + PREDECESSOR_WAIT_MS;
     while (await answers(redis.url)) {
@@ -110,7 +91,7 @@ export class PrivateRedis {
     };
     const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
     // Detached, so that Ctrl-C does not take Redis away from a worker that is still draining.
-    const tether = spawn("/bin/sh", ["-c", TETHER, "sh", findRedisServer(), ...flags], { detached: true });
+    const tether = spawn("/bin/sh", ["-c", TETHER, "sh", this.program, ...flags], { detached: true });
     this.#tether = tether;
     let said = "";
     await new Promise<void>((ready, fail) => {

@@ -1,9 +1,10 @@
 // Connections to Redis, and the scripts that run on them.
 import { createHash } from "node:crypto";
+import { isIP } from "node:net";
 import { Redis, type RedisOptions } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf, PlateauError } from "../protocol/errors.js";
-import { PREFIX } from "./keys.js";
+import { checkVersion, FORMAT_VERSION, key, PREFIX } from "./keys.js";
 
 const TEMPERS = {
   /** For a caller who waits: a command fails at once when Redis is down, and soon when it is silent. */
@@ -58,6 +59,18 @@ async function refuseEviction(redis: Redis): Promise<void> {
   );
 }
 
+async function refuseOtherFormats(redis: Redis): Promise<void> {
+  await redis.setnx(key("format"), FORMAT_VERSION);
+  checkVersion(`The data in Redis at ${addressOf(redis)}`, await redis.get(key("format")));
+}
+
+/** Hosted Redis often shares an address, and Node names the server that it wants only when told to. */
+function tlsOptions(url: string): RedisOptions {
+  if (!url.startsWith("rediss://")) return {};
+  const host = new URL(url).hostname.replace(/^\[|\]$/g, "");
+  return { tls: isIP(host) ? {} : { servername: host } };
+}
+
 function logOutages(redis: Redis, log: Logger): void {
   let away = false;
   redis.on("reconnecting", () => {
@@ -73,11 +86,16 @@ function logOutages(redis: Redis, log: Logger): void {
 /** Resolves once Redis answers and is safe to keep jobs in. From then on it reconnects by itself. */
 export async function connectRedis(url: string, temper: keyof typeof TEMPERS, log?: Logger): Promise<Redis> {
   checkUrl(url);
-  const redis = new Redis(url, { ...TEMPERS[temper], retryStrategy: (tries) => Math.min(tries * 50, 500) });
+  const redis = new Redis(url, {
+    ...TEMPERS[temper],
+    ...tlsOptions(url),
+    retryStrategy: (tries) => Math.min(tries * 50, 500),
+  });
   redis.on("error", (error) => log?.debug(`Redis: ${messageOf(error)}`));
   try {
     await firstReady(redis);
     await refuseEviction(redis);
+    await refuseOtherFormats(redis);
   } catch (error) {
     redis.disconnect();
     throw error;

@@ -3,7 +3,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Redis } from "ioredis";
-import { findRedisServer } from "../../dist/queue/private-redis.js";
+import { provideRedisServer } from "../../dist/queue/redis-server.js";
 import { freePort, launch, restartable } from "./processes.js";
 
 /** Listens on a unix socket, and with `tcp` on a loopback port too. `restart()` keeps the address and the data. */
@@ -20,7 +20,7 @@ export async function startRedis({ args = [], tcp = false, password } = {}) {
   const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
 
   const redis = await restartable(async () => {
-    const server = launch(findRedisServer(), [...flags, ...args]);
+    const server = launch(await provideRedisServer(console.error), [...flags, ...args]);
     await server.printed(/ready to accept connections/i);
     return {
       ...server,

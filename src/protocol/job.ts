@@ -1,0 +1,71 @@
+// What a caller submits as a job, and the statuses that a job goes through.
+import { type Static, Type } from "typebox";
+import { badRequest, PlateauError } from "./errors.js";
+import { GENERATION_URLS } from "./request.js";
+import { checkShape } from "./request-check.js";
+import { ChatBody, CompletionBody } from "./request-schema.js";
+
+export const DEFAULT_PRIORITY = 5;
+export const DEFAULT_TIMEOUT_SECONDS = 24 * 3600;
+
+const MAX_METADATA_BYTES = 16 * 1024;
+
+export const FINAL_STATUSES = ["completed", "failed", "cancelled", "expired"] as const;
+export const JOB_STATUSES = ["queued", "in_progress", ...FINAL_STATUSES] as const;
+export type FinalStatus = (typeof FINAL_STATUSES)[number];
+export type JobStatus = (typeof JOB_STATUSES)[number];
+
+export function isFinal(status: JobStatus): status is FinalStatus {
+  return status !== "queued" && status !== "in_progress";
+}
+
+export const Metadata = Type.Unsafe<Record<string, unknown>>({
+  type: "object",
+  additionalProperties: true,
+  description: "Any JSON object of up to 16 KiB. It comes back unchanged, in webhooks too.",
+});
+export type Metadata = Static<typeof Metadata>;
+
+export function checkMetadata(metadata: unknown): void {
+  const bytes = Buffer.byteLength(JSON.stringify(metadata ?? {}));
+  if (bytes <= MAX_METADATA_BYTES) return;
+  const message = `metadata has ${bytes} bytes, over the limit of ${MAX_METADATA_BYTES}.`;
+  throw badRequest("invalid_value", message, "metadata");
+}
+
+const settings = {
+  webhook_url: Type.Optional(
+    Type.Union([Type.String(), Type.Null()], { description: "Gets a signed event when the job ends." }),
+  ),
+  priority: Type.Optional(
+    Type.Union([Type.Integer({ minimum: 1, maximum: 10 }), Type.Null()], {
+      description: `1 runs soonest. The default is ${DEFAULT_PRIORITY}.`,
+    }),
+  ),
+  timeout_seconds: Type.Optional(
+    Type.Union([Type.Number({ minimum: 0.001, maximum: 365 * 24 * 3600 }), Type.Null()], {
+      description: "From submission. The job then ends as expired, queued or running. The default is a day.",
+    }),
+  ),
+  metadata: Type.Optional(Type.Union([Metadata, Type.Null()])),
+};
+
+const url = Type.Enum(GENERATION_URLS);
+
+export const JobSubmission = Type.Object({ url, body: Type.Union([ChatBody, CompletionBody]), ...settings });
+export type JobSubmission = Static<typeof JobSubmission>;
+
+/** The body is checked apart, once the URL has said which kind it is. */
+const Envelope = Type.Object({ url, body: Type.Object({}), ...settings }, { additionalProperties: false });
+
+export function checkEnvelope(value: unknown): Static<typeof Envelope> {
+  const envelope = checkShape(Envelope, value);
+  checkMetadata(envelope.metadata);
+  return envelope;
+}
+
+/** Another owner's job gets the same answer as one that never was. */
+export function jobNotFound(id: string): PlateauError {
+  const message = `There is no job ${JSON.stringify(id.slice(0, 80))}. It may have been deleted, or be past its retention.`;
+  return new PlateauError(404, "job_not_found", message, "id");
+}

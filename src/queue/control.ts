@@ -1,0 +1,72 @@
+// Control calls: questions that only a worker's tokenizer can answer. They have a queue of their own, so a worker
+// that is full of jobs still answers at once.
+import type { Redis } from "ioredis";
+import { type ErrorBody, PlateauError } from "../protocol/errors.js";
+import { formatBytes } from "../protocol/units.js";
+import { newId } from "./ids.js";
+import { FORMAT_VERSION, key } from "./keys.js";
+import type { Notices } from "./notices.js";
+import type { Queues } from "./queues.js";
+import { defineScript } from "./redis.js";
+
+export type ControlCall =
+  | { op: "tokenize"; text: string; addSpecialTokens: boolean }
+  | { op: "detokenize"; tokens: number[] };
+
+export type ControlAnswer = { value: unknown } | { status: number; error: ErrorBody };
+
+/** Long enough for a worker to be started from zero. */
+const WAIT_MS = 120_000;
+const ANSWER_KEPT_MS = 30_000;
+const MOST_PENDING_BYTES = 64 * 2 ** 20;
+const CALL_BYTES = 4096;
+
+const answer = defineScript(`
+redis.call("SET", key("answer", ARGV[1]), ARGV[2], "PX", ${ANSWER_KEPT_MS})
+redis.call("PUBLISH", key("progress"), ARGV[1])
+`);
+
+export async function answerCall(redis: Redis, id: string, given: ControlAnswer): Promise<void> {
+  await answer(redis, id, JSON.stringify(given));
+}
+
+export class Control {
+  #pendingBytes = 0;
+
+  constructor(
+    private readonly redis: Redis,
+    private readonly queues: Queues,
+    private readonly notices: Notices,
+  ) {}
+
+  async ask<T>(model: string, call: ControlCall, signal: AbortSignal): Promise<T> {
+    const bytes = CALL_BYTES + (call.op === "tokenize" ? 2 * call.text.length : 8 * call.tokens.length);
+    if (this.#pendingBytes > 0 && this.#pendingBytes + bytes > MOST_PENDING_BYTES) {
+      const message = `${formatBytes(MOST_PENDING_BYTES)} of tokenizer calls are waiting. Try again later.`;
+      throw new PlateauError(429, "queue_full", message);
+    }
+    this.#pendingBytes += bytes;
+    try {
+      const given = await this.#exchange(model, call, signal);
+      if ("value" in given) return given.value as T;
+      throw new PlateauError(given.status, given.error.code, given.error.message, given.error.param);
+    } finally {
+      this.#pendingBytes -= bytes;
+    }
+  }
+
+  async #exchange(model: string, call: ControlCall, signal: AbortSignal): Promise<ControlAnswer> {
+    const id = newId("call");
+    const queue = this.queues.get("control", model);
+    const deadline = Date.now() + WAIT_MS;
+    using watch = this.notices.watch(id);
+    await queue.add(call.op, { v: FORMAT_VERSION, ...call }, { jobId: id });
+    while (Date.now() < deadline && !signal.aborted) {
+      await watch.changed(deadline - Date.now(), signal);
+      const text = await this.redis.getdel(key("answer", id));
+      if (text !== null) return JSON.parse(text);
+    }
+    await queue.remove(id);
+    throw new PlateauError(503, "no_worker", `No worker for ${model} answered. Try again once one is up.`);
+  }
+}

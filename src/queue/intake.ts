@@ -1,0 +1,116 @@
+// Puts a job into Redis: first its record, which is the truth, and then the queue entry that draws a worker to it.
+import type { Redis } from "ioredis";
+import { PlateauError } from "../protocol/errors.js";
+import { formatBytes } from "../protocol/units.js";
+import { type TraceContext, traceSubmit } from "../telemetry/spans.js";
+import { storageFull } from "./budget.js";
+import { newId } from "./ids.js";
+import { defineJobScript, RECORD_BYTES } from "./job-lua.js";
+import { type JobRecord, type Row, recordOf } from "./job-record.js";
+import { FORMAT_VERSION, queueName } from "./keys.js";
+import type { Models } from "./models.js";
+import type { Policy } from "./policy.js";
+import type { Queues } from "./queues.js";
+import { estimateResultBytes } from "./result-size.js";
+import type { Submission } from "./submission.js";
+
+const store = defineJobScript(`
+local id, terms = ARGV[1], cjson.decode(ARGV[2])
+local earlier = terms.idempotency and redis.call("HGET", key("idempotency"), terms.idempotency)
+if earlier then
+  if read(earlier, "fingerprint") ~= terms.fingerprint then return {"conflict"} end
+  return {"repeated", row(earlier)}
+end
+if redis.call("ZCARD", key("deadlines")) >= terms.maxWaiting then return {"queue_full"} end
+if (redis.call("HGET", key("totals"), "bytes") or 0) + terms.bytes > terms.maxBytes then return {"storage_full"} end
+
+local now = now_ms()
+write(id, "id", id, "status", "queued", "created", now, unpack(ARGV, 3))
+charge(id, terms.bytes)
+redis.call("ZADD", key("deadlines"), now + terms.timeoutMs, id)
+if terms.listed then redis.call("ZADD", key("owned", read(id, "owner")), 0, id) end
+if terms.idempotency then redis.call("HSET", key("idempotency"), terms.idempotency, id) end
+return {"stored", row(id)}
+`);
+
+type Refusal = "conflict" | "queue_full" | "storage_full";
+
+function errorFor(refusal: Refusal, policy: Policy): PlateauError {
+  if (refusal === "storage_full") return storageFull(policy.maxStoredBytes);
+  if (refusal === "queue_full") {
+    const message = `${policy.maxWaiting} jobs are waiting or running, which is the limit (--max-waiting). Try again later.`;
+    return new PlateauError(429, "queue_full", message);
+  }
+  const message = "This Idempotency-Key was used with a different body. Give each job a key of its own.";
+  return new PlateauError(422, "idempotency_conflict", message, "Idempotency-Key");
+}
+
+function checkSizes(requestBytes: number, bytes: number, { limits, maxStoredBytes }: Policy): void {
+  if (requestBytes > limits.maxRequestBytes) throw requestTooLarge(limits.maxRequestBytes);
+  if (bytes <= maxStoredBytes) return;
+  const message =
+    `The request and its result may take ${formatBytes(bytes)}, more than all of --max-stored ` +
+    `(${formatBytes(maxStoredBytes)}). Ask for fewer tokens, choices or logprobs.`;
+  throw new PlateauError(400, "result_too_large", message);
+}
+
+export function requestTooLarge(maxBytes: number): PlateauError {
+  const message = `The request is over the limit of ${formatBytes(maxBytes)} (--max-request-bytes).`;
+  return new PlateauError(413, "request_too_large", message);
+}
+
+/** An entry is only a pointer. BullMQ ignores one whose id it already has, so adding it twice is harmless. */
+export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "model" | "priority">): Promise<void> {
+  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION }, { jobId: job.id, priority: job.priority });
+}
+
+export async function submitJob(
+  { redis, queues, models }: { redis: Redis; queues: Queues; models: Models },
+  submission: Submission,
+  policy: Policy,
+): Promise<{ record: JobRecord; repeated: boolean }> {
+  const { request, owner, priority, timeoutMs, idempotency, direct, webhookUrl = "" } = submission;
+  const model = await models.resolve(request.body.model ?? undefined);
+  const body = JSON.stringify(request.body);
+  const metadata = JSON.stringify(submission.metadata ?? {});
+  const requestBytes = Buffer.byteLength(body);
+  const keptBytes = RECORD_BYTES + Buffer.byteLength(metadata + webhookUrl);
+  const bytes = keptBytes + requestBytes + estimateResultBytes(request, model);
+  checkSizes(requestBytes, bytes, policy);
+
+  const id = newId("job");
+  const terms = {
+    bytes,
+    timeoutMs,
+    listed: !direct,
+    maxWaiting: policy.maxWaiting,
+    maxBytes: policy.maxStoredBytes,
+    idempotency: idempotency?.name,
+    fingerprint: idempotency?.fingerprint,
+  };
+  const fieldsWith = (trace: TraceContext | undefined) => ({
+    v: FORMAT_VERSION,
+    owner,
+    model: model.name,
+    queue: queueName("jobs", model.name),
+    url: request.url,
+    request: body,
+    priority,
+    metadata,
+    webhook: webhookUrl,
+    trace: trace ? JSON.stringify(trace) : "",
+    retention: direct ? timeoutMs : policy.retentionMs,
+    direct: direct ? 1 : "",
+    idempotency: idempotency?.name ?? "",
+    fingerprint: idempotency?.fingerprint ?? "",
+  });
+  return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
+    const answer = await store(redis, id, JSON.stringify(terms), ...Object.entries(fieldsWith(trace)).flat());
+    const [verdict, row] = answer as [Refusal | "stored" | "repeated", Row];
+    if (verdict !== "stored" && verdict !== "repeated") throw errorFor(verdict, policy);
+    const record = recordOf(row);
+    // A repeat may follow a first try that was cut off just here. If none follows, the sweeper adds the entry.
+    if (record.status === "queued") await enqueue(queues, record);
+    return { record, repeated: verdict === "repeated" };
+  });
+}

@@ -1,0 +1,122 @@
+// A job as Redis holds it, and as callers see it.
+import { type Static, Type } from "typebox";
+import type { ErrorBody } from "../protocol/errors.js";
+import { JOB_STATUSES, type JobStatus, Metadata } from "../protocol/job.js";
+import { Receipt } from "../protocol/receipt.js";
+import { Reply } from "../protocol/reply.js";
+import type { TraceContext } from "../telemetry/trace-context.js";
+import { Delivery } from "../webhook/delivery.js";
+import type { Subject } from "../webhook/event.js";
+import { checkVersion } from "./keys.js";
+
+/** Times are milliseconds since the epoch, by Redis's clock. */
+export interface JobRecord {
+  id: string;
+  owner: string;
+  /** The model whose queue holds the job. The request may name one of its adapters. */
+  model: string;
+  url: string;
+  priority: number;
+  status: JobStatus;
+  createdAt: number;
+  startedAt: number | null;
+  finishedAt: number | null;
+  attempts: number;
+  metadata: Metadata;
+  webhookUrl: string | null;
+  trace: TraceContext | undefined;
+  result: Reply | null;
+  /** With the HTTP status that a direct call answers with. */
+  failure: { status: number; error: ErrorBody } | null;
+  memory: Receipt | null;
+}
+
+/** The fields of a job's hash that make its record. The request is not among them: only a claim reads it. */
+export const RECORD_FIELDS = [
+  ...["v", "id", "owner", "model", "url", "priority", "status", "created", "started", "finished"],
+  ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory"],
+] as const;
+
+/** The values of RECORD_FIELDS, in order. */
+export type Row = (string | null)[];
+
+export function recordOf(row: Row): JobRecord {
+  const text = (field: (typeof RECORD_FIELDS)[number]) => row[RECORD_FIELDS.indexOf(field)] || null;
+  const json = (field: (typeof RECORD_FIELDS)[number]) => JSON.parse(text(field) ?? "null");
+  checkVersion(`The job ${text("id")}`, text("v"));
+  return {
+    id: String(text("id")),
+    owner: String(text("owner")),
+    model: String(text("model")),
+    url: String(text("url")),
+    priority: json("priority"),
+    status: text("status") as JobStatus,
+    createdAt: json("created"),
+    startedAt: json("started"),
+    finishedAt: json("finished"),
+    attempts: json("attempts") ?? 0,
+    metadata: json("metadata") ?? {},
+    webhookUrl: text("webhook"),
+    trace: json("trace") ?? undefined,
+    result: json("result"),
+    failure: json("failure"),
+    memory: json("memory"),
+  };
+}
+
+const Seconds = Type.Integer({ description: "Seconds since the epoch." });
+
+export const ErrorObject = Type.Object({
+  message: Type.String(),
+  type: Type.String(),
+  param: Type.Union([Type.String(), Type.Null()]),
+  code: Type.String(),
+});
+
+export const Job = Type.Object({
+  id: Type.String(),
+  object: Type.Literal("job"),
+  status: Type.Enum(JOB_STATUSES),
+  model: Type.String(),
+  url: Type.String(),
+  priority: Type.Integer(),
+  created_at: Seconds,
+  started_at: Type.Union([Seconds, Type.Null()]),
+  finished_at: Type.Union([Seconds, Type.Null()]),
+  attempts: Type.Integer({ description: "Above 1, an engine or a worker died while it had the job." }),
+  metadata: Metadata,
+  result: Type.Union([Reply, Type.Null()]),
+  error: Type.Union([ErrorObject, Type.Null()]),
+  memory: Type.Union([Receipt, Type.Null()], {
+    description: "Null until the job ends, and if its worker was lost before it could report.",
+  }),
+  webhook: Type.Union([Delivery, Type.Null()], { description: "Null without a webhook_url." }),
+});
+export type Job = Static<typeof Job>;
+
+export function jobOf(record: JobRecord, webhook: Delivery | null): Job {
+  const seconds = (at: number) => Math.floor(at / 1000);
+  return {
+    id: record.id,
+    object: "job",
+    status: record.status,
+    model: record.model,
+    url: record.url,
+    priority: record.priority,
+    created_at: seconds(record.createdAt),
+    started_at: record.startedAt && seconds(record.startedAt),
+    finished_at: record.finishedAt && seconds(record.finishedAt),
+    attempts: record.attempts,
+    metadata: record.metadata,
+    result: record.result,
+    error: record.failure?.error ?? null,
+    memory: record.memory,
+    webhook,
+  };
+}
+
+export function subjectOf(record: JobRecord | null): Subject | null {
+  if (!record?.finishedAt) return null;
+  const { id, status, finishedAt, metadata, result, failure, trace } = record;
+  return { id, kind: "job", status, finishedAt, metadata, result, error: failure?.error, trace };
+}

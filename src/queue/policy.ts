@@ -1,0 +1,26 @@
+// What the store accepts, and for how long it keeps it. The API publishes its flags, so that producers obey them too.
+import type { Redis } from "ioredis";
+import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
+import { key } from "./keys.js";
+
+export interface Policy {
+  retentionMs: number;
+  maxStoredBytes: number;
+  maxWaiting: number;
+  limits: Limits;
+}
+
+export const DEFAULT_POLICY: Readonly<Policy> = {
+  retentionMs: 4 * 24 * 3600 * 1000,
+  maxStoredBytes: 2 ** 30,
+  maxWaiting: 100_000,
+  limits: DEFAULT_LIMITS,
+};
+
+export async function publishPolicy(redis: Redis, policy: Policy): Promise<void> {
+  await redis.set(key("policy"), JSON.stringify(policy));
+}
+
+export async function readPolicy(redis: Redis): Promise<Policy> {
+  return { ...DEFAULT_POLICY, ...JSON.parse((await redis.get(key("policy"))) ?? "{}") };
+}
