@@ -1,0 +1,51 @@
+// /v1/batches, as OpenAI has it, and a route that reads a batch's rows while it runs.
+import { Readable } from "node:stream";
+import { Type } from "typebox";
+import type { BatchActions } from "../batch/hosted/actions.js";
+import { BatchObject, NewBatch } from "../batch/hosted/batch-record.js";
+import { joinLines } from "../batch/lines.js";
+import { PlateauError } from "../protocol/errors.js";
+import { checkShape } from "../protocol/request-check.js";
+import type { Api } from "./context.js";
+import { Page, PageQuery, pageOf } from "./paging.js";
+
+export function addBatchRoutes(app: Api, batches: BatchActions): void {
+  const tags = ["batches"];
+  const params = Type.Object({ id: Type.String() });
+  const response = { 200: BatchObject };
+
+  app.post(
+    "/v1/batches",
+    { schema: { summary: "Start a batch", tags, body: NewBatch, response } },
+    (request) => batches.create(request.owner, checkShape(NewBatch, request.body), request.headers),
+  );
+
+  const list = { summary: "List batches, newest first", querystring: PageQuery };
+  app.get(
+    "/v1/batches",
+    { schema: { ...list, tags, response: { 200: Page(BatchObject) } } },
+    async (request) => {
+      const { items, hasMore } = await batches.list(request.owner, request.query);
+      return pageOf(items, hasMore);
+    },
+  );
+
+  app.get("/v1/batches/:id", { schema: { summary: "Read a batch", tags, params, response } }, (request) =>
+    batches.get(request.owner, request.params.id),
+  );
+
+  const cancel = { summary: "Cancel a batch, and keep its finished rows", tags, params, response };
+  app.post("/v1/batches/:id/cancel", { schema: cancel }, (request, reply) =>
+    batches.cancel(request.owner, request.params.id).catch((error) => {
+      // OpenAI's clients would try a 409 again.
+      if (error instanceof PlateauError && error.status === 409) reply.header("x-should-retry", "false");
+      throw error;
+    }),
+  );
+
+  const results = { summary: "Download the rows that have finished so far, in input order", tags, params };
+  app.get("/v1/batches/:id/results", { schema: results }, async (request, reply) => {
+    const lines = await batches.results(request.owner, request.params.id);
+    return reply.type("application/jsonl").send(Readable.from(joinLines(lines), { objectMode: false }));
+  });
+}

@@ -1,0 +1,113 @@
+// The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
+import { hash } from "node:crypto";
+import { acceptRequest } from "../generation/accept.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import { CHAT_URL, type GenerationRequest, promptsOf } from "../protocol/request.js";
+import { quote } from "../protocol/request-check.js";
+import { LineFile } from "./line-file.js";
+import { type Entry, isRejected, type Row, reject } from "./row.js";
+import { SeenIds } from "./seen-ids.js";
+import { sortLines } from "./sort-lines.js";
+
+/** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
+const KEY_CHARACTERS = 8192;
+const KEY_BLOCK_CHARACTERS = 512;
+
+export interface FirstPassOptions {
+  limits: Limits;
+  /** Where the sort may keep a copy of the rows. */
+  scratchFolder: string;
+  signal: AbortSignal;
+  maxRows?: number;
+  /** Throws a PlateauError for a request that the model cannot run. */
+  check?(request: GenerationRequest): Promise<void> | void;
+  /** Sees every row, in the input's order. */
+  onRow?(row: Row): void;
+}
+
+/** `shared` is how much of its sort key a row has in common with the row before it. */
+export type OrderedRow = Row & { shared: number };
+
+export function commonPrefixLength<T>(a: ArrayLike<T>, b: ArrayLike<T>): number {
+  const most = Math.min(a.length, b.length);
+  let length = 0;
+  while (length < most && a[length] === b[length]) length++;
+  return length;
+}
+
+/** What shapes the prompt, in the order that templates put it. As JSON, it holds no tab or line feed. */
+function sortKey({ url, body }: GenerationRequest): string {
+  const prompt =
+    url === CHAT_URL
+      ? [body.chat_template_kwargs, body.tools, body.messages.map(({ role, content }) => [role, content])]
+      : promptsOf(body)[0];
+  const text = JSON.stringify([body.model, prompt]);
+  let key = text.slice(0, KEY_CHARACTERS);
+  for (let at = KEY_CHARACTERS; at < text.length; at += KEY_BLOCK_CHARACTERS) {
+    key += hash("sha256", text.slice(at, at + KEY_BLOCK_CHARACTERS), "base64").slice(0, 6);
+  }
+  return key;
+}
+
+async function checkEntry(
+  entry: Entry,
+  index: number,
+  ids: SeenIds,
+  options: FirstPassOptions,
+): Promise<Row> {
+  const { line, custom_id } = entry;
+  const earlier = custom_id === null ? undefined : ids.add(custom_id, line);
+  try {
+    if (earlier !== undefined) {
+      const message = `custom_id ${quote(custom_id)} on line ${line} is already used on line ${earlier}.`;
+      throw badRequest("duplicate_custom_id", message, "custom_id");
+    }
+    if ("fault" in entry) throw entry.fault;
+    const request = acceptRequest(entry.url, entry.body, options.limits);
+    // Nobody listens to a row, and the answer is the same.
+    if (request.body.stream) request.body.stream = false;
+    await options.check?.(request);
+    return { index, line, custom_id, request };
+  } catch (error) {
+    if (!(error instanceof PlateauError) || error.status >= 500) throw error;
+    return reject({ index, line, custom_id }, error);
+  }
+}
+
+async function* keyedRows(entries: AsyncIterable<Entry>, options: FirstPassOptions): AsyncGenerator<string> {
+  const ids = new SeenIds();
+  let index = 0;
+  for await (const entry of entries) {
+    options.signal.throwIfAborted();
+    if (index === options.maxRows) {
+      throw badRequest("too_many_rows", `The file has more than ${index} rows (--max-batch-rows). Split it.`);
+    }
+    const row = await checkEntry(entry, index++, ids, options);
+    options.onRow?.(row);
+    yield `${isRejected(row) ? "" : sortKey(row.request)}\t${JSON.stringify(row)}`;
+  }
+  if (index === 0) throw badRequest("empty_file", "The file has no rows.");
+}
+
+/**
+ * Yields each OrderedRow as a line of JSON, in the order to run them, rejected rows first.
+ * It throws a PlateauError when the file as a whole cannot be used.
+ */
+export async function* firstPass(
+  entries: AsyncIterable<Entry>,
+  options: FirstPassOptions,
+): AsyncGenerator<string> {
+  await using scratch = await LineFile.temporary(options.scratchFolder);
+  let previous = "";
+  for await (const line of sortLines(keyedRows(entries, options), scratch)) {
+    options.signal.throwIfAborted();
+    const key = line.slice(0, line.indexOf("\t"));
+    yield `{"shared":${commonPrefixLength(previous, key)},${line.slice(key.length + "\t{".length)}`;
+    previous = key;
+  }
+}
+
+export async function* readRows(file: LineFile): AsyncGenerator<OrderedRow> {
+  for await (const line of file.lines()) yield JSON.parse(line);
+}

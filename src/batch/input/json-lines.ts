@@ -1,0 +1,67 @@
+// Reads a file with one JSON object on each line.
+import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
+import { isRecord, quote } from "../../protocol/request-check.js";
+import { formatBytes } from "../../protocol/units.js";
+import { LINE_FEED, type Line, splitLines } from "../lines.js";
+import { type TextFile, unreadable } from "./text-file.js";
+
+const CARRIAGE_RETURN = 0x0d;
+/** Old DOS programs end a file with this. */
+export const END_OF_FILE_MARK = "\x1a";
+
+export type JsonLine = { line: number } & (
+  | { value: Record<string, unknown>; text: string }
+  | { fault: PlateauError }
+);
+
+export function rowTooLarge(bytes: number, maxBytes: number): PlateauError {
+  const sizes = `${formatBytes(bytes)}, over the limit of ${formatBytes(maxBytes)}`;
+  return new PlateauError(413, "row_too_large", `The row is ${sizes} (--max-request-bytes).`);
+}
+
+/** Whether a file that starts so is meant to be JSON of some kind, and not a table. */
+export function looksLikeJson(head: string): boolean {
+  return /^\s*(\{|\[\s*\{)/.test(head) || /^\s*\{\s*"[^"\n]*"\s*:/m.test(head);
+}
+
+/** Each line of such a file would fail, and none of those errors would name the cause. */
+function refuseOtherForms(head: string): void {
+  const fix = "Write one JSON object on each line";
+  if (/^\s*\{\s*[\r\n]\s*"/.test(head)) {
+    throw unreadable(`The file's JSON is spread over several lines. ${fix}, as "jq -c ." does.`);
+  }
+  if (/^\s*\[\s*\{/.test(head) && !/^\{.*\}\s*$/m.test(head.replace(/\{.*\}\s*\]\s*$/, ""))) {
+    throw unreadable(`The file is one JSON array. ${fix}, as "jq -c '.[]'" does.`);
+  }
+  if (head.trim() && !head.includes("{")) {
+    throw unreadable(`The file is not JSONL. ${fix}. For CSV or TSV, give plateau batch a --prompt.`);
+  }
+}
+
+function parseLine({ text, bytes }: Line, line: number, file: TextFile, maxBytes: number): JsonLine {
+  const fault = bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : file.damageIn(text);
+  if (fault) return { line, fault };
+  let problem: string;
+  try {
+    const value: unknown = JSON.parse(text);
+    if (isRecord(value)) return { line, value, text };
+    problem = `must be a JSON object, but is ${quote(value)}`;
+  } catch (error) {
+    problem = `is not valid JSON: ${messageOf(error)}`;
+  }
+  return { line, fault: badRequest("invalid_json_line", `Line ${line} ${problem}.`) };
+}
+
+export async function* readJsonLines(file: TextFile, maxBytes: number): AsyncGenerator<JsonLine> {
+  const head = await file.head();
+  refuseOtherForms(head);
+  const newline = !head.includes("\n") && /\}\s*\r\s*\{/.test(head) ? CARRIAGE_RETURN : LINE_FEED;
+  let line = 0;
+  for await (const found of splitLines(file.blocks(), maxBytes, newline)) {
+    line++;
+    // This also drops the byte-order marks that joined files have in the middle.
+    const text = found.text.trim();
+    const isBlank = text === END_OF_FILE_MARK || (text === "" && found.bytes <= maxBytes);
+    if (!isBlank) yield parseLine({ ...found, text }, line, file, maxBytes);
+  }
+}

@@ -1,0 +1,47 @@
+// Prompts such as "Classify: {{text}}", and how their fields find their columns.
+import type { PlateauError } from "../../protocol/errors.js";
+import { quote } from "../../protocol/request-check.js";
+import { unreadable } from "./text-file.js";
+
+/** A name holds no quote, so that JSON in a prompt is left alone. */
+const FIELD = /\{\{\s*([^{}"\s][^{}"\n]*?)\s*\}\}/g;
+
+/** The records of a table or of plain JSONL. A cell is missing where its record has no such value. */
+export interface Records {
+  columns: string[];
+  read(): AsyncGenerator<{ line: number; cells: (string | undefined)[]; fault?: PlateauError }>;
+}
+
+export function fieldsOf(template: string): string[] {
+  return [...template.matchAll(FIELD)].map((match) => match[1] ?? "");
+}
+
+/** One pass, so that braces in a value stay as they are. */
+export function fill(template: string, valueFor: (field: string) => string): string {
+  return template.replace(FIELD, (_, field: string) => valueFor(field));
+}
+
+/** Names are the same to a reader if they differ only in case, spacing or the way accents are stored. */
+export function fold(name: string): string {
+  return name
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[\s_\u200b-]+/g, "");
+}
+
+/** The column that a field names, or -1. An exact match beats a folded one; a tie is an error. */
+export function findColumn(columns: string[], field: string): number {
+  for (const matches of [(name: string) => name === field, (name: string) => fold(name) === fold(field)]) {
+    const [first, last] = [columns.findIndex(matches), columns.findLastIndex(matches)];
+    if (first !== last) {
+      throw unreadable(`Columns ${first + 1} and ${last + 1} could both be ${quote(field)}. Rename one.`);
+    }
+    if (first >= 0) return first;
+  }
+  return -1;
+}
+
+export function missingField(field: string, columns: string[]) {
+  const names = columns.slice(0, 30).map(quote).join(", ") + (columns.length > 30 ? ", ..." : "");
+  return unreadable(`The prompt uses {{${field}}}, but no column has that name. The columns are: ${names}.`);
+}

@@ -1,0 +1,80 @@
+// A file of lines that is written in blocks and can be read back. Whatever grows with a batch lives in one.
+import { randomUUID } from "node:crypto";
+import { type FileHandle, open, rename, rm, unlink } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { type ByteRange, readBlocks, splitLines } from "./lines.js";
+
+const BLOCK_CHARACTERS = 64 * 2 ** 10;
+
+export class LineFile {
+  #unwritten = "";
+  #bytes = 0;
+
+  constructor(private readonly file: FileHandle) {}
+
+  /** A file with no name, so that nothing is left of it however the process ends. */
+  static async temporary(folder: string): Promise<LineFile> {
+    const path = join(folder, `.plateau-${randomUUID()}`);
+    const file = await open(path, "wx+", 0o600);
+    await unlink(path);
+    return new LineFile(file);
+  }
+
+  static async open(path: string): Promise<LineFile> {
+    return new LineFile(await open(path, "r"));
+  }
+
+  async append(line: string): Promise<void> {
+    this.#unwritten += `${line}\n`;
+    if (this.#unwritten.length >= BLOCK_CHARACTERS) await this.flush();
+  }
+
+  /** Returns the size of all that was appended. */
+  async flush(): Promise<number> {
+    const text = this.#unwritten;
+    this.#unwritten = "";
+    if (text) await this.file.writeFile(text);
+    this.#bytes += Buffer.byteLength(text);
+    return this.#bytes;
+  }
+
+  async *lines(range?: ByteRange, blockBytes?: number): AsyncGenerator<string> {
+    await this.flush();
+    for await (const { text } of splitLines(readBlocks(this.file, range, blockBytes))) yield text;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.file.close();
+  }
+}
+
+export function errorCode(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
+}
+
+/** Makes a new or renamed entry survive a power cut. */
+export async function syncFolder(folder: string): Promise<void> {
+  const handle = await open(folder, "r");
+  await handle.sync().finally(() => handle.close());
+}
+
+/** Puts a whole file at `path`, or leaves what was there. Returns its size. */
+export async function replaceFile(
+  path: string,
+  lines: Iterable<string> | AsyncIterable<string>,
+): Promise<number> {
+  const draft = `${path}.plateau-draft`;
+  const file = await open(draft, "w");
+  try {
+    const writer = new LineFile(file);
+    for await (const line of lines) await writer.append(line);
+    const bytes = await writer.flush();
+    await file.datasync();
+    await rename(draft, path);
+    await syncFolder(dirname(path));
+    return bytes;
+  } finally {
+    await file.close();
+    await rm(draft, { force: true });
+  }
+}

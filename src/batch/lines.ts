@@ -1,0 +1,73 @@
+// Reads files as lines, in bounded memory. A line ends at one byte, never at a Unicode separator.
+import type { FileHandle } from "node:fs/promises";
+
+export const LINE_FEED = 0x0a;
+const BLOCK_BYTES = 64 * 2 ** 10;
+
+export interface Line {
+  /** Empty when the line is longer than the limit. */
+  text: string;
+  /** Without the byte that ends it. */
+  bytes: number;
+  /** False for a last line that nothing ends. */
+  ended: boolean;
+}
+
+export interface ByteRange {
+  start: number;
+  end: number;
+}
+
+/** Every block is a view of one buffer, and is valid until the next is asked for. */
+export async function* readBlocks(
+  file: FileHandle,
+  { start, end }: ByteRange = { start: 0, end: Number.POSITIVE_INFINITY },
+  blockBytes = BLOCK_BYTES,
+): AsyncGenerator<Buffer> {
+  const buffer = Buffer.allocUnsafe(Math.min(blockBytes, end - start));
+  for (let position = start; position < end; ) {
+    const { bytesRead } = await file.read(buffer, 0, Math.min(buffer.length, end - position), position);
+    if (bytesRead === 0) return;
+    position += bytesRead;
+    yield buffer.subarray(0, bytesRead);
+  }
+}
+
+export async function* splitLines(
+  blocks: AsyncIterable<Buffer>,
+  maxBytes = Number.POSITIVE_INFINITY,
+  newline = LINE_FEED,
+): AsyncGenerator<Line> {
+  let earlier: Buffer[] = [];
+  let bytes = 0;
+  const take = (last: Buffer, ended: boolean): Line => {
+    bytes += last.length;
+    const whole = earlier.length > 0 ? Buffer.concat([...earlier, last]) : last;
+    const line = { text: bytes > maxBytes ? "" : whole.toString(), bytes, ended };
+    earlier = [];
+    bytes = 0;
+    return line;
+  };
+  for await (const block of blocks) {
+    let start = 0;
+    for (let end = block.indexOf(newline); end >= 0; end = block.indexOf(newline, start)) {
+      yield take(block.subarray(start, end), true);
+      start = end + 1;
+    }
+    bytes += block.length - start;
+    if (start < block.length && bytes <= maxBytes) earlier.push(Buffer.from(block.subarray(start)));
+  }
+  if (bytes > 0) yield take(Buffer.alloc(0), false);
+}
+
+/** The reverse of `splitLines`, for a stream: a write for each line would cost more than the line. */
+export async function* joinLines(lines: AsyncIterable<string> | Iterable<string>): AsyncGenerator<Buffer> {
+  let block = "";
+  for await (const line of lines) {
+    block += `${line}\n`;
+    if (block.length < BLOCK_BYTES) continue;
+    yield Buffer.from(block);
+    block = "";
+  }
+  if (block) yield Buffer.from(block);
+}

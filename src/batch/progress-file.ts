@@ -1,0 +1,193 @@
+// The record of a batch's finished rows: a header, then a line of JSON for each row as it ends.
+// It is only ever appended to, so a kill or a full disk can tear nothing but its last line.
+import { appendFileSync, ftruncateSync } from "node:fs";
+import { type FileHandle, open } from "node:fs/promises";
+import { isRecord } from "../protocol/request-check.js";
+import { replaceFile } from "./line-file.js";
+import { type ByteRange, readBlocks, splitLines } from "./lines.js";
+import { ResultReader } from "./result-reader.js";
+import { type RowResult, replyOf } from "./row.js";
+
+const FORMAT = "plateau-batch-progress";
+const VERSION = 1;
+
+const STATES = ["pending", "completed", "failed"] as const;
+export type RowState = (typeof STATES)[number];
+
+/** What the results depend on. A resumed run must agree on all of it. */
+export type Identity = Record<string, unknown>;
+
+export interface Tally {
+  completed: number;
+  failed: number;
+  promptTokens: number;
+  cachedTokens: number;
+  completionTokens: number;
+}
+
+/** A later line for a row replaces an earlier one, and so does a later note. A null result makes it pending. */
+type Line = { row: number; result: RowResult | null } | { note: unknown };
+
+function parseObject(text: string): Record<string, unknown> {
+  try {
+    const value: unknown = JSON.parse(text);
+    return isRecord(value) ? value : {};
+  } catch {
+    return {};
+  }
+}
+
+/** Whole lines. One that a power cut filled with rubbish has no `line`, so its row runs again. */
+async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRange & { line?: Line }> {
+  let start = 0;
+  for await (const { text, bytes, ended } of splitLines(readBlocks(file))) {
+    if (!ended) return;
+    const value = parseObject(text);
+    const isRow = Number.isInteger(value.row) && Number(value.row) >= 0 && Number(value.row) < rows;
+    const sound = "note" in value || (isRow && (value.result === null || isRecord(value.result)));
+    yield { line: sound ? (value as Line) : undefined, start, end: start + bytes + 1 };
+    start += bytes + 1;
+  }
+}
+
+async function* resultsOf(
+  file: FileHandle,
+  rows: number,
+  wanted = (_row: number) => true,
+): AsyncGenerator<string> {
+  const reader = new ResultReader(file.fd, rows);
+  for await (const { line, start, end } of linesOf(file, rows)) {
+    if (!line || !("row" in line) || !wanted(line.row)) continue;
+    // The result's own bytes: after `{"row":0,"result":`, and before the last brace and the line feed.
+    const resultStart = start + `{"row":${line.row},"result":`.length;
+    reader.place(line.row, { start: resultStart, end: line.result ? end - 2 : resultStart });
+  }
+  yield* reader.lines();
+}
+
+/** As `results`, for a file that another may be writing. */
+export async function savedResults(path: string, rows: number): Promise<AsyncGenerator<string>> {
+  const file = await open(path, "r");
+  return (async function* () {
+    try {
+      yield* resultsOf(file, rows);
+    } finally {
+      await file.close();
+    }
+  })();
+}
+
+export class ProgressFile {
+  readonly tally: Tally = { completed: 0, failed: 0, promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
+  /** The last value given to `saveNote`. */
+  note: unknown;
+  readonly #states: Uint8Array;
+  #bytes = 0;
+
+  private constructor(
+    private readonly file: FileHandle,
+    readonly rows: number,
+  ) {
+    this.#states = new Uint8Array(rows);
+  }
+
+  static async create(path: string, identity: Identity): Promise<void> {
+    await replaceFile(path, [JSON.stringify({ format: FORMAT, version: VERSION, identity })]);
+  }
+
+  /** Refuses a file of another kind or version. */
+  static async identityOf(path: string): Promise<Identity> {
+    const file = await open(path, "r");
+    const first = await splitLines(readBlocks(file), 2 ** 20)
+      .next()
+      .finally(() => file.close());
+    const { format, version, identity } = parseObject(first.value?.text ?? "");
+    if (format !== FORMAT || !first.value.ended) throw new Error(`${path} is not a Plateau progress file.`);
+    if (version === VERSION && isRecord(identity)) return identity;
+    throw new Error(`${path} has format version ${version}, and this release reads version ${VERSION}.`);
+  }
+
+  /** Reads back what was saved, and cuts off a torn last line. */
+  static async open(path: string, rows: number): Promise<ProgressFile> {
+    await ProgressFile.identityOf(path);
+    const progress = new ProgressFile(await open(path, "a+"), rows);
+    try {
+      for await (const { line, end } of linesOf(progress.file, rows)) {
+        if (line) progress.#apply(line);
+        progress.#bytes = end;
+      }
+      await progress.file.truncate(progress.#bytes);
+      return progress;
+    } catch (error) {
+      await progress.close();
+      throw error;
+    }
+  }
+
+  get pending(): number {
+    return this.rows - this.tally.completed - this.tally.failed;
+  }
+
+  stateOf(row: number): RowState {
+    return STATES[this.#states[row] ?? 0] ?? "pending";
+  }
+
+  /** When this returns, the row survives the process. After `sync`, it survives the machine. */
+  save(row: number, result: RowResult): void {
+    this.#append({ row, result });
+  }
+
+  /** Makes the failed rows pending again. */
+  forgetFailures(): void {
+    for (let row = 0; row < this.rows; row++) {
+      if (this.stateOf(row) === "failed") this.#append({ row, result: null });
+    }
+  }
+
+  saveNote(note: unknown): void {
+    this.#append({ note });
+  }
+
+  sync(): Promise<void> {
+    return this.file.datasync();
+  }
+
+  /** Each saved RowResult as JSON, in the input's order: all, or those of rows in one state. */
+  results(state?: RowState): AsyncGenerator<string> {
+    return resultsOf(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
+  }
+
+  close(): Promise<void> {
+    return this.file.close();
+  }
+
+  #append(line: Line): void {
+    const text = `${JSON.stringify(line)}\n`;
+    try {
+      appendFileSync(this.file.fd, text);
+    } catch (error) {
+      // Part of the line may be there, and would spoil the next one.
+      ftruncateSync(this.file.fd, this.#bytes);
+      throw error;
+    }
+    this.#bytes += Buffer.byteLength(text);
+    this.#apply(line);
+  }
+
+  #apply(line: Line): void {
+    if ("note" in line) {
+      this.note = line.note;
+      return;
+    }
+    const { tally } = this;
+    const usage = line.result ? replyOf(line.result)?.usage : undefined;
+    const before = this.stateOf(line.row);
+    const after = usage ? "completed" : line.result ? "failed" : "pending";
+    if (before !== "pending") tally[before]--;
+    if (after !== "pending") tally[after]++;
+    this.#states[line.row] = STATES.indexOf(after);
+    tally.promptTokens += usage?.prompt_tokens ?? 0;
+    tally.cachedTokens += usage?.prompt_tokens_details.cached_tokens ?? 0;
+    tally.completionTokens += usage?.completion_tokens ?? 0;
+  }
+}

@@ -1,0 +1,88 @@
+// A row at each stage: as it was read, as the first pass leaves it, and as its result in OpenAI's shape.
+import { randomUUID } from "node:crypto";
+import type { Outcome } from "../engine/runner.js";
+import type { ErrorBody, PlateauError } from "../protocol/errors.js";
+import { EMPTY_RECEIPT, type Receipt } from "../protocol/receipt.js";
+import type { Reply } from "../protocol/reply.js";
+import type { GenerationRequest } from "../protocol/request.js";
+
+interface Origin {
+  /** Where the row starts in the input, from 1. */
+  line: number;
+  /** Null when the line was too broken to have one. */
+  custom_id: string | null;
+}
+
+/** A row as a reader found it. Nothing has checked its request. */
+export type Entry = Origin & ({ url: unknown; body: unknown } | { fault: PlateauError });
+
+export interface RowHead extends Origin {
+  /** The row's place among the input's rows, from 0. */
+  index: number;
+}
+
+export interface ReadyRow extends RowHead {
+  request: GenerationRequest;
+}
+
+export interface RejectedRow extends RowHead {
+  status: number;
+  error: ErrorBody;
+}
+
+export type Row = ReadyRow | RejectedRow;
+
+export function isRejected(row: Row): row is RejectedRow {
+  return "error" in row;
+}
+
+/** Such a failure says nothing about the row, which stays pending. */
+export function engineIsAway(error: PlateauError): boolean {
+  return error.status === 503;
+}
+
+/** One line of the output. `error` is for a row that never ran; any other has a `response`. */
+export interface RowResult extends Origin {
+  id: string;
+  response: { status_code: number; request_id: string; body: Reply | { error: ErrorBody } } | null;
+  error: { code: string; message: string } | null;
+  memory: Receipt;
+}
+
+export type FinalOutcome = Exclude<Outcome, { status: "cancelled" }>;
+
+function resultOf(
+  { custom_id, line }: Origin,
+  answer: { status_code: number; body: Reply | { error: ErrorBody } } | null,
+  memory: Receipt = EMPTY_RECEIPT,
+): RowResult {
+  const id = randomUUID().replaceAll("-", "");
+  const response = answer && { status_code: answer.status_code, request_id: `req_${id}`, body: answer.body };
+  return { id: `batch_req_${id}`, custom_id, response, error: null, line, memory };
+}
+
+export function reject({ index, line, custom_id }: RowHead, error: PlateauError): RejectedRow {
+  return { index, line, custom_id, status: error.status, error: error.toJSON() };
+}
+
+export function rejectedResult(row: RejectedRow, memory?: Receipt): RowResult {
+  return resultOf(row, { status_code: row.status, body: { error: row.error } }, memory);
+}
+
+export function finishedResult(row: RowHead, outcome: FinalOutcome): RowResult {
+  if (outcome.status === "failed") return rejectedResult(reject(row, outcome.error), outcome.memory);
+  return resultOf(row, { status_code: 200, body: outcome.result }, outcome.memory);
+}
+
+export function unrunResult(row: RowHead, code: string, message: string): RowResult {
+  return { ...resultOf(row, null), error: { code, message } };
+}
+
+export function replyOf({ response }: RowResult): Reply | undefined {
+  return response && !("error" in response.body) ? response.body : undefined;
+}
+
+/** Why the row failed, or nothing if it did not. */
+export function failureOf({ response, error }: RowResult): string | undefined {
+  return response && "error" in response.body ? response.body.error.message : error?.message;
+}
