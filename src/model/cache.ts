@@ -9,7 +9,7 @@ import { lock } from "proper-lockfile";
 /** Raise it when the layout changes, or when an import would come out differently. Other versions are not read. */
 const CACHE_VERSION = "v1";
 /** How long a killed process's lock outlives it. */
-const LOCK_STALE_MS = 20_000;
+const LOCK_STALE_MS = 10_000;
 const LOCK_POLL_MS = 200;
 
 export function modelCache(cacheDir: string): string {

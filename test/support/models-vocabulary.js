@@ -108,7 +108,7 @@ function chatMl({ tokens, types, merges }) {
   };
 }
 
-async function realVocabulary(name) {
+export async function realVocabulary(name) {
   const { metadata } = readGguf(join(await llamaSource(), "models", `ggml-vocab-${name}.gguf`), {
     arrays: true,
   });

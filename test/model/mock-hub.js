@@ -1,0 +1,59 @@
+// A hub on loopback, with the two routes that a download uses, and faults on request.
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { fileBytes } from "../support/models-checkpoints.js";
+
+const PAGE_FILES = 3;
+
+function entry(path, bytes) {
+  const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
+  const lfs = { oid: createHash("sha256").update(bytes).digest("hex"), size: bytes.length };
+  return { type: "file", path, size: bytes.length, oid, ...(/\.(gguf|safetensors)$/.test(path) && { lfs }) };
+}
+
+export async function listen(handle) {
+  const server = createServer(handle).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const close = () => new Promise((done) => server.close(done).closeAllConnections());
+  return { url: `http://127.0.0.1:${server.address().port}`, close };
+}
+
+/**
+ * `revisions` maps "owner/repo@revision" to files by path. `hub.send(response, bytes)` writes each file's
+ * body, and a test may replace it. `hub.requests` has the path and the headers of every request.
+ */
+export async function startHub(revisions) {
+  const hub = { requests: [], honoursRange: true, send: (response, bytes) => response.end(bytes) };
+
+  function list(response, files, url) {
+    const from = Number(url.searchParams.get("cursor"));
+    const entries = Object.entries(files).map(([path, content]) => entry(path, fileBytes(content)));
+    url.searchParams.set("cursor", from + PAGE_FILES);
+    if (from + PAGE_FILES < entries.length) response.setHeader("link", `<${url}>; rel="next"`);
+    response.end(JSON.stringify(entries.slice(from, from + PAGE_FILES)));
+  }
+
+  function serve(response, bytes, range) {
+    const from = hub.honoursRange && range ? Number(/\d+/.exec(range)[0]) : 0;
+    response.statusCode = from > 0 ? 206 : 200;
+    if (from > 0) response.setHeader("content-range", `bytes ${from}-${bytes.length - 1}/${bytes.length}`);
+    hub.send(response, bytes.subarray(from));
+  }
+
+  const server = await listen(({ url: target, headers }, response) => {
+    const url = new URL(target, hub.url);
+    const [, repository, route, revision, path] =
+      /^(?:\/api\/models)?\/(.+?\/.+?)\/(tree|resolve)\/([^/]+)\/?(.*)$/
+        .exec(url.pathname)
+        .map(decodeURIComponent);
+    hub.requests.push({ path, headers });
+    const files = revisions[`${repository}@${revision}`];
+    if (!files || (hub.token && headers.authorization !== `Bearer ${hub.token}`))
+      response.writeHead(401).end();
+    else if (route === "tree") list(response, files, url);
+    else serve(response, fileBytes(files[path]), headers.range);
+  });
+  hub.downloads = () => hub.requests.filter(({ path }) => path !== "");
+  return Object.assign(hub, server);
+}

@@ -1,0 +1,117 @@
+"""Writes test/expected from transformers and PEFT. The tests read those files, and need no Python.
+
+    pip install -r test/oracle/requirements.txt && npm run build && python test/oracle/main.py [NAME ...]
+"""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import peft
+import torch
+import transformers
+from conversations import CONVERSATIONS, DECODER_BEAMS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
+from reference import beam_search, greedy, load, scored, with_adapter
+from transformers import AutoTokenizer
+
+HERE = Path(__file__).parent
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLAN_T5 = "google/flan-t5-small"
+
+
+def rendered(tokenizer, messages):
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+
+def smollm2(paths):
+    tokenizer, model = AutoTokenizer.from_pretrained(SMOLLM2), load(SMOLLM2)
+    chats = [{"messages": messages, **greedy(model, rendered(tokenizer, messages), 16)} for messages in CONVERSATIONS]
+    beams = [
+        beam_search(model, rendered(tokenizer, chat(text, system="Be brief.")), width, penalty, 16)
+        for text, width, penalty in DECODER_BEAMS
+    ]
+    prompts = [case["prompt"] + case["tokens"] for case in chats[:3]]
+    plain = [scored(model, prompt) for prompt in prompts]
+    adapted = with_adapter(model, paths["adapters"]["smollm2"])
+    return {"chats": chats, "beams": beams, "scored": plain, "adapted": [scored(adapted, prompt) for prompt in prompts]}
+
+
+def flan_t5(paths):
+    tokenizer, model = AutoTokenizer.from_pretrained(FLAN_T5), load(FLAN_T5)
+    prompts = [tokenizer.encode(text) for text in T5_PROMPTS]
+    plain = [{"text": text, **greedy(model, prompt, 24)} for text, prompt in zip(T5_PROMPTS, prompts)]
+    for case in plain:
+        case["answer"] = tokenizer.decode(case["tokens"], skip_special_tokens=True)
+    beams = [beam_search(model, tokenizer.encode(text), width, penalty, 24) for text, width, penalty in T5_BEAMS]
+    adapted = with_adapter(model, paths["adapters"]["flan-t5"])
+    return {
+        "texts": [{"text": text, "tokens": tokenizer.encode(text)} for text in TEXTS],
+        "greedy": plain,
+        "beams": beams,
+        "adapted": [greedy(adapted, prompt, 24) for prompt in prompts],
+    }
+
+
+def tiny_results(model):
+    """Ids from 3 to 55 are ordinary tokens in every generated vocabulary."""
+    draw = random.Random(1)
+    prompts = [[draw.randrange(3, 56) for _ in range(length)] for length in (100, 40, 9)]
+    results = {"greedy": [greedy(model, prompt, 20) for prompt in prompts]}
+    return results if model.config.is_encoder_decoder else {**results, "scored": [scored(model, prompts[0])]}
+
+
+def generated(paths):
+    results = {}
+    for name, folder in paths["checkpoints"].items():
+        if name.endswith("-tokenizer"):
+            continue
+        results[name] = tiny_results(load(folder))
+        if name in paths["adapters"]:
+            results[f"{name}-lora"] = tiny_results(with_adapter(load(folder), paths["adapters"][name]))
+
+    # The import does not cover Gemma 2, so here transformers reads the GGUF file.
+    path = Path(paths["slidingWindow"])
+    for name, window in (("sliding-window", 16), ("no-window", 1024)):
+        model = load(path.parent, gguf_file=path.name, sliding_window=window, query_pre_attn_scalar=32)
+        results[name] = tiny_results(model)
+    return results
+
+
+def tokenizers(paths):
+    results = {}
+    for name, folder in paths["checkpoints"].items():
+        if name.endswith("-tokenizer"):
+            tokenizer = AutoTokenizer.from_pretrained(folder)
+            results[name] = {
+                "texts": [{"text": text, "tokens": tokenizer.encode(text)} for text in TEXTS],
+                "chats": [{"messages": turns, "prompt": rendered(tokenizer, turns)} for turns in CONVERSATIONS[:3]],
+            }
+    return results
+
+
+def layout(value, indent=""):
+    """JSON with one case on each line, so that a change is easy to read."""
+    inner = indent + " "
+    if isinstance(value, dict):
+        lines = [f"{inner}{json.dumps(key)}: {layout(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list):
+        lines = [inner + json.dumps(case, ensure_ascii=False, separators=(",", ":")) for case in value]
+        return "[\n" + ",\n".join(lines) + f"\n{indent}]"
+    return json.dumps(value)
+
+
+def main():
+    makers = {"smollm2": smollm2, "flan-t5": flan_t5, "generated": generated, "tokenizers": tokenizers}
+    paths = json.loads(subprocess.check_output(["node", HERE / "inputs.js"]))
+    made_with = ", ".join(f"{package.__name__} {package.__version__}" for package in (transformers, peft, torch))
+    torch.set_grad_enabled(False)
+    for name in sys.argv[1:] or makers:
+        text = layout({"madeWith": made_with, **makers[name](paths)})
+        (HERE.parent / "expected" / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+// The tokenizer files of generated checkpoints, in the forms that published models have them.
+import {
+  CHAT_TEMPLATE,
+  CONTROL_TOKENS,
+  PLAIN_ADDED_TOKENS,
+  realVocabulary,
+  tinyBpe,
+} from "./models-vocabulary.js";
+
+const CONTROL = 3;
+const UNUSED = 5;
+
+const words = (digits) =>
+  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const BYTE_LEVEL = { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: false };
+const METASPACE = { type: "Metaspace", replacement: "▁", split: false };
+
+const vocabOf = (tokens) => Object.fromEntries(tokens.map((token, id) => [token, id]));
+
+function added(tokens, contents, special = true) {
+  const flags = { single_word: false, lstrip: false, rstrip: false, normalized: false, special };
+  return contents.map((content) => ({ id: tokens.indexOf(content), content, ...flags }));
+}
+
+/** A post-processor that puts `token` before or after the text. */
+function framedBy(tokens, token, side) {
+  const parts = [{ SpecialToken: { id: token, type_id: 0 } }, { Sequence: { id: "A", type_id: 0 } }];
+  const single = side === "before" ? parts : parts.reverse();
+  const special_tokens = { [token]: { id: token, ids: [tokens.indexOf(token)], tokens: [token] } };
+  return { type: "TemplateProcessing", single, pair: single, special_tokens };
+}
+
+function byteLevel({ tokens, merges }, digits, model = {}) {
+  const split = { type: "Split", pattern: { Regex: words(digits) }, behavior: "Isolated", invert: false };
+  return {
+    pre_tokenizer: { type: "Sequence", pretokenizers: [split, BYTE_LEVEL] },
+    decoder: BYTE_LEVEL,
+    model: { type: "BPE", vocab: vocabOf(tokens), merges, ...model },
+  };
+}
+
+const controlTokens = ({ tokens, types }) => tokens.filter((_, id) => types[id] === CONTROL);
+
+/** Every way to make each token from two others, best score first, as transformers derives them. */
+function mergesFromScores({ tokens, scores }) {
+  const known = new Set(tokens);
+  const halves = (token) =>
+    [...token].map((_, at, letters) => [letters.slice(0, at).join(""), letters.slice(at).join("")]);
+  return [...tokens.keys()]
+    .sort((a, b) => scores[b] - scores[a])
+    .flatMap((id) => halves(tokens[id]).filter((pair) => pair.every((half) => known.has(half))));
+}
+
+async function sentencePiece(scheme, chat_template) {
+  const vocabulary = await realVocabulary("llama-spm");
+  const { tokens } = vocabulary;
+  const model = {
+    type: "BPE",
+    vocab: vocabOf(tokens),
+    merges: mergesFromScores(vocabulary),
+    byte_fallback: true,
+  };
+  return {
+    size: tokens.length,
+    json: {
+      added_tokens: added(tokens, ["<unk>", "<s>", "</s>"]),
+      pre_tokenizer: { ...METASPACE, prepend_scheme: scheme },
+      post_processor: framedBy(tokens, "<s>", "before"),
+      model,
+    },
+    config: {
+      tokenizer_class: "LlamaTokenizer",
+      legacy: scheme === "always",
+      ...{ bos_token: "<s>", eos_token: "</s>", unk_token: "<unk>" },
+      chat_template,
+    },
+  };
+}
+
+/** Each gives the number of embedding rows, tokenizer.json and tokenizer_config.json. */
+export const TOKENIZERS = {
+  tiny() {
+    const bpe = tinyBpe();
+    const added_tokens = [
+      ...added(bpe.tokens, CONTROL_TOKENS),
+      ...added(bpe.tokens, PLAIN_ADDED_TOKENS, false),
+    ];
+    return {
+      size: bpe.tokens.length,
+      json: { added_tokens, ...byteLevel(bpe, String.raw`\p{N}`) },
+      config: { eos_token: "<|im_end|>", chat_template: CHAT_TEMPLATE },
+    };
+  },
+
+  async qwen2() {
+    const vocabulary = await realVocabulary("qwen2");
+    const tokens = vocabulary.tokens.filter(
+      (token, id) => vocabulary.types[id] !== UNUSED && !token.startsWith("[PAD"),
+    );
+    const merges = vocabulary.merges.map((merge) => merge.split(" "));
+    return {
+      size: vocabulary.tokens.length,
+      json: {
+        added_tokens: added(tokens, controlTokens(vocabulary)),
+        normalizer: { type: "NFC" },
+        ...byteLevel({ tokens, merges }, String.raw`\p{N}`),
+      },
+      config: { tokenizer_class: "Qwen2Tokenizer", eos_token: "<|im_end|>", chat_template: CHAT_TEMPLATE },
+    };
+  },
+
+  async llama3() {
+    const vocabulary = await realVocabulary("llama-bpe");
+    const { tokens } = vocabulary;
+    return {
+      size: tokens.length,
+      json: {
+        added_tokens: added(tokens, controlTokens(vocabulary)),
+        post_processor: {
+          type: "Sequence",
+          processors: [BYTE_LEVEL, framedBy(tokens, "<|begin_of_text|>", "before")],
+        },
+        ...byteLevel(vocabulary, String.raw`\p{N}{1,3}`, { ignore_merges: true }),
+      },
+      config: {
+        tokenizer_class: "PreTrainedTokenizerFast",
+        ...{ bos_token: "<|begin_of_text|>", eos_token: "<|eot_id|>" },
+        chat_template:
+          "{{ bos_token }}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n{{ m.content | trim }}<|eot_id|>{% endfor %}",
+      },
+    };
+  },
+
+  /** Only the very first text gets a space. */
+  mistral: () =>
+    sentencePiece(
+      "first",
+      "{{ bos_token }}{% for m in messages %}{% if m.role == 'assistant' %} {{ m.content }}{{ eos_token }}{% else %}[INST] {{ m.content }} [/INST]{% endif %}{% endfor %}",
+    ),
+
+  /** Text after a special token gets a space too. */
+  llama2: () =>
+    sentencePiece(
+      "always",
+      "{% for m in messages %}{{ bos_token }}{{ m.content }}{{ eos_token }}{% endfor %}",
+    ),
+
+  unigram() {
+    const letters = [..."abcdefghijklmnopqrstuvwxyz"];
+    const tokens = ["<pad>", "</s>", "<unk>", "▁", ...letters, ...letters.map((letter) => `▁${letter}`)];
+    return {
+      size: 128,
+      json: {
+        added_tokens: added(tokens, tokens.slice(0, 3)),
+        pre_tokenizer: { ...METASPACE, prepend_scheme: "always" },
+        post_processor: framedBy(tokens, "</s>", "after"),
+        model: { type: "Unigram", unk_id: 2, vocab: tokens.map((token) => [token, -3]) },
+      },
+      config: { eos_token: "</s>", unk_token: "<unk>", pad_token: "<pad>" },
+    };
+  },
+};
