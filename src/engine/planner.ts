@@ -124,7 +124,7 @@ export class Planner {
       );
     }
     // An encoder reads a whole prompt in one step.
-    const leastStep = facts.encoderDecoder ? context : 0;
+    const leastStep = Math.max(slots, facts.encoderDecoder ? context : 0);
     const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
     const shape = { slots, context, stepTokens, kvTokens: options.kvTokens ?? slots * context };
     if (this.#onGpu || options.kvTokens !== undefined || options.maxMemory !== undefined) return shape;

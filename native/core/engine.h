@@ -1,0 +1,69 @@
+// Continuous batching on one thread. It has no clock and no lock, and a step allocates nothing.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/constraint.h"
+#include "core/generator.h"
+#include "core/listener.h"
+#include "core/live_batch.h"
+#include "core/model.h"
+#include "core/scheduler.h"
+#include "core/waiting_line.h"
+
+namespace plateau {
+
+// src/engine/wire.ts describes these.
+struct Stats {
+  int64_t steps = 0;
+  int64_t jobs_waiting = 0;
+  int64_t jobs_running = 0;
+  int64_t slots_used = 0;
+  int64_t kv_tokens_used = 0;
+  int64_t scratch_bytes_used = 0;
+  int64_t prompt_tokens_computed = 0;
+  int64_t prompt_tokens_shared = 0;
+  int64_t tokens_generated = 0;
+  int64_t audit_failures = 0;
+};
+
+class Engine {
+ public:
+  Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener);
+  // What an engine of this shape allocates, all of it in its constructor.
+  static size_t bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars);
+
+  void submit(std::unique_ptr<const Request> request);
+  // Does nothing if the job has ended.
+  void cancel(JobId id);
+  // Starts the waiting jobs whose worst case fits.
+  void admit();
+  // Chooses tokens, runs the model on them, samples, and retires the jobs that end.
+  void step();
+
+  bool idle() const { return waiting_.empty() && live_.jobs().empty(); }
+  Stats stats() const;
+
+ private:
+  void admit_wave();
+  Job& admit_next();
+  void run(const Step& step);
+  void record_prefill(const Piece& piece);
+  void catch_up(Job& job);
+  void advance(Job& job);
+  void retire_ended();
+
+  Shape shape_;
+  Model& model_;
+  Grammars& grammars_;
+  Listener& listener_;
+  WaitingLine waiting_;
+  LiveBatch live_;
+  Scheduler scheduler_;
+  Generator generator_;
+  std::vector<EncoderInput> wave_;
+  Stats counts_;
+};
+
+}  // namespace plateau

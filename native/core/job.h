@@ -1,0 +1,61 @@
+// A running job. Apart from its request, all that it points to lives in the arenas of its slots.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "core/constraint.h"
+#include "core/listener.h"
+#include "core/model.h"
+#include "core/request.h"
+#include "core/text.h"
+#include "sampler/random.h"
+
+namespace plateau {
+
+constexpr int kNoLogits = -1;
+
+// One choice, or one beam.
+struct Sequence {
+  SequenceId id = 0;
+  // Room for `max_tokens`. Of the `generated`, the model has seen `fed`, and the listener `reported`.
+  std::span<Token> tokens;
+  int generated = 0;
+  int fed = 0;
+  int reported = 0;
+  // Where the last step has the logits for its next token.
+  int logits_index = kNoLogits;
+  Finish finish = Finish::kNone;
+  Random random;
+  TextScanner text;
+  Constraint* constraint = nullptr;
+
+  std::span<const Token> answer() const { return tokens.first(generated); }
+  int unfed() const { return finish == Finish::kNone ? generated - fed : 0; }
+};
+
+class BeamSearch;
+
+struct Job {
+  std::unique_ptr<const Request> request;
+  std::span<SequenceId> ids;
+  std::span<Sequence*> sequences;
+  BeamSearch* beams = nullptr;
+  // What the decoder reads before it generates: the prompt, or an encoder-decoder's start token.
+  std::span<const Token> prefix;
+  // How much of it must be computed. The last token is needed only to generate.
+  int prefill_cells = 0;
+  // Past the prefill. Until then only the first sequence holds cells.
+  bool generating = false;
+  int shared_cells = 0;
+  // Past the prefix: now, and at the most.
+  int answer_cells = 0;
+  int peak_answer_cells = 0;
+  // Set when the job should leave the live batch.
+  std::optional<Outcome> outcome;
+
+  SequenceId lease() const { return ids[0]; }
+};
+
+}  // namespace plateau

@@ -1,0 +1,53 @@
+// What the engine reports. Every view is valid only during the call.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/request.h"
+#include "sampler/scores.h"
+
+namespace plateau {
+
+enum class Finish : uint8_t { kNone, kStop, kLength };
+enum class Ending : uint8_t { kCompleted, kCancelled, kRefused, kFailed };
+
+// The next tokens of one choice.
+struct Progress {
+  int choice = 0;
+  std::span<const Token> tokens;
+  std::optional<Scores> scores;
+  // How much of the choice's text is final.
+  int64_t settled_bytes = 0;
+  Finish finish = Finish::kNone;
+};
+
+struct Outcome {
+  Ending ending = Ending::kCompleted;
+  std::string_view code{};
+  std::string_view message{};
+};
+
+struct Receipt {
+  int64_t kv_tokens_reserved = 0;
+  int64_t kv_tokens_peak = 0;
+  int64_t kv_tokens_shared = 0;
+  int64_t kv_bytes_peak = 0;
+  int64_t scratch_bytes_peak = 0;
+  int64_t retained_bytes = 0;
+};
+
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void admitted(JobId id) = 0;
+  // In order, from the prompt's second token on.
+  virtual void prompt_scored(JobId id, const Scores& scores) = 0;
+  virtual void progressed(JobId id, const Progress& progress) = 0;
+  // Once for each job, and last.
+  virtual void ended(JobId id, const Outcome& outcome, const Receipt& receipt) = 0;
+};
+
+}  // namespace plateau

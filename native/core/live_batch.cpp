@@ -1,0 +1,180 @@
+#include "core/live_batch.h"
+
+#include <algorithm>
+
+#include "core/beam_search.h"
+
+namespace plateau {
+namespace {
+
+// A scored prompt keeps this much of its scores for others, and can be shared only as far as they reach.
+constexpr size_t kKeptScoreBytes = 256 << 10;
+// A shorter prefix is quicker to compute again than to look after.
+constexpr int kLeastParkedCells = 16;
+// How far down the waiting line a prefix looks for an heir.
+constexpr size_t kHeirSearchDepth = 256;
+
+size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
+  const size_t all_scores = shape.context * Scores::row_bytes(shape.max_top_logprobs);
+  const size_t job = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots) +
+                     Scores::arena_bytes(0, 0) + std::min(all_scores, kKeptScoreBytes);
+  const size_t sequence = Arena::bytes_for<Sequence>(1) + Arena::bytes_for<Token>(shape.context) +
+                          Arena::bytes_for<int>(kMaxStops);
+  return job + sequence + std::max(grammars.max_arena_bytes(), BeamSearch::arena_bytes(shape));
+}
+
+}  // namespace
+
+LiveBatch::LiveBatch(const Shape& shape, Model& model, Grammars& grammars)
+    : shape_(shape),
+      model_(model),
+      grammars_(grammars),
+      slots_(shape.sequences(), arena_bytes(shape, grammars), model),
+      ledger_(shape, model),
+      jobs_(shape.sequences()) {
+  running_.reserve(shape.slots);
+  parked_.reserve(kSpareSequences);
+}
+
+size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
+  return shape.sequences() * (arena_bytes(shape, grammars) + sizeof(Job)) + Ledger::bytes_for(shape);
+}
+
+Claim LiveBatch::claim_of(const Request& request) const {
+  const std::optional<Token>& start = model_.traits().decoder_start;
+  const auto prefix = start ? std::span(&*start, 1) : std::span(request.prompt);
+  size_t shareable = shape_.prefix_sharing ? prefix.size() - 1 : 0;
+  if (request.prompt_logprobs) {
+    shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
+  }
+  const int64_t cells = std::ssize(prefix) + int64_t{request.sequences()} * request.max_tokens;
+  return {prefix, cells, static_cast<int>(shareable), request.adapter, request.prompt_logprobs};
+}
+
+bool LiveBatch::make_room_for(const Request& request) {
+  if (leaking_ || slots_used_ + request.sequences() > shape_.slots) return false;
+  const Claim claim = claim_of(request);
+  for (;;) {
+    const Ledger::Offer offer = ledger_.best_offer(claim);
+    if (ledger_.fits(claim, offer)) return true;
+    // While jobs run, room will come without the loss of the prefix that this job would use.
+    const auto spare = std::find_if(parked_.rbegin(), parked_.rend(), [&](const Parked& parked) {
+      return parked.id != offer.donor || running_.empty();
+    });
+    if (spare == parked_.rend()) return false;
+    unpark(*spare->heir);
+  }
+}
+
+void LiveBatch::open_lease(SequenceId id, const Claim& claim, const Ledger::Offer& offer) {
+  const Scores kept =
+      claim.scoring ? Scores::take(slots_.arena(id), claim.shareable, *claim.scoring) : Scores{};
+  ledger_.open(id, claim, offer, kept);
+}
+
+Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int index) {
+  Arena& arena = slots_.arena(id);
+  Sequence& sequence = arena.take<Sequence>(1)[0];
+  sequence.id = id;
+  sequence.tokens = arena.take<Token>(request.max_tokens);
+  sequence.random = Random(request.sampling.seed, index);
+  sequence.text = TextScanner(request.stops, arena.take<int>(request.stops.size()));
+  if (!request.grammar.empty()) sequence.constraint = grammars_.start(request.grammar, arena);
+  return &sequence;
+}
+
+Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
+  const Claim claim = claim_of(*request);
+  const int count = request->sequences();
+  const SequenceId lease = slots_.take();
+  open_lease(lease, claim, ledger_.best_offer(claim));
+
+  Job& job = jobs_[lease];
+  job.prefix = claim.prefix;
+  const int last = static_cast<int>(claim.prefix.size()) - 1;
+  job.prefill_cells = request->max_tokens > 0 ? last + 1 : claim.scoring ? last : 0;
+  job.ids = slots_.arena(lease).take<SequenceId>(count);
+  job.sequences = slots_.arena(lease).take<Sequence*>(count);
+  for (int index = 0; index < count; ++index) {
+    job.ids[index] = index == 0 ? lease : slots_.take();
+    job.sequences[index] = start_sequence(job.ids[index], *request, index);
+  }
+  job.request = std::move(request);
+  if (job.request->beams > 1) job.beams = BeamSearch::start(job, slots_);
+
+  running_.push_back(&job);
+  slots_used_ += count;
+  audited_ = false;
+  return job;
+}
+
+void LiveBatch::park_prefix(const Job& job, const WaitingLine& waiting) {
+  const SequenceId lease = job.lease();
+  const size_t depth = std::min(waiting.entries().size(), kHeirSearchDepth);
+  for (const auto& [request, arrival] : waiting.entries().first(depth)) {
+    if (leaking_ || parked_.size() == kSpareSequences) return;
+    Claim claim = claim_of(*request);
+    const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
+    if (cells < kLeastParkedCells || cells < ledger_.best_offer(claim, lease).cells + kLeastParkedCells)
+      continue;
+    unpark(*request);
+    claim.cells = claim.shareable = cells;
+    const SequenceId id = slots_.take();
+    open_lease(id, claim, {lease, cells});
+    ledger_.catch_up(id);
+    parked_.push_back({request.get(), id});
+  }
+}
+
+void LiveBatch::unpark(const Request& request) {
+  const auto is_heir = [&](const Parked& parked) { return parked.heir == &request; };
+  const auto found = std::find_if(parked_.begin(), parked_.end(), is_heir);
+  if (found == parked_.end()) return;
+  ledger_.close(found->id);
+  slots_.release(found->id);
+  leaking_ |= slots_.bytes_held(found->id) > 0;
+  parked_.erase(found);
+}
+
+Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
+  park_prefix(job, waiting);
+  const SequenceId lease = job.lease();
+  Receipt receipt;
+  receipt.kv_tokens_shared = job.shared_cells;
+  receipt.kv_tokens_reserved = ledger_.claim(lease).cells - job.shared_cells;
+  receipt.kv_tokens_peak = ledger_.computed(lease) - job.shared_cells + job.peak_answer_cells;
+  receipt.kv_bytes_peak = receipt.kv_tokens_peak * model_.traits().cell_bytes;
+
+  ledger_.close(lease);
+  // Backwards, because the first arena holds the list of ids.
+  for (size_t index = job.ids.size(); index-- > 0;) {
+    const SequenceId id = job.ids[index];
+    receipt.scratch_bytes_peak += static_cast<int64_t>(slots_.arena(id).used_bytes());
+    slots_.release(id);
+    receipt.retained_bytes += slots_.bytes_held(id);
+    --slots_used_;
+  }
+  leaking_ |= receipt.retained_bytes > 0;
+  running_.erase(std::find(running_.begin(), running_.end(), &job));
+  job = {};
+  return receipt;
+}
+
+void LiveBatch::audit_if_drained() {
+  while (leaking_ && !parked_.empty()) unpark(*parked_.back().heir);
+  if (audited_ || !running_.empty() || !parked_.empty()) return;
+  check(ledger_.reserved_cells() == 0 && slots_used_ == 0, "a drained live batch has no lease");
+  for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.bytes_held(id) > 0;
+  if (leaking_) ++audit_failures_;
+  model_.clear();
+  leaking_ = false;
+  audited_ = true;
+}
+
+int64_t LiveBatch::cells_used() const {
+  int64_t cells = ledger_.prefix_cells();
+  for (const Job* job : running_) cells += job->answer_cells;
+  return cells;
+}
+
+}  // namespace plateau

@@ -1,0 +1,67 @@
+// The jobs in the engine, and what they hold. Every lease and arena is taken and given back here.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/constraint.h"
+#include "core/job.h"
+#include "core/ledger.h"
+#include "core/shape.h"
+#include "core/slots.h"
+#include "core/waiting_line.h"
+
+namespace plateau {
+
+class LiveBatch {
+ public:
+  LiveBatch(const Shape& shape, Model& model, Grammars& grammars);
+  static size_t bytes_for(const Shape& shape, const Grammars& grammars);
+
+  // Whether the job's slots and worst case can be had now. Parked prefixes give way to it.
+  bool make_room_for(const Request& request);
+  Job& admit(std::unique_ptr<const Request> request);
+  // Resets the job's slots. First, a waiting job that starts as it does may inherit its prefix.
+  Receipt retire(Job& job, const WaitingLine& waiting);
+  // Gives up the prefix that is parked for a waiting job, if there is one.
+  void unpark(const Request& request);
+  // Once nothing is held: checks that the arenas and the model agree, then clears the pool whole.
+  void audit_if_drained();
+
+  // In order of admission.
+  std::span<Job* const> jobs() const { return running_; }
+  Ledger& ledger() { return ledger_; }
+  int slots_used() const { return slots_used_; }
+  int64_t cells_used() const;
+  size_t arena_bytes_used() const { return slots_.arena_bytes_used(); }
+  int64_t audit_failures() const { return audit_failures_; }
+
+ private:
+  struct Parked {
+    const Request* heir;
+    SequenceId id;
+  };
+
+  Claim claim_of(const Request& request) const;
+  void open_lease(SequenceId id, const Claim& claim, const Ledger::Offer& offer);
+  Sequence* start_sequence(SequenceId id, const Request& request, int index);
+  void park_prefix(const Job& job, const WaitingLine& waiting);
+
+  Shape shape_;
+  Model& model_;
+  Grammars& grammars_;
+  Slots slots_;
+  Ledger ledger_;
+  // By the id of the lease.
+  std::vector<Job> jobs_;
+  std::vector<Job*> running_;
+  std::vector<Parked> parked_;
+  int slots_used_ = 0;
+  bool audited_ = true;
+  // A reset left something behind. Nothing is admitted until the pool has drained and been cleared.
+  bool leaking_ = false;
+  int64_t audit_failures_ = 0;
+};
+
+}  // namespace plateau

@@ -1,0 +1,43 @@
+// What a job asks for. It is made before the job enters the engine, and never changes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/shape.h"
+#include "core/text.h"
+#include "core/vocabulary.h"
+#include "sampler/sampling.h"
+
+namespace plateau {
+
+using JobId = uint64_t;
+
+constexpr int kNoAdapter = -1;
+constexpr size_t kMaxStops = 1024;
+
+struct Request {
+  JobId id = 0;
+  std::vector<Token> prompt;
+  // 0 only scores the prompt.
+  int max_tokens = 0;
+  int choices = 1;
+  int beams = 1;
+  float length_penalty = 1;
+  Sampling sampling;
+  std::vector<StopString> stops;
+  // How many alternatives go with each token's logprob.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+  std::vector<uint8_t> grammar;
+  int adapter = kNoAdapter;
+  // Lower runs sooner.
+  int priority = 0;
+  bool stream = false;
+
+  int sequences() const { return beams > 1 ? beams : choices; }
+};
+
+}  // namespace plateau

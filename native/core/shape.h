@@ -1,0 +1,22 @@
+// The sizes that an engine is built to. All of its memory follows from these.
+#pragma once
+
+namespace plateau {
+
+// Sequences beyond the slots. They hold prefixes for waiting jobs.
+constexpr int kSpareSequences = 4;
+
+struct Shape {
+  int slots = 1;
+  int context = 0;
+  int kv_tokens = 0;
+  int step_tokens = 0;
+  // How many of a step's tokens may ask for logits.
+  int step_outputs = 0;
+  int max_top_logprobs = 0;
+  bool prefix_sharing = true;
+
+  int sequences() const { return slots + kSpareSequences; }
+};
+
+}  // namespace plateau

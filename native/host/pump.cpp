@@ -1,0 +1,54 @@
+#include "host/pump.h"
+
+#include <chrono>
+#include <utility>
+#include <vector>
+
+namespace plateau {
+
+using namespace std::chrono_literals;
+
+Pump::Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox,
+           std::function<void()> on_rest)
+    : outbox_(outbox),
+      on_rest_(std::move(on_rest)),
+      events_(shape, *this),
+      engine_(shape, model, grammars, events_),
+      thread_([this] { run(); }) {}
+
+Pump::~Pump() {
+  commands_.close();
+  thread_.join();
+}
+
+size_t Pump::bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars) {
+  return EventWriter::bytes_for(shape) + Engine::bytes_for(shape, vocabulary, grammars);
+}
+
+void Pump::run() {
+  std::vector<Command> commands;
+  bool resting = true;
+  while (commands_.take(commands, !engine_.idle() ? 0ms : resting ? 1h : 250ms)) {
+    if (commands.empty() && engine_.idle()) {
+      if (!std::exchange(resting, true)) on_rest_();
+      continue;
+    }
+    resting = false;
+    for (Command& command : commands) {
+      if (const JobId* id = std::get_if<JobId>(&command))
+        engine_.cancel(*id);
+      else
+        engine_.submit(std::get<0>(std::move(command)));
+    }
+    // A step can be long, so what is known before it goes out first.
+    engine_.admit();
+    stats_.set(engine_.stats());
+    events_.flush();
+    if (engine_.idle()) continue;
+    engine_.step();
+    stats_.set(engine_.stats());
+    events_.flush();
+  }
+}
+
+}  // namespace plateau

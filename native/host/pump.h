@@ -1,0 +1,43 @@
+// The engine's thread. It takes submits and cancels between steps, and sleeps while there is no work.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <thread>
+#include <variant>
+
+#include "core/engine.h"
+#include "host/queues.h"
+#include "wire/event_writer.h"
+
+namespace plateau {
+
+class Pump final : private EventWriter::Sink {
+ public:
+  // `on_rest` is called, on the engine's thread, when it has had no work for a moment.
+  Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox, std::function<void()> on_rest);
+  // Waits for the step that is running, and drops the jobs.
+  ~Pump();
+  static size_t bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars);
+
+  void submit(std::unique_ptr<const Request> request) { commands_.put(std::move(request)); }
+  void cancel(JobId id) { commands_.put(id); }
+  // As of the last step, so that a hung engine still answers.
+  Stats stats() const { return stats_.get(); }
+
+ private:
+  using Command = std::variant<std::unique_ptr<const Request>, JobId>;
+
+  void run();
+  void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }
+
+  Outbox& outbox_;
+  std::function<void()> on_rest_;
+  EventWriter events_;
+  Engine engine_;
+  Inbox<Command> commands_;
+  Latest<Stats> stats_;
+  std::thread thread_;
+};
+
+}  // namespace plateau

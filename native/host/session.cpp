@@ -1,0 +1,74 @@
+#include "host/session.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "grammar/grammars.h"
+#include "llama/backend.h"
+
+namespace plateau {
+
+Session::Session(ModelSource source, Outbox& outbox, const std::atomic<bool>& abandoned)
+    : source_(std::move(source)), outbox_(outbox), abandoned_(abandoned) {
+  for (const std::string& name : source_.gpus) gpu_free_bytes_.push_back(gpu_free_bytes(name));
+  weights_ = std::make_unique<Weights>(source_, Weights::Mode::kOnPaper, abandoned_);
+  vocabulary_ = weights_->tokenizer().vocabulary();
+  grammars_ = make_grammars(vocabulary_);
+}
+
+void Session::switch_weights(Weights::Mode mode) {
+  if (context_) throw std::logic_error("The model is already loaded.");
+  if (weights_ && weights_->resident() == (mode == Weights::Mode::kResident)) return;
+  // One at a time, since each has a whole tokenizer.
+  weights_.reset();
+  try {
+    weights_ = std::make_unique<Weights>(source_, mode, abandoned_);
+  } catch (...) {
+    weights_ = std::make_unique<Weights>(source_, Weights::Mode::kOnPaper, abandoned_);
+    throw;
+  }
+}
+
+std::vector<Footprint> Session::footprint_of(const Context& context, const Shape& shape) const {
+  std::vector<Footprint> places = context.footprint();
+  places[0].scratch_bytes =
+      static_cast<int64_t>(Pump::bytes_for(shape, vocabulary_, *grammars_) + grammars_->shared_bytes());
+  return places;
+}
+
+std::vector<Footprint> Session::measure(const Shape& wanted, int threads) {
+  switch_weights(Weights::Mode::kOnPaper);
+  const Shape shape = shape_for(wanted, *weights_, vocabulary_);
+  return footprint_of(Context(*weights_, vocabulary_, shape, threads, abandoned_), shape);
+}
+
+std::vector<Footprint> Session::load(const Shape& wanted, int threads) {
+  switch_weights(Weights::Mode::kResident);
+  const Shape shape = shape_for(wanted, *weights_, vocabulary_);
+  context_ = std::make_unique<Context>(*weights_, vocabulary_, shape, threads, abandoned_);
+  context_->rehearse();
+  loaded_ = footprint_of(*context_, shape);
+  pump_ = std::make_unique<Pump>(shape, *context_, *grammars_, outbox_, trim_heap);
+  trim_heap();
+  return loaded_;
+}
+
+void Session::release() {
+  pump_.reset();
+  context_.reset();
+  loaded_.clear();
+}
+
+std::vector<GpuUse> Session::gpu_use() const {
+  std::vector<GpuUse> uses;
+  for (size_t gpu = 0; gpu < source_.gpus.size(); ++gpu) {
+    const Footprint place = loaded_.empty() ? Footprint{} : loaded_[gpu + 1];
+    const int64_t compute_bytes = context_ ? context_->compute_bytes_now(gpu + 1) : 0;
+    const std::string& name = source_.gpus[gpu];
+    uses.push_back({name, place.weights_bytes + place.adapter_bytes + place.kv_bytes + compute_bytes,
+                    gpu_free_bytes_[gpu] - gpu_free_bytes(name)});
+  }
+  return uses;
+}
+
+}  // namespace plateau

@@ -1,0 +1,56 @@
+// One model's way from a file to a running engine: inspect, measure, load.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "host/pump.h"
+#include "llama/context.h"
+#include "llama/weights.h"
+
+namespace plateau {
+
+struct GpuUse {
+  std::string name;
+  int64_t buffer_bytes;
+  // How far its free memory has fallen since the session began.
+  int64_t used_bytes;
+};
+
+class Session {
+ public:
+  // Reads no tensor data.
+  Session(ModelSource source, Outbox& outbox, const std::atomic<bool>& abandoned);
+
+  // What this shape would take in each place. Nothing is allocated.
+  std::vector<Footprint> measure(const Shape& wanted, int threads);
+  // Allocates, rehearses and starts the engine, and gives what that took.
+  std::vector<Footprint> load(const Shape& wanted, int threads);
+  // Undoes `load`, so that a smaller shape can be tried.
+  void release();
+
+  const Weights& weights() const { return *weights_; }
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  // Null unless loaded.
+  Pump* pump() const { return pump_.get(); }
+  std::vector<GpuUse> gpu_use() const;
+
+ private:
+  void switch_weights(Weights::Mode mode);
+  std::vector<Footprint> footprint_of(const Context& context, const Shape& shape) const;
+
+  ModelSource source_;
+  Outbox& outbox_;
+  const std::atomic<bool>& abandoned_;
+  std::vector<int64_t> gpu_free_bytes_;
+  std::vector<Footprint> loaded_;
+  // Each of these uses those above it.
+  std::unique_ptr<Weights> weights_;
+  Vocabulary vocabulary_;
+  std::unique_ptr<Grammars> grammars_;
+  std::unique_ptr<Context> context_;
+  std::unique_ptr<Pump> pump_;
+};
+
+}  // namespace plateau

@@ -1,0 +1,102 @@
+#include "llama/backend.h"
+
+#include <dlfcn.h>
+#include <llama.h>
+#include <strings.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <stdexcept>
+#include <utility>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace plateau {
+namespace {
+
+thread_local std::string logged_error;
+
+void on_log(ggml_log_level level, const char* text, void* /*unused*/) {
+  static const bool verbose = std::getenv("PLATEAU_LLAMA_LOG") != nullptr;
+  if (verbose) std::fputs(text, stderr);
+  if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
+}
+
+std::vector<Gpu> gpus_of(ggml_backend_reg_t backend) {
+  std::vector<Gpu> gpus;
+  for (size_t index = 0; backend != nullptr && index < ggml_backend_reg_dev_count(backend); ++index) {
+    ggml_backend_dev_t device = ggml_backend_reg_dev_get(backend, index);
+    size_t free = 0;
+    size_t total = 0;
+    ggml_backend_dev_memory(device, &free, &total);
+    gpus.push_back(
+        {ggml_backend_dev_name(device), ggml_backend_dev_description(device), static_cast<int64_t>(free)});
+  }
+  return gpus;
+}
+
+}  // namespace
+
+void start_backend(const std::string& libraries) {
+  static const bool started = [&] {
+    llama_log_set(on_log, nullptr);
+    ggml_backend_load_all_from_path(libraries.c_str());
+    llama_backend_init();
+    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) != nullptr;
+  }();
+  if (!started) throw std::runtime_error("No CPU back end in " + libraries + " runs on this machine.");
+}
+
+GpuSearch find_gpus(const std::string& backend, const std::string& plugin) {
+  ggml_backend_reg_t loaded = ggml_backend_reg_by_name(backend == "metal" ? "MTL" : backend.c_str());
+  if (loaded != nullptr || plugin.empty()) return {gpus_of(loaded), ""};
+  // ggml keeps the reason to itself, so ask the loader first.
+  if (dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) return {{}, dlerror()};
+  take_logged_error();
+  loaded = ggml_backend_load(plugin.c_str());
+  GpuSearch search{gpus_of(loaded), take_logged_error()};
+  if (loaded == nullptr && search.problem.empty()) search.problem = "it found no driver";
+  return search;
+}
+
+std::string take_logged_error() {
+  std::string text = std::exchange(logged_error, {});
+  // Drop the name of the function that logged it, and keep to one line.
+  if (const size_t colon = text.find(": "); colon != std::string::npos && colon < text.find(' '))
+    text.erase(0, colon + 2);
+  return text.substr(0, text.find('\n'));
+}
+
+void quantize(const std::string& input_path, const std::string& output_path, const std::string& type) {
+  const std::map<std::string, llama_ftype> types{
+      {"F32", LLAMA_FTYPE_ALL_F32},          {"F16", LLAMA_FTYPE_MOSTLY_F16},
+      {"BF16", LLAMA_FTYPE_MOSTLY_BF16},     {"Q8_0", LLAMA_FTYPE_MOSTLY_Q8_0},
+      {"Q6_K", LLAMA_FTYPE_MOSTLY_Q6_K},     {"Q5_K_M", LLAMA_FTYPE_MOSTLY_Q5_K_M},
+      {"Q5_K_S", LLAMA_FTYPE_MOSTLY_Q5_K_S}, {"Q5_1", LLAMA_FTYPE_MOSTLY_Q5_1},
+      {"Q5_0", LLAMA_FTYPE_MOSTLY_Q5_0},     {"Q4_K_M", LLAMA_FTYPE_MOSTLY_Q4_K_M},
+      {"Q4_K_S", LLAMA_FTYPE_MOSTLY_Q4_K_S}, {"Q4_1", LLAMA_FTYPE_MOSTLY_Q4_1},
+      {"Q4_0", LLAMA_FTYPE_MOSTLY_Q4_0},     {"IQ4_NL", LLAMA_FTYPE_MOSTLY_IQ4_NL},
+      {"IQ4_XS", LLAMA_FTYPE_MOSTLY_IQ4_XS}, {"Q3_K_L", LLAMA_FTYPE_MOSTLY_Q3_K_L},
+      {"Q3_K_M", LLAMA_FTYPE_MOSTLY_Q3_K_M}, {"Q3_K_S", LLAMA_FTYPE_MOSTLY_Q3_K_S},
+      {"Q2_K", LLAMA_FTYPE_MOSTLY_Q2_K}};
+  const auto found = types.find(type);
+  if (found == types.end()) throw std::runtime_error("There is no quantization named " + type + ".");
+  llama_model_quantize_params params = llama_model_quantize_default_params();
+  params.ftype = found->second;
+  params.max_buf_size = size_t{256} << 20;
+  take_logged_error();
+  if (llama_model_quantize(input_path.c_str(), output_path.c_str(), &params) != 0) {
+    throw std::runtime_error("Cannot quantize " + input_path + ": " + take_logged_error());
+  }
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace plateau

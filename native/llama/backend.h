@@ -1,0 +1,37 @@
+// llama.cpp's process-wide state: its back ends, its devices and its log.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace plateau {
+
+struct Gpu {
+  std::string name;
+  std::string description;
+  int64_t free_bytes;
+};
+
+struct GpuSearch {
+  std::vector<Gpu> gpus;
+  // Why the plug-in did not load.
+  std::string problem;
+};
+
+// Loads the best CPU back end in the folder, once for each process.
+void start_backend(const std::string& libraries);
+
+// `plugin` is empty for a back end that is built in.
+GpuSearch find_gpus(const std::string& backend, const std::string& plugin);
+
+// llama.cpp says why a call failed only in its log. This takes the first error that this thread logged.
+std::string take_logged_error();
+
+// `type` is a name such as Q4_K_M. Throws on failure.
+void quantize(const std::string& input_path, const std::string& output_path, const std::string& type);
+
+// Has the C library give its free pages back to the system.
+void trim_heap();
+
+}  // namespace plateau

@@ -1,0 +1,236 @@
+#include "llama/context.h"
+
+#include <ggml-cpp.h>
+#include <llama-context.h>
+#include <llama-ext.h>
+#include <llama.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "core/request.h"
+#include "llama/backend.h"
+#include "llama/batch.h"
+
+namespace plateau {
+namespace {
+
+constexpr int kPoolBlock = 256;
+// Scoring needs logits for every token. This much of them at a time keeps its steps from being tiny.
+constexpr int64_t kLogitsBytes = 24 << 20;
+constexpr int64_t kLeastOutputs = 32;
+// llama.cpp keeps a heap node for each cell in use, and another for each sequence that holds the cell.
+constexpr int64_t kHeapNodeBytes = 48;
+
+int pool_cells(const Shape& shape) { return (shape.kv_tokens + kPoolBlock - 1) / kPoolBlock * kPoolBlock; }
+
+llama_context_params params_for(const Shape& shape, int threads) {
+  llama_context_params params = llama_context_default_params();
+  params.n_ctx = pool_cells(shape);
+  params.n_batch = params.n_ubatch = shape.step_tokens;
+  params.n_seq_max = shape.sequences();
+  params.n_outputs_max = shape.step_outputs;
+  params.n_threads = params.n_threads_batch = threads;
+  params.kv_unified = true;
+  params.swa_full = true;
+  params.no_perf = true;
+  return params;
+}
+
+template <typename Function>
+Function* cpu_function(const char* name) {
+  ggml_backend_reg_t cpu =
+      ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
+  return reinterpret_cast<Function*>(ggml_backend_reg_get_proc_address(cpu, name));
+}
+
+}  // namespace
+
+Shape shape_for(Shape wanted, const Weights& weights, const Vocabulary& vocabulary) {
+  Shape shape = wanted;
+  shape.step_tokens = std::clamp(wanted.step_tokens, shape.sequences(), pool_cells(shape));
+  const int64_t affordable =
+      std::max(kLeastOutputs, kLogitsBytes / (vocabulary.size() * int64_t{sizeof(float)}));
+  shape.step_outputs =
+      static_cast<int>(std::clamp<int64_t>(affordable, shape.sequences(), shape.step_tokens));
+  // Cells that fall out of a window are overwritten, which would take them from the other holders.
+  shape.prefix_sharing = wanted.prefix_sharing && !weights.facts().sliding_window;
+  return shape;
+}
+
+Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& shape, int threads,
+                 const std::atomic<bool>& abandoned)
+    : weights_(weights),
+      vocabulary_(vocabulary),
+      abandoned_(abandoned),
+      shape_(shape),
+      adapter_(kNoAdapter),
+      compute_bytes_(weights.places()),
+      compute_bytes_now_(weights.places()),
+      batch_(std::make_unique<Batch>(shape.step_tokens)),
+      context_(nullptr, llama_free) {
+  llama_context_params params = params_for(shape, threads);
+  params.abort_callback_data = this;
+  params.abort_callback = [](void* self) {
+    return static_cast<Context*>(self)->abandoned_.load(std::memory_order_relaxed);
+  };
+  take_logged_error();
+  context_.reset(llama_init_from_model(weights.model(), params));
+  if (!context_)
+    throw std::runtime_error("Cannot allocate the KV pool and compute buffers: " + take_logged_error());
+  if (llama_get_memory(context_.get()) == nullptr) {
+    throw std::runtime_error("Plateau cannot run the architecture " + weights.facts().architecture +
+                             ": it generates no text.");
+  }
+  if (weights.resident()) attach_threads(threads);
+
+  traits_.adapters = static_cast<int>(weights.adapters().size());
+  if (llama_model_has_encoder(weights.model())) {
+    traits_.decoder_start = std::max(0, llama_model_decoder_start_token(weights.model()));
+  }
+  for (const Footprint& place : footprint()) traits_.cell_bytes += place.kv_bytes / pool_cells(shape);
+}
+
+Context::~Context() = default;
+
+// Without a pool of its own, ggml starts and ends its threads in every step.
+void Context::attach_threads(int threads) {
+  ggml_threadpool_params params = ggml_threadpool_params_default(threads);
+  threads_.reset(cpu_function<ggml_threadpool*(ggml_threadpool_params*)>("ggml_threadpool_new")(&params),
+                 cpu_function<void(ggml_threadpool*)>("ggml_threadpool_free"));
+  llama_attach_threadpool(context_.get(), threads_.get(), threads_.get());
+}
+
+void Context::note_compute_bytes() {
+  ggml_backend_sched_t scheduler = context_->get_sched();
+  for (size_t place = 0; place < weights_.places(); ++place) {
+    size_t bytes = 0;
+    for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
+      ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler, index);
+      if (weights_.place_of(ggml_backend_sched_get_buffer_type(scheduler, backend)) != place) continue;
+      bytes += ggml_backend_sched_get_buffer_size(scheduler, backend);
+    }
+    compute_bytes_now_[place] = static_cast<int64_t>(bytes);
+    compute_bytes_[place] = std::max(compute_bytes_[place], static_cast<int64_t>(bytes));
+  }
+}
+
+std::vector<Footprint> Context::footprint() const {
+  std::vector<Footprint> places(weights_.places());
+  for (const auto& [type, bytes] : llama_get_memory_breakdown(context_.get())) {
+    places[weights_.place_of(type)].weights_bytes += static_cast<int64_t>(bytes.model);
+    places[weights_.place_of(type)].kv_bytes += static_cast<int64_t>(bytes.context);
+    places[weights_.place_of(type)].compute_bytes += static_cast<int64_t>(bytes.compute);
+  }
+  for (size_t place = 0; place < places.size(); ++place) {
+    places[place].adapter_bytes = weights_.adapter_bytes(place);
+    places[place].compute_bytes = std::max(places[place].compute_bytes, compute_bytes_[place]);
+  }
+  // An encoder gets a row for each of its tokens, and its output is kept twice.
+  const int64_t floats =
+      traits_.decoder_start
+          ? shape_.step_tokens * (vocabulary_.size() + int64_t{2} * llama_model_n_embd(weights_.model()))
+          : shape_.step_outputs * int64_t{vocabulary_.size()};
+  places[0].logits_bytes = floats * int64_t{sizeof(float)};
+  const int64_t caches = weights_.facts().sliding_window ? 2 : 1;
+  places[0].reserve_bytes =
+      caches * kHeapNodeBytes * (pool_cells(shape_) + int64_t{shape_.sequences()} * shape_.context);
+  return places;
+}
+
+// The buffers are sized for a full pool, and a step touches only the part that it needs. Filling the pool
+// would take minutes, so this finds each buffer through a one-node graph, and clears it.
+bool Context::touch_compute_buffers() {
+  const auto reserve = [&] {
+    return llama_graph_reserve(context_.get(), shape_.step_tokens, shape_.sequences(), shape_.step_outputs) !=
+           nullptr;
+  };
+  context_->sched_reserve();
+  if (!reserve()) return false;
+  ggml_backend_sched_t scheduler = context_->get_sched();
+  for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
+    const ggml_context_ptr scratch(
+        ggml_init({2 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
+    ggml_tensor* input = ggml_new_tensor_1d(scratch.get(), GGML_TYPE_F32, 1);
+    ggml_tensor* node = ggml_dup(scratch.get(), input);
+    ggml_cgraph* graph = ggml_new_graph(scratch.get());
+    ggml_build_forward_expand(graph, node);
+    ggml_backend_sched_reset(scheduler);
+    for (ggml_tensor* tensor : {input, node}) {
+      ggml_backend_sched_set_tensor_backend(scheduler, tensor,
+                                            ggml_backend_sched_get_backend(scheduler, index));
+    }
+    if (!ggml_backend_sched_alloc_graph(scheduler, graph)) return false;
+    ggml_backend_buffer_clear(node->buffer, 0);
+  }
+  return reserve();
+}
+
+// llama.cpp makes new compute buffers for each adapter.
+bool Context::use_adapter(int adapter) {
+  if (adapter == adapter_) return true;
+  float scale = 1;
+  llama_adapter_lora* chosen = adapter == kNoAdapter ? nullptr : weights_.adapters()[adapter];
+  llama_set_adapters_lora(context_.get(), &chosen, chosen != nullptr ? 1 : 0, &scale);
+  adapter_ = adapter;
+  return touch_compute_buffers();
+}
+
+void Context::rehearse() {
+  const SequenceId sequence = 0;
+  const std::vector<Token> prompt(shape_.step_tokens);
+  const EncoderInput input{prompt, {&sequence, 1}};
+  std::vector<StepToken> step(shape_.step_tokens);
+  for (int at = 0; at < shape_.step_tokens; ++at) step[at] = {0, at, sequence, at < shape_.step_outputs};
+
+  take_logged_error();
+  bool ran = true;
+  for (int adapter = traits_.adapters - 1; adapter >= kNoAdapter && ran; --adapter) {
+    ran = use_adapter(adapter) && (!traits_.decoder_start || encode({&input, 1}, adapter));
+    // Only the graph's size differs between adapters, and reserving it shows that.
+    if (adapter == kNoAdapter) ran = ran && decode(step, adapter) && !logits(0).empty();
+    ran = ran && touch_compute_buffers();
+    note_compute_bytes();
+  }
+  clear();
+  if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
+}
+
+bool Context::encode(std::span<const EncoderInput> inputs, int adapter) {
+  batch_->clear();
+  for (const auto& [prompt, sequences] : inputs) {
+    for (int at = 0; at < std::ssize(prompt); ++at) batch_->add(prompt[at], at, sequences, true);
+  }
+  return use_adapter(adapter) && llama_encode(context_.get(), batch_->view()) == 0;
+}
+
+bool Context::decode(std::span<const StepToken> tokens, int adapter) {
+  batch_->clear();
+  for (const StepToken& token : tokens)
+    batch_->add(token.token, token.position, {&token.sequence, 1}, token.wants_logits);
+  const bool decoded = use_adapter(adapter) && llama_decode(context_.get(), batch_->view()) == 0;
+  note_compute_bytes();
+  return decoded;
+}
+
+std::span<const float> Context::logits(int index) {
+  return {llama_get_logits_ith(context_.get(), index), static_cast<size_t>(vocabulary_.size())};
+}
+
+void Context::share(SequenceId from, SequenceId to, int begin, int end) {
+  llama_memory_seq_cp(llama_get_memory(context_.get()), from, to, begin, end);
+}
+
+void Context::truncate(SequenceId sequence, int begin) {
+  llama_memory_seq_rm(llama_get_memory(context_.get()), sequence, begin, -1);
+}
+
+int Context::cells_held(SequenceId sequence) const {
+  llama_memory_t memory = llama_get_memory(context_.get());
+  const llama_pos last = llama_memory_seq_pos_max(memory, sequence);
+  return last < 0 ? 0 : last + 1 - llama_memory_seq_pos_min(memory, sequence);
+}
+
+void Context::clear() { llama_memory_clear(llama_get_memory(context_.get()), false); }
+
+}  // namespace plateau

@@ -1,0 +1,77 @@
+// The engine's model, on a llama.cpp context with one unified KV pool.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "core/model.h"
+#include "core/shape.h"
+#include "llama/weights.h"
+
+struct llama_context;
+struct ggml_threadpool;
+
+namespace plateau {
+
+class Batch;
+
+// What one place holds. src/protocol/plan.ts has the same parts.
+struct Footprint {
+  int64_t weights_bytes = 0;
+  int64_t adapter_bytes = 0;
+  int64_t kv_bytes = 0;
+  int64_t compute_bytes = 0;
+  int64_t logits_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int64_t reserve_bytes = 0;
+};
+
+// Completes a wanted shape with what llama.cpp and the model demand of it.
+Shape shape_for(Shape wanted, const Weights& weights, const Vocabulary& vocabulary);
+
+class Context final : public Model {
+ public:
+  // Throws if a buffer cannot be had. Once `abandoned` is set, a step on the CPU fails at once.
+  Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& shape, int threads,
+          const std::atomic<bool>& abandoned);
+  ~Context() override;
+
+  // Runs the widest step, and makes every buffer resident.
+  void rehearse();
+  // For each place. The compute buffers are those of the largest graph so far.
+  std::vector<Footprint> footprint() const;
+  // As the last step left them. Any thread may ask.
+  int64_t compute_bytes_now(size_t place) const { return compute_bytes_now_[place]; }
+
+  const ModelTraits& traits() const override { return traits_; }
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
+  bool encode(std::span<const EncoderInput> inputs, int adapter) override;
+  bool decode(std::span<const StepToken> tokens, int adapter) override;
+  std::span<const float> logits(int index) override;
+  void share(SequenceId from, SequenceId to, int begin, int end) override;
+  void truncate(SequenceId sequence, int begin) override;
+  int cells_held(SequenceId sequence) const override;
+  void clear() override;
+
+ private:
+  void attach_threads(int threads);
+  bool use_adapter(int adapter);
+  bool touch_compute_buffers();
+  void note_compute_bytes();
+
+  const Weights& weights_;
+  const Vocabulary& vocabulary_;
+  const std::atomic<bool>& abandoned_;
+  Shape shape_;
+  ModelTraits traits_;
+  int adapter_;
+  std::vector<int64_t> compute_bytes_;
+  std::vector<std::atomic<int64_t>> compute_bytes_now_;
+  std::unique_ptr<Batch> batch_;
+  // The context goes first, since it uses the threads.
+  std::shared_ptr<ggml_threadpool> threads_;
+  std::unique_ptr<llama_context, void (*)(llama_context*)> context_;
+};
+
+}  // namespace plateau

@@ -1,0 +1,120 @@
+#include "llama/weights.h"
+
+#include <llama-adapter.h>
+#include <llama.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <stdexcept>
+
+#include "llama/backend.h"
+
+namespace plateau {
+namespace {
+
+std::optional<std::string> if_set(const char* text) {
+  return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
+}
+
+ggml_backend_dev_t gpu_named(const std::string& name) {
+  ggml_backend_dev_t device = ggml_backend_dev_by_name(name.c_str());
+  if (device == nullptr) throw std::runtime_error("There is no device named " + name + ".");
+  return device;
+}
+
+llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpus, Weights::Mode mode,
+                  const std::atomic<bool>& abandoned) {
+  std::vector<float> split = source.split;
+  split.resize(llama_max_devices());
+  llama_model_params params = llama_model_default_params();
+  params.n_gpu_layers = gpus.empty() ? 0 : -1;
+  gpus.push_back(nullptr);
+  params.devices = gpus.data();
+  params.tensor_split = split.data();
+  // Mapped pages would come and go with the page cache, and be held twice where weights are repacked.
+  params.load_mode = LLAMA_LOAD_MODE_NONE;
+  params.lazy_mode = LLAMA_LAZY_MODE_OFF;
+  params.no_alloc = mode == Weights::Mode::kOnPaper;
+  const std::atomic<bool>* flag = &abandoned;
+  params.progress_callback_user_data = &flag;
+  params.progress_callback = [](float, void* data) {
+    return !**static_cast<const std::atomic<bool>**>(data);
+  };
+
+  take_logged_error();
+  llama_model* model = llama_model_load_from_file(source.path.c_str(), params);
+  if (model == nullptr) throw std::runtime_error("Cannot load " + source.path + ": " + take_logged_error());
+  return model;
+}
+
+}  // namespace
+
+Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& abandoned)
+    : mode_(mode), model_(nullptr, llama_model_free) {
+  for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
+  model_.reset(load(source, gpus_, mode, abandoned));
+  refuse_unsupported();
+  for (const std::string& path : source.adapter_paths) {
+    adapter_file_bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));
+    if (!resident()) continue;
+    adapters_.push_back(llama_adapter_lora_init(model(), path.c_str()));
+    if (adapters_.back() == nullptr)
+      throw std::runtime_error("Cannot load the adapter " + path + ": " + take_logged_error());
+  }
+}
+
+void Weights::refuse_unsupported() const {
+  const auto refuse = [&](const char* reason) {
+    throw std::runtime_error("Plateau cannot run the architecture " + facts().architecture + ": " + reason);
+  };
+  if (llama_model_is_recurrent(model()) || llama_model_is_hybrid(model())) {
+    refuse("it is recurrent, and its state cannot be leased by the token.");
+  }
+  if (llama_model_is_diffusion(model()) || !llama_model_has_decoder(model())) {
+    refuse("it does not generate text a token at a time.");
+  }
+  if (llama_vocab_type(llama_model_get_vocab(model())) == LLAMA_VOCAB_TYPE_NONE)
+    refuse("the file has no tokenizer.");
+}
+
+ModelFacts Weights::facts() const {
+  std::array<char, 64> architecture{};
+  llama_model_meta_val_str(model(), "general.architecture", architecture.data(), architecture.size());
+  return {architecture.data(),
+          llama_model_n_layer(model()),
+          llama_model_n_ctx_train(model()),
+          llama_model_has_encoder(model()),
+          llama_model_n_swa(model()) > 0,
+          if_set(llama_model_chat_template(model(), nullptr)),
+          if_set(llama_model_chat_template(model(), "tool_use"))};
+}
+
+Tokenizer Weights::tokenizer() const { return Tokenizer(llama_model_get_vocab(model())); }
+
+size_t Weights::place_of(ggml_backend_buffer_type* buffer_type) const {
+  if (ggml_backend_buft_is_host(buffer_type)) return 0;
+  const auto gpu = std::find(gpus_.begin(), gpus_.end(), ggml_backend_buft_get_device(buffer_type));
+  return gpu == gpus_.end() ? 0 : 1 + (gpu - gpus_.begin());
+}
+
+int64_t Weights::adapter_bytes(size_t place) const {
+  if (!resident()) return place > 0 || gpus_.empty() ? adapter_file_bytes_ : 0;
+  size_t bytes = 0;
+  for (const llama_adapter_lora* adapter : adapters_) {
+    for (const auto& buffer : adapter->bufs) {
+      if (place_of(ggml_backend_buffer_get_type(buffer.get())) == place)
+        bytes += ggml_backend_buffer_get_size(buffer.get());
+    }
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t gpu_free_bytes(const std::string& name) {
+  size_t free = 0;
+  size_t total = 0;
+  ggml_backend_dev_memory(gpu_named(name), &free, &total);
+  return static_cast<int64_t>(free);
+}
+
+}  // namespace plateau

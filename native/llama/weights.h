@@ -1,0 +1,71 @@
+// A model and its adapters, on their devices. On paper, it has its metadata and sizes but no tensor data.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llama/tokenizer.h"
+
+struct llama_model;
+struct llama_adapter_lora;
+struct ggml_backend_device;
+struct ggml_backend_buffer_type;
+
+namespace plateau {
+
+struct ModelSource {
+  std::string path;
+  std::vector<std::string> adapter_paths;
+  std::vector<std::string> gpus;
+  // Each GPU's share of the layers.
+  std::vector<float> split;
+};
+
+struct ModelFacts {
+  std::string architecture;
+  int layers;
+  int trained_context;
+  bool encoder_decoder;
+  bool sliding_window;
+  std::optional<std::string> chat_template;
+  std::optional<std::string> tool_template;
+};
+
+class Weights {
+ public:
+  enum class Mode { kOnPaper, kResident };
+
+  // Throws if the model cannot be used, or once `abandoned` is set.
+  Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& abandoned);
+
+  ModelFacts facts() const;
+  Tokenizer tokenizer() const;
+  bool resident() const { return mode_ == Mode::kResident; }
+
+  llama_model* model() const { return model_.get(); }
+  const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
+
+  // Place 0 is the host, and the GPUs follow.
+  size_t places() const { return 1 + gpus_.size(); }
+  size_t place_of(ggml_backend_buffer_type* buffer_type) const;
+  // On paper the files' size stands for every place, since the layers' places are not known.
+  int64_t adapter_bytes(size_t place) const;
+
+ private:
+  void refuse_unsupported() const;
+
+  Mode mode_;
+  std::vector<ggml_backend_device*> gpus_;
+  std::unique_ptr<llama_model, void (*)(llama_model*)> model_;
+  // The model frees them.
+  std::vector<llama_adapter_lora*> adapters_;
+  int64_t adapter_file_bytes_ = 0;
+};
+
+// Of the named GPU, now.
+int64_t gpu_free_bytes(const std::string& name);
+
+}  // namespace plateau
