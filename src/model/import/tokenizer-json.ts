@@ -1,6 +1,7 @@
 // Tells which of llama.cpp's tokenizers does what a tokenizer.json describes.
 import Type, { type Static } from "typebox";
 import type { Metadata } from "../gguf/writer.js";
+import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../text-rules.js";
 import { NotImportable } from "./refusal.js";
 
 export const AddedToken = Type.Object({ content: Type.String(), special: Type.Optional(Type.Boolean()) });
@@ -111,4 +112,13 @@ export function algorithmKeys(source: string, json: TokenizerJson, tokens: strin
     throw new NotImportable(source, "its tokenizer splits text in a way that the import does not know");
   }
   return { model: "gpt2", pre, merges };
+}
+
+export function textRuleKeys(json: TokenizerJson): Metadata {
+  const metaspace = stagesOf(json.pre_tokenizer).find((stage) => stage.type === "Metaspace");
+  const hasScheme = json.model.byte_fallback && metaspace && addsSpace([metaspace]);
+  return {
+    [NORMAL_FORM_KEY]: stagesOf(json.normalizer).find((stage) => stage.type === "NFC")?.type,
+    [SPACE_SCHEME_KEY]: hasScheme ? String(metaspace.prepend_scheme ?? "always") : undefined,
+  };
 }

@@ -5,7 +5,7 @@ import Type, { type Static } from "typebox";
 import type { Metadata } from "../gguf/writer.js";
 import { readJson, readOptionalJson, readText } from "./json-file.js";
 import { NotImportable } from "./refusal.js";
-import { AddedToken, algorithmKeys, stagesOf, TokenizerJson } from "./tokenizer-json.js";
+import { AddedToken, algorithmKeys, stagesOf, TokenizerJson, textRuleKeys } from "./tokenizer-json.js";
 
 const TEMPLATE_FILES = {
   default: "chat_template.jinja",
@@ -124,6 +124,7 @@ export function readTokenizer(folder: string, vocabularySize: number): Metadata 
   const keys = { ...algorithm, tokens, token_type: types, ...special };
   return {
     ...Object.fromEntries(Object.entries(keys).map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
+    ...textRuleKeys(json),
     "tokenizer.chat_template": chatTemplate(folder, "default", settings),
     "tokenizer.chat_template.tool_use": chatTemplate(folder, "tool_use", settings),
   };
