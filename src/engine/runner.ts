@@ -61,6 +61,8 @@ export interface Runner {
   readonly model: ServedModel;
   /** Never rejects: whatever goes wrong is an outcome. Closing the runner cancels its jobs. */
   run(request: GenerationRequest, options?: RunOptions): Promise<Outcome>;
+  /** The tokens of each prompt. Throws the PlateauError that `run` would fail with before it started. */
+  promptTokens(request: GenerationRequest): Promise<Int32Array[]>;
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]>;
   detokenize(tokens: number[]): Promise<string>;
   status(): RunnerStatus;
