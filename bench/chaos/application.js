@@ -1,0 +1,64 @@
+// The application: it submits jobs until it hears a 202, cancels a few, and keeps reading them all.
+import { setTimeout as sleep } from "node:timers/promises";
+import { Dice } from "../../test/support/dice.js";
+
+const RETRY_MS = 200;
+const GIVE_UP_MS = 120_000;
+const READS_AT_ONCE = 16;
+
+export class Application {
+  refusals = 0;
+
+  constructor(fleet, ledger, webhookUrl, seed) {
+    Object.assign(this, { fleet, ledger, webhookUrl, seed });
+  }
+
+  /** Tries again while the API is away, or says that Redis is. */
+  async #insist(...request) {
+    const deadline = Date.now() + GIVE_UP_MS;
+    for (;;) {
+      const answer = await this.fleet
+        .call(...request)
+        .catch((error) => ({ status: 503, body: error.message }));
+      if (answer.status !== 503) return answer;
+      if (Date.now() > deadline)
+        throw new Error(`The service did not come back: ${JSON.stringify(answer.body)}`);
+      this.refusals++;
+      await sleep(RETRY_MS);
+    }
+  }
+
+  async submit(index) {
+    const dice = new Dice(this.seed * 1_000_000 + index);
+    const fate = dice.weighted({ run: 18, cancel: 1, expire: 1 });
+    const job = {
+      url: "/v1/completions",
+      // With no seed, a second run gives other text, so an overwritten result cannot hide.
+      body: { prompt: `Job ${index}:`, max_tokens: dice.int(20, 300), temperature: 1, ignore_eos: true },
+      priority: dice.int(1, 10),
+      timeout_seconds: fate === "expire" ? 1 : undefined,
+      webhook_url: this.webhookUrl,
+    };
+    const { status, body } = await this.#insist("POST", "/v1/jobs", job, {
+      "idempotency-key": `job-${index}`,
+    });
+    if (status !== 202) throw new Error(`Job ${index} was answered ${status}: ${JSON.stringify(body)}`);
+    this.ledger.accepted.add(body.id);
+    if (fate !== "cancel") return;
+    await sleep(dice.int(0, 300));
+    await this.#insist("POST", `/v1/jobs/${body.id}/cancel`);
+  }
+
+  async read(ids) {
+    const left = [...ids];
+    const reader = async () => {
+      for (let id = left.pop(); id; id = left.pop()) {
+        const { status, body } = await this.#insist("GET", `/v1/jobs/${id}`);
+        if (status === 200) this.ledger.sawJob(body);
+        else if (status === 404) this.ledger.sawMissing(id);
+        else throw new Error(`Reading ${id} was answered ${status}: ${JSON.stringify(body)}`);
+      }
+    };
+    await Promise.all(Array.from({ length: READS_AT_ONCE }, reader));
+  }
+}

@@ -1,0 +1,90 @@
+// Everything that was ever said about each accepted job, by the API or by a webhook, and whether it agrees.
+import { isDeepStrictEqual } from "node:util";
+import { Webhook } from "standardwebhooks";
+
+export const isFinal = (job) => job.status !== "queued" && job.status !== "in_progress";
+
+export class Ledger {
+  /** By job id: `{ final, calls, taken }`. A webhook may come before the caller has heard its 202. */
+  #jobs = new Map();
+  #problems = new Set();
+  accepted = new Set();
+  reads = 0;
+
+  constructor(secret) {
+    this.verifier = new Webhook(secret);
+  }
+
+  #entry(id) {
+    if (!this.#jobs.has(id)) this.#jobs.set(id, { final: null, calls: [], taken: false });
+    return this.#jobs.get(id);
+  }
+
+  sawJob({ webhook: _changing, ...job }) {
+    this.reads++;
+    const entry = this.#entry(job.id);
+    if (entry.final && !isDeepStrictEqual(entry.final, job)) {
+      this.#problems.add(`${job.id} changed after it was ${entry.final.status}.`);
+    }
+    if (isFinal(job)) entry.final ??= job;
+  }
+
+  sawMissing(id) {
+    this.#problems.add(`${id} got a 202, and was then not found.`);
+  }
+
+  /** `taken` says that the receiver answered 2xx. */
+  sawCall({ headers, body }, taken) {
+    const { data } = JSON.parse(body);
+    try {
+      this.verifier.verify(body, headers);
+    } catch {
+      this.#problems.add(`A webhook of ${data.id} did not verify.`);
+    }
+    const entry = this.#entry(data.id);
+    entry.calls.push({ id: headers["webhook-id"], body });
+    entry.taken ||= taken;
+  }
+
+  unfinished() {
+    return [...this.accepted].filter((id) => !this.#entry(id).final);
+  }
+
+  unannounced() {
+    return [...this.accepted].filter((id) => !this.#entry(id).taken);
+  }
+
+  problems() {
+    const problems = [
+      ...this.#problems,
+      ...this.unfinished().map((id) => `${id} never reached a final state.`),
+      ...this.unannounced().map((id) => `${id} got no webhook.`),
+    ];
+    for (const [id, { final, calls }] of this.#jobs) {
+      if (!this.accepted.has(id)) problems.push(`${id} is a second job for one idempotency key.`);
+      if (calls.some((call) => !isDeepStrictEqual(call, calls[0])))
+        problems.push(`${id} has two different events.`);
+      if (!final || calls.length === 0) continue;
+      const { status, result = null, error = null } = JSON.parse(calls[0].body).data;
+      if (!isDeepStrictEqual([status, result, error], [final.status, final.result, final.error])) {
+        problems.push(`The webhook of ${id} does not match the job.`);
+      }
+    }
+    return problems;
+  }
+
+  summary() {
+    const entries = [...this.#jobs.values()];
+    const endings = {};
+    for (const { final } of entries) {
+      const ending =
+        final?.status === "failed" ? `failed (${final.error.code})` : (final?.status ?? "unfinished");
+      endings[ending] = (endings[ending] ?? 0) + 1;
+    }
+    return {
+      endings,
+      rerun: entries.filter(({ final }) => final?.attempts > 1).length,
+      calls: entries.reduce((sum, { calls }) => sum + calls.length, 0),
+    };
+  }
+}

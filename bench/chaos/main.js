@@ -1,0 +1,122 @@
+// `npm run chaos`: jobs with webhooks on two workers, while every part is killed or paused. Nothing may be lost.
+import { setTimeout as sleep } from "node:timers/promises";
+import { Command } from "commander";
+import { integer } from "../../dist/cli/flags.js";
+import { Dice } from "../../test/support/dice.js";
+import { startReceiver, WEBHOOK_FLAGS, WEBHOOK_SECRET } from "../../test/support/receiver.js";
+import { startFleet } from "../../test/support/service.js";
+import { Application } from "./application.js";
+import { LOCK_MS, planRounds } from "./faults.js";
+import { Ledger } from "./ledger.js";
+
+const SUBMIT_SPREAD_MS = 1000;
+const READ_EVERY_MS = 400;
+const SETTLE_MS = 120_000;
+
+const { jobs, passes, seed } = new Command("chaos")
+  .option("--jobs <n>", "how many jobs", integer(1), 2000)
+  .option("--passes <n>", "how many times each fault strikes", integer(1), 5)
+  .option("--seed <n>", "chooses the jobs and the faults", integer(0, 2000), 1)
+  .parse()
+  .opts();
+
+const ledger = new Ledger(WEBHOOK_SECRET);
+const behaviour = { answer: () => 204 };
+const receiver = await startReceiver(
+  (call) => {
+    const status = behaviour.answer();
+    ledger.sawCall(call, status === 204);
+    return status;
+  },
+  { keep: false },
+);
+const fleet = await startFleet({
+  workers: 2,
+  apiFlags: [
+    ...WEBHOOK_FLAGS,
+    "--webhook-timeout",
+    "1s",
+    "--webhook-retries",
+    Array(100).fill("500ms").join(),
+  ],
+  workerFlags: [
+    "--lock-duration",
+    `${LOCK_MS}ms`,
+    "--hang-timeout",
+    `${LOCK_MS}ms`,
+    "--drain-timeout",
+    "100ms",
+    "--slots",
+    "4",
+  ],
+});
+const application = new Application(fleet, ledger, receiver.url, seed);
+
+async function strike({ name, strike, worker, afterMs, seed }) {
+  await sleep(afterMs);
+  console.error(`  ${name}, with ${ledger.unfinished().length} jobs open`);
+  const parts = { api: fleet.api, redis: fleet.redis, worker: fleet.workers[worker], receiver: behaviour };
+  await strike(parts, new Dice(seed));
+}
+
+/** Half of a round's jobs are in flight when its faults strike, and the rest arrive during them. */
+async function playRound(faults, indexes) {
+  const early = indexes.slice(0, Math.ceil(indexes.length / 2));
+  await Promise.all(early.map((index) => application.submit(index)));
+  const late = indexes.slice(early.length).map(async (index, place) => {
+    await sleep((SUBMIT_SPREAD_MS * place) / early.length);
+    await application.submit(index);
+  });
+  await Promise.all([...faults.map(strike), ...late]);
+}
+
+async function playRounds(rounds) {
+  const all = Array.from({ length: jobs }, (_, index) => index);
+  const edge = (round) => Math.round((jobs * round) / rounds.length);
+  for (const [round, faults] of rounds.entries()) {
+    console.error(`Round ${round + 1} of ${rounds.length}`);
+    await playRound(faults, all.slice(edge(round), edge(round + 1)));
+  }
+}
+
+const startedAt = Date.now();
+const rounds = planRounds(new Dice(seed), passes);
+let deadline = Number.POSITIVE_INFINITY;
+
+/** Reads open jobs all the while, so that each final state is seen soon after it is first written. */
+async function watch() {
+  const settled = () => ledger.unfinished().length + ledger.unannounced().length === 0;
+  while (Date.now() < deadline && !(Number.isFinite(deadline) && settled())) {
+    await application.read(ledger.unfinished());
+    await sleep(READ_EVERY_MS);
+  }
+}
+
+try {
+  const played = playRounds(rounds).then(() => {
+    deadline = Date.now() + SETTLE_MS;
+  });
+  await Promise.all([played, watch()]);
+  // A stale attempt gets time to do its harm, and the last reading comes from what Redis has on disk.
+  await sleep(LOCK_MS);
+  await fleet.redis.restart();
+  await application.read(ledger.accepted);
+} finally {
+  deadline = 0;
+  await fleet.stop();
+  await receiver.close();
+}
+
+const { endings, rerun, calls } = ledger.summary();
+const problems = ledger.problems();
+const tally = Object.entries(endings).map(([ending, count]) => `${count} ${ending}`);
+console.log(`${ledger.accepted.size} jobs accepted under ${rounds.flat().length} faults, in ${Math.round((Date.now() - startedAt) / 1000)} s: ${tally.join(", ")}.
+${rerun} took more than one attempt. ${application.refusals} requests were tried again.
+${ledger.reads} readings of jobs and ${calls} webhook calls were compared.`);
+console.log(
+  [
+    ...problems.slice(0, 20),
+    problems.length > 0 ? `${problems.length} problems.` : "Nothing was lost or changed.",
+  ].join("\n"),
+);
+process.exitCode = problems.length > 0 ? 1 : 0;

@@ -1,0 +1,50 @@
+// llama-server under the same mix, as direct calls. It has no queue, batches, beams or prompt scoring, so a batch
+// goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions.
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { freePort, launch, until } from "../../test/support/processes.js";
+import { llamaServerEnv, llamaServerPath } from "../peers/llama-server.js";
+import { ADAPTER, CONTEXT } from "./mix.js";
+import { postDirect } from "./plateau-caller.js";
+
+function translate({ url, body, stopAfterMs, timeoutSeconds }) {
+  const { model, num_beams: _beams, echo: _echo, ...rest } = body;
+  const lora = [{ id: 0, scale: model === ADAPTER ? 1 : 0 }];
+  return {
+    url,
+    body: { ...rest, max_tokens: Math.max(1, rest.max_tokens), lora },
+    stopAfterMs: timeoutSeconds ? timeoutSeconds * 1000 : stopAfterMs,
+  };
+}
+
+export async function startLlamaServer({ device, threads, slots }, { model, adapter }, extraFlags) {
+  const port = await freePort();
+  const base = `http://127.0.0.1:${port}`;
+  const settings = {
+    host: "127.0.0.1",
+    port,
+    model,
+    lora: adapter,
+    threads,
+    parallel: slots,
+    "ctx-size": slots * CONTEXT,
+  };
+  const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
+  const server = launch(await llamaServerPath(), [...flags, ...extraFlags], { env: llamaServerEnv(device) });
+  await server.printed(/listening on/);
+  await until(async () => (await fetch(`${base}/health`)).ok, "llama-server to load");
+
+  async function send(item) {
+    const reply = await postDirect(base, translate(item));
+    if (!reply) return "hung up";
+    return reply.status === 200 ? "completed" : `answered ${reply.status}`;
+  }
+
+  const memory = () => readProcessMemory(server.pid);
+  return {
+    takesAnyEnding: true,
+    run: async (item) => (await Promise.all((item.rows ?? [item]).map(send)))[0],
+    sample: () => ({ process: memory()?.rssAnonBytes }),
+    audit: () => ({ problems: memory() ? [] : [`llama-server ended: ${server.output().slice(-500)}`] }),
+    stop: () => server.kill(),
+  };
+}

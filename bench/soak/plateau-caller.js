@@ -1,0 +1,103 @@
+// Sends each item of the mix to Plateau as an application would, and says how it ended.
+import { setTimeout as sleep } from "node:timers/promises";
+
+const BATCH_POLL_MS = 200;
+
+function endingOf(status, error) {
+  if (error?.type === "invalid_request_error" && status !== "expired" && status !== "cancelled")
+    return "refused";
+  return status === "failed" ? `failed: ${error?.message}` : status;
+}
+
+/** Resolves to the whole reply, or to null if the item has its caller hang up first. */
+export async function postDirect(base, { url, body, stopAfterMs }) {
+  const signal = stopAfterMs === undefined ? undefined : AbortSignal.timeout(stopAfterMs);
+  const request = {
+    method: "POST",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify(body),
+  };
+  try {
+    const response = await fetch(base + url, { ...request, signal });
+    return { status: response.status, text: await response.text() };
+  } catch (error) {
+    if (signal?.aborted) return null;
+    throw error;
+  }
+}
+
+export class Caller {
+  receipts = 0;
+  retaining = 0;
+  #tickets = 0;
+
+  /** `owed` gets a ticket for each webhook that is asked for. */
+  constructor(fleet, webhookUrl, owed) {
+    Object.assign(this, { fleet, webhookUrl, owed });
+  }
+
+  run(item) {
+    if (item.via === "batch") return this.#batch(item);
+    return item.via === "direct" ? this.#direct(item) : this.#job(item);
+  }
+
+  #read(receipt) {
+    this.receipts++;
+    if (receipt.retained_bytes !== 0) this.retaining++;
+  }
+
+  #webhook() {
+    const ticket = String(this.#tickets++);
+    this.owed.add(ticket);
+    return { webhook_url: this.webhookUrl, metadata: { ticket } };
+  }
+
+  async #direct(item) {
+    const reply = await postDirect(this.fleet.url, item);
+    if (!reply) return "hung up";
+    const whole = !item.body.stream || reply.text.endsWith("data: [DONE]\n\n");
+    return reply.status === 200 && whole ? "completed" : `${reply.status}: ${reply.text.slice(-200)}`;
+  }
+
+  async #job({ url, body, via, webhook, stopAfterMs, timeoutSeconds }) {
+    const { fleet } = this;
+    const submission = { url, body, timeout_seconds: timeoutSeconds, ...(webhook && this.#webhook()) };
+    const { status, body: accepted } = await fleet.call("POST", "/v1/jobs", submission);
+    if (status !== 202) return endingOf("failed", accepted.error);
+    const path = `/v1/jobs/${accepted.id}`;
+    if (via === "events") await (await fetch(`${fleet.url}${path}/events`)).text();
+    if (stopAfterMs !== undefined) {
+      await sleep(stopAfterMs);
+      await fleet.call("POST", `${path}/cancel`);
+    }
+    const job = await fleet.finished(accepted.id);
+    if (job.memory || job.status === "completed") this.#read(job.memory);
+    return endingOf(job.status, job.error);
+  }
+
+  async #batch({ rows }) {
+    const { fleet } = this;
+    const lines = rows.map((row, index) =>
+      JSON.stringify({ custom_id: `row-${index}`, method: "POST", ...row }),
+    );
+    const form = new FormData();
+    form.set("purpose", "batch");
+    form.set("file", new Blob([lines.join("\n")]), "rows.jsonl");
+    const file = await (await fetch(`${fleet.url}/v1/files`, { method: "POST", body: form })).json();
+    const order = {
+      input_file_id: file.id,
+      endpoint: rows[0].url,
+      completion_window: "24h",
+      ...this.#webhook(),
+    };
+    let batch = (await fleet.call("POST", "/v1/batches", order)).body;
+    while (["validating", "in_progress", "finalizing"].includes(batch.status)) {
+      await sleep(BATCH_POLL_MS);
+      batch = (await fleet.call("GET", `/v1/batches/${batch.id}`)).body;
+    }
+    if (batch.request_counts?.completed !== rows.length) return `a batch: ${JSON.stringify(batch)}`;
+    const output = await (await fetch(`${fleet.url}/v1/files/${batch.output_file_id}/content`)).text();
+    for (const line of output.trimEnd().split("\n")) this.#read(JSON.parse(line).memory);
+    return batch.status;
+  }
+}

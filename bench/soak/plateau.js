@@ -1,0 +1,118 @@
+// Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
+import { fileURLToPath } from "node:url";
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { until } from "../../test/support/processes.js";
+import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
+import { startFleet } from "../../test/support/service.js";
+import { ADAPTER, CONTEXT } from "./mix.js";
+import { Caller } from "./plateau-caller.js";
+
+const RETENTION_SECONDS = 10;
+const SCRAPE_MS = 1000;
+const TEMPLATE = fileURLToPath(new URL("../../assets/templates/chatml-tools.jinja", import.meta.url));
+
+/** One that is down takes turns at hanging and at dropping the connection. */
+async function startCollector(state) {
+  let calls = 0;
+  const down = (_, response) => void (calls++ % 2 && response.destroy());
+  const collector = await startReceiver(state === "down" ? down : () => 200, { keep: false });
+  const env = { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_METRIC_EXPORT_INTERVAL: "5000" };
+  return { env: state === "off" ? {} : env, close: collector.close };
+}
+
+/** A tenth of the deliveries fail, so that retries are in the mix. */
+async function startWebhookReceiver(owed) {
+  let calls = 0;
+  const answer = ({ body }) => {
+    if (++calls % 10 === 0) return 503;
+    owed.delete(JSON.parse(body).data.metadata.ticket);
+    return 204;
+  };
+  return startReceiver(answer, { keep: false });
+}
+
+const fails = (promise) =>
+  promise.then(
+    () => false,
+    () => true,
+  );
+
+export async function startPlateau(settings, { model, adapter }, env) {
+  const owed = new Set();
+  const receiver = await startWebhookReceiver(owed);
+  const collector = await startCollector(settings.collector);
+  const { device, threads, slots } = settings;
+  const engine = { device, threads, slots, context: CONTEXT, "kv-tokens": slots * CONTEXT };
+  Object.assign(engine, { "model-name": "soak", "chat-template": TEMPLATE, lora: `${ADAPTER}=${adapter}` });
+  const fleet = await startFleet({
+    model,
+    apiFlags: [
+      ...WEBHOOK_FLAGS,
+      "--webhook-retries",
+      "100ms,100ms,100ms,100ms,100ms,1s",
+      "--retention",
+      `${RETENTION_SECONDS}s`,
+    ],
+    workerFlags: Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
+    env: { ...collector.env, ...env },
+  });
+  const caller = new Caller(fleet, receiver.url, owed);
+  const readReport = async () => (await fleet.call("GET", "/status/fleet")).body.workers[0].report;
+  let report = await readReport();
+  const { enginePid } = report.status;
+  // A status page and a scraper, as in production. A failed reading shows in the audit's own.
+  const scraper = setInterval(async () => {
+    report = await readReport().catch(() => report);
+    await fails(fleet.call("GET", "/metrics"));
+  }, SCRAPE_MS);
+
+  async function sample() {
+    const [engine, api, worker] = [enginePid, fleet.api.pid, fleet.workers[0].pid].map(
+      (pid) => readProcessMemory(pid)?.rssAnonBytes,
+    );
+    const redis = Number(/^used_memory:(\d+)/m.exec(await fleet.redis.client.info("memory"))[1]);
+    const devices = report.status.stats?.devices ?? [];
+    const onDevices = devices.reduce((sum, each) => sum + Math.max(each.bufferBytes, each.usedBytes), 0);
+    return {
+      engine,
+      "API and worker": api + worker,
+      API: api,
+      worker,
+      Redis: redis,
+      ...(devices.length > 0 && { device: onDevices }),
+    };
+  }
+
+  async function audit() {
+    const keysOfWork = () => fleet.redis.client.keys("*_*[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]*");
+    const jobKeys = async () =>
+      (await keysOfWork()).filter((key) => /(job|batch|file)[_-][0-9a-f]{8}/.test(key));
+    // A run that went wrong has failed already, and need not wait for its jobs to expire.
+    const patienceMs = caller.retaining > 0 ? 0 : 4000 * RETENTION_SECONDS;
+    await fails(until(async () => owed.size === 0 && (await jobKeys()).length === 0, "", patienceMs));
+    const { status, retainedBytes } = await readReport();
+    const peakBytes = readProcessMemory(enginePid)?.peakRssBytes;
+    const restarts = Object.values(status.restarts).reduce((sum, count) => sum + count, 0);
+    const counts = {
+      "Receipts with retained_bytes above 0": caller.retaining,
+      "Bytes retained, by the worker's count": retainedBytes,
+      "Failed audits of the KV pool": status.stats?.auditFailures,
+      "Engine restarts": Math.max(restarts, Number(status.enginePid !== enginePid)),
+      "Bytes of the engine's peak over its ceiling": peakBytes - status.plan.ceiling_bytes,
+      "Webhooks that never came": owed.size,
+      "Keys of jobs left in Redis after the retention": (await jobKeys()).length,
+    };
+    const problems = Object.entries(counts).flatMap(([what, count]) =>
+      count > 0 ? [`${what}: ${count}.`] : [],
+    );
+    return { problems, receipts: caller.receipts, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
+  }
+
+  async function stop() {
+    clearInterval(scraper);
+    await fleet.stop();
+    await Promise.all([receiver.close(), collector.close()]);
+  }
+
+  return { run: (item) => caller.run(item), sample, audit, stop };
+}

@@ -1,0 +1,53 @@
+// Shows runs as a table and as a chart.
+import { chartOf } from "./chart.js";
+import { growthOf, MIB } from "./verdict.js";
+
+export const mib = (bytes) => (bytes / MIB).toFixed(1);
+const count = (value) => value.toLocaleString("en");
+
+export function tableOf(record, settings) {
+  const rows = growthOf(record.samples, settings).map(({ name, start, first, last, growth, bound }) => [
+    name,
+    ...[start, first, last, growth].map(mib),
+    bound ? mib(bound) : "",
+  ]);
+  const head = ["MiB", "at start", `job ${count(settings.from)}`, "at end", "growth", "bound"];
+  const lines = [head, ...rows].map(
+    ([name, ...cells]) => name.padEnd(16) + cells.map((cell) => cell.padStart(11)).join(""),
+  );
+  const endings = Object.entries(record.endings).map(([ending, times]) => `${count(times)} ${ending}`);
+  lines.push(`${endings.join(", ")}, in ${Math.round(record.seconds)} s.`);
+  if (record.receipts) {
+    lines.push(
+      `${count(record.receipts)} receipts read. The engine peaked at ${mib(record.peakBytes)} MiB resident, of a ceiling of ${mib(record.ceilingBytes)}.`,
+    );
+  }
+  return lines.join("\n");
+}
+
+const LINES = [
+  ["plateau", "Plateau, engine", "#1a9e6c", (sample) => sample.engine],
+  [
+    "plateau",
+    "Plateau, with API and worker",
+    "#2f81f7",
+    (sample) => sample.engine + sample["API and worker"],
+  ],
+  ["llama-server", "llama-server", "#e5534b", (sample) => sample.process],
+  ["llama-server-no-cache", "llama-server --cache-ram 0", "#c98a12", (sample) => sample.process],
+];
+
+/** `records` holds the runs that there are, by subject. */
+export function svgOf(records, settings) {
+  const lines = LINES.filter(([subject]) => records[subject]).map(([subject, name, color, read]) => {
+    const samples = records[subject].samples
+      .map((sample) => ({ job: sample.job, bytes: read(sample) }))
+      .filter(({ bytes }) => bytes > 0);
+    const [{ growth }] = growthOf(samples, settings);
+    const note = `+${mib(growth)} MiB after job ${count(settings.from)}`;
+    return { name, note, color, points: samples.map(({ job, bytes }) => [job, bytes]) };
+  });
+  const title = `Memory over ${count(settings.jobs)} jobs`;
+  const subtitle = `RssAnon + VmSwap in MiB. The same seeded requests, model and ${settings.slots} slots for each server.`;
+  return chartOf({ title, subtitle, jobs: settings.jobs, lines });
+}
