@@ -97,14 +97,20 @@ export class ProgressFile {
 
   /** Refuses a file of another kind or version. */
   static async identityOf(path: string): Promise<Identity> {
-    const file = await open(path, "r");
-    const first = await splitLines(readBlocks(file), 2 ** 20)
-      .next()
-      .finally(() => file.close());
+    await using file = await open(path, "r");
+    const first = await splitLines(readBlocks(file), 2 ** 20).next();
     const { format, version, identity } = parseObject(first.value?.text ?? "");
     if (format !== FORMAT || !first.value.ended) throw new Error(`${path} is not a Plateau progress file.`);
     if (version === VERSION && isRecord(identity)) return identity;
     throw new Error(`${path} has format version ${version}, and this release reads version ${VERSION}.`);
+  }
+
+  /** Whether it holds nothing after its header. */
+  static async isBlank(path: string): Promise<boolean> {
+    await using file = await open(path, "r");
+    const lines = splitLines(readBlocks(file), 0);
+    await lines.next();
+    return (await lines.next()).done === true;
   }
 
   /** Reads back what was saved, and cuts off a torn last line. */
@@ -119,7 +125,7 @@ export class ProgressFile {
       await progress.file.truncate(progress.#bytes);
       return progress;
     } catch (error) {
-      await progress.close();
+      await progress.file.close();
       throw error;
     }
   }
@@ -157,7 +163,7 @@ export class ProgressFile {
     return resultsOf(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
   }
 
-  close(): Promise<void> {
+  [Symbol.asyncDispose](): Promise<void> {
     return this.file.close();
   }
 

@@ -97,7 +97,7 @@ export class BatchRun {
       }
     }
     clearInterval(clock);
-    await this.#progress?.then((progress) => progress.close()).catch(() => {});
+    await this.#progress?.then((progress) => progress[Symbol.asyncDispose]()).catch(() => {});
   }
 
   #nextStage(): Promise<void> {

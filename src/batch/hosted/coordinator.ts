@@ -118,7 +118,10 @@ export class Coordinator {
     const other = isMine ? undefined : holder?.token;
     if (other === this.#stoodByFor) return;
     this.#stoodByFor = other;
-    if (isMine) return this.context.log.info("This API process now owns the files and batches.");
+    if (isMine) {
+      this.context.log.info("This API process now owns the files and batches.");
+      return;
+    }
     const caveat = sharesFolder
       ? ""
       : " Its data folder is another, so its batches cannot be taken over from here.";

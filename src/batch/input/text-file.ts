@@ -1,6 +1,7 @@
 // An input file as UTF-8, whatever encoding it was saved in.
 import { isAscii, isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
 import { type FileHandle, open, stat } from "node:fs/promises";
 import iconv from "iconv-lite";
 import { badRequest } from "../../protocol/errors.js";
@@ -83,6 +84,7 @@ export class TextFile {
   /** Reads the whole file once, since its last byte can settle the encoding. */
   static async open(path: string, encoding?: string): Promise<TextFile> {
     if (encoding && !iconv.encodingExists(encoding)) throw unreadable(`"${encoding}" is not an encoding.`);
+    if (!existsSync(path)) throw unreadable("There is no such file.");
     if (!(await stat(path)).isFile()) throw unreadable("It is not a regular file. Save the rows to one.");
     const file = await open(path, "r");
     try {
