@@ -5,6 +5,9 @@ import { GENERATION_URLS } from "./request.js";
 import { checkShape } from "./request-check.js";
 import { ChatBody, CompletionBody } from "./request-schema.js";
 
+export const DEFAULT_OWNER = "default";
+export const OWNER = /^[\w.@-]{1,64}$/;
+
 export const DEFAULT_PRIORITY = 5;
 export const DEFAULT_TIMEOUT_SECONDS = 24 * 3600;
 

@@ -97,9 +97,9 @@ export function launch(command, args, { env, cwd } = {}) {
 /** One handle for a process and its successors. `start` resolves to a launched process that is ready. */
 export async function restartable(start) {
   const handle = {
-    async restart() {
+    async restart(...settings) {
       await handle.kill();
-      Object.assign(handle, await start());
+      Object.assign(handle, await start(...settings));
     },
   };
   return Object.assign(handle, await start());

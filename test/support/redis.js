@@ -33,5 +33,6 @@ export async function startRedis({ args = [], tcp = false, password } = {}) {
   });
   const client = new Redis(socket, { password, maxRetriesPerRequest: null, retryStrategy: () => 50 });
   client.on("error", () => {});
-  return Object.assign(redis, { client, url: tcp ? `redis://127.0.0.1:${port}` : socket });
+  const login = password ? `:${encodeURIComponent(password)}@` : "";
+  return Object.assign(redis, { client, url: tcp ? `redis://${login}127.0.0.1:${port}` : socket });
 }

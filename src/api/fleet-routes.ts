@@ -1,0 +1,102 @@
+// What is served and who serves it: /v1/models, /v1/workers and the probes.
+import { Type } from "typebox";
+import type { PlateauError } from "../protocol/errors.js";
+import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
+import { QUEUE_KINDS } from "../queue/keys.js";
+import type { RegisteredModel } from "../queue/models.js";
+import type { WorkerEntry } from "../queue/workers.js";
+import type { ReadFleet } from "../telemetry/fleet.js";
+import type { Api, ApiContext } from "./context.js";
+import { ERROR_RESPONSES } from "./errors.js";
+import { Page, pageOf } from "./paging.js";
+
+function modelInfoOf(model: RegisteredModel, id: string): ModelInfo {
+  return {
+    id,
+    object: "model",
+    created: Math.floor(model.registeredAt / 1000),
+    owned_by: "plateau",
+    parent: id === model.name ? null : model.name,
+    max_model_len: model.context,
+    default_max_tokens: model.defaultMaxTokens,
+  };
+}
+
+function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): WorkerInfo {
+  const { state, device, enginePid, plan, stats, restarts, rssBytes, rssAnonBytes } = report.status;
+  const devices = plan.devices.map(({ name, ceiling_bytes }) => {
+    const use = stats?.devices.find((each) => each.name === name);
+    return { name, ceiling_bytes, buffer_bytes: use?.bufferBytes ?? 0, used_bytes: use?.usedBytes ?? 0 };
+  });
+  return {
+    id,
+    object: "worker",
+    model,
+    state: draining ? "draining" : state,
+    device,
+    host,
+    pid,
+    engine_pid: enginePid,
+    started_at: Math.floor(report.startedAt / 1000),
+    jobs_running: stats?.jobsRunning ?? 0,
+    jobs_waiting: stats?.jobsWaiting ?? 0,
+    restarts,
+    tokens: {
+      prompt_computed: stats?.promptTokensComputed ?? 0,
+      prompt_shared: stats?.promptTokensShared ?? 0,
+      generated: stats?.tokensGenerated ?? 0,
+    },
+    memory: {
+      ceiling_bytes: plan.ceiling_bytes,
+      rss_bytes: rssBytes,
+      rss_anon_bytes: rssAnonBytes,
+      devices,
+      kv_tokens_used: stats?.kvTokensUsed ?? 0,
+      scratch_bytes_used: stats?.scratchBytesUsed ?? 0,
+      plan,
+    },
+  };
+}
+
+export function fleetReader({ workers, models, queues }: ApiContext): ReadFleet {
+  return async () => {
+    const [live, registered] = await Promise.all([workers.list(), models.list()]);
+    const all = registered.flatMap(({ name }) => {
+      return QUEUE_KINDS.map((kind) => ({ model: name, kind, queue: queues.get(kind, name) }));
+    });
+    return { workers: live, queues: all };
+  };
+}
+
+/** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */
+export function addFleetRoutes(app: Api, context: ApiContext, notReady: () => PlateauError | null): void {
+  const { models, workers, redis } = context;
+
+  const listed = { summary: "List models and adapters", response: { 200: Page(ModelInfo), ...ERROR_RESPONSES } };
+  app.get("/v1/models", { schema: { ...listed, tags: ["openai"] } }, async () => {
+    const infos = (await models.list()).flatMap((model) => {
+      return [model.name, ...model.adapters].map((name) => modelInfoOf(model, name));
+    });
+    return pageOf(infos, false);
+  });
+
+  // A wildcard, since a model's name may hold slashes.
+  const params = Type.Object({ "*": Type.String({ description: "The model's name." }) });
+  const one = { summary: "Read a model", params, response: { 200: ModelInfo, ...ERROR_RESPONSES } };
+  app.get("/v1/models/*", { schema: { ...one, tags: ["openai"] } }, async ({ params: { "*": name } }) => {
+    return modelInfoOf(await models.resolve(name), name);
+  });
+
+  const tags = ["operations"];
+  const live = { summary: "List live workers", tags, response: { 200: Page(WorkerInfo), ...ERROR_RESPONSES } };
+  app.get("/v1/workers", { schema: live }, async () => pageOf((await workers.list()).map(workerInfoOf), false));
+
+  app.get("/healthz", { schema: { summary: "Whether the process is alive", tags } }, () => ({ status: "ok" }));
+
+  app.get("/readyz", { schema: { summary: "Whether jobs can be taken", tags } }, async () => {
+    const reason = notReady();
+    if (reason) throw reason;
+    await redis.ping();
+    return { status: "ok" };
+  });
+}

@@ -1,0 +1,99 @@
+// Direct calls: /v1/chat/completions and /v1/completions. Each is a job that lives only while its caller waits.
+import type { FastifyReply, FastifyRequest } from "fastify";
+import { acceptRequest } from "../generation/accept.js";
+import { PlateauError } from "../protocol/errors.js";
+import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
+import { ChatReply, CompletionReply } from "../protocol/reply.js";
+import { CHAT_URL, COMPLETION_URL, type GenerationUrl } from "../protocol/request.js";
+import { ChatBody, CompletionBody } from "../protocol/request-schema.js";
+import { submitJob } from "../queue/intake.js";
+import type { JobRecord } from "../queue/job-record.js";
+import { type Callers, shuttingDown } from "./callers.js";
+import type { Api, ApiContext } from "./context.js";
+import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
+import { EventStream } from "./event-stream.js";
+import { follow } from "./follow.js";
+
+/** If this process dies, its calls end and are erased after this long. */
+const LEASE_MS = 60_000;
+
+const ROUTES = [
+  { url: CHAT_URL, summary: "Answer a chat", body: ChatBody, result: ChatReply },
+  { url: COMPLETION_URL, summary: "Complete or score a text", body: CompletionBody, result: CompletionReply },
+] as const;
+
+interface Call {
+  id: string;
+  request: FastifyRequest;
+  reply: FastifyReply;
+  signal: AbortSignal;
+}
+
+function interrupted(): PlateauError {
+  const message = "The engine or its worker was replaced in the middle of the stream. Send the request again.";
+  return new PlateauError(503, "stream_interrupted", message);
+}
+
+function checkCompleted({ status, failure }: JobRecord): void {
+  if (status === "completed") return;
+  if (!isFinal(status)) throw shuttingDown();
+  if (!failure) throw new PlateauError(409, "job_cancelled", "The call was cancelled.");
+  throw new PlateauError(failure.status, failure.error.code, failure.error.message, failure.error.param);
+}
+
+async function answerWhole({ jobs }: ApiContext, { id, request, reply, signal }: Call): Promise<void> {
+  const record = await jobs.wait(request.owner, id, Number.POSITIVE_INFINITY, signal);
+  checkCompleted(record);
+  void reply.send({ ...record.result, memory: record.memory });
+}
+
+/** The headers wait for the first chunk, so that a request which the engine refuses still gets its 4xx. */
+async function answerInChunks(context: ApiContext, { id, request, reply, signal }: Call): Promise<void> {
+  let stream: EventStream | undefined;
+  try {
+    for await (const { chunks, restarted, last } of follow(context, id, 0, signal)) {
+      if (restarted) throw interrupted();
+      if (chunks.length > 0) stream ??= new EventStream(reply, signal);
+      await stream?.send(chunks.map((data) => ({ data })));
+      if (!last) continue;
+      checkCompleted(await context.jobs.get(request.owner, id));
+      return (stream ?? new EventStream(reply, signal)).end({ data: "[DONE]" });
+    }
+    throw shuttingDown();
+  } catch (error) {
+    if (!stream) throw error;
+    stream.end({ data: JSON.stringify({ error: asPlateauError(error, request) }) });
+  }
+}
+
+/** Nothing of the body outlives this, so a call that waits holds no prompt here. */
+async function submit(context: ApiContext, url: GenerationUrl, request: FastifyRequest) {
+  const accepted = acceptRequest(url, request.body, context.limits);
+  request.body = undefined;
+  const terms = { priority: DEFAULT_PRIORITY, timeoutMs: LEASE_MS, direct: true };
+  const submission = { request: accepted, owner: request.owner, carrier: request.headers, ...terms };
+  const { record } = await submitJob(context, submission, context.policy);
+  return { id: record.id, answer: accepted.body.stream ? answerInChunks : answerWhole };
+}
+
+export function addGenerationRoutes(app: Api, context: ApiContext, callers: Callers): void {
+  const { jobs } = context;
+  for (const { url, summary, body, result } of ROUTES) {
+    const description = "With `stream`, the answer comes as server-sent events. Hanging up cancels the call.";
+    const schema = { summary, description, tags: ["openai"], body, response: { 200: result, ...ERROR_RESPONSES } };
+    app.post(url, { schema }, async (request, reply) => {
+      const signal = callers.add(reply);
+      const { id, answer } = await submit(context, url, request);
+      reply.header("x-request-id", id);
+      // Should Redis miss a renewal or the discard, the lease runs out and does the same work.
+      const renewal = setInterval(() => jobs.renew(id).catch(() => {}), LEASE_MS / 4);
+      try {
+        await answer(context, { id, request, reply, signal });
+      } finally {
+        clearInterval(renewal);
+        jobs.discard(id).catch(() => {});
+      }
+      return reply;
+    });
+  }
+}

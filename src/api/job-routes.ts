@@ -1,0 +1,128 @@
+// /v1/jobs: submit, read, list, cancel, delete, and follow as events.
+import { Type } from "typebox";
+import { badRequest } from "../protocol/errors.js";
+import { isFinal, JobSubmission } from "../protocol/job.js";
+import { isId } from "../queue/ids.js";
+import { submitJob } from "../queue/intake.js";
+import { Job, type JobRecord, jobOf } from "../queue/job-record.js";
+import { parseSubmission } from "../queue/submission.js";
+import type { Callers } from "./callers.js";
+import type { Api, ApiContext } from "./context.js";
+import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
+import { EventStream, type ServerEvent } from "./event-stream.js";
+import { follow } from "./follow.js";
+import { Page, PageQuery, pageOf } from "./paging.js";
+
+const LONGEST_WAIT_SECONDS = 3600;
+
+/** The id of a job's last event. Asked to go on from there, the route tells EventSource to stop. */
+const END = "end";
+
+const tags = ["jobs"];
+const params = Type.Object({ id: Type.String() });
+const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), deleted: Type.Literal(true) });
+
+async function show({ webhooks }: ApiContext, record: JobRecord): Promise<Job> {
+  return jobOf(record, record.webhookUrl === null ? null : await webhooks.delivery(record.id));
+}
+
+function addSubmitRoute(app: Api, context: ApiContext): void {
+  const headers = Type.Object({
+    "idempotency-key": Type.Optional(
+      Type.String({ description: "The same key and body give the same job, for as long as it is kept." }),
+    ),
+  });
+  const response = { 202: Job, ...ERROR_RESPONSES };
+  const schema = { summary: "Submit a job", tags, headers, body: JobSubmission, response };
+  app.post("/v1/jobs", { schema }, async (request, reply) => {
+    const { owner, headers: carrier } = request;
+    const idempotencyKey = carrier["idempotency-key"];
+    const submission = parseSubmission(request.body, context.limits, { owner, carrier, idempotencyKey });
+    if (submission.webhookUrl) await context.webhooks.checkUrl(submission.webhookUrl);
+    const { record, repeated } = await submitJob(context, submission, context.policy);
+    if (repeated) reply.header("idempotent-replayed", "true");
+    const job = await show(context, record);
+    return reply.code(202).header("location", `/v1/jobs/${job.id}`).send(job);
+  });
+}
+
+function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
+  const schema = {
+    summary: "Follow a job as server-sent events",
+    description:
+      "`status` carries the job, `chunk` a stream chunk of a job with `body.stream`, and `restart` says that " +
+      "the chunks so far are void. The stream ends after the final status, and resumes by Last-Event-ID.",
+    tags,
+    params,
+  };
+  app.get("/v1/jobs/:id/events", { schema, exposeHeadRoute: false }, async (request, reply) => {
+    const { owner, params, headers } = request;
+    const from = String(headers["last-event-id"] || 0);
+    if (from !== END && !/^\d{1,12}$/.test(from)) {
+      throw badRequest("invalid_value", "Last-Event-ID must be the id of an event of this job.", "Last-Event-ID");
+    }
+    const { id } = await context.jobs.get(owner, params.id);
+    if (from === END) return reply.code(204).send();
+
+    const signal = waiters.add(reply);
+    const stream = new EventStream(reply, signal);
+    try {
+      let shown: Job["status"] | undefined;
+      for await (const news of follow(context, id, Number(from), signal)) {
+        const events: ServerEvent[] = news.chunks.map((data, index) => {
+          return { id: news.position + index + 1, event: "chunk", data };
+        });
+        if (news.restarted) events.unshift({ id: news.position, event: "restart", data: "{}" });
+        if (news.last || (news.status !== shown && !isFinal(news.status))) {
+          const job = await show(context, await context.jobs.get(owner, id));
+          const status = { event: "status", data: JSON.stringify(job) };
+          // The job may have ended since these chunks were read, and its end must follow all of them.
+          if (news.last) events.push({ id: END, ...status });
+          else if (!isFinal(job.status)) events.unshift(status);
+          shown = job.status;
+        }
+        await stream.send(events);
+      }
+      stream.end();
+    } catch (error) {
+      stream.end({ event: "error", data: JSON.stringify({ error: asPlateauError(error, request) }) });
+    }
+  });
+}
+
+export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): void {
+  const { jobs, webhooks } = context;
+  const response = { 200: Job, ...ERROR_RESPONSES };
+  addSubmitRoute(app, context);
+
+  const listed = { querystring: PageQuery, response: { 200: Page(Job), ...ERROR_RESPONSES } };
+  app.get("/v1/jobs", { schema: { summary: "List jobs, newest first", tags, ...listed } }, async (request) => {
+    const { after, limit } = request.query;
+    if (after && !isId("job", after)) throw badRequest("invalid_value", "after must be a job's id.", "after");
+    const { records, hasMore } = await jobs.list(request.owner, limit, after);
+    return pageOf(await Promise.all(records.map((record) => show(context, record))), hasMore);
+  });
+
+  const description = "Seconds to wait for the job to end. After that the job is returned as it stands.";
+  const wait = Type.Number({ minimum: 0, maximum: LONGEST_WAIT_SECONDS, description });
+  const querystring = Type.Object({ wait: Type.Optional(wait) });
+  const read = { summary: "Read a job, or wait for it", tags, params, querystring, response };
+  app.get("/v1/jobs/:id", { schema: read }, async ({ owner, params, query }, reply) => {
+    return show(context, await jobs.wait(owner, params.id, 1000 * (query.wait ?? 0), waiters.add(reply)));
+  });
+
+  const cancel = { summary: "Cancel a job, queued or running", tags, params, response };
+  app.post("/v1/jobs/:id/cancel", { schema: cancel }, async ({ owner, params }) => {
+    return show(context, await jobs.cancel(owner, params.id));
+  });
+
+  const erase = { summary: "Cancel a job if need be, and erase it", tags, params };
+  const erased = { 200: Deleted, ...ERROR_RESPONSES };
+  app.delete("/v1/jobs/:id", { schema: { ...erase, response: erased } }, async ({ owner, params: { id } }) => {
+    await jobs.erase(owner, id);
+    await webhooks.forget(id);
+    return { id, object: "job", deleted: true } as const;
+  });
+
+  addEventsRoute(app, context, waiters);
+}

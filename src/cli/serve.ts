@@ -1,0 +1,35 @@
+// `plateau serve`: the API and a worker in one process, with a private Redis unless one is named.
+import type { Command } from "commander";
+import { PrivateRedis } from "../queue/private-redis.js";
+import { addApiFlags, serverOptionsFrom, startServer } from "./api-role.js";
+import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";
+import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker-role.js";
+
+async function startPrivateRedis({ log, defer }: ServiceProcess, dataDir: string): Promise<string> {
+  const redis = await PrivateRedis.start(dataDir, log);
+  defer(() => redis.close());
+  return redis.url;
+}
+
+export function define(command: Command): void {
+  addWorkerFlags(addApiFlags(addServiceFlags(command, "optional")));
+  command.action((flags: ServiceFlags & WorkerFlags) => {
+    const options = { ...serverOptionsFrom(command), awaitsModel: true };
+    return runService("serve", flags, async (service) => {
+      const redisUrl = flags.redis ?? (await startPrivateRedis(service, options.dataDir));
+      const server = await startServer(service, redisUrl, options);
+      const { worker, model, summary } = await startWorker(service, redisUrl, flags);
+      // No other worker will come for the models that this data folder served before.
+      const { models } = server.context;
+      await (flags.redis ? models.list() : models.forgetAllBut(model));
+      server.modelLoaded();
+      service.log.info(`Ready at ${server.url}: ${summary}`);
+
+      await service.stopped;
+      const answered = server.drain(service.deadline);
+      await worker.drain(service.deadline);
+      // With the only worker gone, the calls that are left would wait for nothing.
+      if (flags.redis) await answered;
+    });
+  });
+}

@@ -1,0 +1,50 @@
+// Models and workers, as /v1/models and /v1/workers show them.
+import { type Static, Type } from "typebox";
+import { Plan } from "./plan.js";
+
+export const ModelInfo = Type.Object({
+  id: Type.String(),
+  object: Type.Literal("model"),
+  created: Type.Integer(),
+  owned_by: Type.String(),
+  parent: Type.Union([Type.String(), Type.Null()], { description: "For an adapter, the model under it." }),
+  max_model_len: Type.Integer({ description: "Tokens in one sequence, prompt and answer together." }),
+  default_max_tokens: Type.Integer({ description: "For a request without max_tokens." }),
+});
+export type ModelInfo = Static<typeof ModelInfo>;
+
+const DeviceMemory = Type.Object({
+  name: Type.String(),
+  ceiling_bytes: Type.Integer(),
+  buffer_bytes: Type.Integer({ description: "The sum of the engine's buffers." }),
+  used_bytes: Type.Integer({ description: "How far the device's free memory has fallen." }),
+});
+
+export const WorkerInfo = Type.Object({
+  id: Type.String(),
+  object: Type.Literal("worker"),
+  model: Type.String(),
+  state: Type.Enum(["loading", "ready", "unloaded", "restarting", "draining", "closed"]),
+  device: Type.String(),
+  host: Type.String(),
+  pid: Type.Integer(),
+  engine_pid: Type.Union([Type.Integer(), Type.Null()]),
+  started_at: Type.Integer(),
+  jobs_running: Type.Integer(),
+  jobs_waiting: Type.Integer({ description: "In the engine, but not yet admitted." }),
+  restarts: Type.Object({ crash: Type.Integer(), hang: Type.Integer(), ceiling: Type.Integer() }),
+  tokens: Type.Object(
+    { prompt_computed: Type.Integer(), prompt_shared: Type.Integer(), generated: Type.Integer() },
+    { description: "Since the present engine was loaded." },
+  ),
+  memory: Type.Object({
+    ceiling_bytes: Type.Integer(),
+    rss_bytes: Type.Integer({ description: "The engine's resident memory, which the ceiling bounds." }),
+    rss_anon_bytes: Type.Integer({ description: "The engine's RssAnon + VmSwap." }),
+    devices: Type.Array(DeviceMemory),
+    kv_tokens_used: Type.Integer(),
+    scratch_bytes_used: Type.Integer(),
+    plan: Plan,
+  }),
+});
+export type WorkerInfo = Static<typeof WorkerInfo>;

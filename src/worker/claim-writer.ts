@@ -1,0 +1,53 @@
+// Sends a running job's news to Redis in order, one write at a time. The engine never waits for it: chunks that
+// come during a write gather, and go together in the next.
+import type { ReplyChunk } from "../protocol/reply.js";
+import type { Claim } from "../queue/claim.js";
+
+/** Lua can pass on only so many arguments. */
+const CHUNKS_PER_WRITE = 500;
+
+export class ClaimWriter {
+  #last: Promise<void> = Promise.resolve();
+  #failure: { error: unknown } | undefined;
+  /** The chunks of a write that has not begun, which can still take more. */
+  #gathering: string[] | undefined;
+  #position = 0;
+
+  constructor(private readonly claim: Claim) {}
+
+  start(): void {
+    if (!this.claim.direct) this.#then(() => this.claim.start());
+  }
+
+  chunk(chunk: ReplyChunk): void {
+    if (!this.#gathering || this.#gathering.length === CHUNKS_PER_WRITE) {
+      const chunks: string[] = [];
+      const position = this.#position;
+      this.#gathering = chunks;
+      this.#then(() => {
+        if (this.#gathering === chunks) this.#gathering = undefined;
+        return this.claim.append(position, chunks);
+      });
+    }
+    this.#gathering.push(JSON.stringify(chunk));
+    this.#position++;
+  }
+
+  restart(): void {
+    this.#gathering = undefined;
+    this.#position = 0;
+    this.#then(() => this.claim.voidChunks());
+  }
+
+  /** Throws if a write failed, since the stream then has a hole in it. */
+  async flush(): Promise<void> {
+    await this.#last;
+    if (this.#failure) throw this.#failure.error;
+  }
+
+  #then(write: () => Promise<void>): void {
+    this.#last = this.#last.then(write).catch((error) => {
+      this.#failure ??= { error };
+    });
+  }
+}

@@ -1,0 +1,50 @@
+// Answers control calls. They take no slot, so they never wait behind jobs.
+import { Type } from "typebox";
+import type { Runner } from "../engine/runner.js";
+import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
+import { checkShape } from "../protocol/request-check.js";
+import { answerCall, type ControlAnswer, type ControlCall } from "../queue/control.js";
+import { isId } from "../queue/ids.js";
+import { type Consumer, QueueConsumer, type WorkerContext } from "./consumer.js";
+
+/** Enough that a short call passes a long one. */
+const AT_ONCE = 4;
+
+const Call = Type.Union([
+  Type.Object({ op: Type.Literal("tokenize"), text: Type.String(), addSpecialTokens: Type.Boolean() }),
+  Type.Object({ op: Type.Literal("detokenize"), tokens: Type.Array(Type.Integer()) }),
+]);
+
+function asPlateauError(error: unknown): PlateauError {
+  if (error instanceof PlateauError) return error;
+  if (error instanceof RangeError) return badRequest("invalid_value", error.message, "tokens");
+  return new PlateauError(500, "engine_error", messageOf(error));
+}
+
+async function answerTo(data: unknown, runner: Runner): Promise<ControlAnswer> {
+  try {
+    const call: ControlCall = checkShape(Call, data);
+    if (call.op === "detokenize") return { value: await runner.detokenize(call.tokens) };
+    return { value: await runner.tokenize(call.text, call.addSpecialTokens) };
+  } catch (thrown) {
+    const error = asPlateauError(thrown);
+    return { status: error.status, error: error.toJSON() };
+  }
+}
+
+export function consumeControl(context: WorkerContext): Consumer {
+  let running = 0;
+  return new QueueConsumer(context, "control", {
+    hasRoom: () => running < AT_ONCE,
+    async process({ entry }) {
+      if (!isId("call", entry.id)) throw new Error("It is not a Plateau control call.");
+      running++;
+      try {
+        await answerCall(context.redis, entry.id, await answerTo(entry.data, context.runner));
+        return "done";
+      } finally {
+        running--;
+      }
+    },
+  });
+}
