@@ -22,7 +22,9 @@ export function parseApiKeys(texts: readonly string[]): ApiKey[] {
   for (const text of texts) {
     const [, owner = DEFAULT_OWNER, secret = ""] = /^(?:([^=]*)=(?=[^=]))?(.*)$/s.exec(text) ?? [];
     if (!OWNER.test(owner)) {
-      throw new Error("The owner in --api-key OWNER=SECRET must be 1 to 64 letters, digits or any of _ . @ -");
+      throw new Error(
+        "The owner in --api-key OWNER=SECRET must be 1 to 64 letters, digits or any of _ . @ -",
+      );
     }
     // "alice=$UNSET" must not become a key that anyone can guess.
     if (!/^[!-~]+$/.test(secret) || (secret.endsWith("=") && secret.length < 20)) {

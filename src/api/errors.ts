@@ -30,7 +30,11 @@ export function asPlateauError(error: unknown, request: FastifyRequest): Plateau
   const outage = asOutage(error);
   if (outage) return outage;
   request.log.error({ err: error, route: request.routeOptions.url }, "A request failed");
-  return new PlateauError(500, "internal_error", "The server failed to handle the request. Its log has the cause.");
+  return new PlateauError(
+    500,
+    "internal_error",
+    "The server failed to handle the request. Its log has the cause.",
+  );
 }
 
 export function sendError(thrown: unknown, request: FastifyRequest, reply: FastifyReply): void {
@@ -49,5 +53,9 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
 
 export function routeNotFound({ method, url }: FastifyRequest): never {
   const path = shorten(url.split("?")[0] ?? "");
-  throw new PlateauError(404, "route_not_found", `There is no route ${method} ${path}. See /docs for those that exist.`);
+  throw new PlateauError(
+    404,
+    "route_not_found",
+    `There is no route ${method} ${path}. See /docs for those that exist.`,
+  );
 }

@@ -72,7 +72,10 @@ export function fleetReader({ workers, models, queues }: ApiContext): ReadFleet 
 export function addFleetRoutes(app: Api, context: ApiContext, notReady: () => PlateauError | null): void {
   const { models, workers, redis } = context;
 
-  const listed = { summary: "List models and adapters", response: { 200: Page(ModelInfo), ...ERROR_RESPONSES } };
+  const listed = {
+    summary: "List models and adapters",
+    response: { 200: Page(ModelInfo), ...ERROR_RESPONSES },
+  };
   app.get("/v1/models", { schema: { ...listed, tags: ["openai"] } }, async () => {
     const infos = (await models.list()).flatMap((model) => {
       return [model.name, ...model.adapters].map((name) => modelInfoOf(model, name));
@@ -88,10 +91,18 @@ export function addFleetRoutes(app: Api, context: ApiContext, notReady: () => Pl
   });
 
   const tags = ["operations"];
-  const live = { summary: "List live workers", tags, response: { 200: Page(WorkerInfo), ...ERROR_RESPONSES } };
-  app.get("/v1/workers", { schema: live }, async () => pageOf((await workers.list()).map(workerInfoOf), false));
+  const live = {
+    summary: "List live workers",
+    tags,
+    response: { 200: Page(WorkerInfo), ...ERROR_RESPONSES },
+  };
+  app.get("/v1/workers", { schema: live }, async () =>
+    pageOf((await workers.list()).map(workerInfoOf), false),
+  );
 
-  app.get("/healthz", { schema: { summary: "Whether the process is alive", tags } }, () => ({ status: "ok" }));
+  app.get("/healthz", { schema: { summary: "Whether the process is alive", tags } }, () => ({
+    status: "ok",
+  }));
 
   app.get("/readyz", { schema: { summary: "Whether jobs can be taken", tags } }, async () => {
     const reason = notReady();

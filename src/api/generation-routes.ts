@@ -30,7 +30,8 @@ interface Call {
 }
 
 function interrupted(): PlateauError {
-  const message = "The engine or its worker was replaced in the middle of the stream. Send the request again.";
+  const message =
+    "The engine or its worker was replaced in the middle of the stream. Send the request again.";
   return new PlateauError(503, "stream_interrupted", message);
 }
 
@@ -80,7 +81,13 @@ export function addGenerationRoutes(app: Api, context: ApiContext, callers: Call
   const { jobs } = context;
   for (const { url, summary, body, result } of ROUTES) {
     const description = "With `stream`, the answer comes as server-sent events. Hanging up cancels the call.";
-    const schema = { summary, description, tags: ["openai"], body, response: { 200: result, ...ERROR_RESPONSES } };
+    const schema = {
+      summary,
+      description,
+      tags: ["openai"],
+      body,
+      response: { 200: result, ...ERROR_RESPONSES },
+    };
     app.post(url, { schema }, async (request, reply) => {
       const signal = callers.add(reply);
       const { id, answer } = await submit(context, url, request);

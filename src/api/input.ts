@@ -24,10 +24,14 @@ export function nestsDeeperThan(json: Uint8Array, maxDepth: number): boolean {
 
 function parseJson(bytes: Buffer, { maxJsonDepth }: Limits): unknown {
   if (bytes.length === 0) return undefined;
-  if (!isUtf8(bytes)) throw badRequest("invalid_json", "The body is not UTF-8. Save it as UTF-8 and send it again.");
+  if (!isUtf8(bytes))
+    throw badRequest("invalid_json", "The body is not UTF-8. Save it as UTF-8 and send it again.");
   // A job wraps its request in one more level. The exact check comes with the request's others.
   if (nestsDeeperThan(bytes, maxJsonDepth + 1)) {
-    throw badRequest("json_too_deep", `The request nests deeper than ${maxJsonDepth} levels (--max-json-depth).`);
+    throw badRequest(
+      "json_too_deep",
+      `The request nests deeper than ${maxJsonDepth} levels (--max-json-depth).`,
+    );
   }
   const text = bytes.toString();
   try {
@@ -52,8 +56,10 @@ function fromUrl(schema: TObject, given: Record<string, unknown> | null): unknow
 export function addInputRules(app: Api, limits: Limits): void {
   // Plain text is refused too: any web page can make a browser post that to a loopback address.
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser("application/json", { parseAs: "buffer" }, async (_request: unknown, bytes: Buffer) =>
-    parseJson(bytes, limits),
+  app.addContentTypeParser(
+    "application/json",
+    { parseAs: "buffer" },
+    async (_request: unknown, bytes: Buffer) => parseJson(bytes, limits),
   );
   // Body and response schemas only describe. Each route checks its own body, as the producer and the worker do.
   app.setValidatorCompiler(({ schema, httpPart }) => (value) => {

@@ -59,7 +59,11 @@ function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
     const { owner, params, headers } = request;
     const from = String(headers["last-event-id"] || 0);
     if (from !== END && !/^\d{1,12}$/.test(from)) {
-      throw badRequest("invalid_value", "Last-Event-ID must be the id of an event of this job.", "Last-Event-ID");
+      throw badRequest(
+        "invalid_value",
+        "Last-Event-ID must be the id of an event of this job.",
+        "Last-Event-ID",
+      );
     }
     const { id } = await context.jobs.get(owner, params.id);
     if (from === END) return reply.code(204).send();
@@ -96,12 +100,17 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
   addSubmitRoute(app, context);
 
   const listed = { querystring: PageQuery, response: { 200: Page(Job), ...ERROR_RESPONSES } };
-  app.get("/v1/jobs", { schema: { summary: "List jobs, newest first", tags, ...listed } }, async (request) => {
-    const { after, limit } = request.query;
-    if (after && !isId("job", after)) throw badRequest("invalid_value", "after must be a job's id.", "after");
-    const { records, hasMore } = await jobs.list(request.owner, limit, after);
-    return pageOf(await Promise.all(records.map((record) => show(context, record))), hasMore);
-  });
+  app.get(
+    "/v1/jobs",
+    { schema: { summary: "List jobs, newest first", tags, ...listed } },
+    async (request) => {
+      const { after, limit } = request.query;
+      if (after && !isId("job", after))
+        throw badRequest("invalid_value", "after must be a job's id.", "after");
+      const { records, hasMore } = await jobs.list(request.owner, limit, after);
+      return pageOf(await Promise.all(records.map((record) => show(context, record))), hasMore);
+    },
+  );
 
   const description = "Seconds to wait for the job to end. After that the job is returned as it stands.";
   const wait = Type.Number({ minimum: 0, maximum: LONGEST_WAIT_SECONDS, description });
@@ -118,11 +127,15 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
 
   const erase = { summary: "Cancel a job if need be, and erase it", tags, params };
   const erased = { 200: Deleted, ...ERROR_RESPONSES };
-  app.delete("/v1/jobs/:id", { schema: { ...erase, response: erased } }, async ({ owner, params: { id } }) => {
-    await jobs.erase(owner, id);
-    await webhooks.forget(id);
-    return { id, object: "job", deleted: true } as const;
-  });
+  app.delete(
+    "/v1/jobs/:id",
+    { schema: { ...erase, response: erased } },
+    async ({ owner, params: { id } }) => {
+      await jobs.erase(owner, id);
+      await webhooks.forget(id);
+      return { id, object: "job", deleted: true } as const;
+    },
+  );
 
   addEventsRoute(app, context, waiters);
 }

@@ -6,7 +6,9 @@ import type { Api } from "./context.js";
 
 /** It sees only the routes that are added after it. */
 export async function addReference(app: Api): Promise<void> {
-  const { version, description } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+  const { version, description } = JSON.parse(
+    readFileSync(new URL("../../package.json", import.meta.url), "utf8"),
+  );
   await app.register(swagger, {
     openapi: {
       openapi: "3.1.0",

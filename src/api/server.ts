@@ -4,9 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type FastifyBaseLogger, fastify } from "fastify";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import { readBatchSubject } from "../batch/hosted/announce.js";
-import { Batches } from "../batch/hosted/batches.js";
-import type { BatchOptions } from "../batch/hosted/flags.js";
+import { type Batches, type BatchFlags, startBatches } from "../batch/service.js";
 import { PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { Budget } from "../queue/budget.js";
@@ -23,11 +21,9 @@ import { Workers } from "../queue/workers.js";
 import type { Telemetry } from "../telemetry/sdk.js";
 import { type WebhookOptions, Webhooks } from "../webhook/webhooks.js";
 import { type ApiKey, addAuth } from "./auth.js";
-import { addBatchRoutes } from "./batch-routes.js";
 import { Callers, shuttingDown } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
-import { addFileRoutes } from "./file-routes.js";
 import { addFleetRoutes, fleetReader } from "./fleet-routes.js";
 import { addGenerationRoutes } from "./generation-routes.js";
 import { addInputRules } from "./input.js";
@@ -45,7 +41,7 @@ export interface ServerOptions {
   policy: Policy;
   dataDir: string;
   webhooks: WebhookOptions;
-  batches: BatchOptions;
+  batches: BatchFlags;
   /** No work is taken until `modelLoaded`, since a job that names no model could go to an earlier one's queue. */
   awaitsModel?: boolean;
 }
@@ -55,17 +51,18 @@ const SWEEP_MS = 200;
 const CLOSE_STEP_MS = 3000;
 const NEEDS_MODEL = /^\/(v1\/(jobs|batches|completions|chat\/completions)|tokenize|detokenize)$/;
 
-async function openContext(redis: Redis, log: Logger, options: ServerOptions): Promise<ApiContext> {
+async function openParts(redis: Redis, log: Logger, options: ServerOptions) {
   const { policy, dataDir } = options;
   const { limits, retentionMs } = policy;
   await publishPolicy(redis, policy);
   const queues = new Queues(redis);
   const notices = await Notices.open(redis);
   const jobs = new Jobs(redis, queues, notices);
+  // The sender and the batches each need the other, so a batch's event waits until both are there.
   const readSubject = async (id: string) =>
-    id.startsWith("batch_") ? readBatchSubject(redis, id) : subjectOf(await jobs.read(id));
+    id.startsWith("batch_") ? (await batches).readSubject(id) : subjectOf(await jobs.read(id));
   const setup = { redis, prefix: PREFIX, dataDir, retentionMs, log, options: options.webhooks, readSubject };
-  return {
+  const context: ApiContext = {
     ...{ redis, queues, notices, jobs, policy, limits, retentionMs, dataDir, log },
     models: new Models(redis),
     budget: new Budget(redis, policy.maxStoredBytes),
@@ -73,6 +70,8 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
     workers: new Workers(redis),
     webhooks: await Webhooks.start(setup),
   };
+  const batches = startBatches(context, options.batches);
+  return { context, batches: await batches };
 }
 
 export class Server {
@@ -85,9 +84,14 @@ export class Server {
   #notReady: PlateauError | null = null;
 
   /** `redis` is a fail-fast connection, which the caller closes after `close`. */
-  static async start(redis: Redis, log: Logger, telemetry: Telemetry, options: ServerOptions): Promise<Server> {
-    const context = await openContext(redis, log, options);
-    const server = new Server(context, await Batches.open(context, options.batches), options);
+  static async start(
+    redis: Redis,
+    log: Logger,
+    telemetry: Telemetry,
+    options: ServerOptions,
+  ): Promise<Server> {
+    const { context, batches } = await openParts(redis, log, options);
+    const server = new Server(context, batches, options);
     await server.#addRoutes(telemetry);
     await server.#listen();
     void server.#sweeper.repeat(SWEEP_MS);
@@ -110,7 +114,11 @@ export class Server {
       forceCloseConnections: true,
     }).withTypeProvider();
     if (options.awaitsModel) {
-      this.#notReady = new PlateauError(503, "model_loading", "The model is still loading. Try again shortly.");
+      this.#notReady = new PlateauError(
+        503,
+        "model_loading",
+        "The model is still loading. Try again shortly.",
+      );
     }
   }
 
@@ -149,17 +157,17 @@ export class Server {
     addInputRules(app, context.limits);
     addAuth(app, this.options.keys);
     app.addHook("onRequest", (request, _reply, done) => {
-      const refused = this.#notReady && request.method === "POST" && NEEDS_MODEL.test(request.routeOptions.url ?? "");
+      const refused =
+        this.#notReady && request.method === "POST" && NEEDS_MODEL.test(request.routeOptions.url ?? "");
       done((refused && this.#notReady) || undefined);
     });
     await addReference(app);
     addJobRoutes(app, context, this.#watchers);
     addGenerationRoutes(app, context, this.#callers);
     addTokenizerRoutes(app, context, this.#callers);
-    await addFileRoutes(app, batches);
-    addBatchRoutes(app, batches);
+    await batches.addRoutes(app);
     addWebhookRoutes(app, context.webhooks, async ({ owner }, id) => {
-      if (id.startsWith("batch_")) return batches.webhookOf(owner, id);
+      if (id.startsWith("batch_")) return batches.findSubject(owner, id);
       const { webhookUrl, status } = await context.jobs.get(owner, id);
       return { url: webhookUrl, final: isFinal(status) };
     });

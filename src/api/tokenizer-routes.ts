@@ -20,7 +20,11 @@ const TokenizeBody = Type.Object({
 const Tokenized = Type.Object({ tokens: Tokens, count: Type.Integer(), max_model_len: Type.Integer() });
 const DetokenizeBody = Type.Object({ model, tokens: Tokens });
 const Detokenized = Type.Object({ prompt: Type.String() });
-const TokenizerInfo = Type.Object({ bos_token: MaybeText, eos_token: MaybeText, model_max_length: Type.Integer() });
+const TokenizerInfo = Type.Object({
+  bos_token: MaybeText,
+  eos_token: MaybeText,
+  model_max_length: Type.Integer(),
+});
 
 export function addTokenizerRoutes(app: Api, { models, control }: ApiContext, callers: Callers): void {
   const tokenize = { summary: "Turn text into token ids", tags, body: TokenizeBody };
@@ -28,7 +32,11 @@ export function addTokenizerRoutes(app: Api, { models, control }: ApiContext, ca
   app.post("/tokenize", { schema: { ...tokenize, response: tokenized } }, async (request, reply) => {
     const body = checkShape(TokenizeBody, request.body);
     const { name, context } = await models.resolve(body.model ?? undefined);
-    const call = { op: "tokenize", text: body.prompt, addSpecialTokens: body.add_special_tokens ?? true } as const;
+    const call = {
+      op: "tokenize",
+      text: body.prompt,
+      addSpecialTokens: body.add_special_tokens ?? true,
+    } as const;
     const tokens = await control.ask<number[]>(name, call, callers.add(reply));
     return { tokens, count: tokens.length, max_model_len: context };
   });

@@ -5,7 +5,7 @@ import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
 import { parseApiKeys } from "../api/auth.js";
 import { Server, type ServerOptions } from "../api/server.js";
-import { addBatchFlags, batchOptionsFrom } from "../batch/hosted/flags.js";
+import { addBatchFlags, type BatchFlags } from "../batch/service.js";
 import type { Limits } from "../protocol/limits.js";
 import { DEFAULT_POLICY } from "../queue/policy.js";
 import { connectRedis } from "../queue/redis.js";
@@ -16,7 +16,7 @@ import type { ServiceProcess } from "./service-process.js";
 
 export type ApiFlags = Limits &
   WebhookFlags &
-  Parameters<typeof batchOptionsFrom>[0] & {
+  BatchFlags & {
     host: string;
     port: number;
     dataDir: string;
@@ -59,7 +59,9 @@ export function serverOptionsFrom(command: Command): ServerOptions {
   const { host, port, retention, maxStored, maxWaiting } = flags;
   const keys = parseApiKeys(flags.apiKey ?? []);
   if (keys.length === 0 && !isLoopback(host) && !optedOut(command)) {
-    throw new Error(`--host ${host} can be reached from other machines. Add --api-key, or --allow-unauthenticated.`);
+    throw new Error(
+      `--host ${host} can be reached from other machines. Add --api-key, or --allow-unauthenticated.`,
+    );
   }
   return {
     host,
@@ -68,11 +70,15 @@ export function serverOptionsFrom(command: Command): ServerOptions {
     dataDir: resolve(flags.dataDir),
     policy: { retentionMs: retention, maxStoredBytes: maxStored, maxWaiting, limits: limitsFrom(flags) },
     webhooks: webhookOptionsFrom(flags),
-    batches: batchOptionsFrom(flags),
+    batches: flags,
   };
 }
 
-export async function startServer(service: ServiceProcess, redisUrl: string, options: ServerOptions): Promise<Server> {
+export async function startServer(
+  service: ServiceProcess,
+  redisUrl: string,
+  options: ServerOptions,
+): Promise<Server> {
   const { log, telemetry, defer } = service;
   await mkdir(options.dataDir, { recursive: true, mode: 0o700 });
   const redis = await connectRedis(redisUrl, "fail-fast", log);

@@ -39,8 +39,13 @@ export function timerMilliseconds(leastMs: number): (text: string) => number {
 export function addServiceFlags(command: Command, redis: "required" | "optional"): Command {
   const fallback = redis === "optional" ? " (default: a private Redis in the data folder)" : "";
   const options = [
-    flag("--redis <url>", `redis://, rediss:// or a socket's path${fallback}`).makeOptionMandatory(redis === "required"),
-    flag("--drain-timeout <time>", "how long work may go on after SIGTERM", timerMilliseconds(0)).default(25_000, "25s"),
+    flag("--redis <url>", `redis://, rediss:// or a socket's path${fallback}`).makeOptionMandatory(
+      redis === "required",
+    ),
+    flag("--drain-timeout <time>", "how long work may go on after SIGTERM", timerMilliseconds(0)).default(
+      25_000,
+      "25s",
+    ),
     flag("--log-level <level>", "what is logged").choices(["debug", "info", "warn", "error"]).default("info"),
   ];
   for (const option of options) command.addOption(option.helpGroup("Service:"));
@@ -70,7 +75,9 @@ function watchSignals(drainTimeoutMs: number, log: Logger) {
       return;
     }
     firstAt = Date.now();
-    log.info(`Stopping on ${name}. Running jobs get ${drainTimeoutMs / 1000}s; signal again to hand them back now.`);
+    log.info(
+      `Stopping on ${name}. Running jobs get ${drainTimeoutMs / 1000}s; signal again to hand them back now.`,
+    );
     setTimeout(() => deadline.abort(), drainTimeoutMs);
     stopping.abort();
   };

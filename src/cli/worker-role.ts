@@ -27,7 +27,11 @@ export function addWorkerFlags(command: Command): Command {
       `${DEFAULT_HANG_TIMEOUT_MS / 1000}s`,
     ),
     flag("--lock-duration <time>", "how long a silent worker keeps its jobs", time).default(30_000, "30s"),
-    flag("--look-ahead <n>", "jobs held beyond those running (default: the slots, at least 4)", integer(1, 4096)),
+    flag(
+      "--look-ahead <n>",
+      "jobs held beyond those running (default: the slots, at least 4)",
+      integer(1, 4096),
+    ),
     flag("--ready-file <path>", "a file written on every heartbeat, for a probe"),
   ];
   for (const option of options) command.addOption(option.helpGroup("Worker:"));
@@ -49,7 +53,12 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
   });
   defer(() => runner.close());
   const { lockDuration: lockMs, lookAhead, readyFile } = flags;
-  const worker = await Worker.start(redis, runner, log, { limits: limitsFrom(flags), lockMs, lookAhead, readyFile });
+  const worker = await Worker.start(redis, runner, log, {
+    limits: limitsFrom(flags),
+    lockMs,
+    lookAhead,
+    readyFile,
+  });
 
   const { device, plan } = runner.status();
   const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;

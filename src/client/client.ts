@@ -67,7 +67,10 @@ export class Client {
 
   /** Without an `idempotencyKey` one is made, so that a retry never makes a second job. */
   submit(job: JobSubmission, options: CallOptions & { idempotencyKey?: string } = {}): Promise<Job> {
-    const headers = { "content-type": "application/json", "idempotency-key": options.idempotencyKey ?? randomUUID() };
+    const headers = {
+      "content-type": "application/json",
+      "idempotency-key": options.idempotencyKey ?? randomUUID(),
+    };
     return this.#json("POST", "/v1/jobs", { signal: options.signal, headers, body: job });
   }
 
@@ -109,7 +112,9 @@ export class Client {
       const { body } = await this.#send("GET", `${jobPath(id)}/events`, call);
       let cause: unknown = new Error(`The events of ${id} stopped before its end.`);
       try {
-        for await (const { id: eventId, event, data } of readServerEvents(body as AsyncIterable<Uint8Array>)) {
+        for await (const { id: eventId, event, data } of readServerEvents(
+          body as AsyncIterable<Uint8Array>,
+        )) {
           const value = JSON.parse(data);
           // Asking again gets the same error with its status, if it lasts.
           if (event === "error") throw errorOf(503, value.error);
@@ -140,7 +145,12 @@ export class Client {
   }
 
   async #send(method: string, path: string, { signal, headers, body }: Call = {}): Promise<Response> {
-    const init = { method, signal, headers: new Headers({ ...this.#headers, ...headers }), body: JSON.stringify(body) };
+    const init = {
+      method,
+      signal,
+      headers: new Headers({ ...this.#headers, ...headers }),
+      body: JSON.stringify(body),
+    };
     for (let tries = 0; ; tries++) {
       let response: Response;
       try {

@@ -93,7 +93,12 @@ export class Claim {
     id: string,
     token: string,
   ): Promise<{ claim: Claim; body: string } | "gone" | "lost"> {
-    const answer = (await take(redis, id, token)) as ["taken" | "ended" | "gone" | "lost", Row, string, string];
+    const answer = (await take(redis, id, token)) as [
+      "taken" | "ended" | "gone" | "lost",
+      Row,
+      string,
+      string,
+    ];
     const [verdict, row, body, direct] = answer;
     if (verdict === "taken") return { claim: new Claim(redis, token, recordOf(row), direct !== ""), body };
     if (verdict === "ended") traceEnd(recordOf(row));

@@ -10,8 +10,7 @@ import type { Queues } from "./queues.js";
 import { defineScript } from "./redis.js";
 
 export type ControlCall =
-  | { op: "tokenize"; text: string; addSpecialTokens: boolean }
-  | { op: "detokenize"; tokens: number[] };
+  { op: "tokenize"; text: string; addSpecialTokens: boolean } | { op: "detokenize"; tokens: number[] };
 
 export type ControlAnswer = { value: unknown } | { status: number; error: ErrorBody };
 

@@ -60,8 +60,13 @@ export function requestTooLarge(maxBytes: number): PlateauError {
 }
 
 /** An entry is only a pointer. BullMQ ignores one whose id it already has, so adding it twice is harmless. */
-export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "model" | "priority">): Promise<void> {
-  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION }, { jobId: job.id, priority: job.priority });
+export async function enqueue(
+  queues: Queues,
+  job: Pick<JobRecord, "id" | "model" | "priority">,
+): Promise<void> {
+  await queues
+    .get("jobs", job.model)
+    .add("job", { v: FORMAT_VERSION }, { jobId: job.id, priority: job.priority });
 }
 
 export async function submitJob(

@@ -110,14 +110,23 @@ export class Jobs {
   }
 
   /** Newest first. A page of large results ends early. */
-  async list(owner: string, limit: number, after?: string): Promise<{ records: JobRecord[]; hasMore: boolean }> {
+  async list(
+    owner: string,
+    limit: number,
+    after?: string,
+  ): Promise<{ records: JobRecord[]; hasMore: boolean }> {
     const [rows, more] = (await list(this.redis, owner, after ? `(${after}` : "+", limit)) as [Row[], number];
     return { records: rows.map(recordOf), hasMore: more > 0 };
   }
 
   /** A bounded run of a streaming job's chunks. Throws a 404 once the job is erased. */
   async readChunks(id: string, from: number): Promise<ChunkPage> {
-    const answer = (await readChunks(this.redis, id, from)) as [ChunkPage["status"], number, string[], number];
+    const answer = (await readChunks(this.redis, id, from)) as [
+      ChunkPage["status"],
+      number,
+      string[],
+      number,
+    ];
     if (!answer) throw jobNotFound(id);
     const [status, position, chunks, more] = answer;
     return { status, position, chunks, hasMore: more > 0 };

@@ -19,7 +19,10 @@ export class Notices {
   readonly #listeners = new Map<string, Set<() => void>>();
   readonly #subscriber: Redis;
 
-  private constructor(private readonly redis: Redis, private readonly channels: string[]) {
+  private constructor(
+    private readonly redis: Redis,
+    private readonly channels: string[],
+  ) {
     this.#subscriber = redis.duplicate({
       enableOfflineQueue: true,
       maxRetriesPerRequest: null,

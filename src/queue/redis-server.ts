@@ -88,5 +88,7 @@ export async function provideRedisServer(say: (message: string) => void): Promis
     }
   }
   const fix = command ? `Run "${command}"` : "Install one";
-  throw new Error(`Neither redis-server nor valkey-server is on PATH${trouble}. ${fix}, or pass --redis URL.`);
+  throw new Error(
+    `Neither redis-server nor valkey-server is on PATH${trouble}. ${fix}, or pass --redis URL.`,
+  );
 }

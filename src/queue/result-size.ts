@@ -22,7 +22,9 @@ function promptTokensOf(request: GenerationRequest, context: number): number[] {
   }
   // A chat's prompt shows in its result only when it is scored.
   const scored = request.body.prompt_logprobs != null;
-  return [scored ? Math.min(context, JSON.stringify(request.body.messages).length / CHARACTERS_PER_TOKEN) : 0];
+  return [
+    scored ? Math.min(context, JSON.stringify(request.body.messages).length / CHARACTERS_PER_TOKEN) : 0,
+  ];
 }
 
 export function estimateResultBytes(
@@ -34,7 +36,8 @@ export function estimateResultBytes(
   const chatAlternatives = url === CHAT_URL && body.logprobs ? (body.top_logprobs ?? 0) : null;
   const tokenBytes = TEXT_BYTES + scoreBytes(url === CHAT_URL ? chatAlternatives : body.logprobs);
   const outputTokenBytes = body.stream ? 2 * tokenBytes + CHUNK_BYTES : tokenBytes;
-  const promptTokenBytes = scoreBytes(body.prompt_logprobs) + (url !== CHAT_URL && body.echo ? tokenBytes : 0);
+  const promptTokenBytes =
+    scoreBytes(body.prompt_logprobs) + (url !== CHAT_URL && body.echo ? tokenBytes : 0);
 
   let bytes = 0;
   for (const promptTokens of promptTokensOf(request, model.context)) {

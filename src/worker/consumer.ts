@@ -137,7 +137,9 @@ export class QueueConsumer implements Consumer {
     const { log, lockMs } = this.context;
     const version = Number((entry.data as { v?: unknown } | null)?.v);
     if (version > FORMAT_VERSION) {
-      log.error(`${entry.id} has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`);
+      log.error(
+        `${entry.id} has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,
+      );
       return entry.moveToDelayed(Date.now() + lockMs, token);
     }
     let verdict: "done" | "hand-back";
@@ -145,7 +147,10 @@ export class QueueConsumer implements Consumer {
       verdict = this.#draining ? "hand-back" : await this.handler.process(hold);
     } catch (error) {
       if (asOutage(error)) return sleep(RETRY_MS).then(() => entry.moveToWait(token));
-      log.warn({ queue: this.#worker.name, entry: entry.id }, `A queue entry was dropped: ${messageOf(error)}`);
+      log.warn(
+        { queue: this.#worker.name, entry: entry.id },
+        `A queue entry was dropped: ${messageOf(error)}`,
+      );
       return entry.moveToFailed(new Error(messageOf(error)), token, false);
     }
     // Nothing is returned to BullMQ, which would copy it into the events stream.

@@ -57,7 +57,8 @@ export class JobConsumer implements Consumer {
   }
 
   async #process({ entry, token, signal }: Hold): Promise<"done" | "hand-back"> {
-    if (!isId("job", entry.id)) throw new Error("It is not a Plateau job. Add jobs with the package's Producer.");
+    if (!isId("job", entry.id))
+      throw new Error("It is not a Plateau job. Add jobs with the package's Producer.");
     const { redis, notices } = this.context;
     const stop = new AbortController();
     signal.addEventListener("abort", () => stop.abort());

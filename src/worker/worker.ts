@@ -4,7 +4,7 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import { consumeChunks } from "../batch/hosted/chunk-consumer.js";
+import { consumeChunks } from "../batch/chunk-worker.js";
 import type { Runner } from "../engine/runner.js";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
@@ -48,7 +48,10 @@ export class Worker {
     const { limits, lockMs } = options;
     const notices = await Notices.open(redis, { progress: false });
     await new Models(redis).register(runner.model);
-    const worker = new Worker({ runner, redis, notices, meter: new WorkerMeter(), limits, log, lockMs }, options);
+    const worker = new Worker(
+      { runner, redis, notices, meter: new WorkerMeter(), limits, log, lockMs },
+      options,
+    );
     await worker.#beat();
     return worker;
   }
@@ -61,7 +64,11 @@ export class Worker {
     this.#queues = new Queues(redis);
     // Opening a queue sets the length of its events stream.
     for (const kind of QUEUE_KINDS) this.#queues.get(kind, runner.model.name);
-    this.#consumers = [consumeControl(context), new JobConsumer(context, options.lookAhead), consumeChunks(context)];
+    this.#consumers = [
+      consumeControl(context),
+      new JobConsumer(context, options.lookAhead),
+      consumeChunks(context),
+    ];
     this.#sweeper = new Sweeper(redis, this.#queues, log);
     void this.#sweeper.repeat(SWEEP_MS);
     this.#beating = this.#keepBeating();

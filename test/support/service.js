@@ -27,7 +27,11 @@ export function callerFor(url, key) {
       },
     });
     const json = response.headers.get("content-type")?.includes("json");
-    return { status: response.status, headers: response.headers, body: await response[json ? "json" : "text"]() };
+    return {
+      status: response.status,
+      headers: response.headers,
+      body: await response[json ? "json" : "text"](),
+    };
   }
 
   async function expectStatus(status, ...request) {
@@ -49,7 +53,13 @@ export function callerFor(url, key) {
     }
   }
 
-  return { url, call, submit, finished, run: async (body, extra) => finished((await submit(body, extra)).id) };
+  return {
+    url,
+    call,
+    submit,
+    finished,
+    run: async (body, extra) => finished((await submit(body, extra)).id),
+  };
 }
 
 /** A command that has printed `ready`. `restart(flags)` adds flags for that run, and keeps the port. */
@@ -88,14 +98,26 @@ async function withParts(start) {
 export function startService({ model, flags = [], env, key } = {}) {
   return withParts(async (dataDir, parts) => {
     const own = ["--port", 0, "--data-dir", dataDir, "--drain-timeout", "2s"];
-    const serve = await startRole(["serve", ...own, ...(await engineFlags(model)), ...flags], /Ready at/, env);
+    const serve = await startRole(
+      ["serve", ...own, ...(await engineFlags(model)), ...flags],
+      /Ready at/,
+      env,
+    );
     parts.push(serve);
     return { ...callerFor(serve.url, key), serve, redisUrl: join(dataDir, "redis", "redis.sock") };
   });
 }
 
 /** Redis, `plateau api` and `plateau worker`, each a process that can be paused, killed and restarted. */
-export function startFleet({ model, workers: count = 1, apiFlags = [], workerFlags = [], env, key, redis: settings } = {}) {
+export function startFleet({
+  model,
+  workers: count = 1,
+  apiFlags = [],
+  workerFlags = [],
+  env,
+  key,
+  redis: settings,
+} = {}) {
   return withParts(async (dataDir, parts) => {
     const redis = await startRedis(settings);
     parts.push(redis);
@@ -112,7 +134,11 @@ export function startFleet({ model, workers: count = 1, apiFlags = [], workerFla
       workers.push(worker);
       return worker;
     };
-    const api = await start(["api", ...shared, "--port", 0, "--data-dir", dataDir, ...apiFlags], /Listening on/, env);
+    const api = await start(
+      ["api", ...shared, "--port", 0, "--data-dir", dataDir, ...apiFlags],
+      /Listening on/,
+      env,
+    );
     for (let index = 0; index < count; index++) await addWorker();
     return { ...callerFor(api.url, key), redis, redisUrl: redis.url, api, workers, addWorker };
   });
