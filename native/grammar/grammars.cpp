@@ -3,17 +3,18 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 #include <limits>
 #include <optional>
 #include <vector>
 
 #include "grammar/matcher.h"
+#include "grammar/merges.h"
 #include "grammar/token_trie.h"
 
 namespace plateau::grammar {
 namespace {
-
-constexpr size_t kMaxForcedBytes = 512;
 
 // What all constraints borrow for the length of a call.
 struct Shared {
@@ -38,6 +39,7 @@ class GrammarConstraint final : public Constraint {
 
   bool allows(Token token) override {
     if (shared_->vocabulary.is_end(token)) return complete_;
+    if (shared_->vocabulary.piece(token).size() < least_bytes_) return false;
     const State state = after(begin(), token);
     exhausted_ |= matcher().exhausted();
     return state != kDead;
@@ -55,11 +57,17 @@ class GrammarConstraint final : public Constraint {
     }
     for (const Token token : shared_->vocabulary.end_tokens()) allowed[token] = complete_ ? 1 : 0;
     mark_text_tokens(state);
-    exhausted_ |= matcher().exhausted();
+    // With no token at all, the vocabulary cannot spell what the grammar wants next.
+    exhausted_ |= matcher().exhausted() || std::memchr(allowed.data(), 1, logits.size()) == nullptr;
 
-    const uint8_t* marks = allowed.data();
-    for (size_t token = 0; token < logits.size(); ++token) {
-      logits[token] = marks[token] != 0 ? logits[token] : -std::numeric_limits<float>::infinity();
+    // Written without a branch, so that it runs on vector registers.
+    const uint8_t* __restrict marks = allowed.data();
+    float* __restrict values = logits.data();
+    const auto refused = std::bit_cast<uint32_t>(-std::numeric_limits<float>::infinity());
+    for (size_t token = 0, count = logits.size(); token < count; ++token) {
+      const uint32_t keep = 0U - marks[token];
+      values[token] =
+          std::bit_cast<float>((std::bit_cast<uint32_t>(values[token]) & keep) | (refused & ~keep));
     }
   }
 
@@ -73,7 +81,7 @@ class GrammarConstraint final : public Constraint {
       tokens[0] = static_cast<Token>(only_read_->operand());
       return 1;
     }
-    std::array<char, kMaxForcedBytes> text{};
+    std::array<char, Merges::kMaxBytes> text{};
     size_t bytes = 0;
     State state = begin();
     for (; bytes < text.size() && !matcher().crowded(); ++bytes) {
@@ -101,6 +109,7 @@ class GrammarConstraint final : public Constraint {
   }
 
   void move_to(State state) {
+    least_bytes_ = 0;
     complete_ = matcher().complete(state);
     finished_ = complete_ && matcher().readers(state).empty();
     only_read_ = only_read(state);
@@ -123,6 +132,7 @@ class GrammarConstraint final : public Constraint {
     Matcher& matcher = shared_->matcher;
     const std::span<const TokenTrie::Node> nodes = shared_->trie.nodes();
     uint8_t* const allowed = shared_->allowed.data();
+    const size_t least_bytes = least_bytes_;
     std::array<uint8_t, TokenTrie::kMaxTokenBytes> bytes{};
     std::array<State, TokenTrie::kMaxTokenBytes + 1> states{start};
     for (size_t index = 0; index < nodes.size();) {
@@ -139,28 +149,41 @@ class GrammarConstraint final : public Constraint {
       }
       bytes[node.depth] = node.byte;
       states[node.depth + 1] = state;
-      allowed[node.token] = 1;
+      allowed[node.token] = node.depth + size_t{1} >= least_bytes ? 1 : 0;
       ++index;
     }
   }
 
-  // Takes the longest token each time, as tokenizers mostly do. Where a longer token could run on past the
-  // text, the model would have met that one in training, so the choice stays with it.
+  // Where a token could run on past the text, as `":"` does into `":"/`, the model has met that one in
+  // training, so the choice stays with it. It may not fall short, though: nothing like that was in training.
   size_t spell(std::string_view text, State after_text, std::span<Token> tokens) {
+    const Merges merges(shared_->vocabulary, shared_->trie, text);
     size_t count = 0;
-    while (!text.empty() && count < tokens.size()) {
-      const TokenTrie::Match match = shared_->trie.longest(text);
-      if (match.bytes == 0 || (match.ending && could_run_on(*match.ending, after_text))) break;
-      tokens[count++] = match.token;
-      text.remove_prefix(match.bytes);
+    for (const Token token : merges.tokens().first(std::min(merges.tokens().size(), tokens.size()))) {
+      const size_t bytes = shared_->vocabulary.piece(token).size();
+      if (could_run_on(text, after_text)) {
+        if (count == 0) least_bytes_ = bytes;
+        break;
+      }
+      tokens[count++] = token;
+      text.remove_prefix(bytes);
     }
     return count;
   }
 
-  bool could_run_on(uint32_t parent, State state) {
+  // Whether the grammar allows a token that starts with all of `text` and is longer.
+  bool could_run_on(std::string_view text, State after_text) {
+    const std::optional<uint32_t> parent = shared_->trie.longest(text).ending;
+    if (!parent) return false;
     const std::span<const TokenTrie::Node> nodes = shared_->trie.nodes();
-    for (uint32_t child = parent + 1; child < nodes[parent].end; child = nodes[child].end) {
-      if (matcher().after_byte(state, nodes[child].byte) != kDead) return true;
+    std::array<State, TokenTrie::kMaxTokenBytes + 1> states{};
+    states[text.size()] = after_text;
+    for (uint32_t index = *parent + 1; index < nodes[*parent].end;) {
+      const TokenTrie::Node node = nodes[index];
+      const State state = matcher().after_byte(states[node.depth], node.byte);
+      if (state != kDead && shared_->vocabulary.contains(node.token)) return true;
+      states[node.depth + 1] = state;
+      index = state == kDead ? node.end : index + 1;
     }
     return false;
   }
@@ -169,6 +192,7 @@ class GrammarConstraint final : public Constraint {
   Program program_;
   Position position_{};
   std::optional<Instruction> only_read_;
+  size_t least_bytes_ = 0;  // Of the next token.
   bool complete_ = false;
   bool finished_ = false;
   bool exhausted_ = false;

@@ -52,15 +52,38 @@ bool Matcher::crowded() const {
          callers_.size > kMaxCallers * 3 / 4;
 }
 
-State Matcher::read(State state, Op op, uint32_t symbol) {
+// The bytes around this one that the same threads read lead to the same state, so one step teaches them all.
+State Matcher::learn_step(State state, uint8_t byte) {
   if (exhausted()) return kDead;
+  pending_.size = 0;
+  work_ += readers(state).size();
+  int low = 0;
+  int high = UINT8_MAX;
+  for (const Thread& thread : readers(state)) {
+    const Instruction wanted = program_[thread.pc];
+    if (wanted.op() != Op::kByte) continue;
+    if (wanted.high() < byte) {
+      low = std::max(low, wanted.high() + 1);
+    } else if (wanted.low() > byte) {
+      high = std::min(high, wanted.low() - 1);
+    } else {
+      low = std::max<int>(low, wanted.low());
+      high = std::min<int>(high, wanted.high());
+      push(pending_, {thread.pc + 1, thread.count, thread.callers});
+    }
+  }
+  const State next = state_of_pending();
+  std::fill_n(&steps_[step_index(state, low)], high - low + 1, next);
+  return next;
+}
+
+State Matcher::after_control(State state, Token token) {
   pending_.size = 0;
   work_ += readers(state).size();
   for (const Thread& thread : readers(state)) {
     const Instruction wanted = program_[thread.pc];
-    const bool matches =
-        op == Op::kByte ? symbol >= wanted.low() && symbol <= wanted.high() : symbol == wanted.operand();
-    if (wanted.op() == op && matches) push(pending_, {thread.pc + 1, thread.count, thread.callers});
+    if (wanted.op() != Op::kToken || wanted.operand() != static_cast<uint32_t>(token)) continue;
+    push(pending_, {thread.pc + 1, thread.count, thread.callers});
   }
   return state_of_pending();
 }

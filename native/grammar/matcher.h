@@ -30,11 +30,10 @@ class Matcher {
 
   bool remembers(State state, uint8_t byte) const { return steps_[step_index(state, byte)] != kUnknown; }
   State after_byte(State state, uint8_t byte) {
-    State& next = steps_[step_index(state, byte)];
-    if (next == kUnknown) next = read(state, Op::kByte, byte);
-    return next;
+    const State next = steps_[step_index(state, byte)];
+    return next == kUnknown ? learn_step(state, byte) : next;
   }
-  State after_control(State state, Token token) { return read(state, Op::kToken, token); }
+  State after_control(State state, Token token);
 
   bool complete(State state) const { return states_.items[state].complete; }
   // The threads that wait for a byte or a token.
@@ -77,7 +76,7 @@ class Matcher {
 
   template <typename T>
   void push(Pool<T>& pool, const T& item);
-  State read(State state, Op op, uint32_t symbol);
+  State learn_step(State state, uint8_t byte);
   State state_of_pending();
   bool run_pending(Until until);
   void call(const Thread& thread, uint32_t rule);

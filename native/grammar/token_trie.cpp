@@ -56,12 +56,16 @@ TokenTrie::TokenTrie(const Vocabulary& vocabulary) : no_token_(vocabulary.size()
     nodes_.back().token = static_cast<uint32_t>(tokens[index]) & kMaxIndex;
   }
   close_path_from(0);
+  for (uint32_t index = 0; index < nodes_.size(); index = nodes_[index].end) {
+    const uint8_t byte = nodes_[index].byte;
+    if (nodes_[roots_[byte]].byte != byte) roots_[byte] = index;
+  }
 }
 
 TokenTrie::Match TokenTrie::longest(std::string_view text) const {
   Match match;
   auto end = static_cast<uint32_t>(nodes_.size());
-  for (uint32_t index = 0; index < end;) {
+  for (uint32_t index = roots_[static_cast<uint8_t>(text[0])]; index < end;) {
     const Node node = nodes_[index];
     const auto byte = static_cast<uint8_t>(text[node.depth]);
     if (node.byte > byte) break;

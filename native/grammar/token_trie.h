@@ -1,6 +1,7 @@
 // The vocabulary's text as a trie in one array, in depth-first order, so that a walk reads memory forwards.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -37,11 +38,12 @@ class TokenTrie {
   explicit TokenTrie(const Vocabulary& vocabulary);
 
   std::span<const Node> nodes() const { return nodes_; }
-  // The longest token that `text` starts with.
+  // The longest token that `text` starts with. The text is not empty.
   Match longest(std::string_view text) const;
 
  private:
   std::vector<Node> nodes_;
+  std::array<uint32_t, 256> roots_{};  // For each first byte, a node at or before its own.
   uint32_t no_token_;
 };
 
