@@ -1,29 +1,102 @@
 // From a request's response_format and tools to the grammar that its reply must follow.
-import { PlateauError } from "../protocol/errors.js";
+import type { Vocabulary } from "../engine/vocabulary.js";
+import { COMPACT, JsonGrammar } from "../grammar/json-grammar.js";
+import type { Schema } from "../grammar/schema.js";
+import { choice, type Term } from "../grammar/term.js";
+import { badRequest } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import type { CallParser } from "./call-parser.js";
-import type { StructuredFields } from "./fields.js";
+import type { ChatBody } from "../protocol/request-schema.js";
+import { type CallFormat, learnCallFormat, type RenderChat } from "./call-format.js";
+import { callsTerm, textOrCalls, wholeCalls } from "./call-grammar.js";
+import { CallParser } from "./call-parser.js";
+import { type JsonLooks, taggedArguments } from "./tagged-arguments.js";
+
+export type { RenderChat };
+
+type Fields = Pick<ChatBody, "response_format" | "tools" | "tool_choice" | "parallel_tool_calls">;
 
 export interface Structure {
   grammar: Uint8Array | null;
   newCallParser: (() => CallParser) | null;
 }
 
-export type RenderChat = (chat: {
-  messages: object[];
-  tools: object[];
-  add_generation_prompt: boolean;
-}) => string;
+const AN_OBJECT = { type: "object" };
+const NO_PARAMETERS = { properties: {} };
 
-export function checkStructuredOutput(_body: StructuredFields, _limits: Limits): void {}
+const wantsJson = (body: Fields) => (body.response_format?.type ?? "text") !== "text";
+const mayCall = (body: Fields) => body.tool_choice !== "none" && (body.tools?.length ?? 0) > 0;
 
+function contentTerm(json: JsonGrammar, { response_format: format }: Fields): Term {
+  const path = "response_format.json_schema.schema";
+  const schema = json.read(format?.type === "json_schema" ? format.json_schema.schema : AN_OBJECT, path);
+  return json.needed(json.value([schema], COMPACT), path);
+}
+
+/** The tools that the model may call. */
+function toolsOf(json: JsonGrammar, body: Fields): { name: string; schemas: Schema[]; path: string }[] {
+  const chosen = typeof body.tool_choice === "object" ? body.tool_choice?.function.name : undefined;
+  return (body.tools ?? []).flatMap(({ function: { name, parameters } }, index) => {
+    if (name !== (chosen ?? name)) return [];
+    const path = `tools[${index}].function.parameters`;
+    // Many clients send {} for a function that takes nothing.
+    const given = parameters && Object.keys(parameters).length > 0 ? parameters : NO_PARAMETERS;
+    return [{ name, path, schemas: [json.read(given, path), json.read(AN_OBJECT, path)] }];
+  });
+}
+
+/** Refuses the schemas that no model could be held to. */
+export function checkStructuredOutput(body: Fields, limits: Limits): void {
+  if (!wantsJson(body) && !mayCall(body)) return;
+  const json = new JsonGrammar(limits);
+  const tools = mayCall(body) ? toolsOf(json, body) : [];
+  const terms = tools.map(({ schemas, path }) => json.needed(json.value(schemas, COMPACT), path));
+  if (wantsJson(body)) terms.push(contentTerm(json, body));
+  json.compile(choice(terms), mayCall(body) ? "tools" : "response_format");
+}
+
+/** For one model. */
 export class StructuredOutput {
-  constructor(_render: RenderChat | null, _vocabulary: object, _limits: Limits) {}
+  #format: CallFormat | string | undefined;
 
-  structureOf(body: StructuredFields): Structure {
-    if (body.tools?.length || (body.response_format?.type ?? "text") !== "text") {
-      throw new PlateauError(501, "not_implemented", "Structured output is not built yet.");
+  /** `render` is null if the model has no chat template. */
+  constructor(
+    private readonly render: RenderChat | null,
+    private readonly vocabulary: Vocabulary,
+    private readonly limits: Limits,
+  ) {}
+
+  structureOf(body: Fields): Structure {
+    if (mayCall(body)) return this.#withCalls(body, this.#callFormat());
+    if (!wantsJson(body)) return { grammar: null, newCallParser: null };
+    const json = new JsonGrammar(this.limits);
+    return { grammar: json.compile(contentTerm(json, body), "response_format"), newCallParser: null };
+  }
+
+  #callFormat(): CallFormat {
+    this.#format ??= this.render ? learnCallFormat(this.render, this.vocabulary) : "is missing";
+    if (typeof this.#format !== "string") return this.#format;
+    const message = `This model's chat template ${this.#format}. Leave out tools, or give a --chat-template with them.`;
+    throw badRequest("tools_not_supported", message, "tools");
+  }
+
+  #withCalls(body: Fields, format: CallFormat): Structure {
+    const { tags, bare } = format;
+    const json = new JsonGrammar(this.limits);
+    const terms = new Map<string, Term>();
+    const looks = new Map<string, JsonLooks>();
+    for (const { name, schemas, path } of toolsOf(json, body)) {
+      const tagged = tags && taggedArguments(json, schemas, format, tags, path);
+      terms.set(name, json.needed(tagged?.term ?? json.value(schemas, format.separators), path));
+      looks.set(name, tagged?.looks ?? new Map());
     }
-    return { grammar: null, newCallParser: null };
+
+    const wish = body.tool_choice ?? "auto";
+    const calls = callsTerm(format, terms, typeof wish === "string" && body.parallel_tool_calls !== false);
+    const ways = [wholeCalls(format, calls)];
+    if (wish === "auto") ways.push(wantsJson(body) ? contentTerm(json, body) : textOrCalls(format, calls));
+    return {
+      grammar: json.compile(choice(ways), "tools"),
+      newCallParser: () => new CallParser(format, looks, bare || wantsJson(body)),
+    };
   }
 }

@@ -1,5 +1,6 @@
 // Seeded JSON schemas and tool sets, in the shapes that Zod and Pydantic emit. Each seed gives a different one.
 // Every string, list and number is bounded, so that even a model with random weights gets to the end.
+import { Dice } from "./dice.js";
 
 const NAMES = `name title city status total count price tags items owner email note kind score due parent
   größe 名前 a/b say"hi"`.split(/\s+/);
@@ -25,35 +26,6 @@ const PATTERNS = [
   '^[é"\\\\]{1,3}$',
 ];
 const FORMATS = ["date", "uuid", "ipv4"];
-
-class Dice {
-  #state;
-
-  constructor(seed) {
-    this.#state = seed;
-  }
-
-  /** An integer from `least` to `most`. */
-  int(least, most) {
-    this.#state = (this.#state + 0x9e3779b9) | 0;
-    let mixed = Math.imul(this.#state ^ (this.#state >>> 16), 0x85ebca6b);
-    mixed = Math.imul(mixed ^ (mixed >>> 13), 0xc2b2ae35);
-    return least + (((mixed ^ (mixed >>> 16)) >>> 0) % (most - least + 1));
-  }
-
-  pick(items) {
-    return items[this.int(0, items.length - 1)];
-  }
-
-  /** From `least` to `most` different items. */
-  some(items, least, most) {
-    const left = [...items];
-    return Array.from(
-      { length: this.int(least, most) },
-      () => left.splice(this.int(0, left.length - 1), 1)[0],
-    );
-  }
-}
 
 function closedObject(properties, required = Object.keys(properties)) {
   return { type: "object", properties, required, additionalProperties: false };

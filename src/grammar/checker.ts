@@ -1,0 +1,119 @@
+// Tells whether a given value fits a schema. Enums are filtered with it, and branches told apart.
+import { isRecord } from "../protocol/request-check.js";
+import { isMultiple } from "./numbers.js";
+import { type Budget, tooLarge } from "./refusals.js";
+import type { JsonType, Schema } from "./schema.js";
+import {
+  given,
+  largest,
+  numberLimitsOf,
+  pathOf,
+  type Shape,
+  type Shapes,
+  schemasOfItem,
+  smallest,
+} from "./shape.js";
+import { remembered, type Strings } from "./strings.js";
+
+const MAX_NESTING = 128;
+
+export function typeOf(value: unknown): JsonType {
+  if (value === null) return "null";
+  if (Array.isArray(value)) return "array";
+  return Number.isInteger(value) ? "integer" : (typeof value as JsonType);
+}
+
+/** The same text for equal values, whatever the order of their keys. */
+export function identityOf(value: unknown): string {
+  if (typeof value !== "object") return JSON.stringify(value);
+  const byKey = ([a]: [string, unknown], [b]: [string, unknown]) => (a < b ? -1 : 1);
+  return JSON.stringify(value, (_, part) =>
+    isRecord(part) ? Object.fromEntries(Object.entries(part).sort(byKey)) : part,
+  );
+}
+
+export class Checker {
+  readonly #enums = new Map<unknown[], Set<string>>();
+  #nesting = 0;
+
+  constructor(
+    readonly shapes: Shapes,
+    readonly strings: Strings,
+    readonly budget: Budget,
+  ) {}
+
+  admits(schemas: Schema[], value: unknown): boolean {
+    try {
+      if (++this.#nesting > MAX_NESTING)
+        throw tooLarge(schemas[0]?.path ?? "A value", "nests too deep to check.");
+      return this.shapes.of(schemas).some((shape) => this.fits(shape, value));
+    } finally {
+      this.#nesting--;
+    }
+  }
+
+  fits(shape: Shape, value: unknown): boolean {
+    if (!this.fitsParts(shape, value)) return false;
+    return shape.excluded.every(({ schemas }) => !schemas.some((schema) => this.admits([schema], value)));
+  }
+
+  /** Leaves aside what the shape excludes. */
+  fitsParts(shape: Shape, value: unknown): boolean {
+    if (!shape.types.includes(typeOf(value))) return false;
+    const enums = given(shape, "enum");
+    const identity = enums.length > 0 ? identityOf(value) : "";
+    this.budget.spend(4 + 2 * shape.parts.length + identity.length / 4, shape.parts[0]?.path ?? "A value");
+    const lists = (values: unknown[]) =>
+      remembered(this.#enums, values, () => new Set(values.map(identityOf))).has(identity);
+    if (!enums.every(lists)) return false;
+
+    if (typeof value === "string") return this.strings.admits(shape, value);
+    if (Array.isArray(value)) return this.#fitsArray(shape, value);
+    if (isRecord(value)) return this.#fitsObject(shape, value);
+    if (typeof value !== "number") return true;
+    const { least, most, steps } = numberLimitsOf(shape);
+    return (
+      Number.isFinite(value) &&
+      value >= least &&
+      value <= most &&
+      steps.every((step) => isMultiple(value, step))
+    );
+  }
+
+  /** All values of a shape that has an enum. */
+  valuesOf(shape: Shape): unknown[] | undefined {
+    return given(shape, "enum")[0]?.filter((value) => this.fits(shape, value));
+  }
+
+  schemasOfProperty(shape: Shape, key: string): Schema[] {
+    this.budget.spend(2 * shape.parts.length, shape.parts[0]?.path ?? "A value");
+    return shape.parts.flatMap(({ properties, patternProperties = [], additionalProperties = [], path }) => {
+      const matching = [...patternProperties]
+        .filter(([source]) => this.strings.matches(source, key, `${path}.patternProperties`))
+        .map(([, schema]) => schema);
+      const declared = [properties?.get(key) ?? [], matching].flat();
+      return declared.length > 0 ? declared : additionalProperties;
+    });
+  }
+
+  #fitsArray(shape: Shape, items: unknown[]): boolean {
+    if (items.length < largest(shape, "minItems") || items.length > smallest(shape, "maxItems")) return false;
+    if (!items.every((item, index) => this.admits(schemasOfItem(shape, index), item))) return false;
+    return (
+      !given(shape, "uniqueItems").includes(true) || new Set(items.map(identityOf)).size === items.length
+    );
+  }
+
+  #fitsObject(shape: Shape, object: Record<string, unknown>): boolean {
+    const keys = Object.keys(object);
+    this.budget.spend(keys.length, pathOf(shape, "properties"));
+    if (keys.length < largest(shape, "minProperties") || keys.length > smallest(shape, "maxProperties"))
+      return false;
+    if (!given(shape, "required").every((names) => names.every((name) => Object.hasOwn(object, name))))
+      return false;
+    const names = given(shape, "propertyNames");
+    return keys.every(
+      (key) => this.admits(names, key) && this.admits(this.schemasOfProperty(shape, key), object[key]),
+    );
+  }
+}

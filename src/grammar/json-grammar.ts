@@ -1,0 +1,138 @@
+// Compiles the JSON schemas of one request into one grammar. Nothing of it outlives the request.
+import type { Limits } from "../protocol/limits.js";
+import { isRecord } from "../protocol/request-check.js";
+import { itemsTerm } from "./arrays.js";
+import { Checker } from "./checker.js";
+import { numberTerm } from "./numbers.js";
+import { entriesTerm, extrasOf, membersOf } from "./objects.js";
+import { keepsType } from "./overlap.js";
+import { compileProgram } from "./program.js";
+import { Budget } from "./refusals.js";
+import { type JsonType, type Schema, SchemaReader } from "./schema.js";
+import { constrains, given, numberLimitsOf, pathOf, type Shape, Shapes } from "./shape.js";
+import { inJsonString } from "./spelling.js";
+import { remembered, Strings } from "./strings.js";
+import { call, choice, NEVER, oneOfTexts, type Rule, sequence, type Term, text } from "./term.js";
+
+/** The only whitespace outside strings is here, so a model can neither waste tokens on it nor get lost in it. */
+export interface Separators {
+  comma: string;
+  colon: string;
+}
+
+export const COMPACT: Separators = { comma: ",", colon: ":" };
+export const SPACED: Separators = { comma: ", ", colon: ": " };
+
+const QUOTE = text('"');
+
+function serialize(value: unknown, separators: Separators): string {
+  const { comma, colon } = separators;
+  if (Array.isArray(value)) return `[${value.map((item) => serialize(item, separators)).join(comma)}]`;
+  if (!isRecord(value)) return JSON.stringify(value);
+  const entries = Object.keys(value).map(
+    (key) => JSON.stringify(key) + colon + serialize(value[key], separators),
+  );
+  return `{${entries.join(comma)}}`;
+}
+
+export class JsonGrammar {
+  readonly checker: Checker;
+  readonly #reader: SchemaReader;
+  readonly #terms = new Map<string, Term>();
+  readonly #needed = new Map<Rule, string>();
+
+  constructor(limits: Limits) {
+    const budget = new Budget();
+    this.#reader = new SchemaReader(limits, budget);
+    this.checker = new Checker(new Shapes(limits.maxSchemaDepth, budget), new Strings(budget), budget);
+  }
+
+  /** `path` is the schema's place in the request, for refusals. */
+  read(json: unknown, path: string): Schema {
+    return this.#reader.read(json, path);
+  }
+
+  /** `term`, with a refusal under `path` if it turns out to match nothing. */
+  needed(term: Term, path: string): Term {
+    const rule = () => term;
+    this.#needed.set(rule, path);
+    return call(rule);
+  }
+
+  compile(grammar: Term, path: string): Uint8Array {
+    return compileProgram(grammar, this.#needed, path);
+  }
+
+  /** The JSON of a value that fits all of `schemas`. */
+  value(schemas: Schema[], separators: Separators): Term {
+    const ids = [...new Set(schemas.map(({ id }) => id))].sort();
+    return remembered(this.#terms, separators.comma + separators.colon + ids.join(), () =>
+      call(() => this.valueOfShapes(this.checker.shapes.of(schemas), separators)),
+    );
+  }
+
+  valueOfShapes(shapes: Shape[], separators: Separators): Term {
+    const written = shapes.map((shape) => this.written(shape));
+    const constants = written.flatMap(({ values }) => values.map((value) => serialize(value, separators)));
+    const terms = written.flatMap(({ shape, types }) =>
+      types.map((type) => this.#typed(shape, type, separators)),
+    );
+    return choice(constants.length > 0 ? [...terms, oneOfTexts(constants)] : terms);
+  }
+
+  /** What to write for a shape: single values, and types that have more values than can be listed. */
+  written(shape: Shape): { shape: Shape; values: unknown[]; types: JsonType[] } {
+    this.checker.budget.spend(40 + 20 * shape.parts.length, pathOf(shape, "types"));
+    const listed = this.checker.valuesOf(shape);
+    if (listed) return { shape, values: listed, types: [] };
+    // Any string fits {"properties": ...}, but whoever wrote that wants an object.
+    const meant =
+      given(shape, "types").length > 0 ? [] : shape.types.filter((type) => constrains(shape, type));
+    const types = meant.length > 0 ? meant : shape.types;
+    const few = [
+      ...(types.includes("boolean") ? [true, false] : []),
+      ...(types.includes("null") ? [null] : []),
+    ];
+    const covered = ["boolean", "null", ...(types.includes("number") ? ["integer"] : [])];
+    return {
+      shape,
+      values: few.filter((value) => this.checker.fits(shape, value)),
+      types: types.filter((type) => !covered.includes(type) && keepsType(shape, type, this.checker)),
+    };
+  }
+
+  #typed(shape: Shape, type: JsonType, separators: Separators): Term {
+    const { checker } = this;
+    if (type === "string") return sequence(QUOTE, checker.strings.term(shape, inJsonString), QUOTE);
+    if (type === "object") return sequence(text("{"), this.#entries(shape, separators), text("}"));
+    if (type === "array") {
+      const items = itemsTerm(shape, checker, {
+        comma: text(separators.comma),
+        value: (schemas) => this.value(schemas, separators),
+        constant: (value) => oneOfTexts([serialize(value, separators)]),
+      });
+      return sequence(text("["), items, text("]"));
+    }
+    const limits = numberLimitsOf(shape);
+    if (type === "integer") limits.steps.push(1);
+    const key = `${limits.least} to ${limits.most} by ${limits.steps}`;
+    return remembered(this.#terms, key, () =>
+      numberTerm(limits, checker.budget, pathOf(shape, "multipleOf")),
+    );
+  }
+
+  #entries(shape: Shape, separators: Separators): Term {
+    const members = membersOf(shape, this.checker);
+    if (!members) return NEVER;
+    const entry = (key: Term, schemas: Schema[]) =>
+      sequence(key, text(separators.colon), this.value(schemas, separators));
+    const entries = members.map(({ key, required, schemas }) => ({
+      required,
+      term: entry(text(JSON.stringify(key)), schemas),
+    }));
+    const extras = extrasOf(shape, members, this.checker).map(({ key, schemas }) =>
+      entry(sequence(QUOTE, key, QUOTE), schemas),
+    );
+    return entriesTerm(shape, entries, choice(extras), text(separators.comma));
+  }
+}

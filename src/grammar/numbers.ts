@@ -1,0 +1,160 @@
+// JSON numbers within bounds and on a step. Digits are compared as they come, so no number is ever rounded.
+import { automatonTerm, explore, type Machine } from "./automaton.js";
+import { type CharSet, range } from "./char-set.js";
+import type { Budget } from "./refusals.js";
+import { inUtf8 } from "./spelling.js";
+import { byte, call, choice, NEVER, optional, repeat, sequence, type Term, text } from "./term.js";
+
+/** The bounds are inclusive, and infinite where there is none. A number is a multiple of all `steps`. */
+export interface NumberLimits {
+  least: number;
+  most: number;
+  steps: number[];
+}
+
+// A model that repeats a digit has to stop somewhere. These hold any 64-bit integer, and a double's precision.
+const WHOLE_DIGITS = 20;
+const FRACTION_DIGITS = 17;
+
+const DIGIT = byte(0x30, 0x39);
+const ANY_NUMBER = call(() =>
+  sequence(
+    optional(text("-")),
+    choice([text("0"), sequence(byte(0x31, 0x39), repeat(DIGIT, 0, WHOLE_DIGITS - 1))]),
+    optional(sequence(text("."), repeat(DIGIT, 1, FRACTION_DIGITS))),
+    optional(
+      sequence(choice([text("e"), text("E")]), optional(choice([text("+"), text("-")])), repeat(DIGIT, 1, 2)),
+    ),
+  ),
+);
+
+/** The next double above. An exclusive bound needs it, since a decimal that is just above may parse as equal. */
+export function justAbove(value: number): number {
+  if (!Number.isFinite(value)) return value;
+  const double = Float64Array.of(value + 0);
+  const bits = new BigInt64Array(double.buffer);
+  bits[0] = (bits[0] as bigint) + (value < 0 ? -1n : 1n);
+  return double[0] as number;
+}
+
+/** The value as it is written: `digits` times ten to the `exponent`. */
+function decimal(value: number): { digits: bigint; exponent: number } {
+  const [mantissa = "", power] = value.toExponential().split("e");
+  const [whole, fraction = ""] = mantissa.split(".");
+  return { digits: BigInt(whole + fraction), exponent: Number(power) - fraction.length };
+}
+
+const placesIn = (value: number) => Math.max(0, -decimal(value).exponent);
+
+/** The value in units of the last of `places`, rounded up. */
+function unitsAbove(value: number, places: number): bigint {
+  const { digits, exponent } = decimal(value);
+  const scale = 10n ** BigInt(Math.abs(exponent + places));
+  if (exponent + places >= 0) return digits * scale;
+  return digits / scale + (digits % scale > 0n ? 1n : 0n);
+}
+
+export function isMultiple(value: number, step: number): boolean {
+  const places = Math.max(placesIn(value), placesIn(step));
+  return unitsAbove(value, places) % unitsAbove(step, places) === 0n;
+}
+
+function commonMultiple(a: bigint, b: bigint): bigint {
+  let [divisor, rest] = [a, b];
+  while (rest > 0n) [divisor, rest] = [rest, divisor % rest];
+  return (a / divisor) * b;
+}
+
+interface Place {
+  /** Digits so far in the whole part, or after the point. */
+  digits: number;
+  part: "whole" | "zero" | "fraction";
+  /** How the digits so far compare with those of each bound: -1, 0 or 1. */
+  toLow: number;
+  toHigh: number;
+  remainder: bigint;
+}
+
+/** Reads the numbers from `low` to `high`, which are not negative. All three are in units of the last place. */
+function magnitudes(low: bigint, high: bigint, step: bigint, places: number): Machine<Place> {
+  const [lowDigits = "", highDigits = ""] = [low, high].map((bound) => `${bound}`.padStart(places + 1, "0"));
+  const [lowWhole, highWhole] = [lowDigits.length - places, highDigits.length - places];
+
+  /** The comparisons are settled only here, since a longer whole part is larger whatever its digits. */
+  const atPoint = (place: Place): Place | null => {
+    const toLow = Math.sign(place.digits - lowWhole) || place.toLow;
+    const toHigh = Math.sign(place.digits - highWhole) || place.toHigh;
+    return toLow < 0 || toHigh > 0 ? null : { ...place, part: "fraction", digits: 0, toLow, toHigh };
+  };
+
+  const after = (place: Place, digit: number): Place => {
+    const inFraction = place.part === "fraction";
+    const compare = (bound: string, whole: number) =>
+      Math.sign(digit - Number(bound[place.digits + (inFraction ? whole : 0)]));
+    return {
+      digits: place.digits + 1,
+      part: !inFraction && place.digits === 0 && digit === 0 ? "zero" : place.part,
+      toLow: !inFraction && place.digits >= lowWhole ? 1 : place.toLow || compare(lowDigits, lowWhole),
+      toHigh: place.toHigh || compare(highDigits, highWhole),
+      remainder: (place.remainder * 10n + BigInt(digit)) % step,
+    };
+  };
+
+  return {
+    start: { digits: 0, part: "whole", toLow: 0, toHigh: 0, remainder: 0n },
+    key: (place) => `${place.part} ${place.digits} ${place.toLow} ${place.toHigh} ${place.remainder}`,
+    accepts(place) {
+      const end = place.part === "fraction" ? place : atPoint(place);
+      if (!end || place.digits === 0) return false;
+      const unit = 10n ** BigInt(places - end.digits);
+      return (end.toLow > 0 || low % unit === 0n) && (end.remainder * unit) % step === 0n;
+    },
+    *moves(place): Iterable<[CharSet, Place]> {
+      const point = place.part !== "fraction" && place.digits > 0 && places > 0 && atPoint(place);
+      if (point) yield [range(0x2e), point];
+      if (place.part === "zero" || place.digits === (place.part === "whole" ? highWhole : places)) return;
+      for (let digit = 0; digit < 10; digit++) {
+        const next = after(place, digit);
+        if (next.part !== "fraction" || (next.toLow >= 0 && next.toHigh <= 0))
+          yield [range(0x30 + digit), next];
+      }
+    },
+  };
+}
+
+/** Enough to tell apart bounds as small as 1e-30. The neighbours of 0 that stand for exclusive bounds need none. */
+function placesFor({ least, most, steps }: NumberLimits): number {
+  if (steps.length > 0) return steps.some(Number.isInteger) ? 0 : Math.max(...steps.map(placesIn));
+  const bounds = [least, most].filter(
+    (bound) => Number.isFinite(bound) && Math.abs(bound) > Number.MIN_VALUE,
+  );
+  return Math.max(FRACTION_DIGITS, ...bounds.map(placesIn));
+}
+
+export function numberTerm(limits: NumberLimits, budget: Budget, path: string): Term {
+  const { least, most, steps } = limits;
+  if (least > most || least === Number.POSITIVE_INFINITY || most === Number.NEGATIVE_INFINITY) return NEVER;
+  if (steps.length === 0 && !Number.isFinite(least) && !Number.isFinite(most)) return ANY_NUMBER;
+
+  const places = placesFor(limits);
+  const finest = Math.max(places, ...steps.map(placesIn));
+  const common = steps.map((step) => unitsAbove(step, finest)).reduce(commonMultiple, 1n);
+  const step = common / 10n ** BigInt(finest - places);
+
+  const sameSign = (sign: string, from: number, to: number): Term => {
+    const lowest = sign === "-" ? 1n : 0n;
+    const above = from > 0 ? unitsAbove(from, places) : 0n;
+    const low = above > lowest ? above : lowest;
+    // A multiple must stay one when it is read into a double.
+    const cap = step > 1n ? BigInt(Number.MAX_SAFE_INTEGER) : 10n ** BigInt(WHOLE_DIGITS + places) - 1n;
+    let high = Number.isFinite(to) ? -unitsAbove(-to, places) : cap + 10n * low;
+    if (step > 1n && high > cap) high = cap;
+    if (low > high) return NEVER;
+    return sequence(
+      text(sign),
+      automatonTerm(explore(magnitudes(low, high, step, places), budget, path), inUtf8),
+    );
+  };
+  const term = choice([sameSign("", least, most), sameSign("-", -most, -least)]);
+  return call(() => term);
+}

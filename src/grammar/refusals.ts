@@ -1,0 +1,27 @@
+// The ways in which a schema is refused, and the budget that keeps a refusal quick.
+import { badRequest, type PlateauError } from "../protocol/errors.js";
+
+/** `path` names the keyword at fault, from the top of the request's body. */
+export function invalid(path: string, problem: string): PlateauError {
+  return badRequest("invalid_schema", `${path} ${problem}`, path);
+}
+
+export function unsupported(path: string, reason = ""): PlateauError {
+  return badRequest("unsupported_schema", `${path} cannot be enforced${reason || ". Leave it out."}`, path);
+}
+
+export function tooLarge(path: string, problem: string): PlateauError {
+  return badRequest("schema_too_large", `${path} ${problem}`, path);
+}
+
+/** A short schema can mean an enormous grammar, and it is compiled on the event loop. */
+export class Budget {
+  #left = 2_000_000;
+
+  /** A step is about one short loop's turn, with an allocation. */
+  spend(steps: number, path: string): void {
+    this.#left -= steps;
+    if (this.#left >= 0) return;
+    throw tooLarge(path, "takes too much work to compile. Use fewer alternatives or simpler patterns.");
+  }
+}

@@ -1,0 +1,61 @@
+// The grammar of a reply that may call tools, in the model's own format.
+import { type CharSet, range, rangesOf, subtract } from "../grammar/char-set.js";
+import {
+  byte,
+  call,
+  choice,
+  controlToken,
+  EMPTY,
+  jump,
+  optional,
+  type Rule,
+  repeat,
+  sequence,
+  type Term,
+  text,
+} from "../grammar/term.js";
+import type { CallFormat } from "./call-format.js";
+import { isByte, overlap } from "./symbols.js";
+
+/** Llama 3 often starts a call with this token, though its template does not. */
+const BARE_CALL_LEAD = "<|python_tag|>";
+
+const ANY_BYTE = range(0, 0xff);
+const ANY_TEXT = repeat(byte(0, 0xff));
+
+const oneOfBytes = (bytes: CharSet) => choice(rangesOf(bytes).map(([low, high]) => byte(low, high)));
+
+/** One call or more, from just after the trigger. `tools` holds the arguments of each name. */
+export function callsTerm(format: CallFormat, tools: Map<string, Term>, parallel: boolean): Term {
+  const { symbols, opening, trigger, afterName, between, closing } = format;
+  const each = [...tools].map(([name, given]) => sequence(text(name), symbols.term(afterName), given));
+  const one = call(() => choice(each));
+  const more = parallel && between !== null ? repeat(sequence(symbols.term(between), one)) : EMPTY;
+  return call(() => sequence(symbols.term(opening.slice(trigger.length)), one, more, symbols.term(closing)));
+}
+
+/** A reply of nothing but `calls`. The parser does not know the token that may lead it, and so passes over it. */
+export function wholeCalls({ symbols, trigger, bare }: CallFormat, calls: Term): Term {
+  const lead = bare && symbols.vocabulary.specialTokens.find((special) => special.text === BARE_CALL_LEAD);
+  return sequence(lead ? optional(controlToken(lead.token)) : EMPTY, symbols.term(trigger), calls);
+}
+
+/** Any text. If it comes to the trigger, `calls` must follow. */
+export function textOrCalls({ symbols, trigger, bare }: CallFormat, calls: Term): Term {
+  if (!isByte(trigger)) return sequence(ANY_TEXT, optional(sequence(symbols.term(trigger), calls)));
+
+  const notable = [...new Set(trigger)];
+  const others = oneOfBytes(notable.map((symbol) => range(symbol.charCodeAt(0))).reduce(subtract, ANY_BYTE));
+  const plainText: Rule = () => ANY_TEXT;
+  // One rule for each length of the trigger that the text so far ends with.
+  const rules: Rule[] = Array.from(trigger, (expected, matched) => () => {
+    const after = (symbol: string) => {
+      if (bare && symbol !== expected) return jump(plainText);
+      const next = rules[overlap(trigger.slice(0, matched) + symbol, trigger)];
+      return next ? jump(next) : calls;
+    };
+    const restarts = notable.map((symbol) => sequence(symbols.term(symbol), after(symbol)));
+    return choice([sequence(others, bare ? jump(plainText) : jump(rules[0] as Rule)), ...restarts, EMPTY]);
+  });
+  return call(rules[0] as Rule);
+}
