@@ -1,0 +1,71 @@
+# Plateau's three images. Build from the repository's root:
+#   docker build -f infra/Dockerfile --target cpu -t plateau:cpu .     (or cuda, or api)
+ARG NODE_IMAGE=node:22-bookworm-slim
+ARG CUDA_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
+
+FROM ${NODE_IMAGE} AS node
+
+FROM node AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake g++ git make \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /app
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts
+COPY tsconfig.json ./
+COPY src src
+COPY assets assets
+COPY native native
+RUN npx tsc && npm prune --omit=dev --ignore-scripts
+# The addon would otherwise be compiled on first use, and the final images have no compiler.
+ENV XDG_CACHE_HOME=/app/cache
+RUN node --input-type=module -e "await (await import('/app/dist/engine/addon-build.js')).addonPath()" \
+    && rm -rf src cache/plateau/llama.cpp-* node_modules/node-llama-cpp/llama
+
+FROM build AS files-cuda
+RUN rm -rf node_modules/@node-llama-cpp/*-vulkan
+
+FROM files-cuda AS files-cpu
+RUN rm -rf node_modules/@node-llama-cpp/*-cuda*
+
+FROM build AS files-api
+RUN rm -rf cache native node_modules/@node-llama-cpp node_modules/node-llama-cpp
+
+FROM node AS api
+COPY --from=files-api /app /app
+RUN ln -s /app/dist/cli/main.js /usr/local/bin/plateau \
+    && chmod +x /app/dist/cli/main.js \
+    && install -d -o 1000 -g 1000 /data
+ENV PLATEAU_HOST=0.0.0.0 PLATEAU_DATA_DIR=/data
+USER 1000:1000
+EXPOSE 8080
+ENTRYPOINT ["plateau"]
+CMD ["api"]
+
+FROM ${CUDA_IMAGE} AS cuda
+COPY --from=node /usr/local/bin/node /usr/local/bin/node
+COPY --from=files-cuda /app /app
+RUN ln -s /app/dist/cli/main.js /usr/local/bin/plateau \
+    && chmod +x /app/dist/cli/main.js \
+    && install -d -o 1000 -g 1000 /models
+# With "auto", a GPU that cannot be used would leave the worker running slowly on the CPU.
+ENV XDG_CACHE_HOME=/app/cache PLATEAU_CACHE_DIR=/models PLATEAU_DEVICE=cuda
+USER 1000:1000
+ENTRYPOINT ["plateau"]
+CMD ["worker"]
+
+# The default target. It holds Redis too, so that `serve` runs in it alone.
+FROM node AS cpu
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends redis-server \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=files-cpu /app /app
+RUN ln -s /app/dist/cli/main.js /usr/local/bin/plateau \
+    && chmod +x /app/dist/cli/main.js \
+    && install -d -o 1000 -g 1000 /data /models
+ENV XDG_CACHE_HOME=/app/cache PLATEAU_CACHE_DIR=/models PLATEAU_DEVICE=cpu
+ENV PLATEAU_HOST=0.0.0.0 PLATEAU_DATA_DIR=/data
+USER 1000:1000
+EXPOSE 8080
+ENTRYPOINT ["plateau"]
+CMD ["serve"]
