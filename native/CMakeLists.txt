@@ -52,9 +52,10 @@ if(LLAMA_SOURCE)
   endif()
 endif()
 
+# PLATEAU_TESTS is a pattern for the test files' names.
 if(PLATEAU_TESTS)
   find_package(GTest REQUIRED)
-  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS test/${PLATEAU_TESTS}_test.cpp)
+  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS test/${PLATEAU_TESTS}_test.cpp test/allocations_test.cpp)
   add_executable(native_tests ${TEST_SOURCES})
   target_link_libraries(native_tests PRIVATE engine GTest::gtest_main)
 endif()

@@ -1,0 +1,141 @@
+// What the simulation's invariants do not pin down: how much is computed, in what order, and what is refused.
+#include "test/rig.h"
+
+namespace plateau {
+namespace {
+
+TEST(Sharing, JobsThatArriveTogetherComputeTheirPrefixOnce) {
+  Rig rig;
+  for (uint64_t seed = 0; seed < 4; ++seed) rig.submit(plain_request(200, 5, 4, seed));
+  rig.step();
+  EXPECT_EQ(rig.engine.stats().jobs_running, 4) << "four whole prompts would not fit the pool";
+  rig.drain();
+  EXPECT_EQ(rig.engine.stats().prompt_tokens_computed, 200 + 4 * 5);
+  EXPECT_EQ(rig.records[4].receipt.kv_tokens_shared, 200);
+  EXPECT_EQ(rig.records[4].receipt.kv_tokens_reserved, 5 + 4);
+}
+
+TEST(Sharing, APrefixStaysForWaitingJobsAndGoesWithTheLastOfThem) {
+  Rig rig({1, 256, 256, 32, 8, 3, true});
+  for (uint64_t seed = 0; seed < 6; ++seed) rig.submit(plain_request(200, 5, 1, seed));
+  rig.drain();
+  EXPECT_EQ(rig.engine.stats().prompt_tokens_computed, 200 + 6 * 5);
+
+  const JobId later = rig.submit(plain_request(200, 5, 1));
+  rig.drain();
+  EXPECT_EQ(rig.records[later].receipt.kv_tokens_shared, 0);
+}
+
+TEST(Sharing, CancellingTheHeirFreesAParkedPrefix) {
+  Rig rig({1, 256, 256, 32, 8, 3, true});
+  rig.submit(plain_request(20, 5, 1, 0));
+  const JobId heir = rig.submit(plain_request(20, 5, 1, 1));
+  rig.step();
+  EXPECT_EQ(rig.model.cells_used(), 20);
+  rig.engine.cancel(heir);
+  EXPECT_EQ(rig.model.cells_used(), 0);
+}
+
+TEST(Sharing, ScoredPromptsShareTheirScores) {
+  Rig rig;
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    Request request = plain_request(100, 3, 0, seed);
+    request.prompt_logprobs = 0;
+    rig.submit(request);
+  }
+  rig.drain();
+  EXPECT_EQ(rig.model.tokens_decoded, 99 + 4 * 3);
+  EXPECT_EQ(rig.records[4].answer.scores[Rig::kPrompt].size(), 102);
+}
+
+TEST(Admission, AnUrgentJobGoesFirst) {
+  Rig rig({1, 256, 256, 32, 8, 3, true});
+  Request request = plain_request(0, 5, 2);
+  for (const int priority : {5, 11, 5, 1}) {
+    request.priority = priority;
+    rig.submit(request);
+  }
+  rig.drain();
+  std::vector<int> order;
+  for (const auto& [id, record] : rig.records) order.push_back(record.admitted_after);
+  EXPECT_EQ(order, (std::vector{1, 3, 2, 0}));
+}
+
+TEST(Admission, RefusesWhatCanNeverRun) {
+  const auto code_for = [](const std::function<void(Request&)>& change) {
+    Rig rig;
+    Request request = plain_request(0, 56, 200);
+    change(request);
+    const JobId id = rig.submit(request);
+    rig.drain();
+    return rig.records[id].code;
+  };
+  EXPECT_EQ(code_for([](Request&) {}), "");
+  EXPECT_EQ(code_for([](Request& request) { ++request.max_tokens; }), "context_length_exceeded");
+  EXPECT_EQ(code_for([](Request& request) { request.max_tokens = INT32_MAX; }), "context_length_exceeded");
+  EXPECT_EQ(code_for([](Request& request) { request.choices = 3; }), "kv_pool_exceeded");
+  EXPECT_EQ(code_for([](Request& request) { request.beams = 5; }), "slots_exceeded");
+  EXPECT_EQ(code_for([](Request& request) { request.prompt.clear(); }), "empty_prompt");
+  EXPECT_EQ(code_for([](Request& request) { request.prompt[3] = FakeModel::kTokens; }), "invalid_token");
+  EXPECT_EQ(code_for([](Request& request) { request.sampling.logit_bias = {{-1, 1}}; }), "invalid_token");
+  EXPECT_EQ(code_for([](Request& request) { request.logprobs = 4; }), "invalid_value");
+  EXPECT_EQ(code_for([](Request& request) { request.adapter = 2; }), "invalid_value");
+  EXPECT_EQ(code_for([](Request& request) { request.sampling.temperature = NAN; }), "invalid_value");
+}
+
+TEST(Grammar, ForcedTokensTakeNoStepsOfTheirOwn) {
+  Rig rig;
+  Request request = plain_request(0, 5, 40);
+  request.grammar = {1, 2, 3, 4, 5, Pattern::kAnyEven, 6, 7, 8, 9, Pattern::kAnyEven, 10, 11};
+  const JobId id = rig.submit(request);
+  rig.drain();
+  EXPECT_EQ(rig.records[id].answer.tokens[0].size(), 13);
+  EXPECT_EQ(rig.engine.stats().steps, 3);
+}
+
+TEST(Reset, ALeakShowsInTheReceiptAndReachesNoLaterJob) {
+  Rig rig({2, 256, 256, 32, 8, 3, true});
+  rig.model.leaks = true;
+  for (const int max_tokens : {2, 9, 2}) rig.submit(plain_request(0, 10, max_tokens));
+  rig.drain();
+  EXPECT_EQ(rig.records[1].receipt.retained_bytes, 11 * rig.model.traits().cell_bytes);
+  EXPECT_TRUE(rig.records[3].answer == rig.records[1].answer);
+  EXPECT_EQ(rig.engine.stats().audit_failures, 2);
+}
+
+// Without an end token, every beam runs to the limit, and the search is short to write out.
+std::vector<Token> plain_beam_search(const Request& request) {
+  using Beam = std::pair<double, std::vector<Token>>;
+  std::vector<Beam> beams{{0, request.prompt}};
+  for (int length = 0; length < request.max_tokens; ++length) {
+    std::vector<Beam> longer;
+    for (const auto& [logprob, tokens] : beams) {
+      uint64_t hash = 0;
+      for (const Token token : tokens) hash = FakeModel::fold(FakeModel::fold(hash, token), kNoAdapter);
+      const std::vector<float> logits = FakeModel::logits_for(hash);
+      double total = 0;
+      for (const float logit : logits) total += std::exp(logit);
+      for (Token token = 0; token < FakeModel::kTokens; ++token) {
+        longer.emplace_back(logprob + logits[token] - std::log(total), tokens).second.push_back(token);
+      }
+    }
+    std::sort(longer.rbegin(), longer.rend());
+    beams.assign(longer.begin(), longer.begin() + request.beams);
+  }
+  return {beams[0].second.begin() + std::ssize(request.prompt), beams[0].second.end()};
+}
+
+TEST(Beams, FindWhatAPlainSearchFindsAndHoldCommonCellsOnce) {
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    Rig rig;
+    Request request = plain_request(0, 10, 30, seed);
+    request.beams = 2 + static_cast<int>(seed % 3);
+    const JobId id = rig.submit(request);
+    rig.drain();
+    EXPECT_EQ(rig.records[id].answer.tokens[0], plain_beam_search(request));
+    EXPECT_LT(rig.records[id].receipt.kv_tokens_peak, 10 + 29 * request.beams);
+  }
+}
+
+}  // namespace
+}  // namespace plateau

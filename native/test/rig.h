@@ -1,0 +1,143 @@
+// An engine on the fake model, with a record of all that it reports.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+#include <vector>
+
+#include "core/engine.h"
+#include "test/allocations.h"
+#include "test/fake_grammars.h"
+#include "test/fake_model.h"
+
+namespace plateau {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : random_(seed, 0) {}
+  int between(int least, int most) {
+    return least + static_cast<int>(random_.uniform() * (most - least + 1));
+  }
+  float real(float least, float most) {
+    return least + static_cast<float>(random_.uniform()) * (most - least);
+  }
+  bool one_in(int count) { return between(1, count) == 1; }
+
+ private:
+  Random random_;
+};
+
+// All that a user would see of a job.
+struct Answer {
+  std::map<int, std::vector<Token>> tokens;
+  std::map<int, std::pair<Finish, int64_t>> ends;
+  std::map<int, std::vector<float>> scores;
+
+  bool operator==(const Answer&) const = default;
+};
+
+struct Record {
+  Answer answer;
+  // How many jobs were admitted before it, or -1.
+  int admitted_after = -1;
+  std::optional<Ending> ending;
+  std::string code;
+  Receipt receipt;
+};
+
+class Rig final : private Listener {
+ public:
+  static constexpr int kPrompt = -1;
+  static constexpr Shape kShape{4, 256, 512, 32, 8, 3, true};
+
+  explicit Rig(const Shape& shape = kShape, ModelTraits traits = {2, 100, {}})
+      : model(shape, traits), engine(shape, model, grammars, *this) {}
+
+  JobId submit(Request request) {
+    const JobId id = request.id = records.size() + 1;
+    records[id];
+    engine.submit(std::make_unique<Request>(std::move(request)));
+    return id;
+  }
+
+  void step() {
+    const int64_t before = Allocations::count;
+    engine.admit();
+    engine.step();
+    EXPECT_EQ(Allocations::count, before) << "a step allocated";
+  }
+
+  void drain() {
+    for (int steps = 0; !engine.idle(); ++steps) {
+      ASSERT_LT(steps, 100000) << "the engine is stuck";
+      step();
+    }
+  }
+
+  FakeModel model;
+  FakeGrammars grammars;
+  Engine engine;
+  std::map<JobId, Record> records;
+  int admissions = 0;
+
+ private:
+  Record& open_record(JobId id) {
+    EXPECT_FALSE(records.at(id).ending) << "job " << id << " was reported on after its end";
+    return records.at(id);
+  }
+
+  void keep(JobId id, int choice, const Scores& scores) {
+    std::vector<float>& kept = open_record(id).answer.scores[choice];
+    for (int index = 0; index < scores.size(); ++index) {
+      const Scores row = scores.rows(index, index + 1);
+      kept.push_back(row.logprobs[0]);
+      kept.insert(kept.end(), row.top_logprobs.begin(), row.top_logprobs.end());
+      for (const Token token : row.top_tokens) kept.push_back(static_cast<float>(token));
+    }
+  }
+
+  void admitted(JobId id) override { open_record(id).admitted_after = admissions++; }
+
+  void prompt_scored(JobId id, const Scores& scores) override {
+    const Uncounted uncounted;
+    EXPECT_TRUE(open_record(id).answer.tokens.empty());
+    keep(id, kPrompt, scores);
+  }
+
+  void progressed(JobId id, const Progress& progress) override {
+    const Uncounted uncounted;
+    Answer& answer = open_record(id).answer;
+    auto& [finish, settled_bytes] = answer.ends[progress.choice];
+    EXPECT_EQ(finish, Finish::kNone);
+    EXPECT_GE(progress.settled_bytes, settled_bytes);
+    finish = progress.finish;
+    settled_bytes = progress.settled_bytes;
+    std::vector<Token>& tokens = answer.tokens[progress.choice];
+    tokens.insert(tokens.end(), progress.tokens.begin(), progress.tokens.end());
+    if (progress.scores) keep(id, progress.choice, *progress.scores);
+  }
+
+  void ended(JobId id, const Outcome& outcome, const Receipt& receipt) override {
+    const Uncounted uncounted;
+    Record& record = open_record(id);
+    record.ending = outcome.ending;
+    record.code = outcome.code;
+    record.receipt = receipt;
+  }
+};
+
+// `shared` tokens that every such prompt starts with, then `own` that depend on the seed.
+inline Request plain_request(int shared, int own, int max_tokens, uint64_t seed = 0) {
+  Request request;
+  Dice dice(seed);
+  for (int at = 0; at < shared; ++at) request.prompt.push_back(at % 7);
+  for (int at = 0; at < own; ++at)
+    request.prompt.push_back(at == 0 ? static_cast<Token>(7 + seed % 16) : dice.between(0, 20));
+  request.max_tokens = max_tokens;
+  request.sampling.ignore_eos = true;
+  return request;
+}
+
+}  // namespace plateau

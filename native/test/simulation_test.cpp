@@ -1,0 +1,119 @@
+// Random submits, cancels and failures on random shapes. One seed replays a whole run.
+#include "test/rig.h"
+
+namespace plateau {
+namespace {
+
+Shape random_shape(Dice& dice) {
+  Shape shape;
+  shape.slots = dice.between(1, 8);
+  shape.context = dice.between(48, 96);
+  shape.kv_tokens = dice.between(shape.context, 4 * shape.context);
+  shape.step_tokens = dice.between(shape.slots, 80);
+  shape.step_outputs = dice.between(shape.slots, shape.step_tokens);
+  shape.max_top_logprobs = 3;
+  shape.prefix_sharing = !dice.one_in(8);
+  return shape;
+}
+
+Request random_request(Dice& dice) {
+  Request request =
+      plain_request(dice.between(0, 3) * 14, dice.between(0, 24), dice.between(0, 16), dice.between(0, 3));
+  request.priority = dice.between(1, 3);
+  request.adapter = dice.one_in(4) ? dice.between(0, 1) : kNoAdapter;
+  request.choices = dice.one_in(4) ? dice.between(2, 3) : 1;
+  request.stream = dice.one_in(2);
+  request.sampling.temperature = dice.one_in(2) ? 0 : dice.real(0.5, 2);
+  request.sampling.top_p = dice.one_in(2) ? 1 : dice.real(0.3F, 1);
+  request.sampling.repetition_penalty = dice.one_in(4) ? 1.3F : 1;
+  request.sampling.seed = dice.between(0, 1000);
+  request.sampling.ignore_eos = dice.one_in(3);
+  if (dice.one_in(4)) request.prompt_logprobs = dice.between(0, 1);
+  if (dice.one_in(6)) {
+    request.beams = dice.between(request.choices + 1, 4);
+    return request;
+  }
+  if (dice.one_in(4)) request.logprobs = dice.between(0, 3);
+  if (dice.one_in(4)) request.stops = {StopString("abb"), StopString("dde")};
+  for (int left = dice.one_in(4) ? dice.between(1, 20) : 0; left > 0; --left) {
+    request.grammar.push_back(dice.one_in(3) ? Pattern::kAnyEven : dice.between(0, 20));
+  }
+  return request;
+}
+
+struct Tally {
+  std::map<Ending, int> endings;
+  int64_t shared_cells = 0;
+};
+
+void simulate(uint64_t seed, Tally& tally) {
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  Dice dice(seed);
+  const Shape shape = random_shape(dice);
+  const ModelTraits traits{2, 100, dice.one_in(6) ? std::optional<Token>(0) : std::nullopt};
+  Rig rig(shape, traits);
+  rig.model.fails = [&] { return dice.one_in(60); };
+
+  std::map<JobId, Request> requests;
+  for (int tick = 0; tick < 120; ++tick) {
+    for (int burst = dice.one_in(8) ? dice.between(1, 6) : 0; burst > 0; --burst) {
+      const Request request = random_request(dice);
+      requests[rig.submit(request)] = request;
+    }
+    if (dice.one_in(6)) rig.engine.cancel(requests.size() - dice.between(0, 8));
+    rig.step();
+    ASSERT_EQ(rig.engine.stats().kv_tokens_used, rig.model.cells_used());
+  }
+  rig.drain();
+
+  const Stats idle = rig.engine.stats();
+  EXPECT_EQ(idle.kv_tokens_used + idle.scratch_bytes_used + idle.slots_used + idle.audit_failures, 0);
+  EXPECT_EQ(rig.model.cells_used(), 0);
+
+  Rig alone(shape, traits);
+  for (const auto& [id, record] : rig.records) {
+    ASSERT_TRUE(record.ending) << "job " << id << " never ended";
+    ++tally.endings[record.ending.value_or(Ending::kFailed)];
+    tally.shared_cells += record.receipt.kv_tokens_shared;
+    EXPECT_EQ(record.receipt.retained_bytes, 0);
+    EXPECT_LE(record.receipt.kv_tokens_peak, record.receipt.kv_tokens_reserved);
+    if (record.ending != Ending::kCompleted) continue;
+    const JobId twin = alone.submit(requests[id]);
+    alone.drain();
+    EXPECT_EQ(record.answer.ends.size(), requests[id].choices);
+    EXPECT_TRUE(record.answer == alone.records[twin].answer) << "job " << id << " differs from its run alone";
+  }
+}
+
+TEST(Simulation, EachJobEndsOnceWithTheAnswerThatItGivesAloneAndNothingIsLeft) {
+  Tally tally;
+  for (uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) simulate(seed, tally);
+  for (const Ending ending : {Ending::kCompleted, Ending::kCancelled, Ending::kRefused, Ending::kFailed}) {
+    EXPECT_GT(tally.endings[ending], 200) << "the runs hardly reach ending " << static_cast<int>(ending);
+  }
+  EXPECT_GT(tally.shared_cells, 10000);
+}
+
+TEST(Simulation, AStreamOfSmallUrgentJobsStarvesNoJob) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Dice dice(seed);
+    Rig rig;
+    JobId large = 0;
+    for (int tick = 0; tick < 400; ++tick) {
+      while (rig.engine.stats().jobs_waiting < 3)
+        rig.submit(plain_request(0, dice.between(1, 30), dice.between(1, 8), tick));
+      if (tick == 20) {
+        Request request = plain_request(0, 200, 40);
+        request.choices = 4;
+        request.priority = 11;
+        request.adapter = 1;
+        large = rig.submit(request);
+      }
+      rig.step();
+    }
+    EXPECT_EQ(rig.records[large].ending, Ending::kCompleted);
+  }
+}
+
+}  // namespace
+}  // namespace plateau

@@ -1,0 +1,120 @@
+// The engine's thread and the queues around it. These run under ThreadSanitizer too.
+#include <atomic>
+#include <thread>
+
+#include "host/pump.h"
+#include "test/rig.h"
+
+namespace plateau {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool holds(const Bytes& frame, std::string_view text) {
+  return std::search(frame.begin(), frame.end(), text.begin(), text.end()) != frame.end();
+}
+
+std::unique_ptr<Request> streamed_request(JobId id) {
+  auto request = std::make_unique<Request>(plain_request(20, 5, 12, id));
+  request->id = id;
+  request->stream = true;
+  return request;
+}
+
+TEST(Threads, EachJobEndsOnceWhileOtherThreadsSubmitCancelAndRead) {
+  constexpr JobId kJobs = 300;
+  FakeModel model(Rig::kShape, {});
+  FakeGrammars grammars;
+  Inbox<bool> readable;
+  // Smaller than a frame, so that the engine waits for the reader all the time.
+  Outbox outbox(61, [&] { readable.put(true); });
+  Pump pump(Rig::kShape, model, grammars, outbox, [] {});
+  const auto submit_from = [&](JobId first) {
+    for (JobId id = first; id < kJobs; id += 2) {
+      pump.submit(streamed_request(id));
+      if (id % 3 == 0) pump.cancel(id / 2);
+      EXPECT_LE(pump.stats().slots_used, Rig::kShape.slots);
+    }
+  };
+  std::thread even(submit_from, 0);
+  std::thread odd(submit_from, 1);
+
+  JobId ended = 0;
+  FrameReader reader;
+  std::vector<bool> wakes;
+  Bytes window(17);
+  while (ended < kJobs && readable.take(wakes, 60s) && !wakes.empty()) {
+    while (const size_t count = outbox.read(window)) {
+      reader.read(std::span(window).first(count),
+                  [&](const Bytes& frame) { ended += holds(frame, "retainedBytes") ? 1 : 0; });
+    }
+  }
+  even.join();
+  odd.join();
+  EXPECT_EQ(ended, kJobs);
+  outbox.close();
+}
+
+TEST(Threads, ClosingFreesAnEngineThatWaitsForItsReader) {
+  FakeModel model(Rig::kShape, {});
+  FakeGrammars grammars;
+  Inbox<bool> readable;
+  Outbox outbox(8, [&] { readable.put(true); });
+  {
+    Pump pump(Rig::kShape, model, grammars, outbox, [] {});
+    for (JobId id = 0; id < 20; ++id) pump.submit(streamed_request(id));
+    std::vector<bool> wakes;
+    readable.take(wakes, 60s);
+    EXPECT_EQ(wakes.size(), 1);
+    outbox.close();
+  }
+  Bytes window(64);
+  EXPECT_EQ(outbox.read(window), 8);
+}
+
+TEST(Threads, FramesFromSeveralWritersStayWhole) {
+  Outbox outbox(50, [] {});
+  const auto write_frames = [&](uint8_t mark) {
+    for (size_t length = 1; length <= 200; ++length) {
+      Bytes frame(kHeaderBytes + length, mark);
+      seal_frame(frame, 0);
+      outbox.write(frame);
+    }
+  };
+  std::thread first(write_frames, 1);
+  std::thread second(write_frames, 2);
+  std::map<uint8_t, size_t> lengths;
+  FrameReader reader;
+  for (Dice dice(1); lengths[1] + lengths[2] < 400; std::this_thread::yield()) {
+    Bytes window(dice.between(1, 70));
+    window.resize(outbox.read(window));
+    reader.read(window, [&](const Bytes& frame) { EXPECT_EQ(frame, Bytes(++lengths[frame[0]], frame[0])); });
+  }
+  first.join();
+  second.join();
+}
+
+TEST(Events, WritingThemAllocatesNothing) {
+  struct Counter final : EventWriter::Sink {
+    void write(std::span<const uint8_t> frames) override { bytes += frames.size(); }
+    size_t bytes = 0;
+  } sink;
+  const Shape shape{4, 8192, 8192, 256, 32, 20, true};
+  EventWriter writer(shape, sink);
+  Arena arena(Scores::arena_bytes(2000, 20));
+  const Scores scores = Scores::take(arena, 2000, 20);
+  const std::vector<Token> tokens(shape.context);
+
+  const int64_t before = Allocations::count;
+  for (JobId id = 0; id < 50; ++id) {
+    writer.admitted(id);
+    writer.prompt_scored(id, scores.rows(0, 40 * id));
+    writer.progressed(id, {0, tokens, scores.rows(0, 1), 0, Finish::kStop});
+    writer.ended(id, {}, {});
+  }
+  EXPECT_EQ(Allocations::count, before);
+  EXPECT_GT(sink.bytes, 50 * tokens.size() * sizeof(Token));
+}
+
+}  // namespace
+}  // namespace plateau

@@ -1,0 +1,64 @@
+// Brings a fresh clone to where it can do a task: system packages, npm packages, and the compiled source.
+// Usage: node scripts/setup.js start|test|lint. It uses nothing but Node, since it runs before any install.
+import { spawnSync } from "node:child_process";
+import { existsSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { ROOT, run } from "./run.js";
+
+const succeeds = (command) => spawnSync("sh", ["-c", command], { stdio: "ignore" }).status === 0;
+
+// Debian's name for each package, and a command that succeeds if its job is already covered.
+const BUILD = {
+  git: "git --version",
+  cmake: "cmake --version",
+  make: "make --version || ninja --version",
+  "g++": "c++ --version",
+};
+const GOOGLETEST = { "libgtest-dev": "echo '#include <gtest/gtest.h>' | c++ -std=c++20 -E -x c++ -" };
+const NEEDS = {
+  // `plateau serve` gets its own Redis.
+  start: BUILD,
+  test: {
+    ...BUILD,
+    ...GOOGLETEST,
+    "redis-server": "redis-server --version",
+    chromium: "command -v chromium",
+    prometheus: "command -v promtool",
+    "python3-venv": "python3 -c 'import ensurepip'",
+    "mesa-vulkan-drivers": "ls /usr/share/vulkan/icd.d/lvp_icd*.json",
+    ...(process.arch === "x64" && { "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++ --version" }),
+  },
+  lint: {
+    ...BUILD,
+    ...GOOGLETEST,
+    "clang-format": "clang-format --version",
+    "clang-tidy": "clang-tidy --version",
+  },
+};
+
+function installSystemPackages(needs) {
+  const missing = Object.keys(needs).filter((name) => !succeeds(needs[name]));
+  if (missing.length === 0) return;
+  const install = `apt-get install -y --no-install-recommends ${missing.join(" ")}`;
+  const isRoot = process.getuid() === 0;
+  if (!succeeds("command -v apt-get") || !(isRoot || succeeds("sudo -n true"))) {
+    console.error(`Some tools are missing. On Debian or Ubuntu, run:\n  sudo ${install}`);
+    process.exit(1);
+  }
+  // RUNLEVEL=1 asks the packages not to start their servers.
+  const script = `export DEBIAN_FRONTEND=noninteractive RUNLEVEL=1; apt-get update -qq && ${install} -qq`;
+  run(isRoot ? "sh" : "sudo", [...(isRoot ? [] : ["sh"]), "-c", script]);
+}
+
+function installNodePackages() {
+  const installed = join(ROOT, "node_modules", ".package-lock.json");
+  const changedAt = (path) => statSync(path).mtimeMs;
+  if (!existsSync(installed)) run("npm", ["ci", "--ignore-scripts", "--no-audit", "--no-fund"]);
+  else if (changedAt(installed) < changedAt(join(ROOT, "package-lock.json"))) {
+    run("npm", ["install", "--ignore-scripts", "--no-audit", "--no-fund"]);
+  }
+}
+
+installSystemPackages(NEEDS[process.argv[2]]);
+installNodePackages();
+run(join(ROOT, "node_modules", ".bin", "tsc"), []);
