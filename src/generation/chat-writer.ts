@@ -7,15 +7,17 @@ import { ChoiceText, withoutSpacePrefix } from "./choice-text.js";
 import { chatLogprobs, positionsOf } from "./logprobs.js";
 import { type ReplySettings, ReplyWriter } from "./reply-writer.js";
 
+type Parser = Pick<CallParser, "calls" | "read">;
+
 interface Choice {
-  parser: CallParser;
+  parser: Parser;
   trim(run: string): string;
   content: string;
   logprobs: ChatLogprobs | null;
   finish: ChatChunk["choices"][number]["finish_reason"];
 }
 
-function textOnly(text: ChoiceText): CallParser {
+function textOnly(text: ChoiceText): Parser {
   return { calls: [], read: (progress) => ({ content: text.read(progress), toolCalls: [] }) };
 }
 

@@ -37,7 +37,7 @@ const NEUTRAL = new Map<string, (value: unknown, body: Body) => boolean>([
   ["min_tokens", (value) => value === 0],
   ["skip_special_tokens", (value) => value === true],
   ["add_generation_prompt", (value) => value === true],
-  ["modalities", (value) => Array.isArray(value) && value.join() === "text"],
+  ["modalities", (value) => Array.isArray(value) && value.every((kind) => kind === "text")],
 ]);
 
 const INSTEAD = new Map([
