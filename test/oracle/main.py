@@ -13,7 +13,7 @@ import peft
 import torch
 import transformers
 from conversations import CONVERSATIONS, DECODER_BEAMS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
-from reference import beam_search, greedy, load, scored, with_adapter
+from reference import beam_search, greedy, load, routes_firmly, scored, with_adapter
 from transformers import AutoTokenizer
 
 HERE = Path(__file__).parent
@@ -57,9 +57,17 @@ def flan_t5(paths):
 def tiny_results(model):
     """Ids from 3 to 55 are ordinary tokens in every generated vocabulary."""
     draw = random.Random(1)
-    prompts = [[draw.randrange(3, 56) for _ in range(length)] for length in (100, 40, 9)]
-    results = {"greedy": [greedy(model, prompt, 20) for prompt in prompts]}
-    return results if model.config.is_encoder_decoder else {**results, "scored": [scored(model, prompts[0])]}
+
+    def answer(length):
+        while True:
+            case = greedy(model, [draw.randrange(3, 56) for _ in range(length)], 20)
+            if routes_firmly(model, case["prompt"] + case["tokens"]):
+                return case
+
+    cases = [answer(length) for length in (100, 40, 9)]
+    if model.config.is_encoder_decoder:
+        return {"greedy": cases}
+    return {"greedy": cases, "scored": [scored(model, cases[0]["prompt"])]}
 
 
 def generated(paths):

@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 # The standard deviation, in nats, of the noise that a beam search must withstand to count as free of near-ties.
 BEAM_NOISE = 0.01
 BEAM_TRIALS = 4
+ROUTER_MARGIN = 0.005
 
 
 def load(source, **options):
@@ -50,6 +51,14 @@ def greedy(model, prompt, max_tokens):
     tokens, output = _generate(model, prompt, max_tokens, output_logits=True)
     best = torch.cat(output.logits).log_softmax(-1).topk(2).values
     return {"prompt": prompt, "tokens": tokens, "logprobs": rounded(best[:, 0]), "margins": rounded(best[:, 0] - best[:, 1])}
+
+
+def routes_firmly(model, tokens):
+    """Whether no choice of experts is a near-tie. One that is changes every score after it, by far."""
+    if model.config.model_type != "mixtral":
+        return True
+    best = torch.cat(model(input_ids=torch.tensor([tokens]), output_router_logits=True).router_logits).topk(3).values
+    return bool((best[:, 1] - best[:, 2]).min() > ROUTER_MARGIN)
 
 
 def scored(model, prompt):

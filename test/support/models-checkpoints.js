@@ -100,7 +100,7 @@ export const ADAPTERS = {
   smollm2: { base: SMOLLM2, gain: 0.3, config: { r: 8, lora_alpha: 16, target_modules: PROJECTIONS } },
   "flan-t5": {
     base: FLAN_T5_SMALL,
-    gain: 0.05,
+    gain: 0.4,
     config: { r: 16, lora_alpha: 32, target_modules: ["q", "v"] },
   },
   llama: {

@@ -69,6 +69,9 @@ function decoderRows(config) {
   ];
 }
 
+/** Layers must outweigh a tied embedding, or the model would only repeat its last token. */
+const OUTPUT_GAIN = 12;
+
 function t5Rows(config) {
   const { d_model: width, d_ff: inner, num_heads: heads } = config;
   const norm = ["layer_norm.weight", [width]];
@@ -80,13 +83,13 @@ function t5Rows(config) {
       [heads * config.d_kv, width],
       name === "q" ? 0.3 : 1,
     ]),
-    [`${module}.o.weight`, [width, heads * config.d_kv]],
+    [`${module}.o.weight`, [width, heads * config.d_kv], OUTPUT_GAIN],
   ];
   const inputs = config.feed_forward_proj === "gated-gelu" ? ["wi_0", "wi_1"] : ["wi"];
   const feedForward = [
     norm,
     ...inputs.map((name) => [`DenseReluDense.${name}.weight`, [inner, width]]),
-    ["DenseReluDense.wo.weight", [width, inner]],
+    ["DenseReluDense.wo.weight", [width, inner], OUTPUT_GAIN],
   ];
   const stack = (name, layers, sublayers) =>
     under(name, [
@@ -97,7 +100,7 @@ function t5Rows(config) {
       ["final_layer_norm.weight", [width]],
     ]);
   return [
-    ["shared.weight", [config.vocab_size, width], 4],
+    ["shared.weight", [config.vocab_size, width], 16],
     ...stack("encoder", config.num_layers, [attention("SelfAttention"), feedForward]),
     ...stack("decoder", config.num_decoder_layers, [
       attention("SelfAttention"),
