@@ -38,11 +38,12 @@ function table(rows, wordColumns, columns) {
   return html("table", {}, html("thead", {}, html("tr", {}, ...head)), html("tbody", {}, ...body));
 }
 
-function totals({ workers, queues }) {
+function totals({ workers, queues, webhooksPending }) {
   const reports = workers.map((worker) => worker.report);
   return [
     fact("Workers", formatCount(workers.length)),
     fact("Backlog", formatCount(sum(queues, ({ counts }) => sum(Object.values(counts), Number)))),
+    fact("Webhooks pending", formatCount(webhooksPending)),
     fact("Tokens a second", formatCount(sum(reports, (report) => report.tokensPerSecond))),
     fact("Completed", formatCount(sum(reports, (report) => report.finished.completed))),
     fact("Left behind by jobs", retained(sum(reports, (report) => report.retainedBytes))),

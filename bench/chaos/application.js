@@ -36,7 +36,7 @@ export class Application {
       // With no seed, a second run gives other text, so an overwritten result cannot hide.
       body: { prompt: `Job ${index}:`, max_tokens: dice.int(20, 300), temperature: 1, ignore_eos: true },
       priority: dice.int(1, 10),
-      timeout_seconds: fate === "expire" ? 1 : undefined,
+      timeout_seconds: fate === "expire" ? dice.int(50, 2000) / 1000 : undefined,
       webhook_url: this.webhookUrl,
     };
     const { status, body } = await this.#insist("POST", "/v1/jobs", job, {

@@ -99,7 +99,11 @@ const KINDS = {
     stopAfterMs: dice.int(0, 100),
     endings: ["hung up", "completed"],
   }),
-  timeout: (dice) => ({ ...endless(dice), timeoutSeconds: 1, endings: ["expired", "completed"] }),
+  timeout: (dice) => ({
+    ...endless(dice),
+    timeoutSeconds: dice.int(1, 100) / 1000,
+    endings: ["expired", "completed"],
+  }),
   bad: (dice) => ({ ...dice.pick(BAD_REQUESTS)(dice), endings: ["refused"] }),
   large: (dice) => chat(dice, { chat_template_kwargs: { unused: "x".repeat(LARGE_BODY_CHARACTERS) } }),
   tooLong: (dice) => ({
@@ -111,7 +115,7 @@ const KINDS = {
 /** Parts in a thousand. */
 export const MIXES = {
   everything: {
-    short: 130,
+    short: 123,
     chat: 200,
     tokens: 60,
     prefix: 100,
@@ -128,7 +132,7 @@ export const MIXES = {
     batch: 7,
     cancel: 20,
     hangUp: 10,
-    timeout: 3,
+    timeout: 10,
     bad: 30,
     large: 10,
     tooLong: 5,

@@ -58,13 +58,13 @@ function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): 
   };
 }
 
-export function fleetReader({ workers, models, queues }: ApiContext): ReadFleet {
+export function fleetReader({ workers, models, queues, webhooks }: ApiContext): ReadFleet {
   return async () => {
     const [live, registered] = await Promise.all([workers.list(), models.list()]);
     const all = registered.flatMap(({ name }) => {
       return QUEUE_KINDS.map((kind) => ({ model: name, kind, queue: queues.get(kind, name) }));
     });
-    return { workers: live, queues: all };
+    return { workers: live, queues: all, webhooksPending: await webhooks.pending() };
   };
 }
 

@@ -15,7 +15,11 @@ interface FleetQueue {
 }
 
 /** The live workers, and the queues of every registered model, whether or not a worker serves it now. */
-export type ReadFleet = () => Promise<{ workers: FleetWorker[]; queues: FleetQueue[] }>;
+export type ReadFleet = () => Promise<{
+  workers: FleetWorker[];
+  queues: FleetQueue[];
+  webhooksPending: number;
+}>;
 
 /** Active work counts as owed: when its worker is dead, only a new worker recovers it. */
 export const OWED_STATES = ["waiting", "prioritized", "delayed", "active"] as const;
@@ -32,6 +36,7 @@ export interface FleetReading {
   at: number;
   workers: FleetWorker[];
   queues: QueueReading[];
+  webhooksPending: number;
 }
 
 // BullMQ scores an item by priority * 2^32 plus its turn, so the head of each priority is the oldest of its kind.
@@ -66,7 +71,7 @@ async function readQueue({ model, kind, queue }: FleetQueue, now: number): Promi
 
 export async function takeReading(readFleet: ReadFleet): Promise<FleetReading> {
   const at = Date.now();
-  const { workers, queues } = await readFleet();
+  const { workers, queues, webhooksPending } = await readFleet();
   const stranger = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
   if (stranger) {
     throw new Error(
@@ -74,7 +79,12 @@ export async function takeReading(readFleet: ReadFleet): Promise<FleetReading> {
         `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
     );
   }
-  return { at, workers, queues: await Promise.all(queues.map((queue) => readQueue(queue, at))) };
+  return {
+    at,
+    workers,
+    webhooksPending,
+    queues: await Promise.all(queues.map((queue) => readQueue(queue, at))),
+  };
 }
 
 /** The figure to scale workers on: all work that a model's queues hold. */

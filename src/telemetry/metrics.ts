@@ -58,7 +58,7 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   },
   {
     name: "plateau.device.used_bytes",
-    description: "A device's own figure for all of its users.",
+    description: "How far a device's free memory has fallen, by its driver's count.",
     read: ({ status }) => status.stats?.devices.map((one) => [one.usedBytes, { device: one.name }]) ?? [],
   },
   {
@@ -149,6 +149,11 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
     description: "How long the oldest item has waited for a worker.",
     read: ({ queues }) =>
       queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
+  },
+  {
+    name: "plateau.webhooks.pending",
+    description: "Events that are being sent, or wait for a retry.",
+    read: (reading) => reading.webhooksPending,
   },
 ];
 

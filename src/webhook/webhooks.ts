@@ -5,6 +5,7 @@ import { Queue, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { badRequest, messageOf } from "../protocol/errors.js";
+import { OWED_STATES } from "../telemetry/fleet.js";
 import { Courier, DestinationRefused } from "./courier.js";
 import { AttemptLog, type Delivery, deliveryOf } from "./delivery.js";
 import { literalAddressOf, type Network, parseWebhookUrl } from "./destination.js";
@@ -87,6 +88,9 @@ export class Webhooks {
       connection: redis,
       prefix,
       streams,
+      // Either check would leave the queue broken for good if Redis were away at this moment.
+      skipVersionCheck: true,
+      skipWaitingForReady: true,
       defaultJobOptions: ITEM_OPTIONS,
     });
     const sender = new Sender({
@@ -111,6 +115,7 @@ export class Webhooks {
       lockDuration: LOCK_MS,
       stalledInterval: LOCK_MS / 2,
       runRetryDelay: 1000,
+      skipVersionCheck: true,
       // A stall means that a sender died, which is never the event's fault.
       maxStalledCount: 1_000_000,
     });
@@ -135,6 +140,10 @@ export class Webhooks {
 
   async delivery(id: string): Promise<Delivery> {
     return deliveryOf(id, await this.attemptLog.read(id));
+  }
+
+  pending(): Promise<number> {
+    return this.queue.getJobCountByTypes(...OWED_STATES);
   }
 
   /** Makes one more attempt. Calls that come before it ends share it, so they cannot fill the queue. */

@@ -111,7 +111,7 @@ test("Retry-After puts off the next attempt, and forgetting the job removes it",
   const id = await finish();
   await until(() => redis.zcard(`${prefix}:webhooks:delayed`));
   const { status, next_attempt_at, attempts } = await webhooks.delivery(id);
-  expect(status).toBe("pending");
+  expect([status, await webhooks.pending()]).toEqual(["pending", 1]);
   expect(next_attempt_at - attempts[0].at).toBeGreaterThanOrEqual(600);
 
   await webhooks.forget(id);
