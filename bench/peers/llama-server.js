@@ -6,6 +6,7 @@ import { basename, join } from "node:path";
 import { makeOnce, runTool } from "../../dist/engine/build-step.js";
 import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
 import { LLAMA_VERSION, llamaLibraries, llamaSource, pluginFiles } from "../../dist/engine/llama-source.js";
+import { freePort, launch, until } from "../../test/support/processes.js";
 
 const OFF = [
   "LLAMA_OPENSSL",
@@ -44,4 +45,15 @@ export async function llamaServerPath() {
     await writeFile(`${folder}.ready`, "");
   });
   return join(folder, "bin", "llama-server");
+}
+
+/** A server on loopback that has loaded its model. */
+export async function startLlamaServer(flags, device) {
+  const port = await freePort();
+  const url = `http://127.0.0.1:${port}`;
+  const args = ["--host", "127.0.0.1", "--port", port, ...flags].map(String);
+  const server = launch(await llamaServerPath(), args, { env: llamaServerEnv(device) });
+  await server.printed(/listening on/);
+  await until(async () => (await fetch(`${url}/health`)).ok, "llama-server to load");
+  return { ...server, url };
 }

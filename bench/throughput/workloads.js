@@ -1,0 +1,89 @@
+// What is measured. A workload is a list of request bodies, all sent at once unless it says otherwise.
+import { Dice } from "../../test/support/dice.js";
+import { realModel, wideVocabularyModel } from "../../test/support/models.js";
+import { CITIES, complaint, FAULTS, paragraph, persona, question } from "./texts.js";
+
+const times = (count, make) => Array.from({ length: count }, make);
+
+/** Every sampling field is given, since the peers' defaults differ. */
+function chat(system, user, fields) {
+  const messages = [
+    { role: "system", content: system },
+    { role: "user", content: user },
+  ];
+  return { messages, temperature: 0, top_k: 0, top_p: 1, min_p: 0, seed: 1, ...fields };
+}
+
+const exactly = (tokens) => ({ max_tokens: tokens, ignore_eos: true });
+
+function chats(count, sentences, fields) {
+  const dice = new Dice(1);
+  return times(count, () =>
+    chat(persona(dice), `${paragraph(dice, dice.int(...sentences))} ${question(dice)}`, fields(dice)),
+  );
+}
+
+function documents(shuffled) {
+  const dice = new Dice(2);
+  const bodies = times(6, () => paragraph(dice, 24)).flatMap((text) =>
+    times(8, (_, index) => chat(text, `${index + 1}. ${question(dice)}`, exactly(16))),
+  );
+  return shuffled ? dice.some(bodies, bodies.length, bodies.length) : bodies;
+}
+
+const TICKET = {
+  type: "object",
+  properties: {
+    customer_name: { type: "string", maxLength: 20 },
+    city: { enum: CITIES },
+    product: { type: "string", maxLength: 20 },
+    order_number: { type: "integer", minimum: 0, maximum: 999 },
+    problem: { enum: FAULTS },
+    wants_refund: { type: "boolean" },
+  },
+  required: ["customer_name", "city", "product", "order_number", "problem", "wants_refund"],
+  additionalProperties: false,
+};
+
+function extractions(count) {
+  const dice = new Dice(3);
+  const instruction = `Read the customer's message, and fill in a ticket as JSON with this schema: ${JSON.stringify(TICKET)}`;
+  const response_format = { type: "json_schema", json_schema: { name: "ticket", schema: TICKET } };
+  return times(count, () => chat(instruction, complaint(dice), { max_tokens: 256, response_format }));
+}
+
+function scorings() {
+  const dice = new Dice(4);
+  return times(8, () => {
+    const context = `${paragraph(dice, 14)}\nQuestion: Where was the order sent?\nAnswer:`;
+    const prompt = dice.some(CITIES, 4, 4).map((city) => `${context} To ${city}.`);
+    return { prompt, max_tokens: 1, echo: true, logprobs: 1, temperature: 0 };
+  });
+}
+
+const wideChats = (fields) => chats(32, [1, 2], () => ({ ...exactly(48), ...fields }));
+
+/** `peers` are the contenders beside Plateau and llama-server. */
+export const WORKLOADS = {
+  chats: {
+    model: realModel,
+    bodies: chats(48, [1, 8], (dice) => exactly(dice.int(16, 96))),
+    peers: ["node-llama-cpp", "bare loop"],
+  },
+  documents: { model: realModel, bodies: documents(false), peers: ["node-llama-cpp"] },
+  shuffled: { model: realModel, bodies: documents(true), peers: [] },
+  extraction: { model: realModel, bodies: extractions(48), peers: ["node-llama-cpp"] },
+  scoring: { model: realModel, bodies: scorings(), peers: ["Plateau, sharing off"], llamaServer: false },
+  "top-p": {
+    model: wideVocabularyModel,
+    bodies: wideChats({ temperature: 1, top_p: 0.95 }),
+    peers: ["Plateau, greedy", "node-llama-cpp"],
+  },
+  schema: { model: wideVocabularyModel, bodies: extractions(16), peers: ["node-llama-cpp"] },
+  alone: {
+    model: realModel,
+    bodies: chats(3, [6, 6], () => exactly(96)),
+    oneAtATime: true,
+    peers: ["node-llama-cpp", "bare loop"],
+  },
+};
