@@ -30,12 +30,21 @@ export interface EngineSetup {
   limits: Limits;
 }
 
+/** Hugging Face keeps templates in tokenizer_config.json and chat_template.json too. */
+function unwrapTemplate(text: string): string {
+  if (!/^\s*\{\s*"/.test(text)) return text;
+  const { chat_template: source } = JSON.parse(text);
+  if (typeof source !== "string") throw new Error("it is JSON, and its chat_template is not a string");
+  return source;
+}
+
 /** As Python's Jinja reads a template: every line break is \n. */
 async function readTemplate(path: string): Promise<string> {
   try {
     const bytes = await readFile(path);
     const marked = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
-    const source = new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+    const text = new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
+    const source = unwrapTemplate(text).replace(/\r\n?/g, "\n");
     if (!/\{[{%][\s\S]*\bmessages\b/.test(source)) throw new Error("it is not Jinja that reads `messages`");
     new Template(source);
     return source;

@@ -77,6 +77,6 @@ export class ControlTokens {
     const wedged = text
       .replace(this.#spellings, (spelling) => [...spelling].join(WEDGE))
       .replace(this.#brackets, `${WEDGE}$&${WEDGE}`);
-    return this.#names.has(text.trim()) ? text.replace(/\S/, `${WEDGE}$&`) : wedged;
+    return this.#names.has(text.trim()) ? wedged.replace(/\S/, `${WEDGE}$&`) : wedged;
   }
 }

@@ -100,6 +100,7 @@ function branchesOf(schema: Keywords): Keywords[] {
 
 /** Whether the user seems to have meant this branch of a union. */
 function resembles(schema: Keywords, value: unknown): boolean {
+  if (schema.anyOf) return schema.anyOf.some((branch) => resembles(branch, value));
   if (isRecord(value)) return schema.type === "object";
   if (Array.isArray(value))
     return !!schema.items && (value.length === 0 || resembles(schema.items, value[0]));

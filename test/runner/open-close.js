@@ -1,0 +1,15 @@
+// Opens an engine, generates and closes it, again and again, and prints what the process holds each time.
+// It is a program of its own so that a test runner's memory is not counted.
+import { Engine } from "../../dist/engine/engine.js";
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+
+const [model, rounds] = process.argv.slice(2);
+const readings = [];
+for (let round = 0; round < Number(rounds); round++) {
+  const engine = await Engine.open({ model, device: "cpu", threads: 1, slots: 4, context: 2048 });
+  await engine.chat({ messages: [{ role: "user", content: `Count to ${round}.` }], max_tokens: 4 });
+  const open = readProcessMemory(process.pid).rssBytes;
+  await engine.close();
+  readings.push({ open, closed: readProcessMemory(process.pid).rssBytes });
+}
+console.log(JSON.stringify(readings));

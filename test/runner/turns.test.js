@@ -1,0 +1,44 @@
+// The supervisor's turns, under any order of arrivals, endings and cancels.
+import { setImmediate as tick } from "node:timers/promises";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Turns } from "../../dist/engine/supervisor-turns.js";
+
+const move = fc.tuple(fc.constantFrom("alone", "together", "together", "end", "end", "cancel"), fc.nat(20));
+
+test("a turn alone is alone, nobody joins ahead of it, and everybody gets a turn or gives up", async () => {
+  const property = fc.asyncProperty(fc.array(move, { maxLength: 40, size: "max" }), async (moves) => {
+    const turns = new Turns();
+    const parties = [];
+    const having = (state, how) =>
+      parties.filter((party) => party.state === state && (!how || party.how === how));
+    const arrive = (how) => {
+      const party = { how, state: "waiting", controller: new AbortController() };
+      const enter = () => {
+        party.state = "inside";
+        return new Promise((resolve) => {
+          party.end = resolve;
+        });
+      };
+      parties.push(party);
+      void turns.take(how, enter, party.controller.signal).then(() => {
+        party.state = "gone";
+      });
+    };
+
+    for (const [kind, pick] of [...moves, ...moves.map(() => ["end", 0])]) {
+      const before = having("inside");
+      if (kind === "end") before[pick % before.length]?.end();
+      else if (kind === "cancel") parties[pick % parties.length]?.controller.abort();
+      else arrive(kind);
+      await tick();
+      const joined = having("inside", "together").filter((party) => !before.includes(party));
+      if (having("inside", "alone").length > 0) expect(having("inside")).toHaveLength(1);
+      else if (having("waiting", "alone").length > 0) expect(joined).toEqual([]);
+      else expect(having("waiting")).toEqual([]);
+    }
+    expect(having("gone")).toHaveLength(parties.length);
+    expect(turns.idle).toBe(true);
+  });
+  await fc.assert(property, { seed: 1, numRuns: 200 });
+});
