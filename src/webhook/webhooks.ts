@@ -107,6 +107,7 @@ export class Webhooks {
       maxRetriesPerRequest: null,
       enableOfflineQueue: true,
       commandTimeout: undefined,
+      socketTimeout: undefined,
     });
     this.worker = new Worker(QUEUE_NAME, (item, token) => sender.process(item, token), {
       connection: this.patientRedis,

@@ -35,11 +35,11 @@ afterEach(async () => {
   await rm(dataDir, { recursive: true });
 });
 
-async function startSender({ retentionMs = 3_600_000, ...changes } = {}) {
+async function startSender({ retentionMs = 3_600_000, connection = redis, ...changes } = {}) {
   const write = (...parts) => logged.push(JSON.stringify(parts));
   const allowed = [parseNetwork("127.0.0.1")];
   const webhooks = await Webhooks.start({
-    redis,
+    redis: connection,
     prefix,
     dataDir,
     retentionMs,
@@ -174,4 +174,13 @@ test("nothing of a delivery outlives the retention", async () => {
   const id = await finish();
   await reaches(webhooks, id, "failed");
   await until(async () => (await redis.keys(`*${id}*`)).length === 0);
+});
+
+test("an idle sender's wait for work outlasts the timeouts of the API's connection", async () => {
+  const impatient = redis.duplicate({ socketTimeout: 1000, lazyConnect: true });
+  onTestFinished(() => impatient.disconnect());
+  await impatient.connect();
+  await startSender({ connection: impatient });
+  await until(async () => / idle=[2-9] .*cmd=bzpopmin/.test(await server.client.client("LIST")));
+  expect(logged.join()).not.toContain("Socket timeout");
 });

@@ -1,0 +1,58 @@
+// The judges of the soak and the chaos run, on made-up histories. Each kind of failure must be seen.
+import { describe, expect, test } from "vitest";
+import { Ledger } from "../../bench/chaos/ledger.js";
+import { failuresOf, MIB } from "../../bench/soak/verdict.js";
+import { signedHeaders } from "../../dist/webhook/signing.js";
+import { WEBHOOK_SECRET } from "../support/receiver.js";
+
+describe("the soak", () => {
+  function judge(name, mibAt) {
+    const jobs = Array.from({ length: 2001 }, (_, index) => index * 10);
+    const samples = jobs.map((job) => ({ job, [name]: (100 + mibAt(job)) * MIB }));
+    return failuresOf({ samples, problems: [], surprises: [] }, { from: 2000, jobs: 20_000 });
+  }
+
+  test.each([
+    ["a warm-up", "engine", (job) => Math.min(job, 1400) / 10],
+    ["lone spikes", "engine", (job) => (job % 100 === 0 ? 50 : 0)],
+  ])("passes %s", (_, name, mibAt) => expect(judge(name, mibAt)).toEqual([]));
+
+  test.each([
+    ["128 bytes a job", "engine", (job) => (job * 128) / MIB],
+    ["a rise that falls back", "engine", (job) => (job > 9000 && job < 11_000 ? 3 : 0)],
+    ["1 KiB a job", "API and worker", (job) => job / 1024],
+    ["keys that stay", "Redis", (job) => job / 1024],
+  ])("fails %s", (_, name, mibAt) => {
+    expect(judge(name, mibAt)).toEqual([expect.stringContaining(`Growth of ${name}`)]);
+  });
+});
+
+describe("the chaos run", () => {
+  const JOB = { id: "a", status: "completed", result: "one", error: null };
+  function callFor(data, id = "evt_a") {
+    const body = JSON.stringify({ data });
+    return { body, headers: signedHeaders([WEBHOOK_SECRET], id, body) };
+  }
+
+  function judge({ jobs = [JOB, JOB], calls = [callFor(JOB), callFor(JOB)], taken = true }) {
+    const ledger = new Ledger(WEBHOOK_SECRET);
+    ledger.accepted.add(JOB.id);
+    for (const job of jobs) ledger.sawJob(job);
+    for (const call of calls) ledger.sawCall(call, taken);
+    return ledger.problems();
+  }
+
+  test("passes a repeated delivery", () => expect(judge({})).toEqual([]));
+
+  test.each([
+    ["changed after it was completed", { jobs: [JOB, { ...JOB, result: "two" }] }],
+    ["never reached a final state", { jobs: [{ ...JOB, status: "in_progress" }] }],
+    ["got no webhook", { taken: false }],
+    ["two different events", { calls: [callFor(JOB), callFor(JOB, "evt_b")] }],
+    ["does not match the job", { calls: [callFor({ ...JOB, result: "two" })] }],
+    ["did not verify", { calls: [{ ...callFor(JOB), body: JSON.stringify({ data: JOB }, null, 1) }] }],
+    ["a second job", { calls: [callFor(JOB), callFor({ ...JOB, id: "b" })] }],
+  ])("reports: %s", (problem, history) => {
+    expect(judge(history)).toEqual([expect.stringContaining(problem)]);
+  });
+});
