@@ -58,12 +58,14 @@ export async function syncFolder(folder: string): Promise<void> {
   await handle.sync().finally(() => handle.close());
 }
 
+export const draftOf = (path: string) => `${path}.plateau-draft`;
+
 /** Puts a whole file at `path`, or leaves what was there. Returns its size. */
 export async function replaceFile(
   path: string,
   lines: Iterable<string> | AsyncIterable<string>,
 ): Promise<number> {
-  const draft = `${path}.plateau-draft`;
+  const draft = draftOf(path);
   const file = await open(draft, "w");
   try {
     const writer = new LineFile(file);

@@ -100,6 +100,8 @@ async function action(input: string, flags: Flags, command: Command): Promise<vo
   const limits = limitsFrom(flags);
   const settings = { prompt, system, raw, defaults: await defaultsFrom(flags, model, limits) };
   const [meter, signal] = [new Meter(process.stderr), interruption()];
+  // A write past `ulimit -f` then fails with a message, as on a full disk.
+  process.on("SIGXFSZ", () => {});
   const telemetry = await startTelemetry("batch");
   try {
     const failed = await run({ input, encoding, settings, limits, meter, signal }, flags, model);

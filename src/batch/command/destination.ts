@@ -6,11 +6,13 @@ import { access, constants, realpath, rm, stat } from "node:fs/promises";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
-import { errorCode } from "../line-file.js";
+import { draftOf, errorCode } from "../line-file.js";
 
 export interface Destination extends AsyncDisposable {
   output: string;
   progress: string;
+  /** For the rows that go to a server. */
+  upload: string;
 }
 
 async function isAnswered(address: string): Promise<boolean> {
@@ -22,12 +24,16 @@ async function isAnswered(address: string): Promise<boolean> {
 
 /** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */
 async function lock(output: string): Promise<AsyncDisposable> {
-  const address = join(tmpdir(), `plateau-batch-${hash("sha256", output).slice(0, 16)}.sock`);
+  const name = `plateau-batch-${hash("sha256", output).slice(0, 16)}.sock`;
+  // Linux has sockets with no file, which runs find whatever their TMPDIR, and which a kill cannot leave behind.
+  const isAbstract = process.platform === "linux";
+  const address = isAbstract ? `\0${name}` : join(tmpdir(), name);
   const server = createServer((socket) => socket.destroy()).unref();
   const listen = () => once(server.listen(address), "listening");
   await listen().catch(async (error) => {
     if (errorCode(error) !== "EADDRINUSE") throw error;
-    if (await isAnswered(address)) throw new Error(`Another plateau batch is writing ${output}.`);
+    if (isAbstract || (await isAnswered(address)))
+      throw new Error(`Another plateau batch is writing ${output}.`);
     await rm(address, { force: true });
     await listen();
   });
@@ -48,8 +54,9 @@ export async function claimDestination(input: string, name: string, restart: boo
     throw new Error(`The folder ${dirname(name)} does not exist.`);
   });
   const output = await realpath(name).catch(() => join(folder, basename(name)));
-  const progress = `${output}.progress`;
-  for (const path of [output, progress]) await refuseToDestroy(input, path);
+  const [progress, upload] = [`${output}.progress`, `${output}.progress.upload`];
+  for (const path of [output, progress, upload].flatMap((each) => [each, draftOf(each)]))
+    await refuseToDestroy(input, path);
   await access(dirname(output), constants.W_OK);
   // An empty file is what mktemp leaves.
   if (!restart && existsSync(output) && !existsSync(progress) && (await stat(output)).size > 0) {
@@ -57,5 +64,5 @@ export async function claimDestination(input: string, name: string, restart: boo
       `${name} exists, with no progress file beside it. Give -o another name, or add --restart to replace it.`,
     );
   }
-  return { output, progress, ...(await lock(output)) };
+  return { output, progress, upload, ...(await lock(output)) };
 }

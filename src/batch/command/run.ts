@@ -54,6 +54,7 @@ async function readInput(
   const badLines = new BadLines(meter, input);
   return reading(input, async () => {
     const opened = await openInput(file, settings, limits);
+    if (opened.notice) meter.say(`${input}: ${opened.notice}`);
     const total = await survey(opened, { rows, cells, badLines, limits, scratchFolder, signal });
     return { total, badLines, columns: opened.columns };
   });
@@ -116,7 +117,7 @@ export async function runBatch(source: Source, target: Target): Promise<number> 
     if (progress.pending < total)
       meter.say(`${count(total - progress.pending)} of ${rowCount(total)} are saved already.`);
     await saveRejected(rows, progress);
-    const uploadPath = `${destination.progress}.upload`;
+    const uploadPath = destination.upload;
     if (progress.pending > 0) await target.backend.run({ rows, progress, uploadPath, meter, signal });
     if (progress.pending > 0) throw new Error("The engine stopped.");
     await progress.sync();

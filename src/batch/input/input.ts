@@ -21,8 +21,7 @@ export interface RowSettings {
   defaults: Record<string, unknown>;
 }
 
-export interface Input {
-  columns: string[];
+export interface Input extends Omit<Records, "read"> {
   /** Each row with its own cells, which a CSV output repeats. */
   entries: AsyncIterable<Entry & { cells: (string | undefined)[] }>;
 }
@@ -48,7 +47,7 @@ function requestOf({ prompt = "", system, raw, defaults }: RowSettings, valueFor
 }
 
 function promptedInput(records: Records, fields: string[], settings: RowSettings, limits: Limits): Input {
-  const { columns } = records;
+  const { columns, notice } = records;
   const places = new Map(fields.map((field) => [field, findColumn(columns, field)]));
   const idPlace = findColumn(columns, "custom_id");
   async function* entries() {
@@ -72,7 +71,7 @@ function promptedInput(records: Records, fields: string[], settings: RowSettings
       };
     }
   }
-  return { columns, entries: entries() };
+  return { columns, notice, entries: entries() };
 }
 
 /** Throws at once when the prompt and the file's columns do not fit. */

@@ -9,6 +9,9 @@ const CARRIAGE_RETURN = 0x0d;
 /** Old DOS programs end a file with this. */
 export const END_OF_FILE_MARK = "\x1a";
 
+/** Text that was copied from a chat or a page often comes between two of these. */
+export const CODE_FENCE = /^```\w*$/;
+
 export type JsonLine = { line: number } & (
   | { value: Record<string, unknown>; text: string }
   | { fault: PlateauError }
@@ -33,7 +36,7 @@ function refuseOtherForms(head: string): void {
   if (/^\s*\[\s*\{/.test(head) && !/^\{.*\}\s*$/m.test(head.replace(/\{.*\}\s*\]\s*$/, ""))) {
     throw unreadable(`The file is one JSON array. ${fix}, as "jq -c '.[]'" does.`);
   }
-  if (head.trim() && !head.includes("{")) {
+  if (head.trim() && !/^\s*\{/m.test(head)) {
     throw unreadable(`The file is not JSONL. ${fix}. For CSV or TSV, give plateau batch a --prompt.`);
   }
 }
@@ -62,6 +65,6 @@ export async function* readJsonLines(file: TextFile, maxBytes: number): AsyncGen
     // This also drops the byte-order marks that joined files have in the middle.
     const text = found.text.trim();
     const isBlank = text === END_OF_FILE_MARK || (text === "" && found.bytes <= maxBytes);
-    if (!isBlank) yield parseLine({ ...found, text }, line, file, maxBytes);
+    if (!isBlank && !CODE_FENCE.test(text)) yield parseLine({ ...found, text }, line, file, maxBytes);
   }
 }

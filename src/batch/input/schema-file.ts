@@ -1,7 +1,9 @@
 // Reads the file of --schema: a JSON schema, bare or in the wrapping that OpenAI's API gives it.
 import { stat } from "node:fs/promises";
+import { acceptRequest } from "../../generation/accept.js";
 import { messageOf } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
+import { COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
 import type { ResponseFormat } from "../../protocol/request-schema.js";
 import { formatBytes } from "../../protocol/units.js";
@@ -16,15 +18,21 @@ async function readJson(path: string, maxBytes: number): Promise<unknown> {
   return JSON.parse(text);
 }
 
-export async function readSchemaFile(path: string, limits: Limits): Promise<ResponseFormat> {
-  let schema = await readJson(path, limits.maxRequestBytes).catch((error) => {
-    throw new Error(
-      `--schema ${path}: ${error instanceof SyntaxError ? "It is not JSON: " : ""}${messageOf(error)}`,
-    );
-  });
+function formatOf(json: unknown): ResponseFormat {
+  let schema = json;
   if (isRecord(schema) && schema.type === "json_schema") schema = schema.json_schema;
   if (isRecord(schema) && isRecord(schema.schema) && schema.type === undefined) schema = schema.schema;
-  if (!isRecord(schema))
-    throw new Error(`--schema ${path}: It must be a JSON object, but is ${quote(schema)}.`);
+  if (!isRecord(schema)) throw new Error(`It must be a JSON object, but is ${quote(schema)}.`);
   return { type: "json_schema", json_schema: { name: "answer", schema } };
+}
+
+export async function readSchemaFile(path: string, limits: Limits): Promise<ResponseFormat> {
+  try {
+    const response_format = formatOf(await readJson(path, limits.maxRequestBytes));
+    acceptRequest(COMPLETION_URL, { prompt: "Hi", response_format }, limits);
+    return response_format;
+  } catch (error) {
+    const lead = error instanceof SyntaxError ? "It is not JSON: " : "";
+    throw new Error(`--schema ${path}: ${lead}${messageOf(error)}`);
+  }
 }

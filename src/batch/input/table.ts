@@ -3,7 +3,7 @@ import { pipeline } from "node:stream";
 import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseText } from "csv-parse/sync";
 import { badRequest } from "../../protocol/errors.js";
-import { END_OF_FILE_MARK } from "./json-lines.js";
+import { CODE_FENCE, END_OF_FILE_MARK } from "./json-lines.js";
 import { fold, missingField, type Records } from "./template.js";
 import { type TextFile, unreadable } from "./text-file.js";
 
@@ -118,10 +118,15 @@ export async function openTable(file: TextFile, fields: string[]): Promise<Recor
     columns.length > 1 && columns.every((name, at) => cells[at]?.trim() === name);
   return {
     columns,
+    notice:
+      header.recordsAbove > 0
+        ? `The header is row ${header.recordsAbove + 1}. The rows above it are skipped.`
+        : undefined,
     async *read() {
       let above = header.recordsAbove + 1;
       for await (const { line, cells } of readRecords(file, header)) {
         if (above-- > 0 || cells.every(isBlank) || repeatsHeader(cells)) continue;
+        if (CODE_FENCE.test(cells.join())) continue;
         const fault = cells.slice(columns.length).every(isBlank)
           ? file.damageIn(cells.join())
           : badRequest(

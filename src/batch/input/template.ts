@@ -9,6 +9,8 @@ const FIELD = /\{\{\s*([^{}"\s][^{}"\n]*?)\s*\}\}/g;
 /** The records of a table or of plain JSONL. A cell is missing where its record has no such value. */
 export interface Records {
   columns: string[];
+  /** A choice made in reading, which the user should see. */
+  notice?: string;
   read(): AsyncGenerator<{ line: number; cells: (string | undefined)[]; fault?: PlateauError }>;
 }
 

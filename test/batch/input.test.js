@@ -1,0 +1,166 @@
+// Files as people save them give the rows of a clean file, or a message that names the cause.
+import { gzipSync } from "node:zlib";
+import { stringify } from "csv-stringify/sync";
+import fc from "fast-check";
+import iconv from "iconv-lite";
+import { describe, expect, test } from "vitest";
+import { asText } from "../../dist/batch/command/table-output.js";
+import { openInput } from "../../dist/batch/input/input.js";
+import { TextFile } from "../../dist/batch/input/text-file.js";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { chatRow, jsonl, workspace } from "./command.js";
+
+/** Each row's prompt, or its fault after its line number. */
+async function read(content, prompt, { encoding, limits, space = workspace() } = {}) {
+  const file = await TextFile.open(space.write("in", content), encoding);
+  try {
+    const input = await openInput(file, { prompt, defaults: {} }, { ...DEFAULT_LIMITS, ...limits });
+    const rows = [];
+    for await (const { line, fault, body } of input.entries) {
+      rows.push(fault ? `${line}: ${fault.code}` : body.messages[0].content);
+    }
+    return rows;
+  } finally {
+    await file[Symbol.asyncDispose]();
+  }
+}
+
+const SAVED_AS = {
+  clean: (text) => text,
+  "a byte-order mark": (text) => `\ufeff${text}`,
+  CRLF: (text) => text.replaceAll("\n", "\r\n"),
+  "CR alone": (text) => text.replaceAll("\n", "\r"),
+  "UTF-16": (text) => iconv.encode(text, "utf-16le", { addBOM: true }),
+  "big-endian UTF-16": (text) => iconv.encode(text, "utf-16be", { addBOM: true }),
+  "UTF-16 with no mark": (text) => iconv.encode(text, "utf-16le"),
+  "Windows-1252": (text) => iconv.encode(text, "windows-1252"),
+  "blank lines": (text) => `\n \n${text.replace("\n", "\n\n")}\n\n`,
+  "no last newline": (text) => text.trimEnd(),
+  "a code fence": (text) => `\`\`\`text\n${text}\`\`\`\n`,
+};
+
+const TEXTS = ["Crème brûlée, 5 €", 'She said "no";\nthen left', "{{id}} $& stays"];
+const PROMPT = "{{id}}: {{review text}}";
+const PROMPTS = TEXTS.map((text, index) => `${index}: ${text}`);
+const table = (header, options) => stringify([header, ...TEXTS.entries()], options);
+const CSV = table(["id", "review text"]);
+
+const FORMS = {
+  "OpenAI's lines": [jsonl(PROMPTS.map((prompt, index) => chatRow(`r${index}`, prompt))), undefined],
+  "JSONL records": [jsonl(TEXTS.map((text, id) => ({ id, "review text": text }))), PROMPT],
+  CSV: [CSV, PROMPT],
+};
+
+describe.each(Object.entries(FORMS))("%s", (_, [text, prompt]) => {
+  test.each(Object.entries(SAVED_AS))("%s", async (_, save) => {
+    expect(await read(save(text), prompt)).toEqual(PROMPTS);
+  });
+});
+
+test.each(
+  Object.entries({
+    semicolons: table(["id", "review text"], { delimiter: ";" }),
+    tabs: table(["id", "review text"], { delimiter: "\t" }),
+    "a title": `Reviews, by id\nExported today,\n\n${CSV}`,
+    "Excel's sep line": `sep=;\n${table(["id", "review text"], { delimiter: ";" })}`,
+    "another case": table(["ID", " Review_Text "]),
+    "every cell quoted": table(["id", "review text"], { quoted: true }),
+    "its header again": `${CSV}id,review text\n,\n`,
+  }),
+)("a table with %s", async (_, text) => {
+  expect(await read(text, PROMPT)).toEqual(PROMPTS);
+});
+
+test("in a table of one column, a comma is only a comma", async () => {
+  expect(await read("text\nGood, but late; 3/5\n", "{{text}}")).toEqual(["Good, but late; 3/5"]);
+});
+
+test("Unicode's separators end no line", async () => {
+  const text = "a\u2028b\u2029c\u0085d";
+  expect(await read(jsonl([chatRow("a", text)]))).toEqual([text]);
+  expect(await read(`id,text\n1,${text}\n`, "{{text}}")).toEqual([text]);
+});
+
+test("a long number keeps its digits", async () => {
+  expect(await read('{"id": 12345678901234567891}\n', "{{id}}")).toEqual(["12345678901234567891"]);
+});
+
+const RUSSIAN = iconv.encode("id,text\n1,Очень хорошо\n", "windows-1251");
+
+test.each([
+  ["another code page", RUSSIAN, /not UTF-8.*--encoding/],
+  ["two columns of one name", "Text,TEXT\na,b\n", /Columns 1 and 2 could both be "text"/],
+  ["an open quote", 'id,text\n1,ok\n2,"open\n3,lost\n', /quote on line 3 is never closed/],
+  ["two open quotes", 'id,text\n1,"open\n2,lost\n3,"open\n', /quote on line 2 is never closed/],
+  ["no such column", "id,review\n1,a\n", /\{\{text\}\}.*"id", "review"/],
+  ["no such key", '{"review": "a"}\n', /\{\{text\}\}.*"review"/],
+  ["a JSON array", '[{"text": "a"},\n{"text": "b"}]', /one JSON array/],
+  ["indented JSON", '{\n  "text": "a"\n}\n', /spread over several lines/],
+  ["gzip", gzipSync("id,text\n"), /gzip/],
+  ["a workbook", "PK\x03\x04", /Excel/],
+  ["nothing", "", /no rows/],
+])("a file with %s is refused by its cause", async (_, content, cause) => {
+  await expect(read(content, "{{text}}")).rejects.toThrow(cause);
+});
+
+test("records with no prompt are refused, and a named encoding is used", async () => {
+  for (const text of [CSV, '{"text": "a"}\n']) await expect(read(text)).rejects.toThrow(/--prompt/);
+  expect(await read(RUSSIAN, "{{text}}", { encoding: "windows-1251" })).toEqual(["Очень хорошо"]);
+});
+
+test("a bad row fails alone, under its own line number", async () => {
+  const limits = { maxRequestBytes: 200 };
+  const csv = Buffer.concat([
+    Buffer.from(`id,text\n1,"é\né"\n2\n3,a,b\n4,${"x".repeat(200)}\n5,`),
+    Buffer.from("\xff\n6,last\n", "latin1"),
+  ]);
+  expect(await read(csv, "{{text}}", { limits })).toEqual([
+    "é\né",
+    ...["4: missing_field", "5: too_many_cells", "6: row_too_large", "7: invalid_encoding"],
+    "last",
+  ]);
+  const rows = [
+    chatRow("a", "x".repeat(200_000)),
+    [],
+    { ...chatRow("b", "b"), method: "GET" },
+    chatRow(1, "c"),
+  ];
+  expect(await read(`\n${jsonl([...rows, chatRow("d", "last")])}`, undefined, { limits })).toEqual([
+    ...["2: row_too_large", "3: invalid_json_line", "4: invalid_value", "5: invalid_value"],
+    "last",
+  ]);
+});
+
+test("any cells come back as written, in any dialect and across blocks", async () => {
+  const space = workspace();
+  const unit = fc.oneof(fc.constantFrom(...'",;\t\n |'), fc.constantFrom(..."aé中🙂\u2028"));
+  const cells = fc.array(fc.string({ unit, maxLength: 12 }), { minLength: 1, maxLength: 8 });
+  const dialect = [fc.constantFrom(...",;\t"), fc.constantFrom("utf-8", "utf-16le"), fc.nat(60)];
+  const property = fc.asyncProperty(cells, ...dialect, async (some, delimiter, encoding, short) => {
+    const texts = ["x".repeat((encoding === "utf-8" ? 65_536 : 32_768) - short), ...some];
+    const text = stringify([["id", "text"], ...texts.entries()], { delimiter, bom: true });
+    expect(await read(Buffer.from(text, encoding), "{{text}}", { space })).toEqual(texts);
+  });
+  await fc.assert(property, { seed: 1, numRuns: 100 });
+});
+
+test("any bytes give rows or a refusal, and never a crash", async () => {
+  const space = workspace();
+  const piece = fc.constantFrom(...'{}[]":,;\n\r\0\xff\xfe\xc3 1', "text", '{"text":', "text\n");
+  const property = fc.asyncProperty(
+    fc.array(piece, { maxLength: 30 }),
+    fc.boolean(),
+    async (pieces, prompted) => {
+      const bytes = Buffer.from(pieces.join(""), "latin1");
+      const found = await read(bytes, prompted ? "{{text}}" : undefined, { space }).catch((error) => error);
+      if (!Array.isArray(found)) expect(found.code, found.stack).toBe("unreadable_file");
+    },
+  );
+  await fc.assert(property, { seed: 2, numRuns: 500 });
+});
+
+test("a cell that a spreadsheet would run is written as text, and a number is not", () => {
+  for (const cell of ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "＝1"])
+    expect(asText(cell)).toBe(`'${cell}`);
+  for (const cell of ["-4", "+1.5", "-1,5%", "a=b", ""]) expect(asText(cell)).toBe(cell);
+});
