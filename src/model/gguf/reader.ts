@@ -11,7 +11,7 @@ import {
   VALUE_TYPES,
 } from "./format.js";
 
-const WINDOW_BYTES = 2 ** 18;
+const WINDOW_BYTES = 2 ** 15;
 const MAX_STRING_BYTES = 2 ** 26;
 const MAX_DIMENSIONS = 4;
 const MAX_ENTRIES = 2 ** 20;
@@ -30,8 +30,8 @@ const TYPE_NAMES = new Map(Object.entries(TENSOR_TYPES).map(([name, [id]]) => [+
 class Cursor {
   position = 0;
   readonly sizeBytes: number;
-  #window = Buffer.alloc(0);
-  #windowStart = 0;
+  #window = Buffer.alloc(WINDOW_BYTES);
+  #windowStart = -WINDOW_BYTES;
 
   constructor(
     private readonly path: string,
@@ -57,21 +57,29 @@ class Cursor {
       : this.refuse(`is damaged: it declares ${value} ${what}. Download it again.`);
   }
 
-  take(bytes: number): Buffer {
+  /** Moves past the next bytes, and gives their place in the window. */
+  advance(bytes: number): number {
     const start = this.position;
     this.position += bytes;
     this.need(this.position);
     if (this.position > this.#windowStart + this.#window.length) {
-      this.#window = Buffer.alloc(Math.max(bytes, WINDOW_BYTES));
+      if (bytes > this.#window.length) this.#window = Buffer.alloc(bytes);
       this.#windowStart = start;
       readSync(this.descriptor, this.#window, 0, this.#window.length, start);
     }
-    return this.#window.subarray(start - this.#windowStart, this.position - this.#windowStart);
+    return start - this.#windowStart;
   }
 
-  u32 = () => this.take(4).readUInt32LE();
+  /** Valid until the next read. */
+  take(bytes: number): Buffer {
+    const at = this.advance(bytes);
+    return this.#window.subarray(at, at + bytes);
+  }
+
+  u32 = () => this.#window.readUInt32LE(this.advance(4));
   u64 = () => this.u32() + this.u32() * 2 ** 32;
-  string = () => this.take(this.atMost(this.u64(), MAX_STRING_BYTES, "bytes in a string")).toString();
+  stringBytes = () => this.atMost(this.u64(), MAX_STRING_BYTES, "bytes in a string");
+  string = () => this.take(this.stringBytes()).toString();
 }
 
 const SCALARS: Record<number, (cursor: Cursor) => Scalar> = {
@@ -88,6 +96,18 @@ const SCALARS: Record<number, (cursor: Cursor) => Scalar> = {
   [VALUE_TYPES.i64]: (cursor) => Number(cursor.take(8).readBigInt64LE()),
   [VALUE_TYPES.f64]: (cursor) => cursor.take(8).readDoubleLE(),
 };
+
+/** Makes no object for an item: a vocabulary's garbage would swell the heap of a library's caller. */
+function skipItems(cursor: Cursor, count: number, read: (cursor: Cursor) => Scalar): void {
+  if (read === SCALARS[VALUE_TYPES.string]) {
+    for (let item = 0; item < count; item++) cursor.advance(cursor.stringBytes());
+  } else if (count > 0) {
+    const start = cursor.position;
+    read(cursor);
+    cursor.position = start + count * (cursor.position - start);
+    cursor.need(cursor.position);
+  }
+}
 
 function readMetadata(cursor: Cursor, count: number, keepArrays: boolean): GgufHeader["metadata"] {
   const metadata: GgufHeader["metadata"] = new Map();
@@ -107,7 +127,7 @@ function readMetadata(cursor: Cursor, count: number, keepArrays: boolean): GgufH
         key,
         Array.from({ length }, () => read(cursor)),
       );
-    else for (let item = 0; item < length; item++) read(cursor);
+    else skipItems(cursor, length, read);
   }
   return metadata;
 }
