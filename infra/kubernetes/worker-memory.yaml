@@ -1,0 +1,15 @@
+# Written by worker-memory.js: the plan's ceiling_bytes and container_bytes.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: worker
+spec:
+  template:
+    spec:
+      containers:
+        - name: worker
+          env:
+            - { name: PLATEAU_MAX_MEMORY, value: 676MiB }
+          resources:
+            requests: { memory: 1060Mi }
+            limits: { memory: 1060Mi }

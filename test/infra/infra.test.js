@@ -1,0 +1,126 @@
+// What can be known about infra/ with no container engine and no cluster.
+import { execFileSync } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+import { parseEnv } from "node:util";
+import { validate } from "dockerfile-utils";
+import { describe, expect, test } from "vitest";
+import { parse, parseAllDocuments } from "yaml";
+
+const require = createRequire(import.meta.url);
+const at = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+const read = (path) => readFileSync(at(`infra/${path}`), "utf8");
+const plateau = (args, env) =>
+  execFileSync(process.execPath, [at("dist/cli/main.js"), ...args], {
+    encoding: "utf8",
+    env: { ...process.env, ...env },
+  });
+
+const dockerfile = read("Dockerfile");
+const stages = Object.fromEntries(
+  dockerfile
+    .split(/^FROM /m)
+    .slice(1)
+    .map((stage) => [/ AS (\S+)/.exec(stage)[1], stage]),
+);
+const compose = parse(read("compose.yaml"), { merge: true });
+const kustomization = parse(read("kubernetes/kustomization.yaml"));
+const manifests = kustomization.resources.flatMap((file) =>
+  parseAllDocuments(read(`kubernetes/${file}`)).map((document) => document.toJS()),
+);
+const workerEnv = parseEnv(read("kubernetes/worker.env"));
+
+const manifest = (kind, name) => manifests.find((each) => each.kind === kind && each.metadata.name === name);
+const containerOf = (workload) => workload.spec.template.spec.containers[0];
+const envOf = (workload) =>
+  Object.fromEntries(containerOf(workload).env.map(({ name, value }) => [name, value]));
+
+describe("the Dockerfile", () => {
+  test("passes a linter that can fail", () => {
+    expect(validate(dockerfile)).toEqual([]);
+    expect(validate(dockerfile.replace("WORKDIR", "WORKDIRE"))).not.toEqual([]);
+  });
+
+  test.each(["api", "cpu", "cuda"])("ends %s as a user that is not root", (target) => {
+    expect(stages[target].match(/^USER .*/gm).at(-1)).toBe("USER 1000:1000");
+  });
+
+  test("copies only what exists and is in its build context", () => {
+    const sources = [...dockerfile.matchAll(/^COPY (?!--)(.+) \S+$/gm)].flatMap(([, list]) =>
+      list.split(" "),
+    );
+    const context = read("Dockerfile.dockerignore").split("\n");
+    expect(sources).toContain("native");
+    expect(sources.filter((path) => !existsSync(at(path)) || !context.includes(`!${path}`))).toEqual([]);
+  });
+});
+
+describe("compose", () => {
+  test("builds targets that exist, and sends telemetry along ports that listen", () => {
+    const { api, worker } = compose.services;
+    expect(Object.keys(stages)).toEqual(expect.arrayContaining([api.build.target, worker.build.target]));
+    const { receivers, exporters } = parse(read("collector.yaml"));
+    const { hostname, port } = new URL(worker.environment.OTEL_EXPORTER_OTLP_ENDPOINT);
+    expect(receivers.otlp.protocols.http.endpoint).toBe(`0.0.0.0:${port}`);
+    expect(compose.services).toHaveProperty(hostname);
+    expect(compose.services).toHaveProperty(exporters["otlp/jaeger"].endpoint.split(":")[0]);
+  });
+
+  test("publishes ports on loopback only", () => {
+    const ports = Object.values(compose.services).flatMap((service) => service.ports ?? []);
+    expect(new Set(ports.map((port) => port.split(":")[0]))).toEqual(new Set(["127.0.0.1"]));
+  });
+});
+
+describe("Kubernetes", () => {
+  function modelOf({ apiVersion, kind }) {
+    const library = apiVersion.startsWith("keda") ? "@kubernetes-models/keda" : "kubernetes-models";
+    return require(`${library}/${apiVersion}/${kind}`)[kind];
+  }
+
+  test.each(manifests.map((each) => [each.kind, each.metadata.name, each]))(
+    "%s %s fits its schema, and a broken one does not",
+    (_kind, _name, each) => {
+      const Model = modelOf(each);
+      new Model(each).validate();
+      expect(() => new Model({ ...each, spec: 7 }).validate()).toThrow();
+    },
+  );
+
+  test("KEDA scales the workers from zero, on the backlog of the model that they serve", () => {
+    const { scaleTargetRef, minReplicaCount, triggers } = manifest("ScaledObject", "worker").spec;
+    expect(containerOf(manifest("Deployment", scaleTargetRef.name)).args[0]).toBe("worker");
+    expect(minReplicaCount).toBe(0);
+    const { port } = manifest("Service", "api").spec.ports[0];
+    expect(triggers[0].metadata).toMatchObject({
+      url: `http://api.${kustomization.namespace}.svc:${port}/metrics`,
+      valueLocation: `plateau_backlog{model="${workerEnv.PLATEAU_MODEL_NAME}"}`,
+      targetValue: workerEnv.PLATEAU_SLOTS,
+    });
+  });
+
+  test("the workers' memory holds the plan; if not, run worker-memory.js", { timeout: 900_000 }, () => {
+    const patch = parse(read(`kubernetes/${kustomization.patches[0].path}`));
+    const plan = JSON.parse(plateau(["plan", "--json"], { ...workerEnv, ...envOf(patch) }));
+    expect(plan.kv_tokens).toBe(Number(workerEnv.PLATEAU_KV_TOKENS));
+    const limitBytes = Number.parseInt(containerOf(patch).resources.limits.memory, 10) * 2 ** 20;
+    expect(plan.container_bytes).toBeLessThanOrEqual(limitBytes);
+  });
+});
+
+test.each(["api", "worker"])("`plateau %s` reads every variable that it is given", (role) => {
+  const given = Object.keys({
+    ...compose.services[role].environment,
+    ...envOf(manifest("Deployment", role)),
+    ...(role === "worker" && workerEnv),
+  }).concat(stages[role === "api" ? "api" : "cuda"].match(/PLATEAU_\w+/g));
+  const known = plateau([role, "--help"]).match(/PLATEAU_\w+/g);
+  expect(known).toEqual(expect.arrayContaining(given.filter((name) => name.startsWith("PLATEAU_"))));
+});
+
+test("each Redis is durable and evicts nothing", () => {
+  for (const words of [compose.services.redis.command, containerOf(manifest("StatefulSet", "redis")).args]) {
+    expect(words.join(" ")).toContain("--appendonly yes --appendfsync always --maxmemory-policy noeviction");
+  }
+});
