@@ -1,14 +1,16 @@
 // The pieces that keep a batch's memory bounded and its record sound, each against a plain model of itself.
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Meter } from "../../dist/batch/command/meter.js";
 import { cutChunks } from "../../dist/batch/hosted/chunks.js";
+import { Files } from "../../dist/batch/hosted/files.js";
 import { LineFile } from "../../dist/batch/line-file.js";
 import { ProgressFile } from "../../dist/batch/progress-file.js";
 import { unrunResult } from "../../dist/batch/row.js";
 import { SeenIds } from "../../dist/batch/seen-ids.js";
 import { sortLines } from "../../dist/batch/sort-lines.js";
+import { newId } from "../../dist/queue/ids.js";
 import { workspace } from "./command.js";
 
 async function collect(items) {
@@ -80,6 +82,21 @@ test("chunks are cut between documents, and within their bytes", async () => {
     (await collect(cutChunks(rows, async () => 100, maxBytes))).map((chunk) => chunk.rows.length);
   expect(await sizes(1e6)).toEqual([30, 30, 30, 10]);
   expect(await sizes(50)).toEqual(Array(100).fill(1));
+});
+
+test("a sweep erases files past their time and the remains of a crash, and no upload in progress", async () => {
+  const files = new Files(workspace().folder);
+  const [due, kept, crashed, uploading] = Array.from({ length: 4 }, () => newId("file"));
+  const record = (id, keptMs) => ({ id, owner: "default", eraseAt: Date.now() + keptMs });
+  await files.create(due, async () => record(due, -1));
+  await files.create(kept, async () => record(kept, 1e6));
+  mkdirSync(files.pathOf(crashed));
+  await expect(files.find("default", due)).rejects.toMatchObject({ status: 404 });
+  await files.create(uploading, async () => {
+    await files.sweep((id) => expect.unreachable(id));
+    return record(uploading, 1e6);
+  });
+  expect(await files.ids()).toEqual([kept, uploading].sort());
 });
 
 test("the meter draws a bar on a terminal, and plain lines elsewhere", () => {

@@ -1,0 +1,125 @@
+// Runs a small and a large batch on the tiny model, and fails unless time is linear and memory flat. Linux only.
+import { createWriteStream, readFileSync } from "node:fs";
+import { mkdtemp, open, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { Command } from "commander";
+import { joinLines } from "../../dist/batch/lines.js";
+import { integer } from "../../dist/cli/flags.js";
+import { addonPath } from "../../dist/engine/addon-build.js";
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { Dice } from "../../test/support/dice.js";
+import { tinyModel } from "../../test/support/models.js";
+import { plateau, startFleet } from "../../test/support/service.js";
+
+const MIB = 2 ** 20;
+const MOST_EXTRA_MIB = 64;
+const MOST_SLOWDOWN = 1.1;
+const SAMPLE_MS = 100;
+const TICKS_IN_A_SECOND = 100;
+const ENGINE = ["--threads", 1, "--slots", 16, "--context", 128];
+
+const settings = new Command("scale")
+  .option("--rows <n>", "rows in the small batch", integer(1), 50_000)
+  .option("--times <n>", "how many times larger the other is", integer(2), 10)
+  .option("--hosted", "go through --server, with an API, a worker and Redis")
+  .parse()
+  .opts();
+
+/** Short rows in no order, so that the batch's own work is as large a part of the whole as it can be. */
+function* inputLines(rows) {
+  const dice = new Dice(1);
+  for (let index = 0; index < rows; index++) {
+    const prompt = `Topic ${dice.int(10, 99)}, item ${dice.int(100_000, 999_999)}`;
+    const body = { prompt, max_tokens: 2, temperature: 0 };
+    yield JSON.stringify({ custom_id: `row-${index}`, method: "POST", url: "/v1/completions", body });
+  }
+}
+
+async function checkOutput(path, rows) {
+  let index = 0;
+  for await (const line of (await open(path)).readLines()) {
+    const { custom_id, response } = JSON.parse(line);
+    if (custom_id !== `row-${index++}` || response.status_code !== 200)
+      throw new Error(`A wrong row: ${line}`);
+  }
+  if (index !== rows) throw new Error(`${index} of ${rows} rows came back.`);
+}
+
+function procFile(pid, name) {
+  try {
+    return readFileSync(`/proc/${pid}/${name}`, "utf8");
+  } catch {
+    return "";
+  }
+}
+
+/** Keeps each process's CPU time and the kernel's high-water mark of its memory. A child is an engine. */
+function watch(pids) {
+  const usage = {};
+  const read = (name, pid) => {
+    const [user, system] = procFile(pid, "stat").split(") ").at(-1).split(" ").slice(11, 13).map(Number);
+    const peakBytes = readProcessMemory(pid)?.peakRssBytes;
+    if (user >= 0 && peakBytes)
+      usage[name] = { cpu: (user + system) / TICKS_IN_A_SECOND, mib: peakBytes / MIB };
+  };
+  const sample = () => {
+    for (const [name, pid] of Object.entries(pids)) {
+      read(name, pid);
+      const [child] = procFile(pid, `task/${pid}/children`).split(" ");
+      if (child && name !== "Redis") read("engine", child);
+    }
+  };
+  const timer = setInterval(sample, SAMPLE_MS);
+  return () => {
+    clearInterval(timer);
+    return usage;
+  };
+}
+
+async function measure(rows, folder) {
+  const [input, output] = ["in", "out"].map((name) => join(folder, `${name}-${rows}.jsonl`));
+  await pipeline(joinLines(inputLines(rows)), createWriteStream(input));
+  const fleet = settings.hosted ? await startFleet({ workerFlags: ENGINE }) : undefined;
+  try {
+    const where = fleet
+      ? ["--server", fleet.url]
+      : ["--model", await tinyModel(), "--device", "cpu", ...ENGINE];
+    const startedAt = performance.now();
+    const command = plateau(["batch", input, "-o", output, ...where]);
+    const service = fleet && { API: fleet.api.pid, worker: fleet.workers[0].pid, Redis: fleet.redis.pid };
+    const stop = watch({ command: command.pid, ...service });
+    const code = await command.exited;
+    const [seconds, usage] = [(performance.now() - startedAt) / 1000, stop()];
+    if (code !== 0) throw new Error(command.output());
+    await checkOutput(output, rows);
+    const sum = (field) => Object.values(usage).reduce((total, part) => total + part[field], 0);
+    const all = { cpu: sum("cpu"), mib: sum("mib") };
+    console.log(`${rows} rows: ${seconds.toFixed(1)} s, ${Math.round(rows / seconds)} rows/s`);
+    for (const [name, { cpu, mib }] of Object.entries({ ...usage, all })) {
+      console.log(
+        `  ${name.padEnd(8)}${cpu.toFixed(1).padStart(8)} CPU s${mib.toFixed(1).padStart(8)} MiB at peak`,
+      );
+    }
+    return { seconds, ...all };
+  } finally {
+    await fleet?.stop();
+  }
+}
+
+await addonPath();
+const folder = await mkdtemp(join(tmpdir(), "plateau-scale-"));
+try {
+  const small = await measure(settings.rows, folder);
+  const large = await measure(settings.rows * settings.times, folder);
+  const [time, cpu, extra] = [large.seconds / small.seconds, large.cpu / small.cpu, large.mib - small.mib];
+  const mostTime = MOST_SLOWDOWN * settings.times;
+  console.log(
+    `Time: ${time.toFixed(2)} times (at most ${mostTime.toFixed(1)}); CPU: ${cpu.toFixed(2)} times`,
+  );
+  console.log(`Memory: ${extra.toFixed(1)} MiB more (at most ${MOST_EXTRA_MIB})`);
+  if (time > mostTime || extra > MOST_EXTRA_MIB) process.exitCode = 1;
+} finally {
+  await rm(folder, { recursive: true });
+}
