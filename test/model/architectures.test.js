@@ -77,6 +77,11 @@ test("a sliding-window model stays right when jobs share a prefix longer than th
   await long;
 });
 
+test("a sliding-window model stays right in a full pool, where old cells are written over", async () => {
+  const session = await open(await slidingWindowModel(), { stepTokens: 32, kvTokens: 256 });
+  await expectGreedy(session, Array(6).fill(EXPECTED["sliding-window"].greedy).flat());
+});
+
 test("a recurrent model is refused by name", async () => {
   await expectOneLine(openSession(await recurrentModel()), /mamba.*recurrent|recurrent.*mamba/i);
 });

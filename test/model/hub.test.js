@@ -215,7 +215,7 @@ describe("what a repository gives", () => {
       "",
       /^hf:acme\/m cannot be imported: .*with awq.*GGUF/,
     ],
-    [{ model_type: "gemma3" }, "", /^hf:acme\/m cannot be imported: its architecture is gemma3.*GGUF/],
+    [{ model_type: "gemma3" }, "", /^hf:acme\/m cannot be imported: its architecture is "gemma3".*GGUF/],
     [{}, ":Q9", /cannot quantize to Q9. Choose one of .*Q8_0/],
   ])("%j%s is refused before any weights are downloaded", async (change, quant, message) => {
     const files = await checkpointFiles("llama");
@@ -232,5 +232,18 @@ describe("what a repository gives", () => {
     const adapter = await prepareAdapter("hf:acme/lora", (await pull()).path, options);
     expect(readGguf(adapter).shapes.get("blk.0.attn_q.weight.lora_b")).toEqual([128, 4]);
     await expectOneLine(pull("hf:acme/lora"), /is an adapter. Give it with --lora/);
+  });
+
+  test("`plateau pull --lora` leaves a worker nothing to fetch", async () => {
+    const { hub, pull, options } = await setUp(await checkpointFiles("qwen3"), {
+      "acme/lora@main": adapterFiles("qwen3"),
+    });
+    const command = [CLI, "pull", "hf:acme/m", "--lora", "a=hf:acme/lora", "--cache-dir", options.cacheDir];
+    const env = { ...process.env, HF_ENDPOINT: hub.url, HF_TOKEN: "" };
+    const { stdout } = await promisify(execFile)(process.execPath, command, { env });
+    hub.requests.length = 0;
+    const { path } = await pull();
+    expect(stdout).toBe(`${path}\n${await prepareAdapter("hf:acme/lora", path, options)}\n`);
+    expect(hub.requests).toEqual([]);
   });
 });

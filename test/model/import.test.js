@@ -64,6 +64,8 @@ describe("an import", () => {
       const path = await imported({ ...LLAMA, "config.json": Buffer.from(windows, encoding) });
       expect(readFileSync(path).equals(plain)).toBe(true);
     }
+    const notANumber = Buffer.from(text.replace(/(?<="rms_norm_eps": )[^,]+/, "NaN"));
+    await expectOneLine(imported({ ...LLAMA, "config.json": notANumber }), /rms_norm_eps must be number/);
   });
 
   test("ends the context at a sliding window, which llama.cpp would not apply", async () => {
@@ -100,7 +102,7 @@ describe("an import", () => {
 
 describe("a checkpoint that cannot be imported", () => {
   test.each([
-    [{ model_type: "mamba" }, /its architecture is mamba/],
+    [{ model_type: "mamba" }, /its architecture is "mamba"/],
     [{ quantization_config: { quant_method: "awq", bits: 4 } }, /already quantized, with awq/],
     [{ quantization_config: { quant_method: "gptq" } }, /already quantized, with gptq/],
     [{ quantization_config: { quant_method: "fp8" } }, /already quantized, with fp8/],
@@ -183,7 +185,7 @@ describe("a PEFT folder", () => {
   }
 
   test.each([
-    [{ peft_type: "IA3" }, /it is IA3, not LoRA/],
+    [{ peft_type: "IA3" }, /peft_type is "IA3", not LORA/],
     [{ use_dora: true }, /it sets use_dora/],
     [{ init_lora_weights: "pissa_niter_4" }, /weights that pissa_niter_4 had changed/],
   ])("with %j is told to merge", async (change, reason) => {

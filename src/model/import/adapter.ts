@@ -34,7 +34,7 @@ function refusal(folder: string, reason: string): Error {
 function readConfig(folder: string): Static<typeof Config> {
   const path = join(folder, ADAPTER_FILES[0]);
   const { peft_type: type } = readJson(path, Kind);
-  if (type !== "LORA") throw refusal(folder, `it is ${type}, not LoRA`);
+  if (type !== "LORA") throw refusal(folder, `its peft_type is ${JSON.stringify(type)}, not LORA`);
   const config = readJson(path, Config);
   const extension = EXTENSIONS.find((name) => (config as Record<string, unknown>)[name]);
   if (extension) throw refusal(folder, `it sets ${extension}`);

@@ -51,7 +51,7 @@ export function readFamily(folder: string): Family {
   if (isDecoderType(type)) return decoderFamily(type, path);
   throw new NotImportable(
     folder,
-    `its architecture is ${type}, not Llama, Mistral, Mixtral, Qwen2, Qwen3 or T5`,
+    `its architecture is ${JSON.stringify(type)}, not llama, mistral, mixtral, qwen2, qwen3 or t5`,
   );
 }
 

@@ -37,8 +37,8 @@ export function parseJson<Schema extends TSchema>(
 ): Static<Schema> {
   let value: unknown;
   try {
-    // Python writes Infinity and NaN bare.
-    value = withoutNulls(JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(?:-?Infinity|NaN)(?=,?$)/gm, "$1null")));
+    // Python writes Infinity and NaN bare. As strings they pass in a field that nothing reads, and in no other.
+    value = withoutNulls(JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(-?Infinity|NaN)(?=,?$)/gm, '$1"$2"')));
   } catch (error) {
     throw new Error(`${path} is not valid JSON: ${messageOf(error).replace(/\s+/g, " ")}`);
   }
