@@ -13,6 +13,9 @@ const SUBMIT_SPREAD_MS = 1000;
 const READ_EVERY_MS = 400;
 const SETTLE_MS = 120_000;
 
+// Ending through `exit` stops the servers too, paused ones included.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
 const { jobs, passes, seed } = new Command("chaos")
   .option("--jobs <n>", "how many jobs", integer(1), 2000)
   .option("--passes <n>", "how many times each fault strikes", integer(1), 5)

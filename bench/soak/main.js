@@ -13,6 +13,9 @@ import { startPlateau } from "./plateau.js";
 import { mib, svgOf, tableOf } from "./report.js";
 import { failuresOf } from "./verdict.js";
 
+// Ending through `exit` stops the servers too.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
 const SUBJECTS = {
   plateau: startPlateau,
   "llama-server": (settings, files) => startLlamaServer(settings, files, []),

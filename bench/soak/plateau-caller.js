@@ -2,6 +2,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
 const BATCH_POLL_MS = 200;
+const MOST_TRIES = 5;
+const RETRY_MS = 1000;
+/** The API's 503. On a machine that stalls, Redis can miss its deadline with nothing wrong. */
+const OUTAGE = /Redis is not available/;
 
 function endingOf(status, error) {
   if (error?.type === "invalid_request_error" && status !== "expired" && status !== "cancelled")
@@ -29,6 +33,7 @@ export async function postDirect(base, { url, body, stopAfterMs }) {
 export class Caller {
   receipts = 0;
   retaining = 0;
+  retries = 0;
   #tickets = 0;
 
   /** `owed` gets a ticket for each webhook that is asked for. */
@@ -36,9 +41,22 @@ export class Caller {
     Object.assign(this, { fleet, webhookUrl, owed });
   }
 
-  run(item) {
-    if (item.via === "batch") return this.#batch(item);
-    return item.via === "direct" ? this.#direct(item) : this.#job(item);
+  async run(item) {
+    for (let tries = 1; ; tries++) {
+      const ticket = String(this.#tickets++);
+      const ending = await this.#send(item, ticket).catch(
+        (error) => `error: ${error.cause?.message ?? error.message}`,
+      );
+      if (!OUTAGE.test(ending) || tries === MOST_TRIES) return ending;
+      this.owed.delete(ticket);
+      this.retries++;
+      await sleep(RETRY_MS);
+    }
+  }
+
+  #send(item, ticket) {
+    if (item.via === "batch") return this.#batch(item, ticket);
+    return item.via === "direct" ? this.#direct(item) : this.#job(item, ticket);
   }
 
   #read(receipt) {
@@ -46,8 +64,7 @@ export class Caller {
     if (receipt.retained_bytes !== 0) this.retaining++;
   }
 
-  #webhook() {
-    const ticket = String(this.#tickets++);
+  #webhook(ticket) {
     this.owed.add(ticket);
     return { webhook_url: this.webhookUrl, metadata: { ticket } };
   }
@@ -59,9 +76,9 @@ export class Caller {
     return reply.status === 200 && whole ? "completed" : `${reply.status}: ${reply.text.slice(-200)}`;
   }
 
-  async #job({ url, body, via, webhook, stopAfterMs, timeoutSeconds }) {
+  async #job({ url, body, via, webhook, stopAfterMs, timeoutSeconds }, ticket) {
     const { fleet } = this;
-    const submission = { url, body, timeout_seconds: timeoutSeconds, ...(webhook && this.#webhook()) };
+    const submission = { url, body, timeout_seconds: timeoutSeconds, ...(webhook && this.#webhook(ticket)) };
     const { status, body: accepted } = await fleet.call("POST", "/v1/jobs", submission);
     if (status !== 202) return endingOf("failed", accepted.error);
     const path = `/v1/jobs/${accepted.id}`;
@@ -75,7 +92,7 @@ export class Caller {
     return endingOf(job.status, job.error);
   }
 
-  async #batch({ rows }) {
+  async #batch({ rows }, ticket) {
     const { fleet } = this;
     const lines = rows.map((row, index) =>
       JSON.stringify({ custom_id: `row-${index}`, method: "POST", ...row }),
@@ -84,11 +101,12 @@ export class Caller {
     form.set("purpose", "batch");
     form.set("file", new Blob([lines.join("\n")]), "rows.jsonl");
     const file = await (await fetch(`${fleet.url}/v1/files`, { method: "POST", body: form })).json();
+    if (!file.id) return `an upload: ${JSON.stringify(file)}`;
     const order = {
       input_file_id: file.id,
       endpoint: rows[0].url,
       completion_window: "24h",
-      ...this.#webhook(),
+      ...this.#webhook(ticket),
     };
     let batch = (await fleet.call("POST", "/v1/batches", order)).body;
     while (["validating", "in_progress", "finalizing"].includes(batch.status)) {
@@ -96,7 +114,9 @@ export class Caller {
       batch = (await fleet.call("GET", `/v1/batches/${batch.id}`)).body;
     }
     if (batch.request_counts?.completed !== rows.length) return `a batch: ${JSON.stringify(batch)}`;
-    const output = await (await fetch(`${fleet.url}/v1/files/${batch.output_file_id}/content`)).text();
+    const response = await fetch(`${fleet.url}/v1/files/${batch.output_file_id}/content`);
+    const output = await response.text();
+    if (!response.ok) return `a download: ${output}`;
     for (const line of output.trimEnd().split("\n")) this.#read(JSON.parse(line).memory);
     return batch.status;
   }

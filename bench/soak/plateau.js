@@ -37,7 +37,7 @@ const fails = (promise) =>
     () => true,
   );
 
-export async function startPlateau(settings, { model, adapter }, env) {
+export async function startPlateau(settings, { model, adapter }) {
   const owed = new Set();
   const receiver = await startWebhookReceiver(owed);
   const collector = await startCollector(settings.collector);
@@ -54,7 +54,9 @@ export async function startPlateau(settings, { model, adapter }, env) {
       `${RETENTION_SECONDS}s`,
     ],
     workerFlags: Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
-    env: { ...collector.env, ...env },
+    env: collector.env,
+    // Durability is the chaos run's subject. Here, waiting for the disk would only slow the jobs.
+    redis: { args: ["--appendfsync", "no"] },
   });
   const caller = new Caller(fleet, receiver.url, owed);
   const readReport = async () => (await fleet.call("GET", "/status/fleet")).body.workers[0].report;
@@ -105,7 +107,8 @@ export async function startPlateau(settings, { model, adapter }, env) {
     const problems = Object.entries(counts).flatMap(([what, count]) =>
       count > 0 ? [`${what}: ${count}.`] : [],
     );
-    return { problems, receipts: caller.receipts, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
+    const { receipts, retries } = caller;
+    return { problems, receipts, retries, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
   }
 
   async function stop() {

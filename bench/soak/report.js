@@ -17,6 +17,7 @@ export function tableOf(record, settings) {
   );
   const endings = Object.entries(record.endings).map(([ending, times]) => `${count(times)} ${ending}`);
   lines.push(`${endings.join(", ")}, in ${Math.round(record.seconds)} s.`);
+  if (record.retries) lines.push(`${count(record.retries)} were sent again after a 503.`);
   if (record.receipts) {
     lines.push(
       `${count(record.receipts)} receipts read. The engine peaked at ${mib(record.peakBytes)} MiB resident, of a ceiling of ${mib(record.ceilingBytes)}.`,
