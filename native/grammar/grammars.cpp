@@ -38,6 +38,7 @@ class GrammarConstraint final : public Constraint {
   }
 
   bool allows(Token token) override {
+    work_since_draw_ = 0;
     if (shared_->vocabulary.is_end(token)) return complete_;
     if (shared_->vocabulary.piece(token).size() < least_bytes_) return false;
     const State state = after(begin(), token);
@@ -46,6 +47,7 @@ class GrammarConstraint final : public Constraint {
   }
 
   void mask(std::span<float> logits) override {
+    work_since_draw_ = 0;
     std::vector<uint8_t>& allowed = shared_->allowed;
     check(logits.size() + 1 == allowed.size(), "a mask covers the vocabulary");
     std::fill(allowed.begin(), allowed.end(), 0);
@@ -76,7 +78,8 @@ class GrammarConstraint final : public Constraint {
   }
 
   size_t forced(std::span<Token> tokens) override {
-    if (!only_read_ || tokens.empty()) return 0;
+    // A run of forced tokens holds up the whole step, so it has one budget. After that, a token is drawn.
+    if (!only_read_ || tokens.empty() || work_since_draw_ > Matcher::kMaxWork) return 0;
     if (only_read_->op() == Op::kToken) {
       tokens[0] = static_cast<Token>(only_read_->operand());
       return 1;
@@ -91,7 +94,9 @@ class GrammarConstraint final : public Constraint {
       state = matcher().after_byte(state, read->low());
     }
     // Forcing is only a short cut: where it finds no way on, sampling gets to the same place and reports it.
-    return state == kDead ? 0 : spell({text.data(), bytes}, state, tokens);
+    const size_t count = state == kDead ? 0 : spell({text.data(), bytes}, state, tokens);
+    work_since_draw_ += matcher().work();
+    return count;
   }
 
   bool finished() const override { return finished_; }
@@ -114,6 +119,7 @@ class GrammarConstraint final : public Constraint {
     finished_ = complete_ && matcher().readers(state).empty();
     only_read_ = only_read(state);
     matcher().save(state, position_);
+    work_since_draw_ += matcher().work();
     exhausted_ |= state == kDead || matcher().exhausted();
   }
 
@@ -193,6 +199,7 @@ class GrammarConstraint final : public Constraint {
   Position position_{};
   std::optional<Instruction> only_read_;
   size_t least_bytes_ = 0;  // Of the next token.
+  uint64_t work_since_draw_ = 0;
   bool complete_ = false;
   bool finished_ = false;
   bool exhausted_ = false;

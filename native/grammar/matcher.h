@@ -19,6 +19,9 @@ inline constexpr State kDead = 0;
 // next.
 class Matcher {
  public:
+  // The budget of one call, in threads moved and slots looked at.
+  static constexpr uint64_t kMaxWork = 2'000'000;
+
   // Starts a call, with a fresh work budget. `position` must not change while its states are in use.
   State begin(Program program, const Position& position);
   // Forgets all states to make room, and gives the position's state again. The budget runs on.
@@ -27,6 +30,8 @@ class Matcher {
   bool crowded() const;
   // Whether room or budget ran out during this call. New steps then lead to kDead.
   bool exhausted() const { return out_of_room_ || work_ > kMaxWork; }
+  // What this call has used of its budget.
+  uint64_t work() const { return work_; }
 
   bool remembers(State state, uint8_t byte) const { return steps_[step_index(state, byte)] != kUnknown; }
   State after_byte(State state, uint8_t byte) {
@@ -45,8 +50,6 @@ class Matcher {
   size_t bytes() const;
 
  private:
-  // In threads moved and slots looked at.
-  static constexpr uint64_t kMaxWork = 2'000'000;
   static constexpr size_t kMaxStates = 1024;
   static constexpr size_t kMaxThreads = 65536;
   static constexpr size_t kMaxPending = 8192;

@@ -187,6 +187,28 @@ TEST_F(GrammarTest, GivesUpOnAMaskThatIsTooMuchWorkAndServesTheNextGrammar) {
   EXPECT_FALSE(next.exhausted());
 }
 
+TEST_F(GrammarTest, BreaksACostlyRunOfForcedTokensIntoSteps) {
+  use({"a"});
+  // A thousand threads, which each want 2,000 of the same byte.
+  Words code;
+  for (int branch = 0; branch < 1000; ++branch) {
+    const size_t loop = code.size() + 2;
+    code.insert(code.end(),
+                {word(Op::kFork, loop + 7), byte('a'), word(Op::kCount), word(Op::kFork, loop + 5),
+                 word(Op::kAtMost, 1999), word(Op::kJump, loop), word(Op::kAtLeast, 2000), kReturn});
+  }
+  code.push_back(word(Op::kJump, code.size() + 1));
+  Constraint& constraint = start(program("", code));
+  for (int step = 0; step < 3; ++step) {
+    const size_t run = take_forced(constraint).size();
+    EXPECT_GT(run, 0);
+    EXPECT_LT(run, 100);
+    ASSERT_TRUE(constraint.allows(token("a")));
+    constraint.accept(token("a"));
+  }
+  EXPECT_FALSE(constraint.exhausted());
+}
+
 TEST_F(GrammarTest, GivesUpOnNestingThatOutgrowsItsArena) {
   use({"["});
   Constraint& constraint = start(program("[", {word(Op::kCall, 1), kReturn}));
