@@ -145,9 +145,11 @@ export function learnCallFormat(render: RenderChat, vocabulary: Vocabulary): Cal
   const reply = (message: object) => chat([{ role: "assistant", ...message }], false);
 
   let one: string;
+  let afterText: string;
   try {
     if (!chat([], true).includes(OTHER_NAME)) return "has no place for tools";
     one = writtenCalls(reply, symbols, 1);
+    afterText = reply({ content: CONTENT }).split(CONTENT)[1] ?? "";
   } catch (error) {
     return `fails on tools (${messageOf(error)})`;
   }
@@ -157,6 +159,7 @@ export function learnCallFormat(render: RenderChat, vocabulary: Vocabulary): Cal
   if (!parts || !trigger || one.split(NAME).length > 2 || (isByte(nameEnd) && NAME_SYMBOL.test(nameEnd))) {
     return "does not write calls as a name with JSON or tagged arguments";
   }
+  if (afterText.includes(trigger.trigger)) return "starts a call in the way that it ends a text";
 
   let between: string | null = null;
   try {
