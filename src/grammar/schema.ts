@@ -23,6 +23,8 @@ export interface Schema extends Partial<Record<NumericKeyword, number>> {
   path: string;
   /** With "number" it also holds "integer". */
   types?: JsonType[];
+  /** OpenAPI's `nullable` on a schema with no type: null fits, whatever the other keywords say. */
+  orNull?: boolean;
   enum?: unknown[];
   allOf?: Schema[];
   anyOf?: Schema[];
@@ -75,6 +77,7 @@ function readValues(source: Source, schema: Schema): void {
     if (json.nullable === true) types.add("null");
     schema.types = [...types];
   }
+  schema.orNull = !type && json.nullable === true;
   schema.enum = take(source, "enum", isFilledList, "a list of values");
   schema.required = take(source, "required", isNames, "a list of names");
   schema.uniqueItems = take(source, "uniqueItems", isBoolean, "true or false");

@@ -105,6 +105,7 @@ export class Shapes {
     if (not && inner(not).length > 0) factors.push(without([not], "not"));
     const own = { ...OPEN, types: schema.types ?? JSON_TYPES, parts: [schema] };
     const shapes = factors.reduce((a, b) => this.#join(a, b, schema), own.types.length > 0 ? [own] : []);
+    if (schema.orNull) shapes.push({ ...OPEN, types: ["null"] });
     this.#known.set(schema, shapes);
     return shapes;
   }

@@ -27,6 +27,9 @@ function patternsOf(shape: Shape): { source: string; path: string }[] {
   });
 }
 
+/** Patterns for host and user names open with a bound on their length, which would multiply their states. */
+const LENGTH_AHEAD = /^\^\(\?=\.\{(\d+),(\d+)\}(?:\\\.\?)?\$\)/;
+
 /** The strings of one request. Equal ones share their automaton and their rules. */
 export class Strings {
   readonly patterns: Patterns;
@@ -71,13 +74,23 @@ export class Strings {
       this.budget.spend(least, pathOf(shape, "minLength"));
       let longEnough = ANYTHING;
       for (let count = 0; count < least; count++) longEnough = read(ANY_CHAR, longEnough);
-      const conditions = patterns.map((pattern) => this.patterns.condition(pattern.source, pattern.path));
+      const conditions = patterns.map((pattern) =>
+        this.patterns.condition(
+          pattern.source.replace(LENGTH_AHEAD, (_, from) => `^(?=.{${from},}$)`),
+          pattern.path,
+        ),
+      );
+      const bounds = patterns.map(({ source }) => Number(LENGTH_AHEAD.exec(source)?.[2] ?? most));
       const automaton = solve(
         all([...conditions, longEnough, further?.condition ?? ANYTHING]),
         this.budget,
         path,
       );
-      return automatonTerm(automaton, spell, most);
+      return automatonTerm(
+        automaton,
+        spell,
+        bounds.reduce((a, b) => Math.min(a, b), most),
+      );
     };
     const key = JSON.stringify([least, most, patterns.map(({ source }) => source), further?.key]);
     return remembered(terms, key, make);
