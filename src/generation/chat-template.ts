@@ -1,10 +1,11 @@
 // Renders a chat with the model's own Jinja template, so that only the template writes control tokens.
-import { Template } from "@huggingface/jinja";
+import type { Template } from "@huggingface/jinja";
 import { badRequest, messageOf } from "../protocol/errors.js";
 import { activeToolsOf } from "../protocol/request.js";
 import type { ChatBody, Message } from "../protocol/request-schema.js";
 import { type Filter, templateMessage, templateTool } from "./chat-messages.js";
 import type { ControlTokens, Parts } from "./control-tokens.js";
+import { parseJinja } from "./jinja.js";
 
 export interface TemplateSettings {
   controls: ControlTokens;
@@ -14,6 +15,25 @@ export interface TemplateSettings {
 }
 
 const RESERVED = ["messages", "tools", "add_generation_prompt", "bos_token", "eos_token"];
+
+/** Jinja wraps each value in an object of several hundred bytes. */
+const MAX_VALUES = 100_000;
+
+function checkValueCount(variables: object): void {
+  const unvisited = [variables];
+  let count = 0;
+  for (let parent = unvisited.pop(); parent; parent = unvisited.pop()) {
+    const children = Array.isArray(parent) ? parent : Object.values(parent);
+    count += children.length;
+    if (count > MAX_VALUES) {
+      const message =
+        `messages, tools and chat_template_kwargs hold over ${MAX_VALUES} JSON values, which is the limit. ` +
+        "Send large data as a string.";
+      throw badRequest("chat_too_complex", message, "messages");
+    }
+    for (const child of children) if (typeof child === "object" && child !== null) unvisited.push(child);
+  }
+}
 
 const controlsIn = (parts: Parts) => parts.filter((part) => typeof part === "number").join();
 
@@ -26,7 +46,7 @@ export class ChatTemplate {
     source: string,
     private readonly settings: TemplateSettings,
   ) {
-    this.#template = new Template(source);
+    this.#template = parseJinja(source);
     this.#knowsDeveloper = /["']developer["']/.test(source);
   }
 
@@ -37,14 +57,20 @@ export class ChatTemplate {
     return this.#template.render({ ...standard, ...variables });
   }
 
+  /** The chat as transformers renders it, where a user's text may still spell a control token. */
+  plainParts(body: ChatBody): Parts {
+    const variables = this.#variables(body, (value) => value);
+    checkValueCount(variables);
+    return this.settings.controls.split(this.#renderOrRefuse(variables));
+  }
+
   /**
-   * The chat as transformers renders it, unless that has a control token that the template did not write.
+   * `plain` itself, unless that has a control token that the template did not write.
    * A second rendering, from defused text, shows which those are. It cannot simply replace the first,
    * because templates look for such things as </think> in what they are given.
    */
-  parts(body: ChatBody): Parts {
+  safeParts(body: ChatBody, plain: Parts): Parts {
     const { controls } = this.settings;
-    const plain = controls.split(this.#renderOrRefuse(this.#variables(body, (value) => value)));
     let needsDefusing = false;
     const variables = this.#variables(body, (value) => {
       const defused = controls.defuse(value);

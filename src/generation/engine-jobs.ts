@@ -15,8 +15,8 @@ export interface Capacity {
 /** The fields of a job that the request's body does not give. */
 export type Placement = Pick<EngineJob, "adapter" | "grammar" | "priority">;
 
-/** A reply is built whole in the worker's heap, where a score takes up to 200 bytes. */
-export const MAX_REPLY_SCORES = 500_000;
+/** A reply is built whole in the worker's heap, where a score and its JSON take up to 600 bytes. */
+export const MAX_REPLY_SCORES = 2 ** 18;
 export const MAX_REPLY_TOKENS = 4_000_000;
 
 /** Below this, dividing logits by it overflows. */

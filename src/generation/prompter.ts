@@ -50,7 +50,7 @@ export class Prompter {
 
   /** Throws a 400 for a prompt that is empty, or has a token that the model lacks. */
   async prompts(request: GenerationRequest): Promise<Int32Array[]> {
-    if (request.url === CHAT_URL) return [await this.#tokenize(this.#chatParts(request.body), "messages")];
+    if (request.url === CHAT_URL) return [await this.#chatPrompt(request.body)];
     return Promise.all(
       promptsOf(request.body).map((prompt) =>
         typeof prompt === "string"
@@ -78,12 +78,16 @@ export class Prompter {
     throw badRequest("invalid_token", message, param);
   }
 
-  #chatParts(body: ChatBody): Parts {
+  async #chatPrompt(body: ChatBody): Promise<Int32Array> {
     const template = activeToolsOf(body).length > 0 ? this.#toolTemplate : this.#template;
     if (template instanceof PlateauError) throw template;
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.
     if (body.messages.length > this.context) throw this.#tooLong(body.messages.length, "messages");
-    return template.parts(body);
+    // Its length is checked first, since defusing megabytes of brackets takes seconds.
+    const plain = template.plainParts(body);
+    const tokens = await this.#tokenize(plain, "messages");
+    const safe = template.safeParts(body, plain);
+    return safe === plain ? tokens : this.#tokenize(safe, "messages");
   }
 
   async #tokenize(parts: Parts, param: string): Promise<Int32Array> {

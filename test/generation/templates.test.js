@@ -14,7 +14,7 @@ function templateOf(source, spellings = SPELLINGS) {
   const controls = new ControlTokens(spellings.map((text, token) => ({ text, token })));
   const template = new ChatTemplate(source, { controls, bosToken: null, eosToken: "<eos>", maxJsonDepth: 8 });
   const spell = (parts) => parts.map((part) => spellings[part] ?? part).join("");
-  return { parts: (body) => template.parts(body), render: (chat) => template.render(chat), spell };
+  return { parts: (body) => template.safeParts(body, template.plainParts(body)), spell };
 }
 
 const controlsOf = (parts) => parts.filter((part) => typeof part === "number");
@@ -106,6 +106,24 @@ test("chat_template_kwargs are variables, but cannot replace ours", () => {
   const body = (chat_template_kwargs) => ({ messages: user("Hi"), chat_template_kwargs });
   expect(parts(body({ enable_thinking: true, note: "<eos>" }))).toEqual(["on <eos>"]);
   expect(() => parts(body({ eos_token: "x" }))).toThrow("chat_template_kwargs.eos_token cannot be set");
+});
+
+test("a chat of too many JSON values is refused, wherever they are", () => {
+  const { parts } = templateOf("{{ messages[0].role }}");
+  const many = { list: Array(100_000).fill({}) };
+  const call = { id: "c", type: "function", function: { name: "f", arguments: JSON.stringify(many) } };
+  const bodies = [
+    { messages: user("Hi"), chat_template_kwargs: many },
+    { messages: [{ role: "assistant", tool_calls: [call] }] },
+  ];
+  for (const body of bodies) expect(() => parts(body)).toThrow(/over 100000 JSON values/);
+  expect(parts({ messages: user(JSON.stringify(many)) })).toEqual(["user"]);
+});
+
+test("a lookup by a missing key is undefined, as in Python", () => {
+  const { parts } = templateOf("{% for m in messages %}{{ {'a': 'A'}[m.name] is defined }} {% endfor %}");
+  const messages = [{ role: "user", content: "Hi", name: "a" }, ...user("Hi")];
+  expect(parts({ messages })).toEqual([expect.stringMatching(/^true false $/i)]);
 });
 
 test("a template's own objection reaches the user", () => {

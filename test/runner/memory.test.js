@@ -1,4 +1,5 @@
 // Jobs that crowd the pool, are cancelled, or ask for the most, and what the engine holds afterwards.
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../dist/engine/engine.js";
 import { readProcessMemory } from "../../dist/engine/process-memory.js";
@@ -149,4 +150,22 @@ test("tiny and 200 KB bodies, mixed, leave the engine's heap where it was", asyn
   }
   await annotate(`grew by ${((held() - before) / MIB).toFixed(2)} MiB`);
   expect(held() - before).toBeLessThanOrEqual(2 * MIB);
+});
+
+test("after short jobs, random lengths and crowds stay at the rehearsal's level", async ({ annotate }) => {
+  const { runner } = await openSupervisor({ slots: 16, context: 1024, kvTokens: 4096 });
+  const held = () => readProcessMemory(runner.status().enginePid).rssAnonBytes;
+  const rehearsed = held();
+  for (let at = 0; at < 20; at++) await runner.run(job(3, 2, at));
+  const size = fc.tuple(fc.integer({ min: 1, max: 1000 }), fc.integer({ min: 0, max: 24 }), fc.nat(499));
+  for (const crowd of fc.sample(fc.array(size, { maxLength: 20, size: "max" }), {
+    seed: 1,
+    numRuns: 12,
+    unbiased: true,
+  })) {
+    const outcomes = await Promise.all(crowd.map((sizes) => runner.run(job(...sizes))));
+    expect(outcomes.filter(({ status }) => status !== "completed")).toEqual([]);
+  }
+  await annotate(`grew by ${((held() - rehearsed) / MIB).toFixed(2)} MiB`);
+  expect(held() - rehearsed).toBeLessThanOrEqual(2 * MIB);
 });
