@@ -46,7 +46,7 @@ async function compile(target: string): Promise<void> {
     const cmakeJs = createRequire(import.meta.url).resolve("cmake-js/bin/cmake-js");
     const jobs = String(Math.min(availableParallelism(), 8));
     const args = ["compile", "--directory", NATIVE_FOLDER, "--out", scratch, "--parallel", jobs];
-    await runTool(process.execPath, [cmakeJs, ...args, ...definitions], scratch);
+    await runTool(process.execPath, [cmakeJs, ...args, ...definitions], dirname(scratch));
     await rename(join(scratch, "Release", "plateau.node"), target);
   } catch (error) {
     throw new Error(`The addon did not build. It needs git, cmake and a C++20 compiler. ${messageOf(error)}`);
@@ -55,7 +55,10 @@ async function compile(target: string): Promise<void> {
   }
 }
 
+let knownFingerprint: string | undefined;
+
 export function addonPath(): Promise<string> {
-  const target = join(defaultCacheDir(), "addon", `plateau-${fingerprint()}.node`);
+  knownFingerprint ??= fingerprint();
+  const target = join(defaultCacheDir(), "addon", `plateau-${knownFingerprint}.node`);
   return makeOnce(target, () => compile(target));
 }

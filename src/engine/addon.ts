@@ -12,6 +12,9 @@ interface Addon {
   Engine: new (window: Uint8Array, onOutput: (length: number) => void, onClosed: () => void) => NativeEngine;
 }
 
+/** One for all engines, so that a closed one leaves no buffer for the collector. */
+const window = Buffer.alloc(256 * 2 ** 10);
+
 /** `onOutput` gets the start of one reused window, which is valid only during the call. */
 export function startNativeEngine(
   addonPath: string,
@@ -19,6 +22,5 @@ export function startNativeEngine(
   onClosed: () => void,
 ): NativeEngine {
   const addon = createRequire(import.meta.url)(addonPath) as Addon;
-  const window = Buffer.alloc(256 * 2 ** 10);
   return new addon.Engine(window, (length) => onOutput(window, length), onClosed);
 }

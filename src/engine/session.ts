@@ -1,4 +1,5 @@
 // One model in one native engine: its tokenizer from the start, and its jobs once it is loaded.
+import { readTextRules, type TextRules } from "../model/text-rules.js";
 import type { Plan } from "../protocol/plan.js";
 import { Channel, type Frame, typedArray } from "./channel.js";
 import { chooseDevice, type DeviceChoice } from "./devices.js";
@@ -79,6 +80,7 @@ export class Session {
     readonly link: Link,
     readonly facts: ModelFacts,
     readonly vocabulary: Vocabulary,
+    private readonly rules: TextRules,
     private readonly channel: Channel,
     private readonly planner: Planner,
     { gpus, notices }: DeviceChoice,
@@ -112,7 +114,8 @@ export class Session {
         ...(await channel.call<EngineStats>("stats")).devices.map((device) => device.usedBytes),
       ];
       const planner = new Planner(channel, { facts, gpus, heldBytes }, places, options);
-      return new Session(link, facts, new Vocabulary(table), channel, planner, choice);
+      const rules = readTextRules(options.modelPath);
+      return new Session(link, facts, new Vocabulary(table), rules, channel, planner, choice);
     } catch (error) {
       await link.close();
       throw error;
@@ -128,9 +131,9 @@ export class Session {
     return this.planner.load();
   }
 
-  /** Token ids among the parts pass through. No BOS or EOS is added. */
+  /** Token ids among the parts pass through. */
   async tokenize(parts: readonly (string | TokenId)[], options: TokenizeOptions = {}): Promise<Int32Array> {
-    const run = () => tokenize(this.channel, this.facts, parts, options);
+    const run = () => tokenize(this.channel, this.facts, this.rules, parts, options);
     return (await this.#tokenizing.pass(CALL_BYTES, run)) as Int32Array;
   }
 

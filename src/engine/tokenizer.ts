@@ -1,4 +1,5 @@
 // Text to tokens through the engine, in calls of a bounded size.
+import type { TextRules } from "../model/text-rules.js";
 import { type Channel, typedArray } from "./channel.js";
 import { stretches } from "./text-cuts.js";
 import type { ModelFacts, TokenId } from "./wire.js";
@@ -6,31 +7,49 @@ import type { ModelFacts, TokenId } from "./wire.js";
 export interface TokenizeOptions {
   /** Whether text may spell control tokens. */
   parseSpecial?: boolean;
+  /** Whether to add the BOS and EOS that the model expects. One that the parts already have is not doubled. */
+  addSpecial?: boolean;
   /** Stop once there are more tokens than this, so that an oversized prompt costs little. */
   limit?: number;
 }
 
-/** `continues` marks the later stretches of one text, which get no SentencePiece space of their own. */
+/** `continues` marks text that gets no SentencePiece space of its own, such as a later stretch. */
 type Piece = TokenId | { text: Uint8Array; continues: boolean };
 
 export const CALL_BYTES = 32 * 2 ** 10;
 
-function* calls(parts: readonly (string | TokenId)[], facts: ModelFacts): Generator<Piece[]> {
+function* piecesOf(
+  parts: readonly (string | TokenId)[],
+  { bos, eos, addsBos, addsEos, addsSpacePrefix }: ModelFacts,
+  rules: TextRules,
+  addSpecial: boolean,
+): Generator<Piece> {
+  if (addSpecial && addsBos && bos !== null && parts[0] !== bos) yield bos;
+  for (const [index, part] of parts.entries()) {
+    if (typeof part === "number") {
+      yield part;
+      continue;
+    }
+    let continues = rules.skipsSpace(part, index === 0);
+    for (const stretch of stretches(part, addsSpacePrefix)) {
+      // Buffer.from turns a lone surrogate into U+FFFD.
+      yield { text: Buffer.from(rules.normalized(stretch)), continues };
+      continues = true;
+    }
+  }
+  if (addSpecial && addsEos && eos !== null && parts.at(-1) !== eos) yield eos;
+}
+
+function* calls(all: Iterable<Piece>): Generator<Piece[]> {
   let pieces: Piece[] = [];
   let bytes = 0;
-  for (const part of parts) {
-    let continues = false;
-    for (const stretch of typeof part === "string" ? stretches(part, facts.addsSpacePrefix) : [part]) {
-      // Buffer.from turns a lone surrogate into U+FFFD.
-      const piece = typeof stretch === "string" ? { text: Buffer.from(stretch), continues } : stretch;
-      continues = true;
-      pieces.push(piece);
-      bytes += 32 + (typeof piece === "number" ? 0 : piece.text.length);
-      if (bytes < CALL_BYTES) continue;
-      yield pieces;
-      pieces = [];
-      bytes = 0;
-    }
+  for (const piece of all) {
+    pieces.push(piece);
+    bytes += 32 + (typeof piece === "number" ? 0 : piece.text.length);
+    if (bytes < CALL_BYTES) continue;
+    yield pieces;
+    pieces = [];
+    bytes = 0;
   }
   if (pieces.length > 0) yield pieces;
 }
@@ -38,12 +57,13 @@ function* calls(parts: readonly (string | TokenId)[], facts: ModelFacts): Genera
 export async function tokenize(
   channel: Channel,
   facts: ModelFacts,
+  rules: TextRules,
   parts: readonly (string | TokenId)[],
-  { parseSpecial = false, limit = Number.POSITIVE_INFINITY }: TokenizeOptions,
+  { parseSpecial = false, addSpecial = false, limit = Number.POSITIVE_INFINITY }: TokenizeOptions,
 ): Promise<Int32Array> {
   const runs: Uint8Array[] = [];
   let count = 0;
-  for (const pieces of calls(parts, facts)) {
+  for (const pieces of calls(piecesOf(parts, facts, rules, addSpecial))) {
     const run = await channel.call<Uint8Array>("tokenize", { pieces, parseSpecial });
     runs.push(run);
     count += run.length / Int32Array.BYTES_PER_ELEMENT;

@@ -54,20 +54,15 @@ export class Prompter {
     return Promise.all(
       promptsOf(request.body).map((prompt) =>
         typeof prompt === "string"
-          ? this.#tokenize(this.textParts(prompt, true), "prompt")
+          ? this.#tokenize(this.textParts(prompt), "prompt", true)
           : Int32Array.from(this.checkTokens(prompt, "prompt")),
       ),
     );
   }
 
-  /** Raw text may spell control tokens: it has no other way to hold them. A BOS that it spells is not doubled. */
-  textParts(text: string, addSpecialTokens: boolean): Parts {
-    const parts = this.#controls.split(text);
-    if (!addSpecialTokens) return parts;
-    const { bos, eos, addsBos, addsEos } = this.session.facts;
-    if (addsBos && bos !== null && parts[0] !== bos) parts.unshift(bos);
-    if (addsEos && eos !== null && parts.at(-1) !== eos) parts.push(eos);
-    return parts;
+  /** Raw text may spell control tokens: it has no other way to hold them. */
+  textParts(text: string): Parts {
+    return this.#controls.split(text);
   }
 
   checkTokens(tokens: TokenId[], param: string): TokenId[] {
@@ -90,10 +85,10 @@ export class Prompter {
     return safe === plain ? tokens : this.#tokenize(safe, "messages");
   }
 
-  async #tokenize(parts: Parts, param: string): Promise<Int32Array> {
+  async #tokenize(parts: Parts, param: string, addSpecial = false): Promise<Int32Array> {
     // Counting on to twice the context gives a near miss its exact length.
     const limit = 2 * this.context;
-    const tokens = await this.session.tokenize(parts, { limit });
+    const tokens = await this.session.tokenize(parts, { limit, addSpecial });
     if (tokens.length > limit) throw this.#tooLong(tokens.length, param);
     if (tokens.length === 0) throw badRequest("empty_prompt", "The prompt has no tokens.", param);
     return tokens;

@@ -56,8 +56,8 @@ export class Translator {
     return (await this.translate(request)).jobs.map((job) => job.prompt);
   }
 
-  async tokenize(text: string, addSpecialTokens: boolean): Promise<number[]> {
-    return Array.from(await this.session.tokenize(this.#prompter.textParts(text, addSpecialTokens)));
+  async tokenize(text: string, addSpecial: boolean): Promise<number[]> {
+    return Array.from(await this.session.tokenize(this.#prompter.textParts(text), { addSpecial }));
   }
 
   async detokenize(tokens: number[]): Promise<string> {

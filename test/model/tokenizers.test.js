@@ -1,0 +1,38 @@
+// Token ids of rendered chats and of plain texts against transformers', for each kind of imported tokenizer.
+import { expect, onTestFinished, test } from "vitest";
+import { openPrompts } from "../../dist/engine/prompts.js";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { parseRequest } from "../../dist/protocol/request.js";
+import { realModel, t5Model } from "../support/models.js";
+import { checkpoint } from "../support/models-checkpoints.js";
+import { expected } from "./compare.js";
+
+async function expectSameIds(model, { chats = [], texts = [] }) {
+  const prompts = await openPrompts({ model, device: "cpu", threads: 1, slots: 1, context: 256 });
+  onTestFinished(() => prompts.close());
+  const idsOf = async (url, body) => [
+    ...(await prompts.promptTokens(parseRequest(url, body, DEFAULT_LIMITS)))[0],
+  ];
+  for (const { messages, prompt } of chats) {
+    expect.soft(await idsOf("/v1/chat/completions", { messages }), messages.at(-1).content).toEqual(prompt);
+  }
+  for (const { text, tokens } of texts) {
+    expect.soft(await idsOf("/v1/completions", { prompt: text }), text).toEqual(tokens);
+  }
+  expect.hasAssertions();
+}
+
+test("SmolLM2 renders 20 conversations to the same ids", async () => {
+  await expectSameIds(await realModel("F32"), expected("smollm2"));
+});
+
+test("flan-t5-small reads texts as the same ids", async () => {
+  await expectSameIds(await t5Model(), expected("flan-t5"));
+});
+
+test.each(["qwen2", "llama3", "llama2", "mistral"])(
+  "the %s kind of tokenizer gives the same ids",
+  async (kind) => {
+    await expectSameIds(await checkpoint(`${kind}-tokenizer`), expected("tokenizers")[`${kind}-tokenizer`]);
+  },
+);
