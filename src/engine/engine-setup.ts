@@ -32,7 +32,7 @@ export interface EngineSetup {
 
 /** Hugging Face keeps templates in tokenizer_config.json and chat_template.json too. */
 function unwrapTemplate(text: string): string {
-  if (!/^\s*\{\s*"/.test(text)) return text;
+  if (!/^\s*\{\s*"|"chat_template"\s*:/.test(text)) return text;
   const { chat_template: source } = JSON.parse(text);
   if (typeof source !== "string") throw new Error("it is JSON, and its chat_template is not a string");
   return source;
@@ -49,7 +49,7 @@ async function readTemplate(path: string): Promise<string> {
     new Template(source);
     return source;
   } catch (error) {
-    throw new Error(`The chat template ${path} cannot be used: ${messageOf(error)}`);
+    throw new Error(`The chat template ${path} cannot be used: ${messageOf(error).replace(/\s+/g, " ")}`);
   }
 }
 

@@ -151,14 +151,16 @@ describe("templates", () => {
     expect(await tokensOf(replaced, { messages: user("7") })).toEqual(bytesOf("7\n!"));
   });
 
-  test.each(["{% for m in messages %}", "chatml", '{"templates": ["{{ messages }}"]}'])(
-    "the template file %j is refused at the start",
-    async (content) => {
-      await expect(openEngine({ chatTemplate: templateFile(content) })).rejects.toThrow(
-        /chat\.jinja cannot be used/,
-      );
-    },
-  );
+  test.each([
+    "{% for m in messages %}",
+    "chatml",
+    '{"templates": ["{{ messages }}"]}',
+    '// Saved\n{"chat_template": "{{ messages }}"}',
+  ])("the template file %j is refused at the start", async (content) => {
+    await expect(openEngine({ chatTemplate: templateFile(content) })).rejects.toThrow(
+      /chat\.jinja cannot be used/,
+    );
+  });
 
   test("a SentencePiece model gets one BOS, none before token ids, and no stray space in a chat", async () => {
     const chatTemplate = "{{ bos_token }}[INST] {{ messages[0].content }} [/INST]";
