@@ -16,7 +16,7 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "")
 endif()
 
-file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS core/*.cpp sampler/*.cpp grammar/*.cpp wire/*.cpp)
+file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS attention/*.cpp core/*.cpp sampler/*.cpp grammar/*.cpp wire/*.cpp)
 list(FILTER ENGINE_SOURCES EXCLUDE REGEX "sampler/kernels.cpp$")
 add_library(engine STATIC ${ENGINE_SOURCES} host/pump.cpp)
 target_link_libraries(engine PUBLIC Threads::Threads)
@@ -41,8 +41,8 @@ if(LLAMA_SOURCE)
   set_target_properties(plateau PROPERTIES PREFIX "" SUFFIX ".node" BUILD_RPATH "${LLAMA_LIBRARIES}")
   target_compile_definitions(plateau PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTIONS GGML_SHARED LLAMA_SHARED)
   target_include_directories(plateau SYSTEM PRIVATE
-    "${LLAMA_SOURCE}/include" "${LLAMA_SOURCE}/ggml/include" "${LLAMA_SOURCE}/src" "${LLAMA_SOURCE}/vendor"
-    "${NODE_ADDON_API}" "${NODE_API_HEADERS}/include")
+    "${LLAMA_SOURCE}/include" "${LLAMA_SOURCE}/ggml/include" "${LLAMA_SOURCE}/src" "${LLAMA_SOURCE}/ggml/src"
+    "${LLAMA_SOURCE}/vendor" "${NODE_ADDON_API}" "${NODE_API_HEADERS}/include")
   # None of it is in a step, and the JSON library is slow to optimise.
   set_source_files_properties(host/host.cpp PROPERTIES COMPILE_OPTIONS -O1)
   file(GLOB LLAMA_LINKED "${LLAMA_LIBRARIES}/libllama.*" "${LLAMA_LIBRARIES}/libggml.*" "${LLAMA_LIBRARIES}/libggml-base.*")

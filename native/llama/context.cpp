@@ -9,13 +9,13 @@
 #include <stdexcept>
 
 #include "core/request.h"
+#include "llama/attention_node.h"
 #include "llama/backend.h"
 #include "llama/batch.h"
 
 namespace plateau {
 namespace {
 
-constexpr int kPoolBlock = 256;
 // Scoring needs logits for every token. This much of them at a time keeps its steps from being tiny.
 constexpr int64_t kLogitsBytes = 24 << 20;
 constexpr int64_t kLeastOutputs = 32;
@@ -74,6 +74,7 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
   params.abort_callback = [](void* self) {
     return static_cast<Context*>(self)->abandoned_.load(std::memory_order_relaxed);
   };
+  if (weights.places() == 1) params.cb_eval = replace_attention;
   take_logged_error();
   context_.reset(llama_init_from_model(weights.model(), params));
   if (!context_)

@@ -16,6 +16,9 @@ struct ggml_backend_buffer_type;
 
 namespace plateau {
 
+// llama.cpp sizes its KV pool in whole blocks of this many cells.
+constexpr int kPoolBlock = 256;
+
 struct ModelSource {
   std::string path;
   std::vector<std::string> adapter_paths;
@@ -30,6 +33,7 @@ struct ModelFacts {
   int trained_context;
   bool encoder_decoder;
   bool sliding_window;
+  int64_t most_kv_tokens;
   std::optional<std::string> chat_template;
   std::optional<std::string> tool_template;
 };
@@ -56,6 +60,7 @@ class Weights {
 
  private:
   void refuse_unsupported() const;
+  int64_t most_kv_tokens() const;
 
   Mode mode_;
   std::vector<ggml_backend_device*> gpus_;

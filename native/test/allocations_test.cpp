@@ -14,9 +14,9 @@ void* operator new(size_t bytes, const std::nothrow_t& /*unused*/) noexcept {
 }
 void* operator new(size_t bytes) { return operator new(bytes, std::nothrow); }
 void* operator new[](size_t bytes) { return operator new(bytes, std::nothrow); }
-void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
 void operator delete[](void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
 void operator delete[](void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
 namespace plateau {
