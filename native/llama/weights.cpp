@@ -1,6 +1,8 @@
 #include "llama/weights.h"
 
+#include <ggml-cpp.h>
 #include <llama-adapter.h>
+#include <llama-model.h>
 #include <llama.h>
 
 #include <algorithm>
@@ -78,6 +80,22 @@ void Weights::refuse_unsupported() const {
     refuse("the file has no tokenizer.");
 }
 
+// A layer's keys are one tensor, and ggml ends the process if that is larger than its device can address.
+int64_t Weights::most_kv_tokens() const {
+  const int64_t width = std::max(model()->hparams.n_embd_k_gqa_max(), model()->hparams.n_embd_v_gqa_max());
+  const auto addressable = [&](int64_t cells) {
+    const ggml_context_ptr scratch(ggml_init({ggml_tensor_overhead(), nullptr, true}));
+    const ggml_tensor* keys = ggml_new_tensor_2d(scratch.get(), GGML_TYPE_F16, width, cells);
+    return std::all_of(gpus_.begin(), gpus_.end(),
+                       [&](ggml_backend_dev_t gpu) { return ggml_backend_dev_supports_op(gpu, keys); });
+  };
+  int64_t cells = 0;
+  for (int64_t more = int64_t{1} << 29; more >= kPoolBlock; more /= 2) {
+    if (addressable(cells + more)) cells += more;
+  }
+  return cells;
+}
+
 ModelFacts Weights::facts() const {
   std::array<char, 64> architecture{};
   llama_model_meta_val_str(model(), "general.architecture", architecture.data(), architecture.size());
@@ -86,6 +104,7 @@ ModelFacts Weights::facts() const {
           llama_model_n_ctx_train(model()),
           llama_model_has_encoder(model()),
           llama_model_n_swa(model()) > 0,
+          most_kv_tokens(),
           if_set(llama_model_chat_template(model(), nullptr)),
           if_set(llama_model_chat_template(model(), "tool_use"))};
 }

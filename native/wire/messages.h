@@ -118,6 +118,7 @@ inline Json describe(const ModelFacts& facts, const Tokenizer& tokenizer, const 
             {"vocabularySize", vocabulary.size()},
             {"encoderDecoder", facts.encoder_decoder},
             {"slidingWindow", facts.sliding_window},
+            {"mostKvTokens", facts.most_kv_tokens},
             {"bos", or_null(tokenizer.bos())},
             {"eos", or_null(tokenizer.eos())},
             {"addsBos", tokenizer.adds_bos()},

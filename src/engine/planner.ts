@@ -112,13 +112,20 @@ export class Planner {
     const { facts } = this.subject;
     const { options } = this;
     const slots = options.slots ?? (this.#onGpu ? 64 : 16);
-    const context = options.context ?? Math.min(8192, facts.trainedContext, options.kvTokens ?? 8192);
+    const needed = options.kvTokens ?? options.context ?? 0;
+    if (needed > facts.mostKvTokens) {
+      throw new Error(
+        `A pool of ${needed} tokens is more than the device can address: ${facts.mostKvTokens}.`,
+      );
+    }
+    const mostTokens = options.kvTokens ?? facts.mostKvTokens;
+    const context = options.context ?? Math.min(8192, facts.trainedContext, mostTokens);
     if (context > facts.trainedContext) {
       throw new Error(
         `--context is ${context}, but the model was trained for ${facts.trainedContext} tokens.`,
       );
     }
-    if (context > (options.kvTokens ?? context)) {
+    if (context > mostTokens) {
       throw new Error(
         `--context is ${context}, which a pool of --kv-tokens ${options.kvTokens} cannot hold.`,
       );
@@ -126,7 +133,8 @@ export class Planner {
     // An encoder reads a whole prompt in one step.
     const leastStep = Math.max(slots, facts.encoderDecoder ? context : 0);
     const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
-    const shape = { slots, context, stepTokens, kvTokens: options.kvTokens ?? slots * context };
+    const kvTokens = options.kvTokens ?? Math.min(slots * context, mostTokens);
+    const shape = { slots, context, stepTokens, kvTokens };
     if (this.#onGpu || options.kvTokens !== undefined || options.maxMemory !== undefined) return shape;
 
     // Nobody asked a CPU engine to fill the machine, and it could not use such a pool at any speed.

@@ -10,6 +10,8 @@ export interface ModelFacts {
   /** T5 and its kind: the prompt goes to an encoder, so it cannot be echoed, scored or shared. */
   encoderDecoder: boolean;
   slidingWindow: boolean;
+  /** The largest pool that the devices can address, whatever memory they have. */
+  mostKvTokens: number;
   bos: TokenId | null;
   eos: TokenId | null;
   addsBos: boolean;

@@ -1,0 +1,69 @@
+// Sessions on an engine process, and jobs in the engine's own terms.
+import { vi } from "vitest";
+import { openChildLink } from "../../dist/engine/link-child.js";
+import { Session } from "../../dist/engine/session.js";
+import { Dice } from "../support/dice.js";
+
+export const MIB = 2 ** 20;
+
+/** Mesa's software device, which ggml uses only when it is named. Naming it twice makes two devices. */
+export const softwareGpus = (count) => ({ GGML_VK_VISIBLE_DEVICES: Array(count).fill(0).join(",") });
+
+export async function openSession({ gpus = 0, ...options }) {
+  if (gpus > 0) vi.stubEnv("GGML_VK_VISIBLE_DEVICES", softwareGpus(gpus).GGML_VK_VISIBLE_DEVICES);
+  const link = await openChildLink().finally(() => vi.unstubAllEnvs());
+  return Session.open(link, { device: gpus > 0 ? "vulkan" : "cpu", threads: 1, ...options });
+}
+
+export function randomTokens(seed, length) {
+  const dice = new Dice(seed);
+  return Array.from({ length }, () => dice.int(0, 499));
+}
+
+const GREEDY = {
+  temperature: 0,
+  topK: 0,
+  topP: 1,
+  minP: 0,
+  repetitionPenalty: 1,
+  presencePenalty: 0,
+  frequencyPenalty: 0,
+  logitBias: [],
+  seed: 1,
+  ignoreEos: true,
+};
+
+const DEFAULTS = {
+  maxTokens: 8,
+  choices: 1,
+  beams: 1,
+  lengthPenalty: 1,
+  stop: [],
+  logprobs: null,
+  promptLogprobs: null,
+  grammar: null,
+  adapter: null,
+  priority: 0,
+  stream: false,
+};
+
+/** The job's end, with each choice's tokens and the prompt's logprobs. */
+export async function runJob(session, prompt, { sampling, ...fields } = {}, { signal, onProgress } = {}) {
+  const job = {
+    ...DEFAULTS,
+    ...fields,
+    prompt: Int32Array.from(prompt),
+    sampling: { ...GREEDY, ...sampling },
+  };
+  const answers = Array.from({ length: job.choices }, () => []);
+  const scores = [];
+  const end = await session.submit(job, {
+    signal,
+    onPromptScores: ({ logprobs }) => scores.push(...logprobs),
+    onProgress({ choice, tokens }) {
+      answers[choice].push(...tokens);
+      onProgress?.();
+    },
+  });
+  return { ...end, answers, scores };
+}
