@@ -1,4 +1,5 @@
-// A preloaded library that logs each row as llama.cpp computes it, and paces the engine. A kill cannot erase its log.
+// A preloaded library that logs each row as llama.cpp computes it, and paces the engine. A kill cannot erase
+// its log.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <llama.h>
