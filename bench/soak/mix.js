@@ -151,8 +151,9 @@ export function itemAt(index, { seed, mix, jobs }) {
   return { kind, via: "job", endings: ["completed"], ...KINDS[kind](dice, itemSeed) };
 }
 
-/** The full mix sometimes thins out, so that the live batch drains and fills again. */
+/** The load builds up over the first jobs. The full mix sometimes thins out, so that the live batch drains. */
 export function concurrencyAt(index, { seed, mix, concurrency }) {
   const dice = new Dice(seed + Math.floor(index / 50));
-  return mix === "everything" && dice.int(0, 5) === 0 ? dice.int(1, concurrency) : concurrency;
+  const most = Math.min(concurrency, 1 + Math.floor(index / 4));
+  return mix === "everything" && dice.int(0, 5) === 0 ? dice.int(1, most) : most;
 }

@@ -50,7 +50,7 @@ export class Caller {
       if (!OUTAGE.test(ending) || tries === MOST_TRIES) return ending;
       this.owed.delete(ticket);
       this.retries++;
-      await sleep(RETRY_MS);
+      await sleep(RETRY_MS * 2 ** (tries - 1));
     }
   }
 
