@@ -80,6 +80,9 @@ function readValues(source: Source, schema: Schema): void {
   schema.orNull = !type && json.nullable === true;
   schema.enum = take(source, "enum", isFilledList, "a list of values");
   schema.required = take(source, "required", isNames, "a list of names");
+  // Pydantic leaves a tag that has a default out of `required`, but cannot read a union without it.
+  const tag = isRecord(json.discriminator) && json.discriminator.propertyName;
+  if (isString(tag)) schema.required = [...(schema.required ?? []), tag];
   schema.uniqueItems = take(source, "uniqueItems", isBoolean, "true or false");
   schema.pattern = take(source, "pattern", isString, "a string");
   schema.format = take(source, "format", isString, "a string");

@@ -1,0 +1,39 @@
+// No schema costs memory for good. This has a file of its own, so that no other test's garbage hides a leak.
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
+import { expect, test } from "vitest";
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { MIB, openSupervisor, requestOf } from "../support/engines.js";
+import { variedSchema } from "../support/schemas.js";
+import { responseFormat } from "./machine.js";
+
+test("thousands of different schemas leave the engine and the heap as they were", async () => {
+  setFlagsFromString("--expose-gc");
+  const collect = runInNewContext("gc");
+  const { runner } = await openSupervisor();
+  let seed = 0;
+  const memoryAfter = async (jobs) => {
+    const end = seed + jobs;
+    const lane = async () => {
+      while (seed < end) {
+        const response_format = responseFormat(variedSchema(seed++, 1));
+        const outcome = await runner.run(
+          requestOf({ prompt: "JSON:", response_format, max_tokens: 1 + (seed % 12) }),
+        );
+        if (outcome.status !== "completed" || outcome.memory.retained_bytes !== 0)
+          expect.fail(JSON.stringify(outcome));
+      }
+    };
+    await Promise.all(Array.from({ length: 4 }, lane));
+    collect();
+    const { heapUsed, arrayBuffers } = process.memoryUsage();
+    return {
+      engine: readProcessMemory(runner.status().enginePid).rssAnonBytes,
+      heap: heapUsed + arrayBuffers,
+    };
+  };
+  const before = await memoryAfter(500);
+  const after = await memoryAfter(2000);
+  expect(after.engine - before.engine).toBeLessThan(2 * MIB);
+  expect(after.heap - before.heap).toBeLessThan(2 * MIB);
+});
