@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -59,8 +58,7 @@ class GrammarConstraint final : public Constraint {
     }
     for (const Token token : shared_->vocabulary.end_tokens()) allowed[token] = complete_ ? 1 : 0;
     mark_text_tokens(state);
-    // With no token at all, the vocabulary cannot spell what the grammar wants next.
-    exhausted_ |= matcher().exhausted() || std::memchr(allowed.data(), 1, logits.size()) == nullptr;
+    exhausted_ |= matcher().exhausted();
 
     // Written without a branch, so that it runs on vector registers.
     const uint8_t* __restrict marks = allowed.data();

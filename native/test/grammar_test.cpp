@@ -219,12 +219,12 @@ TEST_F(GrammarTest, GivesUpOnNestingThatOutgrowsItsArena) {
   EXPECT_EQ(arena_->used_bytes(), grammars_->max_arena_bytes());
 }
 
-TEST_F(GrammarTest, GivesUpWhereTheVocabularyCannotSpellTheText) {
+TEST_F(GrammarTest, AllowsNothingWhereTheVocabularyCannotSpellTheText) {
   use({"a"});
   Constraint& constraint = start(program("a{"));
   EXPECT_EQ(take_forced(constraint), Pieces{"a"});
   EXPECT_EQ(allowed(constraint), Pieces{});
-  EXPECT_TRUE(constraint.exhausted());
+  EXPECT_FALSE(constraint.exhausted());
 }
 
 TEST_F(GrammarTest, NamesTheProblemWithABrokenProgram) {
