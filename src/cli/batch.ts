@@ -13,7 +13,6 @@ import { COMPLETION_URL } from "../protocol/request.js";
 import { startTelemetry } from "../telemetry/sdk.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 import { decimal, flag, integer } from "./flags.js";
-import { boundHeap } from "./heap.js";
 
 const SOME_ROWS_FAILED = 3;
 
@@ -93,7 +92,6 @@ async function run(source: Source, flags: Flags, model: string | undefined): Pro
 }
 
 async function action(input: string, flags: Flags, command: Command): Promise<void> {
-  boundHeap();
   const { prompt, system, raw, encoding } = flags;
   if (prompt === undefined && (system !== undefined || raw))
     throw new Error("--system and --raw need --prompt.");

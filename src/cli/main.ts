@@ -3,6 +3,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { messageOf } from "../protocol/errors.js";
+import { boundHeap } from "./heap.js";
 
 const COMMANDS = {
   serve: "Run the API, a worker and the webhook sender on one machine",
@@ -17,6 +18,9 @@ const COMMANDS = {
 interface CommandFile {
   define(command: Command): void;
 }
+
+// Before the command's code is loaded, since loading it is enough to grow the heap.
+boundHeap();
 
 const { version } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
 const program = new Command("plateau")

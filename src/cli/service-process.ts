@@ -3,7 +3,6 @@ import type { Command } from "commander";
 import { destination, type Logger, pino } from "pino";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";
 import { flag, milliseconds } from "./flags.js";
-import { boundHeap } from "./heap.js";
 
 export interface ServiceFlags {
   redis?: string;
@@ -91,7 +90,6 @@ export async function runService(
   flags: ServiceFlags,
   run: (service: ServiceProcess) => Promise<void>,
 ): Promise<never> {
-  boundHeap();
   const log = openLog(flags.logLevel);
   const signals = watchSignals(flags.drainTimeout, log);
   const telemetry = await startTelemetry(role);
