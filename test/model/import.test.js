@@ -194,6 +194,13 @@ describe("a PEFT folder", () => {
     await expectOneLine(attempt, /merge_and_unload/);
   });
 
+  test("with PEFT's copy of the output matrix is told how to save without it", async () => {
+    const editRows = (rows) => [...rows, ["base_model.model.lm_head.base_layer.weight", [512, 64]]];
+    const folder = await writeFolder(scratchFolder(), adapterFiles("llama", { editRows }));
+    const adapter = prepareAdapter(folder, await imported(LLAMA), { cacheDir: scratchFolder() });
+    await expectOneLine(adapter, /save_embedding_layers=False/);
+  });
+
   test("is refused where a part of it would be lost or would not fit", async () => {
     const saved = plus(["base_model.model.model.norm.weight", [64]]);
     await expectOneLine(adapt(adapterFiles("llama", saved)), /model\.norm\.weight is not a LoRA matrix/);

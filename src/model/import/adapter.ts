@@ -71,6 +71,12 @@ export async function importAdapter(folder: string, path: string, { metadata }: 
     figure("attention.key_length") || figure("embedding_length") / figure("attention.head_count");
   const arrangement = new Arrangement(folder, architecture, headSize);
   for (const [name, tensor] of await readSafetensors(weights)) {
+    // PEFT copies the whole of an embedding or output matrix that has LoRA, in case it was resized.
+    if (name.endsWith(".base_layer.weight")) {
+      throw new Error(
+        `${folder} holds its own ${name}. If that is the model's, unchanged, save the adapter with save_embedding_layers=False. If not, merge it with merge_and_unload().`,
+      );
+    }
     const [, module = "", side] = /^(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight$/.exec(name) ?? [];
     // GGUF has one alpha for a whole adapter, so each module's own scale goes into its second matrix.
     const scale = side === "B" ? scaleOf(config, module, tensor.shape[1] ?? 1) : 1;
