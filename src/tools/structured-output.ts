@@ -32,6 +32,19 @@ function contentTerm(json: JsonGrammar, { response_format: format }: Fields): Te
   return json.needed(json.value([schema], COMPACT), path);
 }
 
+/** A batch's rows mostly share a schema. One grammar is remembered, and only until the next collection. */
+let latest: WeakRef<{ key: string; grammar: Uint8Array }> | undefined;
+
+function contentGrammar(body: Fields, limits: Limits): Uint8Array {
+  const key = JSON.stringify([body.response_format, limits]);
+  const known = latest?.deref();
+  if (known?.key === key) return known.grammar;
+  const json = new JsonGrammar(limits);
+  const grammar = json.compile(contentTerm(json, body), "response_format");
+  latest = new WeakRef({ key, grammar });
+  return grammar;
+}
+
 /** The tools that the model may call. */
 function toolsOf(json: JsonGrammar, body: Fields): { name: string; schemas: Schema[]; path: string }[] {
   const chosen = typeof body.tool_choice === "object" ? body.tool_choice?.function.name : undefined;
@@ -46,12 +59,16 @@ function toolsOf(json: JsonGrammar, body: Fields): { name: string; schemas: Sche
 
 /** Refuses the schemas that no model could be held to. */
 export function checkStructuredOutput(body: Fields, limits: Limits): void {
-  if (!wantsJson(body) && !mayCall(body)) return;
+  if (!mayCall(body)) {
+    if (wantsJson(body)) contentGrammar(body, limits);
+    return;
+  }
   const json = new JsonGrammar(limits);
-  const tools = mayCall(body) ? toolsOf(json, body) : [];
-  const terms = tools.map(({ schemas, path }) => json.needed(json.value(schemas, COMPACT), path));
+  const terms = toolsOf(json, body).map(({ schemas, path }) =>
+    json.needed(json.value(schemas, COMPACT), path),
+  );
   if (wantsJson(body)) terms.push(contentTerm(json, body));
-  json.compile(choice(terms), mayCall(body) ? "tools" : "response_format");
+  json.compile(choice(terms), "tools");
 }
 
 /** For one model. */
@@ -67,9 +84,7 @@ export class StructuredOutput {
 
   structureOf(body: Fields): Structure {
     if (mayCall(body)) return this.#withCalls(body, this.#callFormat());
-    if (!wantsJson(body)) return { grammar: null, newCallParser: null };
-    const json = new JsonGrammar(this.limits);
-    return { grammar: json.compile(contentTerm(json, body), "response_format"), newCallParser: null };
+    return { grammar: wantsJson(body) ? contentGrammar(body, this.limits) : null, newCallParser: null };
   }
 
   #callFormat(): CallFormat {

@@ -1,15 +1,34 @@
 // No schema costs memory for good. This has a file of its own, so that no other test's garbage hides a leak.
+
+import { setImmediate } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { expect, test } from "vitest";
 import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { StructuredOutput } from "../../dist/tools/structured-output.js";
 import { MIB, openSupervisor, requestOf } from "../support/engines.js";
 import { variedSchema } from "../support/schemas.js";
 import { responseFormat } from "./machine.js";
 
+setFlagsFromString("--expose-gc");
+const collect = runInNewContext("gc");
+
+test("a schema that repeats is compiled once, under the same limits, and is not kept", async () => {
+  const grammarOf = (seed, limits = DEFAULT_LIMITS) =>
+    new StructuredOutput(null, null, limits).structureOf({
+      response_format: responseFormat(variedSchema(seed)),
+    }).grammar;
+  const first = grammarOf(1);
+  expect(grammarOf(1)).toBe(first);
+  expect(() => grammarOf(1, { ...DEFAULT_LIMITS, maxSchemaBytes: 10 })).toThrow("--max-schema-bytes");
+  await setImmediate();
+  collect();
+  expect(grammarOf(1) === first).toBe(false);
+  expect(grammarOf(2)).not.toEqual(first);
+});
+
 test("thousands of different schemas leave the engine and the heap as they were", async () => {
-  setFlagsFromString("--expose-gc");
-  const collect = runInNewContext("gc");
   const { runner } = await openSupervisor();
   let seed = 0;
   const memoryAfter = async (jobs) => {
