@@ -11,6 +11,7 @@ import { FORMAT_VERSION, queueName } from "./keys.js";
 import type { Models } from "./models.js";
 import type { Policy } from "./policy.js";
 import type { Queues } from "./queues.js";
+import { sendTogether } from "./redis.js";
 import { estimateResultBytes } from "./result-size.js";
 import type { Submission } from "./submission.js";
 
@@ -110,12 +111,17 @@ export async function submitJob(
     fingerprint: idempotency?.fingerprint ?? "",
   });
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
-    const answer = await store(redis, id, JSON.stringify(terms), ...Object.entries(fieldsWith(trace)).flat());
+    // The entry does not wait for the verdict. Should only the record arrive, the sweeper adds the entry.
+    sendTogether(redis);
+    const [answer] = await Promise.all([
+      store(redis, id, JSON.stringify(terms), ...Object.entries(fieldsWith(trace)).flat()),
+      enqueue(queues, { id, model: model.name, priority }),
+    ]);
     const [verdict, row] = answer as [Refusal | "stored" | "repeated", Row];
-    if (verdict !== "stored" && verdict !== "repeated") throw errorFor(verdict, policy);
-    const record = recordOf(row);
-    // A repeat may follow a first try that was cut off just here. If none follows, the sweeper adds the entry.
-    if (record.status === "queued") await enqueue(queues, record);
-    return { record, repeated: verdict === "repeated" };
+    if (verdict === "stored") return { record: recordOf(row), repeated: false };
+    // A worker that takes the entry first finds no record, and drops it.
+    await queues.get("jobs", model.name).remove(id);
+    if (verdict !== "repeated") throw errorFor(verdict, policy);
+    return { record: recordOf(row), repeated: true };
   });
 }

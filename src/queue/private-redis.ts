@@ -20,7 +20,7 @@ const TETHER = `
 exec 3<&0
 "$@" &
 server=$!
-(read -r line <&3; kill $server) >/dev/null 2>&1 &
+(read -r line <&3; kill $server; kill -CONT $server) >/dev/null 2>&1 &
 wait $server
 status=$?
 kill $! 2>/dev/null
@@ -106,7 +106,8 @@ export class PrivateRedis {
         fail(new Error(`The private Redis did not start: ${said.trim().split("\n").at(-1)}`));
       });
     });
-    tether.once("exit", () => void this.#revive());
+    // Redis shares the shell's output, so "close" comes only when both have ended.
+    tether.once("close", () => void this.#revive());
   }
 
   async #revive(): Promise<void> {

@@ -124,11 +124,26 @@ end
 
 export type Script = (redis: Redis, ...args: (string | number | Buffer)[]) => Promise<unknown>;
 
+/**
+ * Holds back what is sent until this turn of the event loop ends. A durable Redis syncs its file before it answers
+ * a write, and commands that arrive together share one sync.
+ */
+export function sendTogether({ stream }: Redis): void {
+  stream.cork();
+  setImmediate(() => stream.uncork());
+}
+
 /** An atomic step. Its Lua may call `key(...)`, and `now_ms()` for the one clock that all processes share. */
 export function defineScript(lua: string): Script {
   const source = PRELUDE + lua;
   const sha = createHash("sha1").update(source).digest("hex");
+  const taught = new WeakSet<Redis["stream"]>();
   return async (redis, ...args) => {
+    // A new connection gets the source, since a second try would run after the commands that were sent behind it.
+    if (!taught.has(redis.stream)) {
+      if (redis.status === "ready") taught.add(redis.stream);
+      return redis.eval(source, 1, PREFIX, ...args);
+    }
     try {
       return await redis.evalsha(sha, 1, PREFIX, ...args);
     } catch (error) {

@@ -34,6 +34,8 @@ export interface Hold {
   token: string;
   /** Stop now: the drain's deadline has passed, or the entry's lock is lost. */
   signal: AbortSignal;
+  /** Removes the entry now, so that the handler can send that together with its last write. */
+  complete(): Promise<unknown>;
 }
 
 export interface Handler {
@@ -92,23 +94,27 @@ export class QueueConsumer implements Consumer {
   async #run(): Promise<void> {
     const renewal = setInterval(() => this.#renewLocks(), this.context.lockMs / RENEWALS_PER_LOCK);
     await this.#worker.startStalledCheckTimer();
-    let fetching = false;
-    while (!this.#draining || this.#held.size > 0) {
-      if (!fetching && !this.#draining && this.handler.hasRoom()) {
-        fetching = true;
-        void this.#fetch().finally(() => {
-          fetching = false;
+    let fetching: Promise<void> | undefined;
+    while (!this.#draining) {
+      if (!fetching && this.handler.hasRoom()) {
+        fetching = this.#fetch().finally(() => {
+          fetching = undefined;
           this.wake();
         });
       }
-      await new Promise<void>((resolve) => {
-        this.#wake = resolve;
-      });
-      // From here on a blocked fetch ends with no entry.
-      if (this.#draining) await this.#worker.pause(true);
+      await this.#woken();
     }
-    clearInterval(renewal);
+    // This ends a blocked fetch. The entries that are held use the shared connection, which stays open.
     await this.#worker.close(true);
+    await fetching;
+    while (this.#held.size > 0) await this.#woken();
+    clearInterval(renewal);
+  }
+
+  #woken(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+    });
   }
 
   async #fetch(): Promise<void> {
@@ -124,7 +130,13 @@ export class QueueConsumer implements Consumer {
 
   async #handle(entry: Entry, token: string): Promise<void> {
     const stop = new AbortController();
-    const hold = { entry, token, signal: stop.signal };
+    let completion: Promise<unknown> | undefined;
+    const complete = () => {
+      // Nothing is returned to BullMQ, which would copy it into the events stream.
+      completion ??= entry.moveToCompleted(null, token, false).catch((error) => this.#note(error));
+      return completion;
+    };
+    const hold = { entry, token, signal: stop.signal, complete };
     this.#held.set(hold, stop);
     // A move fails when the lock is lost, and then the entry is another worker's already.
     await this.#settle(hold).catch((error) => this.#note(error));
@@ -146,15 +158,20 @@ export class QueueConsumer implements Consumer {
     try {
       verdict = this.#draining ? "hand-back" : await this.handler.process(hold);
     } catch (error) {
-      if (asOutage(error)) return sleep(RETRY_MS).then(() => entry.moveToWait(token));
+      if (asOutage(error)) return sleep(RETRY_MS).then(() => this.#handBack(hold));
       log.warn(
         { queue: this.#worker.name, entry: entry.id },
         `A queue entry was dropped: ${messageOf(error)}`,
       );
       return entry.moveToFailed(new Error(messageOf(error)), token, false);
     }
-    // Nothing is returned to BullMQ, which would copy it into the events stream.
-    return verdict === "done" ? entry.moveToCompleted(null, token, false) : entry.moveToWait(token);
+    return verdict === "done" ? hold.complete() : this.#handBack(hold);
+  }
+
+  /** For an entry with a priority, BullMQ leaves out the marker that wakes idle workers. */
+  async #handBack({ entry, token }: Hold): Promise<void> {
+    await entry.moveToWait(token);
+    await this.context.redis.zadd(this.#worker.toKey("marker"), 0, "0");
   }
 
   #renewLocks(): void {

@@ -6,6 +6,7 @@ import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { type GenerationRequest, parseRequest } from "../protocol/request.js";
 import { Claim, MOST_LOST_WORKERS } from "../queue/claim.js";
 import { isId } from "../queue/ids.js";
+import { sendTogether } from "../queue/redis.js";
 import { ClaimWriter } from "./claim-writer.js";
 import { type Consumer, type Hold, QueueConsumer, type WorkerContext } from "./consumer.js";
 
@@ -56,7 +57,8 @@ export class JobConsumer implements Consumer {
     return this.#consumer.drain(deadline);
   }
 
-  async #process({ entry, token, signal }: Hold): Promise<"done" | "hand-back"> {
+  async #process(hold: Hold): Promise<"done" | "hand-back"> {
+    const { entry, token, signal } = hold;
     if (!isId("job", entry.id))
       throw new Error("It is not a Plateau job. Add jobs with the package's Producer.");
     const { redis, notices } = this.context;
@@ -81,7 +83,8 @@ export class JobConsumer implements Consumer {
       characters = taken.body.length;
       this.#heldCharacters += characters;
       if (alerted) void heed();
-      return await this.#attempt(claim, parseStored(claim.record.url, taken.body, this.context), stop);
+      const request = parseStored(claim.record.url, taken.body, this.context);
+      return await this.#attempt(hold, claim, request, stop);
     } finally {
       unlisten();
       this.#waiting.delete(stop);
@@ -90,6 +93,7 @@ export class JobConsumer implements Consumer {
   }
 
   async #attempt(
+    hold: Hold,
     claim: Claim,
     request: GenerationRequest | PlateauError,
     stop: AbortController,
@@ -119,7 +123,10 @@ export class JobConsumer implements Consumer {
     }
     // A direct call that streams has had its answer already.
     const streamed = claim.direct && !refused && request.body.stream === true;
-    if (await claim.finish(outcome, !streamed)) this.context.meter.record(outcome);
+    // Should only the entry's removal succeed, the sweeper adds it again.
+    sendTogether(this.context.redis);
+    const [stored] = await Promise.all([claim.finish(outcome, !streamed), hold.complete()]);
+    if (stored) this.context.meter.record(outcome);
     return "done";
   }
 

@@ -1,0 +1,186 @@
+import { request } from "node:http";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { Dice } from "../support/dice.js";
+import { eventsOf, idleWorker, post, tokens, workerWhere } from "../support/jobs.js";
+import { until } from "../support/processes.js";
+import { startFleet } from "../support/service.js";
+
+const MIB = 2 ** 20;
+const URL = "/v1/completions";
+const FLAGS = ["--context", 512, "--kv-tokens", 1024, "--slots", 16, "--step-tokens", 64];
+let fleet;
+let enginePid;
+
+beforeAll(async () => {
+  fleet = await startFleet({ workerFlags: FLAGS });
+  enginePid = (await workerWhere(fleet)).engine_pid;
+});
+afterAll(() => fleet?.stop());
+
+const job = (body, more) => ({ url: URL, body: { prompt: "a", ...body }, ...more });
+const ids = (count) => Array.from({ length: count }, (_, index) => index % 256);
+const schemaJob = (schema) =>
+  job({ response_format: { type: "json_schema", json_schema: { name: "s", schema } } });
+
+function nested(depth) {
+  let schema = { type: "string" };
+  for (let level = 0; level < depth; level++) schema = { type: "array", items: schema };
+  return schema;
+}
+
+function expectRefusal({ status, body }, expectedStatus, cause) {
+  expect(Object.keys(body.error ?? body).sort()).toEqual(["code", "message", "param", "type"]);
+  expect(body.error.message).toMatch(cause);
+  expect(status).toBe(expectedStatus);
+}
+
+test("200 jobs of mixed length all complete in a pool that holds about four", async () => {
+  const dice = new Dice(5);
+  const bodies = Array.from({ length: 200 }, () =>
+    tokens(dice.int(1, 60), { prompt: Array.from({ length: dice.int(20, 420) }, () => dice.int(1, 500)) }),
+  );
+  const jobs = await Promise.all(bodies.map((body) => fleet.run(body)));
+  for (const [index, { prompt, max_tokens }] of bodies.entries()) {
+    const usage = { prompt_tokens: prompt.length, completion_tokens: max_tokens };
+    const memory = { retained_bytes: 0 };
+    expect(jobs[index]).toMatchObject({ status: "completed", attempts: 1, result: { usage }, memory });
+  }
+  await idleWorker(fleet);
+});
+
+describe("a submission is refused with its cause", () => {
+  test.each([
+    ["no body", "", 400, /body must be an object/],
+    ["broken JSON", '{"url": ', 400, /not JSON/],
+    ["a list", "[]", 400, /must be an object/],
+    ["UTF-16", Buffer.from(`\ufeff${JSON.stringify(job())}`, "utf16le"), 400, /not UTF-8/],
+    ["no url", { body: {} }, 400, /url is required/],
+    ["another url", job({}, { url: "/v1/embeddings" }), 400, /url must be/],
+    ["a misspelt field", job({}, { webhook: "x" }), 400, /webhook is not a known field/],
+    ["priority 0", job({}, { priority: 0 }), 400, /priority must be .*1 to 10/],
+    ["a negative timeout", job({}, { timeout_seconds: -1 }), 400, /timeout_seconds/],
+    ["large metadata", job({}, { metadata: { a: "x".repeat(17_000) } }), 400, /metadata has 17008 bytes/],
+    ["an unknown model", job({ model: "gpt-4" }), 404, /"gpt-4" is not served.*tiny/],
+    ["a field that would change the answer", job({ guided_regex: "a" }), 400, /guided_regex/],
+    ["a negative token id", job({ prompt: [-1] }), 400, /prompt/],
+    ["a token id past 32 bits", job({ prompt: [2 ** 32 + 1] }), 400, /prompt/],
+    ["max_tokens 1e30", job({ max_tokens: 1e30 }), 400, /max_tokens/],
+    ["an infinite number", JSON.stringify(job({ temperature: 7 })).replace("7", "1e999"), 400, /temperature/],
+  ])("%s", async (_name, body, status, cause) => {
+    expectRefusal(await fleet.call("POST", "/v1/jobs", body), status, cause);
+  });
+
+  test.each([
+    ["/v1/jobs/job_0", 404, /no job/],
+    ["/v1/jobs/meta", 404, /no job/],
+    ["/v1/jobs/a:b/events", 404, /no job/],
+    ["/v1/jobs/%zz", 400, /not a valid url/],
+    ["/v1/jobs/job_0?wait=soon", 400, /wait must be a number/],
+    ["/v1/jobs?limit=101", 400, /limit must be .*1 to 100/],
+    ["/v1/jobs?after=1", 400, /after must be/],
+    ["/v1/embeddings", 404, /no route GET/],
+  ])("GET %s", async (path, status, cause) => {
+    expectRefusal(await fleet.call("GET", path), status, cause);
+  });
+
+  test("curl's default content type", async () => {
+    const headers = { "content-type": "application/x-www-form-urlencoded" };
+    expectRefusal(await fleet.call("POST", "/v1/jobs", job(), headers), 415, /application\/json/);
+  });
+});
+
+describe("what only the model can judge fails once, and names the cause", () => {
+  test.each([
+    ["a token id past the vocabulary", { prompt: [1, 512] }, /512/],
+    ["a logit_bias past the vocabulary", { logit_bias: { 9999: 1 } }, /logit_bias.*9999/],
+    ["an empty prompt", { prompt: "" }, /empty|no tokens/],
+    ["a prompt over the context", { prompt: ids(513), max_tokens: 1 }, /513.*512|512.*513/],
+    ["an answer one over the context", { prompt: ids(500), max_tokens: 13 }, /512/],
+    ["more choices than the pool holds", { n: 8, max_tokens: 400 }, /1,?024/],
+    ["a very long run of one character", { prompt: " ".repeat(3 * MIB) }, /512/],
+  ])("%s", async (_name, fields, cause) => {
+    const { body } = job(fields);
+    const failed = await fleet.run(body);
+    expect(failed).toMatchObject({ status: "failed", attempts: 1, error: { type: "invalid_request_error" } });
+    expect(failed.error.message).toMatch(cause);
+    for (const stream of [false, true])
+      expectRefusal(await fleet.call("POST", URL, { ...body, stream }), 400, cause);
+  });
+});
+
+describe("awkward input that is legal", () => {
+  test.each([63, 64, 65, 511])("a prompt of %i tokens, in steps of 64", async (length) => {
+    const { result } = await fleet.run(tokens(1, { prompt: ids(length) }));
+    expect(result.usage).toMatchObject({ prompt_tokens: length, completion_tokens: 1 });
+  });
+
+  test("a byte-order mark, NUL and a lone surrogate", async () => {
+    const text = JSON.stringify({ prompt: "a\u0000b\ud800", echo: true, max_tokens: 0 });
+    const { body } = await fleet.call("POST", URL, `\ufeff${text}`);
+    expect(body.choices[0].text).toBe("a\u0000b\ufffd");
+  });
+
+  test("a tiny temperature is greedy", async () => {
+    const greedy = await fleet.run(tokens(20));
+    const cold = await fleet.run(tokens(20, { temperature: 1e-40 }));
+    expect(cold.result.choices).toEqual(greedy.result.choices);
+  });
+
+  test("characters split across tokens are streamed as they are returned", async () => {
+    const logit_bias = { 226: 100, 130: 100, 172: 100 };
+    const body = tokens(300, { logit_bias, temperature: 2, seed: 1 });
+    const [{ text }] = (await fleet.run(body)).result.choices;
+    expect(text).toMatch(/[€₂⬂⬬]/);
+    const events = await eventsOf(await post(fleet, URL, { ...body, stream: true }));
+    const pieces = events.slice(0, -1).map(({ data }) => JSON.parse(data).choices[0].text);
+    expect(pieces.join("")).toBe(text);
+    expect(pieces.every((piece) => piece.isWellFormed())).toBe(true);
+  });
+});
+
+describe("input past a limit", () => {
+  const CASES = [
+    ["request size", job({ prompt: "x".repeat(5 * MIB) }), 413, /4\.0 MiB.*--max-request-bytes/],
+    ["JSON depth", "[".repeat(3 * MIB), 400, /64 levels.*--max-json-depth/],
+    ["schema size", schemaJob({ description: "x".repeat(300_000) }), 400, /--max-schema-bytes/],
+    ["schema depth", schemaJob(nested(40)), 400, /--max-schema-depth/],
+    ["stop strings", job({ stop: Array(200_000).fill("stop") }), 400, /16.*--max-stop-strings/],
+    ["top logprobs", job({ logprobs: 21 }), 400, /20.*--max-top-logprobs/],
+  ];
+
+  test.each(CASES)("%s is refused by the name of its flag", async (_name, body, status, cause) => {
+    expectRefusal(await fleet.call("POST", "/v1/jobs", body), status, cause);
+  });
+
+  test.each([
+    ["declared", { "content-length": 100 * MIB }, 10],
+    ["undeclared", {}, 5 * MIB],
+  ])("a body of %s length is refused before it ends", async (_name, headers, sentBytes) => {
+    const call = request(`${fleet.url}/v1/jobs`, {
+      method: "POST",
+      headers: { "content-type": "application/json", ...headers },
+    });
+    call.write(Buffer.alloc(sentBytes, " "));
+    const response = await new Promise((resolve, reject) => call.on("response", resolve).on("error", reject));
+    call.destroy();
+    expect(response.statusCode).toBe(413);
+  });
+
+  test("leaves no lasting rise in the API's memory", async () => {
+    const resident = () => readProcessMemory(fleet.api.pid).rssAnonBytes;
+    const before = resident();
+    const texts = CASES.map(([, body]) => (typeof body === "string" ? body : JSON.stringify(body)));
+    for (let round = 0; round < 30; round++) {
+      const answers = await Promise.all(texts.map((text) => fleet.call("POST", "/v1/jobs", text)));
+      expect(answers.map(({ status }) => status)).toEqual(CASES.map(([, , status]) => status));
+    }
+    await until(() => resident() < before + 8 * MIB, "the API's memory to come back");
+  });
+});
+
+test("the engine that started this file still serves", async () => {
+  expect((await fleet.run(tokens(2))).status).toBe("completed");
+  const restarts = { crash: 0, hang: 0, ceiling: 0 };
+  expect(await idleWorker(fleet)).toMatchObject({ engine_pid: enginePid, restarts });
+});

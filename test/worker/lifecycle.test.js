@@ -1,0 +1,176 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import {
+  cancelJob,
+  ENDLESS,
+  eventsOf,
+  jobKeys,
+  jobWith,
+  longFlags,
+  longModel,
+  post,
+  readJob,
+  startEndless,
+  tokens,
+  workerWhere,
+} from "../support/jobs.js";
+import { isAlive, until } from "../support/processes.js";
+import { startReceiver, WEBHOOK_FLAGS } from "../support/receiver.js";
+import { startFleet } from "../support/service.js";
+
+let fleet;
+let receiver;
+
+beforeAll(async () => {
+  receiver = await startReceiver();
+  fleet = await startFleet({ model: await longModel(), apiFlags: WEBHOOK_FLAGS, workerFlags: longFlags(1) });
+});
+afterAll(async () => {
+  await fleet?.stop();
+  await receiver?.close();
+});
+
+const entryOf = (worker, test = () => true) =>
+  workerWhere(fleet, (each) => each.pid === worker.pid && test(each));
+
+/** Pauses the worker's engine, so that the jobs it takes cannot end until the returned function is called. */
+async function holdEngine(worker) {
+  const { engine_pid } = await entryOf(worker, (each) => each.engine_pid);
+  process.kill(engine_pid, "SIGSTOP");
+  return () => process.kill(engine_pid, "SIGCONT");
+}
+
+async function backlog() {
+  return Number(/^plateau_queue_backlog\S*\{.*\} (\d+)/m.exec((await fleet.call("GET", "/metrics")).body)[1]);
+}
+
+describe("on SIGTERM", () => {
+  test("a worker lets a running job finish, and hands back at once one that has not started", async () => {
+    const [worker] = fleet.workers;
+    await worker.restart(["--drain-timeout", "10m", "--ready-file", join(fleet.dataDir, "ready")]);
+    expect(existsSync(join(fleet.dataDir, "ready"))).toBe(true);
+    const running = await startEndless(fleet);
+    const waiting = await fleet.submit(tokens(2));
+    await jobWith(fleet, waiting.id, { attempts: 1 });
+
+    const exited = worker.kill("SIGTERM");
+    await jobWith(fleet, waiting.id, { status: "queued", attempts: 0 });
+    await entryOf(worker, ({ state, jobs_running }) => state === "draining" && jobs_running === 1);
+    // The draining worker ends the job itself, as the receipt shows.
+    expect((await cancelJob(fleet, running.id)).memory.kv_tokens_peak).toBeGreaterThan(0);
+    expect(await exited).toBe(0);
+    expect((await fleet.call("GET", "/v1/workers")).body.data.map(({ pid }) => pid)).not.toContain(
+      worker.pid,
+    );
+    expect(existsSync(join(fleet.dataDir, "ready"))).toBe(false);
+
+    await worker.restart();
+    expect(await fleet.finished(waiting.id)).toMatchObject({ status: "completed", attempts: 1 });
+  });
+
+  test("a job that outlasts the deadline goes to the next worker without waiting for its lock", async () => {
+    const [worker] = fleet.workers;
+    await worker.restart(["--drain-timeout", "200ms", "--lock-duration", "1h"]);
+    const { id } = await startEndless(fleet);
+    expect(await worker.kill("SIGTERM")).toBe(0);
+    expect((await readJob(fleet, id)).status).toBe("queued");
+    await worker.restart();
+    await jobWith(fleet, id, { status: "in_progress", attempts: 2 });
+    await cancelJob(fleet, id);
+  });
+
+  test("the API refuses new work, and answers the direct calls that it has", async () => {
+    await fleet.api.restart(["--drain-timeout", "10m"]);
+    const release = await holdEngine(fleet.workers[0]);
+    const call = fleet.call("POST", "/v1/completions", tokens(5));
+    await until(async () => (await backlog()) === 1);
+    const exited = fleet.api.kill("SIGTERM");
+    await until(async () => (await fleet.call("GET", "/readyz")).status === 503);
+    expect((await fleet.call("POST", "/v1/completions", tokens(5))).body.error.code).toBe("shutting_down");
+    release();
+    expect((await call).body.usage.completion_tokens).toBe(5);
+    expect(await exited).toBe(0);
+    await fleet.api.restart(["--drain-timeout", "200ms"]);
+  });
+
+  test("a stream that outlasts the API's deadline is told so, and is cancelled", async () => {
+    const response = await post(fleet, "/v1/completions", { ...ENDLESS, stream: true });
+    const exited = fleet.api.kill("SIGTERM");
+    expect(JSON.parse((await eventsOf(response)).at(-1).data).error.code).toBe("shutting_down");
+    expect(await exited).toBe(0);
+    const id = response.headers.get("x-request-id");
+    await until(
+      async () => !(await jobKeys(fleet.redis.client)).join().includes(id),
+      "the call's end",
+      30_000,
+    );
+    await fleet.api.restart();
+  });
+});
+
+test("with no worker up, jobs wait and are counted, and the API expires them", async () => {
+  const [worker] = fleet.workers;
+  await worker.restart(["--lock-duration", "2s"]);
+  const orphan = await startEndless(fleet, {}, { priority: 10 });
+  await worker.kill();
+  const waiting = await fleet.submit(tokens(2));
+  expect(await backlog()).toBe(2);
+
+  const late = await fleet.run(tokens(2), { timeout_seconds: 0.3, webhook_url: receiver.url });
+  expect(late).toMatchObject({ status: "expired", attempts: 0 });
+  expect(JSON.parse((await receiver.heard(late.id))[0].body).type).toBe("job.expired");
+  expect((await fleet.call("GET", "/readyz")).status).toBe(200);
+  expect((await fleet.call("GET", "/tokenizer_info")).status).toBe(200);
+
+  await worker.restart(["--lock-duration", "2s"]);
+  await jobWith(fleet, orphan.id, { attempts: 2 });
+  await cancelJob(fleet, orphan.id);
+  expect((await fleet.finished(waiting.id)).status).toBe("completed");
+  await until(async () => (await backlog()) === 0);
+});
+
+test("a worker paused past its lock, then resumed, overwrites no result and causes no second event", async () => {
+  const [paused] = fleet.workers;
+  const release = await holdEngine(paused);
+  // With no seed, each attempt has a text and an id of its own.
+  const { id } = await fleet.submit(tokens(40, { temperature: 1, stream: true }), {
+    webhook_url: receiver.url,
+  });
+  await jobWith(fleet, id, { attempts: 1 });
+  paused.pause();
+  release();
+
+  const other = await fleet.addWorker(["--lock-duration", "2s"]);
+  await receiver.heard(id);
+  const job = await until(() => readJob(fleet, id).then((each) => each.webhook.attempts.length > 0 && each));
+  expect(job).toMatchObject({ status: "completed", attempts: 2 });
+  const events = () => fetch(`${fleet.url}/v1/jobs/${id}/events`).then(eventsOf);
+  const before = await events();
+  await other.stop();
+
+  paused.resume();
+  // It has one slot, so the old attempt is over when this one is, and webhooks leave in order.
+  await receiver.heard((await fleet.run(tokens(2), { webhook_url: receiver.url })).id);
+  expect(await readJob(fleet, id)).toEqual(job);
+  expect(await events()).toEqual(before);
+  expect(receiver.callsFor(id)).toHaveLength(1);
+});
+
+test("an idle unload ends the engine process, /v1/workers shows it, and the next job reloads", async () => {
+  const [worker] = fleet.workers;
+  await worker.restart(["--idle-unload", "300ms"]);
+  for (let round = 0; round < 2; round++) {
+    const { id } = await startEndless(fleet);
+    const loaded = await entryOf(worker, ({ jobs_running }) => jobs_running === 1);
+    expect(loaded.state).toBe("ready");
+    expect(loaded.memory.rss_anon_bytes).toBeGreaterThan(0);
+    await cancelJob(fleet, id);
+
+    const unloaded = await entryOf(worker, ({ state }) => state === "unloaded");
+    expect(unloaded).toMatchObject({ engine_pid: null, memory: { rss_anon_bytes: 0, kv_tokens_used: 0 } });
+    expect(unloaded.restarts).toEqual({ crash: 0, hang: 0, ceiling: 0 });
+    expect(isAlive(loaded.engine_pid)).toBe(false);
+  }
+  expect(await fleet.run(tokens(2))).toMatchObject({ status: "completed", attempts: 1 });
+});
