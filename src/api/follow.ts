@@ -1,6 +1,7 @@
 // Follows a job's status and streamed chunks. It reads a page only when the one before has been taken.
 import { isFinal } from "../protocol/job.js";
 import type { ChunkPage } from "../queue/jobs.js";
+import { readPatiently } from "../queue/redis.js";
 import type { ApiContext } from "./context.js";
 
 export interface News extends ChunkPage {
@@ -19,7 +20,7 @@ export async function* follow(
 ): AsyncGenerator<News> {
   using watch = notices.watch(id);
   for (let position = from; !signal.aborted; ) {
-    const page = await jobs.readChunks(id, position);
+    const page = await readPatiently(() => jobs.readChunks(id, position), signal);
     const last = isFinal(page.status) && !page.hasMore;
     yield { ...page, restarted: position > 0 && page.position > position, last };
     if (last) return;

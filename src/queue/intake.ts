@@ -1,4 +1,4 @@
-// Puts a job into Redis: first its record, which is the truth, and then the queue entry that draws a worker to it.
+// Puts a job into Redis: its record, which is the truth, and behind it the queue entry that draws a worker to it.
 import type { Redis } from "ioredis";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";

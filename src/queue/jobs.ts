@@ -8,6 +8,7 @@ import { type JobRecord, RECORD_FIELDS, type Row, recordOf } from "./job-record.
 import { key } from "./keys.js";
 import type { Notices } from "./notices.js";
 import type { Queues } from "./queues.js";
+import { readPatiently } from "./redis.js";
 
 const PAGE_RESULT_BYTES = 4 * 2 ** 20;
 const READ_CHUNKS = 128;
@@ -103,7 +104,7 @@ export class Jobs {
     const deadline = Date.now() + timeoutMs;
     using watch = this.notices.watch(id);
     for (;;) {
-      const record = await this.get(owner, id);
+      const record = await readPatiently(() => this.get(owner, id), signal, deadline);
       if (isFinal(record.status) || Date.now() >= deadline || signal?.aborted) return record;
       await watch.changed(deadline - Date.now(), signal);
     }

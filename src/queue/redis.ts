@@ -1,6 +1,7 @@
 // Connections to Redis, and the scripts that run on them.
 import { createHash } from "node:crypto";
 import { isIP } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Redis, type RedisOptions } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf, PlateauError } from "../protocol/errors.js";
@@ -112,6 +113,26 @@ export function asOutage(error: unknown): PlateauError | null {
   if (error instanceof PlateauError || !OUTAGE.test(messageOf(error))) return null;
   const message = `Redis is not available (${messageOf(error).slice(0, 120)}). Try again shortly.`;
   return new PlateauError(503, "redis_unavailable", message);
+}
+
+const LONGEST_OUTAGE_MS = 30_000;
+const OUTAGE_RETRY_MS = 200;
+
+/** For a caller who is waiting anyway, and whose work would be lost to a moment's outage. */
+export async function readPatiently<T>(
+  read: () => Promise<T>,
+  signal?: AbortSignal,
+  deadline = Number.POSITIVE_INFINITY,
+): Promise<T> {
+  const giveUpAt = Math.min(deadline, Date.now() + LONGEST_OUTAGE_MS);
+  for (;;) {
+    try {
+      return await read();
+    } catch (error) {
+      if (!asOutage(error) || signal?.aborted || Date.now() >= giveUpAt) throw error;
+    }
+    await sleep(OUTAGE_RETRY_MS);
+  }
 }
 
 const PRELUDE = `

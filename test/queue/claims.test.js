@@ -1,4 +1,5 @@
 // The store's own rules, on a real Redis and real BullMQ locks, with the test in the worker's place.
+import { setTimeout as sleep } from "node:timers/promises";
 import { Worker } from "bullmq";
 import { pino } from "pino";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
@@ -165,6 +166,7 @@ test("a job whose entry never arrived gets one from the sweeper", async () => {
 test("one sweep expires any number of jobs, and removes their entries", async () => {
   const jobs = await Promise.all(Array.from({ length: 250 }, () => submit({ timeout_seconds: 0.001 })));
   await submit();
+  await sleep(5);
   await sweeper.sweep();
   for (const { id } of jobs) expect((await producer.get(id)).status).toBe("expired");
   expect([await redis.llen(OUTBOX), await queues.get("jobs", MODEL.name).count()]).toEqual([250, 1]);

@@ -4,7 +4,16 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { connectRedis } from "../../dist/queue/redis.js";
-import { cancelJob, longFlags, longModel, startEndless, tokens, workerWhere } from "../support/jobs.js";
+import {
+  cancelJob,
+  eventsOf,
+  longFlags,
+  longModel,
+  post,
+  startEndless,
+  tokens,
+  workerWhere,
+} from "../support/jobs.js";
 import { freePort, until } from "../support/processes.js";
 import { startRedis } from "../support/redis.js";
 import { plateau, startFleet } from "../support/service.js";
@@ -112,12 +121,16 @@ describe("with Redis away", () => {
     ["silent", (redis) => redis.pause(), (redis) => redis.resume()],
   ])("and %s, calls get a 503, and work goes on when it is back", async (_name, takeAway, bringBack) => {
     const endless = await startEndless(fleet);
-    const { id } = await fleet.submit(tokens(1500, { stream: true }));
+    const stream = await post(fleet, JOB.url, tokens(1000, { stream: true, logprobs: 0 }));
     await takeAway(fleet.redis);
     await expectOutage();
     await bringBack(fleet.redis);
     await expectRecovery();
-    expect((await fleet.finished(id)).result.usage.completion_tokens).toBe(1500);
+    const events = await eventsOf(stream);
+    expect(events.pop().data).toBe("[DONE]");
+    expect(events.flatMap(({ data }) => JSON.parse(data).choices[0].logprobs?.tokens ?? [])).toHaveLength(
+      1000,
+    );
     expect(await cancelJob(fleet, endless.id)).toMatchObject({ attempts: 1, memory: { retained_bytes: 0 } });
   });
 

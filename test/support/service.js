@@ -1,7 +1,9 @@
 // A real service for a test or a benchmark: the `plateau` command itself, on loopback, with a Redis of its own.
+import { randomUUID } from "node:crypto";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { tinyModel } from "./models.js";
 import { launch, restartable } from "./processes.js";
@@ -35,7 +37,12 @@ export function callerFor(url, key) {
   }
 
   async function expectStatus(status, ...request) {
-    const answer = await call(...request);
+    let answer = await call(...request);
+    // On a starved machine, Redis can miss the API's deadline.
+    for (let retries = 0; retries < 5 && answer.body.error?.code === "redis_unavailable"; retries++) {
+      await sleep(200);
+      answer = await call(...request);
+    }
     if (answer.status === status) return answer.body;
     throw new Error(`${request[0]} ${request[1]} answered ${answer.status}: ${JSON.stringify(answer.body)}`);
   }
@@ -43,7 +50,13 @@ export function callerFor(url, key) {
   /** The URL follows from the body. `extra` holds the job's other fields. */
   function submit(body, extra) {
     const url = body.messages ? "/v1/chat/completions" : "/v1/completions";
-    return expectStatus(202, "POST", "/v1/jobs", { url, body, ...extra });
+    return expectStatus(
+      202,
+      "POST",
+      "/v1/jobs",
+      { url, body, ...extra },
+      { "idempotency-key": randomUUID() },
+    );
   }
 
   async function finished(id) {

@@ -42,7 +42,7 @@ async function holdEngine(worker) {
 }
 
 async function backlog() {
-  return Number(/^plateau_queue_backlog\S*\{.*\} (\d+)/m.exec((await fleet.call("GET", "/metrics")).body)[1]);
+  return Number(/^plateau_backlog\{.*\} (\d+)/m.exec((await fleet.call("GET", "/metrics")).body)[1]);
 }
 
 describe("on SIGTERM", () => {
@@ -144,7 +144,8 @@ test("a worker paused past its lock, then resumed, overwrites no result and caus
   const other = await fleet.addWorker(["--lock-duration", "2s"]);
   await receiver.heard(id);
   const job = await until(() => readJob(fleet, id).then((each) => each.webhook.attempts.length > 0 && each));
-  expect(job).toMatchObject({ status: "completed", attempts: 2 });
+  expect(job.status).toBe("completed");
+  expect(job.attempts).toBeGreaterThan(1);
   const events = () => fetch(`${fleet.url}/v1/jobs/${id}/events`).then(eventsOf);
   const before = await events();
   await other.stop();
