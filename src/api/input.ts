@@ -6,32 +6,47 @@ import type { Limits } from "../protocol/limits.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
 
-const [QUOTE, BACKSLASH, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\[]{}');
+const [QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\:[]{}');
 
-/** A few megabytes of brackets would take a hundred to parse, so the depth is read from the bytes first. */
-export function nestsDeeperThan(json: Uint8Array, maxDepth: number): boolean {
-  let depth = 0;
+/** Far more than a real request has, and far less than fits in its bytes. */
+const MOST_PARTS = 250_000;
+
+/**
+ * A few megabytes of brackets would take a hundred to parse, so the bytes are measured first. `parts` counts
+ * objects, lists and keys.
+ */
+export function measureJson(json: Uint8Array): { depth: number; parts: number } {
+  let [level, depth, parts] = [0, 0, 0];
   let inString = false;
   for (let index = 0; index < json.length; index++) {
     const byte = json[index];
     if (byte === QUOTE) inString = !inString;
     else if (inString) index += byte === BACKSLASH ? 1 : 0;
-    else if (byte === CLOSE_LIST || byte === CLOSE_OBJECT) depth--;
-    else if ((byte === OPEN_LIST || byte === OPEN_OBJECT) && ++depth > maxDepth) return true;
+    else if (byte === COLON) parts++;
+    else if (byte === CLOSE_LIST || byte === CLOSE_OBJECT) level--;
+    else if (byte === OPEN_LIST || byte === OPEN_OBJECT) {
+      parts++;
+      depth = Math.max(depth, ++level);
+    }
   }
-  return false;
+  return { depth, parts };
 }
 
 function parseJson(bytes: Buffer, { maxJsonDepth }: Limits): unknown {
   if (bytes.length === 0) return undefined;
   if (!isUtf8(bytes))
     throw badRequest("invalid_json", "The body is not UTF-8. Save it as UTF-8 and send it again.");
+  const { depth, parts } = measureJson(bytes);
   // A job wraps its request in one more level. The exact check comes with the request's others.
-  if (nestsDeeperThan(bytes, maxJsonDepth + 1)) {
+  if (depth > maxJsonDepth + 1) {
     throw badRequest(
       "json_too_deep",
       `The request nests deeper than ${maxJsonDepth} levels (--max-json-depth).`,
     );
+  }
+  if (parts > MOST_PARTS) {
+    const message = `The request has ${parts} objects, lists and keys, over the limit of ${MOST_PARTS}.`;
+    throw badRequest("json_too_complex", message);
   }
   const text = bytes.toString();
   try {

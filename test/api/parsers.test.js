@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nestsDeeperThan } from "../../dist/api/input.js";
+import { measureJson } from "../../dist/api/input.js";
 import { readServerEvents } from "../../dist/client/server-events.js";
 import { parseBytes, parseMilliseconds } from "../../dist/protocol/units.js";
 import { isId, newId } from "../../dist/queue/ids.js";
@@ -12,12 +12,17 @@ function depthOf(value) {
   return 1 + Math.max(0, ...Object.values(value).map(depthOf));
 }
 
-test("the depth read from bytes is that of the value, whatever its strings hold", () => {
-  const values = fc.jsonValue({ stringUnit: fc.constantFrom(...'[]{}"\\é'), depthSize: "large" });
+function partsOf(value) {
+  if (typeof value !== "object" || value === null) return 0;
+  const own = 1 + (Array.isArray(value) ? 0 : Object.keys(value).length);
+  return Object.values(value).reduce((sum, child) => sum + partsOf(child), own);
+}
+
+test("the depth and parts read from bytes are those of the value, whatever its strings hold", () => {
+  const values = fc.jsonValue({ stringUnit: fc.constantFrom(...'[]{}:"\\é'), depthSize: "large" });
   const property = fc.property(values, (value) => {
     const bytes = Buffer.from(JSON.stringify([value]));
-    expect(nestsDeeperThan(bytes, depthOf(value))).toBe(true);
-    expect(nestsDeeperThan(bytes, depthOf(value) + 1)).toBe(false);
+    expect(measureJson(bytes)).toEqual({ depth: depthOf([value]), parts: partsOf([value]) });
   });
   fc.assert(property, SEEDED);
 });

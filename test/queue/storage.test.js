@@ -126,7 +126,7 @@ test("after retention passes on an idle queue, Redis is back to a fixed handful 
       (name) => `{plateau}:${name}`,
     ),
   );
-  console.log(keys.length);
+  expect(keys.length).toBeLessThanOrEqual(30);
   for (const key of keys.filter((name) => name.endsWith(":events"))) {
     expect(await client.xlen(key), key).toBeLessThanOrEqual(200);
   }
