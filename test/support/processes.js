@@ -6,9 +6,19 @@ import { setTimeout as sleep } from "node:timers/promises";
 const KEPT_OUTPUT_CHARACTERS = 1_000_000;
 const running = new Set();
 
-process.on("exit", () => {
+function killAll() {
   for (const child of running) child.kill("SIGKILL");
-});
+}
+
+process.on("exit", killAll);
+// A signal that nobody handles ends the process with no "exit" event.
+for (const signal of ["SIGINT", "SIGTERM"]) {
+  process.once(signal, () => {
+    if (process.listenerCount(signal) > 0) return;
+    killAll();
+    process.kill(process.pid, signal);
+  });
+}
 
 /** Polls until `probe` gives something truthy, and returns that. */
 export async function until(probe, what = String(probe), timeoutMs = 60_000) {

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFailed, test } from "vitest";
 import {
   cancelJob,
   ENDLESS,
@@ -38,7 +38,9 @@ const entryOf = (worker, test = () => true) =>
 async function holdEngine(worker) {
   const { engine_pid } = await entryOf(worker, (each) => each.engine_pid);
   process.kill(engine_pid, "SIGSTOP");
-  return () => process.kill(engine_pid, "SIGCONT");
+  const release = () => isAlive(engine_pid) && process.kill(engine_pid, "SIGCONT");
+  onTestFailed(release);
+  return release;
 }
 
 async function backlog() {
