@@ -1,5 +1,6 @@
-#!/usr/bin/env node
+#!/usr/bin/env -S MALLOC_ARENA_MAX=2 node
 // The `plateau` command. Only the chosen command's code is loaded, so that a process holds nothing it does not run.
+// The first line caps glibc's per-thread heaps, each of which keeps what it frees.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { messageOf } from "../protocol/errors.js";
