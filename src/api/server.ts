@@ -21,6 +21,7 @@ import { Workers } from "../queue/workers.js";
 import type { Telemetry } from "../telemetry/sdk.js";
 import { type WebhookOptions, Webhooks } from "../webhook/webhooks.js";
 import { type ApiKey, addAuth } from "./auth.js";
+import { addBodyBudget } from "./body-budget.js";
 import { Callers, shuttingDown } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
@@ -155,6 +156,7 @@ export class Server {
     const app = this.#app;
     app.setErrorHandler(sendError).setNotFoundHandler(routeNotFound);
     addInputRules(app, context.limits);
+    addBodyBudget(app, context.limits);
     addAuth(app, this.options.keys);
     app.addHook("onRequest", (request, _reply, done) => {
       const refused =

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { request } from "node:http";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readProcessMemory } from "../../dist/engine/process-memory.js";
@@ -166,6 +167,22 @@ describe("input past a limit", () => {
     const response = await new Promise((resolve, reject) => call.on("response", resolve).on("error", reject));
     call.destroy();
     expect(response.statusCode).toBe(413);
+  });
+
+  test("a large body waits while others fill the budget, and small ones pass", async () => {
+    const headers = { "content-type": "application/json", "content-length": 4 * MIB, expect: "100-continue" };
+    const stalled = Array.from({ length: 8 }, () =>
+      request(`${fleet.url}/v1/jobs`, { method: "POST", headers }).on("error", () => {}),
+    );
+    await Promise.all(stalled.map((call) => once(call, "continue")));
+    let answered = false;
+    const large = fleet.call("POST", "/v1/jobs", " ".repeat(100_000)).finally(() => {
+      answered = true;
+    });
+    for (let small = 0; small < 3; small++) expect((await fleet.run(tokens(2))).status).toBe("completed");
+    expect(answered).toBe(false);
+    for (const call of stalled) call.destroy();
+    expectRefusal(await large, 400, /not JSON/);
   });
 
   test("leaves no lasting rise in the API's memory", async () => {
