@@ -10,7 +10,8 @@ namespace {
 
 constexpr Outcome kNoTokenPossible{
     Ending::kRefused, "no_token_possible",
-    "The grammar and the sampling settings leave no token that could come next."};
+    "No token can come next: the vocabulary cannot spell what the schema needs, or the sampling settings "
+    "rule it out."};
 constexpr Outcome kGrammarTooComplex{
     Ending::kRefused, "grammar_too_complex",
     "The answer is nested too deeply, or fits too many branches of its schema at once. Simplify the schema."};
