@@ -1,14 +1,14 @@
-// clang-format and clang-tidy on all of native/, tests too. With --fix it only formats.
+// clang-format and clang-tidy on all C++, tests too. With --fix it only formats.
 import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import { addonDefinitions, NATIVE_FOLDER } from "../dist/engine/addon-build.js";
+import { addonDefinitions } from "../dist/engine/addon-build.js";
 import { configure } from "./native-build.js";
-import { run } from "./run.js";
+import { ROOT, run } from "./run.js";
 
-const files = readdirSync(NATIVE_FOLDER, { recursive: true })
-  .filter((name) => /\.(h|cpp)$/.test(name))
-  .map((name) => join(NATIVE_FOLDER, name));
+const files = ["native", "bench", "test"]
+  .flatMap((top) => readdirSync(join(ROOT, top), { recursive: true }).map((name) => join(ROOT, top, name)))
+  .filter((path) => /\.(h|cpp)$/.test(path));
 
 if (process.argv.includes("--fix")) {
   run("clang-format", ["-i", ...files]);
@@ -16,8 +16,8 @@ if (process.argv.includes("--fix")) {
   run("clang-format", ["--dry-run", "--Werror", ...files]);
   const definitions = await addonDefinitions();
   const folder = configure("lint", { ...definitions, PLATEAU_TESTS: "*" });
-  // The fault library is built by the tests that use it, so no target gives it llama.cpp's headers.
-  const headers = ["include", "ggml/include"].map(
+  // The fault library and the bare loop are built by those who use them, so no target gives them these.
+  const headers = ["include", "ggml/include", "vendor"].map(
     (path) => `--extra-arg=-isystem${join(definitions.LLAMA_SOURCE, path)}`,
   );
   run(

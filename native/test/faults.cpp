@@ -1,4 +1,5 @@
-// A preloaded library that makes llama.cpp crash, hang, fail or leak, so that the product needs no test hooks.
+// A preloaded library that makes llama.cpp crash, hang, fail or leak, so that the product needs no test
+// hooks.
 #include <dlfcn.h>
 #include <llama.h>
 #include <unistd.h>
