@@ -25,7 +25,7 @@ function chats(count, sentences, fields) {
 
 function documents(shuffled) {
   const dice = new Dice(2);
-  const bodies = times(6, () => paragraph(dice, 24)).flatMap((text) =>
+  const bodies = times(6, () => paragraph(dice, 16)).flatMap((text) =>
     times(8, (_, index) => chat(text, `${index + 1}. ${question(dice)}`, exactly(16))),
   );
   return shuffled ? dice.some(bodies, bodies.length, bodies.length) : bodies;
@@ -61,25 +61,25 @@ function scorings() {
   });
 }
 
-const wideChats = (fields) => chats(32, [1, 2], () => ({ ...exactly(48), ...fields }));
+const wideChats = (fields) => chats(16, [1, 2], () => ({ ...exactly(48), ...fields }));
 
 /** `peers` are the contenders beside Plateau and llama-server. */
 export const WORKLOADS = {
   chats: {
     model: realModel,
-    bodies: chats(48, [1, 8], (dice) => exactly(dice.int(16, 96))),
+    bodies: chats(48, [1, 5], (dice) => exactly(dice.int(8, 64))),
     peers: ["node-llama-cpp", "bare loop"],
   },
-  documents: { model: realModel, bodies: documents(false), peers: ["node-llama-cpp"] },
+  documents: { model: realModel, bodies: documents(false), peers: [] },
   shuffled: { model: realModel, bodies: documents(true), peers: [] },
-  extraction: { model: realModel, bodies: extractions(48), peers: ["node-llama-cpp"] },
+  extraction: { model: realModel, bodies: extractions(24), peers: [] },
   scoring: { model: realModel, bodies: scorings(), peers: ["Plateau, sharing off"], llamaServer: false },
   "top-p": {
     model: wideVocabularyModel,
     bodies: wideChats({ temperature: 1, top_p: 0.95 }),
     peers: ["Plateau, greedy", "node-llama-cpp"],
   },
-  schema: { model: wideVocabularyModel, bodies: extractions(16), peers: ["node-llama-cpp"] },
+  schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["node-llama-cpp"] },
   alone: {
     model: realModel,
     bodies: chats(3, [6, 6], () => exactly(96)),

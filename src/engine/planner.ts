@@ -60,7 +60,7 @@ export class Planner {
     this.#onGpu = gpus.length > 0;
     const driverBytes = this.#onGpu ? DRIVER_HEADROOM_BYTES : 0;
     // Node and the libraries, the tokenizer's tables, and the graphs' metadata.
-    const hostBytes = 64 * MIB + 400 * facts.vocabularySize + (MIB / 4) * facts.layers;
+    const hostBytes = 62 * MIB + 300 * facts.vocabularySize + (MIB / 8) * facts.layers;
     this.#runtime = places.map((place, index) => {
       if (index === 0)
         return { bytes: hostBytes + driverBytes, headroomBytes: HOST_HEADROOM_BYTES + driverBytes };

@@ -58,10 +58,17 @@ describe.each([
 
   test("jobs that arrive together compute their prefix once", async () => {
     const prefix = randomTokens(7, 100);
-    const before = await session.stats();
-    const ends = await Promise.all([1, 2, 3, 4].map((last) => runJob(session, [...prefix, last])));
+    // The model is so quick that a job could end before the next came, so others hold the slots until then.
+    const holders = Array.from({ length: 50 }, () => new AbortController());
+    const held = holders.map(({ signal }) =>
+      runJob(session, [500], { choices: 4, maxTokens: 60 }, { signal }),
+    );
+    const jobs = [1, 2, 3, 4].map((last) => runJob(session, [...prefix, last]));
+    for (const holder of holders.toReversed()) holder.abort();
+    await Promise.all(held);
+    const ends = await Promise.all(jobs);
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 100, 100, 100]);
-    expect((await session.stats()).promptTokensComputed - before.promptTokensComputed).toBe(104);
+    expect(ends.map((end) => end.kvTokensPeak)).toEqual([108, 8, 8, 8]);
   });
 
   test("a seed repeats its choices, which differ from each other", async () => {

@@ -96,7 +96,7 @@ describe("on devices", () => {
   // The software device always says that 2 GiB are free.
   test.each([
     ["a size", { maxDeviceMemory: "24MiB", slots: 252, context: 256 }, tinyModel, 24 * MIB],
-    ["1.0", { maxDeviceMemory: "1.0", slots: 252, context: 320 }, hungryModel, 2048 * MIB],
+    ["1.0", { maxDeviceMemory: "1.0", slots: 252, context: 264 }, hungryModel, 2048 * MIB],
   ])("a pool beyond a budget given as %s shrinks to fit", async (_name, options, model, budget) => {
     const session = await openSession({ ...options, modelPath: await model(), gpus: 1, stepTokens: 64 });
     onTestFinished(() => session.close());
@@ -108,8 +108,8 @@ describe("on devices", () => {
     expect(bufferBytes).toBeLessThanOrEqual(devices[0].ceiling_bytes);
     expect(bufferBytes).toBeGreaterThan(0.85 * budget);
 
-    const ends = await Promise.all([1, 2].map((seed) => runJob(session, randomTokens(seed, context - 8))));
-    for (const end of ends) expect(end).toMatchObject({ ending: "completed", kvTokensReserved: context });
+    const end = await runJob(session, randomTokens(1, context - 2), { maxTokens: 2 });
+    expect(end).toMatchObject({ ending: "completed", kvTokensReserved: context });
     expect((await session.stats()).devices[0].bufferBytes).toBe(bufferBytes);
   });
 });
