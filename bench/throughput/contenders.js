@@ -57,7 +57,9 @@ export async function llamaServer(workload, { model, device, threads }, { slots,
   const sizes = ["--parallel", slots, "--ctx-size", slots * SLOT_TOKENS];
   const server = await startLlamaServer(["--model", model, "--threads", threads, ...sizes, ...flags], device);
   try {
-    return await overHttp(server.url, workload, [server.pid]);
+    // Requests that arrive together are taken in no fixed order, which would cost one slot its cached prefix.
+    const oneAtATime = workload.oneAtATime || slots === 1;
+    return await overHttp(server.url, { ...workload, oneAtATime }, [server.pid]);
   } finally {
     await server.kill();
   }

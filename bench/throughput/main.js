@@ -6,7 +6,7 @@ import { defaultThreads } from "../../dist/engine/host.js";
 import { llamaServer, PEERS, plateau } from "./contenders.js";
 import { queueCost } from "./queue-cost.js";
 import { HEADER, rows } from "./report.js";
-import { describeTuning, tune } from "./tuning.js";
+import { describeTuning, parseTuning, tune } from "./tuning.js";
 import { WORKLOADS } from "./workloads.js";
 
 const NAMES = [...Object.keys(WORKLOADS), "queue"];
@@ -15,20 +15,27 @@ const command = new Command("npm run bench --")
   .addOption(new Option("--device <device>").choices(["cpu", "cuda", "vulkan"]).default("cpu"))
   .option("--threads <n>", "for every contender", integer(1), defaultThreads())
   .option("--rounds <n>", "runs of each contender", integer(1), 3)
+  .option(
+    "--against <flags>",
+    'no search and one peer: llama-server with these, as "--parallel 1"',
+    parseTuning,
+  )
   .option("--no-peers", "run Plateau alone, for profiling")
   .parse();
-const { device, threads, rounds, peers } = command.opts();
+const { device, threads, rounds, against, peers } = command.opts();
 const chosen = command.args.length > 0 ? command.args : NAMES;
 
 async function contendersFor(workload, setting, note) {
   const contenders = new Map([["Plateau", plateau]]);
   if (!peers) return contenders;
+  const addLlamaServer = (tuning) =>
+    contenders.set(`llama-server \`${describeTuning(tuning)}\``, () =>
+      llamaServer(workload, setting, tuning),
+    );
+  if (against) return addLlamaServer(against);
   if (workload.llamaServer !== false) {
-    for (const tuning of [await tune(workload, setting, note), { slots: setting.slots, flags: [] }]) {
-      contenders.set(`llama-server \`${describeTuning(tuning)}\``, () =>
-        llamaServer(workload, setting, tuning),
-      );
-    }
+    addLlamaServer(await tune(workload, setting, note));
+    addLlamaServer({ slots: setting.slots, flags: [] });
   }
   for (const name of workload.peers) contenders.set(name, PEERS[name]);
   return contenders;

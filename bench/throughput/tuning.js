@@ -1,4 +1,5 @@
 // Finds llama-server's best flags for a workload: each change is tried once, and kept if it is faster.
+import { InvalidArgumentError } from "commander";
 import { llamaServer } from "./contenders.js";
 
 const withFlags =
@@ -15,6 +16,12 @@ const CHANGES = [
 ];
 
 export const describeTuning = ({ slots, flags }) => ["--parallel", slots, ...flags].join(" ");
+
+export function parseTuning(text) {
+  const [first, slots, ...flags] = text.trim().split(/\s+/);
+  if (first !== "--parallel" || !(slots > 0)) throw new InvalidArgumentError("Start with --parallel N.");
+  return { slots: Number(slots), flags };
+}
 
 export async function tune(workload, setting, note) {
   const attempt = async (tuning) => {
