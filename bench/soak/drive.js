@@ -8,7 +8,7 @@ const MOST_SURPRISES = 20;
  * A subject has `run(item)`, which resolves to how the item ended, `sample()`, which gives bytes by name,
  * and `audit()`, which lists what else went wrong.
  */
-export async function drive(subject, settings, onProgress) {
+export async function drive(subject, settings, onProgress, mostMs = Number.POSITIVE_INFINITY) {
   const { jobs } = settings;
   const sampleEvery = Math.ceil(jobs / SAMPLES);
   const startedAt = Date.now();
@@ -29,7 +29,8 @@ export async function drive(subject, settings, onProgress) {
   }
 
   const running = new Set();
-  for (let index = 0; index < jobs && record.surprises.length < MOST_SURPRISES; index++) {
+  const goesOn = () => record.surprises.length < MOST_SURPRISES && Date.now() - startedAt < mostMs;
+  for (let index = 0; index < jobs && goesOn(); index++) {
     while (running.size >= concurrencyAt(index, settings)) await Promise.race(running);
     const run = runItem(index).finally(() => running.delete(run));
     running.add(run);

@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Command, Option } from "commander";
-import { integer } from "../../dist/cli/flags.js";
+import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
 import { tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
 import { drive } from "./drive.js";
@@ -26,7 +26,7 @@ const GENERATED = { wide: wideVocabularyModel, tiny: tinyModel };
 const choice = (flags, description, choices, fallback = choices[0]) =>
   new Option(flags, description).choices(choices).default(fallback);
 
-const { only, out, svg, ...settings } = new Command("soak")
+const { only, peerTime, out, svg, ...settings } = new Command("soak")
   .option("--jobs <n>", "how many jobs", integer(40), 20_000)
   .option("--from <n>", "the job that growth is measured from (default: 2,000, or half)", integer(1))
   .option("--seed <n>", "chooses the work", integer(0, 2000), 1)
@@ -40,6 +40,7 @@ const { only, out, svg, ...settings } = new Command("soak")
   .addOption(
     choice("--only <servers...>", "the servers to run", Object.keys(SUBJECTS), Object.keys(SUBJECTS)),
   )
+  .option("--peer-time <time>", "end a run of llama-server early, after this long", milliseconds)
   .option("--out <folder>", "where each server's samples are kept", join(defaultCacheDir(), "soak"))
   .option("--svg <file>", "where the chart goes (default: soak.svg beside the samples)")
   .parse()
@@ -64,7 +65,8 @@ function showProgress({ job, ...readings }, seconds) {
 for (const name of only) {
   console.log(`\n${name}`);
   const subject = await SUBJECTS[name](settings, files);
-  const record = await drive(subject, settings, showProgress).finally(() => subject.stop());
+  const mostMs = name === "plateau" ? undefined : peerTime;
+  const record = await drive(subject, settings, showProgress, mostMs).finally(() => subject.stop());
   await writeFile(recordPath(name), JSON.stringify({ work, ...record }));
   const failures = failuresOf(record, settings);
   console.log([tableOf(record, settings), ...failures].join("\n"));
@@ -76,7 +78,7 @@ for (const name of only) {
 const records = Object.keys(SUBJECTS)
   .filter((name) => existsSync(recordPath(name)))
   .map((name) => [name, JSON.parse(readFileSync(recordPath(name), "utf8"))])
-  .filter(([, record]) => record.work === work && record.samples.at(-1).job > settings.from);
+  .filter(([, record]) => record.work === work && record.samples.length > 1);
 if (records.length > 0) {
   const chartPath = svg ?? join(out, "soak.svg");
   await writeFile(chartPath, svgOf(Object.fromEntries(records), settings));

@@ -44,8 +44,12 @@ export function svgOf(records, settings) {
     const samples = records[subject].samples
       .map((sample) => ({ job: sample.job, bytes: read(sample) }))
       .filter(({ bytes }) => bytes > 0);
-    const [{ growth }] = growthOf(samples, settings);
-    const note = `+${mib(growth)} MiB after job ${count(settings.from)}`;
+    const [{ growth } = {}] = growthOf(samples, settings);
+    const { job, bytes } = samples.at(-1);
+    const note =
+      job < settings.jobs
+        ? `${mib(bytes)} MiB; run ended at job ${count(job)}`
+        : `+${mib(growth)} MiB after job ${count(settings.from)}`;
     return { name, note, color, points: samples.map(({ job, bytes }) => [job, bytes]) };
   });
   const title = `Memory over ${count(settings.jobs)} jobs`;

@@ -17,12 +17,23 @@ const WARM_UP = { prompt: "Hello", max_tokens: 2 };
 const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-async function usageOf(base, body) {
-  const url = base + (body.messages ? "/v1/chat/completions" : "/v1/completions");
+async function post(url, body) {
   const headers = { "content-type": "application/json" };
   const reply = await request(url, { method: "POST", headers, body: JSON.stringify(body), dispatcher });
-  if (reply.statusCode !== 200) throw new Error(`${url} answered ${await reply.body.text()}`);
-  return (await reply.body.json()).usage;
+  return reply.body.json();
+}
+
+async function usageOf(base, body) {
+  const { usage, error } = await post(
+    base + (body.messages ? "/v1/chat/completions" : "/v1/completions"),
+    body,
+  );
+  if (usage) return usage;
+  if (!body.ignore_eos || !error.message.includes("Content-only")) throw new Error(error.message);
+  // llama-server did the work, and then refused its own text: random weights draw broken characters.
+  const { tokens } = await post(`${base}/tokenize`, { content: body.prompt });
+  const prompt = { prompt_tokens: tokens.length, prompt_tokens_details: { cached_tokens: 0 } };
+  return { ...prompt, completion_tokens: body.max_tokens };
 }
 
 /** The same client for both servers. */
@@ -70,7 +81,7 @@ async function inProcess(command, args, { bodies, oneAtATime }, setting, env) {
   const template = new Template(readGguf(setting.model).metadata.get("tokenizer.chat_template"));
   const jobs = bodies.map((body) => ({
     ...body,
-    prompt: template.render({ messages: body.messages, add_generation_prompt: true }),
+    prompt: body.prompt ?? template.render({ messages: body.messages, add_generation_prompt: true }),
   }));
   const running = promisify(execFile)(command, args, { env: { ...process.env, ...env } });
   const slots = oneAtATime ? 1 : setting.slots;

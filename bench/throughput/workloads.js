@@ -61,7 +61,11 @@ function scorings() {
   });
 }
 
-const wideChats = (fields) => chats(16, [1, 2], () => ({ ...exactly(48), ...fields }));
+const wideTexts = (fields) =>
+  chats(16, [1, 2], () => ({ ...exactly(48), ...fields })).map(({ messages, ...body }) => ({
+    ...body,
+    prompt: messages[1].content,
+  }));
 
 /** `peers` are the contenders beside Plateau and llama-server. */
 export const WORKLOADS = {
@@ -76,7 +80,7 @@ export const WORKLOADS = {
   scoring: { model: realModel, bodies: scorings(), peers: ["Plateau, sharing off"], llamaServer: false },
   "top-p": {
     model: wideVocabularyModel,
-    bodies: wideChats({ temperature: 1, top_p: 0.95 }),
+    bodies: wideTexts({ temperature: 1, top_p: 0.95 }),
     peers: ["Plateau, greedy", "node-llama-cpp"],
   },
   schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["node-llama-cpp"] },
