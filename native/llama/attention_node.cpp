@@ -47,6 +47,14 @@ bool kernel_suits(const ggml_tensor* node) {
          ggml_get_op_params_f32(node, kSoftCap) == 0;
 }
 
+// From this many tokens on, ggml works in tiles. That reuses each key, which we can do only across shared
+// heads.
+bool tiles_are_faster(const ggml_tensor* node) {
+  constexpr int kTileTokens = 64;
+  const Inputs inputs(node);
+  return inputs.queries->ne[1] >= kTileTokens && inputs.queries->ne[2] == inputs.keys->ne[2];
+}
+
 // Threads take turns over the tokens of one KV head, which keeps its cells in their caches.
 void compute(ggml_tensor* node, int thread, int threads, void* /*unused*/) {
   const auto [queries, keys, values, mask, sinks] = Inputs(node);
@@ -83,7 +91,8 @@ void compute(ggml_tensor* node, int thread, int threads, void* /*unused*/) {
 }  // namespace
 
 bool replace_attention(ggml_tensor* node, bool /*asking*/, void* /*unused*/) {
-  if (node->op == GGML_OP_FLASH_ATTN_EXT && supported_attention() != nullptr && kernel_suits(node)) {
+  if (node->op == GGML_OP_FLASH_ATTN_EXT && supported_attention() != nullptr && kernel_suits(node) &&
+      !tiles_are_faster(node)) {
     const Replacement replacement{{compute, GGML_N_TASKS_MAX, nullptr}, ggml_get_op_params_f32(node, kScale)};
     node->op = GGML_OP_CUSTOM;
     ggml_set_op_params(node, &replacement, sizeof replacement);
