@@ -9,7 +9,7 @@ spec:
       containers:
         - name: worker
           env:
-            - { name: PLATEAU_MAX_MEMORY, value: 676MiB }
+            - { name: PLATEAU_MAX_MEMORY, value: 666MiB }
           resources:
-            requests: { memory: 1060Mi }
-            limits: { memory: 1060Mi }
+            requests: { memory: 1050Mi }
+            limits: { memory: 1050Mi }
