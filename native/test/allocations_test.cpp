@@ -7,17 +7,17 @@
 
 #include "test/rig.h"
 
-void* operator new(size_t bytes, const std::nothrow_t& /*unused*/) noexcept {
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*unused*/) noexcept {
   ++plateau::Allocations::count;
   plateau::Allocations::bytes += static_cast<int64_t>(bytes);
   return std::malloc(bytes);
 }
-void* operator new(size_t bytes) { return operator new(bytes, std::nothrow); }
-void* operator new[](size_t bytes) { return operator new(bytes, std::nothrow); }
+[[gnu::noinline]] void* operator new(size_t bytes) { return operator new(bytes, std::nothrow); }
+[[gnu::noinline]] void* operator new[](size_t bytes) { return operator new(bytes, std::nothrow); }
 [[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
-void operator delete[](void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete[](void* block) noexcept { std::free(block); }
 [[gnu::noinline]] void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
-void operator delete[](void* block, size_t /*bytes*/) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete[](void* block, size_t /*bytes*/) noexcept { std::free(block); }
 
 namespace plateau {
 namespace {
