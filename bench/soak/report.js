@@ -45,10 +45,10 @@ export function svgOf(records, settings) {
       .map((sample) => ({ job: sample.job, bytes: read(sample) }))
       .filter(({ bytes }) => bytes > 0);
     const [{ growth } = {}] = growthOf(samples, settings);
-    const { job, bytes } = samples.at(-1);
+    const { job } = samples.at(-1);
     const note =
       job < settings.jobs
-        ? `${mib(bytes)} MiB; run ended at job ${count(job)}`
+        ? `not measured past job ${count(job)}`
         : `+${mib(growth)} MiB after job ${count(settings.from)}`;
     return { name, note, color, points: samples.map(({ job, bytes }) => [job, bytes]) };
   });
