@@ -1,8 +1,7 @@
 // llama-server under the same mix, as direct calls. It has no queue, batches, beams or prompt scoring, so a batch
 // goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions.
 import { readProcessMemory } from "../../dist/engine/process-memory.js";
-import { freePort, launch, until } from "../../test/support/processes.js";
-import { llamaServerEnv, llamaServerPath } from "../peers/llama-server.js";
+import { startLlamaServer } from "../peers/llama-server.js";
 import { ADAPTER, CONTEXT } from "./mix.js";
 import { postDirect } from "./plateau-caller.js";
 
@@ -16,12 +15,8 @@ function translate({ url, body, stopAfterMs, timeoutSeconds }) {
   };
 }
 
-export async function startLlamaServer({ device, threads, slots }, { model, adapter }, extraFlags) {
-  const port = await freePort();
-  const base = `http://127.0.0.1:${port}`;
+export async function startPeer({ device, threads, slots }, { model, adapter }, extraFlags) {
   const settings = {
-    host: "127.0.0.1",
-    port,
     model,
     lora: adapter,
     threads,
@@ -29,12 +24,10 @@ export async function startLlamaServer({ device, threads, slots }, { model, adap
     "ctx-size": slots * CONTEXT,
   };
   const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
-  const server = launch(await llamaServerPath(), [...flags, ...extraFlags], { env: llamaServerEnv(device) });
-  await server.printed(/listening on/);
-  await until(async () => (await fetch(`${base}/health`)).ok, "llama-server to load");
+  const server = await startLlamaServer([...flags, ...extraFlags], device);
 
   async function send(item) {
-    const reply = await postDirect(base, translate(item));
+    const reply = await postDirect(server.url, translate(item));
     if (!reply) return "hung up";
     return reply.status === 200 ? "completed" : `answered ${reply.status}`;
   }

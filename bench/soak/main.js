@@ -7,7 +7,7 @@ import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
 import { tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
 import { drive } from "./drive.js";
-import { startLlamaServer } from "./llama-server.js";
+import { startPeer } from "./llama-server.js";
 import { MIXES } from "./mix.js";
 import { startPlateau } from "./plateau.js";
 import { mib, svgOf, tableOf } from "./report.js";
@@ -18,8 +18,8 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exi
 
 const SUBJECTS = {
   plateau: startPlateau,
-  "llama-server": (settings, files) => startLlamaServer(settings, files, []),
-  "llama-server-no-cache": (settings, files) => startLlamaServer(settings, files, ["--cache-ram", "0"]),
+  "llama-server": (settings, files) => startPeer(settings, files, []),
+  "llama-server-no-cache": (settings, files) => startPeer(settings, files, ["--cache-ram", "0"]),
 };
 const GENERATED = { wide: wideVocabularyModel, tiny: tinyModel };
 

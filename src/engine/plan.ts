@@ -3,8 +3,6 @@ import type { DevicePlan, Plan } from "../protocol/plan.js";
 import { formatBytes } from "../protocol/units.js";
 import { WORKER_BYTES } from "./budget.js";
 
-export { WORKER_BYTES };
-
 export interface Shape {
   slots: number;
   context: number;
