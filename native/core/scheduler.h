@@ -27,7 +27,7 @@ struct Step {
 
 class Scheduler {
  public:
-  // A step has one adapter, and a switch is costly. So each gets this many steps in turn.
+  // A step has one adapter, and a switch builds a new graph. So each gets this many steps in turn.
   static constexpr int kStepsPerTurn = 16;
 
   explicit Scheduler(const Shape& shape);

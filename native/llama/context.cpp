@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "core/request.h"
+#include "llama/adapter_switch.h"
 #include "llama/attention_node.h"
 #include "llama/backend.h"
 #include "llama/batch.h"
@@ -65,7 +66,6 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
       abandoned_(abandoned),
       shape_(shape),
       adapter_(kNoAdapter),
-      compute_bytes_(weights.places()),
       compute_bytes_now_(weights.places()),
       batch_(std::make_unique<Batch>(shape.step_tokens)),
       context_(nullptr, llama_free) {
@@ -112,7 +112,6 @@ void Context::note_compute_bytes() {
       bytes += ggml_backend_sched_get_buffer_size(scheduler, backend);
     }
     compute_bytes_now_[place] = static_cast<int64_t>(bytes);
-    compute_bytes_[place] = std::max(compute_bytes_[place], static_cast<int64_t>(bytes));
   }
 }
 
@@ -125,7 +124,6 @@ std::vector<Footprint> Context::footprint() const {
   }
   for (size_t place = 0; place < places.size(); ++place) {
     places[place].adapter_bytes = weights_.adapter_bytes(place);
-    places[place].compute_bytes = std::max(places[place].compute_bytes, compute_bytes_[place]);
   }
   // An encoder gets a row for each of its tokens, and its output is kept twice.
   const int64_t floats =
@@ -139,15 +137,15 @@ std::vector<Footprint> Context::footprint() const {
   return places;
 }
 
+// Lays out the widest step over a full pool. The compute buffers grow if they must, and never shrink.
+bool Context::reserve() {
+  return llama_graph_reserve(context_.get(), shape_.step_tokens, shape_.sequences(), shape_.step_outputs) !=
+         nullptr;
+}
+
 // The buffers are sized for a full pool, and a step touches only the part that it needs. Filling the pool
 // would take minutes, so this finds each buffer through a one-node graph, and clears it.
 bool Context::touch_compute_buffers() {
-  const auto reserve = [&] {
-    return llama_graph_reserve(context_.get(), shape_.step_tokens, shape_.sequences(), shape_.step_outputs) !=
-           nullptr;
-  };
-  context_->sched_reserve();
-  if (!reserve()) return false;
   ggml_backend_sched_t scheduler = context_->get_sched();
   for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
     const ggml_context_ptr scratch(
@@ -167,14 +165,11 @@ bool Context::touch_compute_buffers() {
   return reserve();
 }
 
-// llama.cpp makes new compute buffers for each adapter.
 bool Context::use_adapter(int adapter) {
   if (adapter == adapter_) return true;
-  float scale = 1;
-  llama_adapter_lora* chosen = adapter == kNoAdapter ? nullptr : weights_.adapters()[adapter];
-  llama_set_adapters_lora(context_.get(), &chosen, chosen != nullptr ? 1 : 0, &scale);
+  switch_adapter(*context_, adapter == kNoAdapter ? nullptr : weights_.adapters()[adapter]);
   adapter_ = adapter;
-  return touch_compute_buffers();
+  return reserve();
 }
 
 void Context::rehearse() {
@@ -186,13 +181,13 @@ void Context::rehearse() {
 
   take_logged_error();
   bool ran = true;
+  // Only the graph's size differs between adapters, and reserving it shows that. An encoder's graph cannot be
+  // reserved, so it runs.
   for (int adapter = traits_.adapters - 1; adapter >= kNoAdapter && ran; --adapter) {
-    ran = use_adapter(adapter) && (!traits_.decoder_start || encode({&input, 1}, adapter));
-    // Only the graph's size differs between adapters, and reserving it shows that.
-    if (adapter == kNoAdapter) ran = ran && decode(step, adapter) && !logits(0).empty();
-    ran = ran && touch_compute_buffers();
-    note_compute_bytes();
+    ran = traits_.decoder_start ? encode({&input, 1}, adapter) && reserve() : use_adapter(adapter);
   }
+  ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers();
+  note_compute_bytes();
   clear();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
 }

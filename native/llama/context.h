@@ -57,6 +57,7 @@ class Context final : public Model {
  private:
   void attach_threads(int threads);
   bool use_adapter(int adapter);
+  bool reserve();
   bool touch_compute_buffers();
   void note_compute_bytes();
 
@@ -66,7 +67,6 @@ class Context final : public Model {
   Shape shape_;
   ModelTraits traits_;
   int adapter_;
-  std::vector<int64_t> compute_bytes_;
   std::vector<std::atomic<int64_t>> compute_bytes_now_;
   std::unique_ptr<Batch> batch_;
   // The context goes first, since it uses the threads.

@@ -1,14 +1,16 @@
-// The addon on each kind of device that exists without a GPU. Adapters are tested on the CPU alone, in
-// test/model: switching them crashes the software Vulkan device (docs/models.md).
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { tinyModel } from "../support/models.js";
+// The addon on each kind of device that exists without a GPU.
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { tinyAdapter, tinyModel } from "../support/models.js";
 import { openSession, randomTokens, runJob } from "./sessions.js";
 
 const SHAPE = { slots: 4, context: 128, kvTokens: 256, stepTokens: 32 };
 const SCORING = { maxTokens: 0, promptLogprobs: 0 };
 
 async function load(gpus) {
-  const session = await openSession({ modelPath: await tinyModel(), ...SHAPE, gpus });
+  // glibc then overwrites what is freed, so a driver that reads a freed buffer crashes at once.
+  vi.stubEnv("MALLOC_PERTURB_", "165");
+  const files = { modelPath: await tinyModel(), adapterPaths: [await tinyAdapter()] };
+  const session = await openSession({ ...files, ...SHAPE, gpus });
   return { session, plan: await session.load() };
 }
 
@@ -42,15 +44,31 @@ describe.each([
     }
   });
 
-  test("prompts that run together score as each does alone on the CPU", async () => {
-    const prompts = [1, 2, 3, 4].map((seed) => randomTokens(seed, 50));
-    const together = await Promise.all(prompts.map((prompt) => runJob(session, prompt, SCORING)));
-    for (const [index, prompt] of prompts.entries()) {
-      const { scores } = await runJob(reference, prompt, SCORING);
+  test("prompts that run together score as each does alone on the CPU, with and without an adapter", async () => {
+    const jobs = [null, 0, null, 0].map((adapter, index) => [
+      randomTokens(index >> 1, 50),
+      { ...SCORING, adapter },
+    ]);
+    const together = await Promise.all(jobs.map((job) => runJob(session, ...job)));
+    for (const [index, job] of jobs.entries()) {
+      const { scores } = await runJob(reference, ...job);
       expect(together[index].scores).toHaveLength(49);
       expect(meanGap(together[index].scores, scores)).toBeLessThan(0.02);
     }
     expect(meanGap(together[0].scores, together[1].scores)).toBeGreaterThan(0.1);
+  });
+
+  test("switching adapters changes no score and no buffer", async () => {
+    const buffers = async () => (await session.stats()).devices.map((device) => device.bufferBytes);
+    const before = await buffers();
+    const scores = [];
+    for (let job = 0; job < 6; job++) {
+      const adapter = job % 2 === 0 ? 0 : null;
+      scores.push((await runJob(session, randomTokens(3, 20), { ...SCORING, adapter })).scores);
+      expect(scores[job]).toEqual(scores[job % 2]);
+      expect(await buffers()).toEqual(before);
+    }
+    expect(meanGap(scores[0], scores[1])).toBeGreaterThan(0.1);
   });
 
   test("jobs that arrive together compute their prefix once", async () => {
