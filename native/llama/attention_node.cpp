@@ -90,14 +90,13 @@ void compute(ggml_tensor* node, int thread, int threads, void* /*unused*/) {
 
 }  // namespace
 
-bool replace_attention(ggml_tensor* node, bool /*asking*/, void* /*unused*/) {
+void replace_attention(ggml_tensor* node) {
   if (node->op == GGML_OP_FLASH_ATTN_EXT && supported_attention() != nullptr && kernel_suits(node) &&
       !tiles_are_faster(node)) {
     const Replacement replacement{{compute, GGML_N_TASKS_MAX, nullptr}, ggml_get_op_params_f32(node, kScale)};
     node->op = GGML_OP_CUSTOM;
     ggml_set_op_params(node, &replacement, sizeof replacement);
   }
-  return false;
 }
 
 }  // namespace plateau

@@ -74,7 +74,8 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
   params.abort_callback = [](void* self) {
     return static_cast<Context*>(self)->abandoned_.load(std::memory_order_relaxed);
   };
-  if (weights.places() == 1) params.cb_eval = replace_attention;
+  params.cb_eval_user_data = this;
+  if (weights.places() == 1) params.cb_eval = edit_node;
   take_logged_error();
   context_.reset(llama_init_from_model(weights.model(), params));
   if (!context_)
@@ -93,6 +94,13 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
 }
 
 Context::~Context() = default;
+
+// ggml's scheduler shows this each node first. It asks to see no result, so the graph runs whole.
+bool Context::edit_node(ggml_tensor* node, bool /*asking*/, void* self) {
+  replace_attention(node);
+  if (auto& skipper = static_cast<Context*>(self)->skipper_) skipper->visit(node);
+  return false;
+}
 
 // Without a pool of its own, ggml starts and ends its threads in every step.
 void Context::attach_threads(int threads) {
@@ -180,6 +188,7 @@ void Context::rehearse() {
   for (int at = 0; at < shape_.step_tokens; ++at) step[at] = {0, at, sequence, at < shape_.step_outputs};
 
   take_logged_error();
+  skipper_.emplace();
   bool ran = true;
   // Only the graph's size differs between adapters, and reserving it shows that. An encoder's graph cannot be
   // reserved, so it runs.
@@ -187,6 +196,7 @@ void Context::rehearse() {
     ran = traits_.decoder_start ? encode({&input, 1}, adapter) && reserve() : use_adapter(adapter);
   }
   ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers();
+  skipper_.reset();
   note_compute_bytes();
   clear();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/model.h"
 #include "core/shape.h"
+#include "llama/repeat_skipper.h"
 #include "llama/weights.h"
 
 struct llama_context;
@@ -55,6 +57,7 @@ class Context final : public Model {
   void clear() override;
 
  private:
+  static bool edit_node(ggml_tensor* node, bool asking, void* self);
   void attach_threads(int threads);
   bool use_adapter(int adapter);
   bool reserve();
@@ -68,6 +71,8 @@ class Context final : public Model {
   ModelTraits traits_;
   int adapter_;
   std::vector<std::atomic<int64_t>> compute_bytes_now_;
+  // Set during the rehearsal.
+  std::optional<RepeatSkipper> skipper_;
   std::unique_ptr<Batch> batch_;
   // The context goes first, since it uses the threads.
   std::shared_ptr<ggml_threadpool> threads_;
