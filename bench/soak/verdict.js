@@ -1,4 +1,5 @@
 // Turns a run's samples into growth, and holds that against the bounds.
+import { median } from "../median.js";
 
 export const MIB = 2 ** 20;
 
@@ -10,10 +11,6 @@ const BOUNDS = {
   device: 2 * MIB,
 };
 
-function median(values) {
-  return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
-}
-
 /** The median of each window of a twentieth of the run. The first is centred on `from`; the last ends the run. */
 export function windowMedians(samples, name, { from, jobs }) {
   const width = jobs / 20;
@@ -21,8 +18,8 @@ export function windowMedians(samples, name, { from, jobs }) {
   for (let start = from - width / 2; start < jobs - width; start += width) starts.push(start);
   return [...starts, jobs - width].flatMap((start) => {
     const inside = samples.filter(({ job }) => job >= start && job <= start + width);
-    const bytes = median(inside.flatMap((sample) => sample[name] ?? []));
-    return bytes === undefined ? [] : [{ job: start + width / 2, bytes }];
+    const readings = inside.flatMap((sample) => sample[name] ?? []);
+    return readings.length === 0 ? [] : [{ job: start + width / 2, bytes: median(readings) }];
   });
 }
 

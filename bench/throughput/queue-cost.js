@@ -4,7 +4,7 @@ import { Pool } from "undici";
 import { Engine } from "../../dist/index.js";
 import { tinyModel } from "../../test/support/models.js";
 import { startService } from "../../test/support/service.js";
-import { median } from "./report.js";
+import { median } from "../median.js";
 
 const BODY = { prompt: "one two three", max_tokens: 1, temperature: 0 };
 const LONE_JOBS = 500;

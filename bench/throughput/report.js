@@ -1,14 +1,10 @@
 // Turns rounds of runs into rows of a Markdown table.
+import { median } from "../median.js";
 
 export const HEADER = [
   "| Workload | Contender | Seconds | Plateau is faster by | Prompt tokens computed | Generated | Peak MiB |",
   "|---|---|--:|--:|--:|--:|--:|",
 ].join("\n");
-
-export function median(values) {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
 
 /** Each ratio is between two runs of one round, so that a slow minute weighs on both. */
 function ratio(runs, ours) {
