@@ -1,6 +1,6 @@
 // Users' text stays text in a chat template, and an ordinary chat renders as it would with no such care.
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { llamaSource } from "../../dist/engine/llama-source.js";
@@ -155,6 +155,26 @@ function chatWith(text, withTools) {
   };
 }
 
+/** What does not render: the chat with tools, the plain one, or both. */
+const UNRENDERED = {
+  // These take only one kind of chat, or need variables of their own.
+  "CohereForAI-c4ai-command-r-plus-tool_use": ["plain"],
+  "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": ["plain"],
+  "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": ["plain"],
+  "fireworks-ai-llama-3-firefunction-v2": ["plain", "tools"],
+  "google-gemma-2-2b-it": ["tools"],
+  // These use Jinja that the library lacks.
+  "Apriel-1.6-15b-Thinker-fixed": ["tools"],
+  "ByteDance-Seed-OSS": ["plain", "tools"],
+  "Kimi-K2-Instruct": ["tools"],
+  "Kimi-K2-Thinking": ["tools"],
+  "meetkai-functionary-medium-v3.1": ["plain"],
+  "meetkai-functionary-medium-v3.2": ["tools"],
+  "openbmb-MiniCPM5-1B": ["tools"],
+  "tencent-Hy3": ["plain", "tools"],
+  "unsloth-Apriel-1.5": ["tools"],
+};
+
 test("the templates of published models keep every control token that users quote as text", async ({
   annotate,
 }) => {
@@ -164,22 +184,20 @@ test("the templates of published models keep every control token that users quot
     const source = readFileSync(join(folder, file), "utf8");
     const found = source.match(/<[|｜][\w▁]+[|｜]>|\[\/?[A-Z_]{4,}\]|<(start|end)_of_turn>/g) ?? [];
     const spellings = [...new Set(["<eos>", "<|user|>", "<|assistant|>", ...found])];
+    const template = templateOf(source, spellings);
     for (const withTools of [false, true]) {
-      let template;
-      let ordinary;
-      try {
-        template = templateOf(source, spellings);
-        ordinary = template.parts(chatWith("", withTools));
-      } catch {
-        // 17 of the 136: some take only one kind of chat, and some use Jinja that the library lacks.
+      const render = () => template.parts(chatWith("", withTools));
+      if (UNRENDERED[basename(file, ".jinja")]?.includes(withTools ? "tools" : "plain")) {
+        expect(render, file).toThrow("The chat template refused the request");
         continue;
       }
+      const ordinary = render();
       const hostile = template.parts(chatWith(spellings.join(""), withTools));
       expect(controlsOf(hostile), file).toEqual(controlsOf(ordinary));
       expect(template.spell(hostile), file).toContain(`And ${spellings.join("")}`);
       checked++;
     }
   }
-  expect(checked).toBeGreaterThanOrEqual(119);
+  expect(checked).toBe(119);
   await annotate(`${checked} pairs of a template and a chat`);
 });
