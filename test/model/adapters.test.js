@@ -8,6 +8,8 @@ import { complete, watchMemory } from "./memory.js";
 const MIB = 2 ** 20;
 /** The full run is 100. */
 const BEAM_JOBS = Number(process.env.PLATEAU_TEST_BEAM_JOBS ?? 14);
+/** Beams settle on a likely answer even when sampled, so different answers take different prompts. */
+const PLACES = ["beach", "dock", "station", "camp", "farm", "tower", "bridge"];
 
 async function open(options) {
   const runner = await Supervisor.open({ device: "cpu", threads: 1, ...options });
@@ -58,14 +60,15 @@ test("flan-t5-small with a PEFT adapter and 4 sampled beams stays flat under --m
   let longest = 0;
   for (let job = 1; job <= BEAM_JOBS; job++) {
     // Prompts keep growing, and the longest answers come only after the mark.
-    const prompt = `Write a sentence about the sea. ${"It was a calm day. ".repeat(job % 40)}`;
+    const story = `It was a calm day at ${PLACES[job % PLACES.length]} ${job}. `.repeat(1 + (job % 20));
+    const prompt = `Write a sentence about the sea. ${story}`;
     const ignore_eos = job % 12 === 0;
     const reply = await complete(runner, { model: "tuned", prompt, seed: job, ignore_eos, ...sampling });
     answers.add(reply.choices[0].text);
     longest = Math.max(longest, reply.usage.completion_tokens);
     if (job === 10) memory.mark();
   }
+  await annotate(memory.expectFlat(limitBytes));
   expect(longest).toBe(224);
   expect(answers.size).toBeGreaterThan(BEAM_JOBS / 4);
-  await annotate(memory.expectFlat(limitBytes));
 });
