@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { addWebhookFlags, webhookOptionsFrom } from "../../dist/webhook/flags.js";
 import { Lanes } from "../../dist/webhook/lanes.js";
 import { nextAttemptAt } from "../../dist/webhook/retry.js";
+import { Dice } from "../support/dice.js";
 
 const DAY_MS = 86_400_000;
 const optionsOf = (...args) =>
@@ -66,14 +67,59 @@ describe("lanes", () => {
     expect(widths).toEqual([2, 4, 8, 16, 16, 1]);
   });
 
-  test("the line for a slow receiver comes back one by one, and holds up no other", () => {
+  /** `count` events for one receiver, all due at once, until each has had an attempt or `endMs` has passed. */
+  function simulate(count, attemptAt, endMs) {
     let now = 0;
-    const lanes = new Lanes(() => now);
-    const slow = lanes.enter("slow");
-    now = 1000;
-    slow.leave(true);
-    const times = fill(lanes, "slow").flatMap((turn) => turn.comeBackAt ?? []);
-    expect(times.slice(1).map((at, index) => at - times[index])).toEqual(Array(48).fill(1000));
+    const dice = new Dice(1);
+    const lanes = new Lanes(
+      () => now,
+      () => dice.int(0, 999) / 1000,
+    );
+    const run = { lanes, startedAt: [], turnedAway: 0 };
+    const agenda = Array.from({ length: count }, () => ({ at: 0, act: arrive }));
+    function plan(at, act) {
+      agenda.splice(agenda.findLastIndex((step) => step.at <= at) + 1, 0, { at, act });
+    }
+    function arrive() {
+      const turn = lanes.enter("a");
+      if (!turn.leave) {
+        run.turnedAway++;
+        return plan(turn.comeBackAt, arrive);
+      }
+      const { ms, timedOut } = attemptAt(now);
+      run.startedAt.push(now);
+      plan(now + ms, () => turn.leave(timedOut));
+    }
+    while (agenda[0]?.at <= endMs) {
+      now = agenda[0].at;
+      agenda.shift().act();
+    }
+    return run;
+  }
+
+  test("one slow moment does not put a healthy receiver's events off for minutes", () => {
+    const slowAtFirst = (now) => (now < 4000 ? { ms: 4000, timedOut: true } : { ms: 5, timedOut: false });
+    const { startedAt } = simulate(200, slowAtFirst, 20_000);
+    expect(startedAt).toHaveLength(200);
+  });
+
+  test("the line for a receiver that hangs comes back seldom, and holds up no other", () => {
+    const { lanes, startedAt, turnedAway } = simulate(
+      1000,
+      () => ({ ms: 15_000, timedOut: true }),
+      3_600_000,
+    );
+    // An hour has room for 240 attempts, one after another.
+    expect(startedAt.length).toBeGreaterThan(200);
+    expect(turnedAway / 1000).toBeLessThan(30);
     expect(admitted([lanes.enter("other")])).toHaveLength(1);
+  });
+
+  test("the line for a slow receiver that answers keeps its lanes busy", () => {
+    const { startedAt, turnedAway } = simulate(2000, () => ({ ms: 1000, timedOut: false }), 3_600_000);
+    // Sixteen lanes need 125 s.
+    expect(startedAt).toHaveLength(2000);
+    expect(startedAt.at(-1)).toBeLessThan(200_000);
+    expect(turnedAway / 2000).toBeLessThan(15);
   });
 });
