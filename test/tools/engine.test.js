@@ -233,9 +233,10 @@ describe("with SmolLM2", () => {
 
   test("on the bundled template it calls a tool, and answers from the result", async () => {
     const chatTemplate = fileURLToPath(new URL("../../assets/templates/chatml-tools.jinja", import.meta.url));
-    const engine = await openEngine({ model: await realModel(), chatTemplate });
+    // With these weights and words, each token up to the result leads by over 1 nat, so no CPU's rounding turns it.
+    const engine = await openEngine({ model: await realModel("F32"), chatTemplate });
     const body = ask({
-      messages: user("What is the weather in Paris?"),
+      messages: user("How many degrees is it in Paris?"),
       tools: [TOOLS[0]],
       temperature: 0,
       max_tokens: 60,
@@ -244,7 +245,7 @@ describe("with SmolLM2", () => {
     expect(JSON.parse(expectCalls(choice)[0].function.arguments).city).toBe("Paris");
 
     const next = {
-      ...withResults(body, choice.message, "It is 17 degrees and sunny."),
+      ...withResults(body, choice.message, "The weather in Paris is sunny, with 17 degrees."),
       tool_choice: "none",
       max_tokens: 24,
     };
