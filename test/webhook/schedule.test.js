@@ -67,6 +67,16 @@ describe("lanes", () => {
     expect(widths).toEqual([2, 4, 8, 16, 16, 1]);
   });
 
+  test("a line that fits in the first second comes back one by one, at the receiver's pace", () => {
+    let now = 0;
+    const lanes = new Lanes(() => now);
+    const first = lanes.enter("a");
+    now = 15;
+    first.leave(true);
+    const times = fill(lanes, "a").flatMap((turn) => turn.comeBackAt ?? []);
+    expect(times.slice(1).map((at, index) => at - times[index])).toEqual(Array(48).fill(15));
+  });
+
   /** `count` events for one receiver, all due at once, until each has had an attempt or `endMs` has passed. */
   function simulate(count, attemptAt, endMs) {
     let now = 0;
