@@ -19,7 +19,7 @@ COPY native native
 RUN npx tsc && npm prune --omit=dev --ignore-scripts
 # The addon would otherwise be compiled on first use, and the final images have no compiler.
 ENV XDG_CACHE_HOME=/app/cache
-RUN node --input-type=module -e "await (await import('/app/dist/engine/addon-build.js')).addonPath()" \
+RUN node --input-type=module -e "await (await import('/app/dist/addon/addon-build.js')).addonPath()" \
     && rm -rf src cache/plateau/llama.cpp-* node_modules/node-llama-cpp/llama
 
 FROM build AS files-cuda

@@ -1,4 +1,4 @@
-# With LLAMA_SOURCE this builds the addon (src/engine/addon-build.ts), and with PLATEAU_TESTS the tests
+# With LLAMA_SOURCE this builds the addon (src/addon/addon-build.ts), and with PLATEAU_TESTS the tests
 # (scripts/test-native.js), which need neither llama.cpp nor Node.
 cmake_minimum_required(VERSION 3.18)
 project(plateau CXX)

@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import { addonDefinitions } from "../dist/engine/addon-build.js";
+import { addonDefinitions } from "../dist/addon/addon-build.js";
 import { configure } from "./native-build.js";
 import { ROOT, run } from "./run.js";
 

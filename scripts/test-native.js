@@ -1,8 +1,8 @@
 // Runs the C++ tests under the sanitizers, and builds the addon for the other architecture.
 // Usage: node scripts/test-native.js [address|thread|arm64]...
 import { join } from "node:path";
-import { addonDefinitions } from "../dist/engine/addon-build.js";
-import { packageFolder } from "../dist/engine/llama-source.js";
+import { addonDefinitions } from "../dist/addon/addon-build.js";
+import { packageFolder } from "../dist/addon/llama-source.js";
 import { build } from "./native-build.js";
 import { run } from "./run.js";
 

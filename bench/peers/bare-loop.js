@@ -3,9 +3,9 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { makeOnce, runTool } from "../../dist/engine/build-step.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
-import { llamaLibraries, llamaSource } from "../../dist/engine/llama-source.js";
+import { llamaLibraries, llamaSource } from "../../dist/addon/llama-source.js";
+import { makeOnce, runTool } from "../../dist/system/build-step.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
 const SOURCE = fileURLToPath(new URL("bare-loop.cpp", import.meta.url));
 

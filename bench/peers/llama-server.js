@@ -3,9 +3,9 @@ import { readdirSync } from "node:fs";
 import { copyFile, writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { basename, join } from "node:path";
-import { makeOnce, runTool } from "../../dist/engine/build-step.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
-import { LLAMA_VERSION, llamaLibraries, llamaSource, pluginFiles } from "../../dist/engine/llama-source.js";
+import { LLAMA_VERSION, llamaLibraries, llamaSource, pluginFiles } from "../../dist/addon/llama-source.js";
+import { makeOnce, runTool } from "../../dist/system/build-step.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { freePort, launch, until } from "../../test/support/processes.js";
 
 const OFF = [

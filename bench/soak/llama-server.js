@@ -1,6 +1,6 @@
 // llama-server under the same mix, as direct calls. It has no queue, batches, beams or prompt scoring, so a batch
 // goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions.
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startLlamaServer } from "../peers/llama-server.js";
 import { ADAPTER, CONTEXT } from "./mix.js";
 import { postDirect } from "./plateau-caller.js";

@@ -4,7 +4,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Command, Option } from "commander";
 import { integer, milliseconds } from "../../dist/cli/flags.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
 import { drive } from "./drive.js";
 import { startPeer } from "./llama-server.js";

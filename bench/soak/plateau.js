@@ -1,6 +1,6 @@
 // Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
 import { fileURLToPath } from "node:url";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
 import { startFleet } from "../../test/support/service.js";

@@ -2,7 +2,7 @@
 import { cpus } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { integer } from "../../dist/cli/flags.js";
-import { defaultThreads } from "../../dist/engine/host.js";
+import { defaultThreads } from "../../dist/system/host.js";
 import { llamaServer, PEERS, plateau } from "./contenders.js";
 import { queueCost } from "./queue-cost.js";
 import { HEADER, rows } from "./report.js";

@@ -1,4 +1,4 @@
-// The N-API face of the host. src/engine/addon.ts describes it.
+// The N-API face of the host. src/addon/addon.ts describes it.
 #include <napi.h>
 
 #include <memory>

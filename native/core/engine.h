@@ -14,7 +14,7 @@
 
 namespace plateau {
 
-// src/engine/wire.ts describes these.
+// src/addon/wire.ts describes these.
 struct Stats {
   int64_t steps = 0;
   int64_t jobs_waiting = 0;

@@ -1,4 +1,4 @@
-// Between decoded frames and the engine's types. src/engine/wire.ts is the other end.
+// Between decoded frames and the engine's types. src/addon/wire.ts is the other end.
 // A reader throws if a field is missing, or if a number does not fit its type.
 #pragma once
 

@@ -1,9 +1,9 @@
 // /v1/batches, as OpenAI has it, and a route that reads a batch's rows while it runs.
 import { Readable } from "node:stream";
 import { Type } from "typebox";
-import type { BatchActions } from "../batch/hosted/actions.js";
-import { BatchObject, NewBatch } from "../batch/hosted/batch-record.js";
 import { joinLines } from "../batch/lines.js";
+import type { BatchActions } from "../hosted/actions.js";
+import { BatchObject, NewBatch } from "../hosted/batch-record.js";
 import { PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Api } from "./context.js";

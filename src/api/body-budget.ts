@@ -1,7 +1,7 @@
 // Bounds the large JSON bodies that are being read at once. The others wait unread, which holds their senders back.
 import { finished } from "node:stream/promises";
-import { Gate } from "../engine/gate.js";
 import type { Limits } from "../protocol/limits.js";
+import { Gate } from "../system/gate.js";
 import type { Api } from "./context.js";
 
 const BUDGET_BYTES = 32 * 2 ** 20;

@@ -1,6 +1,6 @@
 // Direct calls: /v1/chat/completions and /v1/completions. Each is a job that lives only while its caller waits.
 import type { FastifyReply, FastifyRequest } from "fastify";
-import { acceptRequest } from "../generation/accept.js";
+import { acceptRequest } from "../operations/accept.js";
 import { PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
 import { ChatReply, CompletionReply } from "../protocol/reply.js";

@@ -1,6 +1,7 @@
 // Keeps an engine full of rows, in the order given. The offline command and the workers both run rows here.
-import type { Outcome, Runner } from "../engine/runner.js";
+
 import type { GenerationRequest } from "../protocol/request.js";
+import type { Outcome, Runner } from "../runner/runner.js";
 
 /** Behind every job, whose priorities end at 10. */
 const ROW_PRIORITY = 11;

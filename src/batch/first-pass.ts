@@ -1,6 +1,6 @@
 // The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
 import { hash } from "node:crypto";
-import { acceptRequest } from "../generation/accept.js";
+import { acceptRequest } from "../operations/accept.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { CHAT_URL, type GenerationRequest, promptsOf } from "../protocol/request.js";

@@ -1,10 +1,10 @@
 // A row at each stage: as it was read, as the first pass leaves it, and as its result in OpenAI's shape.
 import { randomUUID } from "node:crypto";
-import type { Outcome } from "../engine/runner.js";
 import type { ErrorBody, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt } from "../protocol/receipt.js";
 import type { Reply } from "../protocol/reply.js";
 import type { GenerationRequest } from "../protocol/request.js";
+import type { Outcome } from "../runner/runner.js";
 
 interface Origin {
   /** Where the row starts in the input, from 1. */

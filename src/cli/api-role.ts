@@ -5,14 +5,15 @@ import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
 import { parseApiKeys } from "../api/auth.js";
 import { Server, type ServerOptions } from "../api/server.js";
-import { addBatchFlags, type BatchFlags } from "../batch/service.js";
+import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
 import { DEFAULT_POLICY } from "../queue/policy.js";
 import { connectRedis } from "../queue/redis.js";
-import { addWebhookFlags, type WebhookFlags, webhookOptionsFrom } from "../webhook/flags.js";
 import { limitsFrom } from "./engine-flags.js";
 import { flag, integer, milliseconds, repeatedFlag, size } from "./flags.js";
+import { addBatchFlags } from "./hosted-flags.js";
 import type { ServiceProcess } from "./service-process.js";
+import { addWebhookFlags, type WebhookFlags, webhookOptionsFrom } from "./webhook-flags.js";
 
 export type ApiFlags = Limits &
   WebhookFlags &

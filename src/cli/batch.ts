@@ -1,16 +1,16 @@
 // `plateau batch`: an answer for each row of a file, from an engine of its own or from a server's fleet.
 import { constants } from "node:os";
 import { type Command, Option } from "commander";
-import { localBackend } from "../batch/command/local.js";
-import { Meter } from "../batch/command/meter.js";
-import { remoteBackend } from "../batch/command/remote.js";
-import { dryRun, runBatch, type Source } from "../batch/command/run.js";
 import { readSchemaFile } from "../batch/input/schema-file.js";
-import { acceptRequest } from "../generation/accept.js";
+import { acceptRequest } from "../operations/accept.js";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { COMPLETION_URL } from "../protocol/request.js";
 import { startTelemetry } from "../telemetry/sdk.js";
+import { localBackend } from "./batch/local.js";
+import { Meter } from "./batch/meter.js";
+import { remoteBackend } from "./batch/remote.js";
+import { dryRun, runBatch, type Source } from "./batch/run.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 import { decimal, flag, integer } from "./flags.js";
 

@@ -1,11 +1,11 @@
 // `plateau plan`: the memory plan for these flags. It reads the model's header, and no weights.
 import type { Command } from "commander";
-import { prepareEngine } from "../engine/engine-setup.js";
-import { openChildLink } from "../engine/link-child.js";
+import { openChildLink } from "../addon/link-child.js";
 import { Session } from "../engine/session.js";
-import { progressReporter } from "../model/progress.js";
+import { prepareEngine } from "../engine/setup.js";
 import type { Plan } from "../protocol/plan.js";
 import { formatBytes } from "../protocol/units.js";
+import { progressReporter } from "../system/progress.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom } from "./engine-flags.js";
 import { flag } from "./flags.js";
 

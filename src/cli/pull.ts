@@ -2,7 +2,7 @@
 import type { Command } from "commander";
 import { quantize } from "../engine/quantize.js";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
-import { progressReporter } from "../model/progress.js";
+import { progressReporter } from "../system/progress.js";
 import { DEFAULT_MODEL } from "./engine-flags.js";
 import { flag, repeatedFlag } from "./flags.js";
 

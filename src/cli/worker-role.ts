@@ -1,9 +1,9 @@
 // The worker's flags, and its start, for `plateau worker` and `plateau serve`.
 import type { Command } from "commander";
-import { DEFAULT_HANG_TIMEOUT_MS, Supervisor } from "../engine/supervisor.js";
-import { progressReporter } from "../model/progress.js";
 import { formatBytes } from "../protocol/units.js";
 import { connectRedis } from "../queue/redis.js";
+import { DEFAULT_HANG_TIMEOUT_MS, Supervisor } from "../runner/supervisor/supervisor.js";
+import { progressReporter } from "../system/progress.js";
 import { Worker } from "../worker/worker.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 import { flag, integer } from "./flags.js";

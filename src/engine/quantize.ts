@@ -1,7 +1,7 @@
 // Quantizes a GGUF file with llama.cpp, in a process that takes its large buffers with it when it ends.
-import { Channel } from "./channel.js";
-import { chooseDevice } from "./devices.js";
-import { openChildLink } from "./link-child.js";
+import { Channel } from "../addon/channel.js";
+import { openChildLink } from "../addon/link-child.js";
+import { chooseDevice } from "../plan/devices.js";
 
 /** `type` is one of llama.cpp's names, such as Q8_0 or Q4_K_M. */
 export async function quantize(inputPath: string, outputPath: string, type: string): Promise<void> {

@@ -1,16 +1,17 @@
 // One model in one native engine: its tokenizer from the start, and its jobs once it is loaded.
-import { readTextRules, type TextRules } from "../model/text-rules.js";
+
+import { Channel, type Frame, typedArray } from "../addon/channel.js";
+import type { Link } from "../addon/link.js";
+import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "../addon/wire.js";
+import { readTextRules, type TextRules } from "../model/gguf/text-rules.js";
+import { chooseDevice, type DeviceChoice } from "../plan/devices.js";
+import { checkPlanOptions, type PlanOptions } from "../plan/options.js";
+import { Planner, placesFor, REQUEST_BYTES } from "../plan/planner.js";
 import type { Plan } from "../protocol/plan.js";
-import { Channel, type Frame, typedArray } from "./channel.js";
-import { chooseDevice, type DeviceChoice } from "./devices.js";
-import { Gate } from "./gate.js";
-import type { Link } from "./link.js";
-import { checkPlanOptions, type PlanOptions } from "./options.js";
-import { Planner, placesFor, REQUEST_BYTES } from "./planner.js";
-import { readProcessMemory } from "./process-memory.js";
+import { Gate } from "../system/gate.js";
+import { readProcessMemory } from "../system/process-memory.js";
 import { CALL_BYTES, type TokenizeOptions, tokenize } from "./tokenizer.js";
 import { Vocabulary, type VocabularyTable } from "./vocabulary.js";
-import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "./wire.js";
 
 export interface SessionOptions extends PlanOptions {
   modelPath: string;

@@ -1,8 +1,9 @@
 // Text to tokens through the engine, in calls of a bounded size.
-import type { TextRules } from "../model/text-rules.js";
-import { type Channel, typedArray } from "./channel.js";
+
+import { type Channel, typedArray } from "../addon/channel.js";
+import type { ModelFacts, TokenId } from "../addon/wire.js";
+import type { TextRules } from "../model/gguf/text-rules.js";
 import { stretches } from "./text-cuts.js";
-import type { ModelFacts, TokenId } from "./wire.js";
 
 export interface TokenizeOptions {
   /** Whether text may spell control tokens. */

@@ -1,6 +1,6 @@
 // A copy of the model's token table, so that replies are put into words outside the engine.
-import { typedArray } from "./channel.js";
-import type { TokenId } from "./wire.js";
+import { typedArray } from "../addon/channel.js";
+import type { TokenId } from "../addon/wire.js";
 
 // TokenKind in native/core/vocabulary.h.
 const MARKER = 1;

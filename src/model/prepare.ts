@@ -2,15 +2,15 @@
 // The hub client and the importers load only when they have work, since a worker would hold them for good.
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { defaultCacheDir } from "../engine/cache-dir.js";
-import { cachedFile, digestOf, modelCache, removeEntries } from "./cache.js";
+import { defaultCacheDir } from "../system/cache-dir.js";
+import type { OnProgress } from "../system/progress.js";
 import { checkAdapter, checkModel } from "./gguf/check.js";
+import { chooseGguf, ggufModels, noSuchGguf, type Quantize } from "./gguf/quant.js";
 import { partsOf, readAllParts, stemOf } from "./gguf/split.js";
+import { cachedFile, digestOf, modelCache, removeEntries } from "./hub/cache.js";
 import type { HubAccess } from "./hub/client.js";
 import { isHubName, parseHubName } from "./hub/name.js";
 import { pinned } from "./hub/pins.js";
-import type { OnProgress } from "./progress.js";
-import { chooseGguf, ggufModels, noSuchGguf, type Quantize } from "./quant.js";
 
 export interface SourceOptions {
   cacheDir?: string;

@@ -1,8 +1,8 @@
 // A worker's hold on one job. Every write carries the claim's token, and does nothing once a later claim has
 // replaced it, so an attempt that has gone stale can change nothing. Each may be sent twice without harm.
 import type { Redis } from "ioredis";
-import type { Outcome } from "../engine/runner.js";
 import { PlateauError } from "../protocol/errors.js";
+import type { Outcome } from "../runner/runner.js";
 import { defineJobScript, failureJson } from "./job-lua.js";
 import { type JobRecord, type Row, recordOf } from "./job-record.js";
 import { traceEnd } from "./jobs.js";

@@ -1,7 +1,7 @@
 // The models that workers have served. They stay registered, so that jobs can wait while no worker is up.
 import type { Redis } from "ioredis";
-import type { ServedModel } from "../engine/runner.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
+import type { ServedModel } from "../runner/runner.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
 import { Workers } from "./workers.js";
 

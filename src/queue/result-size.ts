@@ -1,6 +1,7 @@
 // How many bytes to set aside in Redis for a result that does not exist yet.
-import type { ServedModel } from "../engine/runner.js";
+
 import { CHAT_URL, type GenerationRequest, promptsOf } from "../protocol/request.js";
+import type { ServedModel } from "../runner/runner.js";
 
 // Generous for real text, but no worst case: a single token can spell more than a hundred bytes.
 const TEXT_BYTES = 8;

@@ -1,6 +1,6 @@
 // Turns what a caller sent into a job that is ready to be stored. The API and the producer both come this way.
 import { createHash } from "node:crypto";
-import { acceptRequest } from "../generation/accept.js";
+import { acceptRequest } from "../operations/accept.js";
 import { badRequest } from "../protocol/errors.js";
 import { checkEnvelope, DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS, type Metadata } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";

@@ -8,9 +8,9 @@ import {
   SpanStatusCode,
   trace,
 } from "@opentelemetry/api";
-import type { Outcome } from "../engine/runner.js";
 import { PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
+import type { Outcome } from "../runner/runner.js";
 import { ERROR_TYPE, GEN_AI, HTTP_STATUS, PLATEAU, SCOPE, SERVER_ADDRESS } from "./names.js";
 import {
   type Carrier,

@@ -1,5 +1,5 @@
 // What a worker counts about itself. The report rides on its heartbeat, so a worker needs no port to be scraped.
-import type { Outcome, RunnerStatus } from "../engine/runner.js";
+import type { Outcome, RunnerStatus } from "../runner/runner.js";
 import { MemoryHistory, type MemoryPoint } from "./memory-history.js";
 
 export const WORKER_REPORT_VERSION = 1;

@@ -2,7 +2,7 @@
 // format, so the parser only has to follow along. Its steps are generators, which yield to wait for more.
 import { randomInt } from "node:crypto";
 import { StringDecoder } from "node:string_decoder";
-import type { Progress } from "../engine/wire.js";
+import type { Progress } from "../addon/wire.js";
 import { bytesOf } from "../grammar/term.js";
 import type { ToolCallDelta } from "../protocol/reply.js";
 import type { ToolCall } from "../protocol/request-schema.js";

@@ -5,12 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as Entry, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import type { Runner } from "../engine/runner.js";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { FORMAT_VERSION, PREFIX, type QueueKind, queueName } from "../queue/keys.js";
 import type { Notices } from "../queue/notices.js";
 import { asOutage } from "../queue/redis.js";
+import type { Runner } from "../runner/runner.js";
 import type { WorkerMeter } from "../telemetry/worker-meter.js";
 
 export interface WorkerContext {

@@ -1,10 +1,10 @@
 // Answers control calls. They take no slot, so they never wait behind jobs.
 import { Type } from "typebox";
-import type { Runner } from "../engine/runner.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
 import { answerCall, type ControlAnswer, type ControlCall } from "../queue/control.js";
 import { isId } from "../queue/ids.js";
+import type { Runner } from "../runner/runner.js";
 import { type Consumer, QueueConsumer, type WorkerContext } from "./consumer.js";
 
 /** Enough that a short call passes a long one. */

@@ -1,12 +1,13 @@
 // Runs jobs. Beside those that the engine has admitted, it holds a few that wait there: they fill a slot the moment
 // it frees, and keep a shared prefix alive. The rest stay in Redis, where any worker can take them.
-import type { Outcome, RunOptions } from "../engine/runner.js";
+
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { type GenerationRequest, parseRequest } from "../protocol/request.js";
 import { Claim, MOST_LOST_WORKERS } from "../queue/claim.js";
 import { isId } from "../queue/ids.js";
 import { sendTogether } from "../queue/redis.js";
+import type { Outcome, RunOptions } from "../runner/runner.js";
 import { ClaimWriter } from "./claim-writer.js";
 import { type Consumer, type Hold, QueueConsumer, type WorkerContext } from "./consumer.js";
 

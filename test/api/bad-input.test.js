@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { request } from "node:http";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { Dice } from "../support/dice.js";
 import { eventsOf, idleWorker, post, tokens, workerWhere } from "../support/jobs.js";
 import { until } from "../support/processes.js";

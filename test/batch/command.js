@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import { openPrompts } from "../../dist/engine/prompts.js";
+import { openPrompts } from "../../dist/runner/prompts.js";
 import { Dice } from "../support/dice.js";
 import { tinyModel } from "../support/models.js";
 import { launch } from "../support/processes.js";

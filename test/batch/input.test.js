@@ -4,9 +4,9 @@ import { stringify } from "csv-stringify/sync";
 import fc from "fast-check";
 import iconv from "iconv-lite";
 import { describe, expect, test } from "vitest";
-import { asText } from "../../dist/batch/command/table-output.js";
 import { openInput } from "../../dist/batch/input/input.js";
 import { TextFile } from "../../dist/batch/input/text-file.js";
+import { asText } from "../../dist/cli/batch/table-output.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { chatRow, jsonl, workspace } from "./command.js";
 

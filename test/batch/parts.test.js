@@ -2,14 +2,14 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Meter } from "../../dist/batch/command/meter.js";
-import { cutChunks } from "../../dist/batch/hosted/chunks.js";
-import { Files } from "../../dist/batch/hosted/files.js";
 import { LineFile } from "../../dist/batch/line-file.js";
 import { ProgressFile } from "../../dist/batch/progress-file.js";
 import { unrunResult } from "../../dist/batch/row.js";
 import { SeenIds } from "../../dist/batch/seen-ids.js";
 import { sortLines } from "../../dist/batch/sort-lines.js";
+import { Meter } from "../../dist/cli/batch/meter.js";
+import { cutChunks } from "../../dist/hosted/chunks.js";
+import { Files } from "../../dist/hosted/files.js";
 import { newId } from "../../dist/queue/ids.js";
 import { workspace } from "./command.js";
 

@@ -4,8 +4,8 @@ import { mkdtempSync, readFileSync, rmSync, truncateSync, writeFileSync } from "
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { runTool } from "../../dist/engine/build-step.js";
-import { llamaSource } from "../../dist/engine/llama-source.js";
+import { llamaSource } from "../../dist/addon/llama-source.js";
+import { runTool } from "../../dist/system/build-step.js";
 import { until } from "../support/processes.js";
 
 const SOURCE = fileURLToPath(new URL("witness.cpp", import.meta.url));

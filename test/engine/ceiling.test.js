@@ -1,6 +1,6 @@
 // The plan against the kernel's count, with the pool filled to its last cell.
 import { expect, onTestFinished, test } from "vitest";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { generatedModel, realModel, wideVocabularyModel } from "../support/models.js";
 import { MIB, openSession, randomTokens, runJob } from "./sessions.js";
 

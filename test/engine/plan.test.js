@@ -1,6 +1,6 @@
 // `plateau plan`, and budgets on the host and on devices.
 import { describe, expect, onTestFinished, test } from "vitest";
-import { budgetBytes, hostFreeBytes, WORKER_BYTES } from "../../dist/engine/budget.js";
+import { budgetBytes, hostFreeBytes, WORKER_BYTES } from "../../dist/plan/budget.js";
 import { generatedModel, tinyModel } from "../support/models.js";
 import { plateau } from "../support/service.js";
 import { MIB, openSession, randomTokens, runJob, softwareGpus } from "./sessions.js";

@@ -1,11 +1,11 @@
 // Seeded properties of the small parsers and allocators on the TypeScript side of the engine.
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { encodeFrame, FrameReader } from "../../dist/engine/channel.js";
-import { Gate } from "../../dist/engine/gate.js";
-import { fitShape } from "../../dist/engine/plan.js";
+import { encodeFrame, FrameReader } from "../../dist/addon/channel.js";
 import { STRETCH_LENGTH, stretches } from "../../dist/engine/text-cuts.js";
+import { fitShape } from "../../dist/plan/plan.js";
 import { formatBytes, parseBytes, parseMilliseconds } from "../../dist/protocol/units.js";
+import { Gate } from "../../dist/system/gate.js";
 
 const SEEDED = { seed: 1, numRuns: 200 };
 

@@ -1,6 +1,6 @@
 // Sessions on an engine process, and jobs in the engine's own terms.
 import { vi } from "vitest";
-import { openChildLink } from "../../dist/engine/link-child.js";
+import { openChildLink } from "../../dist/addon/link-child.js";
 import { Session } from "../../dist/engine/session.js";
 import { Dice } from "../support/dice.js";
 

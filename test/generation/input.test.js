@@ -3,8 +3,8 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, describe, expect, onTestFinished, test } from "vitest";
-import { openPrompts } from "../../dist/engine/prompts.js";
-import { Supervisor } from "../../dist/engine/supervisor.js";
+import { openPrompts } from "../../dist/runner/prompts.js";
+import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { openEngine, openSupervisor, requestOf, SMALL, sharedRunner, user } from "../support/engines.js";
 import { tinyModel, wideVocabularyModel } from "../support/models.js";
 

@@ -1,8 +1,8 @@
 // The shapes of replies and streams: several choices, lists of prompts, beams, adapters and usage.
 import { Value } from "typebox/value";
 import { expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
 import { ChatReply, CompletionReply } from "../../dist/protocol/reply.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { only, openEngine, sharedRunner, streamed, user } from "../support/engines.js";
 import { t5Model, tinyAdapter } from "../support/models.js";
 

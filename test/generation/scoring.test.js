@@ -1,6 +1,6 @@
 // Logprobs of answers and prompts, and what sharing a prefix saves.
 import { expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { bytesOf, only, sharedRunner, TINY, user } from "../support/engines.js";
 
 const engine = sharedRunner(Engine);

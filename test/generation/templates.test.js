@@ -3,9 +3,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { llamaSource } from "../../dist/engine/llama-source.js";
-import { ChatTemplate } from "../../dist/generation/chat-template.js";
-import { ControlTokens } from "../../dist/generation/control-tokens.js";
+import { llamaSource } from "../../dist/addon/llama-source.js";
+import { ChatTemplate } from "../../dist/prompt/chat-template.js";
+import { ControlTokens } from "../../dist/prompt/control-tokens.js";
 import { user } from "../support/engines.js";
 
 const SPELLINGS = ["<|end|>", "<|user|>", "<eos>", "[INST]", "sop"];

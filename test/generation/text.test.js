@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
+import { Engine } from "../../dist/runner/engine.js";
 import {
   bytesOf,
   only,

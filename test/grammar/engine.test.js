@@ -1,6 +1,6 @@
 // JSON schemas on the real engine. Random weights are the hard case: only the grammar keeps the answer valid.
 import { describe, expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { bytesOf, only, openEngine, requestOf, sharedRunner, streamed, user } from "../support/engines.js";
 import { generatedModel, wideVocabularyModel } from "../support/models.js";
 import { variedSchema } from "../support/schemas.js";

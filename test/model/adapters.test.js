@@ -1,6 +1,6 @@
 // Adapters leave nothing in the next job, and switching between them leaves memory flat.
 import { expect, onTestFinished, test } from "vitest";
-import { Supervisor } from "../../dist/engine/supervisor.js";
+import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { t5Model, tinyAdapter, wideVocabularyModel } from "../support/models.js";
 import { peftAdapter } from "../support/models-checkpoints.js";
 import { complete, watchMemory } from "./memory.js";

@@ -1,7 +1,7 @@
 // Runs the cases of test/expected in the native engine, and compares the results with transformers'.
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
-import { openChildLink } from "../../dist/engine/link-child.js";
+import { openChildLink } from "../../dist/addon/link-child.js";
 import { quantize } from "../../dist/engine/quantize.js";
 import { Session } from "../../dist/engine/session.js";
 import { prepareModel } from "../../dist/model/prepare.js";

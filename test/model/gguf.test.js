@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
 import { prepareAdapter, prepareModel } from "../../dist/model/prepare.js";
-import { progressReporter } from "../../dist/model/progress.js";
+import { progressReporter } from "../../dist/system/progress.js";
 import { generatedModel, slidingWindowModel, tinyAdapter, tinyModel } from "../support/models.js";
 import { writeFolder } from "../support/models-checkpoints.js";
 import { expectOneLine, scratchFolder } from "./scratch.js";

@@ -1,8 +1,8 @@
 // Token ids of rendered chats and of plain texts against transformers', for each kind of imported tokenizer.
 import { expect, onTestFinished, test } from "vitest";
-import { openPrompts } from "../../dist/engine/prompts.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { parseRequest } from "../../dist/protocol/request.js";
+import { openPrompts } from "../../dist/runner/prompts.js";
 import { realModel, t5Model } from "../support/models.js";
 import { checkpoint } from "../support/models-checkpoints.js";
 import { expected } from "./compare.js";

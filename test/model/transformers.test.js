@@ -1,7 +1,7 @@
 // Real weights, unquantized, against transformers and PEFT: SmolLM2-135M-Instruct and flan-t5-small.
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
 import { prepareAdapter } from "../../dist/model/prepare.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { realModel, t5Model } from "../support/models.js";
 import { peftAdapter } from "../support/models-checkpoints.js";
 import {

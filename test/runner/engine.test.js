@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { MIB, openEngine, requestOf, SMALL, user } from "../support/engines.js";
 import { generatedModel, tinyModel } from "../support/models.js";
 

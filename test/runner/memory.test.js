@@ -1,8 +1,8 @@
 // Jobs that crowd the pool, are cancelled, or ask for the most, and what the engine holds afterwards.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { Engine } from "../../dist/runner/engine.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { MIB, only, openEngine, openSupervisor, requestOf, sharedRunner, user } from "../support/engines.js";
 import { tinyAdapter } from "../support/models.js";
 import { variedSchema } from "../support/schemas.js";

@@ -1,7 +1,7 @@
 // Opens an engine, generates and closes it, again and again, and prints what the process holds each time.
 // It is a program of its own so that a test runner's memory is not counted.
-import { Engine } from "../../dist/engine/engine.js";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { Engine } from "../../dist/runner/engine.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 
 const [model, rounds] = process.argv.slice(2);
 const readings = [];

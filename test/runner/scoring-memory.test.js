@@ -1,6 +1,6 @@
 // Scoring long prompts over a large vocabulary, where one prompt's logits would take 1.2 GB.
 import { expect, test } from "vitest";
-import { readProcessMemory } from "../../dist/engine/process-memory.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { MIB, openSupervisor, requestOf } from "../support/engines.js";
 import { generatedModel } from "../support/models.js";
 

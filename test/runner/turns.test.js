@@ -2,7 +2,7 @@
 import { setImmediate as tick } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Turns } from "../../dist/engine/supervisor-turns.js";
+import { Turns } from "../../dist/runner/supervisor/engine-lock.js";
 
 const move = fc.tuple(fc.constantFrom("alone", "together", "together", "end", "end", "cancel"), fc.nat(20));
 

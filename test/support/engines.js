@@ -1,9 +1,9 @@
 // Small engines, and ways to see what they do, for tests of requests and runners.
 import { afterAll, beforeAll, onTestFinished, vi } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
-import { Supervisor } from "../../dist/engine/supervisor.js";
-import { acceptRequest } from "../../dist/generation/accept.js";
+import { acceptRequest } from "../../dist/operations/accept.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { Engine } from "../../dist/runner/engine.js";
+import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { faultEnv } from "./faults.js";
 import { tinyModel } from "./models.js";
 

@@ -3,10 +3,10 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { rename } from "node:fs/promises";
 import { join } from "node:path";
-import { NATIVE_FOLDER } from "../../dist/engine/addon-build.js";
-import { makeOnce, runTool } from "../../dist/engine/build-step.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
-import { llamaSource } from "../../dist/engine/llama-source.js";
+import { NATIVE_FOLDER } from "../../dist/addon/addon-build.js";
+import { llamaSource } from "../../dist/addon/llama-source.js";
+import { makeOnce, runTool } from "../../dist/system/build-step.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
 const VARIABLES = {
   crashOnToken: "FAULT_CRASH_ON_TOKEN",

@@ -3,8 +3,8 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { makeOnce } from "../../dist/engine/build-step.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
+import { makeOnce } from "../../dist/system/build-step.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { checkpointRows, safetensorsFile } from "./models-safetensors.js";
 import { TOKENIZERS } from "./models-tokenizers.js";
 

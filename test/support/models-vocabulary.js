@@ -1,6 +1,6 @@
 // The vocabularies and the chat template of generated models.
 import { join } from "node:path";
-import { llamaSource } from "../../dist/engine/llama-source.js";
+import { llamaSource } from "../../dist/addon/llama-source.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 
 /** ChatML, with tools, calls and results in the Hermes style. */

@@ -2,11 +2,11 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
-import { cachedFile } from "../../dist/model/cache.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
+import { cachedFile } from "../../dist/model/hub/cache.js";
 import { prepareModel } from "../../dist/model/prepare.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { describeModel } from "./models-architectures.js";
 import { CHAT_TEMPLATE, VOCABULARIES } from "./models-vocabulary.js";
 import { randomTensors } from "./models-weights.js";

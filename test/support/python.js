@@ -1,8 +1,8 @@
 // A Python with the real clients that the tests drive. PLATEAU_TEST_PYTHON names one of your own.
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { makeOnce, runTool } from "../../dist/engine/build-step.js";
-import { defaultCacheDir } from "../../dist/engine/cache-dir.js";
+import { makeOnce, runTool } from "../../dist/system/build-step.js";
+import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
 const PACKAGES = ["openai==3.76.1", "lm-eval[api]==0.4.13", "transformers==5.27.1"];
 

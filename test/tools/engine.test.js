@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { Engine } from "../../dist/engine/engine.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
+import { Engine } from "../../dist/runner/engine.js";
 import { responseFormat } from "../grammar/machine.js";
 import { expectValid } from "../grammar/validate.js";
 import {

@@ -1,7 +1,7 @@
 // Each model's format of a call, against its own template: what the template writes, the grammar must allow
 // and the parser must read back. And whatever the grammar allows must parse into valid calls.
 import { describe, expect, test } from "vitest";
-import { ChatTemplate } from "../../dist/generation/chat-template.js";
+import { ChatTemplate } from "../../dist/prompt/chat-template.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { StructuredOutput } from "../../dist/tools/structured-output.js";
 import { Machine, responseFormat } from "../grammar/machine.js";

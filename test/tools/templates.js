@@ -1,7 +1,7 @@
 // Real models' chat templates, from llama.cpp's source, and their control tokens.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { llamaSource } from "../../dist/engine/llama-source.js";
+import { llamaSource } from "../../dist/addon/llama-source.js";
 import { Vocabulary } from "../../dist/engine/vocabulary.js";
 
 const CHATML = ["<|im_end|>", "<|im_start|>"];

@@ -1,7 +1,7 @@
 // When deliveries are tried: the retry schedule, and each receiver's share of the sender.
 import { Command } from "commander";
 import { describe, expect, test } from "vitest";
-import { addWebhookFlags, webhookOptionsFrom } from "../../dist/webhook/flags.js";
+import { addWebhookFlags, webhookOptionsFrom } from "../../dist/cli/webhook-flags.js";
 import { Lanes } from "../../dist/webhook/lanes.js";
 import { nextAttemptAt } from "../../dist/webhook/retry.js";
 import { Dice } from "../support/dice.js";

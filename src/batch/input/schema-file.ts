@@ -1,6 +1,6 @@
 // Reads the file of --schema: a JSON schema, bare or in the wrapping that OpenAI's API gives it.
 import { stat } from "node:fs/promises";
-import { acceptRequest } from "../../generation/accept.js";
+import { acceptRequest } from "../../operations/accept.js";
 import { messageOf } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import { COMPLETION_URL } from "../../protocol/request.js";

@@ -4,8 +4,8 @@ import { createReadStream, existsSync, statSync } from "node:fs";
 import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { moveIntoPlace } from "../cache.js";
-import type { OnProgress } from "../progress.js";
+import type { OnProgress } from "../../system/progress.js";
+import { moveIntoPlace } from "./cache.js";
 import { type HubClient, type HubFile, reasonOf } from "./client.js";
 
 /** Attempts in a row that get no further. */

@@ -2,13 +2,13 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { cachedFile, digestOf } from "../cache.js";
+import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../gguf/quant.js";
 import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
 import { DESCRIPTION_FILES, type ImportOptions, importCheckpoint, readFamily } from "../import/checkpoint.js";
 import { NotImportable } from "../import/refusal.js";
 import { INDEX_FILE, WEIGHTS_FILE, weightFiles } from "../import/safetensors.js";
-import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../quant.js";
+import { cachedFile, digestOf } from "./cache.js";
 import { type HubAccess, HubClient, type HubFile } from "./client.js";
 import { download } from "./download.js";
 import type { HubName } from "./name.js";

@@ -2,9 +2,9 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import Type from "typebox";
+import type { OnProgress } from "../../system/progress.js";
+import { checkQuant, type Quantize } from "../gguf/quant.js";
 import { writeGguf } from "../gguf/writer.js";
-import type { OnProgress } from "../progress.js";
-import { checkQuant, type Quantize } from "../quant.js";
 import { decoderFamily, isDecoderType } from "./decoder.js";
 import type { Family } from "./family.js";
 import { readJson } from "./json-file.js";

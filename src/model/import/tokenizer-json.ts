@@ -1,7 +1,7 @@
 // Tells which of llama.cpp's tokenizers does what a tokenizer.json describes.
 import Type, { type Static } from "typebox";
+import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../gguf/text-rules.js";
 import type { Metadata } from "../gguf/writer.js";
-import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../text-rules.js";
 import { NotImportable } from "./refusal.js";
 
 export const AddedToken = Type.Object({ content: Type.String(), special: Type.Optional(Type.Boolean()) });

@@ -1,0 +1,68 @@
+// Where a run writes: its output, the progress file beside it, and the lock that keeps a second run out of both.
+import { hash } from "node:crypto";
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { access, constants, realpath, rm, stat } from "node:fs/promises";
+import { connect, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { basename, dirname, join } from "node:path";
+import { draftOf, errorCode } from "../../batch/line-file.js";
+
+export interface Destination extends AsyncDisposable {
+  output: string;
+  progress: string;
+  /** For the rows that go to a server. */
+  upload: string;
+}
+
+async function isAnswered(address: string): Promise<boolean> {
+  const socket = connect(address);
+  const answered = await once(socket, "connect").then(Boolean, () => false);
+  socket.destroy();
+  return answered;
+}
+
+/** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */
+async function lock(output: string): Promise<AsyncDisposable> {
+  const name = `plateau-batch-${hash("sha256", output).slice(0, 16)}.sock`;
+  // Linux has sockets with no file, which runs find whatever their TMPDIR, and which a kill cannot leave behind.
+  const isAbstract = process.platform === "linux";
+  const address = isAbstract ? `\0${name}` : join(tmpdir(), name);
+  const server = createServer((socket) => socket.destroy()).unref();
+  const listen = () => once(server.listen(address), "listening");
+  await listen().catch(async (error) => {
+    if (errorCode(error) !== "EADDRINUSE") throw error;
+    if (isAbstract || (await isAnswered(address)))
+      throw new Error(`Another plateau batch is writing ${output}.`);
+    await rm(address, { force: true });
+    await listen();
+  });
+  return { [Symbol.asyncDispose]: async () => void server.close() };
+}
+
+async function refuseToDestroy(input: string, path: string): Promise<void> {
+  if (!existsSync(path)) return;
+  const [source, target] = await Promise.all([stat(input), stat(path)]);
+  if (!target.isFile()) throw new Error(`${path} is not a regular file. Give -o the name of one.`);
+  if (source.dev === target.dev && source.ino === target.ino) {
+    throw new Error(`${path} is the input. Give -o another name.`);
+  }
+}
+
+export async function claimDestination(input: string, name: string, restart: boolean): Promise<Destination> {
+  const folder = await realpath(dirname(name)).catch(() => {
+    throw new Error(`The folder ${dirname(name)} does not exist.`);
+  });
+  const output = await realpath(name).catch(() => join(folder, basename(name)));
+  const [progress, upload] = [`${output}.progress`, `${output}.progress.upload`];
+  for (const path of [output, progress, upload].flatMap((each) => [each, draftOf(each)]))
+    await refuseToDestroy(input, path);
+  await access(dirname(output), constants.W_OK);
+  // An empty file is what mktemp leaves.
+  if (!restart && existsSync(output) && !existsSync(progress) && (await stat(output)).size > 0) {
+    throw new Error(
+      `${name} exists, with no progress file beside it. Give -o another name, or add --restart to replace it.`,
+    );
+  }
+  return { output, progress, upload, ...(await lock(output)) };
+}

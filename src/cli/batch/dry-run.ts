@@ -1,0 +1,50 @@
+// Counts the prompt tokens of a file's rows, and how many of them sharing saves. It reads no weights.
+
+import { commonPrefixLength, readRows } from "../../batch/first-pass.js";
+import type { LineFile } from "../../batch/line-file.js";
+import { isRejected } from "../../batch/row.js";
+import type { EngineOptions } from "../../plan/options.js";
+import { PlateauError } from "../../protocol/errors.js";
+import { openPrompts } from "../../runner/prompts.js";
+import { progressReporter } from "../../system/progress.js";
+import type { BadLines } from "./survey.js";
+
+export interface TokenCount {
+  promptTokens: number;
+  savedTokens: number;
+}
+
+/** In sorted order, a prompt shares with the one before it all that it shares with any before it. */
+export async function countTokens(
+  rows: LineFile,
+  engine: EngineOptions,
+  badLines: BadLines,
+  signal: AbortSignal,
+): Promise<TokenCount> {
+  const prompts = await openPrompts(engine, { signal, onProgress: progressReporter() });
+  const total = { promptTokens: 0, savedTokens: 0 };
+  let previous: { model: string; tokens: ArrayLike<number> } | undefined;
+  try {
+    for await (const row of readRows(rows)) {
+      signal.throwIfAborted();
+      if (isRejected(row)) continue;
+      const model = row.request.body.model ?? prompts.model.name;
+      try {
+        for (const tokens of await prompts.promptTokens(row.request)) {
+          const canShare = engine.prefixSharing !== false && previous?.model === model;
+          const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
+          total.promptTokens += tokens.length;
+          // The last token is always computed, since its logits start the answer.
+          total.savedTokens += Math.min(shared, tokens.length - 1);
+          previous = { model, tokens };
+        }
+      } catch (error) {
+        if (!(error instanceof PlateauError) || error.status >= 500) throw error;
+        badLines.add(row.line, error.message);
+      }
+    }
+    return total;
+  } finally {
+    await prompts.close();
+  }
+}

@@ -1,0 +1,82 @@
+// Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
+import { setMaxListeners } from "node:events";
+import { feed, type Task } from "../../batch/feed.js";
+import { readRows } from "../../batch/first-pass.js";
+import { engineIsAway, finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
+import { prepareEngine } from "../../engine/setup.js";
+import type { EngineOptions } from "../../plan/options.js";
+import type { Outcome, Runner } from "../../runner/runner.js";
+import { Supervisor } from "../../runner/supervisor/supervisor.js";
+import { progressReporter } from "../../system/progress.js";
+import { traceRow } from "../../telemetry/spans.js";
+import { type Backend, readingOf, type Work } from "./backend.js";
+import { fingerprint } from "./identity.js";
+
+const SHOW_EVERY_MS = 250;
+const SYNC_EVERY_MS = 1000;
+
+async function runRows(runner: Runner, { rows, progress, signal: interrupted }: Work): Promise<void> {
+  // Once one row cannot be saved, there is no use in finishing the others.
+  const broken = new AbortController();
+  const signal = AbortSignal.any([interrupted, broken.signal]);
+  setMaxListeners(0, signal);
+  let syncAt = performance.now() + SYNC_EVERY_MS;
+
+  async function save(row: ReadyRow, outcome: Outcome): Promise<void> {
+    if (outcome.status === "cancelled") return;
+    if (outcome.status === "failed" && engineIsAway(outcome.error)) throw outcome.error;
+    progress.save(row.index, finishedResult(row, outcome));
+    const { url, body } = row.request;
+    traceRow({ url, model: body.model ?? runner.model.name, line: row.line, outcome });
+    if (performance.now() < syncAt) return;
+    syncAt = performance.now() + SYNC_EVERY_MS;
+    await progress.sync();
+  }
+
+  async function* tasks(): AsyncGenerator<Task> {
+    for await (const row of readRows(rows)) {
+      if (signal.aborted) return;
+      if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
+      const finish = (outcome: Outcome) => save(row, outcome).catch((error) => broken.abort(error));
+      yield { request: row.request, signal, finish };
+    }
+  }
+  await feed(runner, tasks());
+  broken.signal.throwIfAborted();
+}
+
+export function localBackend(options: EngineOptions): Backend {
+  return {
+    // Not the context or the limits: to raise one and add --retry-failed is the cure for rows that were too long.
+    async identity(signal) {
+      const setup = await prepareEngine(options, { signal, onProgress: progressReporter() });
+      const adapters = await Promise.all((setup.session.adapterPaths ?? []).map(fingerprint));
+      return {
+        "the model": await fingerprint(setup.session.modelPath),
+        "--lora": adapters.length > 0 ? [setup.adapters, adapters] : null,
+        "--chat-template": setup.chatTemplate,
+        "--default-max-tokens": options.defaultMaxTokens,
+      };
+    },
+
+    async run(work) {
+      const { meter, progress, signal } = work;
+      const warn = (_fields: object, message: string) => meter.say(message);
+      const runner = await Supervisor.open(options, { signal, log: { info() {}, warn, error: warn } });
+      const show = () => {
+        meter.show({
+          ...readingOf(progress),
+          memoryBytes: runner.status().rssBytes + process.memoryUsage.rss(),
+        });
+      };
+      const timer = setInterval(show, SHOW_EVERY_MS);
+      try {
+        show();
+        await runRows(runner, work);
+      } finally {
+        clearInterval(timer);
+        await runner.close();
+      }
+    },
+  };
+}

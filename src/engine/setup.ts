@@ -1,0 +1,95 @@
+// From an engine's options to local files and settled values. It is done once, however often the engine loads.
+import { readFile } from "node:fs/promises";
+import { Template } from "@huggingface/jinja";
+import { prepareAdapter, prepareModel } from "../model/prepare.js";
+import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
+import { messageOf } from "../protocol/errors.js";
+import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
+import type { OnProgress } from "../system/progress.js";
+import { untilAborted } from "../system/until-aborted.js";
+import { quantize } from "./quantize.js";
+import type { SessionOptions } from "./session.js";
+
+const DEFAULT_MAX_TOKENS = 1024;
+
+export interface OpenOptions {
+  /** Stops the wait for a download or a load. */
+  signal?: AbortSignal;
+  /** Follows a download or an import. */
+  onProgress?: OnProgress;
+}
+
+export interface EngineSetup {
+  session: SessionOptions;
+  name: string;
+  /** In the order of `session.adapterPaths`. */
+  adapters: string[];
+  /** The source of a template that replaces the model's. */
+  chatTemplate: string | null;
+  defaultMaxTokens: number;
+  limits: Limits;
+}
+
+/** Hugging Face keeps templates in tokenizer_config.json and chat_template.json too. */
+function unwrapTemplate(text: string): string {
+  if (!/^\s*\{\s*"|"chat_template"\s*:/.test(text)) return text;
+  const { chat_template: source } = JSON.parse(text);
+  if (typeof source !== "string") throw new Error("it is JSON, and its chat_template is not a string");
+  return source;
+}
+
+/** As Python's Jinja reads a template: every line break is \n. */
+async function readTemplate(path: string): Promise<string> {
+  try {
+    const bytes = await readFile(path);
+    const marked = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
+    const text = new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
+    const source = unwrapTemplate(text).replace(/\r\n?/g, "\n");
+    if (!/\{[{%][\s\S]*\bmessages\b/.test(source)) throw new Error("it is not Jinja that reads `messages`");
+    new Template(source);
+    return source;
+  } catch (error) {
+    throw new Error(`The chat template ${path} cannot be used: ${messageOf(error).replace(/\s+/g, " ")}`);
+  }
+}
+
+async function settle(options: EngineOptions, onProgress?: OnProgress): Promise<EngineSetup> {
+  const {
+    model,
+    modelName,
+    lora = {},
+    chatTemplate,
+    defaultMaxTokens = DEFAULT_MAX_TOKENS,
+    cacheDir,
+    ...plan
+  } = options;
+  // All that is quick to check comes before a download.
+  checkPlanOptions(plan);
+  if (typeof model !== "string" || model === "")
+    throw new TypeError("model must name a file, a folder or hf:owner/repo.");
+  if (!Number.isSafeInteger(defaultMaxTokens) || defaultMaxTokens < 1) {
+    throw new RangeError(`defaultMaxTokens is ${defaultMaxTokens}. It must be a whole number of at least 1.`);
+  }
+  const template = chatTemplate === undefined ? null : await readTemplate(chatTemplate);
+
+  const prepared = await prepareModel(model, { cacheDir, onProgress, quantize });
+  const name = modelName || prepared.name;
+  if (Object.hasOwn(lora, name)) throw new Error(`An adapter and the model are both named ${name}.`);
+  const adapterPaths: string[] = [];
+  for (const spec of Object.values(lora)) {
+    adapterPaths.push(await prepareAdapter(spec, prepared.path, { cacheDir, onProgress }));
+  }
+  const given = Object.entries(plan.limits ?? {}).filter(([, limit]) => limit !== undefined);
+  const limits = { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
+  const session = { ...plan, limits, modelPath: prepared.path, adapterPaths };
+  return { session, name, adapters: Object.keys(lora), chatTemplate: template, defaultMaxTokens, limits };
+}
+
+/** Downloads and imports what is missing. */
+export async function prepareEngine(
+  options: EngineOptions,
+  { signal, onProgress }: OpenOptions = {},
+): Promise<EngineSetup> {
+  signal?.throwIfAborted();
+  return untilAborted(settle(options, onProgress), signal);
+}

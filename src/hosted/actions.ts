@@ -1,0 +1,130 @@
+// What the routes can do with batches, for one owner at a time.
+import { copyFile, link } from "node:fs/promises";
+import { errorCode } from "../batch/line-file.js";
+import { savedResults } from "../batch/progress-file.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import { checkMetadata } from "../protocol/job.js";
+import { checkJsonDepth, quote } from "../protocol/request-check.js";
+import { parseMilliseconds } from "../protocol/units.js";
+import { newId } from "../queue/ids.js";
+import { traceSubmit } from "../telemetry/spans.js";
+import type { Carrier } from "../telemetry/trace-context.js";
+import { deliveryOf } from "../webhook/delivery.js";
+import { type BatchObject, type BatchRecord, batchObjectOf, isFinal, type NewBatch } from "./batch-record.js";
+import { WORK_FILES } from "./batch-run.js";
+import type { BatchFlags, HostedContext } from "./context.js";
+import { type Coordinator, leaseInDoubt } from "./coordinator.js";
+import { mergeOutputFiles } from "./output-files.js";
+import type { PageRequest } from "./record-folder.js";
+
+const LONGEST_WINDOW_MS = 30 * 24 * 3_600_000;
+
+function windowMsOf(text: string): number {
+  const windowMs = /^\d{1,7}[smhd]$/.test(text) ? parseMilliseconds(text) : 0;
+  if (windowMs > 0 && windowMs <= LONGEST_WINDOW_MS) return windowMs;
+  const message = `completion_window must be a time from "1s" to "30d", such as "24h", but is ${quote(text)}.`;
+  throw badRequest("invalid_value", message, "completion_window");
+}
+
+export class BatchActions {
+  /** Batches that are being stored count against the limit too. */
+  #creating = 0;
+
+  constructor(
+    private readonly context: HostedContext,
+    private readonly flags: BatchFlags,
+    private readonly coordinator: Coordinator,
+  ) {}
+
+  async create(owner: string, request: NewBatch, caller: Carrier): Promise<BatchObject> {
+    const { coordinator, flags } = this;
+    const { records, files } = coordinator;
+    const settings = await this.#check(owner, request);
+    if (coordinator.openBatches + this.#creating >= flags.maxOpenBatches) {
+      const message = `${flags.maxOpenBatches} batches have not ended (--max-open-batches). Try again when one has.`;
+      throw new PlateauError(429, "too_many_batches", message);
+    }
+    const id = newId("batch");
+    const [upload, input] = [files.contentPath(settings.inputFileId), records.pathOf(id, WORK_FILES.input)];
+    this.#creating++;
+    const record = await traceSubmit({ kind: "batch", id, caller }, (trace) =>
+      records.create(id, async () => {
+        // The batch has its own name for the input, so the upload may be deleted.
+        await link(upload, input).catch(() => copyFile(upload, input));
+        const ids = { id, outputFileId: newId("file"), errorFileId: newId("file") };
+        return { ...ids, owner, ...settings, trace, status: "validating", rows: 0, eraseAt: null };
+      }),
+    ).finally(() => this.#creating--);
+    coordinator.begin(record);
+    return batchObjectOf(record, record.webhookUrl === null ? null : deliveryOf(id, []));
+  }
+
+  async get(owner: string, id: string): Promise<BatchObject> {
+    return this.#show(await this.coordinator.records.find(owner, id));
+  }
+
+  async list(owner: string, request: PageRequest): Promise<{ items: BatchObject[]; hasMore: boolean }> {
+    const { items, hasMore } = await this.coordinator.records.page(owner, request);
+    return { items: await Promise.all(items.map((record) => this.#show(record))), hasMore };
+  }
+
+  async cancel(owner: string, id: string): Promise<BatchObject> {
+    const stored = await this.coordinator.records.find(owner, id);
+    if (!isFinal(stored.status)) await this.coordinator.runOf(id)?.cancel();
+    const batch = await this.get(owner, id);
+    if (batch.status === "cancelling" || batch.status === "cancelled") return batch;
+    throw new PlateauError(409, "batch_ended", `${id} has already ended, so it cannot be cancelled.`);
+  }
+
+  /** The rows that have finished, each as a line of JSON, in the input's order. */
+  async results(owner: string, id: string): Promise<AsyncIterable<string> | string[]> {
+    const { records, files } = this.coordinator;
+    const record = await records.find(owner, id);
+    if (isFinal(record.status)) return mergeOutputFiles(files, record);
+    if (record.rows === 0) return [];
+    try {
+      return await savedResults(records.pathOf(id, WORK_FILES.progress), record.rows);
+    } catch (error) {
+      // The batch may have ended since its record was read.
+      const ended = await records.find(owner, id);
+      if (errorCode(error) === "ENOENT" && isFinal(ended.status)) return mergeOutputFiles(files, ended);
+      throw error;
+    }
+  }
+
+  async #check(owner: string, request: NewBatch) {
+    const { webhooks, retentionMs, limits } = this.context;
+    const { endpoint, metadata = null, webhook_url: webhookUrl = null } = request;
+    const { completion_window: completionWindow = "24h" } = request;
+    const windowMs = windowMsOf(completionWindow);
+    checkJsonDepth(metadata, limits.maxJsonDepth, "metadata");
+    checkMetadata(metadata);
+    const file = await this.coordinator.files.find(owner, request.input_file_id);
+    if (file.purpose !== "batch") {
+      throw badRequest(
+        "invalid_value",
+        `${file.id} is a batch's output, and not an upload.`,
+        "input_file_id",
+      );
+    }
+    if (webhookUrl !== null) await webhooks.checkUrl(webhookUrl);
+    const outputKeptMs = Math.min(retentionMs, 1000 * (request.output_expires_after?.seconds ?? Infinity));
+    const now = Date.now();
+    const times = { completionWindow, expiresAt: now + windowMs, outputKeptMs, reached: { validating: now } };
+    return { endpoint, inputFileId: file.id, metadata, webhookUrl, ...times };
+  }
+
+  async #show(stored: BatchRecord): Promise<BatchObject> {
+    const { id, owner, webhookUrl } = stored;
+    const { coordinator } = this;
+    const run = coordinator.runOf(id);
+    const record = run
+      ? await run.current()
+      : isFinal(stored.status)
+        ? stored
+        : await coordinator.records.find(owner, id);
+    // Only a run knows the counts, and there is none while the lease is in doubt.
+    if (!run && !isFinal(record.status)) throw leaseInDoubt();
+    return batchObjectOf(record, webhookUrl === null ? null : await this.context.webhooks.delivery(id));
+  }
+}

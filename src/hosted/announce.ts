@@ -1,0 +1,30 @@
+// A finished batch's webhook. Its event is kept in Redis, where any API process can read it and send it.
+import type { Redis } from "ioredis";
+import { checkVersion, FORMAT_VERSION, key } from "../queue/keys.js";
+import { defineScript } from "../queue/redis.js";
+import type { Subject } from "../webhook/event.js";
+import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
+import type { BatchRecord } from "./batch-record.js";
+
+const announceOnce = defineScript(`${OWE_WEBHOOK_LUA}
+if redis.call("SET", key("batch-event", ARGV[1]), ARGV[2], "NX", "PX", ARGV[3]) then
+  owe_webhook(key("webhook-outbox"), ARGV[1], ARGV[4])
+end
+`);
+
+/** Calling it again, as a restart does, owes no second event. */
+export async function announce(redis: Redis, batch: BatchRecord, retentionMs: number): Promise<void> {
+  const { id, status, metadata, error, trace, webhookUrl } = batch;
+  if (webhookUrl === null) return;
+  const finishedAt = batch.reached[status] ?? Date.now();
+  const subject: Subject = { id, kind: "batch", status, finishedAt, metadata, error, trace };
+  await announceOnce(redis, id, JSON.stringify({ v: FORMAT_VERSION, ...subject }), retentionMs, webhookUrl);
+}
+
+export async function readSubject(redis: Redis, id: string): Promise<Subject | null> {
+  const text = await redis.get(key("batch-event", id));
+  if (text === null) return null;
+  const { v, ...subject } = JSON.parse(text);
+  checkVersion(`The event of ${id}`, v);
+  return subject;
+}

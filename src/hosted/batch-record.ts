@@ -1,0 +1,143 @@
+// A batch as it is stored, and as OpenAI's clients see it.
+import { type Static, type TSchema, Type } from "typebox";
+import type { Tally } from "../batch/progress-file.js";
+import type { ErrorBody } from "../protocol/errors.js";
+import { Metadata } from "../protocol/job.js";
+import { GENERATION_URLS, type GenerationUrl } from "../protocol/request.js";
+import type { TraceContext } from "../telemetry/trace-context.js";
+import { Delivery } from "../webhook/delivery.js";
+import { secondsOf } from "./files.js";
+import type { Owned } from "./record-folder.js";
+
+const FINAL_STATUSES = ["completed", "failed", "expired", "cancelled"] as const;
+const STATUSES = ["validating", "in_progress", "finalizing", "cancelling", ...FINAL_STATUSES] as const;
+export type BatchStatus = (typeof STATUSES)[number];
+
+export const isFinal = (status: BatchStatus) => FINAL_STATUSES.some((final) => final === status);
+
+/** Times are milliseconds since the epoch. `eraseAt` is set last, once nothing is left to do. */
+export interface BatchRecord extends Owned {
+  endpoint: GenerationUrl;
+  inputFileId: string;
+  completionWindow: string;
+  expiresAt: number;
+  metadata: Metadata | null;
+  webhookUrl: string | null;
+  outputKeptMs: number;
+  trace?: TraceContext;
+  status: BatchStatus;
+  /** When each status was reached. */
+  reached: Partial<Record<BatchStatus, number>> & { validating: number };
+  /** Known after the first pass; `model` is the first row's. */
+  rows: number;
+  model?: string;
+  /** How it will end. Stored before the output is written, so that a restart ends it the same way. */
+  ending?: "completed" | "expired" | "cancelled";
+  /** Chosen at the start for the same reason. A file with no rows is never made. */
+  outputFileId: string;
+  errorFileId: string;
+  tally?: Tally;
+  error?: ErrorBody;
+}
+
+const nullable = <T extends TSchema>(schema: T) => Type.Union([schema, Type.Null()]);
+const Time = nullable(Type.Integer());
+
+export const NewBatch = Type.Object(
+  {
+    input_file_id: Type.String(),
+    endpoint: Type.Enum(GENERATION_URLS),
+    completion_window: Type.Optional(Type.String({ description: 'From "1s" to "30d"; "24h" by default.' })),
+    metadata: Type.Optional(nullable(Metadata)),
+    webhook_url: Type.Optional(nullable(Type.String())),
+    output_expires_after: Type.Optional(
+      nullable(Type.Object({ anchor: Type.Literal("created_at"), seconds: Type.Integer({ minimum: 1 }) })),
+    ),
+  },
+  { additionalProperties: false },
+);
+export type NewBatch = Static<typeof NewBatch>;
+
+const BatchError = Type.Object({
+  code: Type.String(),
+  message: Type.String(),
+  param: nullable(Type.String()),
+  line: Type.Null(),
+});
+
+export const BatchObject = Type.Object({
+  id: Type.String(),
+  object: Type.Literal("batch"),
+  endpoint: Type.String(),
+  model: nullable(Type.String()),
+  input_file_id: Type.String(),
+  completion_window: Type.String(),
+  status: Type.Enum(STATUSES),
+  errors: nullable(Type.Object({ object: Type.Literal("list"), data: Type.Array(BatchError) })),
+  output_file_id: nullable(Type.String()),
+  error_file_id: nullable(Type.String()),
+  created_at: Type.Integer(),
+  expires_at: Type.Integer(),
+  in_progress_at: Time,
+  finalizing_at: Time,
+  completed_at: Time,
+  failed_at: Time,
+  expired_at: Time,
+  cancelling_at: Time,
+  cancelled_at: Time,
+  request_counts: Type.Object({ total: Type.Integer(), completed: Type.Integer(), failed: Type.Integer() }),
+  usage: Type.Object({
+    input_tokens: Type.Integer(),
+    input_tokens_details: Type.Object({ cached_tokens: Type.Integer() }),
+    output_tokens: Type.Integer(),
+    output_tokens_details: Type.Object({ reasoning_tokens: Type.Integer() }),
+    total_tokens: Type.Integer(),
+  }),
+  metadata: nullable(Metadata),
+  webhook: nullable(Delivery),
+});
+export type BatchObject = Static<typeof BatchObject>;
+
+export function batchObjectOf(record: BatchRecord, webhook: Delivery | null): BatchObject {
+  const { id, endpoint, status, reached, error, metadata } = record;
+  const {
+    completed = 0,
+    failed = 0,
+    promptTokens = 0,
+    cachedTokens = 0,
+    completionTokens = 0,
+  } = record.tally ?? {};
+  const at = (step: BatchStatus) => (reached[step] === undefined ? null : secondsOf(reached[step]));
+  const fault = error && { code: error.code, message: error.message, param: error.param, line: null };
+  return {
+    id,
+    object: "batch",
+    endpoint,
+    model: record.model ?? null,
+    input_file_id: record.inputFileId,
+    completion_window: record.completionWindow,
+    status,
+    errors: fault ? { object: "list", data: [fault] } : null,
+    output_file_id: isFinal(status) && completed > 0 ? record.outputFileId : null,
+    error_file_id: isFinal(status) && failed > 0 ? record.errorFileId : null,
+    created_at: secondsOf(reached.validating),
+    expires_at: secondsOf(record.expiresAt),
+    in_progress_at: at("in_progress"),
+    finalizing_at: at("finalizing"),
+    completed_at: at("completed"),
+    failed_at: at("failed"),
+    expired_at: at("expired"),
+    cancelling_at: at("cancelling"),
+    cancelled_at: at("cancelled"),
+    request_counts: { total: record.rows, completed, failed },
+    usage: {
+      input_tokens: promptTokens,
+      input_tokens_details: { cached_tokens: cachedTokens },
+      output_tokens: completionTokens,
+      output_tokens_details: { reasoning_tokens: 0 },
+      total_tokens: promptTokens + completionTokens,
+    },
+    metadata,
+    webhook,
+  };
+}

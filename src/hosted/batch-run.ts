@@ -1,0 +1,212 @@
+// Takes one batch from its upload to its final state. Every stage can be done again, so after any fault,
+// or in a new process, it goes on from the stage that its record names.
+import { rm } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { readRows } from "../batch/first-pass.js";
+import { LineFile } from "../batch/line-file.js";
+import { ProgressFile } from "../batch/progress-file.js";
+import { isRejected, rejectedResult, unrunResult } from "../batch/row.js";
+import { messageOf } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import { Gate } from "../system/gate.js";
+import { announce } from "./announce.js";
+import { type BatchRecord, type BatchStatus, isFinal } from "./batch-record.js";
+import type { Files } from "./files.js";
+import { writeOutputFiles } from "./output-files.js";
+import type { RecordFolder } from "./record-folder.js";
+import { isFileFault, validate } from "./validate.js";
+import { Window, type WindowContext } from "./window.js";
+
+/** What a batch's folder holds beside its record, until it ends. */
+export const WORK_FILES = { input: "input", rows: "rows.jsonl", progress: "progress.jsonl" };
+
+const FIRST_RETRY_MS = 250;
+const LONGEST_RETRY_MS = 5000;
+const EXPIRY_CHECK_MS = 250;
+
+const UNRUN = {
+  cancelled: ["batch_cancelled", "The batch was cancelled before this row finished."],
+  expired: ["batch_expired", "The completion window ended before this row finished."],
+} as const;
+
+export interface RunContext extends WindowContext {
+  records: RecordFolder<BatchRecord>;
+  files: Files;
+  /** First passes take turns, so that the memory of only one counts. */
+  validations: Gate;
+  limits: Limits;
+  maxRows: number;
+  log: Logger;
+}
+
+export class BatchRun {
+  /** Resolves when the batch is done with, or after `stop`. */
+  readonly ended: Promise<void>;
+  readonly #updates = new Gate(1);
+  /** No more rows are to run: the batch is cancelled or expired, or this process is letting go of it. */
+  readonly #halt = new AbortController();
+  readonly #stop = new AbortController();
+  #progress: Promise<ProgressFile> | undefined;
+  #window: Window | undefined;
+
+  constructor(
+    private readonly context: RunContext,
+    private record: BatchRecord,
+  ) {
+    this.ended = this.#run();
+  }
+
+  /** The record, with the counts as they are now. */
+  async current(): Promise<BatchRecord> {
+    const { record } = this;
+    if (isFinal(record.status) || record.rows === 0) return record;
+    return { ...record, tally: (await this.#openProgress()).tally };
+  }
+
+  /** A batch whose end is already settled is left as it is. */
+  async cancel(): Promise<void> {
+    await this.#update(({ status, ending }) =>
+      ending || isFinal(status) || status === "cancelling" ? {} : this.#reach("cancelling"),
+    );
+    this.#halt.abort();
+  }
+
+  stop(): Promise<void> {
+    this.#stop.abort();
+    this.#halt.abort();
+    return this.ended;
+  }
+
+  async #run(): Promise<void> {
+    const checkClock = () => Date.now() >= this.record.expiresAt && this.#halt.abort();
+    const clock = setInterval(checkClock, EXPIRY_CHECK_MS);
+    checkClock();
+    let lastFault = "";
+    for (let waitMs = FIRST_RETRY_MS; this.record.eraseAt === null && !this.#stop.signal.aborted; ) {
+      try {
+        await this.#nextStage();
+      } catch (error) {
+        const fault = messageOf(error);
+        if (this.#stop.signal.aborted) break;
+        if (fault !== lastFault)
+          this.context.log.warn({ batch: this.record.id }, `The batch is held up: ${fault}`);
+        waitMs = fault === lastFault ? Math.min(2 * waitMs, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
+        lastFault = fault;
+        await sleep(waitMs, null, { signal: this.#stop.signal }).catch(() => {});
+      }
+    }
+    clearInterval(clock);
+    await this.#progress?.then((progress) => progress[Symbol.asyncDispose]()).catch(() => {});
+  }
+
+  #nextStage(): Promise<void> {
+    const { status, ending } = this.record;
+    if (isFinal(status)) return this.#clearUp();
+    if (ending) return this.#finish(ending);
+    if (status === "cancelling" || this.#halt.signal.aborted) return this.#settleEnding();
+    return status === "validating" ? this.#validate() : this.#runRows();
+  }
+
+  async #validate(): Promise<void> {
+    const { validations, models, limits, maxRows } = this.context;
+    const { signal } = this.#halt;
+    const paths = { inputPath: this.#path("input"), rowsPath: this.#path("rows") };
+    try {
+      const job = { ...paths, endpoint: this.record.endpoint, models, limits, maxRows, signal };
+      const found = await validations.pass(1, () => validate(job), signal);
+      if (!found) return;
+      this.context.fence();
+      await ProgressFile.create(this.#path("progress"), { batch: this.record.id });
+      await this.#update(({ status }) => ({
+        ...found,
+        ...(status === "validating" && this.#reach("in_progress")),
+      }));
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!isFileFault(error)) throw error;
+      await this.#update(() => ({ error: error.toJSON(), ...this.#reach("failed") }));
+    }
+  }
+
+  async #runRows(): Promise<void> {
+    const progress = await this.#openProgress();
+    await using rows = await LineFile.open(this.#path("rows"));
+    for await (const row of readRows(rows)) {
+      if (!isRejected(row)) break;
+      this.context.fence();
+      if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));
+    }
+    await (await this.#openWindow()).run(rows, this.#halt.signal);
+    if (progress.pending === 0) this.#halt.abort();
+  }
+
+  async #settleEnding(): Promise<void> {
+    let done = false;
+    if (this.record.rows > 0) {
+      await (await this.#openWindow()).close();
+      const progress = await this.#openProgress();
+      await progress.sync();
+      done = progress.pending === 0;
+    }
+    await this.#update(({ status }) => {
+      if (status === "cancelling") return { ending: "cancelled" };
+      return done ? { ending: "completed", ...this.#reach("finalizing") } : { ending: "expired" };
+    });
+  }
+
+  async #finish(ending: NonNullable<BatchRecord["ending"]>): Promise<void> {
+    if (this.record.rows === 0) return this.#update(() => this.#reach(ending));
+    const progress = await this.#openProgress();
+    if (ending !== "completed") {
+      const [code, message] = UNRUN[ending];
+      await using rows = await LineFile.open(this.#path("rows"));
+      for await (const row of readRows(rows)) {
+        if (progress.stateOf(row.index) !== "pending") continue;
+        this.context.fence();
+        progress.save(row.index, isRejected(row) ? rejectedResult(row) : unrunResult(row, code, message));
+      }
+    }
+    this.context.fence();
+    await writeOutputFiles(this.context.files, this.record, progress);
+    await this.#update(() => ({ tally: progress.tally, ...this.#reach(ending) }));
+  }
+
+  async #clearUp(): Promise<void> {
+    const { redis, retentionMs } = this.context;
+    await announce(redis, this.record, retentionMs);
+    for (const name of ["input", "rows", "progress"] as const) await rm(this.#path(name), { force: true });
+    await this.#update(() => ({ eraseAt: Date.now() + retentionMs }));
+  }
+
+  #path(name: keyof typeof WORK_FILES): string {
+    return this.context.records.pathOf(this.record.id, WORK_FILES[name]);
+  }
+
+  #openProgress(): Promise<ProgressFile> {
+    this.#progress ??= ProgressFile.open(this.#path("progress"), this.record.rows).catch((error) => {
+      this.#progress = undefined;
+      throw error;
+    });
+    return this.#progress;
+  }
+
+  async #openWindow(): Promise<Window> {
+    this.#window ??= new Window(this.context, this.record, await this.#openProgress());
+    return this.#window;
+  }
+
+  #reach(status: BatchStatus): Partial<BatchRecord> {
+    return { status, reached: { ...this.record.reached, [status]: Date.now() } };
+  }
+
+  /** One at a time, since a cancel can come during any stage. Nobody sees a change before it is on disk. */
+  async #update(change: (record: BatchRecord) => Partial<BatchRecord>): Promise<void> {
+    await this.#updates.pass(1, async () => {
+      this.context.fence();
+      const record = { ...this.record, ...change(this.record) };
+      await this.context.records.write(record);
+      this.record = record;
+    });
+  }
+}

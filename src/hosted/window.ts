@@ -1,0 +1,155 @@
+// Feeds a batch's rows through Redis, a bounded window of chunks at a time, and saves their results as they come.
+import type { Queue } from "bullmq";
+import { readRows } from "../batch/first-pass.js";
+import type { LineFile } from "../batch/line-file.js";
+import type { ProgressFile } from "../batch/progress-file.js";
+import type { ReadyRow } from "../batch/row.js";
+import { PlateauError } from "../protocol/errors.js";
+import { FORMAT_VERSION } from "../queue/keys.js";
+import { estimateResultBytes } from "../queue/result-size.js";
+import type { BatchRecord } from "./batch-record.js";
+import { type Chunk, cutChunks } from "./chunks.js";
+import type { HostedContext } from "./context.js";
+import { type ChunkEntry, RowStore } from "./row-store.js";
+
+/** The window holds as many chunks again as the workers have taken, so it grows with the fleet. */
+const FEWEST_CHUNKS = 16;
+const MOST_CHUNKS = 2048;
+const MOST_CHUNK_BYTES = 2 ** 20;
+const MOST_WINDOW_BYTES = 64 * 2 ** 20;
+/** Batches together leave the rest of --max-stored to jobs. */
+const SHARE_OF_BUDGET = 1 / 4;
+const AUDIT_EVERY_MS = 5000;
+
+export interface WindowContext
+  extends Pick<HostedContext, "redis" | "queues" | "models" | "budget" | "notices"> {
+  retentionMs: number;
+  openBatches(): number;
+  /** Throws unless this process is certain that it owns the batch's files. */
+  fence(): void;
+}
+
+interface Sent {
+  id: string;
+  queue: Queue;
+  rows: number[];
+  bytes: number;
+}
+
+export class Window {
+  readonly #store: RowStore;
+  #sent: Sent[] = [];
+
+  constructor(
+    private readonly context: WindowContext,
+    private readonly batch: BatchRecord,
+    private readonly progress: ProgressFile,
+  ) {
+    this.#store = new RowStore(context.redis, batch.id);
+  }
+
+  /**
+   * Ends when no row is pending, or on `signal`. Sending a chunk twice is harmless, so the one repair for
+   * any fault, in this process or before it, is to call this again.
+   */
+  async run(rows: LineFile, signal: AbortSignal): Promise<void> {
+    const { budget, notices } = this.context;
+    const chunkBytes = Math.min(MOST_CHUNK_BYTES, budget.maxBytes / 1024);
+    const chunks = cutChunks(readRows(rows), (row) => this.#bytesOf(row), chunkBytes);
+    using watch = notices.watch(this.#store.resultsTopic);
+    this.#sent = [];
+    let next = await chunks.next();
+    let auditAt = Date.now() + AUDIT_EVERY_MS;
+    while (!signal.aborted && this.progress.pending > 0) {
+      const collected = await this.#collect();
+      let room = next.done ? 0 : await this.#room(next.value);
+      for (; !next.done && room > 0 && !signal.aborted; next = await chunks.next()) {
+        if (!next.value.rows.some((row) => this.#isPending(row.index))) continue;
+        if (!(await this.#send(next.value))) break;
+        room--;
+      }
+      if (Date.now() >= auditAt) {
+        await this.#audit();
+        auditAt = Date.now() + AUDIT_EVERY_MS;
+      }
+      if (collected === 0) await watch.changed(auditAt - Date.now(), signal);
+    }
+  }
+
+  /** Stops the workers, saves what they had finished, and leaves nothing in Redis. */
+  async close(): Promise<void> {
+    const { budget, notices } = this.context;
+    await this.#store.close();
+    await notices.publish(this.#store.closedTopic);
+    while ((await this.#collect()) > 0);
+    // A chunk that a worker holds cannot be removed, and ends by itself.
+    await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
+    await budget.release(this.batch.id);
+  }
+
+  #isPending(index: number): boolean {
+    return this.progress.stateOf(index) === "pending";
+  }
+
+  async #queueOf({ rows }: Chunk): Promise<Queue> {
+    const { queues, models } = this.context;
+    return queues.get("chunks", (await models.resolve(rows[0]?.request.body.model ?? undefined)).name);
+  }
+
+  async #bytesOf({ request }: ReadyRow): Promise<number> {
+    const model = await this.context.models.resolve(request.body.model ?? undefined);
+    return JSON.stringify(request).length + estimateResultBytes(request, model);
+  }
+
+  async #room(next: Chunk): Promise<number> {
+    const taken = await (await this.#queueOf(next)).getActiveCount();
+    return Math.min(MOST_CHUNKS, Math.max(FEWEST_CHUNKS, 2 * taken)) - this.#sent.length;
+  }
+
+  /** False when the chunk must wait for bytes. */
+  async #send(chunk: Chunk): Promise<boolean> {
+    const { budget, openBatches, retentionMs } = this.context;
+    const { id: batch, trace, expiresAt } = this.batch;
+    const allowed = Math.min(MOST_WINDOW_BYTES, (budget.maxBytes * SHARE_OF_BUDGET) / openBatches());
+    const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, chunk.bytes);
+    if (bytes > allowed && this.#sent.length > 0) return false;
+    try {
+      await budget.hold(batch, Math.min(bytes, budget.maxBytes * SHARE_OF_BUDGET));
+    } catch (error) {
+      if (error instanceof PlateauError && error.status === 429) return false;
+      throw error;
+    }
+    const pending = chunk.rows.filter((row) => this.#isPending(row.index));
+    const rows = pending.map((row) => row.index);
+    const sent = { id: `${batch}-${chunk.rows[0]?.index}`, queue: await this.#queueOf(chunk), rows };
+    const entry: ChunkEntry = { v: FORMAT_VERSION, batch, rows, trace };
+    this.context.fence();
+    await this.#store.put(pending, Math.max(0, expiresAt - Date.now()) + retentionMs);
+    this.#sent.push({ ...sent, bytes: chunk.bytes });
+    await sent.queue.add("chunk", entry, { jobId: sent.id });
+    return true;
+  }
+
+  /** A result leaves Redis only once it is safe on disk. */
+  async #collect(): Promise<number> {
+    const results = await this.#store.results();
+    if (results.length === 0) return 0;
+    this.context.fence();
+    for (const { index, result } of results) if (this.#isPending(index)) this.progress.save(index, result);
+    await this.progress.sync();
+    await this.#store.forget(results.map(({ index }) => index));
+    this.#sent = this.#sent.filter(({ rows }) => rows.some((index) => this.#isPending(index)));
+    return results.length;
+  }
+
+  /** Finds a chunk that left the queue with rows unfinished, as when Redis loses data. */
+  async #audit(): Promise<void> {
+    const states = await Promise.all(this.#sent.map(({ queue, id }) => queue.getJobState(id)));
+    const gone = this.#sent.filter((_, at) => states[at] === "unknown");
+    if (gone.length === 0) return;
+    while (gone.some((chunk) => this.#sent.includes(chunk))) {
+      if ((await this.#collect()) === 0)
+        throw new Error("A chunk has gone from its queue, and is sent again.");
+    }
+  }
+}

@@ -1,0 +1,85 @@
+// What the writers of chat and text replies have in common.
+import { randomUUID } from "node:crypto";
+import type { EngineJob, ModelFacts, Progress, Scores } from "../addon/wire.js";
+import type { Vocabulary } from "../engine/vocabulary.js";
+import type { PromptLogprobs, Reply, ReplyChunk, Usage } from "../protocol/reply.js";
+import type { GenerationRequest } from "../protocol/request.js";
+import { type Position, positionsOf, promptLogprobs } from "./logprobs.js";
+
+export interface ReplySettings {
+  /** The name of the model or adapter that answers. */
+  model: string;
+  facts: ModelFacts;
+  vocabulary: Vocabulary;
+  jobs: EngineJob[];
+  onChunk?(chunk: ReplyChunk): void;
+}
+
+/** Builds one reply from the events of its jobs. A stream's chunks are the same pieces, sent on as they come. */
+export abstract class ReplyWriter<Body extends GenerationRequest["body"], Chunk extends ReplyChunk> {
+  protected readonly head: { id: string; created: number; model: string };
+  protected readonly streams: boolean;
+  readonly #promptScores: Scores[][];
+  #completionTokens = 0;
+
+  constructor(
+    protected readonly body: Body,
+    protected readonly settings: ReplySettings,
+    idPrefix: string,
+    private readonly chunkKind: Chunk["object"],
+  ) {
+    const id = `${idPrefix}-${randomUUID().replaceAll("-", "")}`;
+    this.head = { id, created: Math.floor(Date.now() / 1000), model: settings.model };
+    this.streams = body.stream === true && settings.onChunk !== undefined;
+    this.#promptScores = settings.jobs.map(() => []);
+  }
+
+  /** `job` is the index of the prompt, here and below. */
+  addPromptScores(job: number, scores: Scores): void {
+    this.#promptScores[job]?.push(scores);
+  }
+
+  addProgress(job: number, progress: Progress): void {
+    this.#completionTokens += progress.tokens.length;
+    this.write(job, progress);
+  }
+
+  finish(cachedTokens: number): Reply {
+    const promptTokens = this.settings.jobs.reduce((sum, job) => sum + job.prompt.length, 0);
+    const usage = {
+      prompt_tokens: promptTokens,
+      completion_tokens: this.#completionTokens,
+      total_tokens: promptTokens + this.#completionTokens,
+      prompt_tokens_details: { cached_tokens: cachedTokens },
+    };
+    if (this.streams && this.body.stream_options?.include_usage) this.send([], usage);
+    return this.reply(usage);
+  }
+
+  protected abstract write(job: number, progress: Progress): void;
+
+  protected abstract reply(usage: Usage): Reply;
+
+  protected send(choices: Chunk["choices"], usage: Usage | null = null): void {
+    const chunk = { ...this.head, object: this.chunkKind, choices } as Chunk;
+    if (this.body.stream_options?.include_usage) chunk.usage = usage;
+    this.settings.onChunk?.(chunk);
+  }
+
+  protected promptOf(job: number): Int32Array {
+    return (this.settings.jobs[job] as EngineJob).prompt;
+  }
+
+  /** From the prompt's second token on. */
+  protected promptPositions(job: number, alternatives: number): Iterable<Position> {
+    return positionsOf(this.promptOf(job).subarray(1), this.#promptScores[job] ?? [], alternatives);
+  }
+
+  protected promptLogprobsField(job: number): { prompt_logprobs?: PromptLogprobs } {
+    const alternatives = this.body.prompt_logprobs;
+    if (alternatives == null) return {};
+    return {
+      prompt_logprobs: promptLogprobs(this.settings.vocabulary, this.promptPositions(job, alternatives)),
+    };
+  }
+}

@@ -1,0 +1,25 @@
+// Turns --max-memory and --max-device-memory into bytes.
+import { parseBytes } from "../protocol/units.js";
+import type { HostMemory } from "../system/host.js";
+import type { MemoryBudget } from "./options.js";
+
+/** What the plan allows the Node process that supervises the engine. */
+export const WORKER_BYTES = 384 * 2 ** 20;
+
+const DEFAULT_FRACTION = 0.9;
+
+export function budgetBytes(budget: MemoryBudget | undefined, freeBytes: number, flag: string): number {
+  const given = budget ?? DEFAULT_FRACTION;
+  const amount = typeof given === "number" || /^[\d.]+$/.test(given) ? Number(given) : parseBytes(given);
+  if (amount > 0 && amount <= 1) return Math.floor(amount * freeBytes);
+  if (amount >= 2 ** 20 && Number.isFinite(amount)) return Math.floor(amount);
+  throw new Error(`${flag} is ${given}. Give a size such as 6GB, or a fraction above 0 and at most 1.`);
+}
+
+/**
+ * Inside a container the limit counts, not its current use: that includes file cache, which gives way.
+ * The worker shares the container.
+ */
+export function hostFreeBytes({ freeBytes, limitBytes }: HostMemory): number {
+  return Math.max(0, Math.min(freeBytes, (limitBytes ?? Number.POSITIVE_INFINITY) - WORKER_BYTES));
+}

@@ -1,0 +1,169 @@
+// Sizes one model on its devices: first on paper, then by rehearsal.
+
+import type { Channel } from "../addon/channel.js";
+import type { ModelFacts } from "../addon/wire.js";
+import { DEFAULT_LIMITS } from "../protocol/limits.js";
+import type { Plan } from "../protocol/plan.js";
+import { defaultThreads, hostMemory } from "../system/host.js";
+import { budgetBytes, hostFreeBytes } from "./budget.js";
+import type { Gpu } from "./devices.js";
+import type { PlanOptions } from "./options.js";
+import { fitShape, overBudget, type Parts, type Place, planOf, type Shape, totalBytes } from "./plan.js";
+
+const MIB = 2 ** 20;
+/** The requests that may be inside the engine at once: their prompts, grammars and stop strings. */
+export const REQUEST_BYTES = 8 * MIB;
+/** Above the rehearsal's level: those requests, the tokenizer, and llama.cpp's short-lived allocations. */
+const HOST_HEADROOM_BYTES = REQUEST_BYTES + 16 * MIB;
+/** GPU drivers compile and keep a kernel for each new shape. */
+const DRIVER_HEADROOM_BYTES = 256 * MIB;
+const MODEST_POOL = { bytes: 2048 * MIB, tokens: 32_768 };
+
+/** What the engine reports for one place. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
+type Footprint = Parts[];
+
+export interface Subject {
+  facts: ModelFacts;
+  gpus: Gpu[];
+  /** What the engine holds now in each place, by the kernel's and the drivers' count. */
+  heldBytes(): Promise<number[]>;
+}
+
+export function placesFor(gpus: Gpu[], options: PlanOptions): Place[] {
+  const hostBudget = budgetBytes(options.maxMemory, hostFreeBytes(hostMemory()), "--max-memory");
+  return [
+    { name: "the host", description: "", budgetBytes: hostBudget },
+    ...gpus.map(({ name, description, freeBytes }) => ({
+      name,
+      description,
+      budgetBytes: Math.min(
+        freeBytes,
+        budgetBytes(options.maxDeviceMemory, freeBytes, "--max-device-memory"),
+      ),
+    })),
+  ];
+}
+
+export class Planner {
+  readonly #onGpu: boolean;
+  /** For each place: what the runtime holds beside the buffers, and how far that may still rise. */
+  readonly #runtime: { bytes: number; headroomBytes: number }[];
+  /** How far the real buffers were above their size on paper, as with an adapter's graph. */
+  #computeExcessBytes: number[] = [];
+
+  constructor(
+    private readonly channel: Channel,
+    private readonly subject: Subject,
+    private readonly places: Place[],
+    private readonly options: PlanOptions,
+  ) {
+    const { facts, gpus } = subject;
+    this.#onGpu = gpus.length > 0;
+    const driverBytes = this.#onGpu ? DRIVER_HEADROOM_BYTES : 0;
+    // Node and the libraries, the tokenizer's tables, and the graphs' metadata.
+    const hostBytes = 62 * MIB + 300 * facts.vocabularySize + (MIB / 8) * facts.layers;
+    this.#runtime = places.map((place, index) => {
+      if (index === 0)
+        return { bytes: hostBytes + driverBytes, headroomBytes: HOST_HEADROOM_BYTES + driverBytes };
+      const share = Math.min(DRIVER_HEADROOM_BYTES, Math.floor(place.budgetBytes / 20));
+      return { bytes: share, headroomBytes: share };
+    });
+  }
+
+  /** The plan on paper. No weights are read. */
+  async plan(): Promise<Plan> {
+    const shape = await this.#fit();
+    return planOf(shape, this.places, await this.#measure(shape));
+  }
+
+  /** Loads and rehearses. If the engine really holds more than the budget, the pool shrinks until it fits. */
+  async load(): Promise<Plan> {
+    for (;;) {
+      const shape = await this.#fit();
+      const onPaper = await this.#footprint("measure", shape);
+      const real = await this.#footprint("load", shape);
+      const held = await this.subject.heldBytes();
+      this.#computeExcessBytes = real.map((parts, index) =>
+        Math.max(0, totalBytes(parts) - totalBytes(onPaper[index] as Parts)),
+      );
+      this.#runtime.forEach((runtime, index) => {
+        const parts = real[index] as Parts;
+        const buffers = totalBytes(parts) - parts.reserve_bytes;
+        runtime.bytes = Math.max(runtime.bytes, (held[index] ?? 0) - buffers);
+      });
+      const parts = this.#withRuntime(real);
+      if (overBudget(this.places, parts) < 0) return planOf(shape, this.places, parts);
+      // The figures above only rise, so the next fit is a smaller pool or a refusal.
+      await this.channel.call("release");
+    }
+  }
+
+  async #fit(): Promise<Shape> {
+    const { options, places } = this;
+    const fixed = { context: options.context !== undefined, kvTokens: options.kvTokens !== undefined };
+    return fitShape({
+      places,
+      wanted: await this.#wanted(),
+      fixed,
+      measure: (shape) => this.#measure(shape),
+    });
+  }
+
+  async #wanted(): Promise<Shape> {
+    const { facts } = this.subject;
+    const { options } = this;
+    const slots = options.slots ?? (this.#onGpu ? 64 : 16);
+    const needed = options.kvTokens ?? options.context ?? 0;
+    if (needed > facts.mostKvTokens) {
+      throw new Error(
+        `A pool of ${needed} tokens is more than the device can address: ${facts.mostKvTokens}.`,
+      );
+    }
+    const mostTokens = options.kvTokens ?? facts.mostKvTokens;
+    const context = options.context ?? Math.min(8192, facts.trainedContext, mostTokens);
+    if (context > facts.trainedContext) {
+      throw new Error(
+        `--context is ${context}, but the model was trained for ${facts.trainedContext} tokens.`,
+      );
+    }
+    if (context > mostTokens) {
+      throw new Error(
+        `--context is ${context}, which a pool of --kv-tokens ${options.kvTokens} cannot hold.`,
+      );
+    }
+    // An encoder reads a whole prompt in one step.
+    const leastStep = Math.max(slots, facts.encoderDecoder ? context : 0);
+    const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
+    const kvTokens = options.kvTokens ?? Math.min(slots * context, mostTokens);
+    const shape = { slots, context, stepTokens, kvTokens };
+    if (this.#onGpu || options.kvTokens !== undefined || options.maxMemory !== undefined) return shape;
+
+    // Nobody asked a CPU engine to fill the machine, and it could not use such a pool at any speed.
+    const [host] = await this.#footprint("measure", { ...shape, kvTokens: MODEST_POOL.tokens });
+    const affordable = MODEST_POOL.tokens * Math.min(1, MODEST_POOL.bytes / (host as Parts).kv_bytes);
+    return {
+      ...shape,
+      kvTokens: Math.min(shape.kvTokens, Math.max(context, 256 * Math.floor(affordable / 256))),
+    };
+  }
+
+  async #measure(shape: Shape): Promise<Parts[]> {
+    return this.#withRuntime(await this.#footprint("measure", shape)).map((parts, index) => ({
+      ...parts,
+      compute_bytes: parts.compute_bytes + (this.#computeExcessBytes[index] ?? 0),
+    }));
+  }
+
+  #withRuntime(footprint: Footprint): Parts[] {
+    return this.#runtime.map((runtime, index) => {
+      const parts = footprint[index] as Parts;
+      return { ...parts, reserve_bytes: parts.reserve_bytes + runtime.bytes + runtime.headroomBytes };
+    });
+  }
+
+  #footprint(op: "measure" | "load", shape: Shape): Promise<Footprint> {
+    const { threads = defaultThreads(), prefixSharing = true } = this.options;
+    const { maxTopLogprobs } = { ...DEFAULT_LIMITS, ...this.options.limits };
+    return this.channel.call(op, { ...shape, threads, prefixSharing, maxTopLogprobs });
+  }
+}

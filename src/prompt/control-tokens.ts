@@ -1,0 +1,83 @@
+// Finds the control tokens that a text spells, and keeps users' text from spelling any.
+
+import type { TokenId } from "../addon/wire.js";
+import type { SpecialToken } from "../engine/vocabulary.js";
+import { isRecord } from "../protocol/request-check.js";
+
+/** Runs of plain text, and the control tokens between them. */
+export type Parts = (string | TokenId)[];
+
+/** A noncharacter: Unicode reserves these for a program's own use, so no token has one. */
+const WEDGE = "\ufdd0";
+
+/** What control tokens are wrapped in, as opposed to their names. */
+const BRACKETS = /[^\p{L}\p{N}\s_./-]/gu;
+
+/** Matches the longest of the texts that start at one place. */
+function anyOf(texts: Iterable<string>): RegExp {
+  const longestFirst = [...new Set(texts)].sort((a, b) => b.length - a.length);
+  const escaped = longestFirst.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return new RegExp(escaped.join("|") || "(?!)", "g");
+}
+
+export class ControlTokens {
+  readonly #bySpelling: Map<string, SpecialToken>;
+  readonly #spellings: RegExp;
+  readonly #brackets: RegExp;
+  readonly #names: Set<string>;
+
+  constructor(tokens: readonly SpecialToken[]) {
+    const texts = tokens.map(({ text }) => text);
+    this.#bySpelling = new Map(tokens.map((special) => [special.text, special]));
+    this.#spellings = anyOf(texts);
+    this.#brackets = anyOf(texts.flatMap((text) => text.match(BRACKETS) ?? []));
+    this.#names = new Set(texts.map((text) => text.replace(BRACKETS, "")).filter(Boolean));
+  }
+
+  split(text: string): Parts {
+    const parts: Parts = [];
+    let from = 0;
+    let previous: SpecialToken | undefined;
+    const addText = (to: number, next?: SpecialToken) => {
+      let run = text.slice(from, to);
+      if (previous?.stripsRight) run = run.trimStart();
+      if (next?.stripsLeft) run = run.trimEnd();
+      if (run !== "") parts.push(run);
+    };
+    for (const match of text.matchAll(this.#spellings)) {
+      const special = this.#bySpelling.get(match[0]) as SpecialToken;
+      addText(match.index, special);
+      parts.push(special.token);
+      from = match.index + special.text.length;
+      previous = special;
+    }
+    addText(text.length);
+    return parts;
+  }
+
+  /**
+   * Wedges apart all that could become a control token, in every string and key of a JSON value. Breaking
+   * whole spellings is not enough: templates join strings, cut words out of them, and put them in brackets.
+   * Gives the very same value if it needed nothing.
+   */
+  defuse<T>(value: T): T {
+    if (typeof value === "string") return this.#defuseText(value) as T;
+    if (!Array.isArray(value) && !isRecord(value)) return value;
+    const before = Object.entries(value);
+    const after = before.map(([key, child]) => [this.#defuseText(key), this.defuse(child)] as const);
+    if (after.every(([key, child], at) => key === before[at]?.[0] && child === before[at]?.[1])) return value;
+    return (Array.isArray(value) ? after.map(([, child]) => child) : Object.fromEntries(after)) as T;
+  }
+
+  /** Splits a text that was made from defused values, and gives those their own spelling back. */
+  splitDefused(text: string): Parts {
+    return this.split(text).map((part) => (typeof part === "string" ? part.replaceAll(WEDGE, "") : part));
+  }
+
+  #defuseText(text: string): string {
+    const wedged = text
+      .replace(this.#spellings, (spelling) => [...spelling].join(WEDGE))
+      .replace(this.#brackets, `${WEDGE}$&${WEDGE}`);
+    return this.#names.has(text.trim()) ? wedged.replace(/\S/, `${WEDGE}$&`) : wedged;
+  }
+}

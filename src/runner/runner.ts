@@ -1,0 +1,71 @@
+// What the worker and the batch runner need from an engine, wherever that engine runs.
+
+import type { EngineStats } from "../addon/wire.js";
+import type { PlateauError } from "../protocol/errors.js";
+import type { Plan } from "../protocol/plan.js";
+import type { Receipt } from "../protocol/receipt.js";
+import type { Reply, ReplyChunk } from "../protocol/reply.js";
+import type { GenerationRequest } from "../protocol/request.js";
+
+export interface ServedModel {
+  name: string;
+  adapters: string[];
+  slots: number;
+  context: number;
+  defaultMaxTokens: number;
+  bosToken: string | null;
+  eosToken: string | null;
+}
+
+export interface RunOptions {
+  signal?: AbortSignal;
+  /** Lower runs sooner: 1 to 10 for jobs, 11 for batch rows. The default is 5. */
+  priority?: number;
+  /** The job holds its lease and is running. */
+  onAdmitted?(): void;
+  /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */
+  onChunk?(chunk: ReplyChunk): void;
+  /** The engine died and the job starts over, so the chunks so far are void. */
+  onRestart?(): void;
+}
+
+/** Milliseconds since the epoch. A phase that was never reached is missing. */
+export interface Timings {
+  submittedAt: number;
+  admittedAt?: number;
+  firstTokenAt?: number;
+  finishedAt: number;
+}
+
+export type Outcome = { memory: Receipt; timings: Timings; attempts: number } & (
+  | { status: "completed"; result: Reply }
+  | { status: "failed"; error: PlateauError }
+  | { status: "cancelled" }
+);
+
+export interface RunnerStatus {
+  state: "loading" | "ready" | "unloaded" | "restarting" | "closed";
+  /** "cpu", or the names of the GPUs. */
+  device: string;
+  enginePid: number | null;
+  plan: Plan;
+  /** RssAnon + VmSwap; 0 while no engine process runs. */
+  rssAnonBytes: number;
+  /** All resident memory, mapped files included. This is what the ceiling bounds. */
+  rssBytes: number;
+  /** The latest reading; null while no engine is loaded. */
+  stats: EngineStats | null;
+  restarts: { crash: number; hang: number; ceiling: number };
+}
+
+export interface Runner {
+  readonly model: ServedModel;
+  /** Never rejects: whatever goes wrong is an outcome. Closing the runner cancels its jobs. */
+  run(request: GenerationRequest, options?: RunOptions): Promise<Outcome>;
+  /** The tokens of each prompt. Throws the PlateauError that `run` would fail with before it started. */
+  promptTokens(request: GenerationRequest): Promise<Int32Array[]>;
+  tokenize(text: string, addSpecialTokens: boolean): Promise<number[]>;
+  detokenize(tokens: number[]): Promise<string>;
+  status(): RunnerStatus;
+  close(): Promise<void>;
+}

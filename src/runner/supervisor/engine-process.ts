@@ -1,0 +1,176 @@
+// The life of a supervisor's engine process: started on demand, watched, and started again when it dies.
+import { setTimeout as sleep } from "node:timers/promises";
+import { openChildLink } from "../../addon/link-child.js";
+import type { EngineSetup } from "../../engine/setup.js";
+import { messageOf, PlateauError } from "../../protocol/errors.js";
+import { untilAborted } from "../../system/until-aborted.js";
+import type { EngineLog } from "../engine-log.js";
+import { openTranslator } from "../engine-open.js";
+import type { RunnerStatus, ServedModel } from "../runner.js";
+import type { Translator } from "../translator.js";
+import { Watch } from "./watchdog.js";
+
+/** A GPU may take a moment to free what a dead process held. */
+const RELOAD_PAUSES_MS = [500, 2000];
+
+export interface ProcessOptions {
+  log: EngineLog;
+  hangTimeoutMs: number;
+  /** The engine should be drained, and then `replace`d. */
+  onOverCeiling(engine: RunningEngine): void;
+}
+
+export interface RunningEngine {
+  translator: Translator;
+  watch: Watch;
+  /** Set once the process is ending, or has ended. */
+  fate?: "crash" | "hang" | "ceiling" | "idle";
+}
+
+export class EngineProcess {
+  readonly #closing = new AbortController();
+  readonly #restarts = { crash: 0, hang: 0, ceiling: 0 };
+  #state: RunnerStatus["state"] = "loading";
+  #running: RunningEngine | undefined;
+  #starting: Promise<RunningEngine> | undefined;
+  /** Of the latest load. The translator itself is let go with its process, since it holds the vocabulary. */
+  #facts!: Pick<RunnerStatus, "plan" | "device"> & { model: ServedModel };
+
+  private constructor(
+    private readonly setup: EngineSetup,
+    private readonly options: ProcessOptions,
+  ) {}
+
+  static async start(
+    setup: EngineSetup,
+    options: ProcessOptions,
+    signal?: AbortSignal,
+  ): Promise<EngineProcess> {
+    const started = new EngineProcess(setup, options);
+    await started.#load(signal);
+    return started;
+  }
+
+  get model(): ServedModel {
+    return this.#facts.model;
+  }
+
+  get closed(): boolean {
+    return this.#closing.signal.aborted;
+  }
+
+  /** The engine that is up, or the next one. Throws a 503 if none will load. */
+  async engine(signal?: AbortSignal): Promise<RunningEngine> {
+    // The last one must have returned its memory first.
+    if (this.#running?.fate) await this.#running.translator.session.link.ended;
+    if (this.#running) return this.#running;
+    this.#starting ??= this.#reload().finally(() => {
+      this.#starting = undefined;
+    });
+    return untilAborted(this.#starting, signal);
+  }
+
+  async unload(): Promise<void> {
+    if (this.#running) await this.#end(this.#running, "idle");
+  }
+
+  replace(engine: RunningEngine): Promise<void> {
+    return this.#end(engine, "ceiling");
+  }
+
+  status(): RunnerStatus {
+    const running = this.#running;
+    return {
+      state: this.closed ? "closed" : this.#state,
+      device: this.#facts.device,
+      enginePid: running?.translator.session.link.pid ?? null,
+      plan: this.#facts.plan,
+      rssAnonBytes: running?.watch.memory?.rssAnonBytes ?? 0,
+      rssBytes: running?.watch.memory?.rssBytes ?? 0,
+      stats: running?.watch.stats ?? null,
+      restarts: { ...this.#restarts },
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await this.#starting?.catch(() => {});
+    await this.unload();
+  }
+
+  async #end(engine: RunningEngine, fate: RunningEngine["fate"]): Promise<void> {
+    engine.fate ??= fate;
+    await engine.translator.session.close();
+  }
+
+  async #load(signal?: AbortSignal): Promise<RunningEngine> {
+    const { log, hangTimeoutMs, onOverCeiling } = this.options;
+    const link = await openChildLink();
+    const translator = await openTranslator(link, this.setup, "load", { log, signal });
+    const { model, plan, session } = translator;
+    const watch = new Watch(translator, await session.stats(), hangTimeoutMs, {
+      onHang: () => {
+        log.error(
+          { enginePid: link.pid },
+          `The engine took no step for ${hangTimeoutMs / 1000}s. Restarting it.`,
+        );
+        void this.#end(engine, "hang");
+      },
+      onOverCeiling: (description) => {
+        log.error({ enginePid: link.pid }, `${description} This is a bug. Draining and restarting it.`);
+        onOverCeiling(engine);
+      },
+    });
+    const engine: RunningEngine = { translator, watch };
+    void link.ended.then((reason) => this.#onEnded(engine, reason));
+    this.#facts = { model, plan, device: session.device };
+    this.#running = engine;
+    this.#state = "ready";
+    const fields = {
+      enginePid: link.pid,
+      model: model.name,
+      device: session.device,
+      ceilingBytes: plan.ceiling_bytes,
+    };
+    log.info(fields, "The engine is ready.");
+    return engine;
+  }
+
+  async #reload(): Promise<RunningEngine> {
+    const { signal } = this.#closing;
+    if (this.#state === "unloaded") this.#state = "loading";
+    for (let failures = 0; !signal.aborted; failures++) {
+      try {
+        return await this.#load(signal);
+      } catch (error) {
+        if (signal.aborted) break;
+        const message = `The engine could not be loaded again: ${messageOf(error)}`;
+        this.options.log.error({}, message);
+        const pauseMs = RELOAD_PAUSES_MS[failures];
+        if (pauseMs === undefined) {
+          this.#state = "unloaded";
+          throw new PlateauError(503, "engine_unavailable", message);
+        }
+        await sleep(pauseMs, undefined, { signal }).catch(() => {});
+      }
+    }
+    throw new PlateauError(503, "engine_closed", "The engine has been closed.");
+  }
+
+  #onEnded(engine: RunningEngine, reason: string): void {
+    this.#running = undefined;
+    engine.fate ??= "crash";
+    if (this.closed) return;
+    const fields = { enginePid: engine.translator.session.link.pid };
+    if (engine.fate === "idle") {
+      this.#state = "unloaded";
+      this.options.log.info(fields, "The engine was idle, and has been unloaded.");
+      return;
+    }
+    if (engine.fate === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
+    this.#restarts[engine.fate]++;
+    this.#state = "restarting";
+    // A failure is logged, and the next job tries again.
+    this.engine().catch(() => {});
+  }
+}

@@ -1,0 +1,79 @@
+// Watches one engine process from outside, for the two faults that it cannot report: a hang, and memory.
+
+import type { EngineStats } from "../../addon/wire.js";
+import { formatBytes } from "../../protocol/units.js";
+import { type ProcessMemory, readProcessMemory } from "../../system/process-memory.js";
+import type { Translator } from "../translator.js";
+
+const TICK_MS = 250;
+
+export interface Alarms {
+  onHang(): void;
+  onOverCeiling(description: string): void;
+}
+
+/** Each alarm goes off at most once. The watch ends with the process. */
+export class Watch {
+  stats: EngineStats;
+  memory: ProcessMemory | null;
+  #asking = false;
+  #overCeiling = false;
+  /** Counted in ticks and not by the clock, so that a worker that was paused does not blame its engine. */
+  #stalledMs = 0;
+
+  constructor(
+    private readonly translator: Translator,
+    stats: EngineStats,
+    private readonly hangTimeoutMs: number,
+    private readonly alarms: Alarms,
+  ) {
+    const { link } = translator.session;
+    this.stats = stats;
+    this.memory = readProcessMemory(link.pid);
+    const timer = setInterval(() => {
+      this.#ask();
+      this.#checkCeiling();
+      this.#stalledMs += TICK_MS;
+      // An answer takes until the next tick to be seen.
+      if (this.#stalledMs <= this.hangTimeoutMs + TICK_MS) return;
+      clearInterval(timer);
+      alarms.onHang();
+    }, TICK_MS).unref();
+    void link.ended.then(() => clearInterval(timer));
+  }
+
+  /** An engine is well if it answers, and has either taken a step or no step to take. */
+  #ask(): void {
+    if (this.#asking) return;
+    this.#asking = true;
+    this.translator.session.stats().then(
+      (stats) => {
+        if (stats.steps !== this.stats.steps || stats.jobsRunning + stats.jobsWaiting === 0)
+          this.#stalledMs = 0;
+        this.stats = stats;
+        this.#asking = false;
+      },
+      // The engine is gone, which the supervisor hears from the link.
+      () => {},
+    );
+  }
+
+  #checkCeiling(): void {
+    const { plan, session } = this.translator;
+    this.memory = readProcessMemory(session.link.pid);
+    const places = [
+      { name: "the host", used: this.memory?.rssBytes ?? 0, ceiling: plan.ceiling_bytes },
+      ...plan.devices.map(({ name, ceiling_bytes }, at) => ({
+        name,
+        used: this.stats.devices[at]?.usedBytes ?? 0,
+        ceiling: ceiling_bytes,
+      })),
+    ];
+    const over = places.find(({ used, ceiling }) => used > ceiling);
+    if (!over || this.#overCeiling) return;
+    this.#overCeiling = true;
+    this.alarms.onOverCeiling(
+      `The engine holds ${formatBytes(over.used)} on ${over.name}, over its ceiling of ${formatBytes(over.ceiling)}.`,
+    );
+  }
+}
