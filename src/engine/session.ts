@@ -6,7 +6,7 @@ import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, Toke
 import { readTextRules, type TextRules } from "../model/gguf/text-rules.js";
 import { chooseDevice, type DeviceChoice } from "../plan/devices.js";
 import { checkPlanOptions, type PlanOptions } from "../plan/options.js";
-import { Planner, placesFor, REQUEST_BYTES } from "../plan/planner.js";
+import { budgetsFor, Planner, REQUEST_BYTES } from "../plan/planner.js";
 import type { Plan } from "../protocol/plan.js";
 import { Gate } from "../system/gate.js";
 import { readProcessMemory } from "../system/process-memory.js";
@@ -99,8 +99,8 @@ export class Session {
       const channel = new Channel(link);
       const choice = await chooseDevice(channel, options.device ?? "auto");
       const { gpus } = choice;
-      const places = placesFor(gpus, options);
-      const split = options.tensorSplit ?? places.slice(1).map((place) => place.budgetBytes);
+      const budgets = budgetsFor(gpus, options);
+      const split = options.tensorSplit ?? budgets.slice(1).map((device) => device.budgetBytes);
       if (split.length !== gpus.length) {
         throw new Error(`--tensor-split has ${split.length} shares, but ${gpus.length} GPUs are in use.`);
       }
@@ -114,7 +114,7 @@ export class Session {
         (readProcessMemory(link.pid)?.rssBytes ?? 0) - othersBytes,
         ...(await channel.call<EngineStats>("stats")).devices.map((device) => device.usedBytes),
       ];
-      const planner = new Planner(channel, { facts, gpus, heldBytes }, places, options);
+      const planner = new Planner(channel, { facts, gpus, heldBytes }, budgets, options);
       const rules = readTextRules(options.modelPath);
       return new Session(link, facts, new Vocabulary(table), rules, channel, planner, choice);
     } catch (error) {

@@ -13,7 +13,7 @@ export interface Shape {
 export type Parts = Omit<DevicePlan, "name" | "description" | "ceiling_bytes">;
 
 /** The host or one GPU. */
-export interface Place {
+export interface DeviceBudget {
   name: string;
   description: string;
   budgetBytes: number;
@@ -21,12 +21,12 @@ export interface Place {
 
 export interface PlanRequest {
   /** The host comes first. */
-  places: Place[];
+  budgets: DeviceBudget[];
   /** The largest shape that is wanted. */
   wanted: Shape;
   /** What the user set, and what therefore may not shrink. */
   fixed: { context: boolean; kvTokens: boolean };
-  /** What a shape takes in each place. It must not fall as the pool grows. */
+  /** What a shape takes on each device. It must not fall as the pool grows. */
   measure(shape: Shape): Promise<Parts[]>;
 }
 
@@ -37,13 +37,13 @@ export function totalBytes(parts: Parts): number {
   return Object.values(parts).reduce((sum, bytes) => sum + bytes, 0);
 }
 
-export function planOf(shape: Shape, places: Place[], parts: Parts[]): Plan {
+export function planOf(shape: Shape, budgets: DeviceBudget[], parts: Parts[]): Plan {
   const [host, ...devices] = parts.map((own) => ({ ceiling_bytes: totalBytes(own), ...own }));
   if (!host) throw new Error("A plan needs the host.");
   return {
     ...host,
     devices: devices.map((device, index) => {
-      const { name, description } = places[index + 1] as Place;
+      const { name, description } = budgets[index + 1] as DeviceBudget;
       return { name, description, ...device };
     }),
     container_bytes: host.ceiling_bytes + WORKER_BYTES,
@@ -54,9 +54,9 @@ export function planOf(shape: Shape, places: Place[], parts: Parts[]): Plan {
   };
 }
 
-/** The index of the first place that is over its budget, or -1. */
-export function overBudget(places: Place[], parts: Parts[]): number {
-  return places.findIndex((place, index) => totalBytes(parts[index] as Parts) > place.budgetBytes);
+/** The index of the first device that is over its budget, or -1. */
+export function overBudget(budgets: DeviceBudget[], parts: Parts[]): number {
+  return budgets.findIndex((device, index) => totalBytes(parts[index] as Parts) > device.budgetBytes);
 }
 
 function withPool(shape: Shape, kvTokens: number): Shape {
@@ -69,7 +69,7 @@ async function largestFit(
   wanted: Shape,
   leastTokens: number,
 ): Promise<Shape | undefined> {
-  const fits = async (shape: Shape) => overBudget(request.places, await request.measure(shape)) < 0;
+  const fits = async (shape: Shape) => overBudget(request.budgets, await request.measure(shape)) < 0;
   if (await fits(wanted)) return wanted;
   let best: Shape | undefined;
   let low = Math.ceil(leastTokens / POOL_BLOCK);
@@ -85,8 +85,8 @@ async function largestFit(
 
 async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
   const parts = await request.measure(least);
-  const index = overBudget(request.places, parts);
-  const [place, own] = [request.places[index] as Place, parts[index] as Parts];
+  const index = overBudget(request.budgets, parts);
+  const [device, own] = [request.budgets[index] as DeviceBudget, parts[index] as Parts];
   const needed = totalBytes(own);
   const fixes = [`${index === 0 ? "--max-memory" : "--max-device-memory"} ${Math.ceil(needed / 2 ** 20)}MiB`];
   const smaller =
@@ -96,9 +96,9 @@ async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
     fixes.push(`--slots ${smaller.slots} --context ${smaller.context} --kv-tokens ${smaller.kvTokens}`);
   else fixes.push("a smaller model or quantization");
   return new Error(
-    `The engine needs ${formatBytes(needed)} on ${place.name} (${formatBytes(own.weights_bytes)} of weights, ` +
+    `The engine needs ${formatBytes(needed)} on ${device.name} (${formatBytes(own.weights_bytes)} of weights, ` +
       `${formatBytes(own.kv_bytes)} for ${least.kvTokens} KV tokens), which is ` +
-      `${formatBytes(needed - place.budgetBytes)} over its budget of ${formatBytes(place.budgetBytes)}. ` +
+      `${formatBytes(needed - device.budgetBytes)} over its budget of ${formatBytes(device.budgetBytes)}. ` +
       `Use ${fixes.join(", or ")}.`,
   );
 }

@@ -1,4 +1,4 @@
-// Sizes one model on its devices: first on paper, then by rehearsal.
+// Sizes one model on its devices: first by estimate, then by rehearsal.
 
 import type { Channel } from "../addon/channel.js";
 import type { ModelFacts } from "../addon/wire.js";
@@ -8,7 +8,15 @@ import { defaultThreads, hostMemory } from "../system/host.js";
 import { budgetBytes, hostFreeBytes } from "./budget.js";
 import type { Gpu } from "./devices.js";
 import type { PlanOptions } from "./options.js";
-import { fitShape, overBudget, type Parts, type Place, planOf, type Shape, totalBytes } from "./plan.js";
+import {
+  type DeviceBudget,
+  fitShape,
+  overBudget,
+  type Parts,
+  planOf,
+  type Shape,
+  totalBytes,
+} from "./plan.js";
 
 const MIB = 2 ** 20;
 /** The requests that may be inside the engine at once: their prompts, grammars and stop strings. */
@@ -19,17 +27,17 @@ const HOST_HEADROOM_BYTES = REQUEST_BYTES + 16 * MIB;
 const DRIVER_HEADROOM_BYTES = 256 * MIB;
 const MODEST_POOL = { bytes: 2048 * MIB, tokens: 32_768 };
 
-/** What the engine reports for one place. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
+/** What the engine reports for one device. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
 type Footprint = Parts[];
 
 export interface Subject {
   facts: ModelFacts;
   gpus: Gpu[];
-  /** What the engine holds now in each place, by the kernel's and the drivers' count. */
+  /** What the engine holds now on each device, by the kernel's and the drivers' count. */
   heldBytes(): Promise<number[]>;
 }
 
-export function placesFor(gpus: Gpu[], options: PlanOptions): Place[] {
+export function budgetsFor(gpus: Gpu[], options: PlanOptions): DeviceBudget[] {
   const hostBudget = budgetBytes(options.maxMemory, hostFreeBytes(hostMemory()), "--max-memory");
   return [
     { name: "the host", description: "", budgetBytes: hostBudget },
@@ -46,15 +54,15 @@ export function placesFor(gpus: Gpu[], options: PlanOptions): Place[] {
 
 export class Planner {
   readonly #onGpu: boolean;
-  /** For each place: what the runtime holds beside the buffers, and how far that may still rise. */
+  /** For each device: what the runtime holds beside the buffers, and how far that may still rise. */
   readonly #runtime: { bytes: number; headroomBytes: number }[];
-  /** How far the real buffers were above their size on paper, as with an adapter's graph. */
+  /** How far the real buffers were above their estimate, as with an adapter's graph. */
   #computeExcessBytes: number[] = [];
 
   constructor(
     private readonly channel: Channel,
     private readonly subject: Subject,
-    private readonly places: Place[],
+    private readonly budgets: DeviceBudget[],
     private readonly options: PlanOptions,
   ) {
     const { facts, gpus } = subject;
@@ -62,29 +70,29 @@ export class Planner {
     const driverBytes = this.#onGpu ? DRIVER_HEADROOM_BYTES : 0;
     // Node and the libraries, the tokenizer's tables, and the graphs' metadata.
     const hostBytes = 62 * MIB + 300 * facts.vocabularySize + (MIB / 8) * facts.layers;
-    this.#runtime = places.map((place, index) => {
+    this.#runtime = budgets.map((device, index) => {
       if (index === 0)
         return { bytes: hostBytes + driverBytes, headroomBytes: HOST_HEADROOM_BYTES + driverBytes };
-      const share = Math.min(DRIVER_HEADROOM_BYTES, Math.floor(place.budgetBytes / 20));
+      const share = Math.min(DRIVER_HEADROOM_BYTES, Math.floor(device.budgetBytes / 20));
       return { bytes: share, headroomBytes: share };
     });
   }
 
-  /** The plan on paper. No weights are read. */
+  /** The estimated plan. No weights are read. */
   async plan(): Promise<Plan> {
     const shape = await this.#fit();
-    return planOf(shape, this.places, await this.#measure(shape));
+    return planOf(shape, this.budgets, await this.#measure(shape));
   }
 
   /** Loads and rehearses. If the engine really holds more than the budget, the pool shrinks until it fits. */
   async load(): Promise<Plan> {
     for (;;) {
       const shape = await this.#fit();
-      const onPaper = await this.#footprint("measure", shape);
+      const estimate = await this.#footprint("measure", shape);
       const real = await this.#footprint("load", shape);
       const held = await this.subject.heldBytes();
       this.#computeExcessBytes = real.map((parts, index) =>
-        Math.max(0, totalBytes(parts) - totalBytes(onPaper[index] as Parts)),
+        Math.max(0, totalBytes(parts) - totalBytes(estimate[index] as Parts)),
       );
       this.#runtime.forEach((runtime, index) => {
         const parts = real[index] as Parts;
@@ -92,17 +100,17 @@ export class Planner {
         runtime.bytes = Math.max(runtime.bytes, (held[index] ?? 0) - buffers);
       });
       const parts = this.#withRuntime(real);
-      if (overBudget(this.places, parts) < 0) return planOf(shape, this.places, parts);
+      if (overBudget(this.budgets, parts) < 0) return planOf(shape, this.budgets, parts);
       // The figures above only rise, so the next fit is a smaller pool or a refusal.
       await this.channel.call("release");
     }
   }
 
   async #fit(): Promise<Shape> {
-    const { options, places } = this;
+    const { options, budgets } = this;
     const fixed = { context: options.context !== undefined, kvTokens: options.kvTokens !== undefined };
     return fitShape({
-      places,
+      budgets,
       wanted: await this.#wanted(),
       fixed,
       measure: (shape) => this.#measure(shape),

@@ -61,17 +61,17 @@ test("text is cut into bounded stretches that spell it, never inside a character
   fc.assert(property, SEEDED);
 });
 
-test("the pool is the largest that fits every place, or else the plan is refused", async () => {
-  const place = fc.record({ fixed: fc.nat(9000), perToken: fc.nat(3), budgetBytes: fc.nat(30_000) });
-  const property = fc.asyncProperty(fc.array(place, { minLength: 1, maxLength: 3 }), async (places) => {
-    const fits = (tokens) => places.every((p) => p.fixed + p.perToken * tokens <= p.budgetBytes);
+test("the pool is the largest that fits every device, or else the plan is refused", async () => {
+  const device = fc.record({ fixed: fc.nat(9000), perToken: fc.nat(3), budgetBytes: fc.nat(30_000) });
+  const property = fc.asyncProperty(fc.array(device, { minLength: 1, maxLength: 3 }), async (budgets) => {
+    const fits = (tokens) => budgets.every((p) => p.fixed + p.perToken * tokens <= p.budgetBytes);
     const largest = Array.from({ length: 32 }, (_, blocks) => 256 * (blocks + 1)).findLast(fits);
     const fitted = fitShape({
-      places,
+      budgets,
       wanted: { slots: 8, context: 1024, kvTokens: 8192, stepTokens: 64 },
       fixed: {},
       measure: async ({ kvTokens }) =>
-        places.map((p) => ({ weights_bytes: p.fixed, kv_bytes: p.perToken * kvTokens })),
+        budgets.map((p) => ({ weights_bytes: p.fixed, kv_bytes: p.perToken * kvTokens })),
     });
     if (largest) expect(await fitted).toMatchObject({ kvTokens: largest, context: Math.min(1024, largest) });
     else await expect(fitted).rejects.toThrow(/over its budget/);
