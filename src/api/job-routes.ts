@@ -1,11 +1,11 @@
 // /v1/jobs: submit, read, list, cancel, delete, and follow as events.
 import { Type } from "typebox";
 import { badRequest } from "../protocol/errors.js";
-import { isFinal, JobSubmission } from "../protocol/job.js";
+import { isFinal } from "../protocol/job.js";
 import { isId } from "../queue/ids.js";
 import { submitJob } from "../queue/intake.js";
 import { Job, type JobRecord, jobOf } from "../queue/job-record.js";
-import { parseSubmission } from "../queue/submission.js";
+import { JobSubmission, parseSubmission } from "../queue/submission.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { asPlateauError, ERROR_RESPONSES } from "./errors.js";

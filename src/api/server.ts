@@ -1,10 +1,12 @@
 // The API process: the HTTP routes, the webhook sender, the batch coordinator and the sweeper. It loads no addon.
+
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type FastifyBaseLogger, fastify } from "fastify";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import type { BatchFlags } from "../hosted/context.js";
+import { OPERATIONS } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { Budget } from "../queue/budget.js";
@@ -27,10 +29,10 @@ import { Callers, shuttingDown } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
 import { addFleetRoutes, fleetReader } from "./fleet-routes.js";
-import { addGenerationRoutes } from "./generation-routes.js";
 import { addInputRules } from "./input.js";
 import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
+import { addOperationRoutes } from "./operation-routes.js";
 import { addReference } from "./reference.js";
 import { addStatusPage } from "./status-page.js";
 import { addTokenizerRoutes } from "./tokenizer-routes.js";
@@ -51,7 +53,13 @@ export interface ServerOptions {
 const SWEEP_MS = 200;
 /** For last answers to be written, and again for parts that would wait for ever on a Redis that is away. */
 const CLOSE_STEP_MS = 3000;
-const NEEDS_MODEL = /^\/(v1\/(jobs|batches|completions|chat\/completions)|tokenize|detokenize)$/;
+const NEEDS_MODEL = new Set([
+  "/v1/jobs",
+  "/v1/batches",
+  "/tokenize",
+  "/detokenize",
+  ...OPERATIONS.map(({ url }) => url),
+]);
 
 async function openParts(redis: Redis, log: Logger, options: ServerOptions) {
   const { policy, dataDir } = options;
@@ -161,12 +169,12 @@ export class Server {
     addAuth(app, this.options.keys);
     app.addHook("onRequest", (request, _reply, done) => {
       const refused =
-        this.#notReady && request.method === "POST" && NEEDS_MODEL.test(request.routeOptions.url ?? "");
+        this.#notReady && request.method === "POST" && NEEDS_MODEL.has(request.routeOptions.url ?? "");
       done((refused && this.#notReady) || undefined);
     });
     await addReference(app);
     addJobRoutes(app, context, this.#watchers);
-    addGenerationRoutes(app, context, this.#callers);
+    addOperationRoutes(app, context, this.#callers);
     addTokenizerRoutes(app, context, this.#callers);
     await batches.addRoutes(app);
     addWebhookRoutes(app, context.webhooks, async ({ owner }, id) => {

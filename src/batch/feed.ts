@@ -1,6 +1,6 @@
 // Keeps an engine full of rows, in the order given. The offline command and the workers both run rows here.
 
-import type { GenerationRequest } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome, Runner } from "../runner/runner.js";
 
 /** Behind every job, whose priorities end at 10. */
@@ -9,7 +9,7 @@ const ROW_PRIORITY = 11;
 export type RowRunner = Pick<Runner, "model" | "run">;
 
 export interface Task {
-  request: GenerationRequest;
+  request: InferenceRequest;
   signal: AbortSignal;
   /** The row keeps its place in the engine's line until this ends, so unsaved rows count as in flight. */
   finish(outcome: Outcome): Promise<void> | void;

@@ -1,9 +1,10 @@
 // The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
 import { hash } from "node:crypto";
 import { acceptRequest } from "../operations/accept.js";
+import { operationOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import { CHAT_URL, type GenerationRequest, promptsOf } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { LineFile } from "./line-file.js";
 import { type Entry, isRejected, type Row, reject } from "./row.js";
@@ -21,7 +22,7 @@ export interface FirstPassOptions {
   signal: AbortSignal;
   maxRows?: number;
   /** Throws a PlateauError for a request that the model cannot run. */
-  check?(request: GenerationRequest): Promise<void> | void;
+  check?(request: InferenceRequest): Promise<void> | void;
   /** Sees every row, in the input's order. */
   onRow?(row: Row): void;
 }
@@ -36,13 +37,9 @@ export function commonPrefixLength<T>(a: ArrayLike<T>, b: ArrayLike<T>): number 
   return length;
 }
 
-/** What shapes the prompt, in the order that templates put it. As JSON, it holds no tab or line feed. */
-function sortKey({ url, body }: GenerationRequest): string {
-  const prompt =
-    url === CHAT_URL
-      ? [body.chat_template_kwargs, body.tools, body.messages.map(({ role, content }) => [role, content])]
-      : promptsOf(body)[0];
-  const text = JSON.stringify([body.model, prompt]);
+/** It is JSON, so it holds no tab or line feed. */
+function sortKey({ url, body }: InferenceRequest): string {
+  const text = JSON.stringify([body.model, operationOf(url).sortKey(body)]);
   let key = text.slice(0, KEY_CHARACTERS);
   for (let at = KEY_CHARACTERS; at < text.length; at += KEY_BLOCK_CHARACTERS) {
     key += hash("sha256", text.slice(at, at + KEY_BLOCK_CHARACTERS), "base64").slice(0, 6);

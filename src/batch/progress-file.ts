@@ -1,7 +1,9 @@
 // The record of a batch's finished rows: a header, then a line of JSON for each row as it ends.
 // It is only ever appended to, so a kill or a full disk can tear nothing but its last line.
+
 import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
+import { tokenCountsOf } from "../protocol/reply.js";
 import { isRecord } from "../protocol/request-check.js";
 import { replaceFile } from "./line-file.js";
 import { type ByteRange, readBlocks, splitLines } from "./lines.js";
@@ -186,14 +188,16 @@ export class ProgressFile {
       return;
     }
     const { tally } = this;
-    const usage = line.result ? replyOf(line.result)?.usage : undefined;
+    const reply = line.result && replyOf(line.result);
     const before = this.stateOf(line.row);
-    const after = usage ? "completed" : line.result ? "failed" : "pending";
+    const after = reply ? "completed" : line.result ? "failed" : "pending";
     if (before !== "pending") tally[before]--;
     if (after !== "pending") tally[after]++;
     this.#states[line.row] = STATES.indexOf(after);
-    tally.promptTokens += usage?.prompt_tokens ?? 0;
-    tally.cachedTokens += usage?.prompt_tokens_details.cached_tokens ?? 0;
-    tally.completionTokens += usage?.completion_tokens ?? 0;
+    if (!reply) return;
+    const { input, cached, output } = tokenCountsOf(reply);
+    tally.promptTokens += input;
+    tally.cachedTokens += cached;
+    tally.completionTokens += output;
   }
 }

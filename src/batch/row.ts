@@ -1,9 +1,9 @@
 // A row at each stage: as it was read, as the first pass leaves it, and as its result in OpenAI's shape.
 import { randomUUID } from "node:crypto";
+import type { Reply } from "../operations/registry.js";
 import type { ErrorBody, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt } from "../protocol/receipt.js";
-import type { Reply } from "../protocol/reply.js";
-import type { GenerationRequest } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome } from "../runner/runner.js";
 
 interface Origin {
@@ -22,7 +22,7 @@ export interface RowHead extends Origin {
 }
 
 export interface ReadyRow extends RowHead {
-  request: GenerationRequest;
+  request: InferenceRequest;
 }
 
 export interface RejectedRow extends RowHead {

@@ -1,10 +1,8 @@
 // `plateau plan`: the memory plan for these flags. It reads the model's header, and no weights.
 import type { Command } from "commander";
-import { openChildLink } from "../addon/link-child.js";
-import { Session } from "../engine/session.js";
-import { prepareEngine } from "../engine/setup.js";
 import type { Plan } from "../protocol/plan.js";
 import { formatBytes } from "../protocol/units.js";
+import { openWithoutWeights } from "../runner/loaded-model.js";
 import { progressReporter } from "../system/progress.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom } from "./engine-flags.js";
 import { flag } from "./flags.js";
@@ -64,14 +62,10 @@ export function define(command: Command): void {
   addEngineFlags(command)
     .addOption(flag("--json", "print the plan as JSON"))
     .action(async (flags: EngineFlags & { json?: boolean }) => {
-      const setup = await prepareEngine(engineOptionsFrom(flags), { onProgress: progressReporter() });
-      const session = await Session.open(await openChildLink(), setup.session);
-      try {
-        for (const notice of session.notices) console.error(notice);
-        const plan = await session.plan();
-        console.log(flags.json ? JSON.stringify(plan, null, 2) : describe(setup.name, plan));
-      } finally {
-        await session.close();
-      }
+      const opened = await openWithoutWeights(engineOptionsFrom(flags), { onProgress: progressReporter() });
+      await opened.close();
+      console.log(
+        flags.json ? JSON.stringify(opened.plan, null, 2) : describe(opened.model.name, opened.plan),
+      );
     });
 }

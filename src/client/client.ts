@@ -1,11 +1,12 @@
 // A typed client for the job routes. For OpenAI's routes, use OpenAI's own SDK.
+
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
-import type { JobSubmission } from "../protocol/job.js";
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { Job } from "../queue/job-record.js";
+import type { JobSubmission } from "../queue/submission.js";
 import { readServerEvents } from "./server-events.js";
 
 export interface ClientOptions {

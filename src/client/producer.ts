@@ -1,6 +1,6 @@
 // Adds jobs straight to the queue in Redis, with the API's checks and limits but no API process.
 import type { Redis } from "ioredis";
-import { DEFAULT_OWNER, type JobSubmission, OWNER } from "../protocol/job.js";
+import { DEFAULT_OWNER, OWNER } from "../protocol/job.js";
 import { submitJob } from "../queue/intake.js";
 import { type Job, type JobRecord, jobOf } from "../queue/job-record.js";
 import { Jobs } from "../queue/jobs.js";
@@ -10,7 +10,7 @@ import { Notices } from "../queue/notices.js";
 import { readPolicy } from "../queue/policy.js";
 import { Queues } from "../queue/queues.js";
 import { asOutage, connectRedis } from "../queue/redis.js";
-import { parseSubmission } from "../queue/submission.js";
+import { type JobSubmission, parseSubmission } from "../queue/submission.js";
 import { AttemptLog, deliveryOf } from "../webhook/delivery.js";
 
 export interface ProducerOptions {

@@ -1,9 +1,9 @@
 // A batch as it is stored, and as OpenAI's clients see it.
 import { type Static, type TSchema, Type } from "typebox";
 import type { Tally } from "../batch/progress-file.js";
+import { OPERATIONS } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
 import { Metadata } from "../protocol/job.js";
-import { GENERATION_URLS, type GenerationUrl } from "../protocol/request.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
 import { secondsOf } from "./files.js";
@@ -17,7 +17,7 @@ export const isFinal = (status: BatchStatus) => FINAL_STATUSES.some((final) => f
 
 /** Times are milliseconds since the epoch. `eraseAt` is set last, once nothing is left to do. */
 export interface BatchRecord extends Owned {
-  endpoint: GenerationUrl;
+  endpoint: string;
   inputFileId: string;
   completionWindow: string;
   expiresAt: number;
@@ -46,7 +46,7 @@ const Time = nullable(Type.Integer());
 export const NewBatch = Type.Object(
   {
     input_file_id: Type.String(),
-    endpoint: Type.Enum(GENERATION_URLS),
+    endpoint: Type.Enum(OPERATIONS.map((operation) => operation.url)),
     completion_window: Type.Optional(Type.String({ description: 'From "1s" to "30d"; "24h" by default.' })),
     metadata: Type.Optional(nullable(Metadata)),
     webhook_url: Type.Optional(nullable(Type.String())),

@@ -6,7 +6,7 @@ import { TextFile } from "../batch/input/text-file.js";
 import { replaceFile } from "../batch/line-file.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import type { GenerationRequest, GenerationUrl } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import type { Models } from "../queue/models.js";
 
 const MOST_NAMES_KEPT = 64;
@@ -14,7 +14,7 @@ const MOST_NAMES_KEPT = 64;
 export interface Validation {
   inputPath: string;
   rowsPath: string;
-  endpoint: GenerationUrl;
+  endpoint: string;
   models: Models;
   limits: Limits;
   maxRows: number;
@@ -40,7 +40,7 @@ export async function validate(job: Validation): Promise<{ rows: number; model?:
   const { endpoint, limits, maxRows, signal } = job;
   const nameOf = modelNamer(job.models);
   const found: { rows: number; model?: string } = { rows: 0 };
-  const check = async ({ url, body }: GenerationRequest) => {
+  const check = async ({ url, body }: InferenceRequest) => {
     if (url !== endpoint) {
       throw badRequest("url_mismatch", `url is ${url}, but the batch's endpoint is ${endpoint}.`, "url");
     }

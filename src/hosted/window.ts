@@ -4,9 +4,9 @@ import { readRows } from "../batch/first-pass.js";
 import type { LineFile } from "../batch/line-file.js";
 import type { ProgressFile } from "../batch/progress-file.js";
 import type { ReadyRow } from "../batch/row.js";
+import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
-import { estimateResultBytes } from "../queue/result-size.js";
 import type { BatchRecord } from "./batch-record.js";
 import { type Chunk, cutChunks } from "./chunks.js";
 import type { HostedContext } from "./context.js";
@@ -98,7 +98,7 @@ export class Window {
 
   async #bytesOf({ request }: ReadyRow): Promise<number> {
     const model = await this.context.models.resolve(request.body.model ?? undefined);
-    return JSON.stringify(request).length + estimateResultBytes(request, model);
+    return JSON.stringify(request).length + operationOf(request.url).replyBytes(request.body, model);
   }
 
   async #room(next: Chunk): Promise<number> {

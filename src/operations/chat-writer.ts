@@ -21,7 +21,7 @@ function textOnly(text: ChoiceText): Parser {
   return { calls: [], read: (progress) => ({ content: text.read(progress), toolCalls: [] }) };
 }
 
-export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk> {
+export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply> {
   readonly #choices: Choice[] = [];
 
   constructor(

@@ -15,7 +15,7 @@ interface Choice {
   finish: FinishReason | null;
 }
 
-export class CompletionWriter extends ReplyWriter<CompletionBody, CompletionChunk> {
+export class CompletionWriter extends ReplyWriter<CompletionBody, CompletionChunk, CompletionReply> {
   /** Each prompt's `n` choices lie together. */
   readonly #choices: Choice[] = [];
 

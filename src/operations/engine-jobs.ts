@@ -2,18 +2,23 @@
 import type { EngineJob, Sampling } from "../addon/wire.js";
 import { badRequest } from "../protocol/errors.js";
 import type { Plan } from "../protocol/plan.js";
-import { CHAT_URL, type GenerationRequest, stopStringsOf } from "../protocol/request.js";
+import { stopStringsOf } from "../protocol/request.js";
+import type { WorkContext } from "./operation.js";
+import type { SamplingBody } from "./sampling-checks.js";
 
-type Body = GenerationRequest["body"];
-
-export interface Capacity {
-  plan: Plan;
-  defaultMaxTokens: number;
-  encoderDecoder: boolean;
+export interface Scoring {
+  /** How many alternatives go with each token's logprob; null for no logprobs. */
+  alternatives: number | null;
+  /** Whether the reply starts with the prompt. */
+  echo: boolean;
 }
 
-/** The fields of a job that the request's body does not give. */
-export type Placement = Pick<EngineJob, "adapter" | "grammar" | "priority">;
+/** What each operation reads from its body in its own way. */
+export interface OperationFields extends Scoring {
+  /** The field that an error about the prompt names. */
+  promptField: string;
+  grammar: EngineJob["grammar"];
+}
 
 /** A reply is built whole in the worker's heap, where a score and its JSON take up to 600 bytes. */
 export const MAX_REPLY_SCORES = 2 ** 18;
@@ -22,7 +27,7 @@ export const MAX_REPLY_TOKENS = 4_000_000;
 /** Below this, dividing logits by it overflows. */
 const LEAST_TEMPERATURE = 1e-5;
 
-function samplingOf(body: Body): Sampling {
+function samplingOf(body: SamplingBody): Sampling {
   // As in transformers, beams are greedy unless sampling is asked for.
   const temperature = body.temperature ?? ((body.num_beams ?? 1) > 1 ? 0 : 1);
   return {
@@ -40,42 +45,40 @@ function samplingOf(body: Body): Sampling {
   };
 }
 
-function scoringOf({ url, body }: GenerationRequest): Pick<EngineJob, "logprobs" | "promptLogprobs"> {
-  const promptLogprobs = body.prompt_logprobs ?? null;
-  if (url === CHAT_URL) return { logprobs: body.logprobs ? (body.top_logprobs ?? 0) : null, promptLogprobs };
-  const logprobs = body.logprobs ?? null;
-  if (!body.echo || logprobs === null) return { logprobs, promptLogprobs };
-  return { logprobs, promptLogprobs: Math.max(logprobs, promptLogprobs ?? 0) };
+function promptAlternativesOf(body: SamplingBody, { alternatives, echo }: Scoring): number | null {
+  const asked = body.prompt_logprobs ?? null;
+  return echo && alternatives !== null ? Math.max(alternatives, asked ?? 0) : asked;
 }
 
-const echoes = ({ url, body }: GenerationRequest) => url !== CHAT_URL && body.echo === true;
-
-function sequencesOf(body: Body, { slots }: Plan): number {
-  const [param, sequences] =
-    (body.num_beams ?? 1) > 1 ? ["num_beams", body.num_beams ?? 1] : ["n", body.n ?? 1];
+function sequencesOf(body: SamplingBody, { slots }: Plan): number {
+  const param = (body.num_beams ?? 1) > 1 ? "num_beams" : "n";
+  const sequences = body[param] ?? 1;
   if (sequences <= slots) return sequences;
   const message = `${param} is ${sequences}, but there are ${slots} slots. Lower it, or raise --slots.`;
   throw badRequest("slots_exceeded", message, param);
 }
 
-function maxTokensFor(request: GenerationRequest, promptTokens: number, capacity: Capacity): number {
-  const { body } = request;
-  const { context, kv_tokens: pool } = capacity.plan;
-  const sequences = sequencesOf(body, capacity.plan);
+function maxTokensFor(
+  body: SamplingBody,
+  promptTokens: number,
+  promptField: string,
+  work: WorkContext,
+): number {
+  const { context, kv_tokens: pool } = work.plan;
+  const sequences = sequencesOf(body, work.plan);
   // An encoder's prompt takes no KV, and leaves the whole context to the answer.
-  const promptCells = capacity.encoderDecoder ? 1 : promptTokens;
-  const contextLeft = capacity.encoderDecoder ? context : context - promptTokens;
+  const promptCells = work.facts.encoderDecoder ? 1 : promptTokens;
+  const contextLeft = work.facts.encoderDecoder ? context : context - promptTokens;
   const poolLeft = Math.floor((pool - promptCells) / sequences);
   const given = body.max_tokens ?? body.max_completion_tokens;
-  const maxTokens = given ?? Math.max(1, Math.min(capacity.defaultMaxTokens, contextLeft, poolLeft));
+  const maxTokens = given ?? Math.max(1, Math.min(work.defaultMaxTokens, contextLeft, poolLeft));
 
   if (promptTokens > context || maxTokens > contextLeft) {
     const answer = given == null ? "the answer needs at least 1" : `max_tokens is ${given}`;
     const message =
       `The prompt has ${promptTokens} tokens and ${answer}, but the context holds ${context}. ` +
       "Shorten either, or raise --context.";
-    const promptParam = request.url === CHAT_URL ? "messages" : "prompt";
-    throw badRequest("context_length_exceeded", message, promptTokens < context ? "max_tokens" : promptParam);
+    throw badRequest("context_length_exceeded", message, promptTokens < context ? "max_tokens" : promptField);
   }
   if (maxTokens > poolLeft) {
     const message =
@@ -86,19 +89,17 @@ function maxTokensFor(request: GenerationRequest, promptTokens: number, capacity
   return maxTokens;
 }
 
-function checkReplySize(request: GenerationRequest, jobs: EngineJob[]): void {
+function checkReplySize(body: SamplingBody, jobs: EngineJob[], { echo }: Scoring): void {
   const scoresEach = (alternatives: number | null) => (alternatives === null ? 0 : 1 + alternatives);
   const most = { tokens: 0, logprobs: 0 };
   for (const { prompt, maxTokens, choices, logprobs } of jobs) {
-    const tokens = choices * (maxTokens + (echoes(request) ? prompt.length : 0));
+    const tokens = choices * (maxTokens + (echo ? prompt.length : 0));
     most.tokens += tokens;
     most.logprobs += tokens * scoresEach(logprobs);
-    most.logprobs += choices * prompt.length * scoresEach(request.body.prompt_logprobs ?? null);
+    most.logprobs += choices * prompt.length * scoresEach(body.prompt_logprobs ?? null);
   }
-  const [unit, limit] =
-    most.logprobs > MAX_REPLY_SCORES
-      ? (["logprobs", MAX_REPLY_SCORES] as const)
-      : (["tokens", MAX_REPLY_TOKENS] as const);
+  const unit = most.logprobs > MAX_REPLY_SCORES ? "logprobs" : "tokens";
+  const limit = unit === "logprobs" ? MAX_REPLY_SCORES : MAX_REPLY_TOKENS;
   if (most[unit] <= limit) return;
   const message =
     `The reply could hold ${most[unit]} ${unit}, over the limit of ${limit}. ` +
@@ -108,28 +109,31 @@ function checkReplySize(request: GenerationRequest, jobs: EngineJob[]): void {
 
 /** Throws a 400, with the numbers, for a request that could never run. */
 export function engineJobsOf(
-  request: GenerationRequest,
+  body: SamplingBody,
   prompts: Int32Array[],
-  capacity: Capacity,
-  placement: Placement,
+  work: WorkContext,
+  fields: OperationFields,
 ): EngineJob[] {
-  const { body } = request;
-  if (capacity.encoderDecoder && (echoes(request) || body.prompt_logprobs != null)) {
-    const param = echoes(request) ? "echo" : "prompt_logprobs";
+  work.prompter.checkTokens(Object.keys(body.logit_bias ?? {}).map(Number), "logit_bias");
+  if (work.facts.encoderDecoder && (fields.echo || body.prompt_logprobs != null)) {
+    const param = fields.echo ? "echo" : "prompt_logprobs";
     throw badRequest("unsupported_field", `${param} cannot be used with an encoder-decoder model.`, param);
   }
   const jobs = prompts.map((prompt) => ({
     prompt,
-    maxTokens: maxTokensFor(request, prompt.length, capacity),
+    maxTokens: maxTokensFor(body, prompt.length, fields.promptField, work),
     choices: body.n ?? 1,
     beams: body.num_beams ?? 1,
     lengthPenalty: body.length_penalty ?? 1,
     sampling: samplingOf(body),
     stop: stopStringsOf(body),
     stream: body.stream ?? false,
-    ...scoringOf(request),
-    ...placement,
+    logprobs: fields.alternatives,
+    promptLogprobs: promptAlternativesOf(body, fields),
+    grammar: fields.grammar,
+    adapter: work.adapter,
+    priority: work.priority,
   }));
-  checkReplySize(request, jobs);
+  checkReplySize(body, jobs, fields);
   return jobs;
 }

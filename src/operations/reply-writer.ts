@@ -1,22 +1,17 @@
 // What the writers of chat and text replies have in common.
 import { randomUUID } from "node:crypto";
-import type { EngineJob, ModelFacts, Progress, Scores } from "../addon/wire.js";
-import type { Vocabulary } from "../engine/vocabulary.js";
-import type { PromptLogprobs, Reply, ReplyChunk, Usage } from "../protocol/reply.js";
-import type { GenerationRequest } from "../protocol/request.js";
+import type { EngineJob, Progress, Scores } from "../addon/wire.js";
+import type { PromptLogprobs, ReplyChunk, Usage } from "../protocol/reply.js";
 import { type Position, positionsOf, promptLogprobs } from "./logprobs.js";
+import type { WorkContext, Writer } from "./operation.js";
+import type { SamplingBody } from "./sampling-checks.js";
 
-export interface ReplySettings {
-  /** The name of the model or adapter that answers. */
-  model: string;
-  facts: ModelFacts;
-  vocabulary: Vocabulary;
-  jobs: EngineJob[];
-  onChunk?(chunk: ReplyChunk): void;
-}
+export type ReplySettings = WorkContext & { jobs: EngineJob[] };
 
 /** Builds one reply from the events of its jobs. A stream's chunks are the same pieces, sent on as they come. */
-export abstract class ReplyWriter<Body extends GenerationRequest["body"], Chunk extends ReplyChunk> {
+export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends ReplyChunk, Reply>
+  implements Writer<Reply>
+{
   protected readonly head: { id: string; created: number; model: string };
   protected readonly streams: boolean;
   readonly #promptScores: Scores[][];
@@ -34,7 +29,6 @@ export abstract class ReplyWriter<Body extends GenerationRequest["body"], Chunk 
     this.#promptScores = settings.jobs.map(() => []);
   }
 
-  /** `job` is the index of the prompt, here and below. */
   addPromptScores(job: number, scores: Scores): void {
     this.#promptScores[job]?.push(scores);
   }

@@ -4,7 +4,7 @@ import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import type { EngineSetup } from "../engine/setup.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
-import { activeToolsOf, CHAT_URL, type GenerationRequest, promptsOf } from "../protocol/request.js";
+import { activeToolsOf } from "../protocol/request.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import type { RenderChat } from "../tools/structured-output.js";
 import { ChatTemplate, type TemplateSettings } from "./chat-template.js";
@@ -50,15 +50,9 @@ export class Prompter {
   }
 
   /** Throws a 400 for a prompt that is empty, or has a token that the model lacks. */
-  async prompts(request: GenerationRequest): Promise<Int32Array[]> {
-    if (request.url === CHAT_URL) return [await this.#chatPrompt(request.body)];
-    return Promise.all(
-      promptsOf(request.body).map((prompt) =>
-        typeof prompt === "string"
-          ? this.#tokenize(this.textParts(prompt), "prompt", true)
-          : Int32Array.from(this.checkTokens(prompt, "prompt")),
-      ),
-    );
+  async textPrompt(prompt: string | TokenId[]): Promise<Int32Array> {
+    if (typeof prompt === "string") return this.#tokenize(this.textParts(prompt), "prompt", true);
+    return Int32Array.from(this.checkTokens(prompt, "prompt"));
   }
 
   /** Raw text may spell control tokens: it has no other way to hold them. */
@@ -74,7 +68,7 @@ export class Prompter {
     throw badRequest("invalid_token", message, param);
   }
 
-  async #chatPrompt(body: ChatBody): Promise<Int32Array> {
+  async chatPrompt(body: ChatBody): Promise<Int32Array> {
     const template = activeToolsOf(body).length > 0 ? this.#toolTemplate : this.#template;
     if (template instanceof PlateauError) throw template;
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.

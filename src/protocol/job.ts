@@ -1,9 +1,6 @@
 // What a caller submits as a job, and the statuses that a job goes through.
 import { type Static, Type } from "typebox";
 import { badRequest, PlateauError } from "./errors.js";
-import { GENERATION_URLS } from "./request.js";
-import { checkShape } from "./request-check.js";
-import { ChatBody, CompletionBody } from "./request-schema.js";
 
 export const DEFAULT_OWNER = "default";
 export const OWNER = /^[\w.@-]{1,64}$/;
@@ -36,7 +33,8 @@ export function checkMetadata(metadata: unknown): void {
   throw badRequest("invalid_value", message, "metadata");
 }
 
-const settings = {
+/** The fields of a submission beside its `url` and `body`. */
+export const JOB_SETTINGS = {
   webhook_url: Type.Optional(
     Type.Union([Type.String(), Type.Null()], { description: "Gets a signed event when the job ends." }),
   ),
@@ -52,20 +50,6 @@ const settings = {
   ),
   metadata: Type.Optional(Type.Union([Metadata, Type.Null()])),
 };
-
-const url = Type.Enum(GENERATION_URLS);
-
-export const JobSubmission = Type.Object({ url, body: Type.Union([ChatBody, CompletionBody]), ...settings });
-export type JobSubmission = Static<typeof JobSubmission>;
-
-/** The body is checked apart, once the URL has said which kind it is. */
-const Envelope = Type.Object({ url, body: Type.Object({}), ...settings }, { additionalProperties: false });
-
-export function checkEnvelope(value: unknown): Static<typeof Envelope> {
-  const envelope = checkShape(Envelope, value);
-  checkMetadata(envelope.metadata);
-  return envelope;
-}
 
 /** Another owner's job gets the same answer as one that never was. */
 export function jobNotFound(id: string): PlateauError {

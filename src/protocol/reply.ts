@@ -81,8 +81,18 @@ export const CompletionReply = Type.Object({
 });
 export type CompletionReply = Static<typeof CompletionReply>;
 
-export const Reply = Type.Union([ChatReply, CompletionReply]);
-export type Reply = Static<typeof Reply>;
+/** All that is read of a reply outside its operation. */
+export interface AnyReply {
+  id?: string;
+  model: string;
+  choices?: { finish_reason: string }[];
+  usage: Partial<Usage>;
+}
+
+export function tokenCountsOf({ usage }: AnyReply): { input: number; output: number; cached: number } {
+  const cached = usage.prompt_tokens_details?.cached_tokens ?? 0;
+  return { input: usage.prompt_tokens ?? 0, output: usage.completion_tokens ?? 0, cached };
+}
 
 /** The first delta of a call has its id and name; later ones add to its arguments. */
 export interface ToolCallDelta {

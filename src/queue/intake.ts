@@ -1,5 +1,6 @@
 // Puts a job into Redis: its record, which is the truth, and behind it the queue entry that draws a worker to it.
 import type { Redis } from "ioredis";
+import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { type TraceContext, traceSubmit } from "../telemetry/spans.js";
@@ -12,7 +13,6 @@ import type { Models } from "./models.js";
 import type { Policy } from "./policy.js";
 import type { Queues } from "./queues.js";
 import { sendTogether } from "./redis.js";
-import { estimateResultBytes } from "./result-size.js";
 import type { Submission } from "./submission.js";
 
 const store = defineJobScript(`
@@ -81,7 +81,7 @@ export async function submitJob(
   const metadata = JSON.stringify(submission.metadata ?? {});
   const requestBytes = Buffer.byteLength(body);
   const keptBytes = RECORD_BYTES + Buffer.byteLength(metadata + webhookUrl);
-  const bytes = keptBytes + requestBytes + estimateResultBytes(request, model);
+  const bytes = keptBytes + requestBytes + operationOf(request.url).replyBytes(request.body, model);
   checkSizes(requestBytes, bytes, policy);
 
   const id = newId("job");

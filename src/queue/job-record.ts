@@ -1,9 +1,9 @@
 // A job as Redis holds it, and as callers see it.
 import { type Static, Type } from "typebox";
+import { OPERATIONS, type Reply } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
 import { JOB_STATUSES, type JobStatus, Metadata } from "../protocol/job.js";
 import { Receipt } from "../protocol/receipt.js";
-import { Reply } from "../protocol/reply.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
 import type { Subject } from "../webhook/event.js";
@@ -73,6 +73,8 @@ export const ErrorObject = Type.Object({
   code: Type.String(),
 });
 
+const AnyResult = Type.Unsafe<Reply>(Type.Union(OPERATIONS.map((operation) => operation.replySchema)));
+
 export const Job = Type.Object({
   id: Type.String(),
   object: Type.Literal("job"),
@@ -85,7 +87,7 @@ export const Job = Type.Object({
   finished_at: Type.Union([Seconds, Type.Null()]),
   attempts: Type.Integer({ description: "Above 1, an engine or a worker died while it had the job." }),
   metadata: Metadata,
-  result: Type.Union([Reply, Type.Null()]),
+  result: Type.Union([AnyResult, Type.Null()]),
   error: Type.Union([ErrorObject, Type.Null()]),
   memory: Type.Union([Receipt, Type.Null()], {
     description: "Null until the job ends, and if its worker was lost before it could report.",

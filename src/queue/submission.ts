@@ -1,15 +1,36 @@
 // Turns what a caller sent into a job that is ready to be stored. The API and the producer both come this way.
+
 import { createHash } from "node:crypto";
+import { type Static, Type } from "typebox";
 import { acceptRequest } from "../operations/accept.js";
+import { OPERATIONS, type OperationBody, type OperationUrl } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
-import { checkEnvelope, DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS, type Metadata } from "../protocol/job.js";
+import {
+  checkMetadata,
+  DEFAULT_PRIORITY,
+  DEFAULT_TIMEOUT_SECONDS,
+  JOB_SETTINGS,
+  type Metadata,
+} from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
-import type { GenerationRequest } from "../protocol/request.js";
-import { checkJsonDepth, isRecord } from "../protocol/request-check.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
 import type { Carrier } from "../telemetry/trace-context.js";
 import { parseWebhookUrl } from "../webhook/destination.js";
 
 const LONGEST_IDEMPOTENCY_KEY = 255;
+
+const url = Type.Unsafe<OperationUrl>(Type.Enum(OPERATIONS.map((operation) => operation.url)));
+const body = Type.Unsafe<OperationBody>(Type.Union(OPERATIONS.map((operation) => operation.bodySchema)));
+
+export const JobSubmission = Type.Object({ url, body, ...JOB_SETTINGS });
+export type JobSubmission = Static<typeof JobSubmission>;
+
+/** The body is checked apart, once the URL has said which kind it is. */
+const Envelope = Type.Object(
+  { url, body: Type.Object({}), ...JOB_SETTINGS },
+  { additionalProperties: false },
+);
 
 export interface Caller {
   owner: string;
@@ -18,13 +39,13 @@ export interface Caller {
 }
 
 export interface Submission extends Caller {
-  request: GenerationRequest;
+  request: InferenceRequest;
   priority: number;
   timeoutMs: number;
   metadata?: Metadata;
   webhookUrl?: string;
   idempotency?: { name: string; fingerprint: string };
-  /** Its caller waits on the line, so it is in no list, and is kept only for `timeoutMs` after it ends. */
+  /** Its caller is waiting for the HTTP response, so it is in no list, and is kept only for `timeoutMs` after it ends. */
   direct?: boolean;
 }
 
@@ -49,7 +70,8 @@ export function parseSubmission(
   { idempotencyKey, ...caller }: Caller & { idempotencyKey?: string },
 ): Submission {
   if (isRecord(sent)) checkJsonDepth(sent.metadata, limits.maxJsonDepth, "metadata");
-  const { url, body, priority, timeout_seconds, metadata, webhook_url } = checkEnvelope(sent);
+  const { url, body, priority, timeout_seconds, metadata, webhook_url } = checkShape(Envelope, sent);
+  checkMetadata(metadata);
   if (webhook_url != null) parseWebhookUrl(webhook_url);
   return {
     ...caller,

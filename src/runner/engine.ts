@@ -4,20 +4,20 @@ import { EngineGone } from "../addon/link.js";
 import { openLocalLink } from "../addon/link-local.js";
 import type { EngineStats } from "../addon/wire.js";
 import { type OpenOptions, prepareEngine } from "../engine/setup.js";
+import { parseRequest } from "../operations/accept.js";
+import type { Reply } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
-import type { ChatReply, CompletionReply, Reply } from "../protocol/reply.js";
-import { CHAT_URL, COMPLETION_URL, type GenerationRequest, parseRequest } from "../protocol/request.js";
+import type { ChatReply, CompletionReply } from "../protocol/reply.js";
+import { CHAT_URL, COMPLETION_URL, type InferenceRequest } from "../protocol/request.js";
 import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
 import { readProcessMemory } from "../system/process-memory.js";
-import { WARNINGS_TO_STDERR } from "./engine-log.js";
-import { openTranslator } from "./engine-open.js";
-import { CANCELLED, failure, generate, type Milestones, outcomeOf } from "./generate.js";
+import { CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
+import { LoadedModel } from "./loaded-model.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "./runner.js";
-import type { Translator } from "./translator.js";
 
 const STATS_INTERVAL_MS = 1000;
 
@@ -33,16 +33,16 @@ export class Engine implements Runner {
   readonly #device: string;
   readonly #limits: Limits;
   readonly #timer: NodeJS.Timeout;
-  #translator: Translator | null;
+  #loaded: LoadedModel | null;
   #stats: EngineStats | null = null;
   #running = 0;
   #closing: Promise<void> | undefined;
 
-  private constructor(translator: Translator, limits: Limits) {
-    this.#translator = translator;
-    this.model = translator.model;
-    this.#plan = translator.plan;
-    this.#device = translator.session.device;
+  private constructor(loaded: LoadedModel, limits: Limits) {
+    this.#loaded = loaded;
+    this.model = loaded.model;
+    this.#plan = loaded.plan;
+    this.#device = loaded.session.device;
     this.#limits = limits;
     this.#timer = setInterval(() => this.#running > 0 && this.#readStats(), STATS_INTERVAL_MS).unref();
   }
@@ -51,8 +51,8 @@ export class Engine implements Runner {
   static async open(options: EngineOptions, open: OpenOptions = {}): Promise<Engine> {
     const setup = await prepareEngine(options, open);
     const link = await openLocalLink();
-    const translator = await openTranslator(link, setup, "load", { log: WARNINGS_TO_STDERR, ...open });
-    const engine = new Engine(translator, setup.limits);
+    const loaded = await LoadedModel.open(link, setup, "load", open);
+    const engine = new Engine(loaded, setup.limits);
     await engine.#readStats();
     return engine;
   }
@@ -67,40 +67,40 @@ export class Engine implements Runner {
     return this.#reply({ url: COMPLETION_URL, body }, options);
   }
 
-  async run(request: GenerationRequest, options: RunOptions = {}): Promise<Outcome> {
+  async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
     const milestones: Milestones = { submittedAt: Date.now() };
     this.#running++;
-    const attempt = await this.#use((translator) =>
-      generate(translator, this.#check(request), options, milestones),
+    const attempt = await this.#use((loaded) =>
+      loaded.attempt(this.#check(request), options, milestones),
     ).catch((error) => (this.#closing ? CANCELLED : failure(error)));
     const outcome = outcomeOf(attempt, milestones, 1);
     if (--this.#running === 0) await this.#readStats();
     return outcome;
   }
 
-  promptTokens(request: GenerationRequest): Promise<Int32Array[]> {
-    return this.#use((translator) => translator.promptTokens(this.#check(request)));
+  promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
+    return this.#use((loaded) => loaded.promptTokens(this.#check(request)));
   }
 
   tokenize(text: string, addSpecialTokens = true): Promise<number[]> {
-    return this.#use((translator) => translator.tokenize(text, addSpecialTokens));
+    return this.#use((loaded) => loaded.tokenize(text, addSpecialTokens));
   }
 
   detokenize(tokens: number[]): Promise<string> {
-    return this.#use((translator) => translator.detokenize(tokens));
+    return this.#use((loaded) => loaded.detokenize(tokens));
   }
 
   /** The memory figures are those of the whole process. */
   status(): RunnerStatus {
-    const memory = this.#translator && readProcessMemory(process.pid);
+    const memory = this.#loaded && readProcessMemory(process.pid);
     return {
-      state: this.#translator ? "ready" : "closed",
+      state: this.#loaded ? "ready" : "closed",
       device: this.#device,
-      enginePid: this.#translator && process.pid,
+      enginePid: this.#loaded && process.pid,
       plan: this.#plan,
       rssAnonBytes: memory?.rssAnonBytes ?? 0,
       rssBytes: memory?.rssBytes ?? 0,
-      stats: this.#translator && this.#stats,
+      stats: this.#loaded && this.#stats,
       restarts: { crash: 0, hang: 0, ceiling: 0 },
     };
   }
@@ -108,8 +108,8 @@ export class Engine implements Runner {
   /** Cancels what is running. The engine's memory is back with the system by the time this resolves. */
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    this.#closing ??= this.#translator?.session.close();
-    this.#translator = null;
+    this.#closing ??= this.#loaded?.close();
+    this.#loaded = null;
     await this.#closing;
   }
 
@@ -117,22 +117,22 @@ export class Engine implements Runner {
     return this.close();
   }
 
-  /** A library caller's types prove nothing. */
-  #check({ url, body }: GenerationRequest): GenerationRequest {
+  /** The caller may be plain JavaScript, so its request is checked like any other. */
+  #check({ url, body }: InferenceRequest): InferenceRequest {
     return parseRequest(url, body, this.#limits);
   }
 
-  async #use<T>(action: (translator: Translator) => Promise<T>): Promise<T> {
-    if (!this.#translator) throw closedError();
+  async #use<T>(action: (loaded: LoadedModel) => Promise<T>): Promise<T> {
+    if (!this.#loaded) throw closedError();
     try {
-      return await action(this.#translator);
+      return await action(this.#loaded);
     } catch (error) {
       throw error instanceof EngineGone ? closedError() : error;
     }
   }
 
   async #reply<R extends Reply>(
-    request: GenerationRequest,
+    request: InferenceRequest,
     options?: RunOptions,
   ): Promise<R & { memory: Receipt }> {
     const outcome = await this.run(request, options);

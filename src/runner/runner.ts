@@ -1,11 +1,12 @@
 // What the worker and the batch runner need from an engine, wherever that engine runs.
 
 import type { EngineStats } from "../addon/wire.js";
+import type { Reply } from "../operations/registry.js";
 import type { PlateauError } from "../protocol/errors.js";
 import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
-import type { Reply, ReplyChunk } from "../protocol/reply.js";
-import type { GenerationRequest } from "../protocol/request.js";
+import type { ReplyChunk } from "../protocol/reply.js";
+import type { InferenceRequest } from "../protocol/request.js";
 
 export interface ServedModel {
   name: string;
@@ -19,7 +20,7 @@ export interface ServedModel {
 
 export interface RunOptions {
   signal?: AbortSignal;
-  /** Lower runs sooner: 1 to 10 for jobs, 11 for batch rows. The default is 5. */
+  /** Lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
@@ -61,9 +62,9 @@ export interface RunnerStatus {
 export interface Runner {
   readonly model: ServedModel;
   /** Never rejects: whatever goes wrong is an outcome. Closing the runner cancels its jobs. */
-  run(request: GenerationRequest, options?: RunOptions): Promise<Outcome>;
+  run(request: InferenceRequest, options?: RunOptions): Promise<Outcome>;
   /** The tokens of each prompt. Throws the PlateauError that `run` would fail with before it started. */
-  promptTokens(request: GenerationRequest): Promise<Int32Array[]>;
+  promptTokens(request: InferenceRequest): Promise<Int32Array[]>;
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]>;
   detokenize(tokens: number[]): Promise<string>;
   status(): RunnerStatus;

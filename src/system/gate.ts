@@ -1,4 +1,4 @@
-// Bounds the bytes of the requests that are inside the engine. The rest wait here, in order.
+// A first-in, first-out semaphore that counts bytes. One action that is over the capacity runs alone.
 
 interface Waiter {
   bytes: number;
@@ -20,7 +20,7 @@ export class Gate {
       return await action();
     } finally {
       this.#usedBytes -= bytes;
-      this.#advance();
+      this.#admitWaiters();
     }
   }
 
@@ -32,7 +32,7 @@ export class Gate {
     return new Promise((resolve) => {
       const leave = () => {
         this.#waiters.delete(waiter);
-        this.#advance();
+        this.#admitWaiters();
         resolve(false);
       };
       const enter = () => {
@@ -45,7 +45,7 @@ export class Gate {
     });
   }
 
-  #advance(): void {
+  #admitWaiters(): void {
     for (const waiter of this.#waiters) {
       if (!this.#fits(waiter.bytes)) return;
       this.#usedBytes += waiter.bytes;

@@ -1,5 +1,6 @@
 // The spans of a job's trace. They carry counts, ids and error codes, and never text: even an error's message
 // may quote a prompt. A job's spans are built from its timings once it ends, so a running job holds none.
+
 import {
   type Attributes,
   ROOT_CONTEXT,
@@ -8,8 +9,10 @@ import {
   SpanStatusCode,
   trace,
 } from "@opentelemetry/api";
+import { findOperation } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
+import { type AnyReply, tokenCountsOf } from "../protocol/reply.js";
 import type { Outcome } from "../runner/runner.js";
 import { ERROR_TYPE, GEN_AI, HTTP_STATUS, PLATEAU, SCOPE, SERVER_ADDRESS } from "./names.js";
 import {
@@ -55,14 +58,14 @@ interface Work {
   outcome?: Outcome;
 }
 
-function operationOf(work: Work): string {
-  return work.url.includes("/chat/") ? "chat" : "text_completion";
+function operationNameOf(work: Work): string {
+  return findOperation(work.url)?.name ?? "unknown";
 }
 
 function attributesOf(work: Work): Attributes {
   const { outcome } = work;
   const attributes: Attributes = {
-    [GEN_AI.operation]: operationOf(work),
+    [GEN_AI.operation]: operationNameOf(work),
     [GEN_AI.provider]: SCOPE,
     [GEN_AI.requestModel]: work.model,
     [PLATEAU.engineAttempts]: outcome?.attempts ?? 0,
@@ -71,15 +74,16 @@ function attributesOf(work: Work): Attributes {
     attributes[PLATEAU.memoryPrefix + field] = value;
   }
   if (outcome?.status !== "completed") return attributes;
-  const { id, model, choices, usage } = outcome.result;
+  const { id, model, choices }: AnyReply = outcome.result;
+  const { input, output, cached } = tokenCountsOf(outcome.result);
   return {
     ...attributes,
     [GEN_AI.responseId]: id,
     [GEN_AI.responseModel]: model,
-    [GEN_AI.finishReasons]: choices.map((choice) => choice.finish_reason),
-    [GEN_AI.inputTokens]: usage.prompt_tokens,
-    [GEN_AI.outputTokens]: usage.completion_tokens,
-    [GEN_AI.cachedInputTokens]: usage.prompt_tokens_details.cached_tokens,
+    [GEN_AI.finishReasons]: choices?.map((choice) => choice.finish_reason),
+    [GEN_AI.inputTokens]: input,
+    [GEN_AI.outputTokens]: output,
+    [GEN_AI.cachedInputTokens]: cached,
   };
 }
 
@@ -114,7 +118,7 @@ export interface FinishedJob extends Work {
 export function traceJob(job: FinishedJob): void {
   const { outcome } = job;
   const options = { kind: SpanKind.CONSUMER, startTime: job.createdAt };
-  const span = tracer.startSpan(`${operationOf(job)} ${job.model}`, options, contextOf(job.trace));
+  const span = tracer.startSpan(`${operationNameOf(job)} ${job.model}`, options, contextOf(job.trace));
   if (!span.isRecording()) return;
   span.setAttributes({ ...attributesOf(job), [PLATEAU.jobId]: job.id, [PLATEAU.status]: job.status });
   if (job.claimedAt !== undefined) span.addEvent("claimed", job.claimedAt);
@@ -134,7 +138,7 @@ export function traceRow(row: Work & { batchId?: string; line: number; outcome: 
     startTime: outcome.timings.submittedAt,
     links: batch ? [{ context: batch }] : [],
   };
-  const span = tracer.startSpan(`${operationOf(row)} ${row.model}`, options, ROOT_CONTEXT);
+  const span = tracer.startSpan(`${operationNameOf(row)} ${row.model}`, options, ROOT_CONTEXT);
   if (!span.isRecording()) return;
   span.setAttributes({
     ...attributesOf(row),

@@ -1,4 +1,5 @@
 // What a worker counts about itself. The report rides on its heartbeat, so a worker needs no port to be scraped.
+import { tokenCountsOf } from "../protocol/reply.js";
 import type { Outcome, RunnerStatus } from "../runner/runner.js";
 import { MemoryHistory, type MemoryPoint } from "./memory-history.js";
 
@@ -50,10 +51,10 @@ export class WorkerMeter {
     totals.finished[outcome.status]++;
     totals.retainedBytes += outcome.memory.retained_bytes;
     if (outcome.status === "completed") {
-      const { usage } = outcome.result;
-      totals.inputTokens += usage.prompt_tokens;
-      totals.outputTokens += usage.completion_tokens;
-      totals.cachedTokens += usage.prompt_tokens_details.cached_tokens;
+      const { input, output, cached } = tokenCountsOf(outcome.result);
+      totals.inputTokens += input;
+      totals.outputTokens += output;
+      totals.cachedTokens += cached;
     }
     const { submittedAt, firstTokenAt } = outcome.timings;
     if (firstTokenAt === undefined) return;

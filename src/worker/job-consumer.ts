@@ -1,9 +1,10 @@
 // Runs jobs. Beside those that the engine has admitted, it holds a few that wait there: they fill a slot the moment
 // it frees, and keep a shared prefix alive. The rest stay in Redis, where any worker can take them.
 
+import { parseRequest } from "../operations/accept.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
-import { type GenerationRequest, parseRequest } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import { Claim, MOST_LOST_WORKERS } from "../queue/claim.js";
 import { isId } from "../queue/ids.js";
 import { sendTogether } from "../queue/redis.js";
@@ -21,7 +22,7 @@ export function defaultLookAhead(slots: number): number {
   return Math.max(slots, 4);
 }
 
-function parseStored(url: string, body: string, { limits }: WorkerContext): GenerationRequest | PlateauError {
+function parseStored(url: string, body: string, { limits }: WorkerContext): InferenceRequest | PlateauError {
   try {
     return parseRequest(url, JSON.parse(body), limits);
   } catch (error) {
@@ -96,7 +97,7 @@ export class JobConsumer implements Consumer {
   async #attempt(
     hold: Hold,
     claim: Claim,
-    request: GenerationRequest | PlateauError,
+    request: InferenceRequest | PlateauError,
     stop: AbortController,
   ): Promise<"done" | "hand-back"> {
     const writer = new ClaimWriter(claim);

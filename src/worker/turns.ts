@@ -2,7 +2,7 @@
 // When none runs, the one that has waited longest goes to the front: batches keep one slot, and jobs the rest.
 
 import type { RowRunner } from "../batch/feed.js";
-import type { GenerationRequest } from "../protocol/request.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome, Runner, RunOptions } from "../runner/runner.js";
 
 const FRONT_PRIORITY = 1;
@@ -22,7 +22,7 @@ export class Turns implements RowRunner {
     return this.runner.model;
   }
 
-  async run(request: GenerationRequest, options: RunOptions): Promise<Outcome> {
+  async run(request: InferenceRequest, options: RunOptions): Promise<Outcome> {
     const leave = new AbortController();
     const abort = () => leave.abort();
     if (options.signal?.aborted) abort();

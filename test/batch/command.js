@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
-import { openPrompts } from "../../dist/runner/prompts.js";
+import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { Dice } from "../support/dice.js";
 import { tinyModel } from "../support/models.js";
 import { launch } from "../support/processes.js";
@@ -99,7 +99,7 @@ function fewestTokens(prompts) {
 
 /** The prompt tokens of all the rows, and the fewest that any order computes. */
 export async function promptTokensOf(rows) {
-  const prompts = await openPrompts({ model: await tinyModel(), device: "cpu" });
+  const prompts = await openWithoutWeights({ model: await tinyModel(), device: "cpu" });
   const each = await Promise.all(rows.map((row) => prompts.promptTokens(row))).finally(prompts.close);
   const tokens = each.flat();
   return { all: tokens.reduce((sum, { length }) => sum + length, 0), fewest: fewestTokens(tokens) };

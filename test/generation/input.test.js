@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, describe, expect, onTestFinished, test } from "vitest";
-import { openPrompts } from "../../dist/runner/prompts.js";
+import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { openEngine, openSupervisor, requestOf, SMALL, sharedRunner, user } from "../support/engines.js";
 import { tinyModel, wideVocabularyModel } from "../support/models.js";
@@ -124,7 +124,7 @@ test("a very long run of one character gives tokens or a 400 from a real tokeniz
 });
 
 test("a dry run gives the same tokens and refusals without loading", async () => {
-  const prompts = await openPrompts({ ...SMALL, ...SHAPE, model: await tinyModel() });
+  const prompts = await openWithoutWeights({ ...SMALL, ...SHAPE, model: await tinyModel() });
   onTestFinished(() => prompts.close());
   expect(await prompts.promptTokens(requestOf({ prompt: ["7", "89"] }))).toEqual([
     Int32Array.of(55),

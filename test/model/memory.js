@@ -1,8 +1,8 @@
 // Runs jobs in a supervised engine, and reads that process's memory from the kernel.
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
+import { parseRequest } from "../../dist/operations/accept.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
-import { parseRequest } from "../../dist/protocol/request.js";
 
 const MAX_GROWTH_BYTES = 2 * 2 ** 20;
 

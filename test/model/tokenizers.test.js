@@ -1,14 +1,14 @@
 // Token ids of rendered chats and of plain texts against transformers', for each kind of imported tokenizer.
 import { expect, onTestFinished, test } from "vitest";
+import { parseRequest } from "../../dist/operations/accept.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
-import { parseRequest } from "../../dist/protocol/request.js";
-import { openPrompts } from "../../dist/runner/prompts.js";
+import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { realModel, t5Model } from "../support/models.js";
 import { checkpoint } from "../support/models-checkpoints.js";
 import { expected } from "./compare.js";
 
 async function expectSameIds(model, { chats = [], texts = [] }) {
-  const prompts = await openPrompts({ model, device: "cpu", threads: 1, slots: 1, context: 256 });
+  const prompts = await openWithoutWeights({ model, device: "cpu", threads: 1, slots: 1, context: 256 });
   onTestFinished(() => prompts.close());
   const idsOf = async (url, body) => [
     ...(await prompts.promptTokens(parseRequest(url, body, DEFAULT_LIMITS)))[0],

@@ -1,9 +1,10 @@
 // The checks of a body that need no model.
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { parseRequest } from "../../dist/operations/accept.js";
 import { PlateauError } from "../../dist/protocol/errors.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
-import { CHAT_URL, COMPLETION_URL, parseRequest } from "../../dist/protocol/request.js";
+import { CHAT_URL, COMPLETION_URL } from "../../dist/protocol/request.js";
 import { ChatBody, CompletionBody } from "../../dist/protocol/request-schema.js";
 
 const chat = (fields) => [CHAT_URL, { messages: [{ role: "user", content: "Hi" }], ...fields }];

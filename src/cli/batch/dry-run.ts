@@ -5,7 +5,7 @@ import type { LineFile } from "../../batch/line-file.js";
 import { isRejected } from "../../batch/row.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
-import { openPrompts } from "../../runner/prompts.js";
+import { openWithoutWeights } from "../../runner/loaded-model.js";
 import { progressReporter } from "../../system/progress.js";
 import type { BadLines } from "./survey.js";
 
@@ -21,7 +21,7 @@ export async function countTokens(
   badLines: BadLines,
   signal: AbortSignal,
 ): Promise<TokenCount> {
-  const prompts = await openPrompts(engine, { signal, onProgress: progressReporter() });
+  const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
   try {

@@ -24,7 +24,8 @@ export function asText(cell: string): string {
 
 /** Text as it is; tool calls, or several choices, as JSON. */
 function answerOf(result: RowResult): string {
-  const answers = (replyOf(result)?.choices ?? []).map((choice) =>
+  const reply = replyOf(result);
+  const answers = (reply && "choices" in reply ? reply.choices : []).map((choice) =>
     "text" in choice ? choice.text : (choice.message.tool_calls ?? choice.message.content ?? ""),
   );
   const [first = ""] = answers;

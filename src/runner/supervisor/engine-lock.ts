@@ -1,13 +1,13 @@
-// Who may use the engine now: many jobs together, or one party alone. Those who need it alone go first.
+// A readers-writer lock on the engine. Jobs share it, and an exclusive request goes ahead of those that wait.
 
-export type Company = "alone" | "together";
+export type LockMode = "exclusive" | "shared";
 
 interface Waiter {
   enter(): void;
 }
 
-export class Turns {
-  readonly #waiting = { alone: new Set<Waiter>(), together: new Set<Waiter>() };
+export class EngineLock {
+  readonly #waiting = { exclusive: new Set<Waiter>(), shared: new Set<Waiter>() };
   #inside = 0;
   #taken = false;
 
@@ -16,50 +16,50 @@ export class Turns {
   }
 
   /** Gives undefined, without running `action`, if `signal` aborts first. */
-  async take<T>(how: Company, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+  async take<T>(mode: LockMode, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
     if (signal?.aborted) return undefined;
-    if (this.#isOpen(how)) this.#enter(how);
-    else if (!(await this.#wait(how, signal))) return undefined;
+    if (this.#isOpen(mode)) this.#enter(mode);
+    else if (!(await this.#wait(mode, signal))) return undefined;
     try {
       return await action();
     } finally {
       this.#inside--;
       this.#taken = false;
-      this.#advance();
+      this.#admitWaiters();
     }
   }
 
-  #isOpen(how: Company): boolean {
-    return how === "alone" ? this.idle : !this.#taken && this.#waiting.alone.size === 0;
+  #isOpen(mode: LockMode): boolean {
+    return mode === "exclusive" ? this.idle : !this.#taken && this.#waiting.exclusive.size === 0;
   }
 
-  #enter(how: Company): void {
+  #enter(mode: LockMode): void {
     this.#inside++;
-    this.#taken = how === "alone";
+    this.#taken = mode === "exclusive";
   }
 
-  #wait(how: Company, signal?: AbortSignal): Promise<boolean> {
+  #wait(mode: LockMode, signal?: AbortSignal): Promise<boolean> {
     return new Promise((resolve) => {
       const settle = (entered: boolean) => {
         signal?.removeEventListener("abort", giveUp);
-        this.#waiting[how].delete(waiter);
+        this.#waiting[mode].delete(waiter);
         resolve(entered);
       };
       const giveUp = () => {
         settle(false);
-        this.#advance();
+        this.#admitWaiters();
       };
       const waiter = { enter: () => settle(true) };
-      this.#waiting[how].add(waiter);
+      this.#waiting[mode].add(waiter);
       signal?.addEventListener("abort", giveUp);
     });
   }
 
-  #advance(): void {
-    for (const how of ["alone", "together"] as const) {
-      for (const waiter of this.#waiting[how]) {
-        if (!this.#isOpen(how)) return;
-        this.#enter(how);
+  #admitWaiters(): void {
+    for (const mode of ["exclusive", "shared"] as const) {
+      for (const waiter of this.#waiting[mode]) {
+        if (!this.#isOpen(mode)) return;
+        this.#enter(mode);
         waiter.enter();
       }
     }

@@ -5,10 +5,9 @@ import type { EngineSetup } from "../../engine/setup.js";
 import { messageOf, PlateauError } from "../../protocol/errors.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
-import { openTranslator } from "../engine-open.js";
+import { LoadedModel } from "../loaded-model.js";
 import type { RunnerStatus, ServedModel } from "../runner.js";
-import type { Translator } from "../translator.js";
-import { Watch } from "./watchdog.js";
+import { Watchdog } from "./watchdog.js";
 
 /** A GPU may take a moment to free what a dead process held. */
 const RELOAD_PAUSES_MS = [500, 2000];
@@ -21,10 +20,10 @@ export interface ProcessOptions {
 }
 
 export interface RunningEngine {
-  translator: Translator;
-  watch: Watch;
+  loaded: LoadedModel;
+  watchdog: Watchdog;
   /** Set once the process is ending, or has ended. */
-  fate?: "crash" | "hang" | "ceiling" | "idle";
+  endCause?: "crash" | "hang" | "ceiling" | "idle";
 }
 
 export class EngineProcess {
@@ -33,7 +32,7 @@ export class EngineProcess {
   #state: RunnerStatus["state"] = "loading";
   #running: RunningEngine | undefined;
   #starting: Promise<RunningEngine> | undefined;
-  /** Of the latest load. The translator itself is let go with its process, since it holds the vocabulary. */
+  /** Of the latest load. The loaded model itself is let go with its process, since it holds the vocabulary. */
   #facts!: Pick<RunnerStatus, "plan" | "device"> & { model: ServedModel };
 
   private constructor(
@@ -62,7 +61,7 @@ export class EngineProcess {
   /** The engine that is up, or the next one. Throws a 503 if none will load. */
   async engine(signal?: AbortSignal): Promise<RunningEngine> {
     // The last one must have returned its memory first.
-    if (this.#running?.fate) await this.#running.translator.session.link.ended;
+    if (this.#running?.endCause) await this.#running.loaded.session.link.ended;
     if (this.#running) return this.#running;
     this.#starting ??= this.#reload().finally(() => {
       this.#starting = undefined;
@@ -83,11 +82,11 @@ export class EngineProcess {
     return {
       state: this.closed ? "closed" : this.#state,
       device: this.#facts.device,
-      enginePid: running?.translator.session.link.pid ?? null,
+      enginePid: running?.loaded.session.link.pid ?? null,
       plan: this.#facts.plan,
-      rssAnonBytes: running?.watch.memory?.rssAnonBytes ?? 0,
-      rssBytes: running?.watch.memory?.rssBytes ?? 0,
-      stats: running?.watch.stats ?? null,
+      rssAnonBytes: running?.watchdog.memory?.rssAnonBytes ?? 0,
+      rssBytes: running?.watchdog.memory?.rssBytes ?? 0,
+      stats: running?.watchdog.stats ?? null,
       restarts: { ...this.#restarts },
     };
   }
@@ -98,17 +97,17 @@ export class EngineProcess {
     await this.unload();
   }
 
-  async #end(engine: RunningEngine, fate: RunningEngine["fate"]): Promise<void> {
-    engine.fate ??= fate;
-    await engine.translator.session.close();
+  async #end(engine: RunningEngine, endCause: RunningEngine["endCause"]): Promise<void> {
+    engine.endCause ??= endCause;
+    await engine.loaded.session.close();
   }
 
   async #load(signal?: AbortSignal): Promise<RunningEngine> {
     const { log, hangTimeoutMs, onOverCeiling } = this.options;
     const link = await openChildLink();
-    const translator = await openTranslator(link, this.setup, "load", { log, signal });
-    const { model, plan, session } = translator;
-    const watch = new Watch(translator, await session.stats(), hangTimeoutMs, {
+    const loaded = await LoadedModel.open(link, this.setup, "load", { log, signal });
+    const { model, plan, session } = loaded;
+    const watchdog = new Watchdog(loaded, await session.stats(), hangTimeoutMs, {
       onHang: () => {
         log.error(
           { enginePid: link.pid },
@@ -121,7 +120,7 @@ export class EngineProcess {
         onOverCeiling(engine);
       },
     });
-    const engine: RunningEngine = { translator, watch };
+    const engine: RunningEngine = { loaded, watchdog };
     void link.ended.then((reason) => this.#onEnded(engine, reason));
     this.#facts = { model, plan, device: session.device };
     this.#running = engine;
@@ -159,16 +158,16 @@ export class EngineProcess {
 
   #onEnded(engine: RunningEngine, reason: string): void {
     this.#running = undefined;
-    engine.fate ??= "crash";
+    engine.endCause ??= "crash";
     if (this.closed) return;
-    const fields = { enginePid: engine.translator.session.link.pid };
-    if (engine.fate === "idle") {
+    const fields = { enginePid: engine.loaded.session.link.pid };
+    if (engine.endCause === "idle") {
       this.#state = "unloaded";
       this.options.log.info(fields, "The engine was idle, and has been unloaded.");
       return;
     }
-    if (engine.fate === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
-    this.#restarts[engine.fate]++;
+    if (engine.endCause === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
+    this.#restarts[engine.endCause]++;
     this.#state = "restarting";
     // A failure is logged, and the next job tries again.
     this.engine().catch(() => {});

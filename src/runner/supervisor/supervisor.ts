@@ -4,12 +4,12 @@ import { EngineGone } from "../../addon/link.js";
 import { type OpenOptions, prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
-import type { GenerationRequest } from "../../protocol/request.js";
+import type { InferenceRequest } from "../../protocol/request.js";
+import { type Attempt, CANCELLED, failure, type Milestones, outcomeOf } from "../attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "../engine-log.js";
-import { type Attempt, CANCELLED, failure, generate, type Milestones, outcomeOf } from "../generate.js";
+import type { LoadedModel } from "../loaded-model.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "../runner.js";
-import type { Translator } from "../translator.js";
-import { type Company, Turns } from "./engine-lock.js";
+import { EngineLock, type LockMode } from "./engine-lock.js";
 import { EngineProcess, type RunningEngine } from "./engine-process.js";
 
 /** One step of a large model on a busy CPU can take a minute. */
@@ -27,22 +27,22 @@ export interface SupervisorOptions extends OpenOptions {
 }
 
 /** Something that went wrong in the engine, and may have been another job's doing. */
-class Accident extends PlateauError {}
+class EngineFault extends PlateauError {}
 
-function accidentOf({ fate }: RunningEngine, gone: EngineGone): Accident {
-  return fate === "hang"
-    ? new Accident(500, "engine_hung", "The engine hung on this request, also when it ran alone.")
-    : new Accident(
+function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
+  return endCause === "hang"
+    ? new EngineFault(500, "engine_hung", "The engine hung on this request, also when it ran alone.")
+    : new EngineFault(
         500,
         "engine_crashed",
         `The engine crashed on this request, also when it ran alone. ${gone.message}`,
       );
 }
 
-function isAccident(attempt: Attempt): boolean {
+function isEngineFault(attempt: Attempt): boolean {
   return (
     attempt.status === "failed" &&
-    (attempt.error instanceof Accident || attempt.error.code === "engine_error")
+    (attempt.error instanceof EngineFault || attempt.error.code === "engine_error")
   );
 }
 
@@ -51,11 +51,11 @@ export class Supervisor implements Runner {
 
   private constructor(
     private readonly process: EngineProcess,
-    private readonly turns: Turns,
+    private readonly lock: EngineLock,
     idleUnloadMs: number | undefined,
   ) {
     if (!idleUnloadMs) return;
-    const unload = () => turns.idle && turns.take("alone", () => process.unload());
+    const unload = () => lock.idle && lock.take("exclusive", () => process.unload());
     this.#idleTimer = setTimeout(unload, Math.min(idleUnloadMs, LONGEST_TIMER_MS)).unref();
   }
 
@@ -68,45 +68,46 @@ export class Supervisor implements Runner {
       signal,
     } = options;
     const setup = await prepareEngine(engineOptions, options);
-    const turns = new Turns();
-    // Waiting to be alone is the drain: the jobs inside finish, and new ones wait for the next engine.
-    const onOverCeiling = (engine: RunningEngine) => void turns.take("alone", () => process.replace(engine));
+    const lock = new EngineLock();
+    // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
+    const onOverCeiling = (engine: RunningEngine) =>
+      void lock.take("exclusive", () => process.replace(engine));
     const process = await EngineProcess.start(setup, { log, hangTimeoutMs, onOverCeiling }, signal);
-    return new Supervisor(process, turns, idleUnloadMs);
+    return new Supervisor(process, lock, idleUnloadMs);
   }
 
   get model(): ServedModel {
     return this.process.model;
   }
 
-  async run(request: GenerationRequest, options: RunOptions = {}): Promise<Outcome> {
+  async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
     const milestones: Milestones = { submittedAt: Date.now() };
-    const work = (translator: Translator) => generate(translator, request, options, milestones);
-    let company: Company = "together";
+    const work = (loaded: LoadedModel) => loaded.attempt(request, options, milestones);
+    let mode: LockMode = "shared";
     for (let attempts = 1; ; attempts++) {
-      const attempt = (await this.#turn(company, work, options.signal).catch(failure)) ?? CANCELLED;
+      const attempt = (await this.#withEngine(mode, work, options.signal).catch(failure)) ?? CANCELLED;
       const stopped = this.process.closed || options.signal?.aborted;
       if (attempt.status === "failed" && stopped) {
         return outcomeOf({ ...CANCELLED, memory: attempt.memory }, milestones, attempts);
       }
-      if (!isAccident(attempt) || company === "alone") return outcomeOf(attempt, milestones, attempts);
-      // A job that was only waiting for its lease is no suspect, unless that happens to it twice.
-      if (milestones.admittedAt !== undefined || attempts > 1) company = "alone";
+      if (!isEngineFault(attempt) || mode === "exclusive") return outcomeOf(attempt, milestones, attempts);
+      // A job that had not started is unlikely to be the cause, so it runs alone only after a second fault.
+      if (milestones.admittedAt !== undefined || attempts > 1) mode = "exclusive";
       delete milestones.firstTokenAt;
       options.onRestart?.();
     }
   }
 
-  promptTokens(request: GenerationRequest): Promise<Int32Array[]> {
-    return this.#call((translator) => translator.promptTokens(request));
+  promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
+    return this.#call((loaded) => loaded.promptTokens(request));
   }
 
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]> {
-    return this.#call((translator) => translator.tokenize(text, addSpecialTokens));
+    return this.#call((loaded) => loaded.tokenize(text, addSpecialTokens));
   }
 
   detokenize(tokens: number[]): Promise<string> {
-    return this.#call((translator) => translator.detokenize(tokens));
+    return this.#call((loaded) => loaded.detokenize(tokens));
   }
 
   status(): RunnerStatus {
@@ -118,24 +119,24 @@ export class Supervisor implements Runner {
     return this.process.close();
   }
 
-  async #call<T>(work: (translator: Translator) => Promise<T>): Promise<T> {
+  async #call<T>(work: (loaded: LoadedModel) => Promise<T>): Promise<T> {
     const retry = (error: unknown) =>
-      error instanceof Accident ? this.#turn("alone", work) : Promise.reject(error);
-    return (await this.#turn("together", work).catch(retry)) as T;
+      error instanceof EngineFault ? this.#withEngine("exclusive", work) : Promise.reject(error);
+    return (await this.#withEngine("shared", work).catch(retry)) as T;
   }
 
-  #turn<T>(company: Company, work: (translator: Translator) => Promise<T>, signal?: AbortSignal) {
+  #withEngine<T>(mode: LockMode, work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal) {
     const use = async () => {
       let engine: RunningEngine | undefined;
       try {
         engine = await this.process.engine(signal);
-        return await work(engine.translator);
+        return await work(engine.loaded);
       } catch (error) {
-        throw engine && error instanceof EngineGone ? accidentOf(engine, error) : error;
+        throw engine && error instanceof EngineGone ? faultOf(engine, error) : error;
       } finally {
         if (!this.process.closed) this.#idleTimer?.refresh();
       }
     };
-    return this.turns.take(company, use, signal);
+    return this.lock.take(mode, use, signal);
   }
 }

@@ -3,7 +3,7 @@
 import type { EngineStats } from "../../addon/wire.js";
 import { formatBytes } from "../../protocol/units.js";
 import { type ProcessMemory, readProcessMemory } from "../../system/process-memory.js";
-import type { Translator } from "../translator.js";
+import type { LoadedModel } from "../loaded-model.js";
 
 const TICK_MS = 250;
 
@@ -12,8 +12,8 @@ export interface Alarms {
   onOverCeiling(description: string): void;
 }
 
-/** Each alarm goes off at most once. The watch ends with the process. */
-export class Watch {
+/** Each alarm goes off at most once. The watchdog ends with the process. */
+export class Watchdog {
   stats: EngineStats;
   memory: ProcessMemory | null;
   #asking = false;
@@ -22,12 +22,12 @@ export class Watch {
   #stalledMs = 0;
 
   constructor(
-    private readonly translator: Translator,
+    private readonly loaded: LoadedModel,
     stats: EngineStats,
     private readonly hangTimeoutMs: number,
     private readonly alarms: Alarms,
   ) {
-    const { link } = translator.session;
+    const { link } = loaded.session;
     this.stats = stats;
     this.memory = readProcessMemory(link.pid);
     const timer = setInterval(() => {
@@ -46,7 +46,7 @@ export class Watch {
   #ask(): void {
     if (this.#asking) return;
     this.#asking = true;
-    this.translator.session.stats().then(
+    this.loaded.session.stats().then(
       (stats) => {
         if (stats.steps !== this.stats.steps || stats.jobsRunning + stats.jobsWaiting === 0)
           this.#stalledMs = 0;
@@ -59,9 +59,9 @@ export class Watch {
   }
 
   #checkCeiling(): void {
-    const { plan, session } = this.translator;
+    const { plan, session } = this.loaded;
     this.memory = readProcessMemory(session.link.pid);
-    const places = [
+    const devices = [
       { name: "the host", used: this.memory?.rssBytes ?? 0, ceiling: plan.ceiling_bytes },
       ...plan.devices.map(({ name, ceiling_bytes }, at) => ({
         name,
@@ -69,7 +69,7 @@ export class Watch {
         ceiling: ceiling_bytes,
       })),
     ];
-    const over = places.find(({ used, ceiling }) => used > ceiling);
+    const over = devices.find(({ used, ceiling }) => used > ceiling);
     if (!over || this.#overCeiling) return;
     this.#overCeiling = true;
     this.alarms.onOverCeiling(

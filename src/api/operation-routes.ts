@@ -1,11 +1,9 @@
-// Direct calls: /v1/chat/completions and /v1/completions. Each is a job that lives only while its caller waits.
+// Direct calls: one route for each operation. A call is a job that lives only while its caller waits.
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { acceptRequest } from "../operations/accept.js";
+import { OPERATIONS } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
-import { ChatReply, CompletionReply } from "../protocol/reply.js";
-import { CHAT_URL, COMPLETION_URL, type GenerationUrl } from "../protocol/request.js";
-import { ChatBody, CompletionBody } from "../protocol/request-schema.js";
 import { submitJob } from "../queue/intake.js";
 import type { JobRecord } from "../queue/job-record.js";
 import { type Callers, shuttingDown } from "./callers.js";
@@ -15,12 +13,7 @@ import { EventStream } from "./event-stream.js";
 import { follow } from "./follow.js";
 
 /** If this process dies, its calls end and are erased after this long. */
-const LEASE_MS = 60_000;
-
-const ROUTES = [
-  { url: CHAT_URL, summary: "Answer a chat", body: ChatBody, result: ChatReply },
-  { url: COMPLETION_URL, summary: "Complete or score a text", body: CompletionBody, result: CompletionReply },
-] as const;
+const KEEP_ALIVE_MS = 60_000;
 
 interface Call {
   id: string;
@@ -68,32 +61,32 @@ async function answerInChunks(context: ApiContext, { id, request, reply, signal 
 }
 
 /** Nothing of the body outlives this, so a call that waits holds no prompt here. */
-async function submit(context: ApiContext, url: GenerationUrl, request: FastifyRequest) {
+async function submit(context: ApiContext, url: string, request: FastifyRequest) {
   const accepted = acceptRequest(url, request.body, context.limits);
   request.body = undefined;
-  const terms = { priority: DEFAULT_PRIORITY, timeoutMs: LEASE_MS, direct: true };
+  const terms = { priority: DEFAULT_PRIORITY, timeoutMs: KEEP_ALIVE_MS, direct: true };
   const submission = { request: accepted, owner: request.owner, carrier: request.headers, ...terms };
   const { record } = await submitJob(context, submission, context.policy);
   return { id: record.id, answer: accepted.body.stream ? answerInChunks : answerWhole };
 }
 
-export function addGenerationRoutes(app: Api, context: ApiContext, callers: Callers): void {
+export function addOperationRoutes(app: Api, context: ApiContext, callers: Callers): void {
   const { jobs } = context;
-  for (const { url, summary, body, result } of ROUTES) {
+  for (const { url, summary, bodySchema, replySchema } of OPERATIONS) {
     const description = "With `stream`, the answer comes as server-sent events. Hanging up cancels the call.";
     const schema = {
       summary,
       description,
       tags: ["openai"],
-      body,
-      response: { 200: result, ...ERROR_RESPONSES },
+      body: bodySchema,
+      response: { 200: replySchema, ...ERROR_RESPONSES },
     };
     app.post(url, { schema }, async (request, reply) => {
       const signal = callers.add(reply);
       const { id, answer } = await submit(context, url, request);
       reply.header("x-request-id", id);
-      // Should Redis miss a renewal or the discard, the lease runs out and does the same work.
-      const renewal = setInterval(() => jobs.renew(id).catch(() => {}), LEASE_MS / 4);
+      // Should Redis miss a renewal or the discard, the call times out, which does the same work.
+      const renewal = setInterval(() => jobs.renew(id).catch(() => {}), KEEP_ALIVE_MS / 4);
       try {
         await answer(context, { id, request, reply, signal });
       } finally {

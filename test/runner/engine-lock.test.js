@@ -1,14 +1,14 @@
-// The supervisor's turns, under any order of arrivals, endings and cancels.
+// The supervisor's lock, under any order of arrivals, endings and cancels.
 import { setImmediate as tick } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Turns } from "../../dist/runner/supervisor/engine-lock.js";
+import { EngineLock } from "../../dist/runner/supervisor/engine-lock.js";
 
-const move = fc.tuple(fc.constantFrom("alone", "together", "together", "end", "end", "cancel"), fc.nat(20));
+const move = fc.tuple(fc.constantFrom("exclusive", "shared", "shared", "end", "end", "cancel"), fc.nat(20));
 
 test("a turn alone is alone, nobody joins ahead of it, and everybody gets a turn or gives up", async () => {
   const property = fc.asyncProperty(fc.array(move, { maxLength: 40, size: "max" }), async (moves) => {
-    const turns = new Turns();
+    const lock = new EngineLock();
     const parties = [];
     const having = (state, how) =>
       parties.filter((party) => party.state === state && (!how || party.how === how));
@@ -21,7 +21,7 @@ test("a turn alone is alone, nobody joins ahead of it, and everybody gets a turn
         });
       };
       parties.push(party);
-      void turns.take(how, enter, party.controller.signal).then(() => {
+      void lock.take(how, enter, party.controller.signal).then(() => {
         party.state = "gone";
       });
     };
@@ -32,13 +32,13 @@ test("a turn alone is alone, nobody joins ahead of it, and everybody gets a turn
       else if (kind === "cancel") parties[pick % parties.length]?.controller.abort();
       else arrive(kind);
       await tick();
-      const joined = having("inside", "together").filter((party) => !before.includes(party));
-      if (having("inside", "alone").length > 0) expect(having("inside")).toHaveLength(1);
-      else if (having("waiting", "alone").length > 0) expect(joined).toEqual([]);
+      const joined = having("inside", "shared").filter((party) => !before.includes(party));
+      if (having("inside", "exclusive").length > 0) expect(having("inside")).toHaveLength(1);
+      else if (having("waiting", "exclusive").length > 0) expect(joined).toEqual([]);
       else expect(having("waiting")).toEqual([]);
     }
     expect(having("gone")).toHaveLength(parties.length);
-    expect(turns.idle).toBe(true);
+    expect(lock.idle).toBe(true);
   });
   await fc.assert(property, { seed: 1, numRuns: 200 });
 });

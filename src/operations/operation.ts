@@ -1,0 +1,58 @@
+// An operation is all that is particular to one URL. The queue, batches, workers and routes see only this interface.
+import type { TObject, TSchema } from "typebox";
+import type { EngineJob, ModelFacts, Progress, Scores } from "../addon/wire.js";
+import type { Vocabulary } from "../engine/vocabulary.js";
+import type { Prompter } from "../prompt/prompter.js";
+import type { Limits } from "../protocol/limits.js";
+import type { Plan } from "../protocol/plan.js";
+import type { AnyReply, ReplyChunk } from "../protocol/reply.js";
+import type { StructuredOutput } from "../tools/structured-output.js";
+
+export interface ModelSizes {
+  context: number;
+  defaultMaxTokens: number;
+}
+
+/** What an operation may use of the model, and of the call that it serves. */
+export interface WorkContext {
+  prompter: Prompter;
+  structured: StructuredOutput;
+  facts: ModelFacts;
+  vocabulary: Vocabulary;
+  plan: Plan;
+  defaultMaxTokens: number;
+  /** The name of the model or adapter that answers. */
+  model: string;
+  adapter: EngineJob["adapter"];
+  priority: number;
+  onChunk?(chunk: ReplyChunk): void;
+}
+
+/** Builds one reply from the engine's events. `job` is an index into the operation's engine jobs. */
+export interface Writer<Result> {
+  addPromptScores(job: number, scores: Scores): void;
+  addProgress(job: number, progress: Progress): void;
+  finish(cachedTokens: number): Result;
+}
+
+export interface Operation<Url extends string, Body, Result extends AnyReply> {
+  url: Url;
+  /** Its `gen_ai.operation.name` in traces. */
+  name: string;
+  /** For the API reference. */
+  summary: string;
+  bodySchema: TObject;
+  replySchema: TSchema;
+  /** A body that has this field and comes with no URL is meant for this operation. */
+  keyField?: string;
+  /** Throws a 400 for a body that fits the schema and is wrong all the same. It needs no model. */
+  check(body: Body, limits: Limits): void;
+  /** A costly check for intake. A worker skips it, because `prepare` compiles the same grammar. */
+  checkGrammar?(body: Body, limits: Limits): void;
+  /** What shapes the prompt, in the prompt's order. Batches sort on it, so that rows share prefixes. */
+  sortKey(body: Body): unknown;
+  /** How many bytes to set aside in Redis for the reply. */
+  replyBytes(body: Body, model: ModelSizes): number;
+  /** Needs the tokenizer but no weights. Throws a PlateauError for whatever this model cannot do. */
+  prepare(body: Body, context: WorkContext): Promise<{ jobs: EngineJob[]; writer: Writer<Result> }>;
+}

@@ -1,0 +1,26 @@
+// The operations that are served. Each is a direct route, a job's url and a batch's endpoint.
+import { badRequest } from "../protocol/errors.js";
+import type { RequestBody } from "../protocol/request.js";
+import { quote } from "../protocol/request-check.js";
+import { chat } from "./chat.js";
+import { completion } from "./completion.js";
+import type { Operation } from "./operation.js";
+
+export const OPERATIONS = [chat, completion];
+
+type Registered = (typeof OPERATIONS)[number];
+export type OperationUrl = Registered["url"];
+export type OperationBody = Parameters<Registered["check"]>[0];
+export type Reply = ReturnType<Awaited<ReturnType<Registered["prepare"]>>["writer"]["finish"]>;
+
+export function findOperation(url: unknown): Operation<string, RequestBody, Reply> | undefined {
+  return OPERATIONS.find((operation) => operation.url === url);
+}
+
+/** Throws a 400 for a URL that has none. */
+export function operationOf(url: unknown): Operation<string, RequestBody, Reply> {
+  const operation = findOperation(url);
+  if (operation) return operation;
+  const urls = OPERATIONS.map((each) => each.url).join(" or ");
+  throw badRequest("invalid_url", `url must be ${urls}, but is ${quote(url)}.`, "url");
+}

@@ -1,0 +1,40 @@
+// How many bytes to set aside in Redis for generated text that does not exist yet.
+import type { Scoring } from "./engine-jobs.js";
+import type { ModelSizes } from "./operation.js";
+import type { SamplingBody } from "./sampling-checks.js";
+
+// Generous for real text, but no worst case: a single token can spell more than a hundred bytes.
+const TEXT_BYTES = 8;
+const SCORE_BYTES = 96;
+const CHUNK_BYTES = 256;
+const CHOICE_BYTES = 128;
+const REPLY_BYTES = 512;
+const CHARACTERS_PER_TOKEN = 2;
+
+function scoreBytes(alternatives: number | null | undefined): number {
+  return alternatives == null ? 0 : (alternatives + 1) * SCORE_BYTES;
+}
+
+export function estimateTokens(prompt: string | number[]): number {
+  return prompt.length / (typeof prompt === "string" ? CHARACTERS_PER_TOKEN : 1);
+}
+
+/** `promptTokens` has the length of each prompt. */
+export function estimateReplyBytes(
+  body: SamplingBody,
+  promptTokens: number[],
+  model: ModelSizes,
+  { alternatives, echo }: Scoring,
+): number {
+  const maxTokens = body.max_tokens ?? body.max_completion_tokens ?? model.defaultMaxTokens;
+  const tokenBytes = TEXT_BYTES + scoreBytes(alternatives);
+  const outputTokenBytes = body.stream ? 2 * tokenBytes + CHUNK_BYTES : tokenBytes;
+  const promptTokenBytes = scoreBytes(body.prompt_logprobs) + (echo ? tokenBytes : 0);
+
+  let bytes = 0;
+  for (const tokens of promptTokens) {
+    bytes += CHOICE_BYTES + Math.min(tokens, model.context) * promptTokenBytes;
+    bytes += Math.min(maxTokens, model.context) * outputTokenBytes;
+  }
+  return REPLY_BYTES + Math.ceil(bytes * (body.n ?? 1));
+}

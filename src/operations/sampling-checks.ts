@@ -1,0 +1,56 @@
+// Checks of the fields that chat and text completions share.
+import { badRequest } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import { stopStringsOf } from "../protocol/request.js";
+import { quote } from "../protocol/request-check.js";
+import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
+
+export type SamplingBody = ChatBody | CompletionBody;
+
+const MAX_STOP_BYTES = 1024;
+
+export function check(holds: boolean, param: string, message: string): void {
+  if (!holds) throw badRequest("invalid_value", `${param} ${message}`, param);
+}
+
+export function checkAlternatives(param: string, count: number | null | undefined, limits: Limits): void {
+  const limit = limits.maxTopLogprobs;
+  check((count ?? 0) <= limit, param, `is ${count}, over the limit of ${limit} (--max-top-logprobs).`);
+}
+
+function checkBeams(body: SamplingBody): void {
+  const beams = body.num_beams ?? 1;
+  check(beams > 1 || (body.length_penalty ?? 1) === 1, "length_penalty", "needs num_beams above 1.");
+  if (beams === 1) return;
+  check((body.n ?? 1) <= beams, "n", `is ${body.n}, but there are only ${beams} beams (num_beams).`);
+  const used = {
+    stop: stopStringsOf(body).length > 0,
+    logprobs: (body.logprobs ?? false) !== false,
+    response_format: (body.response_format?.type ?? "text") !== "text",
+  };
+  for (const [field, isUsed] of Object.entries(used)) check(!isUsed, field, "cannot be used with num_beams.");
+}
+
+export function checkSampling(body: SamplingBody, limits: Limits): void {
+  const { max_tokens: older, max_completion_tokens: newer } = body;
+  const agree = older == null || newer == null || older === newer;
+  check(agree, "max_tokens", `is ${older}, but max_completion_tokens is ${newer}. Give one of them.`);
+
+  const stops = stopStringsOf(body);
+  const tooMany = `has ${stops.length} strings, over the limit of ${limits.maxStopStrings} (--max-stop-strings).`;
+  check(stops.length <= limits.maxStopStrings, "stop", tooMany);
+  for (const bytes of stops.map((stop) => Buffer.byteLength(stop))) {
+    const message = `has a string of ${bytes} bytes, and each must have 1 to ${MAX_STOP_BYTES}.`;
+    check(bytes > 0 && bytes <= MAX_STOP_BYTES, "stop", message);
+  }
+  for (const key of Object.keys(body.logit_bias ?? {})) {
+    check(
+      /^(0|[1-9]\d{0,8})$/.test(key),
+      "logit_bias",
+      `has the key ${quote(key)}, which is not a token id.`,
+    );
+  }
+  checkAlternatives("prompt_logprobs", body.prompt_logprobs, limits);
+  check(!body.stream || body.prompt_logprobs == null, "prompt_logprobs", "cannot be used with stream.");
+  checkBeams(body);
+}

@@ -1,0 +1,100 @@
+// One attempt at a request: its engine jobs run side by side, and their events go to its writer.
+
+import { setMaxListeners } from "node:events";
+import type { EngineJob, JobEnd } from "../addon/wire.js";
+import type { Session } from "../engine/session.js";
+import type { Writer } from "../operations/operation.js";
+import type { Reply } from "../operations/registry.js";
+import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
+import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
+import type { Outcome, RunOptions, Timings } from "./runner.js";
+
+type Ending =
+  | { status: "completed"; result: Reply }
+  | { status: "failed"; error: PlateauError }
+  | { status: "cancelled" };
+
+/** An outcome without the timings and the count of attempts, which the runner adds. */
+export type Attempt = Ending & { memory: Receipt };
+
+/** The attempt fills these in as it goes, so they are known even if the engine dies. */
+export type Milestones = Omit<Timings, "finishedAt">;
+
+export const CANCELLED: Attempt = { status: "cancelled", memory: EMPTY_RECEIPT };
+
+export function failure(error: unknown, memory: Receipt = EMPTY_RECEIPT): Attempt {
+  const known =
+    error instanceof PlateauError ? error : new PlateauError(500, "internal_error", messageOf(error));
+  return { status: "failed", error: known, memory };
+}
+
+export function outcomeOf(attempt: Attempt, milestones: Milestones, attempts: number): Outcome {
+  return { ...attempt, timings: { ...milestones, finishedAt: Date.now() }, attempts };
+}
+
+function receiptOf(end: JobEnd): Receipt {
+  return {
+    kv_tokens_reserved: end.kvTokensReserved,
+    kv_tokens_peak: end.kvTokensPeak,
+    kv_tokens_shared: end.kvTokensShared,
+    kv_bytes_peak: end.kvBytesPeak,
+    scratch_bytes_peak: end.scratchBytesPeak,
+    retained_bytes: end.retainedBytes,
+  };
+}
+
+/** The first engine job that goes wrong cancels the rest, and gives the error. */
+export async function runAttempt(
+  session: Session,
+  { jobs, writer }: { jobs: EngineJob[]; writer: Writer<Reply> },
+  { signal: outer, onAdmitted }: RunOptions,
+  milestones: Milestones,
+): Promise<Attempt> {
+  const controller = new AbortController();
+  const { signal } = controller;
+  if (jobs.length > 1) setMaxListeners(0, signal);
+  const cancel = () => controller.abort();
+  let error: unknown;
+  const fail = (cause: unknown) => {
+    error ??= cause;
+    cancel();
+  };
+  // Events are handled inside the reader of the engine's frames. A throw there would break every other job.
+  const guarded = (listen: () => void) => {
+    try {
+      if (!signal.aborted) listen();
+    } catch (cause) {
+      fail(cause);
+    }
+  };
+  const admit = () => {
+    if (milestones.admittedAt !== undefined) return;
+    milestones.admittedAt = Date.now();
+    onAdmitted?.();
+  };
+  const submit = async (job: EngineJob, index: number) => {
+    const end = await session.submit(job, {
+      signal,
+      onAdmitted: () => guarded(admit),
+      onPromptScores: (scores) => guarded(() => writer.addPromptScores(index, scores)),
+      onProgress(progress) {
+        if (progress.tokens.length > 0) milestones.firstTokenAt ??= Date.now();
+        guarded(() => writer.addProgress(index, progress));
+      },
+    });
+    if (end.ending === "refused") fail(badRequest(end.code, end.message));
+    if (end.ending === "failed") fail(new PlateauError(500, "engine_error", end.message));
+    return receiptOf(end);
+  };
+
+  if (outer?.aborted) cancel();
+  outer?.addEventListener("abort", cancel);
+  try {
+    const memory = sumReceipts(await Promise.all(jobs.map(submit)));
+    if (error !== undefined) return failure(error, memory);
+    if (signal.aborted) return { status: "cancelled", memory };
+    return { status: "completed", result: writer.finish(memory.kv_tokens_shared), memory };
+  } finally {
+    outer?.removeEventListener("abort", cancel);
+  }
+}

@@ -1,0 +1,117 @@
+// One model in one engine. The library's Engine, the supervisor, a dry run and `plateau plan` all open it here.
+import { EngineGone, type Link } from "../addon/link.js";
+import { openChildLink } from "../addon/link-child.js";
+import { Session } from "../engine/session.js";
+import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
+import { operationOf } from "../operations/registry.js";
+import type { EngineOptions } from "../plan/options.js";
+import { Prompter } from "../prompt/prompter.js";
+import { PlateauError } from "../protocol/errors.js";
+import { DEFAULT_PRIORITY } from "../protocol/job.js";
+import type { Plan } from "../protocol/plan.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import { quote } from "../protocol/request-check.js";
+import { StructuredOutput } from "../tools/structured-output.js";
+import { type Attempt, failure, type Milestones, runAttempt } from "./attempt.js";
+import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
+import type { RunOptions, ServedModel } from "./runner.js";
+
+export class LoadedModel {
+  readonly model: ServedModel;
+  readonly #prompter: Prompter;
+  readonly #structured: StructuredOutput;
+
+  /** `depth` "plan" reads no weights. A failure closes the link. */
+  static async open(
+    link: Link,
+    setup: EngineSetup,
+    depth: "plan" | "load",
+    { log = WARNINGS_TO_STDERR, signal }: { log?: EngineLog; signal?: AbortSignal },
+  ): Promise<LoadedModel> {
+    const kill = () => link.kill();
+    signal?.addEventListener("abort", kill);
+    try {
+      signal?.throwIfAborted();
+      const session = await Session.open(link, setup.session);
+      for (const notice of session.notices) log.warn({}, notice);
+      return new LoadedModel(session, setup, await session[depth]());
+    } catch (error) {
+      await link.close();
+      throw signal?.aborted ? signal.reason : error;
+    } finally {
+      signal?.removeEventListener("abort", kill);
+    }
+  }
+
+  private constructor(
+    readonly session: Session,
+    setup: EngineSetup,
+    readonly plan: Plan,
+  ) {
+    const { name, adapters, defaultMaxTokens, limits } = setup;
+    const { slots, context } = plan;
+    this.#prompter = new Prompter(session, setup, context);
+    const { bosToken, eosToken, renderWithTools } = this.#prompter;
+    this.model = { name, adapters, slots, context, defaultMaxTokens, bosToken, eosToken };
+    this.#structured = new StructuredOutput(renderWithTools, session.vocabulary, limits);
+  }
+
+  /** Rejects only with EngineGone. */
+  async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
+    try {
+      return await runAttempt(this.session, await this.#prepare(request, options), options, milestones);
+    } catch (error) {
+      if (error instanceof EngineGone) throw error;
+      return failure(error);
+    }
+  }
+
+  async promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
+    return (await this.#prepare(request, {})).jobs.map((job) => job.prompt);
+  }
+
+  async tokenize(text: string, addSpecial: boolean): Promise<number[]> {
+    return Array.from(await this.session.tokenize(this.#prompter.textParts(text), { addSpecial }));
+  }
+
+  async detokenize(tokens: number[]): Promise<string> {
+    return this.session.detokenize(this.#prompter.checkTokens(tokens, "tokens"));
+  }
+
+  close(): Promise<void> {
+    return this.session.close();
+  }
+
+  #prepare({ url, body }: InferenceRequest, { priority = DEFAULT_PRIORITY, onChunk }: RunOptions) {
+    const model = body.model ?? this.model.name;
+    return operationOf(url).prepare(body, {
+      prompter: this.#prompter,
+      structured: this.#structured,
+      facts: this.session.facts,
+      vocabulary: this.session.vocabulary,
+      plan: this.plan,
+      defaultMaxTokens: this.model.defaultMaxTokens,
+      model,
+      adapter: this.#adapterNamed(model),
+      priority,
+      onChunk,
+    });
+  }
+
+  #adapterNamed(model: string): number | null {
+    const { name, adapters } = this.model;
+    if (model === name) return null;
+    if (adapters.includes(model)) return adapters.indexOf(model);
+    const message = `The model ${quote(model)} is not served here. Use ${[name, ...adapters].map(quote).join(" or ")}.`;
+    throw new PlateauError(404, "model_not_found", message, "model");
+  }
+}
+
+/** The tokenizer, the template, the checks and an estimated plan. It can run nothing. */
+export async function openWithoutWeights(
+  options: EngineOptions,
+  open: OpenOptions = {},
+): Promise<Omit<LoadedModel, "attempt">> {
+  const setup = await prepareEngine(options, open);
+  return LoadedModel.open(await openChildLink(), setup, "plan", open);
+}
