@@ -36,11 +36,6 @@ export function isRejected(row: Row): row is RejectedRow {
   return "error" in row;
 }
 
-/** Such a failure says nothing about the row, which stays pending. */
-export function engineIsAway(error: PlateauError): boolean {
-  return error.status === 503;
-}
-
 /** One line of the output. `error` is for a row that never ran; any other has a `response`. */
 export interface RowResult extends Origin {
   id: string;

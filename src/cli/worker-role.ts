@@ -1,12 +1,14 @@
 // The worker's flags, and its start, for `plateau worker` and `plateau serve`.
+
 import type { Command } from "commander";
 import { formatBytes } from "../protocol/units.js";
+import { PREFIX } from "../queue/keys.js";
 import { connectRedis } from "../queue/redis.js";
 import { DEFAULT_HANG_TIMEOUT_MS, Supervisor } from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
 import { Worker } from "../worker/worker.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
-import { flag, integer } from "./flags.js";
+import { flag, integer, repeatedFlag } from "./flags.js";
 import { type ServiceProcess, timerMilliseconds } from "./service-process.js";
 
 export interface WorkerFlags extends EngineFlags {
@@ -15,12 +17,27 @@ export interface WorkerFlags extends EngineFlags {
   lockDuration: number;
   lookAhead?: number;
   readyFile?: string;
+  queue?: string[];
+  queuePrefix: string;
+}
+
+function queueName(text: string): string {
+  if (text === "" || text.includes(":")) throw new Error("A BullMQ queue needs a name, with no colon in it.");
+  return text;
+}
+
+function queuePrefix(text: string): string {
+  if (text === "" || text.startsWith(PREFIX))
+    throw new Error(`It cannot be empty, or Plateau's own ${PREFIX}.`);
+  return text;
 }
 
 /** Adds the engine and limit flags too. */
 export function addWorkerFlags(command: Command): Command {
   const time = timerMilliseconds(100);
   const options = [
+    repeatedFlag("--queue <name>", "a BullMQ queue of your own to serve too; repeat it for more", queueName),
+    flag("--queue-prefix <prefix>", "the key prefix of those queues", queuePrefix).default("bull"),
     flag("--idle-unload <time>", "give all engine memory back after this long idle", time),
     flag("--hang-timeout <time>", "restart an engine that makes no step for this long", time).default(
       DEFAULT_HANG_TIMEOUT_MS,
@@ -29,7 +46,7 @@ export function addWorkerFlags(command: Command): Command {
     flag("--lock-duration <time>", "how long a silent worker keeps its jobs", time).default(30_000, "30s"),
     flag(
       "--look-ahead <n>",
-      "jobs held beyond those running (default: the slots, at least 4)",
+      "jobs held from each queue beyond those running (default: the slots, at least 4)",
       integer(1, 4096),
     ),
     flag("--ready-file <path>", "a file written on every heartbeat, for a probe"),
@@ -58,6 +75,7 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
     lockMs,
     lookAhead,
     readyFile,
+    applicationQueues: [...new Set(flags.queue)].map((name) => ({ name, prefix: flags.queuePrefix })),
   });
 
   const { device, plan } = runner.status();

@@ -7,8 +7,8 @@ import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
 import type { BatchRecord } from "./batch-record.js";
 
 const announceOnce = defineScript(`${OWE_WEBHOOK_LUA}
-if redis.call("SET", key("batch-event", ARGV[1]), ARGV[2], "NX", "PX", ARGV[3]) then
-  owe_webhook(key("webhook-outbox"), ARGV[1], ARGV[4])
+if redis.call("SET", key("batch-event", args.id), args.event, "NX", "PX", args.retentionMs) then
+  owe_webhook(key("webhook-outbox"), args.id, args.webhookUrl)
 end
 `);
 
@@ -18,7 +18,12 @@ export async function announce(redis: Redis, batch: BatchRecord, retentionMs: nu
   if (webhookUrl === null) return;
   const finishedAt = batch.reached[status] ?? Date.now();
   const subject: Subject = { id, kind: "batch", status, finishedAt, metadata, error, trace };
-  await announceOnce(redis, id, JSON.stringify({ v: FORMAT_VERSION, ...subject }), retentionMs, webhookUrl);
+  await announceOnce(redis, {
+    id,
+    event: JSON.stringify({ v: FORMAT_VERSION, ...subject }),
+    retentionMs,
+    webhookUrl,
+  });
 }
 
 export async function readSubject(redis: Redis, id: string): Promise<Subject | null> {

@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { Gate } from "../system/gate.js";
+import { BatchLease } from "./batch-lease.js";
 import type { BatchRecord } from "./batch-record.js";
 import { BatchRun } from "./batch-run.js";
 import type { BatchFlags, HostedContext } from "./context.js";
 import { Files } from "./files.js";
-import { Lease } from "./lease.js";
 import { RecordFolder } from "./record-folder.js";
 
 const RENEWALS_IN_A_LEASE = 10;
@@ -33,7 +33,7 @@ export class Coordinator {
   private constructor(
     private readonly context: HostedContext,
     private readonly flags: BatchFlags,
-    private readonly lease: Lease,
+    private readonly lease: BatchLease,
     folder: string,
   ) {
     this.files = new Files(folder);
@@ -42,7 +42,7 @@ export class Coordinator {
 
   static async start(context: HostedContext, flags: BatchFlags): Promise<Coordinator> {
     const folder = join(context.dataDir, "batches");
-    const lease = await Lease.open(context.redis, folder, flags.batchLease);
+    const lease = await BatchLease.open(context.redis, folder, flags.batchLease);
     const coordinator = new Coordinator(context, flags, lease, folder);
     await coordinator.#renew();
     coordinator.#loops = Promise.all([

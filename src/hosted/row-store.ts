@@ -1,38 +1,58 @@
 // A batch's window in Redis: the rows that wait for a worker, and the results that wait for the API.
 // A row moves from one to the other in a single step, so of all its attempts only one gives a result.
+
 import type { Redis } from "ioredis";
 import type { ReadyRow, RowResult } from "../batch/row.js";
+import { isRecord } from "../protocol/request-check.js";
+import { isId } from "../queue/ids.js";
 import { FORMAT_VERSION, key } from "../queue/keys.js";
 import { defineScript } from "../queue/redis.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 
-/** A chunk's queue entry. It names its rows, so that one which runs again finds only those still unfinished. */
-export interface ChunkEntry {
+/** A group's queue entry. It names its rows, so that one which runs again finds only those still unfinished. */
+export interface RowGroupEntry {
   v: number;
   batch: string;
   rows: number[];
   trace?: TraceContext;
 }
 
+export function rowGroupId(batchId: string, firstRow: number): string {
+  return `${batchId}-${firstRow}`;
+}
+
+export function isRowGroupId(id: string): boolean {
+  return isId("batch", id.replace(/-\d+$/, ""));
+}
+
+export function isRowGroupEntry(data: unknown): data is RowGroupEntry {
+  if (!isRecord(data) || !isId("batch", data.batch) || !Array.isArray(data.rows)) return false;
+  return data.rows.length > 0 && data.rows.every(Number.isInteger);
+}
+
 /** Results are read in pages of about this many. */
 const RESULTS_IN_A_PAGE = 256;
 
+// The list holds each row's index, and then its JSON.
 const put = defineScript(`
-local rows, results = key("batch-rows", ARGV[1]), key("batch-results", ARGV[1])
+local rows = key("batch-rows", args.batch)
 redis.call("HSET", rows, "v", ${FORMAT_VERSION})
-for at = 3, #ARGV, 2 do
-  if redis.call("HEXISTS", results, ARGV[at]) == 0 then redis.call("HSET", rows, ARGV[at], ARGV[at + 1]) end
+for at = 1, #list, 2 do
+  if redis.call("HEXISTS", key("batch-results", args.batch), list[at]) == 0 then
+    redis.call("HSET", rows, list[at], list[at + 1])
+  end
 end
-redis.call("PEXPIRE", rows, ARGV[2])
+redis.call("PEXPIRE", rows, args.keepMs)
 `);
 
 const finish = defineScript(`
-local rows, results = key("batch-rows", ARGV[1]), key("batch-results", ARGV[1])
-if redis.call("HDEL", rows, ARGV[2]) == 0 then return end
-redis.call("HSET", results, ARGV[2], ARGV[3])
+local rows = key("batch-rows", args.batch)
+local results = key("batch-results", args.batch)
+if redis.call("HDEL", rows, args.index) == 0 then return end
+redis.call("HSET", results, args.index, args.result)
 if redis.call("HLEN", results) == 1 then
   redis.call("PEXPIRE", results, redis.call("PTTL", rows))
-  redis.call("PUBLISH", key("notices"), ARGV[4])
+  redis.call("PUBLISH", key("notices"), args.topic)
 end
 `);
 
@@ -57,7 +77,7 @@ export class RowStore {
   /** `keepMs` matters only if the API never comes back. */
   async put(rows: ReadyRow[], keepMs: number): Promise<void> {
     const fields = rows.flatMap((row) => [row.index, JSON.stringify(row)]);
-    await put(this.redis, this.batchId, Math.ceil(keepMs), ...fields);
+    await put(this.redis, { batch: this.batchId, keepMs: Math.ceil(keepMs) }, fields);
   }
 
   async unfinished(indexes: number[]): Promise<ReadyRow[]> {
@@ -67,7 +87,12 @@ export class RowStore {
 
   /** Does nothing for a row that has finished already, or whose batch has closed. */
   async finish(index: number, result: RowResult): Promise<void> {
-    await finish(this.redis, this.batchId, index, JSON.stringify(result), this.resultsTopic);
+    await finish(this.redis, {
+      batch: this.batchId,
+      index,
+      result: JSON.stringify(result),
+      topic: this.resultsTopic,
+    });
   }
 
   /** Some of the results that wait; none only if none do. They stay until they are forgotten. */

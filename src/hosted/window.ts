@@ -1,4 +1,4 @@
-// Feeds a batch's rows through Redis, a bounded window of chunks at a time, and saves their results as they come.
+// Feeds a batch's rows through Redis, a bounded window of groups at a time, and saves their results as they come.
 import type { Queue } from "bullmq";
 import { readRows } from "../batch/first-pass.js";
 import type { LineFile } from "../batch/line-file.js";
@@ -8,14 +8,14 @@ import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
 import type { BatchRecord } from "./batch-record.js";
-import { type Chunk, cutChunks } from "./chunks.js";
 import type { HostedContext } from "./context.js";
-import { type ChunkEntry, RowStore } from "./row-store.js";
+import { groupRows, type RowGroup } from "./row-groups.js";
+import { type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
 
-/** The window holds as many chunks again as the workers have taken, so it grows with the fleet. */
-const FEWEST_CHUNKS = 16;
-const MOST_CHUNKS = 2048;
-const MOST_CHUNK_BYTES = 2 ** 20;
+/** The window holds twice as many groups as the workers have taken, so it grows with the fleet. */
+const FEWEST_GROUPS = 16;
+const MOST_GROUPS = 2048;
+const MOST_GROUP_BYTES = 2 ** 20;
 const MOST_WINDOW_BYTES = 64 * 2 ** 20;
 /** Batches together leave the rest of --max-stored to jobs. */
 const SHARE_OF_BUDGET = 1 / 4;
@@ -49,21 +49,21 @@ export class Window {
   }
 
   /**
-   * Ends when no row is pending, or on `signal`. Sending a chunk twice is harmless, so the one repair for
+   * Ends when no row is pending, or on `signal`. Sending a group twice is harmless, so the one repair for
    * any fault, in this process or before it, is to call this again.
    */
   async run(rows: LineFile, signal: AbortSignal): Promise<void> {
     const { budget, notices } = this.context;
-    const chunkBytes = Math.min(MOST_CHUNK_BYTES, budget.maxBytes / 1024);
-    const chunks = cutChunks(readRows(rows), (row) => this.#bytesOf(row), chunkBytes);
+    const groupBytes = Math.min(MOST_GROUP_BYTES, budget.maxBytes / 1024);
+    const groups = groupRows(readRows(rows), (row) => this.#bytesOf(row), groupBytes);
     using watch = notices.watch(this.#store.resultsTopic);
     this.#sent = [];
-    let next = await chunks.next();
+    let next = await groups.next();
     let auditAt = Date.now() + AUDIT_EVERY_MS;
     while (!signal.aborted && this.progress.pending > 0) {
       const collected = await this.#collect();
       let room = next.done ? 0 : await this.#room(next.value);
-      for (; !next.done && room > 0 && !signal.aborted; next = await chunks.next()) {
+      for (; !next.done && room > 0 && !signal.aborted; next = await groups.next()) {
         if (!next.value.rows.some((row) => this.#isPending(row.index))) continue;
         if (!(await this.#send(next.value))) break;
         room--;
@@ -82,7 +82,7 @@ export class Window {
     await this.#store.close();
     await notices.publish(this.#store.closedTopic);
     while ((await this.#collect()) > 0);
-    // A chunk that a worker holds cannot be removed, and ends by itself.
+    // A group that a worker holds cannot be removed, and ends by itself.
     await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
     await budget.release(this.batch.id);
   }
@@ -91,7 +91,7 @@ export class Window {
     return this.progress.stateOf(index) === "pending";
   }
 
-  async #queueOf({ rows }: Chunk): Promise<Queue> {
+  async #queueOf({ rows }: RowGroup): Promise<Queue> {
     const { queues, models } = this.context;
     return queues.get("chunks", (await models.resolve(rows[0]?.request.body.model ?? undefined)).name);
   }
@@ -101,17 +101,17 @@ export class Window {
     return JSON.stringify(request).length + operationOf(request.url).replyBytes(request.body, model);
   }
 
-  async #room(next: Chunk): Promise<number> {
+  async #room(next: RowGroup): Promise<number> {
     const taken = await (await this.#queueOf(next)).getActiveCount();
-    return Math.min(MOST_CHUNKS, Math.max(FEWEST_CHUNKS, 2 * taken)) - this.#sent.length;
+    return Math.min(MOST_GROUPS, Math.max(FEWEST_GROUPS, 2 * taken)) - this.#sent.length;
   }
 
-  /** False when the chunk must wait for bytes. */
-  async #send(chunk: Chunk): Promise<boolean> {
+  /** False when the group must wait for bytes. */
+  async #send(group: RowGroup): Promise<boolean> {
     const { budget, openBatches, retentionMs } = this.context;
     const { id: batch, trace, expiresAt } = this.batch;
     const allowed = Math.min(MOST_WINDOW_BYTES, (budget.maxBytes * SHARE_OF_BUDGET) / openBatches());
-    const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, chunk.bytes);
+    const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, group.bytes);
     if (bytes > allowed && this.#sent.length > 0) return false;
     try {
       await budget.hold(batch, Math.min(bytes, budget.maxBytes * SHARE_OF_BUDGET));
@@ -119,13 +119,17 @@ export class Window {
       if (error instanceof PlateauError && error.status === 429) return false;
       throw error;
     }
-    const pending = chunk.rows.filter((row) => this.#isPending(row.index));
+    const pending = group.rows.filter((row) => this.#isPending(row.index));
     const rows = pending.map((row) => row.index);
-    const sent = { id: `${batch}-${chunk.rows[0]?.index}`, queue: await this.#queueOf(chunk), rows };
-    const entry: ChunkEntry = { v: FORMAT_VERSION, batch, rows, trace };
+    const sent = {
+      id: rowGroupId(batch, group.rows[0]?.index ?? 0),
+      queue: await this.#queueOf(group),
+      rows,
+    };
+    const entry: RowGroupEntry = { v: FORMAT_VERSION, batch, rows, trace };
     this.context.fence();
     await this.#store.put(pending, Math.max(0, expiresAt - Date.now()) + retentionMs);
-    this.#sent.push({ ...sent, bytes: chunk.bytes });
+    this.#sent.push({ ...sent, bytes: group.bytes });
     await sent.queue.add("chunk", entry, { jobId: sent.id });
     return true;
   }
@@ -142,14 +146,14 @@ export class Window {
     return results.length;
   }
 
-  /** Finds a chunk that left the queue with rows unfinished, as when Redis loses data. */
+  /** Finds a group that left the queue with rows unfinished, as when Redis loses data. */
   async #audit(): Promise<void> {
     const states = await Promise.all(this.#sent.map(({ queue, id }) => queue.getJobState(id)));
     const gone = this.#sent.filter((_, at) => states[at] === "unknown");
     if (gone.length === 0) return;
-    while (gone.some((chunk) => this.#sent.includes(chunk))) {
+    while (gone.some((group) => this.#sent.includes(group))) {
       if ((await this.#collect()) === 0)
-        throw new Error("A chunk has gone from its queue, and is sent again.");
+        throw new Error("A group has gone from its queue, and is sent again.");
     }
   }
 }

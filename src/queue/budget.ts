@@ -2,14 +2,13 @@
 import type { Redis } from "ioredis";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
-import { key } from "./keys.js";
 import { defineScript } from "./redis.js";
 
 const setHold = defineScript(`
-local field, bytes, most = "hold:" .. ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
-local held = redis.call("HMGET", key("totals"), "bytes", field)
-local growth = bytes - (held[2] or 0)
-if growth > 0 and (held[1] or 0) + growth > most then return 0 end
+local field = "hold:" .. args.holder
+local bytes = tonumber(args.bytes)
+local growth = bytes - (redis.call("HGET", key("totals"), field) or 0)
+if growth > 0 and (redis.call("HGET", key("totals"), "bytes") or 0) + growth > tonumber(args.maxBytes) then return 0 end
 redis.call("HINCRBY", key("totals"), "bytes", growth)
 if bytes > 0 then redis.call("HSET", key("totals"), field, bytes) else redis.call("HDEL", key("totals"), field) end
 return 1
@@ -31,15 +30,11 @@ export class Budget {
 
   /** Sets the share of one holder, so calling it twice is harmless. Throws a 429 if growing would not fit. */
   async hold(holder: string, bytes: number): Promise<void> {
-    if (!(await setHold(this.redis, holder, Math.ceil(bytes), this.maxBytes)))
+    if (!(await setHold(this.redis, { holder, bytes: Math.ceil(bytes), maxBytes: this.maxBytes })))
       throw storageFull(this.maxBytes);
   }
 
   release(holder: string): Promise<void> {
     return this.hold(holder, 0);
-  }
-
-  async usedBytes(): Promise<number> {
-    return Number(await this.redis.hget(key("totals"), "bytes"));
   }
 }

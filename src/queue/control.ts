@@ -21,12 +21,12 @@ const MOST_PENDING_BYTES = 64 * 2 ** 20;
 const CALL_BYTES = 4096;
 
 const answer = defineScript(`
-redis.call("SET", key("answer", ARGV[1]), ARGV[2], "PX", ${ANSWER_KEPT_MS})
-redis.call("PUBLISH", key("progress"), ARGV[1])
+redis.call("SET", key("answer", args.id), args.answer, "PX", ${ANSWER_KEPT_MS})
+redis.call("PUBLISH", key("progress"), args.id)
 `);
 
 export async function answerCall(redis: Redis, id: string, given: ControlAnswer): Promise<void> {
-  await answer(redis, id, JSON.stringify(given));
+  await answer(redis, { id, answer: JSON.stringify(given) });
 }
 
 export class Control {

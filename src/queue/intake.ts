@@ -1,4 +1,4 @@
-// Puts a job into Redis: its record, which is the truth, and behind it the queue entry that draws a worker to it.
+// Puts a job into Redis: its record, and then the queue entry that points a worker to the record.
 import type { Redis } from "ioredis";
 import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
@@ -6,35 +6,14 @@ import { formatBytes } from "../protocol/units.js";
 import { type TraceContext, traceSubmit } from "../telemetry/spans.js";
 import { storageFull } from "./budget.js";
 import { newId } from "./ids.js";
-import { defineJobScript, RECORD_BYTES } from "./job-lua.js";
-import { type JobRecord, type Row, recordOf } from "./job-record.js";
+import { type JobRecord, recordOf } from "./job-record.js";
+import { RECORD_BYTES, type Refusal, store } from "./job-scripts.js";
 import { FORMAT_VERSION, queueName } from "./keys.js";
 import type { Models } from "./models.js";
 import type { Policy } from "./policy.js";
 import type { Queues } from "./queues.js";
 import { sendTogether } from "./redis.js";
 import type { Submission } from "./submission.js";
-
-const store = defineJobScript(`
-local id, terms = ARGV[1], cjson.decode(ARGV[2])
-local earlier = terms.idempotency and redis.call("HGET", key("idempotency"), terms.idempotency)
-if earlier then
-  if read(earlier, "fingerprint") ~= terms.fingerprint then return {"conflict"} end
-  return {"repeated", row(earlier)}
-end
-if redis.call("ZCARD", key("deadlines")) >= terms.maxWaiting then return {"queue_full"} end
-if (redis.call("HGET", key("totals"), "bytes") or 0) + terms.bytes > terms.maxBytes then return {"storage_full"} end
-
-local now = now_ms()
-write(id, "id", id, "status", "queued", "created", now, unpack(ARGV, 3))
-charge(id, terms.bytes)
-redis.call("ZADD", key("deadlines"), now + terms.timeoutMs, id)
-if terms.listed then redis.call("ZADD", key("owned", read(id, "owner")), 0, id) end
-if terms.idempotency then redis.call("HSET", key("idempotency"), terms.idempotency, id) end
-return {"stored", row(id)}
-`);
-
-type Refusal = "conflict" | "queue_full" | "storage_full";
 
 function errorFor(refusal: Refusal, policy: Policy): PlateauError {
   if (refusal === "storage_full") return storageFull(policy.maxStoredBytes);
@@ -86,13 +65,13 @@ export async function submitJob(
 
   const id = newId("job");
   const terms = {
+    id,
     bytes,
     timeoutMs,
-    listed: !direct,
     maxWaiting: policy.maxWaiting,
     maxBytes: policy.maxStoredBytes,
-    idempotency: idempotency?.name,
-    fingerprint: idempotency?.fingerprint,
+    idempotency: idempotency?.name ?? "",
+    fingerprint: idempotency?.fingerprint ?? "",
   };
   const fieldsWith = (trace: TraceContext | undefined) => ({
     v: FORMAT_VERSION,
@@ -107,21 +86,18 @@ export async function submitJob(
     trace: trace ? JSON.stringify(trace) : "",
     retention: direct ? timeoutMs : policy.retentionMs,
     direct: direct ? 1 : "",
-    idempotency: idempotency?.name ?? "",
-    fingerprint: idempotency?.fingerprint ?? "",
   });
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
-    // The entry does not wait for the verdict. Should only the record arrive, the sweeper adds the entry.
+    // Both are sent at once, to share one disk sync. If only the record arrives, the sweeper adds the entry.
     sendTogether(redis);
-    const [answer] = await Promise.all([
-      store(redis, id, JSON.stringify(terms), ...Object.entries(fieldsWith(trace)).flat()),
+    const [[verdict, values]] = await Promise.all([
+      store(redis, terms, Object.entries(fieldsWith(trace)).flat()),
       enqueue(queues, { id, model: model.name, priority }),
     ]);
-    const [verdict, row] = answer as [Refusal | "stored" | "repeated", Row];
-    if (verdict === "stored") return { record: recordOf(row), repeated: false };
+    if (verdict === "stored") return { record: recordOf(values), repeated: false };
     // A worker that takes the entry first finds no record, and drops it.
     await queues.get("jobs", model.name).remove(id);
     if (verdict !== "repeated") throw errorFor(verdict, policy);
-    return { record: recordOf(row), repeated: true };
+    return { record: recordOf(values), repeated: true };
   });
 }

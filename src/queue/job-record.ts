@@ -38,10 +38,10 @@ export const RECORD_FIELDS = [
 ] as const;
 
 /** The values of RECORD_FIELDS, in order. */
-export type Row = (string | null)[];
+export type RecordValues = (string | null)[];
 
-export function recordOf(row: Row): JobRecord {
-  const text = (field: (typeof RECORD_FIELDS)[number]) => row[RECORD_FIELDS.indexOf(field)] || null;
+export function recordOf(values: RecordValues): JobRecord {
+  const text = (field: (typeof RECORD_FIELDS)[number]) => values[RECORD_FIELDS.indexOf(field)] || null;
   const json = (field: (typeof RECORD_FIELDS)[number]) => JSON.parse(text(field) ?? "null");
   checkVersion(`The job ${text("id")}`, text("v"));
   return {

@@ -7,7 +7,7 @@ export const PREFIX = "{plateau}";
 /** Stored as `v` in every record and queue entry. */
 export const FORMAT_VERSION = 1;
 
-/** BullMQ's priorities are strict, so work that must not starve has a queue of its own. */
+/** BullMQ's priorities are strict, so each kind of work has its own queue. "chunks" holds groups of batch rows. */
 export const QUEUE_KINDS = ["jobs", "chunks", "control"] as const;
 export type QueueKind = (typeof QUEUE_KINDS)[number];
 
@@ -18,6 +18,10 @@ export function key(...parts: string[]): string {
 /** Queue names cannot hold a colon, and model names can. */
 export function queueName(kind: QueueKind, model: string): string {
   return `${kind}.${encodeURIComponent(model)}`;
+}
+
+export function internalQueue(kind: QueueKind, model: string): { prefix: string; name: string } {
+  return { prefix: PREFIX, name: queueName(kind, model) };
 }
 
 export function checkVersion(what: string, version: unknown): void {

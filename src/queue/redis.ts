@@ -7,7 +7,7 @@ import type { Logger } from "pino";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { checkVersion, FORMAT_VERSION, key, PREFIX } from "./keys.js";
 
-const TEMPERS = {
+const CONNECTION_OPTIONS = {
   /** For a caller who waits: a command fails at once when Redis is down, and soon when it is silent. */
   "fail-fast": {
     enableOfflineQueue: false,
@@ -85,10 +85,14 @@ function logOutages(redis: Redis, log: Logger): void {
 }
 
 /** Resolves once Redis answers and is safe to keep jobs in. From then on it reconnects by itself. */
-export async function connectRedis(url: string, temper: keyof typeof TEMPERS, log?: Logger): Promise<Redis> {
+export async function connectRedis(
+  url: string,
+  mode: keyof typeof CONNECTION_OPTIONS,
+  log?: Logger,
+): Promise<Redis> {
   checkUrl(url);
   const redis = new Redis(url, {
-    ...TEMPERS[temper],
+    ...CONNECTION_OPTIONS[mode],
     ...tlsOptions(url),
     retryStrategy: (tries) => Math.min(tries * 50, 500),
   });
@@ -135,7 +139,12 @@ export async function readPatiently<T>(
   }
 }
 
+// ARGV holds the number of named arguments, each one's name and value, and then the list.
 const PRELUDE = `
+local args = {}
+local list = {}
+for at = 2, 2 * ARGV[1], 2 do args[ARGV[at]] = ARGV[at + 1] end
+for at = 2 * ARGV[1] + 2, #ARGV do list[#list + 1] = ARGV[at] end
 local function key(...) return KEYS[1] .. ":" .. table.concat({...}, ":") end
 local function now_ms()
   local time = redis.call("TIME")
@@ -143,7 +152,14 @@ local function now_ms()
 end
 `;
 
-export type Script = (redis: Redis, ...args: (string | number | Buffer)[]) => Promise<unknown>;
+type Argument = string | number;
+
+/** The Lua reads `named` as `args`, and `list` as `list`. Every value reaches it as a string. */
+export type Script<Result> = (
+  redis: Redis,
+  named?: Record<string, Argument>,
+  list?: Argument[],
+) => Promise<Result>;
 
 /**
  * Holds back what is sent until this turn of the event loop ends. A durable Redis syncs its file before it answers
@@ -155,14 +171,16 @@ export function sendTogether({ stream }: Redis): void {
 }
 
 /** An atomic step. Its Lua may call `key(...)`, and `now_ms()` for the one clock that all processes share. */
-export function defineScript(lua: string): Script {
+export function defineScript<Result = unknown>(lua: string): Script<Result> {
   const source = PRELUDE + lua;
   const sha = createHash("sha1").update(source).digest("hex");
-  const taught = new WeakSet<Redis["stream"]>();
-  return async (redis, ...args) => {
-    // A new connection gets the source, since a second try would run after the commands that were sent behind it.
-    if (!taught.has(redis.stream)) {
-      if (redis.status === "ready") taught.add(redis.stream);
+  const sourceSent = new WeakSet<Redis["stream"]>();
+  const run: Script<unknown> = async (redis, named = {}, list = []) => {
+    const pairs = Object.entries(named);
+    const args = [pairs.length, ...pairs.flat(), ...list];
+    // The first call on a connection sends the source. A retry after NOSCRIPT would run out of order with later commands.
+    if (!sourceSent.has(redis.stream)) {
+      if (redis.status === "ready") sourceSent.add(redis.stream);
       return redis.eval(source, 1, PREFIX, ...args);
     }
     try {
@@ -172,4 +190,5 @@ export function defineScript(lua: string): Script {
       return redis.eval(source, 1, PREFIX, ...args);
     }
   };
+  return run as Script<Result>;
 }

@@ -5,48 +5,11 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import { enqueue } from "./intake.js";
-import { defineJobScript } from "./job-lua.js";
-import { type Row, recordOf } from "./job-record.js";
-import { clearAway } from "./jobs.js";
+import { recordOf } from "./job-record.js";
+import { endDue, findOrphans, JOBS_PER_SWEEP_STEP } from "./job-scripts.js";
+import { traceAndDequeue } from "./jobs.js";
 import type { Queues } from "./queues.js";
 import { asOutage } from "./redis.js";
-
-/** Redis serves nobody else while a script runs. */
-const JOBS_PER_STEP = 100;
-
-/** Until then, its submitter is probably about to add the entry. */
-const ORPHAN_AGE_MS = 2000;
-
-const endDue = defineJobScript(`
-local function due(index) return redis.call("ZRANGEBYSCORE", key(index), 0, now_ms(), "LIMIT", 0, ${JOBS_PER_STEP}) end
-local late, ended = due("deadlines"), {}
-for _, id in ipairs(late) do
-  local status, asked = read(id, "status", "stop")
-  if not status then
-    redis.call("ZREM", key("deadlines"), id)
-  elseif asked then
-    finish_alone(id, asked)
-    table.insert(ended, row(id))
-  elseif stop(id, "expired") then
-    table.insert(ended, row(id))
-  end
-end
-local old = due("retained")
-for _, id in ipairs(old) do erase(id) end
-return {ended, math.max(#late, #old)}
-`);
-
-const findOrphans = defineJobScript(`
-local ids = redis.call("ZRANGE", key("deadlines"), ARGV[1], ARGV[1] + ${JOBS_PER_STEP - 1})
-local orphans, cutoff = {}, now_ms() - ${ORPHAN_AGE_MS}
-for _, id in ipairs(ids) do
-  local queue, created = read(id, "queue", "created")
-  if queue and tonumber(created) < cutoff and redis.call("EXISTS", key(queue, id)) == 0 then
-    table.insert(orphans, row(id))
-  end
-end
-return {orphans, #ids}
-`);
 
 export class Sweeper {
   readonly #closed = new AbortController();
@@ -59,15 +22,15 @@ export class Sweeper {
   ) {}
 
   async sweep(): Promise<void> {
-    for (let count = JOBS_PER_STEP; count === JOBS_PER_STEP; ) {
-      const [ended, handled] = (await endDue(this.redis)) as [Row[], number];
-      await Promise.all(ended.map((row) => clearAway(this.queues, recordOf(row))));
+    for (let count = JOBS_PER_SWEEP_STEP; count === JOBS_PER_SWEEP_STEP; ) {
+      const [ended, handled] = await endDue(this.redis);
+      await Promise.all(ended.map((values) => traceAndDequeue(this.queues, recordOf(values))));
       count = handled;
     }
     // Each sweep looks at the next few unfinished jobs, and starts over at the end.
-    const [orphans, seen] = (await findOrphans(this.redis, this.#checked)) as [Row[], number];
-    this.#checked = seen === JOBS_PER_STEP ? this.#checked + seen : 0;
-    await Promise.all(orphans.map((row) => enqueue(this.queues, recordOf(row))));
+    const [orphans, seen] = await findOrphans(this.redis, { offset: this.#checked });
+    this.#checked = seen === JOBS_PER_SWEEP_STEP ? this.#checked + seen : 0;
+    await Promise.all(orphans.map((values) => enqueue(this.queues, recordOf(values))));
   }
 
   /** Resolves after `close`. */

@@ -23,8 +23,8 @@ end
 `;
 
 const beat = defineScript(`${DROP_SILENT}
-redis.call("ZADD", key("heartbeats"), now_ms(), ARGV[1])
-redis.call("HSET", key("workers"), ARGV[1], ARGV[2])
+redis.call("ZADD", key("heartbeats"), now_ms(), args.id)
+redis.call("HSET", key("workers"), args.id, args.entry)
 `);
 
 const list = defineScript(`${DROP_SILENT} return redis.call("HVALS", key("workers"))`);
@@ -33,7 +33,7 @@ export class Workers {
   constructor(private readonly redis: Redis) {}
 
   async beat(entry: WorkerEntry): Promise<void> {
-    await beat(this.redis, entry.id, JSON.stringify({ v: FORMAT_VERSION, ...entry }));
+    await beat(this.redis, { id: entry.id, entry: JSON.stringify({ v: FORMAT_VERSION, ...entry }) });
   }
 
   async leave(id: string): Promise<void> {

@@ -32,6 +32,16 @@ export function outcomeOf(attempt: Attempt, milestones: Milestones, attempts: nu
   return { ...attempt, timings: { ...milestones, finishedAt: Date.now() }, attempts };
 }
 
+/** The outcome of a request that was refused before it reached a runner. */
+export function refusal(error: PlateauError): Outcome {
+  return outcomeOf(failure(error), { submittedAt: Date.now() }, 1);
+}
+
+/** Such a failure says nothing about the request, which another worker may be able to run. */
+export function engineWasUnavailable(outcome: Outcome): boolean {
+  return outcome.status === "failed" && outcome.error.code === "engine_unavailable";
+}
+
 function receiptOf(end: JobEnd): Receipt {
   return {
     kv_tokens_reserved: end.kvTokensReserved,

@@ -1,34 +1,34 @@
-// A first-in, first-out semaphore that counts bytes. One action that is over the capacity runs alone.
+// A first-in, first-out semaphore that counts bytes, or any other weight. One action that is over the capacity runs alone.
 
 interface Waiter {
-  bytes: number;
+  weight: number;
   enter(): void;
 }
 
 export class Gate {
   readonly #waiters = new Set<Waiter>();
-  #usedBytes = 0;
+  #used = 0;
 
-  constructor(readonly capacityBytes: number) {}
+  constructor(readonly capacity: number) {}
 
   /** Gives undefined, without running `action`, if `signal` aborts first. */
-  async pass<T>(bytes: number, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+  async pass<T>(weight: number, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
     if (signal?.aborted) return undefined;
-    if (this.#waiters.size === 0 && this.#fits(bytes)) this.#usedBytes += bytes;
-    else if (!(await this.#wait(bytes, signal))) return undefined;
+    if (this.#waiters.size === 0 && this.#fits(weight)) this.#used += weight;
+    else if (!(await this.#wait(weight, signal))) return undefined;
     try {
       return await action();
     } finally {
-      this.#usedBytes -= bytes;
+      this.#used -= weight;
       this.#admitWaiters();
     }
   }
 
-  #fits(bytes: number): boolean {
-    return this.#usedBytes === 0 || this.#usedBytes + bytes <= this.capacityBytes;
+  #fits(weight: number): boolean {
+    return this.#used === 0 || this.#used + weight <= this.capacity;
   }
 
-  #wait(bytes: number, signal?: AbortSignal): Promise<boolean> {
+  #wait(weight: number, signal?: AbortSignal): Promise<boolean> {
     return new Promise((resolve) => {
       const leave = () => {
         this.#waiters.delete(waiter);
@@ -39,7 +39,7 @@ export class Gate {
         signal?.removeEventListener("abort", leave);
         resolve(true);
       };
-      const waiter = { bytes, enter };
+      const waiter = { weight, enter };
       this.#waiters.add(waiter);
       signal?.addEventListener("abort", leave, { once: true });
     });
@@ -47,8 +47,8 @@ export class Gate {
 
   #admitWaiters(): void {
     for (const waiter of this.#waiters) {
-      if (!this.#fits(waiter.bytes)) return;
-      this.#usedBytes += waiter.bytes;
+      if (!this.#fits(waiter.weight)) return;
+      this.#used += waiter.weight;
       this.#waiters.delete(waiter);
       waiter.enter();
     }

@@ -28,3 +28,4 @@ export const PLATEAU = {
 export const ERROR_TYPE = "error.type";
 export const SERVER_ADDRESS = "server.address";
 export const HTTP_STATUS = "http.response.status_code";
+export const QUEUE_NAME = "messaging.destination.name";

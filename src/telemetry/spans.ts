@@ -14,7 +14,7 @@ import { PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { type AnyReply, tokenCountsOf } from "../protocol/reply.js";
 import type { Outcome } from "../runner/runner.js";
-import { ERROR_TYPE, GEN_AI, HTTP_STATUS, PLATEAU, SCOPE, SERVER_ADDRESS } from "./names.js";
+import { ERROR_TYPE, GEN_AI, HTTP_STATUS, PLATEAU, QUEUE_NAME, SCOPE, SERVER_ADDRESS } from "./names.js";
 import {
   type Carrier,
   contextOf,
@@ -52,7 +52,7 @@ export async function traceSubmit<T>(
 }
 
 interface Work {
-  trace?: TraceContext;
+  trace?: Carrier;
   url: string;
   model: string;
   outcome?: Outcome;
@@ -107,6 +107,8 @@ function enginePhases(outcome: Outcome | undefined): [string, number | undefined
 
 export interface FinishedJob extends Work {
   id: string;
+  /** The application's queue that it came from, if it did. */
+  queue?: string;
   status: string;
   /** Milliseconds since the epoch. */
   createdAt: number;
@@ -121,6 +123,7 @@ export function traceJob(job: FinishedJob): void {
   const span = tracer.startSpan(`${operationNameOf(job)} ${job.model}`, options, contextOf(job.trace));
   if (!span.isRecording()) return;
   span.setAttributes({ ...attributesOf(job), [PLATEAU.jobId]: job.id, [PLATEAU.status]: job.status });
+  if (job.queue) span.setAttribute(QUEUE_NAME, job.queue);
   if (job.claimedAt !== undefined) span.addEvent("claimed", job.claimedAt);
   if (job.status === "failed" || job.status === "expired") {
     markFailed(span, job.errorCode ?? (outcome?.status === "failed" ? outcome.error.code : job.status));

@@ -29,6 +29,15 @@ export function spanContextOf(carrier: Carrier | undefined): SpanContext | undef
   return isSpanContextValid(found) ? found : undefined;
 }
 
+/** bullmq-otel stores the producer's context with a job, as the JSON of its headers. */
+export function parseCarrier(json: string | undefined): Carrier | undefined {
+  try {
+    return json === undefined ? undefined : JSON.parse(json);
+  } catch {
+    return undefined;
+  }
+}
+
 export function contextOf(carrier: Carrier | undefined): Context {
   const parent = spanContextOf(carrier);
   return parent ? trace.setSpanContext(ROOT_CONTEXT, parent) : ROOT_CONTEXT;

@@ -1,4 +1,4 @@
-// Sends a running job's news to Redis in order, one write at a time. The engine never waits for it: chunks that
+// Sends a running job's status and chunks to Redis in order, one write at a time. The engine never waits for it: chunks that
 // come during a write gather, and go together in the next.
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { Claim } from "../queue/claim.js";
@@ -36,7 +36,7 @@ export class ClaimWriter {
   restart(): void {
     this.#gathering = undefined;
     this.#position = 0;
-    this.#then(() => this.claim.voidChunks());
+    this.#then(() => this.claim.discardChunks());
   }
 
   /** Throws if a write failed, since the stream then has a hole in it. */

@@ -1,4 +1,4 @@
-// A worker: one engine, a consumer on each of its model's three queues, and a heartbeat. It holds no state.
+// A worker: one engine, a consumer for each of its queues, and a heartbeat. It holds no state.
 import { rm, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,6 +6,8 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
+import { Consumer } from "../queue/consumer.js";
+import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
 import { Models } from "../queue/models.js";
@@ -15,19 +17,25 @@ import { Sweeper } from "../queue/sweeper.js";
 import { Workers } from "../queue/workers.js";
 import type { Runner } from "../runner/runner.js";
 import { WorkerMeter } from "../telemetry/worker-meter.js";
-import { consumeChunks } from "./chunk-worker.js";
-import type { Consumer, WorkerContext } from "./consumer.js";
-import { consumeControl } from "./control-consumer.js";
-import { JobConsumer } from "./job-consumer.js";
+import { applicationHandler } from "./application-handler.js";
+import type { WorkerContext } from "./context.js";
+import { controlHandler } from "./control-handler.js";
+import { jobHandler } from "./job-handler.js";
+import { rowHandler } from "./row-handler.js";
 
 export interface WorkerOptions {
   limits: Limits;
   lockMs: number;
+  /** How many jobs of each queue may wait in the engine. They fill a slot at once, and keep a shared prefix alive. */
   lookAhead?: number;
+  /** An application's own queues, to serve beside the model's three. */
+  applicationQueues: QueueAddress[];
   /** Written on every heartbeat, and removed at the end, for a probe to look at. */
   readyFile?: string;
 }
 
+/** Of requests, over all queues. They take several times their size once they are parsed and tokenized. */
+const MOST_HELD_BYTES = 16 * 2 ** 20;
 const HEARTBEAT_MS = 1000;
 /** The API sweeps far more often. This is for a fleet that has none up. */
 const SWEEP_MS = 2000;
@@ -45,11 +53,14 @@ export class Worker {
 
   /** `redis` is a patient connection. The caller closes it, and the runner, after `drain`. */
   static async start(redis: Redis, runner: Runner, log: Logger, options: WorkerOptions): Promise<Worker> {
-    const { limits, lockMs } = options;
+    const { limits, lockMs, lookAhead = Math.max(runner.model.slots, 4) } = options;
+    const mostBytes = MOST_HELD_BYTES / (1 + options.applicationQueues.length);
+    const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
+      waiting < lookAhead && bytes < mostBytes;
     const notices = await Notices.open(redis, { progress: false });
     await new Models(redis).register(runner.model);
     const worker = new Worker(
-      { runner, redis, notices, meter: new WorkerMeter(), limits, log, lockMs },
+      { runner, redis, notices, meter: new WorkerMeter(), limits, log, lockMs, hasRoomForJob },
       options,
     );
     await worker.#beat();
@@ -64,11 +75,13 @@ export class Worker {
     this.#queues = new Queues(redis);
     // Opening a queue sets the length of its events stream.
     for (const kind of QUEUE_KINDS) this.#queues.get(kind, runner.model.name);
-    this.#consumers = [
-      consumeControl(context),
-      new JobConsumer(context, options.lookAhead),
-      consumeChunks(context),
+    const handlers = [
+      controlHandler(context),
+      jobHandler(context),
+      rowHandler(context),
+      ...options.applicationQueues.map((queue) => applicationHandler(context, queue)),
     ];
+    this.#consumers = handlers.map((handler) => new Consumer(context, handler));
     this.#sweeper = new Sweeper(redis, this.#queues, log);
     void this.#sweeper.repeat(SWEEP_MS);
     this.#beating = this.#keepBeating();

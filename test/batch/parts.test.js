@@ -8,8 +8,8 @@ import { unrunResult } from "../../dist/batch/row.js";
 import { SeenIds } from "../../dist/batch/seen-ids.js";
 import { sortLines } from "../../dist/batch/sort-lines.js";
 import { Meter } from "../../dist/cli/batch/meter.js";
-import { cutChunks } from "../../dist/hosted/chunks.js";
 import { Files } from "../../dist/hosted/files.js";
+import { groupRows } from "../../dist/hosted/row-groups.js";
 import { newId } from "../../dist/queue/ids.js";
 import { workspace } from "./command.js";
 
@@ -72,14 +72,14 @@ test("a progress file of another version or kind is refused", async () => {
   );
 });
 
-test("chunks are cut between documents, and within their bytes", async () => {
+test("groups of rows are cut between documents, and within their bytes", async () => {
   const rows = Array.from({ length: 100 }, (_, index) => ({
     index,
     shared: index % 10 === 0 ? 0 : 500,
     request: { body: { model: "m" } },
   }));
   const sizes = async (maxBytes) =>
-    (await collect(cutChunks(rows, async () => 100, maxBytes))).map((chunk) => chunk.rows.length);
+    (await collect(groupRows(rows, async () => 100, maxBytes))).map((group) => group.rows.length);
   expect(await sizes(1e6)).toEqual([30, 30, 30, 10]);
   expect(await sizes(50)).toEqual(Array(100).fill(1));
 });

@@ -5,7 +5,8 @@ import { pino } from "pino";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { Producer } from "../../dist/index.js";
 import { EMPTY_RECEIPT } from "../../dist/protocol/receipt.js";
-import { Claim, MOST_LOST_WORKERS } from "../../dist/queue/claim.js";
+import { Claim } from "../../dist/queue/claim.js";
+import { MOST_LOST_WORKERS } from "../../dist/queue/job-scripts.js";
 import { key, PREFIX, queueName } from "../../dist/queue/keys.js";
 import { Models } from "../../dist/queue/models.js";
 import { Queues } from "../../dist/queue/queues.js";
@@ -135,7 +136,7 @@ test("a cancel that is recorded before the last token wins, and keeps the receip
   const { id } = await submit();
   const { claim } = await take("token");
   const cancelled = producer.cancel(id);
-  await until(async () => (await claim.standing()) === "asked");
+  await until(async () => (await claim.state()) === "stop-requested");
   await claim.finish(outcome("too late"));
   expect(await cancelled).toMatchObject({ status: "cancelled", result: null, memory: EMPTY_RECEIPT });
 });
@@ -148,7 +149,7 @@ test("a cancel ends a job whose worker is dead or does not answer", async () => 
   const { id } = await submit();
   const { claim } = await take("silent");
   const cancelled = producer.cancel(id);
-  await until(async () => (await claim.standing()) === "asked");
+  await until(async () => (await claim.state()) === "stop-requested");
   // The worker's time to answer runs out.
   await redis.zadd(key("deadlines"), 0, id);
   await sweeper.sweep();

@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, readFile, rm, stat, symlink, writeFile } from "node:fs/
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { pino } from "pino";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { PrivateRedis } from "../../dist/queue/private-redis.js";
 import { connectRedis } from "../../dist/queue/redis.js";
 import { provideRedisServer } from "../../dist/queue/redis-server.js";
@@ -30,10 +30,10 @@ async function scratch() {
 
 describe("plateau serve", () => {
   let service;
-  beforeAll(async () => {
+  beforeEach(async () => {
     service = await startService({ flags: SMALL_FLAGS });
   });
-  afterAll(() => service?.stop());
+  afterEach(() => service?.stop());
 
   test("runs a durable Redis that only its user can reach", async () => {
     const settings = await ask(service.redisUrl, (redis) =>

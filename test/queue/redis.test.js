@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { connectRedis } from "../../dist/queue/redis.js";
 import {
   cancelJob,
@@ -92,10 +92,10 @@ describe("Redis behind TLS and a password", () => {
 
 describe("with Redis away", () => {
   let fleet;
-  beforeAll(async () => {
+  beforeEach(async () => {
     fleet = await startFleet({ model: await longModel(), workerFlags: longFlags(2) });
   });
-  afterAll(() => fleet?.stop());
+  afterEach(() => fleet?.stop());
 
   async function expectOutage() {
     const calls = [

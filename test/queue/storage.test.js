@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterEach, beforeEach, expect, test } from "vitest";
 import {
   cancelJob,
   jobKeys,
@@ -17,11 +17,12 @@ const MAX_STORED = 2 ** 20;
 let fleet;
 let receiver;
 
-beforeAll(async () => {
+// Each test fills the store under limits of its own, so each has a new fleet.
+beforeEach(async () => {
   receiver = await startReceiver();
   fleet = await startFleet({ apiFlags: WEBHOOK_FLAGS, workerFlags: SMALL_FLAGS });
 });
-afterAll(async () => {
+afterEach(async () => {
   await fleet?.stop();
   await receiver?.close();
 });
@@ -64,6 +65,7 @@ test("past --max-waiting a submission gets a 429, and leaves nothing behind", as
 test("past --max-stored a submission gets a 429, and the results of accepted jobs still fit", async () => {
   const { client } = fleet.redis;
   await fleet.api.restart(["--max-stored", "1MiB"]);
+  await fleet.workers[0].stop();
   const { ids, refusal } = await submitUntilRefused(tokens(100, { logprobs: 5, stream: true }));
   expect([refusal.status, refusal.body.error.code]).toEqual([429, "storage_full"]);
   expect(refusal.body.error.message).toContain("--max-stored (1.0 MiB)");
@@ -83,6 +85,7 @@ test("past --max-stored a submission gets a 429, and the results of accepted job
 });
 
 test("finished jobs count too, and none is dropped to make room", async () => {
+  await fleet.api.restart(["--max-stored", "1MiB"]);
   const metadata = { padding: "x".repeat(16_000) };
   const ids = [];
   for (;;) {
@@ -96,6 +99,7 @@ test("finished jobs count too, and none is dropped to make room", async () => {
 });
 
 test("a job whose result could never fit is told so, and is not asked to wait", async () => {
+  await fleet.api.restart(["--max-stored", "1MiB"]);
   const { status, body } = await send(tokens(500, { logprobs: 20, n: 4 }));
   expect([status, body.error.code]).toEqual([400, "result_too_large"]);
 });

@@ -1,7 +1,11 @@
 // What an OTLP receiver gets from a real API and worker.
+
 import { randomBytes } from "node:crypto";
+import { node, tracing } from "@opentelemetry/sdk-node";
+import { BullMQOtel } from "bullmq-otel";
 import OpenAI, { toFile } from "openai";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { bullmqAt } from "../support/bullmq.js";
 import { until } from "../support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../support/receiver.js";
 import { startFleet } from "../support/service.js";
@@ -21,7 +25,7 @@ beforeAll(async () => {
     OTEL_BSP_SCHEDULE_DELAY: "50",
     OTEL_METRIC_EXPORT_INTERVAL: "1000",
   };
-  fleet = await startFleet({ apiFlags: WEBHOOK_FLAGS, env });
+  fleet = await startFleet({ apiFlags: WEBHOOK_FLAGS, workerFlags: ["--queue", "inference"], env });
 });
 afterAll(async () => {
   await fleet?.stop();
@@ -112,6 +116,38 @@ test("a direct call joins its caller's trace too", async () => {
   await fleet.call("POST", "/v1/chat/completions", CHAT, headers);
   const trace = await traceWith(traceId, "submit job", "chat tiny");
   expect(trace["chat tiny"].parentSpanId).toBe(trace["submit job"].spanId);
+});
+
+test("a job of an application's queue is a child of the span that bullmq-otel made for it", async () => {
+  const exporter = new tracing.InMemorySpanExporter();
+  const provider = new node.NodeTracerProvider({
+    spanProcessors: [new tracing.SimpleSpanProcessor(exporter)],
+  });
+  provider.register();
+  onTestFinished(() => provider.shutdown());
+  const bullmq = bullmqAt(fleet.redisUrl);
+  const queue = bullmq.queue("inference", { telemetry: new BullMQOtel({ tracerName: "application" }) });
+  const spanOf = async (job, name) => {
+    const added = exporter.getFinishedSpans().find((span) => span.attributes["bullmq.job.id"] === job.id);
+    const trace = await traceWith(added.spanContext().traceId, name);
+    expect(trace[name].parentSpanId).toBe(added.spanContext().spanId);
+    return trace;
+  };
+
+  const job = await queue.add("greet", CHAT);
+  const { memory } = await job.waitUntilFinished(bullmq.events("inference"), 60_000);
+  const trace = await spanOf(job, "chat tiny");
+  expect(Object.keys(trace).sort()).toEqual(["admission", "chat tiny", "decode", "prefill", "queue wait"]);
+  expect(memory.kv_tokens_peak).toBeGreaterThan(0);
+  expect(trace["chat tiny"].attributes).toMatchObject({
+    "plateau.job.id": job.id,
+    "messaging.destination.name": "inference",
+    ...Object.fromEntries(Object.entries(memory).map(([field, value]) => [`plateau.memory.${field}`, value])),
+  });
+
+  const failed = await spanOf(await queue.add("greet", { ...CHAT, n: PRIVATE }), "unknown tiny");
+  expect(failed["unknown tiny"].attributes["error.type"]).toBe("invalid_value");
+  expect(JSON.stringify(failed) + fleet.workers[0].output()).not.toContain(PRIVATE);
 });
 
 test("a job that fails or expires is an error with a code", async () => {

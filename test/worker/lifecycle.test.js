@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, onTestFailed, test } from "vitest";
+import { afterEach, beforeEach, describe, expect, onTestFailed, test } from "vitest";
 import {
   cancelJob,
   ENDLESS,
@@ -22,11 +22,12 @@ import { startFleet } from "../support/service.js";
 let fleet;
 let receiver;
 
-beforeAll(async () => {
+// These tests kill and restart its parts, so each has a fleet of its own.
+beforeEach(async () => {
   receiver = await startReceiver();
   fleet = await startFleet({ model: await longModel(), apiFlags: WEBHOOK_FLAGS, workerFlags: longFlags(1) });
 });
-afterAll(async () => {
+afterEach(async () => {
   await fleet?.stop();
   await receiver?.close();
 });
@@ -93,10 +94,10 @@ describe("on SIGTERM", () => {
     release();
     expect((await call).body.usage.completion_tokens).toBe(5);
     expect(await exited).toBe(0);
-    await fleet.api.restart(["--drain-timeout", "200ms"]);
   });
 
   test("a stream that outlasts the API's deadline is told so, and is cancelled", async () => {
+    await fleet.api.restart(["--drain-timeout", "200ms"]);
     const response = await post(fleet, "/v1/completions", { ...ENDLESS, stream: true });
     const exited = fleet.api.kill("SIGTERM");
     expect(JSON.parse((await eventsOf(response)).at(-1).data).error.code).toBe("shutting_down");
@@ -107,7 +108,6 @@ describe("on SIGTERM", () => {
       "the call's end",
       30_000,
     );
-    await fleet.api.restart();
   });
 });
 
@@ -132,8 +132,33 @@ test("with no worker up, jobs wait and are counted, and the API expires them", a
   await until(async () => (await backlog()) === 0);
 });
 
+describe("a dead worker's job moves on after its own lock", () => {
+  async function killWorkerUnderJob(beforeKill) {
+    const [worker] = fleet.workers;
+    await worker.restart(["--lock-duration", "2s"]);
+    const { id } = await startEndless(fleet);
+    await beforeKill();
+    await worker.kill();
+    return id;
+  }
+
+  test("when the only other worker has a lock of an hour", async () => {
+    const id = await killWorkerUnderJob(() => fleet.addWorker(["--lock-duration", "1h"]));
+    expect(await jobWith(fleet, id, { attempts: 2 })).toMatchObject({ status: "in_progress" });
+  });
+
+  test("when a worker of release 1 has put off the next check for stalled jobs by half an hour", async () => {
+    const id = await killWorkerUnderJob(() =>
+      fleet.redis.client.set("{plateau}:jobs.long:stalled-check", Date.now(), "PX", 1_800_000),
+    );
+    await fleet.workers[0].restart();
+    expect(await jobWith(fleet, id, { attempts: 2 })).toMatchObject({ status: "in_progress" });
+  });
+});
+
 test("a worker paused past its lock, then resumed, overwrites no result and causes no second event", async () => {
   const [paused] = fleet.workers;
+  await paused.restart(["--lock-duration", "2s"]);
   const release = await holdEngine(paused);
   // With no seed, each attempt has a text and an id of its own.
   const { id } = await fleet.submit(tokens(40, { temperature: 1, stream: true }), {

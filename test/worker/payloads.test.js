@@ -1,6 +1,6 @@
 // What reaches a worker without passing the API's checks, and what harms its engine.
 import { Queue } from "bullmq";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { newId } from "../../dist/queue/ids.js";
 import { key, PREFIX } from "../../dist/queue/keys.js";
 import { faultEnv } from "../support/faults.js";
@@ -14,20 +14,30 @@ let queue;
 let enginePid;
 
 beforeAll(async () => {
-  fleet = await startFleet({ workers: 0, workerFlags: SMALL_FLAGS });
+  fleet = await startFleet({ workerFlags: SMALL_FLAGS });
+  enginePid = (await workerWhere(fleet)).engine_pid;
+  queue = new Queue("jobs.tiny", { connection: fleet.redis.client, prefix: PREFIX, skipMetasUpdate: true });
 });
 afterAll(async () => {
   await queue?.close();
   await fleet?.stop();
 });
 
-test("before any worker has been up, a job is told to try again", async () => {
-  const { status, body } = await fleet.call("POST", "/v1/jobs", { url: "/v1/completions", body: tokens(1) });
-  expect([status, body.error.code]).toEqual([503, "no_model"]);
+async function fleetWithNoWorker() {
+  const own = await startFleet({ workers: 0, workerFlags: SMALL_FLAGS });
+  onTestFinished(() => own.stop());
+  return own;
+}
 
-  await fleet.addWorker();
-  enginePid = (await workerWhere(fleet)).engine_pid;
-  queue = new Queue("jobs.tiny", { connection: fleet.redis.client, prefix: PREFIX, skipMetasUpdate: true });
+async function expectSameEngineServes() {
+  expect((await fleet.run(tokens(2))).status).toBe("completed");
+  expect(await idleWorker(fleet)).toMatchObject({ engine_pid: enginePid, restarts: { crash: 0 } });
+}
+
+test("before any worker has been up, a job is told to try again", async () => {
+  const { call } = await fleetWithNoWorker();
+  const { status, body } = await call("POST", "/v1/jobs", { url: "/v1/completions", body: tokens(1) });
+  expect([status, body.error.code]).toEqual([503, "no_model"]);
 });
 
 const schema = (text) =>
@@ -55,13 +65,13 @@ test.each([
   const job = await fleet.finished(id);
   expect(job).toMatchObject({ status: "failed", attempts: 1, error: { type: "invalid_request_error" } });
   expect(job.error.message).toMatch(cause);
+  await expectSameEngineServes();
 });
 
-test("an entry that is no job is dropped, and the log says how to add one", async () => {
-  await queue.add("mine", { url: "/v1/completions", body: { prompt: [-1] } });
-  await queue.add("mine", null, { jobId: newId("job") });
-  await fleet.workers[0].printed(/entry was dropped.*Producer/, 60_000);
+test("an entry whose job is gone is dropped", async () => {
+  await queue.add("job", { v: 1 }, { jobId: newId("job"), removeOnComplete: true });
   await until(async () => Object.values(await queue.getJobCounts()).every((count) => count === 0));
+  await expectSameEngineServes();
 });
 
 test("an entry from a newer release is left for a newer worker", async () => {
@@ -69,15 +79,11 @@ test("an entry from a newer release is left for a newer worker", async () => {
   await until(() => entry.isDelayed());
   await fleet.workers[0].printed(/format version 2/, 60_000);
   await entry.remove();
-});
-
-test("the same engine process serves the next job", async () => {
-  expect((await fleet.run(tokens(2))).status).toBe("completed");
-  expect(await idleWorker(fleet)).toMatchObject({ engine_pid: enginePid, restarts: { crash: 0 } });
+  await expectSameEngineServes();
 });
 
 test("a hung engine cannot keep a job's lock alive for ever, and the caller is told not to retry", async () => {
-  await fleet.workers[0].stop();
+  const fleet = await fleetWithNoWorker();
   await fleet.addWorker(["--hang-timeout", "1s"], await faultEnv({ hangOnToken: HANG_TOKEN }));
   const { status, headers, body } = await fleet.call("POST", "/v1/completions", { prompt: [HANG_TOKEN] });
   expect([status, body.error.code, headers.get("x-should-retry")]).toEqual([500, "engine_hung", "false"]);

@@ -1,14 +1,13 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { setMaxListeners } from "node:events";
-import { feed, type Task } from "../../batch/feed.js";
 import { readRows } from "../../batch/first-pass.js";
-import { engineIsAway, finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
+import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
+import { rowsInFlight, runRow } from "../../batch/run-row.js";
 import { prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
-import type { Outcome, Runner } from "../../runner/runner.js";
+import type { Runner } from "../../runner/runner.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
-import { traceRow } from "../../telemetry/spans.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import { fingerprint } from "./identity.js";
 
@@ -22,26 +21,30 @@ async function runRows(runner: Runner, { rows, progress, signal: interrupted }: 
   setMaxListeners(0, signal);
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
-  async function save(row: ReadyRow, outcome: Outcome): Promise<void> {
-    if (outcome.status === "cancelled") return;
-    if (outcome.status === "failed" && engineIsAway(outcome.error)) throw outcome.error;
+  async function runAndSave(row: ReadyRow): Promise<void> {
+    const outcome = await runRow(runner, row, signal);
+    if (!outcome) return;
     progress.save(row.index, finishedResult(row, outcome));
-    const { url, body } = row.request;
-    traceRow({ url, model: body.model ?? runner.model.name, line: row.line, outcome });
     if (performance.now() < syncAt) return;
     syncAt = performance.now() + SYNC_EVERY_MS;
     await progress.sync();
   }
 
-  async function* tasks(): AsyncGenerator<Task> {
+  // A row counts as in flight until it is saved, so a kill costs no more rows than that.
+  const inFlight = new Set<Promise<void>>();
+  try {
     for await (const row of readRows(rows)) {
-      if (signal.aborted) return;
+      if (signal.aborted) break;
       if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
-      const finish = (outcome: Outcome) => save(row, outcome).catch((error) => broken.abort(error));
-      yield { request: row.request, signal, finish };
+      const run: Promise<void> = runAndSave(row)
+        .catch((error) => broken.abort(error))
+        .finally(() => inFlight.delete(run));
+      inFlight.add(run);
+      if (inFlight.size >= rowsInFlight(runner.model.slots)) await Promise.race(inFlight);
     }
+  } finally {
+    await Promise.all(inFlight);
   }
-  await feed(runner, tasks());
   broken.signal.throwIfAborted();
 }
 

@@ -1,4 +1,4 @@
-// Cuts the ordered rows into chunks, where the cut parts the least prefix. The same rows always give the same cuts.
+// Cuts the ordered rows into groups, between the neighbours that share the shortest prefix. The cuts are repeatable.
 import type { OrderedRow } from "../batch/first-pass.js";
 import { isRejected, type ReadyRow } from "../batch/row.js";
 
@@ -7,21 +7,21 @@ const MOST_ROWS = 32;
 
 type Candidate = ReadyRow & { shared: number };
 
-export interface Chunk {
+export interface RowGroup {
   rows: ReadyRow[];
   /** What its rows and their results may take in Redis. */
   bytes: number;
 }
 
-/** A chunk has one model, and passes `maxBytes` only if a single row does. */
-export async function* cutChunks(
+/** A group has one model, and passes `maxBytes` only if a single row does. */
+export async function* groupRows(
   rows: AsyncIterable<OrderedRow>,
   bytesOf: (row: ReadyRow) => Promise<number>,
   maxBytes: number,
-): AsyncGenerator<Chunk> {
+): AsyncGenerator<RowGroup> {
   const held: { row: Candidate; bytes: number }[] = [];
   const bytesIn = (some: typeof held) => some.reduce((sum, { bytes }) => sum + bytes, 0);
-  const take = (count: number): Chunk => {
+  const take = (count: number): RowGroup => {
     const taken = held.splice(0, count);
     return { rows: taken.map(({ row }) => row), bytes: bytesIn(taken) };
   };

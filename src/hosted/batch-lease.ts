@@ -22,15 +22,15 @@ export interface Holder {
 }
 
 const claim = defineScript(`
-local me, lease_ms, grace_ms, dead_token = cjson.decode(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
+local me = cjson.decode(args.me)
 local stored = redis.call("HMGET", key("batch-owner"), "holder", "until")
 if stored[1] then
   local holder = cjson.decode(stored[1])
-  local free_at = stored[2] + (holder.folder == me.folder and 0 or grace_ms)
-  if holder.token ~= me.token and holder.token ~= dead_token and now_ms() < free_at then return stored[1] end
+  local free_at = stored[2] + (holder.folder == me.folder and 0 or args.graceMs)
+  if holder.token ~= me.token and holder.token ~= args.deadToken and now_ms() < free_at then return stored[1] end
 end
-redis.call("HSET", key("batch-owner"), "holder", ARGV[1], "until", now_ms() + lease_ms)
-return ARGV[1]
+redis.call("HSET", key("batch-owner"), "holder", args.me, "until", now_ms() + args.forMs)
+return args.me
 `);
 
 /** Names the data folder, whichever path it is mounted at. */
@@ -60,7 +60,7 @@ function isRunning(pid: number): boolean {
   }
 }
 
-export class Lease {
+export class BatchLease {
   /** Who had it when Redis last answered. */
   holder: Holder | undefined;
   #heldUntil = 0;
@@ -71,9 +71,9 @@ export class Lease {
     private readonly leaseMs: number,
   ) {}
 
-  static async open(redis: Redis, folder: string, leaseMs: number): Promise<Lease> {
+  static async open(redis: Redis, folder: string, leaseMs: number): Promise<BatchLease> {
     const me = { token: randomUUID(), folder: await folderId(folder), host: hostname(), pid: process.pid };
-    return new Lease(redis, { v: FORMAT_VERSION, ...me }, leaseMs);
+    return new BatchLease(redis, { v: FORMAT_VERSION, ...me }, leaseMs);
   }
 
   /** Nobody else is known to have it. This stays true while Redis is away. */
@@ -81,7 +81,7 @@ export class Lease {
     return this.holder?.token === this.me.token;
   }
 
-  /** Nobody else can have it. Check this before each write to a batch: a paused process wakes without it. */
+  /** Nobody else can have it. Check this before each write to a batch: a process that was paused may have lost it. */
   get isCertain(): boolean {
     return performance.now() < this.#heldUntil;
   }
@@ -110,7 +110,7 @@ export class Lease {
     const askedAt = performance.now();
     const graceMs = LEASES_OF_GRACE * this.leaseMs;
     const holder = JSON.parse(
-      String(await claim(this.redis, JSON.stringify(this.me), forMs, graceMs, deadToken)),
+      String(await claim(this.redis, { me: JSON.stringify(this.me), forMs, graceMs, deadToken })),
     );
     this.holder = holder;
     this.#heldUntil = this.isMine ? askedAt + forMs : 0;

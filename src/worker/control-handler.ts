@@ -2,10 +2,12 @@
 import { Type } from "typebox";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
+import type { Handler } from "../queue/consumer.js";
 import { answerCall, type ControlAnswer, type ControlCall } from "../queue/control.js";
 import { isId } from "../queue/ids.js";
+import { internalQueue } from "../queue/keys.js";
 import type { Runner } from "../runner/runner.js";
-import { type Consumer, QueueConsumer, type WorkerContext } from "./consumer.js";
+import type { WorkerContext } from "./context.js";
 
 /** Enough that a short call passes a long one. */
 const AT_ONCE = 4;
@@ -32,19 +34,15 @@ async function answerTo(data: unknown, runner: Runner): Promise<ControlAnswer> {
   }
 }
 
-export function consumeControl(context: WorkerContext): Consumer {
-  let running = 0;
-  return new QueueConsumer(context, "control", {
-    hasRoom: () => running < AT_ONCE,
-    async process({ entry }) {
-      if (!isId("call", entry.id)) throw new Error("It is not a Plateau control call.");
-      running++;
-      try {
-        await answerCall(context.redis, entry.id, await answerTo(entry.data, context.runner));
-        return "done";
-      } finally {
-        running--;
-      }
+export function controlHandler({ redis, runner }: WorkerContext): Handler {
+  return {
+    queue: internalQueue("control", runner.model.name),
+    isOwnId: (id) => isId("call", id),
+    // A call is never admitted to the engine, so it counts as waiting until it is answered.
+    hasRoom: ({ waiting }) => waiting < AT_ONCE,
+    async process(held) {
+      await answerCall(redis, String(held.entry.id), await answerTo(held.entry.data, runner));
+      await held.complete();
     },
-  });
+  };
 }

@@ -1,0 +1,29 @@
+// Runs one row on an engine. The batch command and the workers both come this way.
+import type { Runner } from "../runner/runner.js";
+import { type TraceContext, traceRow } from "../telemetry/spans.js";
+import type { FinalOutcome, ReadyRow } from "./row.js";
+
+/**
+ * Behind every job, even at BullMQ's last priority, 2^21. Rows do not starve, because the engine admits the request
+ * that has waited longest once eight later ones have passed it (native/core/waiting_line.h).
+ */
+const ROW_PRIORITY = 2 ** 22;
+
+/** A prefix stays in the engine only while a live or waiting row has it, so some rows must always wait. */
+export function rowsInFlight(slots: number): number {
+  return Math.max(2 * slots, 8);
+}
+
+/** The row is still pending if this gives nothing, as after a cancel, or throws, as when no engine will load. */
+export async function runRow(
+  runner: Runner,
+  { request, line }: ReadyRow,
+  signal: AbortSignal,
+  batch?: { batchId: string; trace?: TraceContext },
+): Promise<FinalOutcome | undefined> {
+  const outcome = await runner.run(request, { signal, priority: ROW_PRIORITY });
+  if (outcome.status === "cancelled") return undefined;
+  if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
+  traceRow({ url: request.url, model: request.body.model ?? runner.model.name, line, outcome, ...batch });
+  return outcome;
+}

@@ -1,0 +1,175 @@
+// Takes entries from one queue while there is room for them, keeps their locks, and gives them back when it has to
+// stop. It drives BullMQ by hand, since a fixed concurrency cannot follow how many jobs the engine has admitted.
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { UnrecoverableError } from "bullmq";
+import type { Redis } from "ioredis";
+import type { Logger } from "pino";
+import { messageOf } from "../protocol/errors.js";
+import { EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
+import { HeldEntry } from "./held-entry.js";
+import { FORMAT_VERSION } from "./keys.js";
+import { asOutage } from "./redis.js";
+
+export interface ConsumerContext {
+  /** Waits for Redis, and sends a command again after a reconnect. */
+  redis: Redis;
+  log: Logger;
+  lockMs: number;
+}
+
+export interface Handler {
+  queue: QueueAddress;
+  /** Only an internal queue has it: whether an id is of the kind that Plateau gives that queue's entries. */
+  isOwnId?(id: string): boolean;
+  /** Asked again whenever an entry starts or ends, and on `wake`. `held` sums up the entries in hand. */
+  hasRoom(held: { waiting: number; bytes: number }): boolean;
+  /** If it throws, the entry is handed back when Redis was at fault, and fails otherwise. */
+  process(held: HeldEntry): Promise<void>;
+}
+
+const RETRY_MS = 500;
+const PAUSE_MS = 2000;
+const RENEWALS_PER_LOCK = 4;
+
+const FOREIGN_ENTRY =
+  "This queue is internal to Plateau, and runs only the entries that Plateau adds. " +
+  "Add jobs to a queue of your own and start the worker with --queue NAME, or use the package's Producer.";
+
+export class Consumer {
+  readonly #source: EntrySource;
+  readonly #held = new Set<HeldEntry>();
+  readonly #stopped: Promise<void>;
+  #pause: NodeJS.Timeout | undefined;
+  draining = false;
+  wake = () => {};
+
+  constructor(
+    private readonly context: ConsumerContext,
+    private readonly handler: Handler,
+  ) {
+    this.#source = new EntrySource(context.redis, handler.queue, context.lockMs, "isOwnId" in handler);
+    this.#source.on("error", this.#note);
+    this.#stopped = this.#run();
+  }
+
+  pause(): void {
+    this.#pause ??= setTimeout(() => {
+      this.#pause = undefined;
+      this.wake();
+    }, PAUSE_MS).unref();
+  }
+
+  /** Takes nothing more, and resolves when every entry is done or handed back. */
+  async drain(deadline: AbortSignal): Promise<void> {
+    this.draining = true;
+    this.wake();
+    const stop = () => {
+      for (const held of this.#held) if (held.waiting || deadline.aborted) held.stop();
+    };
+    stop();
+    deadline.addEventListener("abort", stop);
+    await this.#stopped;
+  }
+
+  async #run(): Promise<void> {
+    const timers = [
+      this.#every(this.context.lockMs / RENEWALS_PER_LOCK, () => this.#renewLocks()),
+      this.#every(STALLED_CHECK_MS, () => this.#source.capStalledCheck()),
+    ];
+    await this.#source.startStalledCheckTimer();
+    let fetching: Promise<void> | undefined;
+    while (!this.draining) {
+      if (!fetching && !this.#pause && this.#hasRoom()) {
+        fetching = this.#fetch().finally(() => {
+          fetching = undefined;
+          this.wake();
+        });
+      }
+      await this.#woken();
+    }
+    // This ends a blocked fetch. The entries that are held use the shared connection, which stays open.
+    await this.#source.close(true);
+    await fetching;
+    while (this.#held.size > 0) await this.#woken();
+    for (const timer of timers) clearInterval(timer);
+  }
+
+  /** It skips its turn while Redis is away, when commands would only pile up in the connection. */
+  #every(intervalMs: number, action: () => Promise<unknown>): NodeJS.Timeout {
+    return setInterval(() => this.context.redis.status === "ready" && action().catch(this.#note), intervalMs);
+  }
+
+  #woken(): Promise<void> {
+    return new Promise((resolve) => {
+      this.wake = resolve;
+    });
+  }
+
+  #hasRoom(): boolean {
+    const sum = { waiting: 0, bytes: 0 };
+    for (const { waiting, bytes } of this.#held) {
+      if (waiting) sum.waiting++;
+      sum.bytes += bytes;
+    }
+    return this.handler.hasRoom(sum);
+  }
+
+  async #fetch(): Promise<void> {
+    const token = randomUUID();
+    try {
+      const entry = await this.#source.next(token);
+      if (entry) void this.#hold(new HeldEntry(entry, token, this, this.#source));
+    } catch (error) {
+      this.#note(error);
+      await sleep(RETRY_MS);
+    }
+  }
+
+  async #hold(held: HeldEntry): Promise<void> {
+    this.#held.add(held);
+    await this.#process(held)
+      .catch((error) => this.#recover(held, error))
+      .catch(this.#note);
+    if (!this.handler.isOwnId) this.#source.wakeWorkersIfLimited().catch(this.#note);
+    this.#held.delete(held);
+    this.wake();
+  }
+
+  async #process(held: HeldEntry): Promise<void> {
+    const { entry, token } = held;
+    const { isOwnId } = this.handler;
+    if (this.draining) return held.handBack();
+    if (!isOwnId) return this.handler.process(held);
+
+    const version = (entry.data as { v?: unknown } | null)?.v;
+    if (typeof version !== "number" || entry.parentKey || !isOwnId(String(entry.id))) {
+      // BullMQ lets a parent go ahead once its child is removed, so the entry stays, whatever its producer asked for.
+      entry.opts.removeOnFail = false;
+      throw new UnrecoverableError(FOREIGN_ENTRY);
+    }
+    if (version <= FORMAT_VERSION) return this.handler.process(held);
+    this.context.log.error(
+      `${entry.id} has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,
+    );
+    await entry.moveToDelayed(Date.now() + this.context.lockMs, token);
+  }
+
+  async #recover(held: HeldEntry, error: unknown): Promise<void> {
+    if (asOutage(error)) return sleep(RETRY_MS).then(() => held.handBack());
+    await held.fail(error instanceof Error ? error : new Error(messageOf(error)));
+    const fields = { queue: this.#source.name, entry: held.entry.id };
+    this.context.log.warn(fields, `A queue entry failed: ${messageOf(error)}`);
+  }
+
+  #renewLocks(): Promise<unknown> {
+    const renew = async (held: HeldEntry) => {
+      if (!(await held.entry.extendLock(held.token, this.context.lockMs))) held.stop();
+    };
+    return Promise.all([...this.#held].map(renew));
+  }
+
+  readonly #note = (error: unknown): void => {
+    this.context.log.debug({ queue: this.#source.name }, messageOf(error));
+  };
+}

@@ -1,0 +1,82 @@
+// A BullMQ Worker that is driven by hand, with the parts of its own loop that this would otherwise skip.
+import { type Job, type JobJson, Worker } from "bullmq";
+import type { Redis } from "ioredis";
+import { MOST_LOST_WORKERS } from "./job-scripts.js";
+import { defineScript } from "./redis.js";
+
+/** An item of a BullMQ queue, with the size of its data as JSON. */
+export type Entry = Job<unknown> & { dataBytes: number };
+
+export interface QueueAddress {
+  prefix: string;
+  name: string;
+}
+
+/**
+ * The workers of a queue share one `stalled-check` key, and none looks for lapsed locks until it expires. So the
+ * interval must not follow --lock-duration: one worker with a long lock would delay every other's recovery.
+ */
+export const STALLED_CHECK_MS = 1000;
+
+const capExpiry = defineScript(`
+if redis.call("PTTL", args.key) > tonumber(args.ms) then redis.call("PEXPIRE", args.key, args.ms) end
+`);
+
+const wakeIfLimited = defineScript(`
+if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", args.marker, 0, "0") end
+`);
+
+export class EntrySource extends Worker<unknown> {
+  constructor(
+    private readonly redis: Redis,
+    { prefix, name }: QueueAddress,
+    lockMs: number,
+    internal: boolean,
+  ) {
+    super(name, null, {
+      connection: redis,
+      prefix,
+      lockDuration: lockMs,
+      stalledInterval: STALLED_CHECK_MS,
+      // On an internal queue, a job's record counts its lost workers instead.
+      maxStalledCount: internal ? Number.MAX_SAFE_INTEGER : MOST_LOST_WORKERS - 1,
+      runRetryDelay: 500,
+      skipVersionCheck: true,
+      // A custom backoff is a function in the application's own worker, which we cannot call. -1 means no retry.
+      settings: { backoffStrategy: () => -1 },
+    });
+  }
+
+  /** Under the queue's rate limit, `getNextJob` returns at once, so a loop over it would spin. */
+  async next(token: string): Promise<Entry | undefined> {
+    // biome-ignore lint/complexity/useLiteralKeys: the method is private, and bullmq's version is pinned.
+    await this["waitForRateLimit"]();
+    return (await this.getNextJob(token)) as Entry | undefined;
+  }
+
+  /** A stock BullMQ worker, or one of release 1, may have set the shared key for much longer. */
+  async capStalledCheck(): Promise<void> {
+    await capExpiry(this.redis, { key: this.toKey("stalled-check"), ms: STALLED_CHECK_MS });
+  }
+
+  /** Idle workers block on the marker key. BullMQ does not set it when it takes back an entry with a priority. */
+  async wakeWorkers(): Promise<void> {
+    await this.redis.zadd(this.toKey("marker"), 0, "0");
+  }
+
+  /** Nor does it when an entry's end makes room under the queue's global concurrency. */
+  async wakeWorkersIfLimited(): Promise<void> {
+    await wakeIfLimited(this.redis, { meta: this.toKey("meta"), marker: this.toKey("marker") });
+  }
+
+  /** Data that is not JSON reads as undefined. BullMQ would throw, and the entry would stall again and again. */
+  protected override createJob(json: JobJson, id: string): Entry {
+    const entry = super.createJob({ ...json, data: "null" }, id);
+    try {
+      entry.data = JSON.parse(json.data);
+    } catch {
+      entry.data = undefined;
+    }
+    return Object.assign(entry, { dataBytes: Buffer.byteLength(json.data ?? "") });
+  }
+}

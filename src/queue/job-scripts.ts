@@ -1,0 +1,284 @@
+// The job's state machine: every Lua script that reads or changes a job's record. `finish` is the only way to a
+// final state. docs/architecture.md has the diagram.
+import { PlateauError } from "../protocol/errors.js";
+import type { JobStatus } from "../protocol/job.js";
+import { EMPTY_RECEIPT } from "../protocol/receipt.js";
+import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
+import { RECORD_FIELDS, type RecordValues } from "./job-record.js";
+import { defineScript } from "./redis.js";
+
+/** What a job costs in Redis beside its texts: its keys, its queue entry and its places in the indexes. */
+export const RECORD_BYTES = 2048;
+
+/** How long a worker has to stop a job and report its receipt, before the job ends without one. */
+export const STOP_GRACE_MS = 10_000;
+
+/** A job that outlives this many workers may be what kills them. */
+export const MOST_LOST_WORKERS = 5;
+
+/** Redis serves nobody else while a script runs, so each call of one does a bounded amount. */
+export const JOBS_PER_SWEEP_STEP = 100;
+const PAGE_RESULT_BYTES = 4 * 2 ** 20;
+const READ_CHUNKS = 128;
+const READ_CHUNK_BYTES = 64 * 2 ** 10;
+
+/** A younger job with no queue entry is probably about to get one from its submitter. */
+const ORPHAN_AGE_MS = 2000;
+
+export function failureJson(error: PlateauError): string {
+  return JSON.stringify({ status: error.status, error });
+}
+
+const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
+const WORKER_LOST = new PlateauError(
+  500,
+  "worker_lost",
+  `${MOST_LOST_WORKERS} workers died or stalled while they held this job, so it was not tried again.`,
+);
+
+const LIBRARY = `${OWE_WEBHOOK_LUA}
+local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
+local function write(id, ...) redis.call("HSET", key("job", id), ...) end
+local function record(id) return {read(id, "${RECORD_FIELDS.join('", "')}")} end
+local function announce(id) redis.call("PUBLISH", key("progress"), id) end
+local function notify_holder(id) redis.call("PUBLISH", key("notices"), id) end
+
+local function charge(id, bytes)
+  redis.call("HINCRBY", key("totals"), "bytes", bytes - (read(id, "bytes") or 0))
+  write(id, "bytes", bytes)
+end
+
+local function holds_lock(id, token)
+  return redis.call("GET", key(read(id, "queue"), id, "lock")) == token
+end
+
+local function finish(id, status, result, failure, memory)
+  local now = now_ms()
+  local retention, webhook, metadata, streamed = read(id, "retention", "webhook", "metadata", "chunk_bytes")
+  if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
+  redis.call("HDEL", key("job", id), "request", "holder", "stop")
+  write(id, "status", status, "finished", now, "result", result, "failure", failure, "memory", memory)
+  charge(id, ${RECORD_BYTES} + #webhook + #metadata + #result + #failure + (streamed or 0))
+  redis.call("ZREM", key("deadlines"), id)
+  redis.call("ZADD", key("retained"), now + retention, id)
+  if webhook ~= "" then owe_webhook(key("webhook-outbox"), id, webhook) end
+  announce(id)
+end
+
+-- Only a worker can say what an engine held, so a job that is taken from one gets no receipt.
+local function finish_without_worker(id, status, failure)
+  local holder = read(id, "holder")
+  finish(id, status, "", failure or "", holder and "" or [[${JSON.stringify(EMPTY_RECEIPT)}]])
+  if holder then notify_holder(id) end
+end
+
+-- Ends the job and returns true, or asks the live worker that holds it to do so.
+local function stop(id, status)
+  local holder, requested = read(id, "holder", "stop")
+  if not (holder and holds_lock(id, holder)) then
+    finish_without_worker(id, requested or status)
+    return true
+  end
+  if not requested then
+    write(id, "stop", status)
+    redis.call("ZADD", key("deadlines"), now_ms() + ${STOP_GRACE_MS}, id)
+    notify_holder(id)
+  end
+  return false
+end
+
+local function erase(id)
+  local owner, idempotency = read(id, "owner", "idempotency")
+  redis.call("ZREM", key("retained"), id)
+  if not owner then return end
+  charge(id, 0)
+  if idempotency ~= "" then redis.call("HDEL", key("idempotency"), idempotency) end
+  redis.call("ZREM", key("owned", owner), id)
+  redis.call("DEL", key("job", id), key("chunks", id))
+  announce(id)
+end
+
+-- Chunks are numbered from first_chunk. The gap left here tells a reader that it must discard what it has.
+local function discard_chunks(id)
+  local count = redis.call("LLEN", key("chunks", id))
+  if count == 0 then return end
+  redis.call("DEL", key("chunks", id))
+  write(id, "first_chunk", (read(id, "first_chunk") or 0) + count + 1, "chunk_bytes", 0)
+  announce(id)
+end
+
+local id = args.id
+`;
+
+const script = <Result>(lua: string) => defineScript<Result>(LIBRARY + lua);
+
+/** It gives null, and does nothing, unless `args.token` is that of the latest claim. */
+const fenced = <Result>(lua: string) =>
+  script<Result | null>(`if read(id, "holder") ~= args.token then return false end ${lua}`);
+
+export type Refusal = "conflict" | "queue_full" | "storage_full";
+
+/** Makes a job, as `queued`. The list holds each field's name, and then its value. */
+export const store = script<[Refusal | "stored" | "repeated", RecordValues]>(`
+local earlier = args.idempotency ~= "" and redis.call("HGET", key("idempotency"), args.idempotency)
+if earlier then
+  if read(earlier, "fingerprint") ~= args.fingerprint then return {"conflict"} end
+  return {"repeated", record(earlier)}
+end
+if redis.call("ZCARD", key("deadlines")) >= tonumber(args.maxWaiting) then return {"queue_full"} end
+if (redis.call("HGET", key("totals"), "bytes") or 0) + args.bytes > tonumber(args.maxBytes) then
+  return {"storage_full"}
+end
+local now = now_ms()
+write(id, "id", id, "status", "queued", "created", now, unpack(list))
+write(id, "idempotency", args.idempotency, "fingerprint", args.fingerprint)
+charge(id, args.bytes)
+redis.call("ZADD", key("deadlines"), now + args.timeoutMs, id)
+if read(id, "direct") == "" then redis.call("ZADD", key("owned", read(id, "owner")), 0, id) end
+if args.idempotency ~= "" then redis.call("HSET", key("idempotency"), args.idempotency, id) end
+return {"stored", record(id)}
+`);
+
+// What a worker does.
+
+export const take = script<
+  ["taken" | "ended" | "gone" | "lost", RecordValues, body: string, direct: string]
+>(`
+local status, finished, holder, requested = read(id, "status", "finished", "holder", "stop")
+if finished or not status then return {"gone"} end
+if not holds_lock(id, args.token) then return {"lost"} end
+if holder ~= args.token then
+  local late = tonumber(redis.call("ZSCORE", key("deadlines"), id)) <= now_ms()
+  if requested or late then
+    finish_without_worker(id, requested or "expired")
+    return {"ended", record(id)}
+  end
+  if holder and redis.call("HINCRBY", key("job", id), "lost_workers", 1) >= ${MOST_LOST_WORKERS} then
+    finish_without_worker(id, "failed", [[${failureJson(WORKER_LOST)}]])
+    return {"ended", record(id)}
+  end
+  if holder then notify_holder(id) end
+  write(id, "holder", args.token)
+  redis.call("HINCRBY", key("job", id), "attempts", 1)
+  discard_chunks(id)
+end
+return {"taken", record(id), read(id, "request", "direct")}
+`);
+
+export const start = fenced(`
+write(id, "status", "in_progress", "started", read(id, "started") or now_ms())
+announce(id)
+`);
+
+export const appendChunks = fenced(`
+if redis.call("LLEN", key("chunks", id)) ~= tonumber(args.position) then return end
+local bytes = 0
+for _, chunk in ipairs(list) do bytes = bytes + #chunk end
+redis.call("RPUSH", key("chunks", id), unpack(list))
+redis.call("HINCRBY", key("job", id), "chunk_bytes", bytes)
+announce(id)
+`);
+
+export const discardChunks = fenced("discard_chunks(id)");
+
+/** Gives the final status. */
+export const finish = fenced<string>(`
+local requested = read(id, "stop")
+redis.call("HINCRBY", key("job", id), "attempts", args.retries)
+if requested then
+  finish(id, requested, "", "", args.memory)
+else
+  finish(id, args.status, args.result, args.failure, args.memory)
+end
+return requested or args.status
+`);
+
+export const release = fenced(`
+redis.call("HDEL", key("job", id), "holder")
+write(id, "status", "queued")
+if args.progress == "unstarted" then redis.call("HINCRBY", key("job", id), "attempts", -1) end
+announce(id)
+`);
+
+// What a job's owner does.
+
+/** Gives the record if this call ended the job. */
+export const cancel = script<RecordValues | null>(`
+local status, finished = read(id, "status", "finished")
+if args.mode == "discard" and finished then erase(id) end
+if finished or not status then return false end
+if args.mode == "discard" then write(id, "retention", 0) end
+return stop(id, "cancelled") and record(id)
+`);
+
+export const erase = script(`if read(id, "finished") then erase(id) end`);
+
+export const renew = script(`
+local requested, retention = read(id, "stop", "retention")
+if requested or not retention then return end
+for _, index in ipairs({"deadlines", "retained"}) do redis.call("ZADD", key(index), "XX", now_ms() + retention, id) end
+`);
+
+export const listOwned = script<[RecordValues[], more: number]>(`
+local ids = redis.call("ZREVRANGEBYLEX", key("owned", args.owner), args.from, "-", "LIMIT", 0, args.limit + 1)
+local records = {}
+local bytes = 0
+for index = 1, math.min(tonumber(args.limit), #ids) do
+  bytes = bytes + redis.call("HSTRLEN", key("job", ids[index]), "result")
+  if index > 1 and bytes > ${PAGE_RESULT_BYTES} then break end
+  records[index] = record(ids[index])
+end
+return {records, #ids - #records}
+`);
+
+export const readChunks = script<[JobStatus, position: number, chunks: string[], more: number] | null>(`
+local status, first = read(id, "status", "first_chunk")
+if not status then return false end
+first = tonumber(first or 0)
+local from = math.max(args.position - first, 0)
+local chunks = {}
+local bytes = 0
+for index, chunk in ipairs(redis.call("LRANGE", key("chunks", id), from, from + ${READ_CHUNKS - 1})) do
+  chunks[index] = chunk
+  bytes = bytes + #chunk
+  if bytes > ${READ_CHUNK_BYTES} then break end
+end
+return {status, first + from, chunks, redis.call("LLEN", key("chunks", id)) - from - #chunks}
+`);
+
+// What the sweeper does.
+
+export const endDue = script<[ended: RecordValues[], handled: number]>(`
+local function due(index)
+  return redis.call("ZRANGEBYSCORE", key(index), 0, now_ms(), "LIMIT", 0, ${JOBS_PER_SWEEP_STEP})
+end
+local late = due("deadlines")
+local ended = {}
+for _, id in ipairs(late) do
+  local status, requested = read(id, "status", "stop")
+  if not status then
+    redis.call("ZREM", key("deadlines"), id)
+  elseif requested then
+    finish_without_worker(id, requested)
+    table.insert(ended, record(id))
+  elseif stop(id, "expired") then
+    table.insert(ended, record(id))
+  end
+end
+local old = due("retained")
+for _, id in ipairs(old) do erase(id) end
+return {ended, math.max(#late, #old)}
+`);
+
+/** An orphan is an unfinished job that has no queue entry. */
+export const findOrphans = script<[orphans: RecordValues[], seen: number]>(`
+local ids = redis.call("ZRANGE", key("deadlines"), args.offset, args.offset + ${JOBS_PER_SWEEP_STEP - 1})
+local orphans = {}
+for _, id in ipairs(ids) do
+  local queue, created = read(id, "queue", "created")
+  if queue and now_ms() - created > ${ORPHAN_AGE_MS} and redis.call("EXISTS", key(queue, id)) == 0 then
+    table.insert(orphans, record(id))
+  end
+end
+return {orphans, #ids}
+`);

@@ -1,0 +1,90 @@
+// Serves an application's own BullMQ queue (--queue). A job's data is the request, and its return value the reply.
+// BullMQ is the only record of such a job, so its retries, retention and flows are BullMQ's own.
+import { UnrecoverableError } from "bullmq";
+import { Type } from "typebox";
+import { parseRequest } from "../operations/accept.js";
+import { OPERATIONS } from "../operations/registry.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import { DEFAULT_PRIORITY } from "../protocol/job.js";
+import type { Limits } from "../protocol/limits.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import { checkShape, isRecord } from "../protocol/request-check.js";
+import type { Handler } from "../queue/consumer.js";
+import type { Entry, QueueAddress } from "../queue/entry-source.js";
+import type { HeldEntry } from "../queue/held-entry.js";
+import { requestTooLarge } from "../queue/intake.js";
+import { MOST_LOST_WORKERS } from "../queue/job-scripts.js";
+import { engineWasUnavailable, refusal } from "../runner/attempt.js";
+import { traceJob } from "../telemetry/spans.js";
+import { parseCarrier } from "../telemetry/trace-context.js";
+import type { WorkerContext } from "./context.js";
+
+const Routed = Type.Object({ url: Type.String(), body: Type.Object({}) }, { additionalProperties: false });
+
+function routeOf(data: unknown): { url: string; body: unknown } {
+  if (isRecord(data)) {
+    if ("url" in data || "body" in data) return checkShape(Routed, data);
+    const operation = OPERATIONS.find(({ keyField }) => keyField && data[keyField] != null);
+    if (operation) return { url: operation.url, body: data };
+  }
+  const fields = OPERATIONS.flatMap(({ keyField }) => keyField ?? []).join(" or ");
+  throw badRequest(
+    "invalid_value",
+    `The job's data must be a JSON object that has ${fields}, or url and body.`,
+  );
+}
+
+function requestOf({ data, dataBytes }: Entry, limits: Limits): InferenceRequest | PlateauError {
+  if (dataBytes > limits.maxRequestBytes) return requestTooLarge(limits.maxRequestBytes);
+  try {
+    const { url, body } = routeOf(data);
+    return parseRequest(url, body, limits);
+  } catch (error) {
+    if (error instanceof PlateauError) return error;
+    throw error;
+  }
+}
+
+/** A 4xx cannot go better on another attempt. Dashboards show the stack, so that has the status and the code. */
+function bullmqErrorOf({ status, code, message }: PlateauError): Error {
+  const error = status < 500 ? new UnrecoverableError(message) : new Error(message);
+  error.stack = `${status} ${code}: ${message}`;
+  return error;
+}
+
+async function runEntry({ runner, limits, meter }: WorkerContext, held: HeldEntry): Promise<void> {
+  const { entry, signal } = held;
+  // BullMQ marks a job whose child has failed, or that has stalled too often, and leaves it to a worker to fail it.
+  if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
+  const claimedAt = Date.now();
+  const request = requestOf(entry, limits);
+  const refused = request instanceof PlateauError;
+  // BullMQ's order holds among the jobs that wait in the engine too: first those with no priority, which is 0.
+  const options = { signal, priority: DEFAULT_PRIORITY + entry.priority, onAdmitted: () => held.start() };
+  const outcome = refused ? refusal(request) : await runner.run(request, options);
+
+  if (outcome.status === "cancelled") return held.handBack();
+  if (engineWasUnavailable(outcome)) {
+    held.consumer.pause();
+    if (entry.attemptsStarted < MOST_LOST_WORKERS) return held.handBack();
+  }
+  if (outcome.status === "failed") await held.fail(bullmqErrorOf(outcome.error));
+  else await held.complete({ ...outcome.result, memory: outcome.memory });
+  meter.record(outcome);
+  traceJob({
+    id: String(entry.id),
+    queue: entry.queueName,
+    status: outcome.status,
+    url: refused ? "" : request.url,
+    model: (!refused && request.body.model) || runner.model.name,
+    trace: parseCarrier(entry.opts.telemetry?.metadata),
+    // The timestamp is by the producer's clock, which may be ahead.
+    createdAt: Math.min(entry.timestamp, claimedAt),
+    claimedAt,
+    outcome,
+  });
+}
+
+export function applicationHandler(context: WorkerContext, queue: QueueAddress): Handler {
+  return { queue, hasRoom: context.hasRoomForJob, process: (held) => runEntry(context, held) };
+}

@@ -1,0 +1,15 @@
+// What a worker hands to the handler of each of its queues.
+import type { Limits } from "../protocol/limits.js";
+import type { ConsumerContext, Handler } from "../queue/consumer.js";
+import type { Notices } from "../queue/notices.js";
+import type { Runner } from "../runner/runner.js";
+import type { WorkerMeter } from "../telemetry/worker-meter.js";
+
+export interface WorkerContext extends ConsumerContext {
+  runner: Runner;
+  notices: Notices;
+  meter: WorkerMeter;
+  limits: Limits;
+  /** The rule of each queue of jobs, internal or an application's. */
+  hasRoomForJob: Handler["hasRoom"];
+}

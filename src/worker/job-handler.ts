@@ -1,0 +1,92 @@
+// Runs the jobs that came through the API or the Producer. An entry only points to the job's record in Redis.
+import { parseRequest } from "../operations/accept.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import type { Limits } from "../protocol/limits.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import { Claim } from "../queue/claim.js";
+import type { Handler } from "../queue/consumer.js";
+import type { HeldEntry } from "../queue/held-entry.js";
+import { isId } from "../queue/ids.js";
+import { MOST_LOST_WORKERS } from "../queue/job-scripts.js";
+import { internalQueue } from "../queue/keys.js";
+import { sendTogether } from "../queue/redis.js";
+import { engineWasUnavailable, refusal } from "../runner/attempt.js";
+import type { RunOptions } from "../runner/runner.js";
+import { ClaimWriter } from "./claim-writer.js";
+import type { WorkerContext } from "./context.js";
+
+function parseStored(url: string, body: string, limits: Limits): InferenceRequest | PlateauError {
+  try {
+    return parseRequest(url, JSON.parse(body), limits);
+  } catch (error) {
+    return error instanceof PlateauError ? error : badRequest("invalid_json", "The stored body is not JSON.");
+  }
+}
+
+async function runClaimed(
+  context: WorkerContext,
+  held: HeldEntry,
+  claim: Claim,
+  request: InferenceRequest | PlateauError,
+): Promise<void> {
+  const writer = new ClaimWriter(claim);
+  const options: RunOptions = {
+    signal: held.signal,
+    priority: claim.record.priority,
+    onAdmitted() {
+      writer.start();
+      held.start();
+    },
+    onChunk: (chunk) => writer.chunk(chunk),
+    onRestart: () => writer.restart(),
+  };
+  const refused = request instanceof PlateauError;
+  const outcome = refused ? refusal(request) : await context.runner.run(request, options);
+  await writer.flush();
+
+  const noEngine = engineWasUnavailable(outcome);
+  if (noEngine) held.consumer.pause();
+  const interrupted = outcome.status === "cancelled" && (await claim.state()) !== "stop-requested";
+  if (interrupted || (noEngine && claim.record.attempts < MOST_LOST_WORKERS)) {
+    await claim.release(interrupted && held.waiting ? "unstarted" : "started");
+    return held.handBack();
+  }
+  // A direct call that streams has had its answer already.
+  const streamed = claim.direct && !refused && request.body.stream === true;
+  // Either write may fail alone. The sweeper adds an entry that is missing, and a worker drops one that is left over.
+  sendTogether(context.redis);
+  const [stored] = await Promise.all([claim.finish(outcome, !streamed), held.complete().catch(() => {})]);
+  if (stored) context.meter.record(outcome);
+}
+
+async function runJob(context: WorkerContext, held: HeldEntry): Promise<void> {
+  const id = String(held.entry.id);
+  let claim: Claim | undefined;
+  let noticed = false;
+  const stopUnlessHeld = async () => {
+    noticed = true;
+    const state = await claim?.state().catch(() => "held");
+    if (state && state !== "held") held.stop();
+  };
+  // Listening starts before the claim, so that no cancel can fall between the two.
+  const unlisten = context.notices.listen(id, stopUnlessHeld);
+  try {
+    const taken = await Claim.take(context.redis, id, held.token);
+    if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
+    claim = taken.claim;
+    held.bytes += taken.body.length;
+    if (noticed) void stopUnlessHeld();
+    await runClaimed(context, held, claim, parseStored(claim.record.url, taken.body, context.limits));
+  } finally {
+    unlisten();
+  }
+}
+
+export function jobHandler(context: WorkerContext): Handler {
+  return {
+    queue: internalQueue("jobs", context.runner.model.name),
+    isOwnId: (id) => isId("job", id),
+    hasRoom: context.hasRoomForJob,
+    process: (held) => runJob(context, held),
+  };
+}

@@ -1,0 +1,73 @@
+// Runs a hosted batch's rows. An entry names a group of them, and is taken only when the engine has room for another
+// row. So a few long rows never leave the engine idle, and the worker holds none that another could run.
+import { setMaxListeners } from "node:events";
+import { finishedResult, type ReadyRow } from "../batch/row.js";
+import { rowsInFlight, runRow } from "../batch/run-row.js";
+import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
+import { messageOf } from "../protocol/errors.js";
+import type { Handler } from "../queue/consumer.js";
+import type { HeldEntry } from "../queue/held-entry.js";
+import { internalQueue } from "../queue/keys.js";
+import { Gate } from "../system/gate.js";
+import type { WorkerContext } from "./context.js";
+
+export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext): Handler {
+  const inFlight = new Gate(rowsInFlight(runner.model.slots));
+  /** Rows of the held groups that are in flight, or wait at the gate. */
+  let rowsHeld = 0;
+
+  async function runGroup(held: HeldEntry): Promise<void> {
+    const { entry, signal, consumer } = held;
+    if (!isRowGroupEntry(entry.data)) throw new Error("It does not name a batch and its rows.");
+    const { batch: batchId, trace } = entry.data;
+    const store = new RowStore(redis, batchId);
+    let saved = 0;
+    let fault: string | undefined;
+
+    async function runAndSave(row: ReadyRow): Promise<void> {
+      if (consumer.draining || fault) return;
+      const outcome = await runRow(runner, row, signal, { batchId, trace });
+      if (!outcome) return;
+      await store.finish(row.index, finishedResult(row, outcome));
+      meter.record(outcome);
+      saved++;
+    }
+
+    async function runInTurn(row: ReadyRow): Promise<void> {
+      rowsHeld++;
+      await inFlight
+        .pass(1, () => runAndSave(row), signal)
+        .catch((error) => {
+          fault = messageOf(error);
+          consumer.pause();
+        });
+      rowsHeld--;
+      consumer.wake();
+    }
+
+    setMaxListeners(0, signal);
+    const stopIfClosed = () =>
+      store.isOpen().then(
+        (open) => open || held.stop(),
+        () => {},
+      );
+    const unlisten = notices.listen(store.closedTopic, stopIfClosed);
+    try {
+      const rows = await store.unfinished(entry.data.rows);
+      const running = rows.map(runInTurn);
+      held.start();
+      await Promise.all(running);
+      if (fault) log.warn({ batch: batchId }, `Batch rows are held up: ${fault}`);
+      await (saved === rows.length ? held.complete() : held.handBack());
+    } finally {
+      unlisten();
+    }
+  }
+
+  return {
+    queue: internalQueue("chunks", runner.model.name),
+    isOwnId: isRowGroupId,
+    hasRoom: ({ waiting }) => waiting === 0 && rowsHeld < inFlight.capacity,
+    process: runGroup,
+  };
+}

@@ -1,0 +1,242 @@
+// --queue, as an application with a stock BullMQ client sees it.
+import { fileURLToPath } from "node:url";
+import { createBullBoard } from "@bull-board/api";
+import { BullMQAdapter } from "@bull-board/api/bullMQAdapter";
+import { FastifyAdapter } from "@bull-board/fastify";
+import { fastify } from "fastify";
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { bullmqAt } from "../support/bullmq.js";
+import { longFlags, longModel, startEndless, tokens } from "../support/jobs.js";
+import { launch, until } from "../support/processes.js";
+import { pythonPath } from "../support/python.js";
+import { plateau, startFleet, startService } from "../support/service.js";
+
+const NAME = "inference";
+const CHAT = { messages: [{ role: "user", content: "Hi" }], max_tokens: 4, ignore_eos: true };
+let fleet, bullmq, queue, events;
+
+beforeAll(async () => {
+  const workerFlags = [...longFlags(1), "--queue", NAME, "--max-request-bytes", "1MiB"];
+  fleet = await startFleet({ model: await longModel(), workerFlags, redis: { tcp: true } });
+  bullmq = bullmqAt(fleet.redisUrl);
+});
+afterAll(() => fleet?.stop());
+beforeEach(async () => {
+  await bullmq.queue(NAME).obliterate({ force: true });
+  queue = bullmq.queue(NAME);
+  events = bullmq.events(NAME);
+});
+
+const replyTo = (job) => job.waitUntilFinished(events, 60_000);
+const run = async (data, options) => replyTo(await queue.add("any name", data, options));
+const tokensIn = (reply) => reply.usage.completion_tokens;
+
+describe("a job's data", () => {
+  test("with messages is a chat, and the return value is the reply with its receipt", async () => {
+    const reply = await run({ ...CHAT, temperature: 0 });
+    const direct = (await fleet.call("POST", "/v1/chat/completions", { ...CHAT, temperature: 0 })).body;
+    expect(reply).toEqual({ ...direct, id: reply.id, created: reply.created });
+    expect(reply).toMatchObject({ object: "chat.completion", memory: { retained_bytes: 0 } });
+    expect(reply.memory.kv_tokens_peak).toBeGreaterThan(0);
+  });
+
+  test.each([
+    ["with a prompt", tokens(3)],
+    ["with a url and a body", { url: "/v1/completions", body: tokens(3) }],
+    ["that asks for a stream", tokens(3, { stream: true })],
+  ])("%s gets a whole completion, and no record in Plateau's own keys", async (_name, data) => {
+    const job = await queue.add("mine", data, { jobId: "order-17" });
+    expect(await replyTo(job)).toMatchObject({ object: "text_completion", usage: { completion_tokens: 3 } });
+    expect((await fleet.call("GET", "/v1/jobs")).body.data).toEqual([]);
+  });
+
+  test.each([
+    ["a value out of range", { ...CHAT, temperature: 9 }, /^temperature must be/],
+    ["a field that is not supported", { ...CHAT, guided_json: {} }, /^guided_json is not supported/],
+    ["a prompt that only the model can refuse", { prompt: [9999] }, /has the token 9999/],
+    ["another model", { ...CHAT, model: "other" }, /"other" is not served/],
+    ["no request", { text: "Hi" }, /messages or prompt, or url and body/],
+    ["no object", "Hi", /must be a JSON object/],
+    ["an unknown url", { url: "/v1/images", body: {} }, /^url must be/],
+    ["a field of the job API", { url: "/v1/completions", body: tokens(1), webhook_url: "x" }, /^webhook_url/],
+    ["too many bytes", { prompt: "a".repeat(2 ** 20) }, /--max-request-bytes/],
+  ])("with %s fails once, with the cause, and stays in the failed set", async (_name, data, cause) => {
+    const job = await queue.add("bad", data, { attempts: 3 });
+    await expect(replyTo(job)).rejects.toThrow(cause);
+    expect(await queue.getFailed()).toMatchObject([
+      { id: job.id, data, attemptsMade: 1, failedReason: expect.stringMatching(cause) },
+    ]);
+  });
+
+  test("that is not JSON fails too", async () => {
+    await queue.pause();
+    const job = await queue.add("bad", CHAT);
+    await fleet.redis.client.hset(queue.toKey(job.id), "data", '{"temperature": NaN}');
+    await queue.resume();
+    await expect(replyTo(job)).rejects.toThrow(/must be a JSON object/);
+  });
+});
+
+test("bullmq for Python adds jobs, and reads a reply and a failure", { timeout: 900_000 }, async () => {
+  const script = fileURLToPath(new URL("./bullmq_client.py", import.meta.url));
+  const client = launch(await pythonPath(["bullmq==3.4.4"]), [script, fleet.redisUrl, NAME]);
+  onTestFinished(() => client.kill());
+  expect(await client.exited, client.output()).toBe(0);
+  expect(JSON.parse(/^\[.*/m.exec(client.output())[0])).toMatchObject([
+    { state: "completed", reply: { usage: { completion_tokens: 4 }, memory: { retained_bytes: 0 } } },
+    { state: "failed", reason: expect.stringMatching(/^temperature must be/) },
+  ]);
+});
+
+describe("a flow", () => {
+  const child = (data, opts) => ({ name: "child", queueName: NAME, data, opts });
+
+  test("of three children gives its parent three replies", async () => {
+    bullmq.worker("report", async (job) => Object.values(await job.getChildrenValues()));
+    const children = [1, 2, 3].map((count) => child(tokens(count), { removeOnComplete: count === 2 }));
+    const { job } = await bullmq.flows().add({ name: "parent", queueName: "report", children });
+    const replies = await job.waitUntilFinished(bullmq.events("report"), 60_000);
+    expect(replies.map(tokensIn).sort()).toEqual([1, 2, 3]);
+  });
+
+  test("whose parent is a request too runs it last, or fails it with its child", async () => {
+    const add = (children) => bullmq.flows().add({ ...child(tokens(2)), children });
+    expect(tokensIn(await replyTo((await add([child(tokens(1))])).job))).toBe(2);
+    const { job } = await add([child({ prompt: [] }, { failParentOnFailure: true })]);
+    await expect(replyTo(job)).rejects.toThrow(/^child .* failed$/);
+  });
+});
+
+describe("BullMQ's options", () => {
+  /** The ids of the jobs that complete from now on. */
+  function watchCompletions() {
+    const order = [];
+    events.on("completed", ({ jobId }) => order.push(jobId));
+    return order;
+  }
+  const addWith = (priorities) =>
+    queue.addBulk(
+      priorities.map((priority) => ({
+        name: "n",
+        data: tokens(20),
+        opts: { priority, jobId: `p${priority}` },
+      })),
+    );
+
+  test("priorities order the queue, and a job with none goes first", async () => {
+    await queue.pause();
+    const jobs = await addWith([2_000_000, 7, 0, 300, 1, 20]);
+    const order = watchCompletions();
+    await queue.resume();
+    await until(() => order.length === jobs.length);
+    expect(order).toEqual(["p0", "p1", "p7", "p20", "p300", "p2000000"]);
+  });
+
+  test("priorities also order the jobs that the worker has taken ahead", async () => {
+    const { id } = await startEndless(fleet);
+    const workerHas = (running, waiting) =>
+      until(async () => {
+        const [{ jobs_running, jobs_waiting }] = (await fleet.call("GET", "/v1/workers")).body.data;
+        return jobs_running === running && jobs_waiting === waiting;
+      });
+    await workerHas(1, 0);
+    await addWith([500]);
+    await workerHas(1, 1);
+    await addWith([40]);
+    await workerHas(1, 2);
+    const order = watchCompletions();
+    await fleet.call("DELETE", `/v1/jobs/${id}`);
+    await until(() => order.length === 2);
+    expect(order).toEqual(["p40", "p500"]);
+  });
+
+  test("a delayed job starts no sooner than its time", async () => {
+    const job = await queue.add("later", tokens(1), { delay: 700 });
+    await replyTo(job);
+    expect((await queue.getJob(job.id)).processedOn - job.timestamp).toBeGreaterThanOrEqual(700);
+  });
+
+  test("finished jobs are kept, unless removeOnComplete or removeOnFail says otherwise", async () => {
+    for (let count = 0; count < 3; count++) await run(tokens(1));
+    expect(await queue.getCompletedCount()).toBe(3);
+    await run(tokens(1), { removeOnComplete: 2 });
+    expect(await queue.getCompletedCount()).toBe(2);
+    await queue.add("gone", tokens(1), { removeOnComplete: true });
+    await queue.add("gone", {}, { removeOnFail: true });
+    await until(async () => (await queue.getJobCountByTypes("waiting", "active")) === 0);
+    expect(await queue.getJobCounts("completed", "failed")).toEqual({ completed: 2, failed: 0 });
+  });
+
+  test("a job scheduler makes each of its jobs", async () => {
+    await queue.upsertJobScheduler("often", { every: 200, limit: 3 }, { data: tokens(2) });
+    await until(async () => (await queue.getCompletedCount()) === 3);
+    expect((await queue.getCompleted()).map((job) => tokensIn(job.returnvalue))).toEqual([2, 2, 2]);
+  });
+
+  test("a global rate limit holds, and the worker serves others while it waits", async () => {
+    await queue.setGlobalRateLimit(1, 4000);
+    const [first, second] = await addWith([1, 2]);
+    await replyTo(first);
+    expect((await fleet.call("POST", "/v1/completions", tokens(1))).status).toBe(200);
+    const answeredAt = Date.now();
+    await replyTo(second);
+    const startOf = async ({ id }) => (await queue.getJob(id)).processedOn;
+    expect((await startOf(second)) - (await startOf(first))).toBeGreaterThan(3500);
+    expect(answeredAt).toBeLessThan(await startOf(second));
+  });
+
+  test("a global concurrency of 1 runs one job after another", async () => {
+    await queue.setGlobalConcurrency(1);
+    const jobs = await addWith([1, 2, 3]);
+    await Promise.all(jobs.map(replyTo));
+    const [first, second, third] = await Promise.all(jobs.map(({ id }) => queue.getJob(id)));
+    for (const gapMs of [second.processedOn - first.finishedOn, third.processedOn - second.finishedOn]) {
+      expect(gapMs).toBeGreaterThanOrEqual(0);
+      // A worker that nothing wakes stays blocked for 5 s.
+      expect(gapMs).toBeLessThan(4000);
+    }
+  });
+});
+
+test("Bull Board shows completed and failed jobs with their data", async () => {
+  const reply = await run(CHAT);
+  await expect(run({ ...CHAT, n: 0 })).rejects.toThrow();
+  const serverAdapter = new FastifyAdapter();
+  createBullBoard({ queues: [new BullMQAdapter(queue)], serverAdapter });
+  const board = fastify().register(serverAdapter.registerPlugin());
+  onTestFinished(() => board.close());
+  const shown = async (status) =>
+    (await board.inject(`/api/queues?activeQueue=${NAME}&status=${status}`)).json().queues[0].jobs;
+
+  expect(await shown("completed")).toMatchObject([{ name: "any name", data: CHAT, returnValue: reply }]);
+  expect(await shown("failed")).toMatchObject([
+    {
+      data: { ...CHAT, n: 0 },
+      failedReason: expect.stringMatching(/^n must be/),
+      stacktrace: [expect.stringMatching(/^400 invalid_value: n must be/)],
+    },
+  ]);
+});
+
+test("plateau serve takes several queues, under the prefix that it is given", async () => {
+  const service = await startService({
+    flags: ["--queue", "a", "--queue", "b", "--queue-prefix", "{shop}", "--context", 512],
+  });
+  onTestFinished(() => service.stop());
+  const shop = bullmqAt(service.redisUrl, "{shop}");
+  const elsewhere = await bullmqAt(service.redisUrl).queue("a").add("n", tokens(1));
+  for (const name of ["a", "b"]) {
+    const job = await shop.queue(name).add("n", tokens(2));
+    expect(tokensIn(await job.waitUntilFinished(shop.events(name), 60_000))).toBe(2);
+  }
+  expect(await elsewhere.getState()).toBe("waiting");
+});
+
+test.each([
+  [["--queue", "a:b"], /no colon/],
+  [["--queue", "jobs.long", "--queue-prefix", "{plateau}"], /Plateau's own/],
+])("%s is refused at the start", async (flags, cause) => {
+  const worker = plateau(["worker", "--redis", fleet.redisUrl, ...flags]);
+  expect(await worker.exited).toBe(1);
+  expect(worker.output()).toMatch(cause);
+});
