@@ -1,0 +1,22 @@
+// `npm run test:quick`: every test file that downloads nothing, and starts no server or other process.
+// A file is judged by the helpers that it names, so a new one needs no entry here.
+import { readdirSync, readFileSync } from "node:fs";
+import { mergeConfig } from "vitest/config";
+import everything from "./vitest.config.js";
+
+const DOWNLOADS = /\b(realModel|t5Model|pythonPath)\b/;
+const SERVERS = /\bstart(Service|Fleet|Redis|Hub|Receiver)\b/;
+const PROCESSES = /\b(launch|plateau|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open)\(/;
+
+function isSlow(path) {
+  const source = readFileSync(new URL(path, import.meta.url), "utf8");
+  return [DOWNLOADS, SERVERS, PROCESSES].some((pattern) => pattern.test(source));
+}
+
+const files = readdirSync(new URL("test", import.meta.url), { recursive: true })
+  .filter((name) => name.endsWith(".test.js"))
+  .map((name) => `test/${name}`);
+
+export default mergeConfig(everything, {
+  test: { exclude: files.filter(isSlow), setupFiles: ["test/support/quick-guard.js"] },
+});
