@@ -49,14 +49,17 @@ const REQUEST_FLAGS = [
 ];
 
 /** Checked once here, so that a wrong flag is one error and not one for each row. */
-async function defaultsFrom(flags: Flags, model: string | undefined, limits: Limits) {
+async function defaultsFrom(flags: Flags, model: string | undefined, limits: Limits, meter: Meter) {
   const fields = REQUEST_FLAGS.map((option) => [
     option.name().replaceAll("-", "_"),
     flags[option.attributeName()],
   ]);
   fields.push(
     ["model", model],
-    ["response_format", flags.schema && (await readSchemaFile(flags.schema, limits))],
+    [
+      "response_format",
+      flags.schema && (await readSchemaFile(flags.schema, limits, (line) => meter.say(line))),
+    ],
   );
   const defaults = Object.fromEntries(fields.filter(([, value]) => value !== undefined));
   acceptRequest(COMPLETION_URL, { prompt: "Hi", ...defaults }, limits);
@@ -98,8 +101,9 @@ async function action(input: string, flags: Flags, command: Command): Promise<vo
   const named = command.getOptionValueSource("model") === "cli" ? flags.model : undefined;
   const model = flags.server ? (flags.modelName ?? named) : undefined;
   const limits = limitsFrom(flags);
-  const settings = { prompt, system, raw, defaults: await defaultsFrom(flags, model, limits) };
-  const [meter, signal] = [new Meter(process.stderr), interruption()];
+  const meter = new Meter(process.stderr);
+  const settings = { prompt, system, raw, defaults: await defaultsFrom(flags, model, limits, meter) };
+  const signal = interruption();
   // A write past `ulimit -f` then fails with a message, as on a full disk.
   process.on("SIGXFSZ", () => {});
   const telemetry = await startTelemetry("batch");
@@ -129,7 +133,7 @@ export function define(command: Command): void {
       flag("--prompt <template>", "makes a request of each record, such as 'Classify: {{text}}'"),
       flag("--system <template>", "a system message before the prompt"),
       flag("--raw", "send the prompt as plain text, with no chat template").conflicts("system"),
-      flag("--encoding <name>", "such as shift_jis; UTF-8, UTF-16 and Windows-1252 are recognised"),
+      flag("--encoding <name>", "such as shift_jis, for an input that is neither Unicode nor Windows-1252"),
     ],
     "For rows that do not set their own:": [
       ...REQUEST_FLAGS,

@@ -5,6 +5,7 @@ import { prepareAdapter, prepareModel } from "../model/prepare.js";
 import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
 import { messageOf } from "../protocol/errors.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
+import { decodeUnicode } from "../system/encoding.js";
 import type { OnProgress } from "../system/progress.js";
 import { untilAborted } from "../system/until-aborted.js";
 import { quantize } from "./quantize.js";
@@ -41,9 +42,7 @@ function unwrapTemplate(text: string): string {
 /** As Python's Jinja reads a template: every line break is \n. */
 async function readTemplate(path: string): Promise<string> {
   try {
-    const bytes = await readFile(path);
-    const marked = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
-    const text = new TextDecoder(marked ?? "utf-8", { fatal: true }).decode(bytes);
+    const text = decodeUnicode(await readFile(path));
     const source = unwrapTemplate(text).replace(/\r\n?/g, "\n");
     if (!/\{[{%][\s\S]*\bmessages\b/.test(source)) throw new Error("it is not Jinja that reads `messages`");
     new Template(source);

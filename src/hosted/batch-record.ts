@@ -36,6 +36,8 @@ export interface BatchRecord extends Owned {
   /** Chosen at the start for the same reason. A file with no rows is never made. */
   outputFileId: string;
   errorFileId: string;
+  /** Set when the input is taken for something other than Unicode. */
+  notice?: string;
   tally?: Tally;
   error?: ErrorBody;
 }
@@ -95,6 +97,7 @@ export const BatchObject = Type.Object({
   }),
   metadata: nullable(Metadata),
   webhook: nullable(Delivery),
+  notice: Type.Optional(Type.String({ description: "Names the encoding of an input that is not Unicode." })),
 });
 export type BatchObject = Static<typeof BatchObject>;
 
@@ -139,5 +142,6 @@ export function batchObjectOf(record: BatchRecord, webhook: Delivery | null): Ba
     },
     metadata,
     webhook,
+    notice: record.notice,
   };
 }

@@ -36,7 +36,7 @@ export function isFileFault(error: unknown): error is PlateauError {
 }
 
 /** Throws a file fault when the file as a whole cannot be used. */
-export async function validate(job: Validation): Promise<{ rows: number; model?: string }> {
+export async function validate(job: Validation): Promise<{ rows: number; model?: string; notice?: string }> {
   const { endpoint, limits, maxRows, signal } = job;
   const nameOf = modelNamer(job.models);
   const found: { rows: number; model?: string } = { rows: 0 };
@@ -51,5 +51,5 @@ export async function validate(job: Validation): Promise<{ rows: number; model?:
   const entries = readRequestLines(input, limits.maxRequestBytes);
   const options = { limits, maxRows, signal, check, scratchFolder: dirname(job.rowsPath) };
   await replaceFile(job.rowsPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
-  return found;
+  return { ...found, notice: input.notice };
 }

@@ -159,6 +159,19 @@ test("a file that cannot be used fails its batch by name, and one whose rows all
   expect(allBad).toMatchObject({ status: "completed", output_file_id: null, request_counts: { failed: 1 } });
 });
 
+test("a file that is not Unicode runs, with a notice that names the encoding", async () => {
+  const text = jsonl([chatRow("café", "Hi")]);
+  const [western, unicode] = await Promise.all(
+    ["latin1", "utf8"].map(async (encoding) => {
+      const { id } = await batches.create(Buffer.from(text, encoding), { endpoint: "/v1/chat/completions" });
+      return batches.ended(id);
+    }),
+  );
+  expect(western.notice).toMatch(/read as windows-1252.*--encoding/);
+  expect(unicode.notice).toBeUndefined();
+  expect(await batches.download(western.output_file_id)).toMatchObject([{ custom_id: "café" }]);
+});
+
 test("a bad upload or request is refused by name, and leaves nothing", async () => {
   const stored = () =>
     ["files", "batches"].map((kind) => readdirSync(join(service.dataDir, "batches", kind)));

@@ -87,8 +87,65 @@ test("a long number keeps its digits", async () => {
 
 const RUSSIAN = iconv.encode("id,text\n1,Очень хорошо\n", "windows-1251");
 
+async function opened(content, encoding) {
+  const file = await TextFile.open(workspace().write("in", content), encoding);
+  await file[Symbol.asyncDispose]();
+  return file;
+}
+
 test.each([
-  ["another code page", RUSSIAN, /not UTF-8.*--encoding/],
+  ["windows-1251", "Очень хорошо"],
+  ["windows-1250", "Příliš žluťoučký kůň"],
+  ["windows-1254", "Çok güzel, teşekkürler"],
+  ["shift_jis", "とても良い"],
+  ["windows-1252", "Très bien"],
+])("a file in %s gets a notice that names the guess and --encoding", async (encoding, text) => {
+  const bytes = iconv.encode(`id;text\n1;${text}\n`, encoding);
+  expect((await opened(bytes)).notice).toMatch(/not UTF-8.*windows-1252.*--encoding/);
+  expect((await opened(bytes, encoding)).notice).toBeUndefined();
+  expect(await read(bytes, "{{text}}", { encoding })).toEqual([text]);
+});
+
+// A progress file holds these names, so they must not change.
+test.each(["utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be"])(
+  "%s is known by its byte-order mark, whatever --encoding says",
+  async (encoding) => {
+    const bytes = iconv.encode(CSV, encoding, { addBOM: true });
+    for (const named of [undefined, "shift_jis"]) {
+      expect(await opened(bytes, named)).toMatchObject({
+        encoding,
+        hasByteOrderMark: true,
+        notice: undefined,
+      });
+      expect(await read(bytes, PROMPT, { encoding: named })).toEqual(PROMPTS);
+    }
+  },
+);
+
+test("Western text is read alike in UTF-8 and Windows-1252, however short and however late it comes", async () => {
+  const space = workspace();
+  const texts = [
+    "5 €",
+    "Clé",
+    "å ha",
+    "Þór",
+    "„Gruß“",
+    "It’s fine…",
+    "BMW Größe",
+    "é <meta charset=utf-8>",
+    "ñ",
+  ];
+  for (const before of [[], ["x".repeat(300_000)]]) {
+    for (const rows of texts.map((text) => [...before, text])) {
+      for (const encoding of ["utf-8", "windows-1252"]) {
+        const bytes = iconv.encode(`text\n${rows.join("\n")}\n`, encoding);
+        expect(await read(bytes, "{{text}}", { space })).toEqual(rows);
+      }
+    }
+  }
+});
+
+test.each([
   ["two columns of one name", "Text,TEXT\na,b\n", /Columns 1 and 2 could both be "text"/],
   ["an open quote", 'id,text\n1,ok\n2,"open\n3,lost\n', /quote on line 3 is never closed/],
   ["two open quotes", 'id,text\n1,"open\n2,lost\n3,"open\n', /quote on line 2 is never closed/],

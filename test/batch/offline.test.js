@@ -198,3 +198,20 @@ test("a shuffled file of 6 documents x 8 questions computes each document about 
     expect(computed).toBeLessThanOrEqual(1.1 * fewest);
   }
 });
+
+test("an input or a schema that is not Unicode gets a notice", async () => {
+  const space = workspace();
+  space.write("in.csv", Buffer.from("id,text\n1,Très bien\n", "latin1"));
+  space.write("schema.json", Buffer.from('{"enum": ["génial"]}', "latin1"));
+  const { code, output } = await space.run([
+    "in.csv",
+    "--prompt",
+    "{{text}}",
+    "--schema",
+    "schema.json",
+    "--dry-run",
+  ]);
+  expect(code, output).toBe(0);
+  expect(output).toMatch(/^schema\.json: .* read as windows-1252.*"énial/m);
+  expect(output).toMatch(/^in\.csv: .* read as windows-1252.*"ès bien".*--encoding/m);
+});

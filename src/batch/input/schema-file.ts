@@ -9,10 +9,11 @@ import type { ResponseFormat } from "../../protocol/request-schema.js";
 import { formatBytes } from "../../protocol/units.js";
 import { TextFile } from "./text-file.js";
 
-async function readJson(path: string, maxBytes: number): Promise<unknown> {
+async function readJson(path: string, maxBytes: number, onNotice: (line: string) => void): Promise<unknown> {
   await using file = await TextFile.open(path);
   if ((await stat(path)).size > maxBytes)
     throw new Error(`It is over ${formatBytes(maxBytes)} (--max-request-bytes).`);
+  if (file.notice) onNotice(`${path}: ${file.notice}`);
   let text = "";
   for await (const block of file.blocks()) text += block;
   return JSON.parse(text);
@@ -26,9 +27,13 @@ function formatOf(json: unknown): ResponseFormat {
   return { type: "json_schema", json_schema: { name: "answer", schema } };
 }
 
-export async function readSchemaFile(path: string, limits: Limits): Promise<ResponseFormat> {
+export async function readSchemaFile(
+  path: string,
+  limits: Limits,
+  onNotice: (line: string) => void,
+): Promise<ResponseFormat> {
   try {
-    const response_format = formatOf(await readJson(path, limits.maxRequestBytes));
+    const response_format = formatOf(await readJson(path, limits.maxRequestBytes, onNotice));
     acceptRequest(COMPLETION_URL, { prompt: "Hi", response_format }, limits);
     return response_format;
   } catch (error) {

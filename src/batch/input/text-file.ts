@@ -1,11 +1,12 @@
 // An input file as UTF-8, whatever encoding it was saved in.
-import { isAscii, isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type FileHandle, open, stat } from "node:fs/promises";
 import iconv from "iconv-lite";
 import { badRequest } from "../../protocol/errors.js";
-import { readBlocks } from "../lines.js";
+import { quote } from "../../protocol/request-check.js";
+import { detectEncoding } from "../../system/encoding.js";
+import { LINE_FEED, readBlocks } from "../lines.js";
 
 /** How files of other kinds start, as Latin-1. */
 const NOT_TEXT = Object.entries({
@@ -15,96 +16,96 @@ const NOT_TEXT = Object.entries({
   "PAR1\x15": "a Parquet file",
 });
 
-/** UTF-32 comes first, because its little-endian mark starts with UTF-16's. */
-const MARKS = Object.entries({
-  "\xff\xfe\0\0": "utf-32le",
-  "\0\0\xfe\xff": "utf-32be",
-  "\xff\xfe": "utf-16le",
-  "\xfe\xff": "utf-16be",
-  "\xef\xbb\xbf": "utf-8",
-});
+const SAMPLE_BYTES = 4096;
+const NUL_OR_NOT_ASCII = /[\0\x80-\xff]/;
 
 export function unreadable(message: string) {
   return badRequest("unreadable_file", message);
 }
 
-/** With no mark, UTF-16 shows by the zero byte beside each ASCII character. */
-function unmarkedUtf16(head: Buffer): string | undefined {
-  const zeros = (parity: number) => head.filter((byte, at) => byte === 0 && at % 2 === parity).length;
-  const [even, odd] = [zeros(0), zeros(1)];
-  if (odd > head.length / 16 && odd > 4 * even) return "utf-16le";
-  return even > head.length / 16 && even > 4 * odd ? "utf-16be" : undefined;
+async function readAt(file: FileHandle, position: number): Promise<Buffer> {
+  const { buffer, bytesRead } = await file.read(Buffer.alloc(SAMPLE_BYTES), 0, SAMPLE_BYTES, position);
+  return buffer.subarray(0, bytesRead);
 }
 
-/** Weighs the runs of bytes above ASCII, to tell UTF-8 from Windows-1252 and from other code pages. */
-class HighBytes {
-  utf8Runs = 0;
-  otherRuns = 0;
-  /** Western text seldom has three accents in a row. Cyrillic, Greek and East Asian text is made of such runs. */
-  longOtherRuns = 0;
-  #unfinished = "";
-
-  add(block: Buffer): void {
-    if (!this.#unfinished && isAscii(block)) return;
-    const text = this.#unfinished + block.toString("latin1");
-    this.#unfinished = "";
-    for (const { 0: run, index } of text.matchAll(/[\x80-\xff]+/g)) {
-      const mayGoOn = index + run.length === text.length && block.length > 0 && run.length < 2 ** 20;
-      if (mayGoOn) this.#unfinished = run;
-      else if (isUtf8(Buffer.from(run, "latin1"))) this.utf8Runs++;
-      else {
-        this.otherRuns++;
-        if (run.length > 3) this.longOtherRuns++;
-      }
+/** Reads the whole file once. `asciiBytes` is how many bytes of plain ASCII it starts with. */
+async function scan(file: FileHandle) {
+  const hash = createHash("sha256");
+  const validator = new TextDecoder("utf-8", { fatal: true });
+  let isUtf8 = true;
+  const validate = (block?: Buffer) => {
+    try {
+      if (isUtf8) validator.decode(block, { stream: block !== undefined });
+    } catch {
+      isUtf8 = false;
     }
+  };
+  let asciiBytes = 0;
+  let isAscii = true;
+  for await (const block of readBlocks(file)) {
+    hash.update(block);
+    validate(block);
+    if (!isAscii) continue;
+    const index = block.toString("latin1").search(NUL_OR_NOT_ASCII);
+    isAscii = index < 0;
+    asciiBytes += isAscii ? block.length : index;
   }
+  validate();
+  return { digest: hash.digest("hex"), isUtf8, asciiBytes };
+}
 
-  encoding(): string {
-    // A few pairs of Western characters happen to be valid UTF-8.
-    if (this.utf8Runs * 10 >= this.otherRuns) return "utf-8";
-    if (this.longOtherRuns * 4 < this.otherRuns) return "windows-1252";
-    throw unreadable(
-      "The file is not UTF-8, and does not look like Windows-1252. Save it as UTF-8, " +
-        "or give plateau batch its --encoding, such as windows-1251 or shift_jis.",
-    );
-  }
+/**
+ * What the detector is shown: from the first byte that is not ASCII, however late that comes, to the end of its
+ * line. One damaged row further down then cannot change how the others are read. UTF-16 and UTF-32, which have
+ * NULs, are not cut at a line and start on a multiple of 4 bytes.
+ */
+async function sampleOf(file: FileHandle, asciiBytes: number): Promise<Buffer> {
+  const aligned = await readAt(file, asciiBytes - (asciiBytes % 4));
+  if (aligned.includes(0)) return aligned;
+  const rest = aligned.subarray(asciiBytes % 4);
+  return rest.subarray(0, rest.indexOf(LINE_FEED) + 1 || rest.length);
+}
+
+function guessNotice(encoding: string, sample: Buffer): string {
+  const example = quote(iconv.decode(sample, encoding).trim());
+  return (
+    `The file is not UTF-8, so it is read as ${encoding}, which gives text such as ${example}. ` +
+    "If that is wrong, save it as UTF-8, or give plateau batch the input's --encoding, such as windows-1250 or shift_jis."
+  );
 }
 
 export class TextFile {
   private constructor(
     private readonly file: FileHandle,
     readonly encoding: string,
-    /** Whether the file starts with a byte-order mark. */
-    readonly marked: boolean,
+    readonly hasByteOrderMark: boolean,
     /** The SHA-256 of its bytes. */
     readonly digest: string,
+    /** Whether it is read as UTF-8, though some of its bytes are not. */
     private readonly damaged: boolean,
+    /** For the user, when the file is taken for something other than Unicode. */
+    readonly notice: string | undefined,
   ) {}
 
-  /** Reads the whole file once, since its last byte can settle the encoding. */
-  static async open(path: string, encoding?: string): Promise<TextFile> {
-    if (encoding && !iconv.encodingExists(encoding)) throw unreadable(`"${encoding}" is not an encoding.`);
+  /** `named` is the user's --encoding. A byte-order mark overrules it. */
+  static async open(path: string, named?: string): Promise<TextFile> {
+    if (named && !iconv.encodingExists(named)) throw unreadable(`"${named}" is not an encoding.`);
     if (!existsSync(path)) throw unreadable("There is no such file.");
     if (!(await stat(path)).isFile()) throw unreadable("It is not a regular file. Save the rows to one.");
     const file = await open(path, "r");
     try {
-      const { buffer, bytesRead } = await file.read(Buffer.alloc(4096), 0, 4096, 0);
-      const head = buffer.subarray(0, bytesRead);
-      const starts = ([bytes]: [string, string]) => head.toString("latin1").startsWith(bytes);
-      const kind = NOT_TEXT.find(starts)?.[1];
+      const head = await readAt(file, 0);
+      const kind = NOT_TEXT.find(([start]) => head.toString("latin1").startsWith(start))?.[1];
       if (kind) throw unreadable(`The file is ${kind}. Save it as plain JSONL or CSV.`);
 
-      const digest = createHash("sha256");
-      const high = new HighBytes();
-      for await (const block of readBlocks(file)) {
-        digest.update(block);
-        high.add(block);
-      }
-      high.add(Buffer.alloc(0));
-      const marked = MARKS.find(starts)?.[1];
-      const chosen = marked ?? encoding ?? unmarkedUtf16(head) ?? high.encoding();
-      const damaged = /^utf-?8$/i.test(chosen) && high.otherRuns > 0;
-      return new TextFile(file, chosen, marked !== undefined, digest.digest("hex"), damaged);
+      const { digest, isUtf8, asciiBytes } = await scan(file);
+      const sample = await sampleOf(file, asciiBytes);
+      const detected = isUtf8 && !head.includes(0) ? "utf-8" : detectEncoding(sample);
+      const hasMark = iconv.decode(head, detected, { stripBOM: false }).startsWith("\ufeff");
+      const encoding = hasMark ? detected : named || detected;
+      const damaged = /^utf-?8$/i.test(encoding) && !isUtf8;
+      const notice = named || encoding.startsWith("utf-") ? undefined : guessNotice(encoding, sample);
+      return new TextFile(file, encoding, hasMark, digest, damaged, notice);
     } catch (error) {
       await file.close();
       throw error;
@@ -114,14 +115,14 @@ export class TextFile {
   /** UTF-8, with no byte-order mark. */
   async *blocks(): AsyncGenerator<Buffer> {
     const decoder = iconv.getDecoder(this.encoding as iconv.Encoding);
-    let held = "";
+    let highSurrogate = "";
     for await (const block of readBlocks(this.file)) {
-      const text = held + decoder.write(block);
-      // Half of a surrogate pair has no UTF-8.
-      held = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
-      yield Buffer.from(held ? text.slice(0, -1) : text);
+      const text = highSurrogate + decoder.write(block);
+      // Half of a surrogate pair cannot be encoded as UTF-8, so it waits for the next block.
+      highSurrogate = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
+      yield Buffer.from(highSurrogate ? text.slice(0, -1) : text);
     }
-    yield Buffer.from(held + (decoder.end() ?? ""));
+    yield Buffer.from(highSurrogate + (decoder.end() ?? ""));
   }
 
   /** The first 64 KiB or so. */
@@ -129,7 +130,7 @@ export class TextFile {
     return (await this.blocks().next()).value.toString();
   }
 
-  /** The fault of a row whose bytes could not be decoded, in a file that is otherwise UTF-8. */
+  /** The error for a row whose bytes could not be decoded, in a file that is otherwise UTF-8. */
   damageIn(text: string) {
     if (!this.damaged || !text.includes("\ufffd")) return undefined;
     return badRequest(

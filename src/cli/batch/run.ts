@@ -53,6 +53,7 @@ async function readInput(
   const { input, settings, limits, meter, signal } = source;
   const badLines = new BadLines(meter, input);
   return reading(input, async () => {
+    if (file.notice) meter.say(`${input}: ${file.notice}`);
     const opened = await openInput(file, settings, limits);
     if (opened.notice) meter.say(`${input}: ${opened.notice}`);
     const total = await survey(opened, { rows, cells, badLines, limits, scratchFolder, signal });
@@ -121,7 +122,7 @@ export async function runBatch(source: Source, target: Target): Promise<number> 
     if (progress.pending > 0) await target.backend.run({ rows, progress, uploadPath, meter, signal });
     if (progress.pending > 0) throw new Error("The engine stopped.");
     await progress.sync();
-    const byteOrderMark = file.marked || file.encoding !== "utf-8";
+    const byteOrderMark = file.hasByteOrderMark || file.encoding !== "utf-8";
     const table =
       delimiter &&
       cells &&

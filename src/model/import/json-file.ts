@@ -3,22 +3,20 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import type { Static, TSchema } from "typebox";
 import { Value } from "typebox/value";
 import { messageOf } from "../../protocol/errors.js";
+import { decodeUnicode } from "../../system/encoding.js";
 
 const MAX_FILE_BYTES = 2 ** 28;
 export const LFS_POINTER = "version https://git-lfs";
 
-/** People edit these files by hand, and Windows editors add a byte order mark or save UTF-16. */
 export function readText(path: string): string {
   if (!existsSync(path)) throw new Error(`${path} is missing.`);
   if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`${path} is over 256 MiB, too large to read.`);
   const bytes = readFileSync(path);
-  const mark = bytes.toString("hex", 0, 2);
-  const encoding = mark === "fffe" ? "utf-16le" : mark === "feff" ? "utf-16be" : "utf-8";
   let text: string;
   try {
-    text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
-  } catch {
-    throw new Error(`${path} is not valid ${encoding.toUpperCase()}.`);
+    text = decodeUnicode(bytes);
+  } catch (error) {
+    throw new Error(`${path} cannot be read: ${messageOf(error)}.`);
   }
   if (text.startsWith(LFS_POINTER)) throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
   return text;
