@@ -1,4 +1,5 @@
-// How far a download or an import has come, and a way to show it to a person.
+// Shows progress to a person: a bar that cli-progress redraws on a terminal, and the reporter for model downloads.
+import cliProgress from "cli-progress";
 import { formatBytes } from "../protocol/units.js";
 
 export interface ModelProgress {
@@ -10,29 +11,60 @@ export interface ModelProgress {
 
 export type OnProgress = (progress: ModelProgress) => void;
 
-interface Output {
-  write(text: string): unknown;
-  isTTY?: boolean;
-  columns?: number;
-}
+export type Output = NodeJS.WritableStream & { isTTY?: boolean; columns?: number };
 
-const BAR_CELLS = 20;
-const CLEAR_LINE = "\r\x1b[K";
+const BAR_STYLE = { barsize: 20, barCompleteChar: "#", barIncompleteChar: "-" };
+/** The bar, its brackets and a space on each side. */
+const BAR_COLUMNS = BAR_STYLE.barsize + 4;
+
+/** The last line of a terminal. The library cuts it to the terminal's width, and skips a redraw that changes nothing. */
+export class ProgressLine extends cliProgress.SingleBar {
+  declare private readonly timer: NodeJS.Timeout | null;
+
+  constructor(private readonly output: Output) {
+    super({
+      ...BAR_STYLE,
+      stream: output,
+      format: "{before}[{bar}] {after}",
+      linewrap: true,
+      clearOnComplete: true,
+    });
+  }
+
+  /** `share` is from 0 to 1. */
+  draw(share: number, before: string, after: string): void {
+    if (!this.isActive) this.start(1, share, { before, after });
+    this.update(share, { before, after });
+    this.render();
+  }
+
+  /** Writes a line that stays, in the place of the bar if there is one. */
+  print(line: string): void {
+    this.stop();
+    this.output.write(`${line}\n`);
+  }
+
+  /** The library's redraw timer would keep the process alive after a task that fails. */
+  override render(): void {
+    super.render();
+    this.timer?.unref();
+  }
+}
 
 /** Draws a bar on a terminal. Anywhere else it writes a line for each task, and one for each quarter of it. */
 export function progressReporter(output: Output = process.stderr): OnProgress {
-  let shown = "";
+  const line = new ProgressLine(output);
+  let printed = "";
   return ({ task, bytes }) => {
-    const share = bytes && bytes.total > 0 ? bytes.done / bytes.total : 1;
-    const state = `${task} ${Math.floor(share * (output.isTTY ? 1000 : 4))}`;
-    if (state === shown) return;
-    shown = state;
-
-    const figures = bytes ? ` ${Math.floor(share * 100)}% of ${formatBytes(bytes.total)}` : "";
-    if (!output.isTTY) return void output.write(`${task}${figures}\n`);
-    const bar = bytes ? ` [${"#".repeat(share * BAR_CELLS).padEnd(BAR_CELLS, "-")}]` : "";
-    // A line that wraps cannot be drawn over.
-    const room = Math.max(0, (output.columns || 80) - 1 - bar.length - figures.length);
-    output.write(`${CLEAR_LINE}${task.slice(0, room)}${bar}${figures}${share === 1 ? "\n" : ""}`);
+    const percent = bytes?.total ? (100 * bytes.done) / bytes.total : 100;
+    const figures = bytes ? `${Math.floor(percent)}% of ${formatBytes(bytes.total)}` : "";
+    if (output.isTTY && percent < 100) {
+      // A long name is shortened, so that the figures stay in view.
+      const room = Math.max(0, (output.columns || 80) - 1 - BAR_COLUMNS - figures.length);
+      return line.draw(percent / 100, `${task.slice(0, room)} `, figures);
+    }
+    const quarter = `${task} ${Math.floor(percent / 25)}`;
+    if (quarter !== printed) line.print(`${task} ${figures}`.trimEnd());
+    printed = quarter;
   };
 }

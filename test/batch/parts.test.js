@@ -112,6 +112,6 @@ test("the meter draws a bar on a terminal, and plain lines elsewhere", () => {
     return text;
   };
   const last = "250/1,000 rows, 300 tokens/s, 30s left, 512.0 MiB";
-  expect(shown(true).split("\r\x1b[K").at(-1)).toBe(`[#####---------------] ${last}`);
+  expect(shown(true).split("\x1b[1G").at(-1)).toBe(`[#####---------------] ${last}\x1b[0K`);
   expect(shown(false)).toBe(`0/1,000 rows, 512.0 MiB\n${last}\n`);
 });

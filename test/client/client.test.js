@@ -102,6 +102,17 @@ describe("the client", () => {
     await expect(models).rejects.toMatchObject({ status, code: "http_error" });
     expect(gateway.calls).toHaveLength(count);
   });
+
+  test("waits as long as Retry-After asks", async () => {
+    const gateway = await startReceiver(
+      (_call, response) => void response.writeHead(429, { "retry-after": "1" }).end(),
+    );
+    onTestFinished(() => gateway.close());
+    await expect(new Client({ baseUrl: gateway.url, maxRetries: 1 }).models()).rejects.toMatchObject({
+      status: 429,
+    });
+    expect(gateway.calls[1].at - gateway.calls[0].at).toBeGreaterThanOrEqual(1000);
+  });
 });
 
 describe("the producer", () => {

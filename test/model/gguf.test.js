@@ -105,7 +105,7 @@ test("progress is a bar that fits a terminal, and a few lines anywhere else", ()
   expect(written({})).toEqual(
     [0, 25, 50, 75, 100].map((share) => `Downloading a long name ${share}% of 100 B\n`),
   );
-  expect(written({ isTTY: true, columns: 48 })[50]).toBe(
-    "\r\x1b[KDownloading [##########----------] 50% of 100 B",
+  expect(written({ isTTY: true, columns: 48 }).join("").split("\x1b[1G")[51]).toBe(
+    "Downloading [##########----------] 50% of 100 B\x1b[0K",
   );
 });

@@ -1,16 +1,9 @@
 // Shows how far a run has come: a bar on a terminal, and plain lines anywhere else.
 import { formatBytes } from "../../protocol/units.js";
+import { type Output, ProgressLine } from "../../system/progress.js";
 
-const BAR_CELLS = 20;
-const CLEAR_LINE = "\r\x1b[K";
 const PLAIN_EVERY_MS = 10_000;
 const RATE_WINDOW_MS = 60_000;
-
-export interface Output {
-  write(text: string): unknown;
-  isTTY?: boolean;
-  columns?: number;
-}
 
 export interface Reading {
   rows: number;
@@ -26,7 +19,8 @@ export const rowCount = (rows: number) => `${count(rows)} ${rows === 1 ? "row" :
 
 export function formatTime(milliseconds: number): string {
   const seconds = Math.ceil(milliseconds / 1000);
-  const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
+  const hours = Math.floor(seconds / 3600);
+  const minutes = Math.floor(seconds / 60) % 60;
   if (hours > 0) return `${hours}h ${minutes}m`;
   return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
 }
@@ -34,14 +28,15 @@ export function formatTime(milliseconds: number): string {
 export class Meter {
   #readings: (Reading & { at: number })[] = [];
   #shownAt = Number.NEGATIVE_INFINITY;
-  #barIsUp = false;
+  readonly #line: ProgressLine;
 
-  constructor(private readonly output: Output) {}
+  constructor(private readonly output: Output) {
+    this.#line = new ProgressLine(output);
+  }
 
-  /** Messages can quote the input, which must not be able to steer the terminal. */
+  /** Messages can quote the input, so control characters are removed: a terminal would obey them. */
   say(line: string): void {
-    this.output.write(`${this.#barIsUp ? CLEAR_LINE : ""}${line.replace(/\p{Cc}/gu, " ")}\n`);
-    this.#barIsUp = false;
+    this.#line.print(line.replace(/\p{Cc}/gu, " "));
   }
 
   show(reading: Reading, now = performance.now()): void {
@@ -49,13 +44,7 @@ export class Meter {
     readings.push({ ...reading, at: now });
     while (now - (readings[1]?.at ?? now) >= RATE_WINDOW_MS) readings.shift();
     if (this.output.isTTY) {
-      const bar = "#".repeat((BAR_CELLS * reading.done) / reading.rows).padEnd(BAR_CELLS, "-");
-      const [room, text] = [(this.output.columns || 80) - 1, this.#describe(reading, now)];
-      // A line that wraps cannot be drawn over.
-      this.output.write(
-        CLEAR_LINE + (text.length + BAR_CELLS + 3 > room ? text.slice(0, room) : `[${bar}] ${text}`),
-      );
-      this.#barIsUp = true;
+      this.#line.draw(reading.done / reading.rows, "", this.#describe(reading, now));
     } else if (now - this.#shownAt >= PLAIN_EVERY_MS) {
       this.#shownAt = now;
       this.say(this.#describe(reading, now));

@@ -7,34 +7,61 @@ import { readRows } from "../../batch/first-pass.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
+import { Connection, type Page, withRetries } from "../../client/connection.js";
 import { type BatchObject, isFinal } from "../../hosted/batch-record.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
-import { type ServerAddress, ServerClient } from "./server-client.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
-const MOST_ROWS = 1_000_000;
-const MOST_BYTES = 1e9;
+const MAX_ROWS = 1_000_000;
+const MAX_BYTES = 1e9;
 const POLL_MS = 500;
 const CANCEL_DEADLINE_MS = 3000;
+const MAX_OUTAGE_MS = 10 * 60_000;
+const EVERY_SECOND = {
+  statuses: [429, 500, 502, 503, 504],
+  retries: Number.POSITIVE_INFINITY,
+  minTimeout: 1000,
+  factor: 1,
+};
 
 interface Upload {
   input_file_id: string;
   endpoint: string;
 }
 
-interface List<Item> {
-  data: Item[];
-  last_id: string | null;
-  has_more: boolean;
+function reasonOf(server: Connection, error: Error): string {
+  if (error instanceof PlateauError) return `The server says: ${error.message}`;
+  const cause = error.cause as NodeJS.ErrnoException | undefined;
+  return error instanceof TypeError && cause
+    ? `Cannot reach ${server.url}: ${cause.message || cause.code}.`
+    : error.message;
+}
+
+/** Retries through an outage. An address that has never answered is more likely wrong than down, so it gets one try. */
+function retrying<T>(
+  server: Connection,
+  { meter, signal }: Pick<Work, "meter" | "signal">,
+  action: () => Promise<T>,
+): Promise<T> {
+  let outageStart: number | undefined;
+  function onRetry(error: Error): void {
+    if (!server.hasAnswered) throw error;
+    if (outageStart === undefined) meter.say(`${reasonOf(server, error)} Trying again.`);
+    outageStart ??= Date.now();
+    if (Date.now() - outageStart > MAX_OUTAGE_MS) throw error;
+  }
+  return withRetries(action, { ...EVERY_SECOND, signal, onRetry });
 }
 
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
-async function upload(server: ServerClient, { rows, progress, uploadPath, signal }: Work): Promise<Upload> {
+async function upload(server: Connection, work: Work): Promise<Upload> {
+  const { rows, progress, uploadPath, signal } = work;
   let endpoint = "";
   async function* lines() {
-    let [count, bytes] = [0, 0];
+    let count = 0;
+    let bytes = 0;
     for await (const row of readRows(rows)) {
       signal.throwIfAborted();
       if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
@@ -45,7 +72,7 @@ async function upload(server: ServerClient, { rows, progress, uploadPath, signal
       const line = JSON.stringify({ custom_id, method: "POST", ...row.request });
       yield line;
       bytes += Buffer.byteLength(line);
-      if (++count === MOST_ROWS || bytes > MOST_BYTES) return;
+      if (++count === MAX_ROWS || bytes > MAX_BYTES) return;
     }
   }
   await replaceFile(uploadPath, lines());
@@ -53,8 +80,8 @@ async function upload(server: ServerClient, { rows, progress, uploadPath, signal
     const form = new FormData();
     form.set("purpose", "batch");
     form.set("file", await openAsBlob(uploadPath), "rows.jsonl");
-    const { id } = await server.patiently(signal, () =>
-      server.json<{ id: string }>("POST", "/files", signal, form),
+    const { id } = await retrying(server, work, () =>
+      server.json<{ id: string }>("POST", "/files", { signal, body: form }),
     );
     return { input_file_id: id, endpoint };
   } finally {
@@ -62,27 +89,29 @@ async function upload(server: ServerClient, { rows, progress, uploadPath, signal
   }
 }
 
-/** Looks first, since an earlier try may have made the batch and never heard so. */
-async function batchOf(server: ServerClient, file: Upload, signal: AbortSignal): Promise<BatchObject> {
+/** Searches before it creates, as an earlier try may have created the batch and lost the response. */
+async function findOrCreateBatch(
+  server: Connection,
+  file: Upload,
+  signal: AbortSignal,
+): Promise<BatchObject> {
   for (let after = ""; ; ) {
-    const page = await server.json<List<BatchObject>>("GET", `/batches?limit=100${after}`, signal);
+    const page = await server.json<Page<BatchObject>>("GET", `/batches?limit=100${after}`, { signal });
     const found = page.data.find((batch) => batch.input_file_id === file.input_file_id);
     if (found) return found;
-    if (!page.has_more) return server.json("POST", "/batches", signal, { ...file, completion_window: "30d" });
+    if (!page.has_more)
+      return server.json("POST", "/batches", { signal, body: { ...file, completion_window: "30d" } });
     after = `&after=${page.last_id}`;
   }
 }
 
-async function follow(
-  server: ServerClient,
-  id: string,
-  { progress, meter, signal }: Work,
-): Promise<BatchObject> {
+async function follow(server: Connection, id: string, work: Work): Promise<BatchObject> {
+  const { progress, meter, signal } = work;
   const before = readingOf(progress);
   try {
     for (; ; await sleep(POLL_MS, null, { signal })) {
-      const batch = await server.patiently(signal, () =>
-        server.json<BatchObject>("GET", `/batches/${id}`, signal),
+      const batch = await retrying(server, work, () =>
+        server.json<BatchObject>("GET", `/batches/${id}`, { signal }),
       );
       if (isFinal(batch.status)) return batch;
       const { request_counts: counts, usage } = batch;
@@ -95,17 +124,19 @@ async function follow(
     }
   } finally {
     if (signal.aborted) {
-      await server.send("POST", `/batches/${id}/cancel`, AbortSignal.timeout(CANCEL_DEADLINE_MS)).then(
-        () => meter.say(`Cancelled ${id}. The server keeps its finished rows for the next run.`),
-        () => meter.say(`${id} was not cancelled. The next run picks it up.`),
-      );
+      await server
+        .send("POST", `/batches/${id}/cancel`, { signal: AbortSignal.timeout(CANCEL_DEADLINE_MS) })
+        .then(
+          () => meter.say(`Cancelled ${id}. The server keeps its finished rows for the next run.`),
+          () => meter.say(`${id} was not cancelled. The next run picks it up.`),
+        );
     }
   }
 }
 
 /** Rows that never ran stay pending. */
-async function download(server: ServerClient, id: string, { progress, signal }: Work): Promise<void> {
-  const { body } = await server.send("GET", `/batches/${id}/results`, signal);
+async function download(server: Connection, id: string, { progress, signal }: Work): Promise<void> {
+  const { body } = await server.send("GET", `/batches/${id}/results`, { signal });
   for await (const { text } of splitLines(Readable.fromWeb(body as ReadableStream))) {
     const result: RowResult = JSON.parse(text);
     const [index, line, custom_id] = JSON.parse(result.custom_id ?? "[]");
@@ -114,16 +145,16 @@ async function download(server: ServerClient, id: string, { progress, signal }: 
   }
 }
 
-async function collect(server: ServerClient, file: Upload, work: Work): Promise<BatchObject> {
+async function collect(server: Connection, file: Upload, work: Work): Promise<BatchObject> {
   const { signal, meter } = work;
-  const { id } = await server.patiently(signal, () => batchOf(server, file, signal));
+  const { id } = await retrying(server, work, () => findOrCreateBatch(server, file, signal));
   meter.say(`The server runs the rows as ${id}.`);
   const batch = await follow(server, id, work);
-  await server.patiently(signal, () => download(server, id, work));
+  await retrying(server, work, () => download(server, id, work));
   return batch;
 }
 
-async function runRows(server: ServerClient, work: Work): Promise<void> {
+async function runRows(server: Connection, work: Work): Promise<void> {
   const { progress, meter } = work;
   if (progress.note) {
     await collect(server, progress.note as Upload, work).catch((error) => {
@@ -146,20 +177,28 @@ async function runRows(server: ServerClient, work: Work): Promise<void> {
   }
 }
 
-export function remoteBackend(address: ServerAddress, model: string | undefined, meter: Meter): Backend {
-  const server = new ServerClient(address, (line) => meter.say(line));
+export function remoteBackend(
+  { url, apiKey }: { url: string; apiKey?: string },
+  model: string | undefined,
+  meter: Meter,
+): Backend {
+  if (!/^https?:\/\//.test(url) || !URL.canParse(url))
+    throw new Error("--server must be an http:// or https:// URL.");
+  const server = new Connection({ baseUrl: url, apiKey, redirect: "error" });
+  const explain = (error: Error): never => {
+    throw new Error(reasonOf(server, error));
+  };
   return {
-    // A server's weights cannot be seen from here, and their name stands for them.
+    // A server's weights cannot be seen from here, so only the model's name is compared on resuming.
     async identity(signal) {
-      const { data } = await server.patiently(signal, () =>
-        server.json<List<{ id: string }>>("GET", "/models", signal),
-      );
+      const listModels = () => server.json<Page<{ id: string }>>("GET", "/models", { signal });
+      const { data } = await retrying(server, { meter, signal }, listModels).catch(explain);
       const names = data.map(({ id }) => id);
       if (model !== undefined && !names.includes(model)) {
         throw new Error(`The server has no model named "${model}". It has: ${names.join(", ") || "none"}.`);
       }
       return { "the model": model ?? names };
     },
-    run: (work) => runRows(server, work),
+    run: (work) => runRows(server, work).catch(explain),
   };
 }

@@ -3,16 +3,15 @@ import { createHash } from "node:crypto";
 import { createReadStream, existsSync, statSync } from "node:fs";
 import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
+import pRetry from "p-retry";
 import type { OnProgress } from "../../system/progress.js";
 import { moveIntoPlace } from "./cache.js";
 import { type HubClient, type HubFile, reasonOf } from "./client.js";
 
-/** Attempts in a row that get no further. */
-const MAX_FRUITLESS_ATTEMPTS = 5;
-const FIRST_PAUSE_MS = 250;
+/** Five attempts in a row that bring no new byte end the download. */
+const BACKOFF = { retries: 4, minTimeout: 250 };
 
-/** Trying again may help. */
+/** A failure that another attempt may get past. */
 class Interrupted extends Error {}
 
 function interrupted(error: unknown): never {
@@ -20,8 +19,8 @@ function interrupted(error: unknown): never {
 }
 
 async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
-  const heldBytes = statSync(partial).size;
-  const { status, headers, body } = await hub.get(file, heldBytes).catch(interrupted);
+  const savedBytes = statSync(partial).size;
+  const { status, headers, body } = await hub.get(file, savedBytes).catch(interrupted);
   if ((status !== 200 && status !== 206) || !body) {
     await body?.cancel();
     throw status >= 500 || status === 429 || status === 408
@@ -33,7 +32,7 @@ async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes
   const reader = body.getReader();
   const output = await open(partial, "r+");
   try {
-    if (!(at <= heldBytes)) throw new Interrupted("the server sent another range than it was asked for");
+    if (!(at <= savedBytes)) throw new Interrupted("the server sent another range than it was asked for");
     while (at < file.sizeBytes) {
       const { value } = await reader.read().catch(interrupted);
       if (!value) throw new Interrupted("the connection closed early");
@@ -50,21 +49,23 @@ async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes
   }
 }
 
-async function complete(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+async function fetchAll(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
   await writeFile(partial, "", { flag: "a" });
-  for (let fruitless = 0; statSync(partial).size < file.sizeBytes; ) {
-    const heldBytes = statSync(partial).size;
+  const savedBytes = () => statSync(partial).size;
+  while (savedBytes() < file.sizeBytes) {
+    const before = savedBytes();
+    // An attempt that brings any new byte counts as a success, so the backoff starts afresh after it.
+    const fetchSome = () =>
+      fetchRest(hub, file, partial, onBytes).catch((error) => {
+        if (!(error instanceof Interrupted) || savedBytes() === before) throw error;
+      });
     try {
-      await fetchRest(hub, file, partial, onBytes);
+      await pRetry(fetchSome, { ...BACKOFF, shouldRetry: ({ error }) => error instanceof Interrupted });
     } catch (error) {
       if (!(error instanceof Interrupted)) throw error;
-      fruitless = statSync(partial).size > heldBytes ? 0 : fruitless + 1;
-      if (fruitless === MAX_FRUITLESS_ATTEMPTS) {
-        throw new Error(
-          `The download of ${file.path} stopped at ${heldBytes} of ${file.sizeBytes} bytes: ${error.message}. Run the command again to go on from there.`,
-        );
-      }
-      if (fruitless > 0) await sleep(FIRST_PAUSE_MS * 2 ** (fruitless - 1));
+      throw new Error(
+        `The download of ${file.path} stopped at ${before} of ${file.sizeBytes} bytes: ${error.message}. Run the command again to go on from there.`,
+      );
     }
   }
 }
@@ -87,9 +88,9 @@ export async function download(
   await mkdir(dirname(path), { recursive: true });
   const partial = `${path}.partial`;
   const task = `Downloading ${hub.name.repository}/${file.path}`;
-  // A power cut can spoil what an earlier run left, so a mismatch earns one fresh start.
+  // A power cut can corrupt a partial file, so after a wrong checksum the download starts once more from byte 0.
   for (let attempt = 0; attempt < 2; attempt++) {
-    await complete(hub, file, partial, (done) =>
+    await fetchAll(hub, file, partial, (done) =>
       onProgress?.({ task, bytes: { done, total: file.sizeBytes } }),
     );
     if (await isIntact(partial, file)) return moveIntoPlace(partial, path);
