@@ -1,13 +1,14 @@
 // `plateau plan`, and budgets on the host and on devices.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { budgetBytes, hostFreeBytes, WORKER_BYTES } from "../../dist/plan/budget.js";
+import { TINY } from "../support/engines.js";
 import { generatedModel, tinyModel } from "../support/models.js";
 import { plateau } from "../support/service.js";
 import { MIB, openSession, randomTokens, runJob, softwareGpus } from "./sessions.js";
 
 /** Few weights, and 32 KiB of KV for each token. */
-const hungryModel = () =>
-  generatedModel({ name: "hungry", layers: 16, heads: 8, headSize: 64, context: 1024 });
+const hungryModel = (changes) =>
+  generatedModel({ name: "hungry", layers: 16, heads: 8, headSize: 64, context: 1024, ...changes });
 
 async function plan(flags, env) {
   const command = plateau(["plan", "--threads", 1, "--model", await hungryModel(), ...flags], { env });
@@ -93,12 +94,28 @@ describe("on devices", () => {
     expect(output).toContain(`more than the device can address: ${kv_tokens}`);
   });
 
-  // The software device always says that 2 GiB are free.
+  // The software device always says that 2 GiB are free. It takes many seconds to compile the shaders for each new
+  // head size and step size, and milliseconds for each token in each layer. So the large pool has the tiny model's
+  // head size and few slots (a load runs a token for each). Its job reserves a whole slot, and ends after one step.
+  const endsAtOnce = { ignoreEos: false, logitBias: [[TINY.imEnd, 100]] };
   test.each([
-    ["a size", { maxDeviceMemory: "24MiB", slots: 252, context: 256 }, tinyModel, 24 * MIB],
-    ["1.0", { maxDeviceMemory: "1.0", slots: 252, context: 264 }, hungryModel, 2048 * MIB],
-  ])("a pool beyond a budget given as %s shrinks to fit", async (_name, options, model, budget) => {
-    const session = await openSession({ ...options, modelPath: await model(), gpus: 1, stepTokens: 64 });
+    {
+      name: "a size",
+      options: { maxDeviceMemory: "24MiB", slots: 252, context: 256, stepTokens: 64 },
+      model: tinyModel,
+      budget: 24 * MIB,
+      promptTokens: 254,
+    },
+    {
+      name: "1.0",
+      options: { maxDeviceMemory: "1.0", slots: 9, context: 8192, stepTokens: 64 },
+      model: () => hungryModel({ heads: 16, headSize: 32, context: 8192 }),
+      budget: 2048 * MIB,
+      promptTokens: 64,
+      sampling: endsAtOnce,
+    },
+  ])("a pool beyond a budget given as $name shrinks to fit", async ({ options, model, budget, ...job }) => {
+    const session = await openSession({ ...options, modelPath: await model(), gpus: 1 });
     onTestFinished(() => session.close());
     const { kv_tokens, context, devices } = await session.load();
     expect(context).toBe(options.context);
@@ -108,7 +125,11 @@ describe("on devices", () => {
     expect(bufferBytes).toBeLessThanOrEqual(devices[0].ceiling_bytes);
     expect(bufferBytes).toBeGreaterThan(0.85 * budget);
 
-    const end = await runJob(session, randomTokens(1, context - 2), { maxTokens: 2 });
+    const { promptTokens, sampling } = job;
+    const end = await runJob(session, randomTokens(1, promptTokens), {
+      maxTokens: context - promptTokens,
+      sampling,
+    });
     expect(end).toMatchObject({ ending: "completed", kvTokensReserved: context });
     expect((await session.stats()).devices[0].bufferBytes).toBe(bufferBytes);
   });
