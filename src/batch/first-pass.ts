@@ -6,6 +6,7 @@ import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
+import { commonPrefixLength } from "../system/common-prefix.js";
 import { LineFile } from "./line-file.js";
 import { type Entry, isRejected, type Row, reject } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
@@ -29,13 +30,6 @@ export interface FirstPassOptions {
 
 /** `shared` is how much of its sort key a row has in common with the row before it. */
 export type OrderedRow = Row & { shared: number };
-
-export function commonPrefixLength<T>(a: ArrayLike<T>, b: ArrayLike<T>): number {
-  const most = Math.min(a.length, b.length);
-  let length = 0;
-  while (length < most && a[length] === b[length]) length++;
-  return length;
-}
 
 /** It is JSON, so it holds no tab or line feed. */
 function sortKey({ url, body }: InferenceRequest): string {
@@ -62,7 +56,7 @@ async function checkEntry(
     }
     if ("fault" in entry) throw entry.fault;
     const request = acceptRequest(entry.url, entry.body, options.limits);
-    // Nobody listens to a row, and the answer is the same.
+    // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
     return { index, line, custom_id, request };

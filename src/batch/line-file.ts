@@ -1,4 +1,4 @@
-// A file of lines that is written in blocks and can be read back. Whatever grows with a batch lives in one.
+// A file of lines that is written in blocks and can be read back. Data that grows with a batch is kept in one.
 import { randomUUID } from "node:crypto";
 import { type FileHandle, open, rename, rm, unlink } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -12,7 +12,7 @@ export class LineFile {
 
   constructor(private readonly file: FileHandle) {}
 
-  /** A file with no name, so that nothing is left of it however the process ends. */
+  /** The file is unlinked at once, so nothing is left of it however the process ends. */
   static async temporary(folder: string): Promise<LineFile> {
     const path = join(folder, `.plateau-${randomUUID()}`);
     const file = await open(path, "wx+", 0o600);
@@ -60,7 +60,7 @@ export async function syncFolder(folder: string): Promise<void> {
 
 export const draftOf = (path: string) => `${path}.plateau-draft`;
 
-/** Puts a whole file at `path`, or leaves what was there. Returns its size. */
+/** Replaces the file at `path` atomically, by writing a draft and renaming it. Returns its size. */
 export async function replaceFile(
   path: string,
   lines: Iterable<string> | AsyncIterable<string>,

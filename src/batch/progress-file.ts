@@ -1,5 +1,5 @@
 // The record of a batch's finished rows: a header, then a line of JSON for each row as it ends.
-// It is only ever appended to, so a kill or a full disk can tear nothing but its last line.
+// It is only ever appended to, so a kill or a full disk can damage only its last line.
 
 import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
@@ -46,8 +46,8 @@ async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRang
     if (!ended) return;
     const value = parseObject(text);
     const isRow = Number.isInteger(value.row) && Number(value.row) >= 0 && Number(value.row) < rows;
-    const sound = "note" in value || (isRow && (value.result === null || isRecord(value.result)));
-    yield { line: sound ? (value as Line) : undefined, start, end: start + bytes + 1 };
+    const isValid = "note" in value || (isRow && (value.result === null || isRecord(value.result)));
+    yield { line: isValid ? (value as Line) : undefined, start, end: start + bytes + 1 };
     start += bytes + 1;
   }
 }
@@ -62,7 +62,7 @@ async function* resultsOf(
     if (!line || !("row" in line) || !wanted(line.row)) continue;
     // The result's own bytes: after `{"row":0,"result":`, and before the last brace and the line feed.
     const resultStart = start + `{"row":${line.row},"result":`.length;
-    reader.place(line.row, { start: resultStart, end: line.result ? end - 2 : resultStart });
+    reader.setRange(line.row, { start: resultStart, end: line.result ? end - 2 : resultStart });
   }
   yield* reader.lines();
 }

@@ -3,8 +3,8 @@ import { readSync } from "node:fs";
 import { setImmediate } from "node:timers/promises";
 import type { ByteRange } from "./lines.js";
 
-/** The reads block, since a trip through the thread pool costs more than one does. Others get turns between. */
-const ROWS_IN_A_TURN = 256;
+/** Reads are synchronous, as the thread pool costs more than a read. The event loop runs after this many. */
+const ROWS_BETWEEN_YIELDS = 256;
 
 export class ResultReader {
   readonly #starts: Float64Array;
@@ -18,16 +18,16 @@ export class ResultReader {
     this.#lengths = new Uint32Array(rows);
   }
 
-  place(row: number, { start, end }: ByteRange): void {
+  setRange(row: number, { start, end }: ByteRange): void {
     this.#starts[row] = start;
     this.#lengths[row] = end - start;
   }
 
-  /** Rows that were never placed are left out. */
+  /** Rows with no range are left out. */
   async *lines(): AsyncGenerator<string> {
     let buffer = Buffer.allocUnsafe(0);
     for (const [row, length] of this.#lengths.entries()) {
-      if (row % ROWS_IN_A_TURN === 0) await setImmediate();
+      if (row % ROWS_BETWEEN_YIELDS === 0) await setImmediate();
       if (length === 0) continue;
       if (length > buffer.length) buffer = Buffer.allocUnsafe(length);
       yield buffer.toString("utf8", 0, readSync(this.descriptor, buffer, 0, length, this.#starts[row] ?? 0));

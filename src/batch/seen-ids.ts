@@ -1,4 +1,4 @@
-// Finds repeated custom_ids in 16 bytes each, however long they are.
+// Finds repeated custom_ids: a hash table with linear probing, at 16 bytes an id however long it is.
 import { hash } from "node:crypto";
 
 /** Three words of the id's SHA-256, then its line. Lines count from 1, so 0 marks a free entry. */

@@ -29,11 +29,12 @@ async function writeRuns(lines: AsyncIterable<string>, scratch: LineFile, runCha
   return runs;
 }
 
-/** Puts a run's next line among `heads`, which stay in descending order. */
-async function advance(heads: Head[], rest: AsyncGenerator<string>): Promise<void> {
+/** Puts a run's next line among `heads` by binary insertion. They stay in descending order. */
+async function insertNextLine(heads: Head[], rest: AsyncGenerator<string>): Promise<void> {
   const { value: line, done } = await rest.next();
   if (done) return;
-  let [low, high] = [0, heads.length];
+  let low = 0;
+  let high = heads.length;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if ((heads[middle] as Head).line > line) low = middle + 1;
@@ -50,10 +51,10 @@ export async function* sortLines(
 ): AsyncGenerator<string> {
   const heads: Head[] = [];
   for (const run of await writeRuns(lines, scratch, runCharacters)) {
-    await advance(heads, scratch.lines(run, MERGE_BLOCK_BYTES));
+    await insertNextLine(heads, scratch.lines(run, MERGE_BLOCK_BYTES));
   }
   for (let head = heads.pop(); head; head = heads.pop()) {
     yield head.line;
-    await advance(heads, head.rest);
+    await insertNextLine(heads, head.rest);
   }
 }

@@ -7,7 +7,7 @@ import { flag, milliseconds, repeatedFlag } from "./flags.js";
 
 // About three days in all, which the default retention outlasts even with jitter.
 const DEFAULT_RETRIES = "5s,30s,5m,30m,2h,5h,10h,14h,20h,24h";
-const LONGEST_TIMEOUT_MS = 600_000;
+const MAX_TIMEOUT_MS = 600_000;
 
 export interface WebhookFlags {
   webhookSecret?: string[];
@@ -22,7 +22,7 @@ function schedule(text: string): number[] {
 
 function timeout(text: string): number {
   const timeoutMs = milliseconds(text);
-  if (timeoutMs < 1 || timeoutMs > LONGEST_TIMEOUT_MS) throw new Error("It must be from 1ms to 10m.");
+  if (timeoutMs < 1 || timeoutMs > MAX_TIMEOUT_MS) throw new Error("It must be from 1ms to 10m.");
   return timeoutMs;
 }
 

@@ -1,6 +1,6 @@
 // Sets of Unicode code points.
 
-/** The ascending edges of the set's ranges: each starts at an even index, and ends before the next edge. */
+/** An inversion list: the ascending edges of the set's ranges: each starts at an even index, and ends before the next edge. */
 export type CharSet = readonly number[];
 
 export const range = (first: number, last = first): CharSet => [first, last + 1];
@@ -28,7 +28,8 @@ export function charsIn(text: string): CharSet {
 }
 
 export function has(set: CharSet, char: number): boolean {
-  let [low, high] = [0, set.length];
+  let low = 0;
+  let high = set.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if ((set[middle] as number) <= char) low = middle + 1;

@@ -4,7 +4,7 @@ import { isMultiple } from "./numbers.js";
 import { type Budget, tooLarge } from "./refusals.js";
 import type { JsonType, Schema } from "./schema.js";
 import {
-  given,
+  keywordValues,
   largest,
   numberLimitsOf,
   pathOf,
@@ -13,7 +13,7 @@ import {
   schemasOfItem,
   smallest,
 } from "./shape.js";
-import { remembered, type Strings } from "./strings.js";
+import { memoize, type Strings } from "./strings.js";
 
 const MAX_NESTING = 128;
 
@@ -24,7 +24,7 @@ export function typeOf(value: unknown): JsonType {
 }
 
 /** The same text for equal values, whatever the order of their keys. */
-export function identityOf(value: unknown): string {
+export function canonicalJson(value: unknown): string {
   if (typeof value !== "object") return JSON.stringify(value);
   const byKey = ([a]: [string, unknown], [b]: [string, unknown]) => (a < b ? -1 : 1);
   return JSON.stringify(value, (_, part) =>
@@ -60,29 +60,26 @@ export class Checker {
   /** Leaves aside what the shape excludes. */
   fitsParts(shape: Shape, value: unknown): boolean {
     if (!shape.types.includes(typeOf(value))) return false;
-    const enums = given(shape, "enum");
-    const identity = enums.length > 0 ? identityOf(value) : "";
+    const enums = keywordValues(shape, "enum");
+    const identity = enums.length > 0 ? canonicalJson(value) : "";
     this.budget.spend(4 + 2 * shape.parts.length + identity.length / 4, shape.parts[0]?.path ?? "A value");
     const lists = (values: unknown[]) =>
-      remembered(this.#enums, values, () => new Set(values.map(identityOf))).has(identity);
+      memoize(this.#enums, values, () => new Set(values.map(canonicalJson))).has(identity);
     if (!enums.every(lists)) return false;
 
     if (typeof value === "string") return this.strings.admits(shape, value);
     if (Array.isArray(value)) return this.#fitsArray(shape, value);
     if (isRecord(value)) return this.#fitsObject(shape, value);
     if (typeof value !== "number") return true;
-    const { least, most, steps } = numberLimitsOf(shape);
+    const { min, max, steps } = numberLimitsOf(shape);
     return (
-      Number.isFinite(value) &&
-      value >= least &&
-      value <= most &&
-      steps.every((step) => isMultiple(value, step))
+      Number.isFinite(value) && value >= min && value <= max && steps.every((step) => isMultiple(value, step))
     );
   }
 
   /** All values of a shape that has an enum. */
   valuesOf(shape: Shape): unknown[] | undefined {
-    return given(shape, "enum")[0]?.filter((value) => this.fits(shape, value));
+    return keywordValues(shape, "enum")[0]?.filter((value) => this.fits(shape, value));
   }
 
   schemasOfProperty(shape: Shape, key: string): Schema[] {
@@ -100,7 +97,8 @@ export class Checker {
     if (items.length < largest(shape, "minItems") || items.length > smallest(shape, "maxItems")) return false;
     if (!items.every((item, index) => this.admits(schemasOfItem(shape, index), item))) return false;
     return (
-      !given(shape, "uniqueItems").includes(true) || new Set(items.map(identityOf)).size === items.length
+      !keywordValues(shape, "uniqueItems").includes(true) ||
+      new Set(items.map(canonicalJson)).size === items.length
     );
   }
 
@@ -109,9 +107,11 @@ export class Checker {
     this.budget.spend(keys.length, pathOf(shape, "properties"));
     if (keys.length < largest(shape, "minProperties") || keys.length > smallest(shape, "maxProperties"))
       return false;
-    if (!given(shape, "required").every((names) => names.every((name) => Object.hasOwn(object, name))))
+    if (
+      !keywordValues(shape, "required").every((names) => names.every((name) => Object.hasOwn(object, name)))
+    )
       return false;
-    const names = given(shape, "propertyNames");
+    const names = keywordValues(shape, "propertyNames");
     return keys.every(
       (key) => this.admits(names, key) && this.admits(this.schemasOfProperty(shape, key), object[key]),
     );

@@ -1,6 +1,7 @@
-// Conditions on the rest of a text. They join by "and", "or" and "not", which covers lookaheads, several
-// patterns on one string, and keys that must differ from others.
-import { explore, type State } from "./automaton.js";
+// Regular expressions with "and" and "not", turned into a DFA by partial derivatives (Brzozowski, Antimirov).
+// The two operators cover lookaheads, several patterns on one string, and keys that must differ from others.
+// A condition is about the rest of a text: `read` takes one character, and names the condition on what follows.
+import { buildAutomaton, type State } from "./automaton.js";
 import { ANY_CHAR, type CharSet, has, intersect, range, subtract } from "./char-set.js";
 import { type Budget, tooLarge } from "./refusals.js";
 
@@ -22,7 +23,7 @@ export const ANYTHING = all([]);
 export const AT_START: Condition = { kind: "atStart" };
 export const AT_END = not(read(ANY_CHAR, ANYTHING));
 
-/** `next`, after any number of turns through `body`. */
+/** `next`, after any number of repetitions of `body`: the Kleene star. */
 export function loop(body: (again: Condition) => Condition, next: Condition): Condition {
   const of = [next];
   const again = any(of);
@@ -36,23 +37,26 @@ export function literal(text: string, next: Condition): Condition {
   return [...text].reduceRight((rest, char) => read(range(char.codePointAt(0) as number), rest), next);
 }
 
-/** Holds if all terms of some clause do. A term is twice the number of a `Read`, plus 1 if it is negated. */
+/**
+ * A DFA state, in disjunctive normal form: it holds if all the literals of some clause do.
+ * A literal is twice the number of a `Read`, plus 1 if it is negated.
+ */
 type Formula = number[][];
 
 const TRUE: Formula = [[]];
 const MAX_NESTING = 64;
 
-class Solver {
+class Derivatives {
   readonly #reads: Read[] = [];
   readonly #numbers = new Map<Read, number>();
-  readonly #sequels = new Map<number, Formula>();
+  readonly #derivatives = new Map<number, Formula>();
 
   constructor(
     private readonly budget: Budget,
     private readonly path: string,
   ) {}
 
-  /** Follows `condition` up to where it reads. `inside` holds the joins that led here without reading. */
+  /** The epsilon closure of `condition`. `inside` holds the "all" and "not" nodes that led here, to stop at a cycle. */
   expand(condition: Condition, atStart: boolean, inside: Condition[] = []): Formula {
     if (inside.length > MAX_NESTING) throw tooLarge(this.path, "has too many assertions in a row.");
     const parts: Formula[] = [];
@@ -62,16 +66,17 @@ class Solver {
       if (inside.includes(part)) continue;
       const inner = (of: Condition) => this.expand(of, atStart, [...inside, part]);
       if (part.kind === "any") for (const of of part.of) reached.add(of);
-      else if (part.kind === "all") parts.push(this.#both(part.of.map(inner)));
+      else if (part.kind === "all") parts.push(this.#conjoin(part.of.map(inner)));
       else if (part.kind === "not") parts.push(this.#negate(inner(part.of)));
       else if (part.kind === "read") parts.push([[2 * this.#numberOf(part)]]);
       else if (atStart) parts.push(TRUE);
     }
-    return this.#tidy(parts.flat());
+    return this.#normalize(parts.flat());
   }
 
-  *moves(formula: Formula): Iterable<[CharSet, Formula]> {
-    const sets = new Set(formula.flat().map((term) => this.#readOf(term).chars));
+  /** The derivative for each class of characters that the formula tells apart (its minterms). */
+  *transitions(formula: Formula): Iterable<[CharSet, Formula]> {
+    const sets = new Set(formula.flat().map((lit) => this.#readOf(lit).chars));
     let classes = [ANY_CHAR];
     for (const set of sets) {
       classes = classes.flatMap((chars) => {
@@ -80,8 +85,8 @@ class Solver {
       });
     }
     for (const chars of classes) {
-      const after = (term: number) => this.#after(term, chars[0] as number);
-      const next = this.#tidy(formula.flatMap((clause) => this.#both(clause.map(after))));
+      const derive = (lit: number) => this.#derivative(lit, chars[0] as number);
+      const next = this.#normalize(formula.flatMap((clause) => this.#conjoin(clause.map(derive))));
       if (next.length > 0) yield [chars, next];
     }
   }
@@ -91,42 +96,42 @@ class Solver {
     return this.#numbers.get(part) as number;
   }
 
-  #readOf(term: number): Read {
-    return this.#reads[term >> 1] as Read;
+  #readOf(lit: number): Read {
+    return this.#reads[lit >> 1] as Read;
   }
 
-  #after(term: number, char: number): Formula {
-    const { chars, next } = this.#readOf(term);
-    const negated = term % 2 === 1;
+  #derivative(lit: number, char: number): Formula {
+    const { chars, next } = this.#readOf(lit);
+    const negated = lit % 2 === 1;
     if (!has(chars, char)) return negated ? TRUE : [];
-    let sequel = this.#sequels.get(term);
-    if (!sequel) {
-      sequel = negated ? this.#negate(this.expand(next, false)) : this.expand(next, false);
-      this.#sequels.set(term, sequel);
+    let derivative = this.#derivatives.get(lit);
+    if (!derivative) {
+      derivative = negated ? this.#negate(this.expand(next, false)) : this.expand(next, false);
+      this.#derivatives.set(lit, derivative);
     }
-    return sequel;
+    return derivative;
   }
 
   #negate(formula: Formula): Formula {
-    return this.#both(formula.map((clause) => clause.map((term) => [term ^ 1])));
+    return this.#conjoin(formula.map((clause) => clause.map((lit) => [lit ^ 1])));
   }
 
-  #both(formulas: Formula[]): Formula {
+  #conjoin(formulas: Formula[]): Formula {
     this.budget.spend(1 + formulas.length, this.path);
     if (formulas.length === 1) return formulas[0] as Formula;
     const join = (a: number[], b: number[]) => {
       this.budget.spend(4 + a.length + b.length, this.path);
       return [...new Set([...a, ...b])].sort((x, y) => x - y);
     };
-    // Most have one clause, and those join in one move.
-    const certain = formulas.flatMap((formula) => (formula.length === 1 ? formula.flat() : []));
+    // Most formulas have one clause. Those are merged at once, and only the others are multiplied out.
+    const single = formulas.flatMap((formula) => (formula.length === 1 ? formula.flat() : []));
     return formulas
       .filter((formula) => formula.length !== 1)
-      .reduce((a, b) => this.#tidy(a.flatMap((x) => b.map((y) => join(x, y)))), [join(certain, [])]);
+      .reduce((a, b) => this.#normalize(a.flatMap((x) => b.map((y) => join(x, y)))), [join(single, [])]);
   }
 
-  /** Gives equal formulas the same order, so that they make one state. */
-  #tidy(formula: Formula): Formula {
+  /** Sorts the clauses and drops repeats, so that equal formulas become one state. */
+  #normalize(formula: Formula): Formula {
     if (formula.length < 2) return formula;
     this.budget.spend(4 * formula.length, this.path);
     const clauses = new Map(formula.map((clause) => [clause.join(), clause]));
@@ -134,14 +139,14 @@ class Solver {
   }
 }
 
-/** The automaton of the texts that meet `condition`. */
-export function solve(condition: Condition, budget: Budget, path: string): State {
-  const solver = new Solver(budget, path);
+/** The DFA of the texts that meet `condition`. */
+export function toAutomaton(condition: Condition, budget: Budget, path: string): State {
+  const derivatives = new Derivatives(budget, path);
   const machine = {
-    start: solver.expand(condition, true),
+    start: derivatives.expand(condition, true),
     key: (formula: Formula) => `${formula.length}:${formula.join("|")}`,
-    accepts: (formula: Formula) => formula.some((clause) => clause.every((term) => term % 2 === 1)),
-    moves: (formula: Formula) => solver.moves(formula),
+    accepts: (formula: Formula) => formula.some((clause) => clause.every((lit) => lit % 2 === 1)),
+    transitions: (formula: Formula) => derivatives.transitions(formula),
   };
-  return explore(machine, budget, path);
+  return buildAutomaton(machine, budget, path);
 }

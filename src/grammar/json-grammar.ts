@@ -2,6 +2,7 @@
 import type { Limits } from "../protocol/limits.js";
 import { isRecord } from "../protocol/request-check.js";
 import { itemsTerm } from "./arrays.js";
+import { inJsonString } from "./char-encoding.js";
 import { Checker } from "./checker.js";
 import { numberTerm } from "./numbers.js";
 import { entriesTerm, extrasOf, membersOf } from "./objects.js";
@@ -9,9 +10,8 @@ import { keepsType } from "./overlap.js";
 import { compileProgram } from "./program.js";
 import { Budget } from "./refusals.js";
 import { type JsonType, type Schema, SchemaReader } from "./schema.js";
-import { constrains, given, numberLimitsOf, pathOf, type Shape, Shapes } from "./shape.js";
-import { inJsonString } from "./spelling.js";
-import { remembered, Strings } from "./strings.js";
+import { constrains, keywordValues, numberLimitsOf, pathOf, type Shape, Shapes } from "./shape.js";
+import { memoize, Strings } from "./strings.js";
 import { call, choice, NEVER, oneOfTexts, type Rule, sequence, type Term, text } from "./term.js";
 
 /** The only whitespace outside strings is here, so a model can neither waste tokens on it nor get lost in it. */
@@ -66,28 +66,28 @@ export class JsonGrammar {
   /** The JSON of a value that fits all of `schemas`. */
   value(schemas: Schema[], separators: Separators): Term {
     const ids = [...new Set(schemas.map(({ id }) => id))].sort();
-    return remembered(this.#terms, separators.comma + separators.colon + ids.join(), () =>
+    return memoize(this.#terms, separators.comma + separators.colon + ids.join(), () =>
       call(() => this.valueOfShapes(this.checker.shapes.of(schemas), separators)),
     );
   }
 
   valueOfShapes(shapes: Shape[], separators: Separators): Term {
-    const written = shapes.map((shape) => this.written(shape));
-    const constants = written.flatMap(({ values }) => values.map((value) => serialize(value, separators)));
-    const terms = written.flatMap(({ shape, types }) =>
+    const allowed = shapes.map((shape) => this.allowed(shape));
+    const constants = allowed.flatMap(({ values }) => values.map((value) => serialize(value, separators)));
+    const terms = allowed.flatMap(({ shape, types }) =>
       types.map((type) => this.#typed(shape, type, separators)),
     );
     return choice(constants.length > 0 ? [...terms, oneOfTexts(constants)] : terms);
   }
 
-  /** What to write for a shape: single values, and types that have more values than can be listed. */
-  written(shape: Shape): { shape: Shape; values: unknown[]; types: JsonType[] } {
+  /** What the grammar allows for a shape: single values, and types that have more values than can be listed. */
+  allowed(shape: Shape): { shape: Shape; values: unknown[]; types: JsonType[] } {
     this.checker.budget.spend(40 + 20 * shape.parts.length, pathOf(shape, "types"));
     const listed = this.checker.valuesOf(shape);
     if (listed) return { shape, values: listed, types: [] };
-    // Any string fits {"properties": ...}, but whoever wrote that wants an object.
+    // Any string fits {"properties": ...}, but its author wants an object.
     const meant =
-      given(shape, "types").length > 0 ? [] : shape.types.filter((type) => constrains(shape, type));
+      keywordValues(shape, "types").length > 0 ? [] : shape.types.filter((type) => constrains(shape, type));
     const types = meant.length > 0 ? meant : shape.types;
     const few = [
       ...(types.includes("boolean") ? [true, false] : []),
@@ -115,10 +115,8 @@ export class JsonGrammar {
     }
     const limits = numberLimitsOf(shape);
     if (type === "integer") limits.steps.push(1);
-    const key = `${limits.least} to ${limits.most} by ${limits.steps}`;
-    return remembered(this.#terms, key, () =>
-      numberTerm(limits, checker.budget, pathOf(shape, "multipleOf")),
-    );
+    const key = `${limits.min} to ${limits.max} by ${limits.steps}`;
+    return memoize(this.#terms, key, () => numberTerm(limits, checker.budget, pathOf(shape, "multipleOf")));
   }
 
   #entries(shape: Shape, separators: Separators): Term {

@@ -1,18 +1,19 @@
-// JSON numbers within bounds and on a step. Digits are compared as they come, so no number is ever rounded.
-import { automatonTerm, explore, type Machine } from "./automaton.js";
+// JSON numbers within bounds and on a step, as a DFA over their digits (the construction of "digit DP").
+// A state holds how the digits so far compare with each bound, and their remainder. No number is ever rounded.
+import { automatonTerm, buildAutomaton, type Machine } from "./automaton.js";
+import { inUtf8 } from "./char-encoding.js";
 import { type CharSet, range } from "./char-set.js";
 import type { Budget } from "./refusals.js";
-import { inUtf8 } from "./spelling.js";
 import { byte, call, choice, NEVER, optional, repeat, sequence, type Term, text } from "./term.js";
 
 /** The bounds are inclusive, and infinite where there is none. A number is a multiple of all `steps`. */
 export interface NumberLimits {
-  least: number;
-  most: number;
+  min: number;
+  max: number;
   steps: number[];
 }
 
-// A model that repeats a digit has to stop somewhere. These hold any 64-bit integer, and a double's precision.
+// Limits, so that a model which repeats a digit has to stop. They hold any 64-bit integer, and a double's precision.
 const WHOLE_DIGITS = 20;
 const FRACTION_DIGITS = 17;
 
@@ -59,13 +60,11 @@ export function isMultiple(value: number, step: number): boolean {
   return unitsAbove(value, places) % unitsAbove(step, places) === 0n;
 }
 
-function commonMultiple(a: bigint, b: bigint): bigint {
-  let [divisor, rest] = [a, b];
-  while (rest > 0n) [divisor, rest] = [rest, divisor % rest];
-  return (a / divisor) * b;
-}
+/** Euclid's algorithm. */
+const gcd = (a: bigint, b: bigint): bigint => (b === 0n ? a : gcd(b, a % b));
+const lcm = (a: bigint, b: bigint) => (a / gcd(a, b)) * b;
 
-interface Place {
+interface Position {
   /** Digits so far in the whole part, or after the point. */
   digits: number;
   part: "whole" | "zero" | "fraction";
@@ -75,46 +74,50 @@ interface Place {
   remainder: bigint;
 }
 
-/** Reads the numbers from `low` to `high`, which are not negative. All three are in units of the last place. */
-function magnitudes(low: bigint, high: bigint, step: bigint, places: number): Machine<Place> {
-  const [lowDigits = "", highDigits = ""] = [low, high].map((bound) => `${bound}`.padStart(places + 1, "0"));
-  const [lowWhole, highWhole] = [lowDigits.length - places, highDigits.length - places];
+/** Reads the numbers from `low` to `high`, which are not negative. All three are in units of the last decimal place. */
+function magnitudes(low: bigint, high: bigint, step: bigint, places: number): Machine<Position> {
+  const lowDigits = `${low}`.padStart(places + 1, "0");
+  const highDigits = `${high}`.padStart(places + 1, "0");
+  const lowWhole = lowDigits.length - places;
+  const highWhole = highDigits.length - places;
 
-  /** The comparisons are settled only here, since a longer whole part is larger whatever its digits. */
-  const atPoint = (place: Place): Place | null => {
-    const toLow = Math.sign(place.digits - lowWhole) || place.toLow;
-    const toHigh = Math.sign(place.digits - highWhole) || place.toHigh;
-    return toLow < 0 || toHigh > 0 ? null : { ...place, part: "fraction", digits: 0, toLow, toHigh };
+  /** The comparisons become final only at the decimal point, since a longer whole part is larger whatever its digits. */
+  const atPoint = (position: Position): Position | null => {
+    const toLow = Math.sign(position.digits - lowWhole) || position.toLow;
+    const toHigh = Math.sign(position.digits - highWhole) || position.toHigh;
+    return toLow < 0 || toHigh > 0 ? null : { ...position, part: "fraction", digits: 0, toLow, toHigh };
   };
 
-  const after = (place: Place, digit: number): Place => {
-    const inFraction = place.part === "fraction";
+  const after = (position: Position, digit: number): Position => {
+    const inFraction = position.part === "fraction";
     const compare = (bound: string, whole: number) =>
-      Math.sign(digit - Number(bound[place.digits + (inFraction ? whole : 0)]));
+      Math.sign(digit - Number(bound[position.digits + (inFraction ? whole : 0)]));
     return {
-      digits: place.digits + 1,
-      part: !inFraction && place.digits === 0 && digit === 0 ? "zero" : place.part,
-      toLow: !inFraction && place.digits >= lowWhole ? 1 : place.toLow || compare(lowDigits, lowWhole),
-      toHigh: place.toHigh || compare(highDigits, highWhole),
-      remainder: (place.remainder * 10n + BigInt(digit)) % step,
+      digits: position.digits + 1,
+      part: !inFraction && position.digits === 0 && digit === 0 ? "zero" : position.part,
+      toLow: !inFraction && position.digits >= lowWhole ? 1 : position.toLow || compare(lowDigits, lowWhole),
+      toHigh: position.toHigh || compare(highDigits, highWhole),
+      remainder: (position.remainder * 10n + BigInt(digit)) % step,
     };
   };
 
   return {
     start: { digits: 0, part: "whole", toLow: 0, toHigh: 0, remainder: 0n },
-    key: (place) => `${place.part} ${place.digits} ${place.toLow} ${place.toHigh} ${place.remainder}`,
-    accepts(place) {
-      const end = place.part === "fraction" ? place : atPoint(place);
-      if (!end || place.digits === 0) return false;
+    key: (position) =>
+      `${position.part} ${position.digits} ${position.toLow} ${position.toHigh} ${position.remainder}`,
+    accepts(position) {
+      const end = position.part === "fraction" ? position : atPoint(position);
+      if (!end || position.digits === 0) return false;
       const unit = 10n ** BigInt(places - end.digits);
       return (end.toLow > 0 || low % unit === 0n) && (end.remainder * unit) % step === 0n;
     },
-    *moves(place): Iterable<[CharSet, Place]> {
-      const point = place.part !== "fraction" && place.digits > 0 && places > 0 && atPoint(place);
+    *transitions(position): Iterable<[CharSet, Position]> {
+      const point = position.part !== "fraction" && position.digits > 0 && places > 0 && atPoint(position);
       if (point) yield [range(0x2e), point];
-      if (place.part === "zero" || place.digits === (place.part === "whole" ? highWhole : places)) return;
+      if (position.part === "zero" || position.digits === (position.part === "whole" ? highWhole : places))
+        return;
       for (let digit = 0; digit < 10; digit++) {
-        const next = after(place, digit);
+        const next = after(position, digit);
         if (next.part !== "fraction" || (next.toLow >= 0 && next.toHigh <= 0))
           yield [range(0x30 + digit), next];
       }
@@ -122,23 +125,21 @@ function magnitudes(low: bigint, high: bigint, step: bigint, places: number): Ma
   };
 }
 
-/** Enough to tell apart bounds as small as 1e-30. The neighbours of 0 that stand for exclusive bounds need none. */
-function placesFor({ least, most, steps }: NumberLimits): number {
+/** Decimal places: enough for bounds as small as 1e-30. An exclusive bound of 0 arrives as MIN_VALUE, and adds none. */
+function placesFor({ min, max, steps }: NumberLimits): number {
   if (steps.length > 0) return steps.some(Number.isInteger) ? 0 : Math.max(...steps.map(placesIn));
-  const bounds = [least, most].filter(
-    (bound) => Number.isFinite(bound) && Math.abs(bound) > Number.MIN_VALUE,
-  );
+  const bounds = [min, max].filter((bound) => Number.isFinite(bound) && Math.abs(bound) > Number.MIN_VALUE);
   return Math.max(FRACTION_DIGITS, ...bounds.map(placesIn));
 }
 
 export function numberTerm(limits: NumberLimits, budget: Budget, path: string): Term {
-  const { least, most, steps } = limits;
-  if (least > most || least === Number.POSITIVE_INFINITY || most === Number.NEGATIVE_INFINITY) return NEVER;
-  if (steps.length === 0 && !Number.isFinite(least) && !Number.isFinite(most)) return ANY_NUMBER;
+  const { min, max, steps } = limits;
+  if (min > max || min === Number.POSITIVE_INFINITY || max === Number.NEGATIVE_INFINITY) return NEVER;
+  if (steps.length === 0 && !Number.isFinite(min) && !Number.isFinite(max)) return ANY_NUMBER;
 
   const places = placesFor(limits);
   const finest = Math.max(places, ...steps.map(placesIn));
-  const common = steps.map((step) => unitsAbove(step, finest)).reduce(commonMultiple, 1n);
+  const common = steps.map((step) => unitsAbove(step, finest)).reduce(lcm, 1n);
   const step = common / 10n ** BigInt(finest - places);
 
   const sameSign = (sign: string, from: number, to: number): Term => {
@@ -152,9 +153,9 @@ export function numberTerm(limits: NumberLimits, budget: Budget, path: string): 
     if (low > high) return NEVER;
     return sequence(
       text(sign),
-      automatonTerm(explore(magnitudes(low, high, step, places), budget, path), inUtf8),
+      automatonTerm(buildAutomaton(magnitudes(low, high, step, places), budget, path), inUtf8),
     );
   };
-  const term = choice([sameSign("", least, most), sameSign("-", -most, -least)]);
+  const term = choice([sameSign("", min, max), sameSign("-", -max, -min)]);
   return call(() => term);
 }

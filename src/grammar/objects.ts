@@ -1,10 +1,11 @@
 // The objects of a shape: declared properties in their order, then any others that the schema asks for.
+
+import { inJsonString } from "./char-encoding.js";
 import type { Checker } from "./checker.js";
 import { AT_END, all, any, type Condition, literal, not } from "./condition.js";
 import { tooLarge, unsupported } from "./refusals.js";
 import type { Schema } from "./schema.js";
-import { given, largest, MAX_ALTERNATIVES, pathOf, type Shape, smallest } from "./shape.js";
-import { inJsonString } from "./spelling.js";
+import { keywordValues, largest, MAX_ALTERNATIVES, pathOf, type Shape, smallest } from "./shape.js";
 import { call, choice, countUpTo, EMPTY, jump, NEVER, type Rule, sequence, type Term } from "./term.js";
 
 export interface Member {
@@ -19,17 +20,21 @@ export interface Extra {
   schemas: Schema[];
 }
 
-/** A model should not invent keys beside those that are declared, unless the schema invites it to. */
-export function invitesExtras(shape: Shape): boolean {
-  if (given(shape, "patternProperties").length + given(shape, "additionalProperties").length > 0) return true;
-  return given(shape, "properties").length === 0;
+/** A model should not invent keys beside those that are declared, unless the schema provides for them. */
+export function allowsExtras(shape: Shape): boolean {
+  if (
+    keywordValues(shape, "patternProperties").length + keywordValues(shape, "additionalProperties").length >
+    0
+  )
+    return true;
+  return keywordValues(shape, "properties").length === 0;
 }
 
 /** Null if a required key is not a legal name. */
 export function membersOf(shape: Shape, checker: Checker): Member[] | null {
-  const names = given(shape, "propertyNames");
-  const required = new Set(given(shape, "required").flat());
-  const declared = given(shape, "properties").flatMap((properties) => [...properties.keys()]);
+  const names = keywordValues(shape, "propertyNames");
+  const required = new Set(keywordValues(shape, "required").flat());
+  const declared = keywordValues(shape, "properties").flatMap((properties) => [...properties.keys()]);
   const listed = checker.shapes.of(names).flatMap((name) => checker.valuesOf(name) ?? []);
   const keys = new Set([...declared, ...listed.filter((name) => typeof name === "string"), ...required]);
   const members = [...keys]
@@ -43,16 +48,18 @@ export function membersOf(shape: Shape, checker: Checker): Member[] | null {
 
 /** One kind for the keys that match no pattern, and one for the keys that match each pattern alone. */
 export function extrasOf(shape: Shape, members: Member[], checker: Checker): Extra[] {
-  if (!invitesExtras(shape)) return [];
+  if (!allowsExtras(shape)) return [];
   const path = pathOf(shape, "patternProperties");
-  const sources = new Set(given(shape, "patternProperties").flatMap((patterns) => [...patterns.keys()]));
+  const sources = new Set(
+    keywordValues(shape, "patternProperties").flatMap((patterns) => [...patterns.keys()]),
+  );
   const names = checker.shapes
-    .of(given(shape, "propertyNames"))
-    .filter((name) => name.types.includes("string") && given(name, "enum").length === 0);
+    .of(keywordValues(shape, "propertyNames"))
+    .filter((name) => name.types.includes("string") && keywordValues(name, "enum").length === 0);
   const unclear = names.find((name) => name.excluded.length > 0)?.excluded[0];
   if (unclear) throw unsupported(unclear.path, " in propertyNames.");
 
-  const onlyPatterns = sources.size > 0 && given(shape, "additionalProperties").length === 0;
+  const onlyPatterns = sources.size > 0 && keywordValues(shape, "additionalProperties").length === 0;
   return [...sources, ...(onlyPatterns ? [] : [undefined])].flatMap((matched) => {
     const schemas = shape.parts.flatMap(
       (part) =>
@@ -77,29 +84,32 @@ export interface Entry {
 
 /** What lies between an object's braces: `entries` in order, then `extra` any number of times. */
 export function entriesTerm(shape: Shape, entries: Entry[], extra: Term, comma: Term): Term {
-  const [least, most] = [largest(shape, "minProperties"), smallest(shape, "maxProperties")];
+  const min = largest(shape, "minProperties");
+  const max = smallest(shape, "maxProperties");
   const required = entries.filter((entry) => entry.required).length;
-  if (least > most || required > most) return NEVER;
+  if (min > max || required > max) return NEVER;
   // Keys that the model makes up may repeat, and would then count once.
-  if (least > Math.max(required, 1))
+  if (min > Math.max(required, 1))
     throw unsupported(pathOf(shape, "minProperties"), ". List the keys as required.");
 
   // Counted before its comma, so that no comma is written with nothing to follow it.
-  const spare = countUpTo(most - required);
+  const spare = countUpTo(max - required);
   const anExtra: Rule = () => sequence(extra, jump(moreExtras));
   const moreExtras: Rule = () => choice([sequence(spare, comma, jump(anExtra)), EMPTY]);
-  // The ways on from each entry: for when nothing is written yet, and for when a comma is due.
-  let first: Rule = () => choice([sequence(spare, jump(anExtra)), least > 0 ? NEVER : EMPTY]);
+  // Each entry gets two rules, built from the last entry backwards: `first` for when no entry has been written
+  // yet, and `later` for when a comma must come before it.
+  let first: Rule = () => choice([sequence(spare, jump(anExtra)), min > 0 ? NEVER : EMPTY]);
   let later = moreExtras;
   for (const entry of entries.toReversed()) {
-    const [nextFirst, nextLater] = [first, later];
+    const nextFirst = first;
+    const nextLater = later;
     const written: Rule = () => sequence(entry.term, jump(nextLater));
-    const ways = (lead: Term, next: Rule) =>
+    const alternatives = (lead: Term, next: Rule) =>
       entry.required
         ? sequence(lead, jump(written))
         : choice([sequence(spare, lead, jump(written)), jump(next)]);
-    first = () => ways(EMPTY, nextFirst);
-    later = () => ways(comma, nextLater);
+    first = () => alternatives(EMPTY, nextFirst);
+    later = () => alternatives(comma, nextLater);
   }
   return call(first);
 }

@@ -1,14 +1,14 @@
-// Enforces oneOf and not, by proof that nothing written for a shape can fit a schema that it excludes.
+// Enforces oneOf and not by proving disjointness: no value that the grammar allows for a shape may fit a schema
+// that the shape excludes. Where there is no such proof, the schema is refused.
 import { type Checker, typeOf } from "./checker.js";
 import { extrasOf, membersOf } from "./objects.js";
 import { unsupported } from "./refusals.js";
 import type { JsonType, Schema } from "./schema.js";
-import { constrains, given, type Shape } from "./shape.js";
+import { constrains, keywordValues, type Shape } from "./shape.js";
 
 function shareNoValue(some: Schema[], others: Schema[], checker: Checker): boolean {
   const apart = (a: Shape, b: Shape) => {
-    const [ours, theirs] = [given(a, "enum")[0], given(b, "enum")[0]];
-    const values = ours ?? theirs;
+    const values = keywordValues(a, "enum")[0] ?? keywordValues(b, "enum")[0];
     if (!values) return !a.types.some((type) => b.types.includes(type));
     return !values.some((value) => checker.fitsParts(b, value) && checker.fitsParts(a, value));
   };
@@ -21,9 +21,9 @@ function tellsObjectsApart(shape: Shape, checker: Checker): (other: Shape) => bo
   const members = membersOf(shape, checker) ?? [];
   const byKey = new Map(members.map((member) => [member.key, member]));
   const closed = extrasOf(shape, members, checker).length === 0;
-  const required = given(shape, "required").flat();
+  const required = keywordValues(shape, "required").flat();
   return (other) =>
-    [...given(other, "required").flat(), ...required].some((key) => {
+    [...keywordValues(other, "required").flat(), ...required].some((key) => {
       const member = byKey.get(key);
       return member ? shareNoValue(member.schemas, checker.schemasOfProperty(other, key), checker) : closed;
     });
@@ -38,7 +38,7 @@ export function keepsType(shape: Shape, type: JsonType, checker: Checker): boole
   for (const { schemas, path } of shape.excluded) {
     for (const other of schemas.flatMap((schema) => checker.shapes.of([schema]))) {
       if (!written.some((kind) => other.types.includes(kind))) continue;
-      const values = given(other, "enum")[0];
+      const values = keywordValues(other, "enum")[0];
       const isOurs = (value: unknown) => written.includes(typeOf(value)) && checker.fitsParts(shape, value);
       if (values ? !values.some(isOurs) : toldApart(other)) continue;
       if (!values && other.types.includes(type) && other.excluded.length === 0 && !constrains(other, type)) {

@@ -1,4 +1,5 @@
-// Reads a schema's regular expression into a condition. The expression itself is never run.
+// Translates a schema's regular expression into a condition, as Thompson's construction does for an NFA.
+// The expression itself is never run.
 import { type AST, RegExpParser } from "@eslint-community/regexpp";
 import { messageOf } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";

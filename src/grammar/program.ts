@@ -1,4 +1,4 @@
-// Writes a grammar as the program that native/grammar/program.h describes.
+// Compiles a grammar to the bytecode that native/grammar/program.h describes.
 import { invalid, tooLarge } from "./refusals.js";
 import type { Rule, Term } from "./term.js";
 
@@ -29,7 +29,7 @@ class Writer {
       this.#add(OPS.return);
     }
     for (const [rule, start] of this.starts) {
-      for (const at of this.#uses.get(rule) ?? []) this.#aim(at, start);
+      for (const at of this.#uses.get(rule) ?? []) this.#patch(at, start);
     }
   }
 
@@ -38,7 +38,7 @@ class Writer {
     return this.words.push(instruction(op, operand)) - 1;
   }
 
-  #aim(at: number, target = this.words.length): void {
+  #patch(at: number, target = this.words.length): void {
     this.words[at] = instruction(opOf(this.words[at] as number), target);
   }
 
@@ -73,21 +73,21 @@ class Writer {
       const fork = this.#add(OPS.fork);
       this.#write(term);
       const exit = this.#add(OPS.jump);
-      this.#aim(fork);
+      this.#patch(fork);
       return exit;
     });
     const last = terms.at(-1);
-    // A jump to itself gets nowhere.
+    // An empty choice matches nothing, and is compiled as a jump to itself.
     if (last) this.#write(last);
     else this.#add(OPS.jump, this.words.length);
-    for (const exit of exits) this.#aim(exit);
+    for (const exit of exits) this.#patch(exit);
   }
 }
 
-/** Marks the instructions from which some text leads to the end of their rule. */
+/** Marks the instructions from which some text leads to the end of their rule: backward reachability, by a worklist. */
 function findLive(words: number[]): Uint8Array {
   const live = new Uint8Array(words.length);
-  // For each target, a linked list of the instructions that aim at it.
+  // For each target, a linked list of the instructions that point to it.
   const firstSource = new Uint32Array(words.length);
   const nextSource = new Uint32Array(words.length);
   const pending: number[] = [];
@@ -98,13 +98,13 @@ function findLive(words: number[]): Uint8Array {
     nextSource[at] = firstSource[operandOf(word)] as number;
     firstSource[operandOf(word)] = at;
   }
-  const leadsOn = (at: number) => {
+  const canFinish = (at: number) => {
     const word = words[at] as number;
     if (opOf(word) === OPS.jump) return live[operandOf(word)];
     return opOf(word) !== OPS.call || (live[operandOf(word)] && live[at + 1]);
   };
   for (let at = pending.pop(); at !== undefined; at = pending.pop()) {
-    if (live[at] || !leadsOn(at)) continue;
+    if (live[at] || !canFinish(at)) continue;
     live[at] = 1;
     if (at > ENTRY) pending.push(at - 1);
     for (let source = firstSource[at]; source; source = nextSource[source]) pending.push(source);
@@ -113,8 +113,8 @@ function findLive(words: number[]): Uint8Array {
 }
 
 /**
- * Cuts every branch that has no end, so that a model is never led where it cannot finish. Each of `needed`
- * must keep some text, and is otherwise refused under its path.
+ * Removes unproductive branches, so that a model is never led where it cannot finish. A rule in `needed`
+ * that is left with no text is refused, under its path.
  */
 export function compileProgram(grammar: Term, needed: Map<Rule, string>, path: string): Uint8Array {
   const { words, starts } = new Writer(() => grammar, path);

@@ -18,7 +18,7 @@ export function tooLarge(path: string, problem: string): PlateauError {
 export class Budget {
   #left = 2_000_000;
 
-  /** A step is about one short loop's turn, with an allocation. */
+  /** A step is about one iteration of a short loop that allocates. */
   spend(steps: number, path: string): void {
     this.#left -= steps;
     if (this.#left >= 0) return;

@@ -11,8 +11,8 @@ const COUNTS = ["minLength", "maxLength", "minItems", "maxItems", "minProperties
 const BOUNDS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"] as const;
 export type NumericKeyword = (typeof COUNTS)[number] | (typeof BOUNDS)[number];
 
-/** Every other keyword that constrains a value. The standard makes any name that it does not define a note. */
-const UNENFORCEABLE =
+/** Every other keyword that constrains a value. Names that JSON Schema does not define are ignored, as it says. */
+const UNSUPPORTED_KEYWORDS =
   `if then else contains minContains maxContains dependencies dependentRequired dependentSchemas
   unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef formatMinimum formatMaximum
   formatExclusiveMinimum formatExclusiveMaximum`.split(/\s+/);
@@ -117,8 +117,8 @@ function follow(reference: string, { path, base }: Source): { json: unknown; pat
 /** Reads the schemas of one request. */
 export class SchemaReader {
   #count = 0;
-  /** What has been met in the schema at hand. Its iterator also visits what is added on the way. */
-  readonly #met = new Map<unknown, [Source, Schema]>();
+  /** The subschemas found so far. It is also the worklist, since a Map's iterator visits entries added meanwhile. */
+  readonly #found = new Map<unknown, [Source, Schema]>();
 
   constructor(
     private readonly limits: Limits,
@@ -134,10 +134,10 @@ export class SchemaReader {
         `has ${bytes} bytes, over the limit of ${this.limits.maxSchemaBytes} (--max-schema-bytes).`,
       );
     }
-    this.#met.clear();
-    const root = this.#meet(json, path, { depth: 0, base: { json, path } });
-    for (const [source, schema] of this.#met.values()) {
-      const refused = UNENFORCEABLE.find((keyword) => source.json[keyword] !== undefined);
+    this.#found.clear();
+    const root = this.#visit(json, path, { depth: 0, base: { json, path } });
+    for (const [source, schema] of this.#found.values()) {
+      const refused = UNSUPPORTED_KEYWORDS.find((keyword) => source.json[keyword] !== undefined);
       if (refused) throw unsupported(`${source.path}.${refused}`);
       readValues(source, schema);
       this.#readSubschemas(source, schema);
@@ -145,39 +145,40 @@ export class SchemaReader {
     return root;
   }
 
-  #meet(json: unknown, path: string, parent: Pick<Source, "depth" | "base">): Schema {
+  #visit(json: unknown, path: string, parent: Pick<Source, "depth" | "base">): Schema {
     this.budget.spend(40, path);
-    const schema = this.#met.get(json)?.[1] ?? { id: this.#count++, path };
+    const schema = this.#found.get(json)?.[1] ?? { id: this.#count++, path };
     if (isBoolean(json)) return json ? schema : { ...schema, types: [] };
     if (!isRecord(json)) throw invalid(path, `must be a schema, but is ${quote(json)}.`);
     if (parent.depth >= this.limits.maxSchemaDepth) {
       throw tooLarge(path, `nests deeper than ${this.limits.maxSchemaDepth} schemas (--max-schema-depth).`);
     }
     const base = isString(json.$id) && !json.$id.startsWith("#") ? { json, path } : parent.base;
-    if (!this.#met.has(json)) this.#met.set(json, [{ json, path, depth: parent.depth + 1, base }, schema]);
+    if (!this.#found.has(json))
+      this.#found.set(json, [{ json, path, depth: parent.depth + 1, base }, schema]);
     return schema;
   }
 
   #readSubschemas(source: Source, schema: Schema): void {
     const { json, path } = source;
     const one = (keyword: string) =>
-      json[keyword] === undefined ? undefined : this.#meet(json[keyword], `${path}.${keyword}`, source);
+      json[keyword] === undefined ? undefined : this.#visit(json[keyword], `${path}.${keyword}`, source);
     const list = (keyword: string, fits = isFilledList) =>
       take(source, keyword, fits, "a list of schemas")?.map((item, index) =>
-        this.#meet(item, `${path}.${keyword}[${index}]`, source),
+        this.#visit(item, `${path}.${keyword}[${index}]`, source),
       );
     const named = (keyword: string) => {
       const record = take(source, keyword, isRecord, "an object of schemas");
-      const meet = (name: string) =>
-        this.#meet(record?.[name], `${path}.${keyword}.${shorten(name)}`, source);
-      return record && new Map(Object.keys(record).map((name) => [name, meet(name)]));
+      const visit = (name: string) =>
+        this.#visit(record?.[name], `${path}.${keyword}.${shorten(name)}`, source);
+      return record && new Map(Object.keys(record).map((name) => [name, visit(name)]));
     };
 
     schema.allOf = list("allOf") ?? [];
     const reference = take(source, "$ref", isString, "a string");
     if (reference !== undefined) {
       const target = follow(reference, source);
-      schema.allOf.unshift(this.#meet(target.json, target.path, { ...source, depth: 0 }));
+      schema.allOf.unshift(this.#visit(target.json, target.path, { ...source, depth: 0 }));
     }
     if (json.const !== undefined) schema.allOf.push({ id: this.#count++, path, enum: [json.const] });
     schema.anyOf = list("anyOf");

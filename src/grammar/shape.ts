@@ -1,4 +1,5 @@
-// Resolves $ref, allOf, anyOf, oneOf and not: schemas become a list of shapes, of which a value must fit one.
+// Resolves $ref, allOf, anyOf, oneOf and not into disjunctive normal form. Schemas become a list of shapes, of which
+// a value must fit one. A shape is a conjunction of schemas that have no alternatives left.
 import { justAbove, type NumberLimits } from "./numbers.js";
 import { type Budget, invalid, tooLarge } from "./refusals.js";
 import { JSON_TYPES, type JsonType, type NumericKeyword, type Schema } from "./schema.js";
@@ -14,7 +15,7 @@ export interface Shape {
   excluded: { schemas: Schema[]; path: string }[];
 }
 
-const OPEN: Shape = { types: JSON_TYPES, parts: [], excluded: [] };
+const UNCONSTRAINED: Shape = { types: JSON_TYPES, parts: [], excluded: [] };
 
 const KEYWORDS: [JsonType[], (keyof Schema)[]][] = [
   [["object"], ["properties", "patternProperties", "additionalProperties", "propertyNames", "required"]],
@@ -28,16 +29,19 @@ const KEYWORDS: [JsonType[], (keyof Schema)[]][] = [
 ];
 
 /** The values that the shape's parts give a keyword. */
-export function given<K extends keyof Schema>({ parts }: Shape, keyword: K): NonNullable<Schema[K]>[] {
+export function keywordValues<K extends keyof Schema>(
+  { parts }: Shape,
+  keyword: K,
+): NonNullable<Schema[K]>[] {
   return parts.map((part) => part[keyword]).filter((value) => value != null);
 }
 
 export function largest(shape: Shape, keyword: NumericKeyword, floor = 0): number {
-  return given(shape, keyword).reduce((a, b) => Math.max(a, b), floor);
+  return keywordValues(shape, keyword).reduce((a, b) => Math.max(a, b), floor);
 }
 
 export function smallest(shape: Shape, keyword: NumericKeyword): number {
-  return given(shape, keyword).reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY);
+  return keywordValues(shape, keyword).reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY);
 }
 
 /** Where a keyword stands, for a refusal. */
@@ -49,20 +53,20 @@ export function pathOf(shape: Shape, keyword: keyof Schema): string {
 /** Whether some keyword narrows the values of this type. */
 export function constrains(shape: Shape, type: JsonType): boolean {
   const keywords = KEYWORDS.flatMap(([types, names]) => (types.includes(type) ? names : []));
-  return keywords.some((keyword) => given(shape, keyword).length > 0);
+  return keywords.some((keyword) => keywordValues(shape, keyword).length > 0);
 }
 
 export function numberLimitsOf(shape: Shape): NumberLimits {
   const none = Number.NEGATIVE_INFINITY;
-  const int32 = given(shape, "format").includes("int32") ? 2 ** 31 : Number.POSITIVE_INFINITY;
+  const int32 = keywordValues(shape, "format").includes("int32") ? 2 ** 31 : Number.POSITIVE_INFINITY;
   return {
-    least: Math.max(
+    min: Math.max(
       largest(shape, "minimum", none),
       justAbove(largest(shape, "exclusiveMinimum", none)),
       -int32,
     ),
-    most: Math.min(smallest(shape, "maximum"), -justAbove(-smallest(shape, "exclusiveMaximum")), int32 - 1),
-    steps: [...new Set(given(shape, "multipleOf"))],
+    max: Math.min(smallest(shape, "maximum"), -justAbove(-smallest(shape, "exclusiveMaximum")), int32 - 1),
+    steps: [...new Set(keywordValues(shape, "multipleOf"))],
   };
 }
 
@@ -80,7 +84,10 @@ export class Shapes {
 
   /** The shapes of the values that fit all of `schemas`. */
   of(schemas: Schema[]): Shape[] {
-    return schemas.reduce((shapes, schema) => this.#join(shapes, this.#resolve(schema, []), schema), [OPEN]);
+    return schemas.reduce(
+      (shapes, schema) => this.#intersect(shapes, this.#resolve(schema, []), schema),
+      [UNCONSTRAINED],
+    );
   }
 
   #resolve(schema: Schema, outer: Schema[]): Shape[] {
@@ -93,24 +100,24 @@ export class Shapes {
     const inner = (part: Schema) => this.#resolve(part, [...outer, schema]);
     const without = (schemas: Schema[], keyword: string): Shape[] => {
       this.budget.spend(schemas.length, schema.path);
-      return [{ ...OPEN, excluded: [{ schemas, path: `${schema.path}.${keyword}` }] }];
+      return [{ ...UNCONSTRAINED, excluded: [{ schemas, path: `${schema.path}.${keyword}` }] }];
     };
     const { allOf = [], anyOf, oneOf, not } = schema;
     const only = (branch: Schema, index: number, branches: Schema[]) =>
-      this.#join(inner(branch), without(branches.toSpliced(index, 1), "oneOf"), schema);
+      this.#intersect(inner(branch), without(branches.toSpliced(index, 1), "oneOf"), schema);
 
     const factors = allOf.map(inner);
     if (anyOf) factors.push(anyOf.flatMap(inner));
     if (oneOf) factors.push(oneOf.flatMap(only));
     if (not && inner(not).length > 0) factors.push(without([not], "not"));
-    const own = { ...OPEN, types: schema.types ?? JSON_TYPES, parts: [schema] };
-    const shapes = factors.reduce((a, b) => this.#join(a, b, schema), own.types.length > 0 ? [own] : []);
-    if (schema.orNull) shapes.push({ ...OPEN, types: ["null"] });
+    const own = { ...UNCONSTRAINED, types: schema.types ?? JSON_TYPES, parts: [schema] };
+    const shapes = factors.reduce((a, b) => this.#intersect(a, b, schema), own.types.length > 0 ? [own] : []);
+    if (schema.orNull) shapes.push({ ...UNCONSTRAINED, types: ["null"] });
     this.#known.set(schema, shapes);
     return shapes;
   }
 
-  #join(some: Shape[], others: Shape[], { path }: Schema): Shape[] {
+  #intersect(some: Shape[], others: Shape[], { path }: Schema): Shape[] {
     const shapes: Shape[] = [];
     for (const a of some) {
       for (const b of others) {

@@ -1,8 +1,9 @@
-// The terms that a grammar is written in. program.ts turns them into the matcher's instructions.
+// Combinators for a grammar over bytes and control tokens. program.ts turns them into the matcher's instructions.
+import { commonPrefixLength } from "../system/common-prefix.js";
 
 /**
- * A rule is written when the program first needs it, and once. So rules can refer to each other in any
- * pattern, and compiling them needs no recursion.
+ * A nonterminal, as a thunk. It is compiled once, when the program first refers to it, so rules can be mutually
+ * recursive and the compiler needs no recursion.
  */
 export type Rule = () => Term;
 
@@ -32,7 +33,7 @@ export const optional = (term: Term): Term => choice([term, EMPTY]);
 
 /** Runs the rule with a count of its own, which starts at 0. */
 export const call = (rule: Rule): Term => ({ op: "call", rule });
-/** Hands the rest of the running call, and its count, to another rule. */
+/** A tail call: the rule takes over the running call, and its count. */
 export const jump = (rule: Rule): Term => ({ op: "jump", rule });
 
 export const COUNT: Term = { op: "count", operand: 0 };
@@ -44,25 +45,19 @@ export function countUpTo(limit: number): Term {
   return limit < 1 ? NEVER : sequence({ op: "atMost", operand: limit - 1 }, COUNT);
 }
 
-export function repeat(term: Term, least = 0, most = Number.POSITIVE_INFINITY): Term {
-  if (least > most) return NEVER;
-  const step = most < MAX_COUNT ? countUpTo(most) : least > 1 ? COUNT : EMPTY;
+export function repeat(term: Term, min = 0, max = Number.POSITIVE_INFINITY): Term {
+  if (min > max) return NEVER;
+  const step = max < MAX_COUNT ? countUpTo(max) : min > 1 ? COUNT : EMPTY;
   const again: Rule = () => sequence(step, term, jump(loop));
-  const loop: Rule = () => choice([jump(again), least > 1 ? atLeast(least) : EMPTY]);
-  return call(least > 0 ? again : loop);
-}
-
-export function commonPrefixLength(a: string, b: string): number {
-  let length = 0;
-  while (length < a.length && a[length] === b[length]) length++;
-  return length;
+  const loop: Rule = () => choice([jump(again), min > 1 ? atLeast(min) : EMPTY]);
+  return call(min > 0 ? again : loop);
 }
 
 /** One of `texts`, as a trie: however many there are, the matcher follows one at a time. */
 export function oneOfTexts(texts: string[]): Term {
   const trie = (sorted: string[]): Term => {
-    const [first = "", last = ""] = [sorted[0], sorted.at(-1)];
-    const shared = commonPrefixLength(first, last);
+    const first = sorted[0] ?? "";
+    const shared = commonPrefixLength(first, sorted.at(-1) ?? "");
     const groups = new Map<string, string[]>();
     for (const bytes of sorted) {
       const group = groups.get(bytes.charAt(shared)) ?? [];

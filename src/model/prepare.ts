@@ -31,7 +31,7 @@ export interface PreparedModel {
   name: string;
 }
 
-function settled<Options extends SourceOptions>(options: Options) {
+function withDefaults<Options extends SourceOptions>(options: Options) {
   const { HF_ENDPOINT, HF_TOKEN } = process.env;
   return {
     ...options,
@@ -79,7 +79,7 @@ async function fromFolder(
   const names = readdirSync(folder);
   const name = basename(folder);
   if (names.includes("config.json") && names.some((file) => /^model.*\.safetensors/.test(file))) {
-    const path = await importOnce(settled(options).cache, folder, quant ?? "", async (draft) => {
+    const path = await importOnce(withDefaults(options).cache, folder, quant ?? "", async (draft) => {
       const { importCheckpoint } = await import("./import/checkpoint.js");
       await importCheckpoint(folder, draft, { ...options, name, quant });
     });
@@ -97,7 +97,7 @@ async function fromFolder(
 async function locate(spec: string, options: PrepareOptions): Promise<PreparedModel> {
   if (isHubName(spec)) {
     const hubName = parseHubName(spec);
-    const settings = { ...settled(options), name: hubName.repository };
+    const settings = { ...withDefaults(options), name: hubName.repository };
     const pull = async (home: string) => (await import("./hub/pull.js")).pullModel(hubName, home, settings);
     return { path: await pinned(hubName, "model", settings, pull), name: hubName.repository };
   }
@@ -123,7 +123,7 @@ export async function prepareAdapter(
   basePath: string,
   options: SourceOptions = {},
 ): Promise<string> {
-  const settings = settled(options);
+  const settings = withDefaults(options);
   const base = readAllParts(basePath);
   const pull = async (home: string) =>
     (await import("./hub/pull.js")).pullAdapter(parseHubName(spec), home, settings);

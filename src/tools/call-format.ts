@@ -1,8 +1,9 @@
-// Learns how a model writes tool calls, by having its chat template render some whose parts can be found again.
+// Learns how a model writes tool calls, by probing: its chat template renders calls with known names and values,
+// and the markup is whatever stands between them.
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { COMPACT, type Separators, SPACED } from "../grammar/json-grammar.js";
-import { commonPrefixLength } from "../grammar/term.js";
 import { messageOf } from "../protocol/errors.js";
+import { commonPrefixLength } from "../system/common-prefix.js";
 import { ID_SYMBOL, isByte, leadingBytes, Symbols } from "./symbols.js";
 
 export type RenderChat = (chat: {
@@ -41,7 +42,9 @@ export interface CallFormat {
 
 export const NAME_SYMBOL = /[\w.-]/;
 
-const [NAME, OTHER_NAME, CONTENT] = ["probe_one", "probe_two", "PROBE_CONTENT"];
+const NAME = "probe_one";
+const OTHER_NAME = "probe_two";
+const CONTENT = "PROBE_CONTENT";
 const IDS = ["probeId01", "probeId02"];
 const ARGUMENTS = { key_a: "text_a", key_b: { inner: ["text_b", 7] }, key_c: "text_c" };
 const PROPERTIES = Object.entries(ARGUMENTS).map(([key, value]) => [
@@ -66,7 +69,7 @@ const TAGGED_CALL = new RegExp(
   "s",
 );
 
-/** Templates differ in the empty thoughts that they put before text and before calls. */
+/** Templates differ in the empty <think> blocks that they put before text and before calls. */
 const THOUGHTS = String.raw`(?:[ \n]|</?think>)*`;
 
 const reversed = (symbols: string) => symbols.split("").reverse().join("");
@@ -132,7 +135,8 @@ function triggerOf(opening: string): Pick<CallFormat, "trigger" | "bare"> | null
 
 function betweenCalls(one: string, two: string, { opening, closing }: Parts): string | null {
   const call = one.slice(opening.length, one.length - closing.length);
-  const [before, after] = [opening + call, call.replace(NAME, OTHER_NAME) + closing];
+  const before = opening + call;
+  const after = call.replace(NAME, OTHER_NAME) + closing;
   return (two.startsWith(before) && two.endsWith(after) && two.slice(before.length, -after.length)) || null;
 }
 
@@ -165,7 +169,7 @@ export function learnCallFormat(render: RenderChat, vocabulary: Vocabulary): Cal
   try {
     between = betweenCalls(one, writtenCalls(reply, symbols, 2), parts);
   } catch {
-    // That is how a template says that it takes one call at a time.
+    // A template that takes one call at a time throws when it is given two.
   }
   const separators = one.includes('"inner":[') ? COMPACT : SPACED;
   return { symbols, ...parts, ...trigger, between, separators, writesIds: one.includes(ID_SYMBOL) };

@@ -28,13 +28,13 @@ const oneOfBytes = (bytes: CharSet) => choice(rangesOf(bytes).map(([low, high]) 
 /** One call or more, from just after the trigger. `tools` holds the arguments of each name. */
 export function callsTerm(format: CallFormat, tools: Map<string, Term>, parallel: boolean): Term {
   const { symbols, opening, trigger, afterName, between, closing } = format;
-  const each = [...tools].map(([name, given]) => sequence(text(name), symbols.term(afterName), given));
+  const each = [...tools].map(([name, args]) => sequence(text(name), symbols.term(afterName), args));
   const one = call(() => choice(each));
   const more = parallel && between !== null ? repeat(sequence(symbols.term(between), one)) : EMPTY;
   return call(() => sequence(symbols.term(opening.slice(trigger.length)), one, more, symbols.term(closing)));
 }
 
-/** A reply of nothing but `calls`. The parser does not know the token that may lead it, and so passes over it. */
+/** A reply of nothing but `calls`. The parser skips BARE_CALL_LEAD, as it does any token outside the format. */
 export function wholeCalls({ symbols, trigger, bare }: CallFormat, calls: Term): Term {
   const lead = bare && symbols.vocabulary.specialTokens.find((special) => special.text === BARE_CALL_LEAD);
   return sequence(lead ? optional(controlToken(lead.token)) : EMPTY, symbols.term(trigger), calls);
@@ -47,7 +47,7 @@ export function textOrCalls({ symbols, trigger, bare }: CallFormat, calls: Term)
   const notable = [...new Set(trigger)];
   const others = oneOfBytes(notable.map((symbol) => range(symbol.charCodeAt(0))).reduce(subtract, ANY_BYTE));
   const plainText: Rule = () => ANY_TEXT;
-  // One rule for each length of the trigger that the text so far ends with.
+  // The Knuth-Morris-Pratt automaton: one rule for each length of the trigger that the text so far ends with.
   const rules: Rule[] = Array.from(trigger, (expected, matched) => () => {
     const after = (symbol: string) => {
       if (bare && symbol !== expected) return jump(plainText);

@@ -1,5 +1,5 @@
-// Splits one choice's tokens into content and tool calls, as they arrive. The grammar has held them to the
-// format, so the parser only has to follow along. Its steps are generators, which yield to wait for more.
+// Splits one choice's tokens into content and tool calls, as they arrive. It is a recursive-descent parser written
+// as generators, which yield to wait for more tokens. The grammar has enforced the format, so there are no errors.
 import { randomInt } from "node:crypto";
 import { StringDecoder } from "node:string_decoder";
 import type { Progress } from "../addon/wire.js";
@@ -8,7 +8,7 @@ import type { ToolCallDelta } from "../protocol/reply.js";
 import type { ToolCall } from "../protocol/request-schema.js";
 import { type CallFormat, NAME_SYMBOL, type Tags } from "./call-format.js";
 import { ID_SYMBOL, isByte, overlap, textOf } from "./symbols.js";
-import type { JsonLooks } from "./tagged-arguments.js";
+import type { JsonPatterns } from "./tagged-arguments.js";
 
 type Step<T = void> = Generator<void, T>;
 
@@ -26,8 +26,9 @@ export class CallParser {
   readonly calls: ToolCall[] = [];
   readonly #steps = this.#reply();
   readonly #decoder = new StringDecoder();
-  /** What may yet turn out to be a stop string, and then what is final but not parsed. */
+  /** Text that may yet turn out to be a stop string. */
   #unsettled = "";
+  /** Text that is final, and not yet parsed. */
   #unread = "";
   #settledBytes = 0;
   #finished = false;
@@ -36,7 +37,7 @@ export class CallParser {
   /** `tools` are those on offer. With `onlyAtStart`, a reply is either calls or content, and never both. */
   constructor(
     private readonly format: CallFormat,
-    private readonly tools: Map<string, JsonLooks>,
+    private readonly tools: Map<string, JsonPatterns>,
     private readonly onlyAtStart: boolean,
   ) {}
 
@@ -64,18 +65,17 @@ export class CallParser {
   *#reply(): Step {
     const { opening, afterName, between, tags } = this.format;
     yield* this.#content();
-    for (
-      let lead: string | null = opening;
-      lead !== null && (yield* this.#skip([lead])) === 0;
-      lead = between
-    ) {
+    // The markup before the next call. It is null after the first, in a format that takes one call at a time.
+    let lead: string | null = opening;
+    while (lead !== null && (yield* this.#skip([lead])) === 0) {
+      lead = between;
       let name = "";
       while (NAME_SYMBOL.test(yield* this.#peek())) name += this.#take(1);
-      const looks = this.tools.get(name);
-      if (!looks) return;
+      const patterns = this.tools.get(name);
+      if (!patterns) return;
       this.#beginCall(name);
       yield* this.#skip([afterName]);
-      yield* tags ? this.#taggedArguments(tags, looks) : this.#json();
+      yield* tags ? this.#taggedArguments(tags, patterns) : this.#json();
     }
   }
 
@@ -88,8 +88,8 @@ export class CallParser {
     if (this.onlyAtStart) {
       while (!this.#finished && this.#unread.length < trigger.length && trigger.startsWith(this.#unread))
         yield;
-      for (const isCall = this.#unread.startsWith(trigger); !isCall; yield) emit(this.#unread.length);
-      return;
+      if (this.#unread.startsWith(trigger)) return;
+      for (; ; yield) emit(this.#unread.length);
     }
     for (; !this.#unread.includes(trigger); yield) {
       const certain = this.#unread.length - overlap(this.#unread, trigger);
@@ -101,7 +101,9 @@ export class CallParser {
 
   /** Passes on one object or array. */
   *#json(): Step {
-    let [depth, inString, escaped] = [0, false, false];
+    let depth = 0;
+    let inString = false;
+    let escaped = false;
     for (; ; yield) {
       for (let at = 0; at < this.#unread.length; at++) {
         const symbol = this.#unread.charAt(at);
@@ -116,26 +118,26 @@ export class CallParser {
     }
   }
 
-  *#taggedArguments(tags: Tags, looks: JsonLooks): Step {
-    const keys = [...looks.keys()];
+  *#taggedArguments(tags: Tags, patterns: JsonPatterns): Step {
+    const keys = [...patterns.keys()];
     const heads = keys.flatMap((key) => [tags.beforeText, tags.beforeJson].map((end) => bytesOf(key) + end));
     this.#addArguments("{");
     for (let comma = ""; (yield* this.#skip([tags.beforeKey])) === 0; comma = ",") {
       const key = keys[(yield* this.#skip(heads)) >> 1];
       if (key === undefined) break;
       this.#addArguments(`${comma}${JSON.stringify(key)}:`);
-      yield* this.#taggedValue(tags.afterValue, looks.get(key));
+      yield* this.#taggedValue(tags.afterValue, patterns.get(key));
       yield* this.#skip([tags.afterValue]);
     }
     this.#addArguments("}");
   }
 
-  *#taggedValue(end: string, looks: RegExp | null | undefined): Step {
+  *#taggedValue(end: string, jsonPattern: RegExp | null | undefined): Step {
     const first = yield* this.#peek();
-    if ("{[".includes(first) && looks?.test(first)) return yield* this.#json();
+    if ("{[".includes(first) && jsonPattern?.test(first)) return yield* this.#json();
     // Only a short text can still turn out to be a number, a boolean or null.
-    while (looks && !this.#unread.includes(end) && /^[\w.+-]*$/.test(this.#before(end))) yield;
-    if (this.#unread.includes(end) && looks?.test(this.#before(end))) {
+    while (jsonPattern && !this.#unread.includes(end) && /^[\w.+-]*$/.test(this.#before(end))) yield;
+    if (this.#unread.includes(end) && jsonPattern?.test(this.#before(end))) {
       return this.#addArguments(textOf(this.#take(this.#before(end).length)));
     }
     for (this.#addArguments('"'); ; yield) {

@@ -9,7 +9,7 @@ import type { ChatBody } from "../protocol/request-schema.js";
 import { type CallFormat, learnCallFormat, type RenderChat } from "./call-format.js";
 import { callsTerm, textOrCalls, wholeCalls } from "./call-grammar.js";
 import { CallParser } from "./call-parser.js";
-import { type JsonLooks, taggedArguments } from "./tagged-arguments.js";
+import { type JsonPatterns, taggedArguments } from "./tagged-arguments.js";
 
 export type { RenderChat };
 
@@ -32,7 +32,7 @@ function contentTerm(json: JsonGrammar, { response_format: format }: Fields): Te
   return json.needed(json.value([schema], COMPACT), path);
 }
 
-/** A batch's rows mostly share a schema. One grammar is remembered, and only until the next collection. */
+/** A batch's rows mostly share a schema. The last grammar is cached weakly, until the next garbage collection. */
 let latest: WeakRef<{ key: string; grammar: Uint8Array }> | undefined;
 
 function contentGrammar(body: Fields, limits: Limits): Uint8Array {
@@ -57,7 +57,7 @@ function toolsOf(json: JsonGrammar, body: Fields): { name: string; schemas: Sche
   });
 }
 
-/** Refuses the schemas that no model could be held to. */
+/** Refuses, before a model is known, the schemas that cannot be enforced. */
 export function checkStructuredOutput(body: Fields, limits: Limits): void {
   if (!mayCall(body)) {
     if (wantsJson(body)) contentGrammar(body, limits);
@@ -98,20 +98,25 @@ export class StructuredOutput {
     const { tags, bare } = format;
     const json = new JsonGrammar(this.limits);
     const terms = new Map<string, Term>();
-    const looks = new Map<string, JsonLooks>();
+    const patterns = new Map<string, JsonPatterns>();
     for (const { name, schemas, path } of toolsOf(json, body)) {
       const tagged = tags && taggedArguments(json, schemas, format, tags, path);
       terms.set(name, json.needed(tagged?.term ?? json.value(schemas, format.separators), path));
-      looks.set(name, tagged?.looks ?? new Map());
+      patterns.set(name, tagged?.patterns ?? new Map());
     }
 
-    const wish = body.tool_choice ?? "auto";
-    const calls = callsTerm(format, terms, typeof wish === "string" && body.parallel_tool_calls !== false);
-    const ways = [wholeCalls(format, calls)];
-    if (wish === "auto") ways.push(wantsJson(body) ? contentTerm(json, body) : textOrCalls(format, calls));
+    const toolChoice = body.tool_choice ?? "auto";
+    const calls = callsTerm(
+      format,
+      terms,
+      typeof toolChoice === "string" && body.parallel_tool_calls !== false,
+    );
+    const alternatives = [wholeCalls(format, calls)];
+    if (toolChoice === "auto")
+      alternatives.push(wantsJson(body) ? contentTerm(json, body) : textOrCalls(format, calls));
     return {
-      grammar: json.compile(choice(ways), "tools"),
-      newCallParser: () => new CallParser(format, looks, bare || wantsJson(body)),
+      grammar: json.compile(choice(alternatives), "tools"),
+      newCallParser: () => new CallParser(format, patterns, bare || wantsJson(body)),
     };
   }
 }

@@ -60,7 +60,7 @@ export function leadingBytes(symbols: string): string {
   return end < 0 ? symbols : symbols.slice(0, end);
 }
 
-/** The length of the longest end of `symbols` that `marker` starts with. */
+/** The length of the longest suffix of `symbols` that is a prefix of `marker`. */
 export function overlap(symbols: string, marker: string): number {
   let length = Math.min(symbols.length, marker.length);
   while (!symbols.endsWith(marker.slice(0, length))) length--;

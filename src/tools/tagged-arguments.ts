@@ -1,21 +1,22 @@
 // Arguments that each stand in their own tags, with strings written bare, as Qwen3-Coder and GLM write them.
+
+import { inUtf8 } from "../grammar/char-encoding.js";
 import { typeOf } from "../grammar/checker.js";
 import { ANYTHING, all, literal, not, somewhere } from "../grammar/condition.js";
 import type { JsonGrammar } from "../grammar/json-grammar.js";
 import { entriesTerm, membersOf } from "../grammar/objects.js";
 import { unsupported } from "../grammar/refusals.js";
 import type { JsonType, Schema } from "../grammar/schema.js";
-import { given } from "../grammar/shape.js";
-import { inUtf8 } from "../grammar/spelling.js";
+import { keywordValues } from "../grammar/shape.js";
 import { choice, EMPTY, NEVER, oneOfTexts, sequence, type Term, text } from "../grammar/term.js";
 import type { CallFormat, Tags } from "./call-format.js";
 import { leadingBytes, textOf } from "./symbols.js";
 
-/** For each key, what its value looks like when it is JSON. Null where it is always a string. */
-export type JsonLooks = Map<string, RegExp | null>;
+/** For each key, a pattern that tells a JSON value from a bare string. Null where it is always a string. */
+export type JsonPatterns = Map<string, RegExp | null>;
 
 const NUMBER = String.raw`-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$`;
-const LOOKS: Partial<Record<JsonType, string>> = {
+const JSON_PATTERNS: Partial<Record<JsonType, string>> = {
   object: String.raw`\{`,
   array: String.raw`\[`,
   number: NUMBER,
@@ -24,37 +25,37 @@ const LOOKS: Partial<Record<JsonType, string>> = {
   null: "null$",
 };
 
-/** A string may neither hold its own end nor look like another value that it could be, so it reads back one way. */
+/** A bare string may not contain the closing tag, or look like a JSON value that is also allowed. So parsing is unambiguous. */
 function taggedValue(json: JsonGrammar, schemas: Schema[], format: CallFormat, tags: Tags, path: string) {
   const { shapes, strings } = json.checker;
-  const written = shapes.of(schemas).map((shape) => json.written(shape));
-  const kinds = written.flatMap(({ values, types }) => [...types, ...values.map(typeOf)]);
-  const sources = [...new Set(kinds.flatMap((kind) => LOOKS[kind] ?? []))];
-  const looks = sources.length > 0 ? new RegExp(`^(?:${sources.join("|")})`) : null;
+  const allowed = shapes.of(schemas).map((shape) => json.allowed(shape));
+  const kinds = allowed.flatMap(({ values, types }) => [...types, ...values.map(typeOf)]);
+  const sources = [...new Set(kinds.flatMap((kind) => JSON_PATTERNS[kind] ?? []))];
+  const jsonPattern = sources.length > 0 ? new RegExp(`^(?:${sources.join("|")})`) : null;
   const end = textOf(leadingBytes(tags.afterValue));
 
-  const unclear = [
+  const ambiguous = [
     ...(end ? [somewhere(literal(end, ANYTHING))] : []),
-    ...(looks ? [strings.patterns.condition(looks.source, path)] : []),
+    ...(jsonPattern ? [strings.patterns.condition(jsonPattern.source, path)] : []),
   ];
-  const further = { condition: all(unclear.map(not)), key: `${end} ${looks}` };
-  const isClear = (value: unknown) =>
-    typeof value === "string" && !looks?.test(value) && !(end && value.includes(end));
-  const listed = written.flatMap(({ values }) => values.filter(isClear) as string[]);
-  const open = written.filter(({ types }) => types.includes("string"));
-  const bare = choice([oneOfTexts(listed), ...open.map(({ shape }) => strings.term(shape, inUtf8, further))]);
+  const extra = { condition: all(ambiguous.map(not)), key: `${end} ${jsonPattern}` };
+  const isUnambiguous = (value: unknown) =>
+    typeof value === "string" && !jsonPattern?.test(value) && !(end && value.includes(end));
+  const listed = allowed.flatMap(({ values }) => values.filter(isUnambiguous) as string[]);
+  const open = allowed.filter(({ types }) => types.includes("string"));
+  const bare = choice([oneOfTexts(listed), ...open.map(({ shape }) => strings.term(shape, inUtf8, extra))]);
 
-  const others = written.map(({ shape }) => ({
+  const others = allowed.map(({ shape }) => ({
     ...shape,
     types: shape.types.filter((type) => type !== "string"),
   }));
   const term = choice([
     sequence(format.symbols.term(tags.beforeText), bare),
-    looks
+    jsonPattern
       ? sequence(format.symbols.term(tags.beforeJson), json.valueOfShapes(others, format.separators))
       : NEVER,
   ]);
-  return { term, looks };
+  return { term, jsonPattern };
 }
 
 export function taggedArguments(
@@ -63,21 +64,22 @@ export function taggedArguments(
   format: CallFormat,
   tags: Tags,
   path: string,
-): { term: Term; looks: JsonLooks } {
-  const looks: JsonLooks = new Map();
+): { term: Term; patterns: JsonPatterns } {
+  const patterns: JsonPatterns = new Map();
   const [shape, ...more] = json.checker.shapes.of(schemas);
-  if (!shape) return { term: NEVER, looks };
-  if (more.length > 0 || shape.excluded.length > 0 || given(shape, "enum").length > 0) {
+  if (!shape) return { term: NEVER, patterns };
+  if (more.length > 0 || shape.excluded.length > 0 || keywordValues(shape, "enum").length > 0) {
     throw unsupported(path, " in this model's format, which needs one list of properties at the top.");
   }
   const members = membersOf(shape, json.checker);
-  if (!members) return { term: NEVER, looks };
+  if (!members) return { term: NEVER, patterns };
 
-  const [beforeKey, afterValue] = [format.symbols.term(tags.beforeKey), format.symbols.term(tags.afterValue)];
+  const beforeKey = format.symbols.term(tags.beforeKey);
+  const afterValue = format.symbols.term(tags.afterValue);
   const entries = members.map(({ key, required, schemas }) => {
     const value = taggedValue(json, schemas, format, tags, path);
-    looks.set(key, value.looks);
+    patterns.set(key, value.jsonPattern);
     return { required, term: sequence(beforeKey, text(key), value.term, afterValue) };
   });
-  return { term: entriesTerm(shape, entries, NEVER, EMPTY), looks };
+  return { term: entriesTerm(shape, entries, NEVER, EMPTY), patterns };
 }

@@ -48,14 +48,14 @@ function requestOf({ prompt = "", system, raw, defaults }: RowSettings, valueFor
 
 function promptedInput(records: Records, fields: string[], settings: RowSettings, limits: Limits): Input {
   const { columns, notice } = records;
-  const places = new Map(fields.map((field) => [field, findColumn(columns, field)]));
-  const idPlace = findColumn(columns, "custom_id");
+  const indexes = new Map(fields.map((field) => [field, findColumn(columns, field)]));
+  const idIndex = findColumn(columns, "custom_id");
   async function* entries() {
     let count = 0;
     for await (const { line, cells, fault } of records.read()) {
       count++;
-      const head = { line, cells, custom_id: cells[idPlace] || `row-${count}` };
-      const cellFor = (field: string) => cells[places.get(field) ?? -1];
+      const head = { line, cells, custom_id: cells[idIndex] || `row-${count}` };
+      const cellFor = (field: string) => cells[indexes.get(field) ?? -1];
       const absent = fields.find((field) => cellFor(field) === undefined);
       if (fault || absent !== undefined) {
         const message = `Line ${line} has no value for ${quote(absent)}.`;

@@ -24,16 +24,17 @@ function cellOf(value: unknown): string | undefined {
 export async function openJsonRecords(file: TextFile, fields: string[], limits: Limits): Promise<Records> {
   const lines = () => readJsonLines(file, limits.maxRequestBytes);
   const columns: string[] = [];
-  const places = new Map<string, number>();
+  const indexes = new Map<string, number>();
   for await (const found of lines()) {
     const keys = "value" in found ? Object.keys(found.value) : [];
-    for (const key of keys.filter((name) => !places.has(name))) {
+    for (const key of keys.filter((name) => !indexes.has(name))) {
       // Records may spell one key in different ways. It is another column only when a record has both.
-      const twin = columns.findIndex(
-        (name, at) => fold(name) === fold(key) && !keys.some((other) => places.get(other) === at),
+      const existing = columns.findIndex(
+        (name, at) => fold(name) === fold(key) && !keys.some((other) => indexes.get(other) === at),
       );
-      places.set(key, twin >= 0 ? twin : columns.push(key) - 1);
-      if (places.size > MAX_COLUMNS) throw unreadable(`The records have over ${MAX_COLUMNS} different keys.`);
+      indexes.set(key, existing >= 0 ? existing : columns.push(key) - 1);
+      if (indexes.size > MAX_COLUMNS)
+        throw unreadable(`The records have over ${MAX_COLUMNS} different keys.`);
     }
   }
   const absent = fields.find((field) => !columns.some((name) => fold(name) === fold(field)));
@@ -49,7 +50,7 @@ export async function openJsonRecords(file: TextFile, fields: string[], limits: 
           if ("fault" in found) throw found.fault;
           checkJsonDepth(found.value, limits.maxJsonDepth);
           for (const [key, value] of Object.entries(withExactNumbers(found))) {
-            cells[places.get(key) ?? columns.length] = cellOf(value);
+            cells[indexes.get(key) ?? columns.length] = cellOf(value);
           }
           yield { line, cells };
         } catch (fault) {

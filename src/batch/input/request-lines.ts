@@ -22,7 +22,8 @@ function faultOf({ custom_id, method = "POST", body }: Record<string, unknown>):
 }
 
 export async function* readRequestLines(file: TextFile, maxRowBytes: number): AsyncGenerator<Entry> {
-  let [records, requests] = [0, 0];
+  let records = 0;
+  let requests = 0;
   for await (const found of readJsonLines(file, maxRowBytes)) {
     const { line } = found;
     if ("fault" in found) {

@@ -11,7 +11,7 @@ const DELIMITERS = [",", "\t", ";", "|"];
 /** For a file of one column, in which a comma is only a comma. */
 const NO_DELIMITER = "\0\0\0\0";
 const MAX_TITLE_RECORDS = 30;
-/** Larger rows are certain to come from a quote that is never closed. */
+/** A larger record is taken for a quote that is never closed. */
 const MAX_RECORD_BYTES = 64 * 2 ** 20;
 
 const DIALECT: Options = {
@@ -46,7 +46,7 @@ function candidates(head: string, delimiter: string): Header[] {
 function findHeader(head: string, fields: string[]): Header {
   const all = DELIMITERS.flatMap((delimiter) => candidates(head, delimiter));
   const absent = ({ columns }: Header) => fields.filter((field) => !columns.map(fold).includes(fold(field)));
-  // A title has one cell, so a line with several comes before it.
+  // A title usually has one cell, so a line with several is the likelier header.
   const isLone = ({ columns }: Header) => Number(width(columns) < 2);
   const [best] = all
     .filter(({ columns }) => columns.length > 0)

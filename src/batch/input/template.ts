@@ -23,7 +23,7 @@ export function fill(template: string, valueFor: (field: string) => string): str
   return template.replace(FIELD, (_, field: string) => valueFor(field));
 }
 
-/** Names are the same to a reader if they differ only in case, spacing or the way accents are stored. */
+/** Case folding: names that differ only in case, spacing or Unicode normal form become equal. */
 export function fold(name: string): string {
   return name
     .normalize("NFKC")
@@ -34,7 +34,8 @@ export function fold(name: string): string {
 /** The column that a field names, or -1. An exact match beats a folded one; a tie is an error. */
 export function findColumn(columns: string[], field: string): number {
   for (const matches of [(name: string) => name === field, (name: string) => fold(name) === fold(field)]) {
-    const [first, last] = [columns.findIndex(matches), columns.findLastIndex(matches)];
+    const first = columns.findIndex(matches);
+    const last = columns.findLastIndex(matches);
     if (first !== last) {
       throw unreadable(`Columns ${first + 1} and ${last + 1} could both be ${quote(field)}. Rename one.`);
     }

@@ -15,7 +15,7 @@ export interface Destination extends AsyncDisposable {
   upload: string;
 }
 
-async function isAnswered(address: string): Promise<boolean> {
+async function isListening(address: string): Promise<boolean> {
   const socket = connect(address);
   const answered = await once(socket, "connect").then(Boolean, () => false);
   socket.destroy();
@@ -25,14 +25,14 @@ async function isAnswered(address: string): Promise<boolean> {
 /** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */
 async function lock(output: string): Promise<AsyncDisposable> {
   const name = `plateau-batch-${hash("sha256", output).slice(0, 16)}.sock`;
-  // Linux has sockets with no file, which runs find whatever their TMPDIR, and which a kill cannot leave behind.
+  // A socket in Linux's abstract namespace has no file, so it does not depend on TMPDIR and cannot outlive a kill.
   const isAbstract = process.platform === "linux";
   const address = isAbstract ? `\0${name}` : join(tmpdir(), name);
   const server = createServer((socket) => socket.destroy()).unref();
   const listen = () => once(server.listen(address), "listening");
   await listen().catch(async (error) => {
     if (errorCode(error) !== "EADDRINUSE") throw error;
-    if (isAbstract || (await isAnswered(address)))
+    if (isAbstract || (await isListening(address)))
       throw new Error(`Another plateau batch is writing ${output}.`);
     await rm(address, { force: true });
     await listen();
@@ -54,7 +54,8 @@ export async function claimDestination(input: string, name: string, restart: boo
     throw new Error(`The folder ${dirname(name)} does not exist.`);
   });
   const output = await realpath(name).catch(() => join(folder, basename(name)));
-  const [progress, upload] = [`${output}.progress`, `${output}.progress.upload`];
+  const progress = `${output}.progress`;
+  const upload = `${progress}.upload`;
   for (const path of [output, progress, upload].flatMap((each) => [each, draftOf(each)]))
     await refuseToDestroy(input, path);
   await access(dirname(output), constants.W_OK);

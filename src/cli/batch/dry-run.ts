@@ -1,11 +1,12 @@
 // Counts the prompt tokens of a file's rows, and how many of them sharing saves. It reads no weights.
 
-import { commonPrefixLength, readRows } from "../../batch/first-pass.js";
+import { readRows } from "../../batch/first-pass.js";
 import type { LineFile } from "../../batch/line-file.js";
 import { isRejected } from "../../batch/row.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";
+import { commonPrefixLength } from "../../system/common-prefix.js";
 import { progressReporter } from "../../system/progress.js";
 import type { BadLines } from "./survey.js";
 
@@ -14,7 +15,7 @@ export interface TokenCount {
   savedTokens: number;
 }
 
-/** In sorted order, a prompt shares with the one before it all that it shares with any before it. */
+/** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
 export async function countTokens(
   rows: LineFile,
   engine: EngineOptions,

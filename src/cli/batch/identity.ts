@@ -1,4 +1,4 @@
-// What a run's answers depend on. Rows made under other terms are refused, and never mixed in.
+// What a run's answers depend on. A progress file that was made with other inputs is refused.
 import { createHash, hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { open } from "node:fs/promises";
@@ -26,7 +26,7 @@ export async function fingerprint(ggufPath: string): Promise<string> {
   return digest.digest("hex");
 }
 
-/** Keys are the words that a refusal uses. */
+/** The keys are stored in progress files, and are the words that a refusal uses. */
 export function identityOfRows(input: TextFile, { prompt, system, raw, defaults }: RowSettings): Identity {
   const identity: Identity = { "the input": input.digest, "--encoding": input.encoding };
   for (const [name, value] of Object.entries({ prompt, system, raw, ...defaults })) {
@@ -43,10 +43,10 @@ function digested(identity: Identity): Identity {
   );
 }
 
-export async function openProgress(path: string, terms: Identity, rows: number, restart: boolean) {
-  const identity = digested(terms);
+export async function openProgress(path: string, inputs: Identity, rows: number, restart: boolean) {
+  const identity = digested(inputs);
   const earlier = restart || !existsSync(path) ? undefined : await ProgressFile.identityOf(path);
-  // A run that saved nothing, as when its model would not load, binds nobody.
+  // A progress file with no rows, as when the model would not load, is simply replaced.
   if (!earlier || (await ProgressFile.isBlank(path))) await ProgressFile.create(path, identity);
   else {
     const changed = Object.keys({ ...identity, ...earlier }).filter(

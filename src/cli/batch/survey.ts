@@ -1,4 +1,4 @@
-// The command's first pass: it names the bad lines, and leaves the rows in a nameless file in the order to run them.
+// The command's first pass: it names the bad lines, and leaves the rows in a temporary file in the order to run them.
 
 import { firstPass } from "../../batch/first-pass.js";
 import type { Input } from "../../batch/input/input.js";
@@ -7,7 +7,7 @@ import { isRejected } from "../../batch/row.js";
 import type { Limits } from "../../protocol/limits.js";
 import { count, type Meter } from "./meter.js";
 
-const MOST_NAMED = 20;
+const MAX_NAMED = 20;
 
 /** Names the first few bad lines, and counts the rest. */
 export class BadLines {
@@ -19,11 +19,11 @@ export class BadLines {
   ) {}
 
   add(line: number, message: string): void {
-    if (++this.count <= MOST_NAMED) this.meter.say(`${this.path}:${line}: ${message}`);
+    if (++this.count <= MAX_NAMED) this.meter.say(`${this.path}:${line}: ${message}`);
   }
 
   sayHowManyMore(): void {
-    if (this.count > MOST_NAMED) this.meter.say(`... and ${count(this.count - MOST_NAMED)} more bad lines.`);
+    if (this.count > MAX_NAMED) this.meter.say(`... and ${count(this.count - MAX_NAMED)} more bad lines.`);
   }
 }
 

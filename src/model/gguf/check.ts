@@ -1,4 +1,4 @@
-// Checks that a GGUF file is a model, or an adapter that fits one. llama.cpp would say less, and later.
+// Checks that a GGUF file is a model, or an adapter that fits one. llama.cpp's own errors come later, and name no cause.
 import type { GgufHeader } from "./reader.js";
 
 export function checkModel(source: string, { metadata, shapes }: GgufHeader): void {
@@ -11,7 +11,8 @@ export function checkModel(source: string, { metadata, shapes }: GgufHeader): vo
 /** Whether B times A has the shape of the weight. Experts add a first dimension to all three. */
 function fits(weight: number[], a: number[], b: number[], isEmbedding: boolean): boolean {
   const [outputs, inputs] = weight.slice(-2);
-  const [stack, rank] = [weight.slice(0, -2), b.at(-1)];
+  const stack = weight.slice(0, -2);
+  const rank = b.at(-1);
   const expected = isEmbedding
     ? [outputs, rank, inputs, rank]
     : [...stack, rank, inputs, ...stack, outputs, rank];
@@ -21,17 +22,16 @@ function fits(weight: number[], a: number[], b: number[], isEmbedding: boolean):
 export function checkAdapter(source: string, { metadata, shapes }: GgufHeader, base: GgufHeader): void {
   if (metadata.get("adapter.type") !== "lora") throw new Error(`${source} is not a LoRA adapter.`);
   const misfit = (reason: string) => new Error(`${source} was made for another model: ${reason}.`);
-  const [own, wanted] = [metadata, base.metadata].map((keys) => keys.get("general.architecture"));
+  const own = metadata.get("general.architecture");
+  const wanted = base.metadata.get("general.architecture");
   if (own !== wanted) throw misfit(`it is for ${own}, and the model is ${wanted}`);
 
   const targets = new Set([...shapes.keys()].map((name) => name.replace(/\.lora_[ab]$/, "")));
   if (targets.size === 0) throw new Error(`${source} holds no weights.`);
   for (const target of targets) {
-    const [weight, a, b] = [
-      base.shapes.get(target),
-      shapes.get(`${target}.lora_a`),
-      shapes.get(`${target}.lora_b`),
-    ];
+    const weight = base.shapes.get(target);
+    const a = shapes.get(`${target}.lora_a`);
+    const b = shapes.get(`${target}.lora_b`);
     if (!a || !b) throw new Error(`${source} changes ${target} by something other than two LoRA matrices.`);
     if (!weight) throw misfit(`it changes ${target}, which the model does not have`);
     if (!fits(weight, a, b, target === "token_embd.weight")) {

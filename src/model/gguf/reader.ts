@@ -57,7 +57,7 @@ class Cursor {
       : this.refuse(`is damaged: it declares ${value} ${what}. Download it again.`);
   }
 
-  /** Moves past the next bytes, and gives their place in the window. */
+  /** Moves past the next bytes, and gives their offset in the window. */
   advance(bytes: number): number {
     const start = this.position;
     this.position += bytes;
@@ -97,7 +97,7 @@ const SCALARS: Record<number, (cursor: Cursor) => Scalar> = {
   [VALUE_TYPES.f64]: (cursor) => cursor.take(8).readDoubleLE(),
 };
 
-/** Makes no object for an item: a vocabulary's garbage would swell the heap of a library's caller. */
+/** Allocates nothing for each item. A vocabulary has over 100,000, which would grow the caller's heap. */
 function skipItems(cursor: Cursor, count: number, read: (cursor: Cursor) => Scalar): void {
   if (read === SCALARS[VALUE_TYPES.string]) {
     for (let item = 0; item < count; item++) cursor.advance(cursor.stringBytes());

@@ -24,7 +24,7 @@ export function digestOf(value: unknown): string {
 async function acquire(path: string, onWait?: () => void): Promise<() => Promise<void>> {
   for (;;) {
     try {
-      // A lock only saves work. Results are checked and then renamed into place, so losing one harms nothing.
+      // The lock only avoids duplicate work. Files are checked and then renamed, so a lost lock corrupts nothing.
       return await lock(path, { realpath: false, stale: LOCK_STALE_MS, update: 2000, onCompromised() {} });
     } catch (error) {
       if ((error as NodeJS.ErrnoException).code !== "ELOCKED") throw error;

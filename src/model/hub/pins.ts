@@ -23,7 +23,7 @@ export async function pinned(
   const home = join(cache, "hub", name.repository);
   const pin = join(home, `${kind}@${encodeURIComponent(name.revision)}@${name.quant ?? "default"}`);
 
-  function held(): string | undefined {
+  function pinnedPath(): string | undefined {
     if (refresh || !existsSync(pin)) return undefined;
     const path = join(home, readFileSync(pin, "utf8"));
     return existsSync(path) ? path : undefined;
@@ -38,5 +38,5 @@ export async function pinned(
 
   const onWait = () =>
     onProgress?.({ task: `Waiting for another process that is pulling ${name.repository}` });
-  return held() ?? withLock(join(home, "pull"), async () => held() ?? pullAndPin(), onWait);
+  return pinnedPath() ?? withLock(join(home, "pull"), async () => pinnedPath() ?? pullAndPin(), onWait);
 }

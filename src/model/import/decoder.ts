@@ -36,7 +36,7 @@ const Config = Type.Object({
   ...RopeFields,
 });
 
-/** llama.cpp runs these architectures with full attention, which equals a window only until that is full. */
+/** llama.cpp runs these architectures with full attention, which equals sliding-window attention only for texts within the window. */
 function windowTokens(type: DecoderType, config: Static<typeof Config>): number {
   const slides = type.startsWith("qwen") ? config.use_sliding_window : type !== "llama";
   return (slides && config.sliding_window) || Number.POSITIVE_INFINITY;

@@ -84,7 +84,7 @@ export class Arrangement {
     this.#layout = new Map(Object.entries(architecture === "t5" ? T5 : DECODER));
   }
 
-  /** Files a module's tensor under its GGUF name plus `suffix`. False means that the module has no place. */
+  /** Stores a module's tensor under its GGUF name plus `suffix`. False means that the layout has no such module. */
   add(module: string, suffix: string, tensor: StoredTensor, change = (same: FloatTensor) => same): boolean {
     const numbers: number[] = [];
     const pattern = module.replace(/(?<=\b(?:layers|block|experts)\.)\d+/g, (number) => {
@@ -92,17 +92,18 @@ export class Arrangement {
       return "#";
     });
     const [layer, expert = 0] = numbers;
-    const place = this.#layout.get(pattern)?.replace("#", String(layer));
-    if (!place) return false;
+    const ggufName = this.#layout.get(pattern)?.replace("#", String(layer));
+    if (!ggufName) return false;
 
     // An adapter's first matrix has a row for each rank, not for each output.
-    const rotates = this.architecture === "llama" && /attn_[qk]$/.test(place) && !suffix.endsWith("lora_a");
+    const rotates =
+      this.architecture === "llama" && /attn_[qk]$/.test(ggufName) && !suffix.endsWith("lora_a");
     if (rotates && (tensor.shape[0] ?? 1) % this.headSize !== 0) {
       throw new Error(
         `${this.source} does not fit its model: the rows of ${module} are not heads of ${this.headSize}.`,
       );
     }
-    const name = `${place}.${suffix}`;
+    const name = `${ggufName}.${suffix}`;
     const arranged = change(rotates ? interleavedHeads(tensor, this.headSize) : tensor);
     this.#parts.set(name, (this.#parts.get(name) ?? new Map()).set(expert, arranged));
     return true;

@@ -1,4 +1,4 @@
-// The message for a checkpoint that is sound, but that the import does not cover.
+// The message for a checkpoint that is valid, but that the import does not cover.
 
 export class NotImportable extends Error {
   constructor(

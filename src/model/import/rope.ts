@@ -1,4 +1,4 @@
-// Rotary position settings, in both the spellings that transformers has used.
+// Rotary position embedding (RoPE) settings, in both the spellings that transformers has used.
 import Type, { type Static, type TObject } from "typebox";
 import type { Metadata } from "../gguf/writer.js";
 import { Positive, Size } from "./family.js";
@@ -35,7 +35,7 @@ interface Rope {
   divisors?: Float32Array;
 }
 
-/** Llama 3.1 slows the long waves by `factor`, leaves the short ones, and blends those in between. */
+/** Llama 3.1's RoPE scaling: low frequencies are divided by `factor`, high ones are kept, and those between are interpolated. */
 function llama3Divisors(scaling: Static<typeof Scaling>, base: number, headSize: number): Float32Array {
   const { factor = 8, low_freq_factor: low = 1, high_freq_factor: high = 4 } = scaling;
   return Float32Array.from({ length: headSize / 2 }, (_, pair) => {

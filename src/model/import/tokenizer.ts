@@ -70,7 +70,7 @@ function tokenTable(source: string, json: TokenizerJson, settings: Settings, siz
     if (id < size)
       put(id, content, special || LOOKS_LIKE_CONTROL.test(content) ? TYPES.control : TYPES.added);
   }
-  // llama.cpp answers this with an assertion.
+  // llama.cpp would abort on this with a failed assertion.
   if (new Set(tokens).size < size) throw new Error(`${source} gives two tokens the same text.`);
   return { tokens, types };
 }
@@ -86,7 +86,8 @@ function specialKeys(folder: string, json: TokenizerJson, settings: Settings, to
   const ends = new Set([idOf(settings.eos_token), model.eos_token_id].flat().map(known));
   const [eos, eot, eom] = [...ends].filter((id) => id !== undefined);
   const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single))?.single;
-  const [opening, closing] = [frame?.at(0), frame?.at(-1)].map((item) => idOf(item?.SpecialToken?.id));
+  const opening = idOf(frame?.at(0)?.SpecialToken?.id);
+  const closing = idOf(frame?.at(-1)?.SpecialToken?.id);
   return {
     bos_token_id: opening ?? idOf(settings.bos_token) ?? known(model.bos_token_id),
     eos_token_id: eos,
@@ -101,7 +102,7 @@ function specialKeys(folder: string, json: TokenizerJson, settings: Settings, to
 
 function chatTemplate(folder: string, name: keyof typeof TEMPLATE_FILES, { chat_template: given }: Settings) {
   const path = join(folder, TEMPLATE_FILES[name]);
-  // Python reads text files with these newlines made plain.
+  // As Python's universal newlines do.
   if (existsSync(path)) return readText(path).replace(/\r\n?/g, "\n");
   const templates = typeof given === "string" ? [{ name: "default", template: given }] : given;
   return templates?.find((entry) => entry.name === name)?.template;

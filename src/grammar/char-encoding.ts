@@ -1,14 +1,17 @@
-// The bytes that spell one character of a set: as plain UTF-8, or inside a JSON string.
+// Turns a set of characters into a grammar of bytes: plain UTF-8, or the escapes of a JSON string.
 import { type CharSet, charsIn, has, intersect, range, rangesOf, subtract, union } from "./char-set.js";
 import { byte, choice, sequence, type Term, text } from "./term.js";
 
-export type Spelling = (chars: CharSet) => Term;
+export type CharEncoder = (chars: CharSet) => Term;
 
 /** The bytes for the digits from `low` to `high`, in a place that has `placesAfter` more to its right. */
 type Digits = (low: number, high: number, placesAfter: number) => Term;
 
-/** The numbers in `set`, written with `placesAfter + 1` digits of `bits` each. No two branches start alike. */
-function spellNumbers(set: CharSet, placesAfter: number, bits: number, digits: Digits): Term {
+/**
+ * The numbers in `set`, written with `placesAfter + 1` digits of `bits` each. Ranges are split by their leading
+ * digit, as RE2 does for UTF-8, so no two branches start alike.
+ */
+function encodeRanges(set: CharSet, placesAfter: number, bits: number, digits: Digits): Term {
   if (placesAfter === 0) return choice(rangesOf(set).map(([low, high]) => digits(low, high, 0)));
   const unit = 2 ** (bits * placesAfter);
   const branches: Term[] = [];
@@ -18,7 +21,7 @@ function spellNumbers(set: CharSet, placesAfter: number, bits: number, digits: D
     const high = start % unit === 0 ? Math.max(low, Math.floor(end / unit) - 1) : low;
     const rest = intersect(left, [low * unit, (low + 1) * unit]).map((edge) => edge - low * unit);
     branches.push(
-      sequence(digits(low, high, placesAfter), spellNumbers(rest, placesAfter - 1, bits, digits)),
+      sequence(digits(low, high, placesAfter), encodeRanges(rest, placesAfter - 1, bits, digits)),
     );
     left = subtract(left, [0, (high + 1) * unit]);
   }
@@ -40,7 +43,7 @@ export function inUtf8(chars: CharSet): Term {
       const mark = placesAfter === following ? form.lead : 0x80;
       return byte(mark + low, mark + high);
     };
-    return part.length > 0 ? [spellNumbers(part, following, 6, digits)] : [];
+    return part.length > 0 ? [encodeRanges(part, following, 6, digits)] : [];
   });
   return choice(forms);
 }
@@ -51,14 +54,14 @@ function hexDigits(low: number, high: number): Term {
   return choice(high < 10 ? decimal : [...decimal, letters(0x61), letters(0x41)]);
 }
 
-const hex = (units: CharSet) => spellNumbers(units, 3, 4, hexDigits);
+const hex = (units: CharSet) => encodeRanges(units, 3, 4, hexDigits);
 
 const MUST_ESCAPE = union(range(0, 0x1f), charsIn('"\\'));
 const SHORT_ESCAPES = Object.entries({ '"': '"', "\\": "\\", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" });
 const HAVE_SHORT_ESCAPES = charsIn(SHORT_ESCAPES.map(([, char]) => char).join(""));
 const HEX_ESCAPED = subtract([0, 0x20, 0x80, 0x10000], HAVE_SHORT_ESCAPES);
 
-/** Many models write "é" as \u00e9. One that has begun to must be able to finish, so both ways are open. */
+/** Many models write "é" as \u00e9. So the escape is allowed as well as the plain character. */
 export function inJsonString(chars: CharSet): Term {
   const escapes = SHORT_ESCAPES.filter(([, char]) => has(chars, char.charCodeAt(0))).map(([name]) =>
     text(name),
