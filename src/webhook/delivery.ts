@@ -4,7 +4,7 @@ import { type Static, Type } from "typebox";
 import { eventIdOf } from "./event.js";
 
 const ATTEMPT_VERSION = 1;
-const MOST_ATTEMPTS_KEPT = 32;
+const MAX_ATTEMPTS_KEPT = 32;
 
 const Seconds = Type.Integer({ description: "Seconds since the epoch." });
 
@@ -20,7 +20,7 @@ export const Delivery = Type.Object({
       error: Type.Union([Type.String(), Type.Null()]),
       manual: Type.Boolean({ description: "It was asked for, and is no part of the retry schedule." }),
     }),
-    { description: `The last ${MOST_ATTEMPTS_KEPT}, oldest first.` },
+    { description: `The last ${MAX_ATTEMPTS_KEPT}, oldest first.` },
   ),
 });
 export type Delivery = Static<typeof Delivery>;
@@ -69,7 +69,7 @@ export class AttemptLog {
     const results = await this.redis
       .multi()
       .rpush(key, JSON.stringify({ version: ATTEMPT_VERSION, ...attempt }))
-      .ltrim(key, -MOST_ATTEMPTS_KEPT, -1)
+      .ltrim(key, -MAX_ATTEMPTS_KEPT, -1)
       .pexpireat(key, expiresAt)
       .exec();
     for (const [error] of results ?? []) if (error) throw error;

@@ -1,4 +1,5 @@
-// Where a webhook may go: public addresses, and the networks that --webhook-allow names.
+// Guards against server-side request forgery (SSRF): a webhook may go only to a public address, or to a network
+// that --webhook-allow names.
 import ipaddr from "ipaddr.js";
 import { badRequest } from "../protocol/errors.js";
 
@@ -24,7 +25,7 @@ function isWithin(address: Address, network: Network): boolean {
   return address.kind() === network[0].kind() && address.match(network);
 }
 
-/** An IPv4 address that travels inside an IPv6 one is judged as itself. */
+/** An IPv4-mapped or NAT64 address is checked as the IPv4 address inside it. */
 function unwrap(text: string): Address {
   const address = ipaddr.process(text);
   return isWithin(address, NAT64) ? ipaddr.fromByteArray(address.toByteArray().slice(12)) : address;

@@ -1,7 +1,7 @@
 // The event that a webhook carries. It depends only on a final state, so every attempt sends the same id and bytes.
 import type { TraceContext } from "../telemetry/trace-context.js";
 
-/** A job or batch in its final state. */
+/** What an event is about: a job or batch in its final state. */
 export interface Subject {
   id: string;
   kind: "job" | "batch";

@@ -1,5 +1,5 @@
-// The outbox: a list of webhooks that are owed. The script that gives a job or batch its final state also adds
-// the entry, so no crash can fall between the two.
+// A transactional outbox: the Redis list of webhooks that are still to be queued. The Lua script that gives a job
+// or batch its final state also adds the entry, so a crash cannot leave one without the other.
 
 export const OUTBOX_VERSION = 1;
 

@@ -1,5 +1,5 @@
 // When to try a failed delivery again.
-import type { Answer } from "./courier.js";
+import type { PostResult } from "./http-client.js";
 
 const JITTER = 0.1;
 const GONE = 410;
@@ -21,10 +21,10 @@ export interface RetryState {
 }
 
 /** Milliseconds since the epoch, or null to stop. */
-export function nextAttemptAt(answer: Answer, state: RetryState, random = Math.random): number | null {
+export function nextAttemptAt(answer: PostResult, state: RetryState, random = Math.random): number | null {
   const stepMs = state.scheduleMs[state.attempts - 1];
-  const hopeless = answer.statusCode === GONE || answer.failure === "invalid_url";
-  if (answer.failure === null || hopeless || stepMs === undefined) return null;
+  const isPermanent = answer.statusCode === GONE || answer.failure === "invalid_url";
+  if (answer.failure === null || isPermanent || stepMs === undefined) return null;
   const waitMs = Math.max(stepMs, requestedWaitMs(answer.retryAfter, state.now));
   // Jitter only lengthens the wait, so it cannot undercut Retry-After.
   const at = state.now + Math.ceil(waitMs * (1 + JITTER * random()));

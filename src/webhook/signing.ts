@@ -43,7 +43,7 @@ async function readIfPresent(path: string): Promise<string | null> {
  * Redis holds the secret so that all API processes agree on it. The file is where the operator reads it, and it
  * restores the secret to an emptied Redis.
  */
-export async function keptSecret(redis: Redis, key: string, path: string): Promise<string> {
+export async function loadOrCreateSecret(redis: Redis, key: string, path: string): Promise<string> {
   const onDisk = await readIfPresent(path);
   const proposed = onDisk ? checkSecret(onDisk, path) : `whsec_${randomBytes(32).toString("base64")}`;
   await redis.set(key, proposed, "NX");

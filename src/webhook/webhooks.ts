@@ -1,4 +1,4 @@
-// Webhooks as the API sees them. It moves owed events from the outbox to their own queue, and runs the sender.
+// The API's side of webhooks: it relays events from the outbox to their own BullMQ queue, and runs the sender.
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Queue, Worker } from "bullmq";
@@ -6,13 +6,13 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { badRequest, messageOf } from "../protocol/errors.js";
 import { OWED_STATES } from "../telemetry/fleet.js";
-import { Courier, DestinationRefused } from "./courier.js";
 import { AttemptLog, type Delivery, deliveryOf } from "./delivery.js";
 import { literalAddressOf, type Network, parseWebhookUrl } from "./destination.js";
 import type { ReadSubject } from "./event.js";
+import { DestinationRefused, WebhookHttpClient } from "./http-client.js";
 import { OUTBOX_VERSION, outboxKey } from "./outbox.js";
-import { type Owed, Sender } from "./sender.js";
-import { keptSecret } from "./signing.js";
+import { type QueuedEvent, Sender } from "./sender.js";
+import { loadOrCreateSecret } from "./signing.js";
 
 export interface WebhookOptions {
   /** With none, one is made and kept. */
@@ -34,7 +34,7 @@ export interface WebhookSetup {
 }
 
 const QUEUE_NAME = "webhooks";
-const MOST_IN_FLIGHT = 256;
+const MAX_IN_FLIGHT = 256;
 const OUTBOX_POLL_MS = 100;
 const OUTBOX_PAGE = 200;
 const LOOKUP_AT_SUBMIT_MS = 500;
@@ -44,7 +44,7 @@ const WARNING_SPACING_MS = 10_000;
 const LOCK_MS = 5000;
 
 // The sender schedules a receiver's failures itself. These retries are for our own, such as Redis being away.
-const ITEM_OPTIONS = {
+const ENTRY_OPTIONS = {
   attempts: 10_000,
   backoff: { type: "fixed", delay: 2000 },
   stackTraceLimit: 0,
@@ -53,11 +53,11 @@ const ITEM_OPTIONS = {
 };
 
 export class Webhooks {
-  private readonly courier: Courier;
+  private readonly httpClient: WebhookHttpClient;
   private readonly attemptLog: AttemptLog;
-  private readonly queue: Queue<Owed>;
-  private readonly worker: Worker<Owed>;
-  private readonly patientRedis: Redis;
+  private readonly queue: Queue<QueuedEvent>;
+  private readonly worker: Worker<QueuedEvent>;
+  private readonly workerRedis: Redis;
   private readonly stopped = new AbortController();
   private closing = false;
   private warnedAt = 0;
@@ -71,7 +71,7 @@ export class Webhooks {
     }
     if (options.secrets.length > 0) return new Webhooks(setup, options.secrets);
     const path = join(dataDir, "webhook-secret");
-    const secret = await keptSecret(redis, `${prefix}:webhook-secret`, path);
+    const secret = await loadOrCreateSecret(redis, `${prefix}:webhook-secret`, path);
     log.info(`Webhooks are signed with a generated secret. To read it: cat ${path}`);
     return new Webhooks(setup, [secret]);
   }
@@ -81,7 +81,7 @@ export class Webhooks {
     secrets: string[],
   ) {
     const { redis, prefix, options, retentionMs, readSubject, log } = setup;
-    this.courier = new Courier(options.allowed, options.timeoutMs);
+    this.httpClient = new WebhookHttpClient(options.allowed, options.timeoutMs);
     this.attemptLog = new AttemptLog(redis, prefix);
     const streams = { events: { maxLen: 100 } };
     this.queue = new Queue(QUEUE_NAME, {
@@ -91,10 +91,10 @@ export class Webhooks {
       // Either check would leave the queue broken for good if Redis were away at this moment.
       skipVersionCheck: true,
       skipWaitingForReady: true,
-      defaultJobOptions: ITEM_OPTIONS,
+      defaultJobOptions: ENTRY_OPTIONS,
     });
     const sender = new Sender({
-      courier: this.courier,
+      httpClient: this.httpClient,
       attemptLog: this.attemptLog,
       readSubject,
       secrets,
@@ -103,34 +103,34 @@ export class Webhooks {
       stopped: this.stopped.signal,
       onGivenUp: (id, reason) => log.warn({ id, reason }, "Gave up on a webhook."),
     });
-    this.patientRedis = redis.duplicate({
+    this.workerRedis = redis.duplicate({
       maxRetriesPerRequest: null,
       enableOfflineQueue: true,
       commandTimeout: undefined,
       socketTimeout: undefined,
     });
-    this.worker = new Worker(QUEUE_NAME, (item, token) => sender.process(item, token), {
-      connection: this.patientRedis,
+    this.worker = new Worker(QUEUE_NAME, (entry, token) => sender.process(entry, token), {
+      connection: this.workerRedis,
       prefix,
-      concurrency: MOST_IN_FLIGHT,
+      concurrency: MAX_IN_FLIGHT,
       lockDuration: LOCK_MS,
       stalledInterval: LOCK_MS / 2,
       runRetryDelay: 1000,
       skipVersionCheck: true,
-      // A stall means that a sender died, which is never the event's fault.
+      // A stalled entry means that a sender died, so stalls never fail an event.
       maxStalledCount: 1_000_000,
     });
     const warn = (error: unknown) => this.warn(error);
-    this.patientRedis.on("error", warn);
+    this.workerRedis.on("error", warn);
     this.queue.on("error", warn);
-    this.worker.on("error", warn).on("failed", (_item, error) => warn(error));
-    void this.emptyOutbox();
+    this.worker.on("error", warn).on("failed", (_entry, error) => warn(error));
+    void this.relayOutbox();
   }
 
   /** Refuses early what would be refused at each connection. A name that does not resolve yet is let through. */
   async checkUrl(text: string): Promise<void> {
     const url = parseWebhookUrl(text);
-    const lookup = this.courier.resolve(literalAddressOf(url) ?? url.hostname);
+    const lookup = this.httpClient.resolve(literalAddressOf(url) ?? url.hostname);
     try {
       await Promise.race([lookup, sleep(LOOKUP_AT_SUBMIT_MS, null, { ref: false })]);
     } catch (error) {
@@ -165,25 +165,25 @@ export class Webhooks {
     const closed = Promise.allSettled([this.worker.close(), this.queue.close()]);
     await Promise.race([closed, sleep(CLOSE_DEADLINE_MS, null, { ref: false })]);
     this.stopped.abort();
-    this.courier.close();
+    this.httpClient.close();
     await Promise.race([closed, sleep(CLOSE_DEADLINE_MS / 4, null, { ref: false })]);
-    this.patientRedis.disconnect();
+    this.workerRedis.disconnect();
   }
 
-  private async emptyOutbox(): Promise<void> {
+  private async relayOutbox(): Promise<void> {
     while (!this.closing) {
       const moved = await this.movePage().catch((error) => this.warn(error));
       if (moved !== OUTBOX_PAGE) await sleep(OUTBOX_POLL_MS);
     }
   }
 
-  /** An entry leaves the outbox only once it is in the queue, where its id keeps it from standing twice. */
+  /** An entry leaves the outbox only once it is in the queue, where BullMQ ignores a second one with its id. */
   private async movePage(): Promise<number> {
     const { redis, prefix } = this.setup;
     const key = outboxKey(prefix);
     const page = await redis.lrange(key, 0, OUTBOX_PAGE - 1);
     if (page.length === 0) return 0;
-    const entries = page.map((text) => JSON.parse(text) as Owed);
+    const entries = page.map((text) => JSON.parse(text) as QueuedEvent);
     await Promise.all(entries.map((entry) => this.queue.add("event", entry, { jobId: entry.id })));
     // By value and not by position, since another API process may be moving the same page.
     await redis.pipeline(page.map((text) => ["lrem", key, 1, text])).exec();

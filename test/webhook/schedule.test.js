@@ -2,7 +2,7 @@
 import { Command } from "commander";
 import { describe, expect, test } from "vitest";
 import { addWebhookFlags, webhookOptionsFrom } from "../../dist/cli/webhook-flags.js";
-import { Lanes } from "../../dist/webhook/lanes.js";
+import { ReceiverLimiter } from "../../dist/webhook/receiver-limiter.js";
 import { nextAttemptAt } from "../../dist/webhook/retry.js";
 import { Dice } from "../support/dice.js";
 
@@ -53,27 +53,27 @@ test("a bad secret is refused without being printed", () => {
   expect(() => optionsOf("--webhook-secret", "hunter2")).toThrow(/^--webhook-secret must be(?!.*hunter2)/);
 });
 
-describe("lanes", () => {
-  const fill = (lanes, origin) => Array.from({ length: 50 }, () => lanes.enter(origin));
-  const admitted = (turns) => turns.filter((turn) => turn.leave);
+describe("the limit for each receiver", () => {
+  const fill = (limiter, origin) => Array.from({ length: 50 }, () => limiter.acquire(origin));
+  const admitted = (admissions) => admissions.filter((admission) => admission.release);
 
-  test("a receiver earns lanes by answering, and keeps one after a timeout", () => {
-    const lanes = new Lanes(() => 0);
+  test("it rises with each answer, and is 1 after a timeout", () => {
+    const limiter = new ReceiverLimiter(() => 0);
     const widths = [false, false, false, false, true, false].map((timedOut) => {
-      const turns = admitted(fill(lanes, "a"));
-      for (const turn of turns) turn.leave(timedOut);
-      return turns.length;
+      const admissions = admitted(fill(limiter, "a"));
+      for (const admission of admissions) admission.release(timedOut);
+      return admissions.length;
     });
     expect(widths).toEqual([2, 4, 8, 16, 16, 1]);
   });
 
-  test("a line that fits in the first second comes back one by one, at the receiver's pace", () => {
+  test("a backlog that fits in the first second comes back one by one, at the receiver's pace", () => {
     let now = 0;
-    const lanes = new Lanes(() => now);
-    const first = lanes.enter("a");
+    const limiter = new ReceiverLimiter(() => now);
+    const first = limiter.acquire("a");
     now = 15;
-    first.leave(true);
-    const times = fill(lanes, "a").flatMap((turn) => turn.comeBackAt ?? []);
+    first.release(true);
+    const times = fill(limiter, "a").flatMap((admission) => admission.retryAt ?? []);
     expect(times.slice(1).map((at, index) => at - times[index])).toEqual(Array(48).fill(15));
   });
 
@@ -81,24 +81,24 @@ describe("lanes", () => {
   function simulate(count, attemptAt, endMs) {
     let now = 0;
     const dice = new Dice(1);
-    const lanes = new Lanes(
+    const limiter = new ReceiverLimiter(
       () => now,
       () => dice.int(0, 999) / 1000,
     );
-    const run = { lanes, startedAt: [], turnedAway: 0 };
+    const run = { limiter, startedAt: [], turnedAway: 0 };
     const agenda = Array.from({ length: count }, () => ({ at: 0, act: arrive }));
     function plan(at, act) {
       agenda.splice(agenda.findLastIndex((step) => step.at <= at) + 1, 0, { at, act });
     }
     function arrive() {
-      const turn = lanes.enter("a");
-      if (!turn.leave) {
+      const admission = limiter.acquire("a");
+      if (!admission.release) {
         run.turnedAway++;
-        return plan(turn.comeBackAt, arrive);
+        return plan(admission.retryAt, arrive);
       }
       const { ms, timedOut } = attemptAt(now);
       run.startedAt.push(now);
-      plan(now + ms, () => turn.leave(timedOut));
+      plan(now + ms, () => admission.release(timedOut));
     }
     while (agenda[0]?.at <= endMs) {
       now = agenda[0].at;
@@ -113,8 +113,8 @@ describe("lanes", () => {
     expect(startedAt).toHaveLength(200);
   });
 
-  test("the line for a receiver that hangs comes back seldom, and holds up no other", () => {
-    const { lanes, startedAt, turnedAway } = simulate(
+  test("the backlog of a receiver that hangs comes back seldom, and holds up no other", () => {
+    const { limiter, startedAt, turnedAway } = simulate(
       1000,
       () => ({ ms: 15_000, timedOut: true }),
       3_600_000,
@@ -122,12 +122,12 @@ describe("lanes", () => {
     // An hour has room for 240 attempts, one after another.
     expect(startedAt.length).toBeGreaterThan(200);
     expect(turnedAway / 1000).toBeLessThan(30);
-    expect(admitted([lanes.enter("other")])).toHaveLength(1);
+    expect(admitted([limiter.acquire("other")])).toHaveLength(1);
   });
 
-  test("the line for a slow receiver that answers keeps its lanes busy", () => {
+  test("the backlog of a slow receiver that answers keeps it busy", () => {
     const { startedAt, turnedAway } = simulate(2000, () => ({ ms: 1000, timedOut: false }), 3_600_000);
-    // Sixteen lanes need 125 s.
+    // Sixteen attempts at a time need 125 s.
     expect(startedAt).toHaveLength(2000);
     expect(startedAt.at(-1)).toBeLessThan(200_000);
     expect(turnedAway / 2000).toBeLessThan(15);

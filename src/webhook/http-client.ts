@@ -1,4 +1,4 @@
-// Makes one POST to a receiver that may refuse, hang, drip or never stop. It follows no redirect.
+// Makes one POST to a receiver that may refuse, hang, or answer slowly or endlessly. It follows no redirect.
 import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import http from "node:http";
@@ -7,7 +7,7 @@ import type { LookupFunction } from "node:net";
 import { messageOf } from "../protocol/errors.js";
 import { literalAddressOf, type Network, refusalOf } from "./destination.js";
 
-export interface Answer {
+export interface PostResult {
   statusCode: number | null;
   /** A short code; null when the receiver took the event. */
   failure: string | null;
@@ -22,16 +22,16 @@ export class DestinationRefused extends Error {}
 const MAX_READ_BYTES = 64 * 1024;
 // Shorter than the five seconds after which most servers close an idle connection.
 const IDLE_SOCKET_MS = 2000;
-const MOST_LOOKUPS = 1024;
+const MAX_LOOKUPS = 1024;
 
-function answerOf({ statusCode = 0, headers }: http.IncomingMessage): Answer {
+function resultOf({ statusCode = 0, headers }: http.IncomingMessage): PostResult {
   if (statusCode >= 200 && statusCode < 300) return { statusCode, failure: null, message: null };
   const note = statusCode >= 300 && statusCode < 400 ? " Redirects are not followed." : "";
   const message = `The receiver answered ${statusCode}.${note}`;
   return { statusCode, failure: "bad_status", message, retryAfter: headers["retry-after"] };
 }
 
-export class Courier {
+export class WebhookHttpClient {
   private readonly agents;
   private readonly lookups = new Map<string, Promise<LookupAddress[]>>();
 
@@ -39,7 +39,7 @@ export class Courier {
     private readonly allowed: readonly Network[],
     private readonly timeoutMs: number,
   ) {
-    // The socket connects to what this lookup returns, so a name cannot change its address after the check.
+    // The socket connects to the address that this lookup has checked, which defeats DNS rebinding.
     const checkedLookup: LookupFunction = (hostname, options, done) => {
       this.resolve(hostname).then(
         (found) => (options.all ? done(null, found) : done(null, found[0]?.address ?? "", found[0]?.family)),
@@ -59,7 +59,7 @@ export class Courier {
   }
 
   /** Never rejects, and settles within the deadline. */
-  async post(url: URL, headers: Record<string, string>, body: string): Promise<Answer> {
+  async post(url: URL, headers: Record<string, string>, body: string): Promise<PostResult> {
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), this.timeoutMs);
     try {
@@ -84,25 +84,26 @@ export class Courier {
     this.agents.secure.destroy();
   }
 
-  /** A lookup holds one of Node's few threads and cannot be cancelled, so a name that hangs gets only one. */
+  /** A lookup holds a thread of libuv's pool and cannot be cancelled, so concurrent lookups of a name share one. */
   private lookUp(hostname: string): Promise<LookupAddress[]> {
     const shared = this.lookups.get(hostname);
     if (shared) return shared;
-    if (this.lookups.size >= MOST_LOOKUPS) throw new Error("too many names are being looked up");
+    if (this.lookups.size >= MAX_LOOKUPS) throw new Error("too many names are being looked up");
     const started = lookup(hostname, { all: true }).finally(() => this.lookups.delete(hostname));
     this.lookups.set(hostname, started);
     return started;
   }
 
   private exchange(url: URL, headers: Record<string, string>, body: string, signal: AbortSignal) {
-    const [client, agent] =
-      url.protocol === "https:" ? [https, this.agents.secure] : [http, this.agents.plain];
-    return new Promise<Answer>((resolve, reject) => {
+    const isSecure = url.protocol === "https:";
+    const client = isSecure ? https : http;
+    const agent = isSecure ? this.agents.secure : this.agents.plain;
+    return new Promise<PostResult>((resolve, reject) => {
       // The status line decides. Whatever then happens to the body changes nothing.
-      let answer: Answer | undefined;
+      let answer: PostResult | undefined;
       let failure: unknown;
       const request = client.request(url, { method: "POST", headers, agent, signal }, (response) => {
-        answer = answerOf(response);
+        answer = resultOf(response);
         let readBytes = 0;
         response.on("data", (chunk: Buffer) => {
           readBytes += chunk.length;

@@ -3,8 +3,8 @@ import dns from "node:dns/promises";
 import { once } from "node:events";
 import { syncBuiltinESMExports } from "node:module";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { Courier } from "../../dist/webhook/courier.js";
 import { parseNetwork } from "../../dist/webhook/destination.js";
+import { WebhookHttpClient } from "../../dist/webhook/http-client.js";
 import { startReceiver } from "../support/receiver.js";
 
 const LONG_MS = 600_000;
@@ -16,9 +16,9 @@ beforeEach(async () => {
 afterEach(() => receiver.close());
 
 function courierOf({ allowed = ["127.0.0.1"], timeoutMs = LONG_MS } = {}) {
-  const courier = new Courier(allowed.map(parseNetwork), timeoutMs);
-  onTestFinished(() => courier.close());
-  return courier;
+  const httpClient = new WebhookHttpClient(allowed.map(parseNetwork), timeoutMs);
+  onTestFinished(() => httpClient.close());
+  return httpClient;
 }
 
 const post = (options, url = receiver.url) => courierOf(options).post(new URL(url), {}, "{}");
@@ -96,9 +96,9 @@ test("the connection goes to the address that was checked, with no second lookup
 
 test("a name that hangs takes one lookup, however many wait for it", async () => {
   const lookup = fakeLookup(() => new Promise(() => {}));
-  const courier = courierOf({ timeoutMs: 100 });
+  const httpClient = courierOf({ timeoutMs: 100 });
   const url = new URL(receiver.url.replace("127.0.0.1", "stuck.localhost"));
-  const answers = await Promise.all([1, 2, 3].map(() => courier.post(url, {}, "{}")));
+  const answers = await Promise.all([1, 2, 3].map(() => httpClient.post(url, {}, "{}")));
   expect(answers.map((answer) => answer.failure)).toEqual(["timeout", "timeout", "timeout"]);
   expect(lookup).toHaveBeenCalledTimes(1);
 });
