@@ -66,6 +66,8 @@ const KINDS = {
   prefix: sharingPrefix,
   direct: (dice) => ({ ...chat(dice), via: "direct" }),
   stream: (dice) => ({ ...chat(dice, { stream: true }), via: dice.pick(["direct", "events"]) }),
+  queue: (dice) => ({ ...chat(dice), via: "queue" }),
+  badInQueue: (dice) => ({ ...dice.pick(BAD_REQUESTS)(dice), via: "queue", endings: ["refused"] }),
   webhook: (dice) => ({ ...chat(dice), webhook: true }),
   schema: (dice, seed) =>
     chat(dice, {
@@ -116,7 +118,9 @@ const KINDS = {
 export const MIXES = {
   everything: {
     short: 123,
-    chat: 200,
+    chat: 110,
+    queue: 80,
+    badInQueue: 10,
     tokens: 60,
     prefix: 100,
     direct: 50,

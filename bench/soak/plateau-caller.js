@@ -36,9 +36,9 @@ export class Caller {
   retries = 0;
   #tickets = 0;
 
-  /** `owed` gets a ticket for each webhook that is asked for. */
-  constructor(fleet, webhookUrl, owed) {
-    Object.assign(this, { fleet, webhookUrl, owed });
+  /** `owed` gets a ticket for each webhook that is asked for. `application` has a BullMQ queue and its events. */
+  constructor(fleet, webhookUrl, owed, application) {
+    Object.assign(this, { fleet, webhookUrl, owed, application });
   }
 
   async run(item) {
@@ -56,6 +56,7 @@ export class Caller {
 
   #send(item, ticket) {
     if (item.via === "batch") return this.#batch(item, ticket);
+    if (item.via === "queue") return this.#queue(item);
     return item.via === "direct" ? this.#direct(item) : this.#job(item, ticket);
   }
 
@@ -74,6 +75,21 @@ export class Caller {
     if (!reply) return "hung up";
     const whole = !item.body.stream || reply.text.endsWith("data: [DONE]\n\n");
     return reply.status === 200 && whole ? "completed" : `${reply.status}: ${reply.text.slice(-200)}`;
+  }
+
+  /** The job is removed only once it has been read, since BullMQ cannot wait for one that is gone. */
+  async #queue({ url, body }) {
+    const { queue, events } = this.application;
+    const job = await queue.add("soak", { url, body });
+    try {
+      this.#read((await job.waitUntilFinished(events)).memory);
+      return "completed";
+    } catch (error) {
+      const { stacktrace } = await queue.getJob(job.id);
+      return /^4\d\d /.test(stacktrace[0]) ? "refused" : `failed: ${error.message}`;
+    } finally {
+      await job.remove();
+    }
   }
 
   async #job({ url, body, via, webhook, stopAfterMs, timeoutSeconds }, ticket) {

@@ -1,5 +1,7 @@
 // Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
+
 import { fileURLToPath } from "node:url";
+import { Queue, QueueEvents } from "bullmq";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
@@ -8,6 +10,7 @@ import { ADAPTER, CONTEXT } from "./mix.js";
 import { Caller } from "./plateau-caller.js";
 
 const RETENTION_SECONDS = 10;
+const QUEUE = "soak";
 const SCRAPE_MS = 1000;
 const TEMPLATE = fileURLToPath(new URL("../../assets/templates/chatml-tools.jinja", import.meta.url));
 
@@ -31,6 +34,17 @@ async function startWebhookReceiver(owed) {
   return startReceiver(answer, { keep: false });
 }
 
+/** Each event holds a whole reply, and BullMQ would keep 10,000 of them: the application has to bound that. */
+async function openApplicationQueue(redisPath) {
+  const connection = { path: redisPath };
+  const queue = new Queue(QUEUE, { connection, streams: { events: { maxLen: 500 } } });
+  const events = new QueueEvents(QUEUE, { connection, lastEventId: "0" });
+  // Each job that is waited for adds a listener.
+  queue.setMaxListeners(0);
+  await events.waitUntilReady();
+  return { queue, events };
+}
+
 const fails = (promise) =>
   promise.then(
     () => false,
@@ -42,7 +56,7 @@ export async function startPlateau(settings, { model, adapter }) {
   const receiver = await startWebhookReceiver(owed);
   const collector = await startCollector(settings.collector);
   const { device, threads, slots } = settings;
-  const engine = { device, threads, slots, context: CONTEXT, "kv-tokens": slots * CONTEXT };
+  const engine = { device, threads, slots, queue: QUEUE, context: CONTEXT, "kv-tokens": slots * CONTEXT };
   Object.assign(engine, { "model-name": "soak", "chat-template": TEMPLATE, lora: `${ADAPTER}=${adapter}` });
   const fleet = await startFleet({
     model,
@@ -58,7 +72,8 @@ export async function startPlateau(settings, { model, adapter }) {
     // Durability is the chaos run's subject. Here, waiting for the disk would only slow the jobs.
     redis: { args: ["--appendfsync", "no"] },
   });
-  const caller = new Caller(fleet, receiver.url, owed);
+  const application = await openApplicationQueue(fleet.redisUrl);
+  const caller = new Caller(fleet, receiver.url, owed, application);
   const readReport = async () => (await fleet.call("GET", "/status/fleet")).body.workers[0].report;
   let report = await readReport();
   const { enginePid } = report.status;
@@ -103,6 +118,8 @@ export async function startPlateau(settings, { model, adapter }) {
       "Bytes of the engine's peak over its ceiling": peakBytes - status.plan.ceiling_bytes,
       "Webhooks that never came": owed.size,
       "Keys of jobs left in Redis after the retention": (await jobKeys()).length,
+      "Keys of jobs left in the application's queue": (await fleet.redis.client.keys(`bull:${QUEUE}:[0-9]*`))
+        .length,
     };
     const problems = Object.entries(counts).flatMap(([what, count]) =>
       count > 0 ? [`${what}: ${count}.`] : [],
@@ -113,6 +130,7 @@ export async function startPlateau(settings, { model, adapter }) {
 
   async function stop() {
     clearInterval(scraper);
+    await Promise.all([application.queue.close(), application.events.close()]);
     await fleet.stop();
     await Promise.all([receiver.close(), collector.close()]);
   }
