@@ -1,17 +1,18 @@
 // /v1/batches, as OpenAI has it, and a route that reads a batch's rows while it runs.
+
 import { Readable } from "node:stream";
-import { Type } from "typebox";
 import { joinLines } from "../batch/lines.js";
 import type { BatchActions } from "../hosted/actions.js";
 import { BatchObject, NewBatch } from "../hosted/batch-record.js";
 import { PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
+import { IdParams } from "../protocol/schema.js";
 import type { Api } from "./context.js";
 import { Page, PageQuery, pageOf } from "./paging.js";
 
 export function addBatchRoutes(app: Api, batches: BatchActions): void {
   const tags = ["batches"];
-  const params = Type.Object({ id: Type.String() });
+  const params = IdParams;
   const response = { 200: BatchObject };
 
   app.post(

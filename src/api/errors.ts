@@ -12,7 +12,7 @@ export const ERROR_RESPONSES = { default: Type.Object({ error: ErrorObject }, { 
 const RETRY_AFTER_SECONDS: Record<number, number> = { 429: 5, 503: 1 };
 
 /** The same request would do the same again, and each try costs an engine or a worker. */
-const HOPELESS = new Set(["engine_crashed", "engine_hung", "worker_lost"]);
+const NOT_RETRIED = new Set(["engine_crashed", "engine_hung", "worker_lost"]);
 
 /** How long the rest of a refused body is read and thrown away, so that its sender gets to hear the refusal. */
 const DISCARD_MS = 5000;
@@ -41,7 +41,7 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
   const error = asPlateauError(thrown, request);
   const retryAfter = RETRY_AFTER_SECONDS[error.status];
   if (retryAfter) reply.header("retry-after", retryAfter);
-  if (HOPELESS.has(error.code)) reply.header("x-should-retry", "false");
+  if (NOT_RETRIED.has(error.code)) reply.header("x-should-retry", "false");
   const { raw } = request;
   if (!raw.complete) {
     // Fastify would close the connection, and a client that is still writing would see only the reset.

@@ -1,12 +1,13 @@
 // /v1/files, as OpenAI has it. An upload streams to disk, and a download from it.
+
 import { open } from "node:fs/promises";
 import multipart, { type MultipartFile } from "@fastify/multipart";
 import type { FastifyRequest } from "fastify";
 import { Type } from "typebox";
-import { errorCode } from "../batch/line-file.js";
 import { FileObject, type FileRecord, type Files, fileObjectOf } from "../hosted/files.js";
-import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
+import { badRequest, errorCode, messageOf, PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
+import { IdParams } from "../protocol/schema.js";
 import { formatBytes } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
 import type { Api } from "./context.js";
@@ -93,7 +94,7 @@ export async function addFileRoutes(app: Api, files: Files, limits: FileLimits):
     limits: { fileSize: limits.maxBytes + 1, files: 1, fields: 8, fieldSize: 1024 },
   });
   const tags = ["files"];
-  const params = Type.Object({ id: Type.String() });
+  const params = IdParams;
   const response = { 200: FileObject };
 
   const upload = {

@@ -1,11 +1,13 @@
 // What is served and who serves it: /v1/models, /v1/workers and the probes.
+
 import { Type } from "typebox";
 import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
+import { secondsOf } from "../protocol/schema.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
 import type { WorkerEntry } from "../queue/workers.js";
-import type { ReadFleet } from "../telemetry/fleet.js";
+import { type FleetReading, takeReading } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";
 import { ERROR_RESPONSES } from "./errors.js";
 import { Page, pageOf } from "./paging.js";
@@ -14,7 +16,7 @@ function modelInfoOf(model: RegisteredModel, id: string): ModelInfo {
   return {
     id,
     object: "model",
-    created: Math.floor(model.registeredAt / 1000),
+    created: secondsOf(model.registeredAt),
     owned_by: "plateau",
     parent: id === model.name ? null : model.name,
     max_model_len: model.context,
@@ -37,7 +39,7 @@ function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): 
     host,
     pid,
     engine_pid: enginePid,
-    started_at: Math.floor(report.startedAt / 1000),
+    started_at: secondsOf(report.startedAt),
     jobs_running: stats?.jobsRunning ?? 0,
     jobs_waiting: stats?.jobsWaiting ?? 0,
     restarts,
@@ -58,14 +60,13 @@ function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): 
   };
 }
 
-export function fleetReader({ workers, models, queues, webhooks }: ApiContext): ReadFleet {
-  return async () => {
-    const [live, registered] = await Promise.all([workers.list(), models.list()]);
-    const all = registered.flatMap(({ name }) => {
-      return QUEUE_KINDS.map((kind) => ({ model: name, kind, queue: queues.get(kind, name) }));
-    });
-    return { workers: live, queues: all, webhooksPending: await webhooks.pending() };
-  };
+/** It has the queues of every registered model, whether or not a worker serves that now. */
+export async function readFleet({ workers, models, queues, webhooks }: ApiContext): Promise<FleetReading> {
+  const [live, registered] = await Promise.all([workers.list(), models.list()]);
+  const all = registered.flatMap(({ name }) =>
+    QUEUE_KINDS.map((kind) => ({ model: name, kind, queue: queues.get(kind, name) })),
+  );
+  return takeReading(live, all, await webhooks.pending());
 }
 
 /** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */

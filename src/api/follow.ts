@@ -4,20 +4,20 @@ import type { ChunkPage } from "../queue/jobs.js";
 import { readPatiently } from "../queue/redis.js";
 import type { ApiContext } from "./context.js";
 
-export interface News extends ChunkPage {
+export interface Update extends ChunkPage {
   /** The job started over, so the chunks read before these are void. */
   restarted: boolean;
   /** The job has ended, and these are its last chunks. */
   last: boolean;
 }
 
-/** Ends after the last news, or when `signal` aborts. News may hold nothing new. */
+/** Ends after the last update, or when `signal` aborts. An update may hold nothing new. */
 export async function* follow(
   { jobs, notices }: ApiContext,
   id: string,
   from: number,
   signal: AbortSignal,
-): AsyncGenerator<News> {
+): AsyncGenerator<Update> {
   using watch = notices.watch(id);
   for (let position = from; !signal.aborted; ) {
     const page = await readPatiently(() => jobs.readChunks(id, position), signal);

@@ -3,7 +3,7 @@ import { isUtf8 } from "node:buffer";
 import type { TObject } from "typebox";
 import { badRequest, messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import { checkShape } from "../protocol/request-check.js";
+import { checkShape, jsonTooDeep } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
 
 const [QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\:[]{}');
@@ -12,11 +12,13 @@ const [QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT
 const MOST_PARTS = 250_000;
 
 /**
- * A few megabytes of brackets would take a hundred to parse, so the bytes are measured first. `parts` counts
+ * A few megabytes of brackets would take a hundred megabytes to parse, so the bytes are measured first. `parts` counts
  * objects, lists and keys.
  */
 export function measureJson(json: Uint8Array): { depth: number; parts: number } {
-  let [level, depth, parts] = [0, 0, 0];
+  let level = 0;
+  let depth = 0;
+  let parts = 0;
   let inString = false;
   for (let index = 0; index < json.length; index++) {
     const byte = json[index];
@@ -38,12 +40,7 @@ function parseJson(bytes: Buffer, { maxJsonDepth }: Limits): unknown {
     throw badRequest("invalid_json", "The body is not UTF-8. Save it as UTF-8 and send it again.");
   const { depth, parts } = measureJson(bytes);
   // A job wraps its request in one more level. The exact check comes with the request's others.
-  if (depth > maxJsonDepth + 1) {
-    throw badRequest(
-      "json_too_deep",
-      `The request nests deeper than ${maxJsonDepth} levels (--max-json-depth).`,
-    );
-  }
+  if (depth > maxJsonDepth + 1) throw jsonTooDeep(maxJsonDepth);
   if (parts > MOST_PARTS) {
     const message = `The request has ${parts} objects, lists and keys, over the limit of ${MOST_PARTS}.`;
     throw badRequest("json_too_complex", message);

@@ -1,7 +1,9 @@
 // /v1/jobs: submit, read, list, cancel, delete, and follow as events.
+
 import { Type } from "typebox";
 import { badRequest } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
+import { IdParams } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
 import { submitJob } from "../queue/intake.js";
 import { Job, type JobRecord, jobOf } from "../queue/job-record.js";
@@ -19,7 +21,7 @@ const LONGEST_WAIT_SECONDS = 3600;
 const END = "end";
 
 const tags = ["jobs"];
-const params = Type.Object({ id: Type.String() });
+const params = IdParams;
 const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), deleted: Type.Literal(true) });
 
 async function show({ webhooks }: ApiContext, record: JobRecord): Promise<Job> {
@@ -72,16 +74,16 @@ function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
     const stream = new EventStream(reply, signal);
     try {
       let shown: Job["status"] | undefined;
-      for await (const news of follow(context, id, Number(from), signal)) {
-        const events: ServerEvent[] = news.chunks.map((data, index) => {
-          return { id: news.position + index + 1, event: "chunk", data };
+      for await (const update of follow(context, id, Number(from), signal)) {
+        const events: ServerEvent[] = update.chunks.map((data, index) => {
+          return { id: update.position + index + 1, event: "chunk", data };
         });
-        if (news.restarted) events.unshift({ id: news.position, event: "restart", data: "{}" });
-        if (news.last || (news.status !== shown && !isFinal(news.status))) {
+        if (update.restarted) events.unshift({ id: update.position, event: "restart", data: "{}" });
+        if (update.last || (update.status !== shown && !isFinal(update.status))) {
           const job = await show(context, await context.jobs.get(owner, id));
           const status = { event: "status", data: JSON.stringify(job) };
           // The job may have ended since these chunks were read, and its end must follow all of them.
-          if (news.last) events.push({ id: END, ...status });
+          if (update.last) events.push({ id: END, ...status });
           else if (!isFinal(job.status)) events.unshift(status);
           shown = job.status;
         }

@@ -1,5 +1,7 @@
 // Lists in OpenAI's shape, paged by `after`.
+
 import { type TSchema, Type } from "typebox";
+import { nullable } from "../protocol/schema.js";
 
 export const PageQuery = Type.Object({
   after: Type.Optional(Type.String({ description: "The `last_id` of the page before." })),
@@ -7,7 +9,7 @@ export const PageQuery = Type.Object({
 });
 
 export function Page<Item extends TSchema>(item: Item) {
-  const id = Type.Union([Type.String(), Type.Null()]);
+  const id = nullable(Type.String());
   return Type.Object({
     object: Type.Literal("list"),
     data: Type.Array(item),

@@ -5,10 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type FastifyBaseLogger, fastify } from "fastify";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
+import { BatchActions } from "../hosted/actions.js";
+import { readBatchSubject } from "../hosted/announce.js";
 import type { BatchFlags } from "../hosted/context.js";
+import { Coordinator } from "../hosted/coordinator.js";
 import { OPERATIONS } from "../operations/registry.js";
-import { PlateauError } from "../protocol/errors.js";
-import { isFinal } from "../protocol/job.js";
+import { errorCode, PlateauError } from "../protocol/errors.js";
 import { Budget } from "../queue/budget.js";
 import { Control } from "../queue/control.js";
 import { subjectOf } from "../queue/job-record.js";
@@ -23,12 +25,13 @@ import { Workers } from "../queue/workers.js";
 import type { Telemetry } from "../telemetry/sdk.js";
 import { type WebhookOptions, Webhooks } from "../webhook/webhooks.js";
 import { type ApiKey, addAuth } from "./auth.js";
-import { type Batches, startBatches } from "./batch-service.js";
+import { addBatchRoutes } from "./batch-routes.js";
 import { addBodyBudget } from "./body-budget.js";
 import { Callers, shuttingDown } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
-import { addFleetRoutes, fleetReader } from "./fleet-routes.js";
+import { addFileRoutes } from "./file-routes.js";
+import { addFleetRoutes } from "./fleet-routes.js";
 import { addInputRules } from "./input.js";
 import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
@@ -61,18 +64,17 @@ const NEEDS_MODEL = new Set([
   ...OPERATIONS.map(({ url }) => url),
 ]);
 
-async function openParts(redis: Redis, log: Logger, options: ServerOptions) {
+async function openContext(redis: Redis, log: Logger, options: ServerOptions): Promise<ApiContext> {
   const { policy, dataDir } = options;
   const { limits, retentionMs } = policy;
   await publishPolicy(redis, policy);
   const queues = new Queues(redis);
   const notices = await Notices.open(redis);
   const jobs = new Jobs(redis, queues, notices);
-  // The sender and the batches each need the other, so a batch's event waits until both are there.
   const readSubject = async (id: string) =>
-    id.startsWith("batch_") ? (await batches).readSubject(id) : subjectOf(await jobs.read(id));
+    id.startsWith("batch_") ? readBatchSubject(redis, id) : subjectOf(await jobs.read(id));
   const setup = { redis, prefix: PREFIX, dataDir, retentionMs, log, options: options.webhooks, readSubject };
-  const context: ApiContext = {
+  return {
     ...{ redis, queues, notices, jobs, policy, limits, retentionMs, dataDir, log },
     models: new Models(redis),
     budget: new Budget(redis, policy.maxStoredBytes),
@@ -80,16 +82,14 @@ async function openParts(redis: Redis, log: Logger, options: ServerOptions) {
     workers: new Workers(redis),
     webhooks: await Webhooks.start(setup),
   };
-  const batches = startBatches(context, options.batches);
-  return { context, batches: await batches };
 }
 
 export class Server {
   readonly #app: Api;
-  readonly #sweeper: Sweeper;
-  /** Those who only watch a job, and can take that up again anywhere. */
+  readonly #closed = new AbortController();
+  /** Clients that wait on a stored job. They can reconnect to any API process. */
   readonly #watchers = new Callers();
-  /** Those whose work is lost with their connection. */
+  /** Clients of direct calls, whose work is lost with their connection. */
   readonly #callers = new Callers();
   #notReady: PlateauError | null = null;
 
@@ -100,23 +100,22 @@ export class Server {
     telemetry: Telemetry,
     options: ServerOptions,
   ): Promise<Server> {
-    const { context, batches } = await openParts(redis, log, options);
-    const server = new Server(context, batches, options);
+    const context = await openContext(redis, log, options);
+    const server = new Server(context, await Coordinator.start(context, options.batches), options);
     await server.#addRoutes(telemetry);
     await server.#listen();
-    void server.#sweeper.repeat(SWEEP_MS);
+    new Sweeper(redis, context.queues, log).repeat(SWEEP_MS, server.#closed.signal);
     return server;
   }
 
   private constructor(
     readonly context: ApiContext,
-    private readonly batches: Batches,
+    private readonly batches: Coordinator,
     private readonly options: ServerOptions,
   ) {
-    const { redis, queues, log, limits } = context;
-    this.#sweeper = new Sweeper(redis, queues, log);
+    const { log, limits } = context;
     this.#app = fastify({
-      // Its own lines about requests and addresses are no news.
+      // Fastify's lines about each request and address are left out, except when debugging.
       loggerInstance: log.child({}, { level: log.level === "debug" ? "debug" : "warn" }) as FastifyBaseLogger,
       bodyLimit: limits.maxRequestBytes,
       frameworkErrors: sendError,
@@ -154,19 +153,19 @@ export class Server {
     for (const callers of everyone) callers.dismiss();
     for (const callers of everyone) await callers.served(answered);
     await this.#app.close();
-    this.#sweeper.close();
+    this.#closed.abort();
     const closed = Promise.allSettled([this.batches.close(), webhooks.close()]).then(() => queues.close());
     await Promise.race([closed, sleep(CLOSE_STEP_MS, null, { ref: false })]);
     notices.close();
   }
 
   async #addRoutes(telemetry: Telemetry): Promise<void> {
-    const { context, batches } = this;
+    const { context, batches, options } = this;
     const app = this.#app;
     app.setErrorHandler(sendError).setNotFoundHandler(routeNotFound);
     addInputRules(app, context.limits);
     addBodyBudget(app, context.limits);
-    addAuth(app, this.options.keys);
+    addAuth(app, options.keys);
     app.addHook("onRequest", (request, _reply, done) => {
       const refused =
         this.#notReady && request.method === "POST" && NEEDS_MODEL.has(request.routeOptions.url ?? "");
@@ -176,15 +175,20 @@ export class Server {
     addJobRoutes(app, context, this.#watchers);
     addOperationRoutes(app, context, this.#callers);
     addTokenizerRoutes(app, context, this.#callers);
-    await batches.addRoutes(app);
-    addWebhookRoutes(app, context.webhooks, async ({ owner }, id) => {
-      if (id.startsWith("batch_")) return batches.findSubject(owner, id);
-      const { webhookUrl, status } = await context.jobs.get(owner, id);
-      return { url: webhookUrl, final: isFinal(status) };
+    await app.register(async (scope: Api) => {
+      scope.addHook("preHandler", () => batches.ready());
+      const fileLimits = { maxBytes: options.batches.maxFileBytes, retentionMs: context.retentionMs };
+      await addFileRoutes(scope, batches.files, fileLimits);
+      addBatchRoutes(scope, new BatchActions(context, options.batches, batches));
+    });
+    addWebhookRoutes(app, context.webhooks, async (owner, id) => {
+      if (!id.startsWith("batch_")) return context.jobs.get(owner, id);
+      await batches.ready();
+      return batches.records.find(owner, id);
     });
     addFleetRoutes(app, context, () => this.#notReady);
-    addMetricsRoutes(app, fleetReader(context), telemetry);
-    addStatusPage(app, fleetReader(context));
+    addMetricsRoutes(app, context, telemetry);
+    addStatusPage(app, context);
   }
 
   async #listen(): Promise<void> {
@@ -193,7 +197,7 @@ export class Server {
       // The default backlog of 511 drops connections when a client opens a thousand at once.
       await this.#app.listen({ host, port, backlog: 4096 });
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== "EADDRINUSE") throw error;
+      if (errorCode(error) !== "EADDRINUSE") throw error;
       throw new Error(`Port ${port} on ${host} is in use. Pass another --port.`);
     }
   }

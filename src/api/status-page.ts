@@ -1,7 +1,7 @@
 // The status page at /, and the reading of the fleet that it polls.
 import { readFileSync } from "node:fs";
-import type { FastifyInstance } from "fastify";
-import { type ReadFleet, takeReading } from "../telemetry/fleet.js";
+import type { Api, ApiContext } from "./context.js";
+import { readFleet } from "./fleet-routes.js";
 
 const FILES = [
   ["/", "index.html", "text/html"],
@@ -16,7 +16,7 @@ const FILES = [
 const POLICY =
   "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-export function addStatusPage(app: FastifyInstance, readFleet: ReadFleet): void {
+export function addStatusPage(app: Api, context: ApiContext): void {
   const schema = { hide: true };
   for (const [route, name, type] of FILES) {
     const content = readFileSync(new URL(`../../assets/status/${name}`, import.meta.url));
@@ -27,5 +27,5 @@ export function addStatusPage(app: FastifyInstance, readFleet: ReadFleet): void 
         .send(content),
     );
   }
-  app.get("/status/fleet", { schema }, () => takeReading(readFleet));
+  app.get("/status/fleet", { schema }, () => readFleet(context));
 }

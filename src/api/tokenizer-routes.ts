@@ -1,12 +1,14 @@
 // The tokenizer routes, at the root and in the shapes that vLLM gives them and lm-evaluation-harness reads.
+
 import { Type } from "typebox";
 import { checkShape } from "../protocol/request-check.js";
+import { nullable } from "../protocol/schema.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { ERROR_RESPONSES } from "./errors.js";
 
 const tags = ["tokenizer"];
-const MaybeText = Type.Union([Type.String(), Type.Null()]);
+const MaybeText = nullable(Type.String());
 const model = Type.Optional(MaybeText);
 const Tokens = Type.Array(Type.Integer({ minimum: 0, maximum: 2 ** 31 - 1 }));
 

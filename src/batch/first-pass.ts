@@ -1,4 +1,5 @@
 // The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
+
 import { hash } from "node:crypto";
 import { acceptRequest } from "../operations/accept.js";
 import { operationOf } from "../operations/registry.js";
@@ -8,7 +9,8 @@ import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { commonPrefixLength } from "../system/common-prefix.js";
 import { LineFile } from "./line-file.js";
-import { type Entry, isRejected, type Row, reject } from "./row.js";
+import type { ProgressFile } from "./progress-file.js";
+import { type Entry, isRejected, type Row, reject, rejectedResult } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortLines } from "./sort-lines.js";
 
@@ -101,4 +103,17 @@ export async function* firstPass(
 
 export async function* readRows(file: LineFile): AsyncGenerator<OrderedRow> {
   for await (const line of file.lines()) yield JSON.parse(line);
+}
+
+/** Saves the results of the rows that the first pass rejected. `beforeWrite` may throw to stop it. */
+export async function saveRejected(
+  rows: LineFile,
+  progress: ProgressFile,
+  beforeWrite?: () => void,
+): Promise<void> {
+  for await (const row of readRows(rows)) {
+    if (!isRejected(row)) return;
+    beforeWrite?.();
+    if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));
+  }
 }

@@ -1,6 +1,7 @@
 // Runs one row on an engine. The batch command and the workers both come this way.
 import type { Runner } from "../runner/runner.js";
-import { type TraceContext, traceRow } from "../telemetry/spans.js";
+import { traceRow } from "../telemetry/spans.js";
+import type { TraceContext } from "../telemetry/trace-context.js";
 import type { FinalOutcome, ReadyRow } from "./row.js";
 
 /**
@@ -24,6 +25,7 @@ export async function runRow(
   const outcome = await runner.run(request, { signal, priority: ROW_PRIORITY });
   if (outcome.status === "cancelled") return undefined;
   if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
-  traceRow({ url: request.url, model: request.body.model ?? runner.model.name, line, outcome, ...batch });
+  const model = request.body.model ?? runner.model.name;
+  traceRow({ url: request.url, model, status: outcome.status, line, outcome, ...batch });
   return outcome;
 }

@@ -1,8 +1,96 @@
 // `plateau api`: the API, the webhook sender and the batch coordinator, against a Redis that workers share.
+// `plateau serve` uses its flags and its start too.
+
+import { mkdir } from "node:fs/promises";
+import { resolve } from "node:path";
 import type { Command } from "commander";
-import { addApiFlags, serverOptionsFrom, startServer } from "./api-role.js";
-import { addLimitFlags } from "./engine-flags.js";
+import ipaddr from "ipaddr.js";
+import { parseApiKeys } from "../api/auth.js";
+import { Server, type ServerOptions } from "../api/server.js";
+import type { BatchFlags } from "../hosted/context.js";
+import type { Limits } from "../protocol/limits.js";
+import { DEFAULT_POLICY } from "../queue/policy.js";
+import { connectRedis } from "../queue/redis.js";
+import { addLimitFlags, limitsFrom } from "./engine-flags.js";
+import { addFlags, flag, integer, milliseconds, repeatedFlag, size } from "./flags.js";
+import { addBatchFlags } from "./hosted-flags.js";
+import type { ServiceProcess } from "./service-process.js";
 import { addServiceFlags, runService, type ServiceFlags } from "./service-process.js";
+import { addWebhookFlags, type WebhookFlags, webhookOptionsFrom } from "./webhook-flags.js";
+
+export type ApiFlags = Limits &
+  WebhookFlags &
+  BatchFlags & {
+    host: string;
+    port: number;
+    dataDir: string;
+    apiKey?: string[];
+    allowUnauthenticated?: boolean;
+    retention: number;
+    maxStored: number;
+    maxWaiting: number;
+  };
+
+export function addApiFlags(command: Command): Command {
+  const { retentionMs, maxStoredBytes, maxWaiting } = DEFAULT_POLICY;
+  addFlags(command, "API:", [
+    flag("--host <address>", "the address to listen on").default("127.0.0.1"),
+    flag("--port <port>", "the port to listen on; 0 picks a free one", integer(0, 65_535)).default(8080),
+    flag("--data-dir <folder>", "where batch files and the private Redis are kept").default(".plateau"),
+    // Checked after parsing, as a parser's error would print the secret.
+    repeatedFlag("--api-key <[owner=]secret>", "a key that requests must carry; repeat it for more", String),
+    flag("--allow-unauthenticated", "listen beyond this machine with no --api-key"),
+    flag("--retention <time>", "how long results are kept", milliseconds).default(retentionMs, "4d"),
+    flag("--max-stored <size>", "bytes of jobs and results in Redis", size).default(maxStoredBytes, "1GiB"),
+    flag("--max-waiting <n>", "jobs that have not ended", integer(1)).default(maxWaiting),
+  ]);
+  return addBatchFlags(addWebhookFlags(command));
+}
+
+function isLoopback(host: string): boolean {
+  return host === "localhost" || (ipaddr.isValid(host) && ipaddr.process(host).range() === "loopback");
+}
+
+/** Commander takes any value of a switch's variable for "on", and "false" must not open the API. */
+function optedOut(command: Command): boolean {
+  const source = command.getOptionValueSource("allowUnauthenticated");
+  return source === "cli" || /^(1|true|yes)$/i.test(process.env.PLATEAU_ALLOW_UNAUTHENTICATED ?? "");
+}
+
+export function serverOptionsFrom(command: Command): ServerOptions {
+  const flags = command.opts<ApiFlags>();
+  const { host, port, retention, maxStored, maxWaiting } = flags;
+  const keys = parseApiKeys(flags.apiKey ?? []);
+  if (keys.length === 0 && !isLoopback(host) && !optedOut(command)) {
+    throw new Error(
+      `--host ${host} can be reached from other machines. Add --api-key, or --allow-unauthenticated.`,
+    );
+  }
+  return {
+    host,
+    port,
+    keys,
+    dataDir: resolve(flags.dataDir),
+    policy: { retentionMs: retention, maxStoredBytes: maxStored, maxWaiting, limits: limitsFrom(flags) },
+    webhooks: webhookOptionsFrom(flags),
+    batches: flags,
+  };
+}
+
+export async function startServer(
+  service: ServiceProcess,
+  redisUrl: string,
+  options: ServerOptions,
+): Promise<Server> {
+  const { log, telemetry, defer } = service;
+  await mkdir(options.dataDir, { recursive: true, mode: 0o700 });
+  const redis = await connectRedis(redisUrl, "fail-fast", log);
+  defer(() => redis.disconnect());
+  const server = await Server.start(redis, log, telemetry, options);
+  defer(() => server.close());
+  log.info(`Listening on ${server.url}`);
+  return server;
+}
 
 export function define(command: Command): void {
   addLimitFlags(addApiFlags(addServiceFlags(command, "required")));

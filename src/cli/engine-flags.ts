@@ -1,8 +1,9 @@
 // The flags of every command that opens an engine or checks requests.
+
 import type { Command } from "commander";
 import { DEVICES, type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
-import { decimal, flag, integer, repeatedFlag, size } from "./flags.js";
+import { addFlags, decimal, flag, integer, repeatedFlag, size } from "./flags.js";
 
 export const DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0";
 
@@ -32,7 +33,7 @@ export function addLimitFlags(command: Command): Command {
 
 /** Adds the limit flags too. */
 export function addEngineFlags(command: Command): Command {
-  const options = [
+  addFlags(command, "Engine:", [
     flag("--model <model>", "a .gguf file, a Hugging Face folder, or hf:owner/repo[:quant]").default(
       DEFAULT_MODEL,
     ),
@@ -55,8 +56,7 @@ export function addEngineFlags(command: Command): Command {
     flag("--max-memory <budget>", "the engine's host ceiling: a size, or a fraction of what is free"),
     flag("--max-device-memory <budget>", "the same for each GPU"),
     flag("--no-prefix-sharing", "compute every prompt in full"),
-  ];
-  for (const option of options) command.addOption(option.helpGroup("Engine:"));
+  ]);
   return addLimitFlags(command);
 }
 

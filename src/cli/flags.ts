@@ -1,5 +1,5 @@
 // Building blocks for commands: flags that are also variables, and parsers for their values.
-import { InvalidArgumentError, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../protocol/errors.js";
 import { parseBytes, parseMilliseconds } from "../protocol/units.js";
 
@@ -26,6 +26,11 @@ export function repeatedFlag<T>(flags: string, description: string, parse: Parse
     ...(earlier ?? []),
     ...text.split(",").map((item) => parseArgument(parse, item.trim())),
   ]);
+}
+
+export function addFlags(command: Command, heading: string, options: Option[]): Command {
+  for (const option of options) command.addOption(option.helpGroup(heading));
+  return command;
 }
 
 export function integer(least: number, most = Number.MAX_SAFE_INTEGER): Parser<number> {

@@ -1,6 +1,7 @@
 // The flags of the commands that host batches.
+
 import type { Command } from "commander";
-import { flag, integer, milliseconds, size } from "./flags.js";
+import { addFlags, flag, integer, milliseconds, size } from "./flags.js";
 
 function leaseTime(text: string): number {
   const leaseMs = milliseconds(text);
@@ -9,12 +10,10 @@ function leaseTime(text: string): number {
 }
 
 export function addBatchFlags(command: Command): Command {
-  const options = [
+  return addFlags(command, "Batches:", [
     flag("--max-file-bytes <size>", "largest uploaded file", size).default(2e9, "2GB"),
     flag("--max-batch-rows <n>", "rows in one batch", integer(1, 2 ** 26)).default(1_000_000),
     flag("--max-open-batches <n>", "batches that have not ended", integer(1)).default(256),
     flag("--batch-lease <time>", "how long a silent API keeps the batches", leaseTime).default(10_000, "10s"),
-  ];
-  for (const option of options) command.addOption(option.helpGroup("Batches:"));
-  return command;
+  ]);
 }

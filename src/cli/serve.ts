@@ -1,9 +1,9 @@
 // `plateau serve`: the API and a worker in one process, with a private Redis unless one is named.
 import type { Command } from "commander";
 import { PrivateRedis } from "../queue/private-redis.js";
-import { addApiFlags, serverOptionsFrom, startServer } from "./api-role.js";
+import { addApiFlags, serverOptionsFrom, startServer } from "./api.js";
 import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";
-import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker-role.js";
+import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker.js";
 
 async function startPrivateRedis({ log, defer }: ServiceProcess, dataDir: string): Promise<string> {
   const redis = await PrivateRedis.start(dataDir, log);

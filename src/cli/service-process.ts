@@ -1,8 +1,9 @@
 // What `serve`, `api` and `worker` share as processes: their common flags, the log, and an orderly stop.
+
 import type { Command } from "commander";
 import { destination, type Logger, pino } from "pino";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";
-import { flag, milliseconds } from "./flags.js";
+import { addFlags, flag, milliseconds } from "./flags.js";
 
 export interface ServiceFlags {
   redis?: string;
@@ -37,7 +38,7 @@ export function timerMilliseconds(leastMs: number): (text: string) => number {
 
 export function addServiceFlags(command: Command, redis: "required" | "optional"): Command {
   const fallback = redis === "optional" ? " (default: a private Redis in the data folder)" : "";
-  const options = [
+  return addFlags(command, "Service:", [
     flag("--redis <url>", `redis://, rediss:// or a socket's path${fallback}`).makeOptionMandatory(
       redis === "required",
     ),
@@ -46,9 +47,7 @@ export function addServiceFlags(command: Command, redis: "required" | "optional"
       "25s",
     ),
     flag("--log-level <level>", "what is logged").choices(["debug", "info", "warn", "error"]).default("info"),
-  ];
-  for (const option of options) command.addOption(option.helpGroup("Service:"));
-  return command;
+  ]);
 }
 
 /** Plain lines on a terminal, and JSON anywhere else. */

@@ -1,9 +1,10 @@
 // The flags of the commands that send webhooks.
+
 import type { Command } from "commander";
 import { type Network, parseNetwork } from "../webhook/destination.js";
 import { checkSecret } from "../webhook/signing.js";
 import type { WebhookOptions } from "../webhook/webhooks.js";
-import { flag, milliseconds, repeatedFlag } from "./flags.js";
+import { addFlags, flag, milliseconds, repeatedFlag } from "./flags.js";
 
 // About three days in all, which the default retention outlasts even with jitter.
 const DEFAULT_RETRIES = "5s,30s,5m,30m,2h,5h,10h,14h,20h,24h";
@@ -27,7 +28,7 @@ function timeout(text: string): number {
 }
 
 export function addWebhookFlags(command: Command): Command {
-  const options = [
+  return addFlags(command, "Webhooks:", [
     // Checked after parsing, as a parser's error would print the secret.
     repeatedFlag(
       "--webhook-secret <secret>",
@@ -40,9 +41,7 @@ export function addWebhookFlags(command: Command): Command {
       DEFAULT_RETRIES,
     ),
     flag("--webhook-timeout <time>", "the deadline of one attempt", timeout).default(15_000, "15s"),
-  ];
-  for (const option of options) command.addOption(option.helpGroup("Webhooks:"));
-  return command;
+  ]);
 }
 
 export function webhookOptionsFrom(flags: WebhookFlags): WebhookOptions {

@@ -1,7 +1,93 @@
 // `plateau worker`: one engine that takes its model's work from Redis.
+// `plateau serve` uses its flags and its start too.
+
 import type { Command } from "commander";
-import { addServiceFlags, runService, type ServiceFlags } from "./service-process.js";
-import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker-role.js";
+import { formatBytes } from "../protocol/units.js";
+import { PREFIX } from "../queue/keys.js";
+import { connectRedis } from "../queue/redis.js";
+import { DEFAULT_HANG_TIMEOUT_MS, Supervisor } from "../runner/supervisor/supervisor.js";
+import { progressReporter } from "../system/progress.js";
+import { runWorker } from "../worker/worker.js";
+import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+import { addFlags, flag, integer, repeatedFlag } from "./flags.js";
+import {
+  addServiceFlags,
+  runService,
+  type ServiceFlags,
+  type ServiceProcess,
+  timerMilliseconds,
+} from "./service-process.js";
+
+export interface WorkerFlags extends EngineFlags {
+  idleUnload?: number;
+  hangTimeout: number;
+  lockDuration: number;
+  lookAhead?: number;
+  readyFile?: string;
+  queue?: string[];
+  queuePrefix: string;
+}
+
+function queueName(text: string): string {
+  if (text === "" || text.includes(":")) throw new Error("A BullMQ queue needs a name, with no colon in it.");
+  return text;
+}
+
+function queuePrefix(text: string): string {
+  if (text === "" || text.startsWith(PREFIX))
+    throw new Error(`It cannot be empty, or Plateau's own ${PREFIX}.`);
+  return text;
+}
+
+/** Adds the engine and limit flags too. */
+export function addWorkerFlags(command: Command): Command {
+  const time = timerMilliseconds(100);
+  addFlags(command, "Worker:", [
+    repeatedFlag("--queue <name>", "a BullMQ queue of your own to serve too; repeat it for more", queueName),
+    flag("--queue-prefix <prefix>", "the key prefix of those queues", queuePrefix).default("bull"),
+    flag("--idle-unload <time>", "give all engine memory back after this long idle", time),
+    flag("--hang-timeout <time>", "restart an engine that makes no step for this long", time).default(
+      DEFAULT_HANG_TIMEOUT_MS,
+      `${DEFAULT_HANG_TIMEOUT_MS / 1000}s`,
+    ),
+    flag("--lock-duration <time>", "how long a silent worker keeps its jobs", time).default(30_000, "30s"),
+    flag(
+      "--look-ahead <n>",
+      "jobs held from each queue beyond those running (default: the slots, at least 4)",
+      integer(1, 4096),
+    ),
+    flag("--ready-file <path>", "a file written on every heartbeat, for a probe"),
+  ]);
+  return addEngineFlags(command);
+}
+
+export async function startWorker(service: ServiceProcess, redisUrl: string, flags: WorkerFlags) {
+  const { log, defer, stopping } = service;
+  const engineOptions = engineOptionsFrom(flags);
+  // Before the model, so that a wrong address is not found out after a long download.
+  const redis = await connectRedis(redisUrl, "patient", log);
+  defer(() => redis.disconnect());
+  const runner = await Supervisor.open(engineOptions, {
+    log,
+    signal: stopping,
+    idleUnloadMs: flags.idleUnload,
+    hangTimeoutMs: flags.hangTimeout,
+    onProgress: progressReporter(),
+  });
+  defer(() => runner.close());
+  const { lockDuration: lockMs, lookAhead, readyFile } = flags;
+  const worker = await runWorker(redis, runner, log, {
+    limits: limitsFrom(flags),
+    lockMs,
+    lookAhead,
+    readyFile,
+    applicationQueues: [...new Set(flags.queue)].map((name) => ({ name, prefix: flags.queuePrefix })),
+  });
+
+  const { device, plan } = runner.status();
+  const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;
+  return { worker, model: runner.model.name, summary: `${runner.model.name} on ${device} (${shape})` };
+}
 
 export function define(command: Command): void {
   addWorkerFlags(addServiceFlags(command, "required"));

@@ -164,10 +164,6 @@ export class Session {
     return this.channel.call("stats");
   }
 
-  call<T>(op: string, fields: object): Promise<T> {
-    return this.channel.call(op, fields);
-  }
-
   close(): Promise<void> {
     return this.link.close();
   }

@@ -1,4 +1,4 @@
-// From an engine's options to local files and settled values. It is done once, however often the engine loads.
+// From an engine's options to local files and final values. It is done once, however often the engine loads.
 import { readFile } from "node:fs/promises";
 import { Template } from "@huggingface/jinja";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
@@ -52,7 +52,7 @@ async function readTemplate(path: string): Promise<string> {
   }
 }
 
-async function settle(options: EngineOptions, onProgress?: OnProgress): Promise<EngineSetup> {
+async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): Promise<EngineSetup> {
   const {
     model,
     modelName,
@@ -90,5 +90,5 @@ export async function prepareEngine(
   { signal, onProgress }: OpenOptions = {},
 ): Promise<EngineSetup> {
   signal?.throwIfAborted();
-  return untilAborted(settle(options, onProgress), signal);
+  return untilAborted(resolveOptions(options, onProgress), signal);
 }

@@ -3,7 +3,6 @@ import { typedArray } from "../addon/channel.js";
 import type { TokenId } from "../addon/wire.js";
 
 // TokenKind in native/core/vocabulary.h.
-const MARKER = 1;
 const CONTROL = 2;
 const END = 3;
 
@@ -60,11 +59,6 @@ export class Vocabulary {
 
   isControl(token: TokenId): boolean {
     return (this.#kinds[token] ?? CONTROL) >= CONTROL;
-  }
-
-  /** An added token, such as <tool_call>, that counts as text. */
-  isMarker(token: TokenId): boolean {
-    return this.#kinds[token] === MARKER;
   }
 
   isEnd(token: TokenId): boolean {

@@ -1,16 +1,16 @@
 // What the routes can do with batches, for one owner at a time.
+
 import { copyFile, link } from "node:fs/promises";
-import { errorCode } from "../batch/line-file.js";
 import { savedResults } from "../batch/progress-file.js";
-import { badRequest, PlateauError } from "../protocol/errors.js";
-import { checkMetadata } from "../protocol/job.js";
+import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
+import { checkMetadata, isFinal } from "../protocol/job.js";
 import { checkJsonDepth, quote } from "../protocol/request-check.js";
 import { parseMilliseconds } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import type { Carrier } from "../telemetry/trace-context.js";
 import { deliveryOf } from "../webhook/delivery.js";
-import { type BatchObject, type BatchRecord, batchObjectOf, isFinal, type NewBatch } from "./batch-record.js";
+import { type BatchObject, type BatchRecord, batchObjectOf, type NewBatch } from "./batch-record.js";
 import { WORK_FILES } from "./batch-run.js";
 import type { BatchFlags, HostedContext } from "./context.js";
 import { type Coordinator, leaseInDoubt } from "./coordinator.js";

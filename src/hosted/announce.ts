@@ -26,7 +26,7 @@ export async function announce(redis: Redis, batch: BatchRecord, retentionMs: nu
   });
 }
 
-export async function readSubject(redis: Redis, id: string): Promise<Subject | null> {
+export async function readBatchSubject(redis: Redis, id: string): Promise<Subject | null> {
   const text = await redis.get(key("batch-event", id));
   if (text === null) return null;
   const { v, ...subject } = JSON.parse(text);

@@ -1,11 +1,13 @@
 // Decides which API process owns the files and batches. Any other stands by, and takes over when the lease lapses.
+
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { link, mkdir, readFile, rename, rm } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import type { Redis } from "ioredis";
-import { errorCode, replaceFile } from "../batch/line-file.js";
+import { replaceFile } from "../batch/line-file.js";
+import { errorCode } from "../protocol/errors.js";
 import { checkVersion, FORMAT_VERSION } from "../queue/keys.js";
 import { defineScript } from "../queue/redis.js";
 

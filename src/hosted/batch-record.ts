@@ -1,19 +1,17 @@
 // A batch as it is stored, and as OpenAI's clients see it.
-import { type Static, type TSchema, Type } from "typebox";
+
+import { type Static, Type } from "typebox";
 import type { Tally } from "../batch/progress-file.js";
 import { OPERATIONS } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
-import { Metadata } from "../protocol/job.js";
+import { FINAL_STATUSES, isFinal, Metadata } from "../protocol/job.js";
+import { maybe, nullable, secondsOf } from "../protocol/schema.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
-import { secondsOf } from "./files.js";
 import type { Owned } from "./record-folder.js";
 
-const FINAL_STATUSES = ["completed", "failed", "expired", "cancelled"] as const;
 const STATUSES = ["validating", "in_progress", "finalizing", "cancelling", ...FINAL_STATUSES] as const;
 export type BatchStatus = (typeof STATUSES)[number];
-
-export const isFinal = (status: BatchStatus) => FINAL_STATUSES.some((final) => final === status);
 
 /** Times are milliseconds since the epoch. `eraseAt` is set last, once nothing is left to do. */
 export interface BatchRecord extends Owned {
@@ -42,7 +40,6 @@ export interface BatchRecord extends Owned {
   error?: ErrorBody;
 }
 
-const nullable = <T extends TSchema>(schema: T) => Type.Union([schema, Type.Null()]);
 const Time = nullable(Type.Integer());
 
 export const NewBatch = Type.Object(
@@ -50,10 +47,10 @@ export const NewBatch = Type.Object(
     input_file_id: Type.String(),
     endpoint: Type.Enum(OPERATIONS.map((operation) => operation.url)),
     completion_window: Type.Optional(Type.String({ description: 'From "1s" to "30d"; "24h" by default.' })),
-    metadata: Type.Optional(nullable(Metadata)),
-    webhook_url: Type.Optional(nullable(Type.String())),
-    output_expires_after: Type.Optional(
-      nullable(Type.Object({ anchor: Type.Literal("created_at"), seconds: Type.Integer({ minimum: 1 }) })),
+    metadata: maybe(Metadata),
+    webhook_url: maybe(Type.String()),
+    output_expires_after: maybe(
+      Type.Object({ anchor: Type.Literal("created_at"), seconds: Type.Integer({ minimum: 1 }) }),
     ),
   },
   { additionalProperties: false },

@@ -1,17 +1,19 @@
 // Takes one batch from its upload to its final state. Every stage can be done again, so after any fault,
 // or in a new process, it goes on from the stage that its record names.
+
 import { rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import { readRows } from "../batch/first-pass.js";
+import { readRows, saveRejected } from "../batch/first-pass.js";
 import { LineFile } from "../batch/line-file.js";
 import { ProgressFile } from "../batch/progress-file.js";
 import { isRejected, rejectedResult, unrunResult } from "../batch/row.js";
 import { messageOf } from "../protocol/errors.js";
+import { isFinal } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
 import { Gate } from "../system/gate.js";
 import { announce } from "./announce.js";
-import { type BatchRecord, type BatchStatus, isFinal } from "./batch-record.js";
+import type { BatchRecord, BatchStatus } from "./batch-record.js";
 import type { Files } from "./files.js";
 import { writeOutputFiles } from "./output-files.js";
 import type { RecordFolder } from "./record-folder.js";
@@ -102,9 +104,9 @@ export class BatchRun {
 
   #nextStage(): Promise<void> {
     const { status, ending } = this.record;
-    if (isFinal(status)) return this.#clearUp();
+    if (isFinal(status)) return this.#announceAndClean();
     if (ending) return this.#finish(ending);
-    if (status === "cancelling" || this.#halt.signal.aborted) return this.#settleEnding();
+    if (status === "cancelling" || this.#halt.signal.aborted) return this.#chooseEnding();
     return status === "validating" ? this.#validate() : this.#runRows();
   }
 
@@ -132,16 +134,12 @@ export class BatchRun {
   async #runRows(): Promise<void> {
     const progress = await this.#openProgress();
     await using rows = await LineFile.open(this.#path("rows"));
-    for await (const row of readRows(rows)) {
-      if (!isRejected(row)) break;
-      this.context.fence();
-      if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));
-    }
+    await saveRejected(rows, progress, this.context.fence);
     await (await this.#openWindow()).run(rows, this.#halt.signal);
     if (progress.pending === 0) this.#halt.abort();
   }
 
-  async #settleEnding(): Promise<void> {
+  async #chooseEnding(): Promise<void> {
     let done = false;
     if (this.record.rows > 0) {
       await (await this.#openWindow()).close();
@@ -172,7 +170,7 @@ export class BatchRun {
     await this.#update(() => ({ tally: progress.tally, ...this.#reach(ending) }));
   }
 
-  async #clearUp(): Promise<void> {
+  async #announceAndClean(): Promise<void> {
     const { redis, retentionMs } = this.context;
     await announce(redis, this.record, retentionMs);
     for (const name of ["input", "rows", "progress"] as const) await rm(this.#path(name), { force: true });

@@ -1,8 +1,8 @@
 // Runs the unfinished batches for as long as this process holds the lease, and erases what has passed its retention.
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { Gate } from "../system/gate.js";
+import { repeat } from "../system/repeat.js";
 import { BatchLease } from "./batch-lease.js";
 import type { BatchRecord } from "./batch-record.js";
 import { BatchRun } from "./batch-run.js";
@@ -13,7 +13,7 @@ import { RecordFolder } from "./record-folder.js";
 const RENEWALS_IN_A_LEASE = 10;
 const SWEEP_EVERY_MS = 60_000;
 
-/** One unbroken hold of the lease. What it knows of the files is void once another process may have had them. */
+/** One unbroken hold of the lease. After a break, another process may have changed the files, so all is read again. */
 interface Term {
   runs: Map<string, BatchRun>;
   over: boolean;
@@ -45,9 +45,10 @@ export class Coordinator {
     const lease = await BatchLease.open(context.redis, folder, flags.batchLease);
     const coordinator = new Coordinator(context, flags, lease, folder);
     await coordinator.#renew();
+    const { signal } = coordinator.#closed;
     coordinator.#loops = Promise.all([
-      coordinator.#every(flags.batchLease / RENEWALS_IN_A_LEASE, () => coordinator.#renew()),
-      coordinator.#every(Math.min(SWEEP_EVERY_MS, context.retentionMs), () => coordinator.#sweep()),
+      repeat(flags.batchLease / RENEWALS_IN_A_LEASE, signal, () => coordinator.#renew()),
+      repeat(Math.min(SWEEP_EVERY_MS, context.retentionMs), signal, () => coordinator.#sweep()),
     ]);
     return coordinator;
   }
@@ -98,10 +99,6 @@ export class Coordinator {
     this.#endTerm();
     await this.#changing;
     await this.lease.release().catch(() => {});
-  }
-
-  async #every(intervalMs: number, action: () => Promise<void>): Promise<void> {
-    while (await sleep(intervalMs, true, { signal: this.#closed.signal }).catch(() => false)) await action();
   }
 
   async #renew(): Promise<void> {

@@ -1,6 +1,8 @@
 // The files of /v1/files: uploads, and the output of batches.
+
 import { join } from "node:path";
 import { type Static, Type } from "typebox";
+import { secondsOf } from "../protocol/schema.js";
 import { type Owned, RecordFolder } from "./record-folder.js";
 
 export interface FileRecord extends Owned {
@@ -21,8 +23,6 @@ export const FileObject = Type.Object({
   purpose: Type.Enum(["batch", "batch_output"]),
   status: Type.Literal("processed"),
 });
-
-export const secondsOf = (milliseconds: number) => Math.floor(milliseconds / 1000);
 
 export function fileObjectOf(record: FileRecord): Static<typeof FileObject> {
   const { id, bytes, filename, purpose } = record;

@@ -1,8 +1,9 @@
 // Files and batches on disk. Each has a folder of its own, and exists once that holds a record.
+
 import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { errorCode, replaceFile, syncFolder } from "../batch/line-file.js";
-import { PlateauError } from "../protocol/errors.js";
+import { replaceFile, syncFolder } from "../batch/line-file.js";
+import { errorCode, PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import { isId } from "../queue/ids.js";
 import { checkVersion, FORMAT_VERSION } from "../queue/keys.js";

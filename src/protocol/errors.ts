@@ -39,3 +39,8 @@ export function badRequest(code: string, message: string, param: string | null =
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+/** That of a system error, such as ENOENT. */
+export function errorCode(error: unknown): string | undefined {
+  return (error as { code?: string } | undefined)?.code;
+}

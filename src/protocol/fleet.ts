@@ -1,13 +1,15 @@
 // Models and workers, as /v1/models and /v1/workers show them.
+
 import { type Static, Type } from "typebox";
 import { Plan } from "./plan.js";
+import { nullable } from "./schema.js";
 
 export const ModelInfo = Type.Object({
   id: Type.String(),
   object: Type.Literal("model"),
   created: Type.Integer(),
   owned_by: Type.String(),
-  parent: Type.Union([Type.String(), Type.Null()], { description: "For an adapter, the model under it." }),
+  parent: nullable(Type.String(), "For an adapter, the model under it."),
   max_model_len: Type.Integer({ description: "Tokens in one sequence, prompt and answer together." }),
   default_max_tokens: Type.Integer({ description: "For a request without max_tokens." }),
 });
@@ -28,7 +30,7 @@ export const WorkerInfo = Type.Object({
   device: Type.String(),
   host: Type.String(),
   pid: Type.Integer(),
-  engine_pid: Type.Union([Type.Integer(), Type.Null()]),
+  engine_pid: nullable(Type.Integer()),
   started_at: Type.Integer(),
   jobs_running: Type.Integer(),
   jobs_waiting: Type.Integer({ description: "In the engine, but not yet admitted." }),

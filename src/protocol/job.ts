@@ -1,6 +1,8 @@
 // What a caller submits as a job, and the statuses that a job goes through.
+
 import { type Static, Type } from "typebox";
 import { badRequest, PlateauError } from "./errors.js";
+import { maybe } from "./schema.js";
 
 export const DEFAULT_OWNER = "default";
 export const OWNER = /^[\w.@-]{1,64}$/;
@@ -12,11 +14,11 @@ const MAX_METADATA_BYTES = 16 * 1024;
 
 export const FINAL_STATUSES = ["completed", "failed", "cancelled", "expired"] as const;
 export const JOB_STATUSES = ["queued", "in_progress", ...FINAL_STATUSES] as const;
-export type FinalStatus = (typeof FINAL_STATUSES)[number];
 export type JobStatus = (typeof JOB_STATUSES)[number];
 
-export function isFinal(status: JobStatus): status is FinalStatus {
-  return status !== "queued" && status !== "in_progress";
+/** A batch has the same final statuses as a job. */
+export function isFinal(status: string): boolean {
+  return FINAL_STATUSES.some((final) => final === status);
 }
 
 export const Metadata = Type.Unsafe<Record<string, unknown>>({
@@ -35,20 +37,16 @@ export function checkMetadata(metadata: unknown): void {
 
 /** The fields of a submission beside its `url` and `body`. */
 export const JOB_SETTINGS = {
-  webhook_url: Type.Optional(
-    Type.Union([Type.String(), Type.Null()], { description: "Gets a signed event when the job ends." }),
+  webhook_url: maybe(Type.String(), "Gets a signed event when the job ends."),
+  priority: maybe(
+    Type.Integer({ minimum: 1, maximum: 10 }),
+    `1 runs soonest. The default is ${DEFAULT_PRIORITY}.`,
   ),
-  priority: Type.Optional(
-    Type.Union([Type.Integer({ minimum: 1, maximum: 10 }), Type.Null()], {
-      description: `1 runs soonest. The default is ${DEFAULT_PRIORITY}.`,
-    }),
+  timeout_seconds: maybe(
+    Type.Number({ minimum: 0.001, maximum: 365 * 24 * 3600 }),
+    "From submission. The job then ends as expired, queued or running. The default is a day.",
   ),
-  timeout_seconds: Type.Optional(
-    Type.Union([Type.Number({ minimum: 0.001, maximum: 365 * 24 * 3600 }), Type.Null()], {
-      description: "From submission. The job then ends as expired, queued or running. The default is a day.",
-    }),
-  ),
-  metadata: Type.Optional(Type.Union([Metadata, Type.Null()])),
+  metadata: maybe(Metadata),
 };
 
 /** Another owner's job gets the same answer as one that never was. */

@@ -1,8 +1,8 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
-import { type Static, type TSchema, Type } from "typebox";
-import { ToolCall } from "./request-schema.js";
 
-const nullable = <T extends TSchema>(schema: T) => Type.Union([schema, Type.Null()]);
+import { type Static, Type } from "typebox";
+import { ToolCall } from "./request-schema.js";
+import { nullable } from "./schema.js";
 
 const Usage = Type.Object({
   prompt_tokens: Type.Integer(),

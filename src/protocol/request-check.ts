@@ -27,14 +27,16 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+export function jsonTooDeep(maxDepth: number, param: string | null = null): PlateauError {
+  const message = `${param ?? "The request"} nests deeper than ${maxDepth} levels (--max-json-depth).`;
+  return badRequest("json_too_deep", message, param);
+}
+
 /** Walks level by level, so that no input can overflow the stack. `{}` has depth 1. */
 export function checkJsonDepth(value: unknown, maxDepth: number, param: string | null = null): void {
   let level = typeof value === "object" && value !== null ? [value] : [];
   for (let depth = 1; level.length > 0; depth++) {
-    if (depth > maxDepth) {
-      const message = `${param ?? "The request"} nests deeper than ${maxDepth} levels (--max-json-depth).`;
-      throw badRequest("json_too_deep", message, param);
-    }
+    if (depth > maxDepth) throw jsonTooDeep(maxDepth, param);
     const next = new Set<object>();
     for (const parent of level) {
       for (const child of Array.isArray(parent) ? parent : Object.values(parent)) {

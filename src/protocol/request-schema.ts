@@ -1,14 +1,13 @@
 // The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
+
 import { type Static, type TSchema, Type } from "typebox";
+import { maybe } from "./schema.js";
 
 const INT32_MAX = 2 ** 31 - 1;
 
 /** Prompts in a list, times `n`. */
 export const MAX_CHOICES = 2048;
 
-/** OpenAI reads null as absent. */
-const maybe = <T extends TSchema>(schema: T, description?: string) =>
-  Type.Optional(Type.Union([schema, Type.Null()], description ? { description } : {}));
 const number = (minimum: number, maximum: number) => Type.Number({ minimum, maximum });
 const integer = (minimum: number, maximum = INT32_MAX) => Type.Integer({ minimum, maximum });
 /** `Type.Record` does not check a key that holds a line break. */

@@ -1,6 +1,8 @@
 // Control calls: questions that only a worker's tokenizer can answer. They have a queue of their own, so a worker
 // that is full of jobs still answers at once.
+
 import type { Redis } from "ioredis";
+import { type Static, Type } from "typebox";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { newId } from "./ids.js";
@@ -9,8 +11,11 @@ import type { Notices } from "./notices.js";
 import type { Queues } from "./queues.js";
 import { defineScript } from "./redis.js";
 
-export type ControlCall =
-  { op: "tokenize"; text: string; addSpecialTokens: boolean } | { op: "detokenize"; tokens: number[] };
+export const ControlCall = Type.Union([
+  Type.Object({ op: Type.Literal("tokenize"), text: Type.String(), addSpecialTokens: Type.Boolean() }),
+  Type.Object({ op: Type.Literal("detokenize"), tokens: Type.Array(Type.Integer()) }),
+]);
+export type ControlCall = Static<typeof ControlCall>;
 
 export type ControlAnswer = { value: unknown } | { status: number; error: ErrorBody };
 

@@ -2,7 +2,7 @@
 // Each of those rejects if the lock has lapsed, and the entry is then another worker's.
 import type { Entry, EntrySource } from "./entry-source.js";
 
-export interface Holder {
+export interface ConsumerControls {
   readonly draining: boolean;
   /** Makes the consumer look again at whether it has room. */
   wake(): void;
@@ -22,7 +22,7 @@ export class HeldEntry {
   constructor(
     readonly entry: Entry,
     readonly token: string,
-    readonly consumer: Holder,
+    readonly consumer: ConsumerControls,
     private readonly source: EntrySource,
   ) {
     this.bytes = entry.dataBytes;

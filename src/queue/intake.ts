@@ -3,7 +3,7 @@ import type { Redis } from "ioredis";
 import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
-import { type TraceContext, traceSubmit } from "../telemetry/spans.js";
+import { traceSubmit } from "../telemetry/spans.js";
 import { storageFull } from "./budget.js";
 import { newId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
@@ -73,7 +73,7 @@ export async function submitJob(
     idempotency: idempotency?.name ?? "",
     fingerprint: idempotency?.fingerprint ?? "",
   };
-  const fieldsWith = (trace: TraceContext | undefined) => ({
+  const fields = {
     v: FORMAT_VERSION,
     owner,
     model: model.name,
@@ -83,15 +83,14 @@ export async function submitJob(
     priority,
     metadata,
     webhook: webhookUrl,
-    trace: trace ? JSON.stringify(trace) : "",
     retention: direct ? timeoutMs : policy.retentionMs,
     direct: direct ? 1 : "",
-  });
+  };
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
     // Both are sent at once, to share one disk sync. If only the record arrives, the sweeper adds the entry.
     sendTogether(redis);
     const [[verdict, values]] = await Promise.all([
-      store(redis, terms, Object.entries(fieldsWith(trace)).flat()),
+      store(redis, terms, Object.entries({ ...fields, trace: trace ? JSON.stringify(trace) : "" }).flat()),
       enqueue(queues, { id, model: model.name, priority }),
     ]);
     if (verdict === "stored") return { record: recordOf(values), repeated: false };

@@ -1,9 +1,11 @@
 // A job as Redis holds it, and as callers see it.
+
 import { type Static, Type } from "typebox";
 import { OPERATIONS, type Reply } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
 import { JOB_STATUSES, type JobStatus, Metadata } from "../protocol/job.js";
 import { Receipt } from "../protocol/receipt.js";
+import { nullable, Seconds, secondsOf } from "../protocol/schema.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
 import type { Subject } from "../webhook/event.js";
@@ -64,12 +66,10 @@ export function recordOf(values: RecordValues): JobRecord {
   };
 }
 
-const Seconds = Type.Integer({ description: "Seconds since the epoch." });
-
 export const ErrorObject = Type.Object({
   message: Type.String(),
   type: Type.String(),
-  param: Type.Union([Type.String(), Type.Null()]),
+  param: nullable(Type.String()),
   code: Type.String(),
 });
 
@@ -83,21 +83,18 @@ export const Job = Type.Object({
   url: Type.String(),
   priority: Type.Integer(),
   created_at: Seconds,
-  started_at: Type.Union([Seconds, Type.Null()]),
-  finished_at: Type.Union([Seconds, Type.Null()]),
+  started_at: nullable(Seconds),
+  finished_at: nullable(Seconds),
   attempts: Type.Integer({ description: "Above 1, an engine or a worker died while it had the job." }),
   metadata: Metadata,
-  result: Type.Union([AnyResult, Type.Null()]),
-  error: Type.Union([ErrorObject, Type.Null()]),
-  memory: Type.Union([Receipt, Type.Null()], {
-    description: "Null until the job ends, and if its worker was lost before it could report.",
-  }),
-  webhook: Type.Union([Delivery, Type.Null()], { description: "Null without a webhook_url." }),
+  result: nullable(AnyResult),
+  error: nullable(ErrorObject),
+  memory: nullable(Receipt, "Null until the job ends, and if its worker was lost before it could report."),
+  webhook: nullable(Delivery, "Null without a webhook_url."),
 });
 export type Job = Static<typeof Job>;
 
 export function jobOf(record: JobRecord, webhook: Delivery | null): Job {
-  const seconds = (at: number) => Math.floor(at / 1000);
   return {
     id: record.id,
     object: "job",
@@ -105,9 +102,9 @@ export function jobOf(record: JobRecord, webhook: Delivery | null): Job {
     model: record.model,
     url: record.url,
     priority: record.priority,
-    created_at: seconds(record.createdAt),
-    started_at: record.startedAt && seconds(record.startedAt),
-    finished_at: record.finishedAt && seconds(record.finishedAt),
+    created_at: secondsOf(record.createdAt),
+    started_at: record.startedAt && secondsOf(record.startedAt),
+    finished_at: record.finishedAt && secondsOf(record.finishedAt),
     attempts: record.attempts,
     metadata: record.metadata,
     result: record.result,

@@ -3,12 +3,12 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { lstat, mkdir, rm } from "node:fs/promises";
-import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
+import { isListening } from "../system/socket.js";
 import { provideRedisServer } from "./redis-server.js";
 
 const LONGEST_SOCKET_PATH = 100;
@@ -16,7 +16,7 @@ const RESTART_DELAY_MS = 500;
 const PREDECESSOR_WAIT_MS = 3000;
 
 // Our end of the pipe on stdin closes however this process dies, kill -9 included, and the shell then stops Redis.
-const TETHER = `
+const WRAPPER_SCRIPT = `
 exec 3<&0
 "$@" &
 server=$!
@@ -27,7 +27,7 @@ kill $! 2>/dev/null
 exit $status
 `;
 
-/** A socket's path is short by law, so a deep data folder gets a private one under the temporary folder. */
+/** A unix socket's path must fit in `sun_path`, 108 bytes on Linux. A deep data folder's goes in a temporary one. */
 async function socketPathFor(folder: string): Promise<string> {
   const beside = join(folder, "redis.sock");
   if (Buffer.byteLength(beside) <= LONGEST_SOCKET_PATH) return beside;
@@ -37,18 +37,8 @@ async function socketPathFor(folder: string): Promise<string> {
   return join(short, "redis.sock");
 }
 
-function answers(path: string): Promise<boolean> {
-  const socket = connect(path);
-  return once(socket, "connect")
-    .then(
-      () => true,
-      () => false,
-    )
-    .finally(() => socket.destroy());
-}
-
 export class PrivateRedis {
-  #tether: ChildProcess | undefined;
+  #shell: ChildProcess | undefined;
   #closed = false;
 
   private constructor(
@@ -66,7 +56,7 @@ export class PrivateRedis {
     const redis = new PrivateRedis(await socketPathFor(folder), program, folder, log);
     // The Redis of a process that was just killed may still be closing its file.
     const deadline = Date.now() + PREDECESSOR_WAIT_MS;
-    while (await answers(redis.url)) {
+    while (await isListening(redis.url)) {
       if (Date.now() > deadline) {
         throw new Error(`Another "plateau serve" is using ${dataDir}. Stop it, or pass another --data-dir.`);
       }
@@ -91,26 +81,26 @@ export class PrivateRedis {
     };
     const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
     // Detached, so that Ctrl-C does not take Redis away from a worker that is still draining.
-    const tether = spawn("/bin/sh", ["-c", TETHER, "sh", this.program, ...flags], { detached: true });
-    this.#tether = tether;
-    let said = "";
+    const shell = spawn("/bin/sh", ["-c", WRAPPER_SCRIPT, "sh", this.program, ...flags], { detached: true });
+    this.#shell = shell;
+    let output = "";
     await new Promise<void>((ready, fail) => {
-      const hear = (data: Buffer) => {
-        said = (said + data).slice(-2000);
-        if (/ready to accept connections/i.test(said)) ready();
+      const collect = (data: Buffer) => {
+        output = (output + data).slice(-2000);
+        if (/ready to accept connections/i.test(output)) ready();
       };
-      tether.stdout.on("data", hear);
-      tether.stderr.on("data", hear);
-      tether.once("error", fail);
-      tether.once("close", () => {
-        fail(new Error(`The private Redis did not start: ${said.trim().split("\n").at(-1)}`));
+      shell.stdout.on("data", collect);
+      shell.stderr.on("data", collect);
+      shell.once("error", fail);
+      shell.once("close", () => {
+        fail(new Error(`The private Redis did not start: ${output.trim().split("\n").at(-1)}`));
       });
     });
     // Redis shares the shell's output, so "close" comes only when both have ended.
-    tether.once("close", () => void this.#revive());
+    shell.once("close", () => void this.#restart());
   }
 
-  async #revive(): Promise<void> {
+  async #restart(): Promise<void> {
     if (!this.#closed) this.log.error("The private Redis ended; starting it again");
     while (!this.#closed) {
       try {
@@ -124,9 +114,9 @@ export class PrivateRedis {
 
   async close(): Promise<void> {
     this.#closed = true;
-    const tether = this.#tether;
-    if (!tether || tether.exitCode !== null || tether.signalCode !== null) return;
-    tether.stdin?.end();
-    await once(tether, "exit");
+    const shell = this.#shell;
+    if (!shell || shell.exitCode !== null || shell.signalCode !== null) return;
+    shell.stdin?.end();
+    await once(shell, "exit");
   }
 }

@@ -1,9 +1,10 @@
 // What must happen to jobs even when no worker touches them: timeouts, the end of retention, and the repair of a
 // job whose queue entry is missing. Each step is atomic and takes its times from the job, so any process may sweep.
-import { setTimeout as sleep } from "node:timers/promises";
+
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
+import { repeat } from "../system/repeat.js";
 import { enqueue } from "./intake.js";
 import { recordOf } from "./job-record.js";
 import { endDue, findOrphans, JOBS_PER_SWEEP_STEP } from "./job-scripts.js";
@@ -12,7 +13,6 @@ import type { Queues } from "./queues.js";
 import { asOutage } from "./redis.js";
 
 export class Sweeper {
-  readonly #closed = new AbortController();
   #checked = 0;
 
   constructor(
@@ -33,18 +33,10 @@ export class Sweeper {
     await Promise.all(orphans.map((values) => enqueue(this.queues, recordOf(values))));
   }
 
-  /** Resolves after `close`. */
-  async repeat(intervalMs: number): Promise<void> {
-    const { signal } = this.#closed;
-    while (!signal.aborted) {
-      await this.sweep().catch((error) => {
-        if (!asOutage(error) && !signal.aborted) this.log.error(`The sweep failed: ${messageOf(error)}`);
-      });
-      await sleep(intervalMs, null, { signal }).catch(() => {});
-    }
-  }
-
-  close(): void {
-    this.#closed.abort();
+  repeat(intervalMs: number, signal: AbortSignal): void {
+    const report = (error: unknown) => {
+      if (!asOutage(error) && !signal.aborted) this.log.error(`The sweep failed: ${messageOf(error)}`);
+    };
+    void repeat(intervalMs, signal, () => this.sweep().catch(report));
   }
 }

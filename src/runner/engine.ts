@@ -78,6 +78,7 @@ export class Engine implements Runner {
     return outcome;
   }
 
+  /** The tokens of each prompt. Throws the PlateauError that `run` would fail with before it started. */
   promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
     return this.#use((loaded) => loaded.promptTokens(this.#check(request)));
   }

@@ -63,8 +63,6 @@ export interface Runner {
   readonly model: ServedModel;
   /** Never rejects: whatever goes wrong is an outcome. Closing the runner cancels its jobs. */
   run(request: InferenceRequest, options?: RunOptions): Promise<Outcome>;
-  /** The tokens of each prompt. Throws the PlateauError that `run` would fail with before it started. */
-  promptTokens(request: InferenceRequest): Promise<Int32Array[]>;
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]>;
   detokenize(tokens: number[]): Promise<string>;
   status(): RunnerStatus;

@@ -1,29 +1,16 @@
 // Makes a cached file once, with outside tools, however many processes want it at the same moment.
 import { execFile } from "node:child_process";
 import { existsSync } from "node:fs";
-import { mkdir } from "node:fs/promises";
-import { dirname } from "node:path";
 import { promisify } from "node:util";
-import { lock } from "proper-lockfile";
+import { withLock } from "./file-lock.js";
 
-/** Runs `action` while no other process runs one for `path`. The lock of a killed process lapses. */
-export async function exclusively<T>(path: string, action: () => Promise<T>): Promise<T> {
-  await mkdir(dirname(path), { recursive: true });
-  const release = await lock(path, {
-    realpath: false,
-    stale: 60_000,
-    retries: { retries: 7200, minTimeout: 500, maxTimeout: 500 },
-  });
-  try {
-    return await action();
-  } finally {
-    await release();
-  }
-}
+/** A build may starve this process of the CPU, and so of the chance to renew its lock. */
+const STALE_LOCK_MS = 60_000;
 
 /** `make` must create `path` in one move, such as a rename. */
 export async function makeOnce(path: string, make: () => Promise<void>): Promise<string> {
-  if (!existsSync(path)) await exclusively(path, async () => existsSync(path) || make());
+  if (!existsSync(path))
+    await withLock(path, async () => existsSync(path) || make(), undefined, STALE_LOCK_MS);
   return path;
 }
 

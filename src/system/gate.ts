@@ -1,4 +1,4 @@
-// A first-in, first-out semaphore that counts bytes, or any other weight. One action that is over the capacity runs alone.
+// A first-in, first-out semaphore that counts bytes, or any other weight. One action over the capacity runs alone.
 
 interface Waiter {
   weight: number;
@@ -6,16 +6,26 @@ interface Waiter {
 }
 
 export class Gate {
-  readonly #waiters = new Set<Waiter>();
+  readonly #urgent = new Set<Waiter>();
+  readonly #ordinary = new Set<Waiter>();
   #used = 0;
 
   constructor(readonly capacity: number) {}
 
-  /** Gives undefined, without running `action`, if `signal` aborts first. */
-  async pass<T>(weight: number, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+  get idle(): boolean {
+    return this.#used === 0;
+  }
+
+  /** Gives undefined, without running `action`, if `signal` aborts first. `urgent` passes those that are not. */
+  async pass<T>(
+    weight: number,
+    action: () => Promise<T>,
+    signal?: AbortSignal,
+    urgent = false,
+  ): Promise<T | undefined> {
     if (signal?.aborted) return undefined;
-    if (this.#waiters.size === 0 && this.#fits(weight)) this.#used += weight;
-    else if (!(await this.#wait(weight, signal))) return undefined;
+    if (this.#urgent.size + this.#ordinary.size === 0 && this.#fits(weight)) this.#used += weight;
+    else if (!(await this.#wait(urgent ? this.#urgent : this.#ordinary, weight, signal))) return undefined;
     try {
       return await action();
     } finally {
@@ -28,10 +38,10 @@ export class Gate {
     return this.#used === 0 || this.#used + weight <= this.capacity;
   }
 
-  #wait(weight: number, signal?: AbortSignal): Promise<boolean> {
+  #wait(line: Set<Waiter>, weight: number, signal?: AbortSignal): Promise<boolean> {
     return new Promise((resolve) => {
       const leave = () => {
-        this.#waiters.delete(waiter);
+        line.delete(waiter);
         this.#admitWaiters();
         resolve(false);
       };
@@ -40,17 +50,19 @@ export class Gate {
         resolve(true);
       };
       const waiter = { weight, enter };
-      this.#waiters.add(waiter);
+      line.add(waiter);
       signal?.addEventListener("abort", leave, { once: true });
     });
   }
 
   #admitWaiters(): void {
-    for (const waiter of this.#waiters) {
-      if (!this.#fits(waiter.weight)) return;
-      this.#used += waiter.weight;
-      this.#waiters.delete(waiter);
-      waiter.enter();
+    for (const line of [this.#urgent, this.#ordinary]) {
+      for (const waiter of line) {
+        if (!this.#fits(waiter.weight)) return;
+        this.#used += waiter.weight;
+        line.delete(waiter);
+        waiter.enter();
+      }
     }
   }
 }

@@ -17,8 +17,8 @@ import {
   type PushMetricExporter,
 } from "@opentelemetry/sdk-metrics";
 import { NodeSDK } from "@opentelemetry/sdk-node";
-import { SCOPE } from "./names.js";
 import type { Role, Signals, Telemetry } from "./sdk.js";
+import { SCOPE } from "./trace-context.js";
 
 const FLUSH_DEADLINE_MS = 2000;
 

@@ -14,13 +14,6 @@ interface FleetQueue {
   queue: Queue;
 }
 
-/** The live workers, and the queues of every registered model, whether or not a worker serves it now. */
-export type ReadFleet = () => Promise<{
-  workers: FleetWorker[];
-  queues: FleetQueue[];
-  webhooksPending: number;
-}>;
-
 /** Active work counts as owed: when its worker is dead, only a new worker recovers it. */
 export const OWED_STATES = ["waiting", "prioritized", "delayed", "active"] as const;
 
@@ -39,7 +32,7 @@ export interface FleetReading {
   webhooksPending: number;
 }
 
-// BullMQ scores an item by priority * 2^32 plus its turn, so the head of each priority is the oldest of its kind.
+// BullMQ scores an item by priority * 2^32 plus a counter, so the first of each priority is its oldest.
 const OLDEST_LUA = `
 local oldest
 local function consider(id)
@@ -69,13 +62,16 @@ async function readQueue({ model, kind, queue }: FleetQueue, now: number): Promi
   return { model, kind, counts: { waiting, prioritized, delayed, active }, oldestSeconds };
 }
 
-export async function takeReading(readFleet: ReadFleet): Promise<FleetReading> {
+export async function takeReading(
+  workers: FleetWorker[],
+  queues: FleetQueue[],
+  webhooksPending: number,
+): Promise<FleetReading> {
   const at = Date.now();
-  const { workers, queues, webhooksPending } = await readFleet();
-  const stranger = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
-  if (stranger) {
+  const newer = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
+  if (newer) {
     throw new Error(
-      `Worker ${stranger.id} reports in version ${stranger.report.version}, and this API reads version ` +
+      `Worker ${newer.id} reports in version ${newer.report.version}, and this API reads version ` +
         `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
     );
   }

@@ -7,11 +7,21 @@ import { FIRST_TOKEN_BOUNDS_SECONDS, type WorkerReport } from "./worker-meter.js
 
 type Series<T = number> = [value: T, labels?: Attributes][];
 
+type Read<Source> = (source: Source) => number | Series;
+
 interface Definition<Source> {
   name: string;
   description: string;
-  counter?: true;
-  read(source: Source): number | Series;
+  read: Read<Source>;
+  kind: { dataPointType: DataPointType.GAUGE } | { dataPointType: DataPointType.SUM; isMonotonic: true };
+}
+
+function gauge<Source>(name: string, description: string, read: Read<Source>): Definition<Source> {
+  return { name, description, read, kind: { dataPointType: DataPointType.GAUGE } };
+}
+
+function counter<Source>(name: string, description: string, read: Read<Source>): Definition<Source> {
+  return { name, description, read, kind: { dataPointType: DataPointType.SUM, isMonotonic: true } };
 }
 
 function labelled(label: string, values: Record<string, number>): Series {
@@ -19,147 +29,98 @@ function labelled(label: string, values: Record<string, number>): Series {
 }
 
 const OF_A_WORKER: Definition<WorkerReport>[] = [
-  {
-    name: "plateau.memory.ceiling_bytes",
-    description: "The engine's planned ceiling on the host.",
-    read: ({ status }) => status.plan.ceiling_bytes,
-  },
-  {
-    name: "plateau.memory.resident_bytes",
-    description: "The engine's resident memory, mapped weights included.",
-    read: ({ status }) => status.rssBytes,
-  },
-  {
-    name: "plateau.memory.anonymous_bytes",
-    description: "The engine's RssAnon + VmSwap.",
-    read: ({ status }) => status.rssAnonBytes,
-  },
-  {
-    name: "plateau.memory.worker_resident_bytes",
-    description: "Resident memory of the worker process that supervises the engine.",
-    read: (report) => report.workerRssBytes,
-  },
-  {
-    name: "plateau.memory.retained_bytes",
-    description: "What finished jobs left behind, summed over their receipts.",
-    counter: true,
-    read: (report) => report.retainedBytes,
-  },
-  {
-    name: "plateau.device.ceiling_bytes",
-    description: "The engine's planned ceiling on a device.",
-    read: ({ status }) =>
-      status.plan.devices.map(({ name, ceiling_bytes }) => [ceiling_bytes, { device: name }]),
-  },
-  {
-    name: "plateau.device.buffer_bytes",
-    description: "The engine's buffers on a device.",
-    read: ({ status }) => status.stats?.devices.map((one) => [one.bufferBytes, { device: one.name }]) ?? [],
-  },
-  {
-    name: "plateau.device.used_bytes",
-    description: "How far a device's free memory has fallen, by its driver's count.",
-    read: ({ status }) => status.stats?.devices.map((one) => [one.usedBytes, { device: one.name }]) ?? [],
-  },
-  {
-    name: "plateau.kv.pool_tokens",
-    description: "The size of the KV pool.",
-    read: ({ status }) => status.plan.kv_tokens,
-  },
-  {
-    name: "plateau.kv.used_tokens",
-    description: "KV cells in use.",
-    read: ({ status }) => status.stats?.kvTokensUsed ?? 0,
-  },
-  {
-    name: "plateau.arena.pool_bytes",
-    description: "The size of all scratch arenas.",
-    read: ({ status }) => status.plan.scratch_bytes,
-  },
-  {
-    name: "plateau.arena.used_bytes",
-    description: "Scratch bytes in use.",
-    read: ({ status }) => status.stats?.scratchBytesUsed ?? 0,
-  },
-  {
-    name: "plateau.engine.loaded",
-    description: "1 while the engine is loaded and ready.",
-    read: ({ status }) => Number(status.state === "ready"),
-  },
-  {
-    name: "plateau.engine.slots_used",
-    description: "Sequences that are running.",
-    read: ({ status }) => status.stats?.slotsUsed ?? 0,
-  },
-  {
-    name: "plateau.engine.restarts",
-    description: "Engine restarts, by cause.",
-    counter: true,
-    read: ({ status }) => labelled("cause", status.restarts),
-  },
-  {
-    name: "plateau.engine.runs",
-    description: "Jobs and batch rows that the engine is done with, by outcome.",
-    counter: true,
-    read: (report) => labelled("outcome", report.finished),
-  },
-  {
-    name: "plateau.tokens",
-    description: "Tokens of completed jobs and rows. Cached tokens are part of the input.",
-    counter: true,
-    read: (report) =>
-      labelled("type", {
-        input: report.inputTokens,
-        output: report.outputTokens,
-        cached: report.cachedTokens,
-      }),
-  },
-  {
-    name: "plateau.tokens_per_second",
-    description: "Tokens generated a second, over the last 10 seconds.",
-    read: (report) => report.tokensPerSecond,
-  },
+  gauge(
+    "memory.ceiling_bytes",
+    "The engine's planned ceiling on the host.",
+    ({ status }) => status.plan.ceiling_bytes,
+  ),
+  gauge(
+    "memory.resident_bytes",
+    "The engine's resident memory, mapped weights included.",
+    ({ status }) => status.rssBytes,
+  ),
+  gauge("memory.anonymous_bytes", "The engine's RssAnon + VmSwap.", ({ status }) => status.rssAnonBytes),
+  gauge(
+    "memory.worker_resident_bytes",
+    "Resident memory of the worker process that supervises the engine.",
+    (report) => report.workerRssBytes,
+  ),
+  counter(
+    "memory.retained_bytes",
+    "What finished jobs left behind, summed over their receipts.",
+    (report) => report.retainedBytes,
+  ),
+  gauge("device.ceiling_bytes", "The engine's planned ceiling on a device.", ({ status }) =>
+    status.plan.devices.map(({ name, ceiling_bytes }) => [ceiling_bytes, { device: name }]),
+  ),
+  gauge(
+    "device.buffer_bytes",
+    "The engine's buffers on a device.",
+    ({ status }) => status.stats?.devices.map((one) => [one.bufferBytes, { device: one.name }]) ?? [],
+  ),
+  gauge(
+    "device.used_bytes",
+    "How far a device's free memory has fallen, by its driver's count.",
+    ({ status }) => status.stats?.devices.map((one) => [one.usedBytes, { device: one.name }]) ?? [],
+  ),
+  gauge("kv.pool_tokens", "The size of the KV pool.", ({ status }) => status.plan.kv_tokens),
+  gauge("kv.used_tokens", "KV cells in use.", ({ status }) => status.stats?.kvTokensUsed ?? 0),
+  gauge("arena.pool_bytes", "The size of all scratch arenas.", ({ status }) => status.plan.scratch_bytes),
+  gauge("arena.used_bytes", "Scratch bytes in use.", ({ status }) => status.stats?.scratchBytesUsed ?? 0),
+  gauge("engine.loaded", "1 while the engine is loaded and ready.", ({ status }) =>
+    Number(status.state === "ready"),
+  ),
+  gauge("engine.slots_used", "Sequences that are running.", ({ status }) => status.stats?.slotsUsed ?? 0),
+  counter("engine.restarts", "Engine restarts, by cause.", ({ status }) =>
+    labelled("cause", status.restarts),
+  ),
+  counter("engine.runs", "Jobs and batch rows that the engine is done with, by outcome.", (report) =>
+    labelled("outcome", report.finished),
+  ),
+  counter("tokens", "Tokens of completed jobs and rows. Cached tokens are part of the input.", (report) =>
+    labelled("type", {
+      input: report.inputTokens,
+      output: report.outputTokens,
+      cached: report.cachedTokens,
+    }),
+  ),
+  gauge(
+    "tokens_per_second",
+    "Tokens generated a second, over the last 10 seconds.",
+    (report) => report.tokensPerSecond,
+  ),
 ];
 
 const OF_THE_FLEET: Definition<FleetReading>[] = [
-  {
-    name: "plateau.backlog",
-    description: "Waiting, prioritized, delayed and active items in all of a model's queues. Scale on this.",
-    read: ({ queues }) => [...backlogByModel(queues)].map(([model, owed]) => [owed, { model }]),
-  },
-  {
-    name: "plateau.workers",
-    description: "Live workers.",
-    read: ({ queues, workers }) =>
-      [...new Set(queues.map(({ model }) => model))].map((model) => [
-        workers.filter((worker) => worker.model === model).length,
-        { model },
-      ]),
-  },
-  {
-    name: "plateau.queue.depth",
-    description: "Items in a queue, by state.",
-    read: ({ queues }) =>
-      queues.flatMap(({ model, kind, counts }): Series => {
-        return OWED_STATES.map((state) => [counts[state], { model, queue: kind, state }]);
-      }),
-  },
-  {
-    name: "plateau.queue.oldest_seconds",
-    description: "How long the oldest item has waited for a worker.",
-    read: ({ queues }) =>
-      queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
-  },
-  {
-    name: "plateau.webhooks.pending",
-    description: "Events that are being sent, or wait for a retry.",
-    read: (reading) => reading.webhooksPending,
-  },
+  gauge(
+    "backlog",
+    "Waiting, prioritized, delayed and active items in all of a model's queues. Scale on this.",
+    ({ queues }) => [...backlogByModel(queues)].map(([model, owed]) => [owed, { model }]),
+  ),
+  gauge("workers", "Live workers.", ({ queues, workers }) =>
+    [...new Set(queues.map(({ model }) => model))].map((model) => [
+      workers.filter((worker) => worker.model === model).length,
+      { model },
+    ]),
+  ),
+  gauge("queue.depth", "Items in a queue, by state.", ({ queues }) =>
+    queues.flatMap(({ model, kind, counts }): Series => {
+      return OWED_STATES.map((state) => [counts[state], { model, queue: kind, state }]);
+    }),
+  ),
+  gauge("queue.oldest_seconds", "How long the oldest item has waited for a worker.", ({ queues }) =>
+    queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
+  ),
+  gauge(
+    "webhooks.pending",
+    "Events that are being sent, or wait for a retry.",
+    (reading) => reading.webhooksPending,
+  ),
 ];
 
-function headOf({ name, description }: { name: string; description: string }) {
+function headOf(name: string, description: string) {
   return {
-    descriptor: { name, description, unit: "", valueType: ValueType.DOUBLE },
+    descriptor: { name: `plateau.${name}`, description, unit: "", valueType: ValueType.DOUBLE },
     aggregationTemporality: AggregationTemporality.CUMULATIVE,
   };
 }
@@ -176,21 +137,18 @@ export function metricsOf(reading: FleetReading): MetricData[] {
     );
   const asSeries = (value: number | Series): Series => (typeof value === "number" ? [[value]] : value);
 
-  const ofWorkers = OF_A_WORKER.map((metric): MetricData => {
-    const body = { ...headOf(metric), dataPoints: perWorker((report) => asSeries(metric.read(report))) };
-    return metric.counter
-      ? { ...body, dataPointType: DataPointType.SUM, isMonotonic: true }
-      : { ...body, dataPointType: DataPointType.GAUGE };
+  const ofWorkers = OF_A_WORKER.map(({ name, description, kind, read }): MetricData => {
+    return {
+      ...headOf(name, description),
+      ...kind,
+      dataPoints: perWorker((report) => asSeries(read(report))),
+    };
   });
-  const ofFleet = OF_THE_FLEET.map((metric): MetricData => {
-    const dataPoints = points(asSeries(metric.read(reading)), reading.at);
-    return { ...headOf(metric), dataPointType: DataPointType.GAUGE, dataPoints };
+  const ofFleet = OF_THE_FLEET.map(({ name, description, kind, read }): MetricData => {
+    return { ...headOf(name, description), ...kind, dataPoints: points(asSeries(read(reading)), reading.at) };
   });
   const firstToken: MetricData = {
-    ...headOf({
-      name: "plateau.time_to_first_token_seconds",
-      description: "From the engine's receiving a job to its first token.",
-    }),
+    ...headOf("time_to_first_token_seconds", "From the engine's receiving a job to its first token."),
     dataPointType: DataPointType.HISTOGRAM,
     dataPoints: perWorker(({ firstToken: { counts, sumSeconds } }) => {
       const buckets = { boundaries: FIRST_TOKEN_BOUNDS_SECONDS, counts };

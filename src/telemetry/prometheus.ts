@@ -3,7 +3,7 @@ import { PrometheusSerializer } from "@opentelemetry/exporter-prometheus";
 import { emptyResource } from "@opentelemetry/resources";
 import type { FleetReading } from "./fleet.js";
 import { metricsOf } from "./metrics.js";
-import { SCOPE } from "./names.js";
+import { SCOPE } from "./trace-context.js";
 
 const WITHOUT_TARGET_INFO = true;
 const WITHOUT_SCOPE_INFO = true;

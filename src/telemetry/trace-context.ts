@@ -1,4 +1,5 @@
 // W3C trace context as plain JSON, which is how a trace crosses Redis from one process to the next.
+// The SDK's own propagator is not used, because a process with tracing off would then have to load it.
 import {
   type Context,
   createTraceState,
@@ -8,6 +9,9 @@ import {
   type SpanContext,
   trace,
 } from "@opentelemetry/api";
+
+/** The name of our instrumentation scope. */
+export const SCOPE = "plateau";
 
 export interface TraceContext {
   traceparent: string;

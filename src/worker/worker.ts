@@ -1,4 +1,5 @@
 // A worker: one engine, a consumer for each of its queues, and a heartbeat. It holds no state.
+import { once } from "node:events";
 import { rm, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -16,6 +17,7 @@ import { Queues } from "../queue/queues.js";
 import { Sweeper } from "../queue/sweeper.js";
 import { Workers } from "../queue/workers.js";
 import type { Runner } from "../runner/runner.js";
+import { repeat } from "../system/repeat.js";
 import { WorkerMeter } from "../telemetry/worker-meter.js";
 import { applicationHandler } from "./application-handler.js";
 import type { WorkerContext } from "./context.js";
@@ -42,89 +44,76 @@ const SWEEP_MS = 2000;
 /** BullMQ's calls wait for ever while Redis is away, and locks that lapse hand the jobs back anyway. */
 const HAND_BACK_MS = 3000;
 
-export class Worker {
-  readonly id = newId("worker");
-  readonly #queues: Queues;
-  readonly #sweeper: Sweeper;
-  readonly #consumers: Consumer[];
-  readonly #beating: Promise<void>;
-  readonly #stopped = new AbortController();
-  #draining = false;
-
-  /** `redis` is a patient connection. The caller closes it, and the runner, after `drain`. */
-  static async start(redis: Redis, runner: Runner, log: Logger, options: WorkerOptions): Promise<Worker> {
-    const { limits, lockMs, lookAhead = Math.max(runner.model.slots, 4) } = options;
-    const mostBytes = MOST_HELD_BYTES / (1 + options.applicationQueues.length);
-    const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
-      waiting < lookAhead && bytes < mostBytes;
-    const notices = await Notices.open(redis, { progress: false });
-    await new Models(redis).register(runner.model);
-    const worker = new Worker(
-      { runner, redis, notices, meter: new WorkerMeter(), limits, log, lockMs, hasRoomForJob },
-      options,
-    );
-    await worker.#beat();
-    return worker;
-  }
-
-  private constructor(
-    private readonly context: WorkerContext,
-    private readonly options: WorkerOptions,
-  ) {
-    const { redis, runner, log } = context;
-    this.#queues = new Queues(redis);
-    // Opening a queue sets the length of its events stream.
-    for (const kind of QUEUE_KINDS) this.#queues.get(kind, runner.model.name);
-    const handlers = [
-      controlHandler(context),
-      jobHandler(context),
-      rowHandler(context),
-      ...options.applicationQueues.map((queue) => applicationHandler(context, queue)),
-    ];
-    this.#consumers = handlers.map((handler) => new Consumer(context, handler));
-    this.#sweeper = new Sweeper(redis, this.#queues, log);
-    void this.#sweeper.repeat(SWEEP_MS);
-    this.#beating = this.#keepBeating();
-  }
-
+export interface Worker {
   /** Lets running jobs finish until `deadline` aborts, and hands back the rest. */
-  async drain(deadline: AbortSignal): Promise<void> {
-    this.#draining = true;
-    this.#sweeper.close();
-    const overdue = new Promise((resolve) => {
-      const wait = () => setTimeout(resolve, HAND_BACK_MS).unref();
-      if (deadline.aborted) wait();
-      else deadline.addEventListener("abort", wait);
-    });
-    await Promise.race([this.#leave(deadline), overdue]);
-    this.#stopped.abort();
-    this.context.notices.close();
-    if (this.options.readyFile) await rm(this.options.readyFile, { force: true });
-  }
+  drain(deadline: AbortSignal): Promise<void>;
+}
 
-  async #leave(deadline: AbortSignal): Promise<void> {
-    await Promise.all(this.#consumers.map((consumer) => consumer.drain(deadline)));
-    this.#stopped.abort();
-    await this.#beating;
-    await new Workers(this.context.redis).leave(this.id);
-    await this.#queues.close();
-  }
+/** `redis` is a patient connection. The caller closes it, and the runner, after `drain`. */
+export async function runWorker(
+  redis: Redis,
+  runner: Runner,
+  log: Logger,
+  options: WorkerOptions,
+): Promise<Worker> {
+  const {
+    limits,
+    lockMs,
+    applicationQueues,
+    readyFile,
+    lookAhead = Math.max(runner.model.slots, 4),
+  } = options;
+  const id = newId("worker");
+  const meter = new WorkerMeter();
+  const draining = new AbortController();
+  const stopped = new AbortController();
+  const notices = await Notices.open(redis, { progress: false });
+  await new Models(redis).register(runner.model);
+  const queues = new Queues(redis);
+  // Opening a queue sets the length of its events stream.
+  for (const kind of QUEUE_KINDS) queues.get(kind, runner.model.name);
+  new Sweeper(redis, queues, log).repeat(SWEEP_MS, draining.signal);
 
-  async #keepBeating(): Promise<void> {
-    const { signal } = this.#stopped;
-    while (await sleep(HEARTBEAT_MS, true, { signal }).catch(() => false)) {
-      await this.#beat().catch((error) => this.context.log.warn(`A heartbeat failed: ${messageOf(error)}`));
-    }
-  }
+  const mostBytes = MOST_HELD_BYTES / (1 + applicationQueues.length);
+  const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
+    waiting < lookAhead && bytes < mostBytes;
+  const context = { runner, redis, notices, meter, limits, log, lockMs, hasRoomForJob };
+  const handlers = [controlHandler(context), jobHandler(context), rowHandler(context)];
+  for (const queue of applicationQueues) handlers.push(applicationHandler(context, queue));
+  const consumers = handlers.map((handler) => new Consumer(context, handler));
 
-  async #beat(): Promise<void> {
-    const { redis, runner, meter } = this.context;
-    const report = meter.report(runner.status());
-    const entry = { id: this.id, model: runner.model.name, host: hostname(), pid: process.pid, report };
+  async function beat(): Promise<void> {
+    const entry = { id, model: runner.model.name, host: hostname(), pid: process.pid };
     await Promise.all([
-      new Workers(redis).beat({ ...entry, draining: this.#draining }),
+      new Workers(redis).beat({
+        ...entry,
+        report: meter.report(runner.status()),
+        draining: draining.signal.aborted,
+      }),
       new Models(redis).registerIfMissing(runner.model),
     ]);
-    if (this.options.readyFile) await writeFile(this.options.readyFile, this.id);
+    if (readyFile) await writeFile(readyFile, id);
   }
+  await beat();
+  const warn = (error: unknown) => log.warn(`A heartbeat failed: ${messageOf(error)}`);
+  const beating = repeat(HEARTBEAT_MS, stopped.signal, () => beat().catch(warn));
+
+  async function leave(deadline: AbortSignal): Promise<void> {
+    await Promise.all(consumers.map((consumer) => consumer.drain(deadline)));
+    stopped.abort();
+    await beating;
+    await new Workers(redis).leave(id);
+    await queues.close();
+  }
+
+  return {
+    async drain(deadline) {
+      draining.abort();
+      const passed: Promise<unknown> = deadline.aborted ? Promise.resolve() : once(deadline, "abort");
+      await Promise.race([leave(deadline), passed.then(() => sleep(HAND_BACK_MS, null, { ref: false }))]);
+      stopped.abort();
+      notices.close();
+      if (readyFile) await rm(readyFile, { force: true });
+    },
+  };
 }

@@ -1,25 +1,21 @@
 // Where a run writes: its output, the progress file beside it, and the lock that keeps a second run out of both.
+
 import { hash } from "node:crypto";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { access, constants, realpath, rm, stat } from "node:fs/promises";
-import { connect, createServer } from "node:net";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
-import { draftOf, errorCode } from "../../batch/line-file.js";
+import { draftOf } from "../../batch/line-file.js";
+import { errorCode } from "../../protocol/errors.js";
+import { isListening } from "../../system/socket.js";
 
 export interface Destination extends AsyncDisposable {
   output: string;
   progress: string;
   /** For the rows that go to a server. */
   upload: string;
-}
-
-async function isListening(address: string): Promise<boolean> {
-  const socket = connect(address);
-  const answered = await once(socket, "connect").then(Boolean, () => false);
-  socket.destroy();
-  return answered;
 }
 
 /** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */

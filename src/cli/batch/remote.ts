@@ -1,4 +1,5 @@
 // Runs rows on a server's fleet, as hosted batches. The progress file notes the upload, so a later run finds its batch.
+
 import { openAsBlob } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
@@ -8,8 +9,9 @@ import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
 import { Connection, type Page, withRetries } from "../../client/connection.js";
-import { type BatchObject, isFinal } from "../../hosted/batch-record.js";
+import type { BatchObject } from "../../hosted/batch-record.js";
 import { PlateauError } from "../../protocol/errors.js";
+import { isFinal } from "../../protocol/job.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
 

@@ -1,14 +1,14 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
+
 import { tmpdir } from "node:os";
 import { dirname } from "node:path";
-import { readRows } from "../../batch/first-pass.js";
+import { saveRejected } from "../../batch/first-pass.js";
 import { openInput, type RowSettings } from "../../batch/input/input.js";
 import { TextFile } from "../../batch/input/text-file.js";
-import { errorCode, LineFile, replaceFile } from "../../batch/line-file.js";
+import { LineFile, replaceFile } from "../../batch/line-file.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
-import { isRejected, rejectedResult } from "../../batch/row.js";
 import type { EngineOptions } from "../../plan/options.js";
-import { messageOf, PlateauError } from "../../protocol/errors.js";
+import { errorCode, messageOf, PlateauError } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import type { Backend } from "./backend.js";
 import { claimDestination } from "./destination.js";
@@ -78,13 +78,6 @@ export async function dryRun(
     lines.push(`Tokens saved by sharing: ${count(tokens.savedTokens)} (${percent}%)`);
   }
   return { report: lines.join("\n"), failed: badLines.count };
-}
-
-async function saveRejected(rows: LineFile, progress: ProgressFile): Promise<void> {
-  for await (const row of readRows(rows)) {
-    if (!isRejected(row)) return;
-    if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));
-  }
 }
 
 function summaryOf({ rows, tally }: ProgressFile, output: string, elapsedMs: number): string {

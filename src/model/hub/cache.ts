@@ -1,16 +1,12 @@
 // Fills the model cache safely: one process does the work, the others wait, and nobody sees half a file.
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
+import { mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { lock } from "proper-lockfile";
+import { withLock } from "../../system/file-lock.js";
 
 /** Raise it when the layout changes, or when an import would come out differently. Other versions are not read. */
 const CACHE_VERSION = "v1";
-/** How long a killed process's lock outlives it. */
-const LOCK_STALE_MS = 10_000;
-const LOCK_POLL_MS = 200;
 
 export function modelCache(cacheDir: string): string {
   return join(cacheDir, "models", CACHE_VERSION);
@@ -19,29 +15,6 @@ export function modelCache(cacheDir: string): string {
 /** A short name for any JSON value. */
 export function digestOf(value: unknown): string {
   return createHash("sha256").update(JSON.stringify(value)).digest("hex").slice(0, 16);
-}
-
-async function acquire(path: string, onWait?: () => void): Promise<() => Promise<void>> {
-  for (;;) {
-    try {
-      // The lock only avoids duplicate work. Files are checked and then renamed, so a lost lock corrupts nothing.
-      return await lock(path, { realpath: false, stale: LOCK_STALE_MS, update: 2000, onCompromised() {} });
-    } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== "ELOCKED") throw error;
-      onWait?.();
-      await sleep(LOCK_POLL_MS);
-    }
-  }
-}
-
-export async function withLock<T>(path: string, work: () => Promise<T>, onWait?: () => void): Promise<T> {
-  await mkdir(dirname(path), { recursive: true });
-  const release = await acquire(path, onWait);
-  try {
-    return await work();
-  } finally {
-    await release().catch(() => {});
-  }
 }
 
 export async function removeEntries(folder: string, unwanted: (name: string) => boolean): Promise<void> {

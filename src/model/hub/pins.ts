@@ -2,8 +2,9 @@
 import { existsSync, readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
+import { withLock } from "../../system/file-lock.js";
 import type { OnProgress } from "../../system/progress.js";
-import { moveIntoPlace, withLock } from "./cache.js";
+import { moveIntoPlace } from "./cache.js";
 import type { HubName } from "./name.js";
 
 interface PinOptions {

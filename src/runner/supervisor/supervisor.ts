@@ -15,9 +15,6 @@ import { EngineProcess, type RunningEngine } from "./engine-process.js";
 /** One step of a large model on a busy CPU can take a minute. */
 export const DEFAULT_HANG_TIMEOUT_MS = 120_000;
 
-/** Node's timers fire at once when they are set for longer. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
-
 export interface SupervisorOptions extends OpenOptions {
   log?: EngineLog;
   /** End the engine process after this long without work. The next job loads it again. */
@@ -30,13 +27,9 @@ export interface SupervisorOptions extends OpenOptions {
 class EngineFault extends PlateauError {}
 
 function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
-  return endCause === "hang"
-    ? new EngineFault(500, "engine_hung", "The engine hung on this request, also when it ran alone.")
-    : new EngineFault(
-        500,
-        "engine_crashed",
-        `The engine crashed on this request, also when it ran alone. ${gone.message}`,
-      );
+  const when = "on this request, also when it ran alone.";
+  if (endCause === "hang") return new EngineFault(500, "engine_hung", `The engine hung ${when}`);
+  return new EngineFault(500, "engine_crashed", `The engine crashed ${when} ${gone.message}`);
 }
 
 function isEngineFault(attempt: Attempt): boolean {
@@ -56,7 +49,7 @@ export class Supervisor implements Runner {
   ) {
     if (!idleUnloadMs) return;
     const unload = () => lock.idle && lock.take("exclusive", () => process.unload());
-    this.#idleTimer = setTimeout(unload, Math.min(idleUnloadMs, LONGEST_TIMER_MS)).unref();
+    this.#idleTimer = setTimeout(unload, idleUnloadMs).unref();
   }
 
   /** Resolves once the model is downloaded, loaded and rehearsed. */
@@ -96,10 +89,6 @@ export class Supervisor implements Runner {
       delete milestones.firstTokenAt;
       options.onRestart?.();
     }
-  }
-
-  promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
-    return this.#call((loaded) => loaded.promptTokens(request));
   }
 
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]> {
