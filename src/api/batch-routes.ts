@@ -1,5 +1,4 @@
 // /v1/batches, as OpenAI has it, and a route that reads a batch's rows while it runs.
-
 import { Readable } from "node:stream";
 import { joinLines } from "../batch/lines.js";
 import type { BatchActions } from "../hosted/actions.js";
@@ -15,21 +14,17 @@ export function addBatchRoutes(app: Api, batches: BatchActions): void {
   const params = IdParams;
   const response = { 200: BatchObject };
 
-  app.post(
-    "/v1/batches",
-    { schema: { summary: "Start a batch", tags, body: NewBatch, response } },
-    (request) => batches.create(request.owner, checkShape(NewBatch, request.body), request.headers),
+  const create = { summary: "Start a batch", tags, body: NewBatch, response };
+  app.post("/v1/batches", { schema: create }, ({ owner, body, headers }) =>
+    batches.create(owner, checkShape(NewBatch, body), headers),
   );
 
-  const list = { summary: "List batches, newest first", querystring: PageQuery };
-  app.get(
-    "/v1/batches",
-    { schema: { ...list, tags, response: { 200: Page(BatchObject) } } },
-    async (request) => {
-      const { items, hasMore } = await batches.list(request.owner, request.query);
-      return pageOf(items, hasMore);
-    },
-  );
+  const page = { 200: Page(BatchObject) };
+  const list = { summary: "List batches, newest first", tags, querystring: PageQuery, response: page };
+  app.get("/v1/batches", { schema: list }, async ({ owner, query }) => {
+    const { items, hasMore } = await batches.list(owner, query);
+    return pageOf(items, hasMore);
+  });
 
   app.get("/v1/batches/:id", { schema: { summary: "Read a batch", tags, params, response } }, (request) =>
     batches.get(request.owner, request.params.id),

@@ -1,4 +1,5 @@
 // The callers who wait on an open connection. Each gets a signal that aborts when it hangs up or the server stops.
+import { EventEmitter, once } from "node:events";
 import type { FastifyReply } from "fastify";
 import { PlateauError } from "../protocol/errors.js";
 
@@ -9,7 +10,7 @@ export function shuttingDown(): PlateauError {
 export class Callers {
   readonly #waiting = new Set<AbortController>();
   #dismissed = false;
-  #onEmpty = () => {};
+  readonly #events = new EventEmitter();
 
   add({ raw }: FastifyReply): AbortSignal {
     const caller = new AbortController();
@@ -21,18 +22,14 @@ export class Callers {
     raw.once("close", () => {
       if (!raw.writableFinished) caller.abort();
       this.#waiting.delete(caller);
-      if (this.#waiting.size === 0) this.#onEmpty();
+      if (this.#waiting.size === 0) this.#events.emit("empty");
     });
     return caller.signal;
   }
 
   /** Resolves when nobody waits, or when `deadline` aborts. */
   async served(deadline: AbortSignal): Promise<void> {
-    if (this.#waiting.size === 0 || deadline.aborted) return;
-    await new Promise<void>((resolve) => {
-      this.#onEmpty = resolve;
-      deadline.addEventListener("abort", () => resolve());
-    });
+    if (this.#waiting.size > 0) await once(this.#events, "empty", { signal: deadline }).catch(() => {});
   }
 
   dismiss(): void {

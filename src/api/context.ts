@@ -1,17 +1,10 @@
 // What every route is handed.
 import type { TypeBoxTypeProvider } from "@fastify/type-provider-typebox";
-import type {
-  FastifyBaseLogger,
-  FastifyInstance,
-  RawReplyDefaultExpression,
-  RawRequestDefaultExpression,
-  RawServerDefault,
-} from "fastify";
+import { type FastifyServerOptions, fastify } from "fastify";
 import type { HostedContext } from "../hosted/context.js";
 import type { Control } from "../queue/control.js";
 import type { Jobs } from "../queue/jobs.js";
 import type { Policy } from "../queue/policy.js";
-import type { Workers } from "../queue/workers.js";
 
 declare module "fastify" {
   interface FastifyRequest {
@@ -20,17 +13,12 @@ declare module "fastify" {
   }
 }
 
-export type Api = FastifyInstance<
-  RawServerDefault,
-  RawRequestDefaultExpression,
-  RawReplyDefaultExpression,
-  FastifyBaseLogger,
-  TypeBoxTypeProvider
->;
+export const createApi = (options: FastifyServerOptions) =>
+  fastify(options).withTypeProvider<TypeBoxTypeProvider>();
+export type Api = ReturnType<typeof createApi>;
 
 export interface ApiContext extends HostedContext {
   jobs: Jobs;
   control: Control;
-  workers: Workers;
   policy: Policy;
 }

@@ -1,4 +1,5 @@
 // Server-sent events. A write waits until the socket has taken it, so what a slow reader has yet to read stays in Redis.
+import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import type { FastifyReply } from "fastify";
 
@@ -43,17 +44,9 @@ export class EventStream {
     const { signal } = this;
     const response = this.#response;
     if (events.length === 0 || response.write(events.map(format).join("")) || signal.aborted) return;
-    await new Promise<void>((resolve) => {
-      const stalled = setTimeout(() => response.destroy(), LONGEST_STALL_MS);
-      const go = () => {
-        clearTimeout(stalled);
-        response.off("drain", go);
-        signal.removeEventListener("abort", go);
-        resolve();
-      };
-      response.on("drain", go);
-      signal.addEventListener("abort", go);
-    });
+    const stalled = setTimeout(() => response.destroy(), LONGEST_STALL_MS);
+    await once(response, "drain", { signal }).catch(() => {});
+    clearTimeout(stalled);
   }
 
   end(last?: ServerEvent): void {

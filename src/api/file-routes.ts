@@ -1,5 +1,4 @@
 // /v1/files, as OpenAI has it. An upload streams to disk, and a download from it.
-
 import { open } from "node:fs/promises";
 import multipart, { type MultipartFile } from "@fastify/multipart";
 import type { FastifyRequest } from "fastify";
@@ -124,32 +123,23 @@ export async function addFileRoutes(app: Api, files: Files, limits: FileLimits):
   });
   const list = { summary: "List files", tags, querystring, response: { 200: Page(FileObject) } };
   app.get("/v1/files", { schema: list }, async ({ owner, query }) => {
-    const { items, hasMore } = await files.page(
-      owner,
-      query,
-      (file) => file.purpose === (query.purpose ?? file.purpose),
-    );
+    const wanted = (file: FileRecord) => file.purpose === (query.purpose ?? file.purpose);
+    const { items, hasMore } = await files.page(owner, query, wanted);
     return pageOf(items.map(fileObjectOf), hasMore);
   });
 
-  app.get(
-    "/v1/files/:id",
-    { schema: { summary: "Describe a file", tags, params, response } },
-    async (request) => fileObjectOf(await files.find(request.owner, request.params.id)),
+  const read = { summary: "Describe a file", tags, params, response };
+  app.get("/v1/files/:id", { schema: read }, ({ owner, params }) =>
+    files.find(owner, params.id).then(fileObjectOf),
   );
 
-  app.get(
-    "/v1/files/:id/content",
-    { schema: { summary: "Download a file", tags, params } },
-    async (request, reply) => {
-      const { id, bytes } = await files.find(request.owner, request.params.id);
-      const content = await open(files.contentPath(id));
-      reply
-        .type("application/octet-stream")
-        .headers({ "content-length": bytes, "x-content-type-options": "nosniff" });
-      return reply.send(content.createReadStream());
-    },
-  );
+  const download = { summary: "Download a file", tags, params };
+  app.get("/v1/files/:id/content", { schema: download }, async ({ owner, params }, reply) => {
+    const { id, bytes } = await files.find(owner, params.id);
+    const content = await open(files.contentPath(id));
+    reply.headers({ "content-length": bytes, "x-content-type-options": "nosniff" });
+    return reply.type("application/octet-stream").send(content.createReadStream());
+  });
 
   app.delete("/v1/files/:id", { schema: { summary: "Delete a file", tags, params } }, async (request) => {
     const { id } = await files.find(request.owner, request.params.id);

@@ -1,5 +1,4 @@
 // What is served and who serves it: /v1/models, /v1/workers and the probes.
-
 import { Type } from "typebox";
 import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
@@ -70,7 +69,11 @@ export async function readFleet({ workers, models, queues, webhooks }: ApiContex
 }
 
 /** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */
-export function addFleetRoutes(app: Api, context: ApiContext, notReady: () => PlateauError | null): void {
+export function addFleetRoutes(
+  app: Api,
+  context: ApiContext,
+  notReady: () => PlateauError | undefined,
+): void {
   const { models, workers, redis } = context;
 
   const listed = {

@@ -1,5 +1,4 @@
 // /v1/jobs: submit, read, list, cancel, delete, and follow as events.
-
 import { Type } from "typebox";
 import { badRequest } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
@@ -61,11 +60,8 @@ function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
     const { owner, params, headers } = request;
     const from = String(headers["last-event-id"] || 0);
     if (from !== END && !/^\d{1,12}$/.test(from)) {
-      throw badRequest(
-        "invalid_value",
-        "Last-Event-ID must be the id of an event of this job.",
-        "Last-Event-ID",
-      );
+      const message = "Last-Event-ID must be the id of an event of this job.";
+      throw badRequest("invalid_value", message, "Last-Event-ID");
     }
     const { id } = await context.jobs.get(owner, params.id);
     if (from === END) return reply.code(204).send();
@@ -101,18 +97,13 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
   const response = { 200: Job, ...ERROR_RESPONSES };
   addSubmitRoute(app, context);
 
-  const listed = { querystring: PageQuery, response: { 200: Page(Job), ...ERROR_RESPONSES } };
-  app.get(
-    "/v1/jobs",
-    { schema: { summary: "List jobs, newest first", tags, ...listed } },
-    async (request) => {
-      const { after, limit } = request.query;
-      if (after && !isId("job", after))
-        throw badRequest("invalid_value", "after must be a job's id.", "after");
-      const { records, hasMore } = await jobs.list(request.owner, limit, after);
-      return pageOf(await Promise.all(records.map((record) => show(context, record))), hasMore);
-    },
-  );
+  const page = { 200: Page(Job), ...ERROR_RESPONSES };
+  const list = { summary: "List jobs, newest first", tags, querystring: PageQuery, response: page };
+  app.get("/v1/jobs", { schema: list }, async ({ owner, query: { after, limit } }) => {
+    if (after && !isId("job", after)) throw badRequest("invalid_value", "after must be a job's id.", "after");
+    const { items, hasMore } = await jobs.list(owner, limit, after);
+    return pageOf(await Promise.all(items.map((record) => show(context, record))), hasMore);
+  });
 
   const description = "Seconds to wait for the job to end. After that the job is returned as it stands.";
   const wait = Type.Number({ minimum: 0, maximum: LONGEST_WAIT_SECONDS, description });
@@ -127,17 +118,13 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
     return show(context, await jobs.cancel(owner, params.id));
   });
 
-  const erase = { summary: "Cancel a job if need be, and erase it", tags, params };
   const erased = { 200: Deleted, ...ERROR_RESPONSES };
-  app.delete(
-    "/v1/jobs/:id",
-    { schema: { ...erase, response: erased } },
-    async ({ owner, params: { id } }) => {
-      await jobs.erase(owner, id);
-      await webhooks.forget(id);
-      return { id, object: "job", deleted: true } as const;
-    },
-  );
+  const erase = { summary: "Cancel a job if need be, and erase it", tags, params, response: erased };
+  app.delete("/v1/jobs/:id", { schema: erase }, async ({ owner, params: { id } }) => {
+    await jobs.erase(owner, id);
+    await webhooks.forget(id);
+    return { id, object: "job", deleted: true } as const;
+  });
 
   addEventsRoute(app, context, waiters);
 }

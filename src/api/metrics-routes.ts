@@ -1,5 +1,4 @@
 // The fleet's metrics, scraped at /metrics and pushed by OTLP. Their code loads when it is first needed.
-
 import type { Telemetry } from "../telemetry/sdk.js";
 import type { Api, ApiContext } from "./context.js";
 import { readFleet } from "./fleet-routes.js";

@@ -1,5 +1,4 @@
 // Lists in OpenAI's shape, paged by `after`.
-
 import { type TSchema, Type } from "typebox";
 import { nullable } from "../protocol/schema.js";
 

@@ -1,5 +1,4 @@
 // The tokenizer routes, at the root and in the shapes that vLLM gives them and lm-evaluation-harness reads.
-
 import { Type } from "typebox";
 import { checkShape } from "../protocol/request-check.js";
 import { nullable } from "../protocol/schema.js";

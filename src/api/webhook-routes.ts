@@ -1,5 +1,4 @@
 // The routes that send a job's or a batch's webhook again.
-
 import { badRequest } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { IdParams } from "../protocol/schema.js";

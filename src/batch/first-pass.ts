@@ -1,5 +1,4 @@
 // The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
-
 import { hash } from "node:crypto";
 import { acceptRequest } from "../operations/accept.js";
 import { operationOf } from "../operations/registry.js";

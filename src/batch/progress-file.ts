@@ -1,6 +1,5 @@
 // The record of a batch's finished rows: a header, then a line of JSON for each row as it ends.
 // It is only ever appended to, so a kill or a full disk can damage only its last line.
-
 import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { tokenCountsOf } from "../protocol/reply.js";

@@ -1,12 +1,11 @@
 // `plateau api`: the API, the webhook sender and the batch coordinator, against a Redis that workers share.
 // `plateau serve` uses its flags and its start too.
-
 import { mkdir } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
 import { parseApiKeys } from "../api/auth.js";
-import { Server, type ServerOptions } from "../api/server.js";
+import { runServer, type ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
 import { DEFAULT_POLICY } from "../queue/policy.js";
@@ -77,16 +76,12 @@ export function serverOptionsFrom(command: Command): ServerOptions {
   };
 }
 
-export async function startServer(
-  service: ServiceProcess,
-  redisUrl: string,
-  options: ServerOptions,
-): Promise<Server> {
+export async function startServer(service: ServiceProcess, redisUrl: string, options: ServerOptions) {
   const { log, telemetry, defer } = service;
   await mkdir(options.dataDir, { recursive: true, mode: 0o700 });
   const redis = await connectRedis(redisUrl, "fail-fast", log);
   defer(() => redis.disconnect());
-  const server = await Server.start(redis, log, telemetry, options);
+  const server = await runServer(redis, log, telemetry, options);
   defer(() => server.close());
   log.info(`Listening on ${server.url}`);
   return server;

@@ -1,5 +1,4 @@
 // The flags of every command that opens an engine or checks requests.
-
 import type { Command } from "commander";
 import { DEVICES, type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";

@@ -1,5 +1,4 @@
 // The flags of the commands that host batches.
-
 import type { Command } from "commander";
 import { addFlags, flag, integer, milliseconds, size } from "./flags.js";
 

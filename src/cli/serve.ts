@@ -20,8 +20,7 @@ export function define(command: Command): void {
       const server = await startServer(service, redisUrl, options);
       const { worker, model, summary } = await startWorker(service, redisUrl, flags);
       // No other worker will come for the models that this data folder served before.
-      const { models } = server.context;
-      await (flags.redis ? models.list() : models.forgetAllBut(model));
+      await (flags.redis ? server.models.list() : server.models.forgetAllBut(model));
       server.modelLoaded();
       service.log.info(`Ready at ${server.url}: ${summary}`);
 

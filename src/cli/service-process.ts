@@ -1,5 +1,4 @@
 // What `serve`, `api` and `worker` share as processes: their common flags, the log, and an orderly stop.
-
 import type { Command } from "commander";
 import { destination, type Logger, pino } from "pino";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";

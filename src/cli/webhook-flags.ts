@@ -1,5 +1,4 @@
 // The flags of the commands that send webhooks.
-
 import type { Command } from "commander";
 import { type Network, parseNetwork } from "../webhook/destination.js";
 import { checkSecret } from "../webhook/signing.js";

@@ -1,6 +1,5 @@
 // `plateau worker`: one engine that takes its model's work from Redis.
 // `plateau serve` uses its flags and its start too.
-
 import type { Command } from "commander";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";

@@ -1,5 +1,4 @@
 // A typed client for the job routes. For OpenAI's routes, use OpenAI's own SDK.
-
 import { randomUUID } from "node:crypto";
 import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";

@@ -1,5 +1,4 @@
 // One model in one native engine: its tokenizer from the start, and its jobs once it is loaded.
-
 import { Channel, type Frame, typedArray } from "../addon/channel.js";
 import type { Link } from "../addon/link.js";
 import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "../addon/wire.js";

@@ -1,5 +1,4 @@
 // Text to tokens through the engine, in calls of a bounded size.
-
 import { type Channel, typedArray } from "../addon/channel.js";
 import type { ModelFacts, TokenId } from "../addon/wire.js";
 import type { TextRules } from "../model/gguf/text-rules.js";

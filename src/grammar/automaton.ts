@@ -1,5 +1,4 @@
 // Deterministic finite automata (DFAs) over characters: patterns, formats and ranges of numbers all become one.
-
 import type { CharEncoder } from "./char-encoding.js";
 import { type CharSet, has, union } from "./char-set.js";
 import type { Budget } from "./refusals.js";

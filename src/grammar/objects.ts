@@ -1,5 +1,4 @@
 // The objects of a shape: declared properties in their order, then any others that the schema asks for.
-
 import { inJsonString } from "./char-encoding.js";
 import type { Checker } from "./checker.js";
 import { AT_END, all, any, type Condition, literal, not } from "./condition.js";

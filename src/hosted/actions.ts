@@ -1,5 +1,4 @@
 // What the routes can do with batches, for one owner at a time.
-
 import { copyFile, link } from "node:fs/promises";
 import { savedResults } from "../batch/progress-file.js";
 import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";

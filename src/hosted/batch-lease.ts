@@ -1,5 +1,4 @@
 // Decides which API process owns the files and batches. Any other stands by, and takes over when the lease lapses.
-
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { link, mkdir, readFile, rename, rm } from "node:fs/promises";

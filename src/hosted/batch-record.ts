@@ -1,5 +1,4 @@
 // A batch as it is stored, and as OpenAI's clients see it.
-
 import { type Static, Type } from "typebox";
 import type { Tally } from "../batch/progress-file.js";
 import { OPERATIONS } from "../operations/registry.js";

@@ -1,16 +1,13 @@
 // Takes one batch from its upload to its final state. Every stage can be done again, so after any fault,
 // or in a new process, it goes on from the stage that its record names.
-
 import { rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Logger } from "pino";
 import { readRows, saveRejected } from "../batch/first-pass.js";
 import { LineFile } from "../batch/line-file.js";
 import { ProgressFile } from "../batch/progress-file.js";
 import { isRejected, rejectedResult, unrunResult } from "../batch/row.js";
 import { messageOf } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
-import type { Limits } from "../protocol/limits.js";
 import { Gate } from "../system/gate.js";
 import { announce } from "./announce.js";
 import type { BatchRecord, BatchStatus } from "./batch-record.js";
@@ -37,9 +34,7 @@ export interface RunContext extends WindowContext {
   files: Files;
   /** First passes take turns, so that the memory of only one counts. */
   validations: Gate;
-  limits: Limits;
   maxRows: number;
-  log: Logger;
 }
 
 export class BatchRun {

@@ -1,5 +1,4 @@
 // The files of /v1/files: uploads, and the output of batches.
-
 import { join } from "node:path";
 import { type Static, Type } from "typebox";
 import { secondsOf } from "../protocol/schema.js";

@@ -1,5 +1,4 @@
 // Files and batches on disk. Each has a folder of its own, and exists once that holds a record.
-
 import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { replaceFile, syncFolder } from "../batch/line-file.js";

@@ -1,6 +1,5 @@
 // A batch's window in Redis: the rows that wait for a worker, and the results that wait for the API.
 // A row moves from one to the other in a single step, so of all its attempts only one gives a result.
-
 import type { Redis } from "ioredis";
 import type { ReadyRow, RowResult } from "../batch/row.js";
 import { isRecord } from "../protocol/request-check.js";

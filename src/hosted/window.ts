@@ -21,9 +21,7 @@ const MOST_WINDOW_BYTES = 64 * 2 ** 20;
 const SHARE_OF_BUDGET = 1 / 4;
 const AUDIT_EVERY_MS = 5000;
 
-export interface WindowContext
-  extends Pick<HostedContext, "redis" | "queues" | "models" | "budget" | "notices"> {
-  retentionMs: number;
+export interface WindowContext extends HostedContext {
   openBatches(): number;
   /** Throws unless this process is certain that it owns the batch's files. */
   fence(): void;

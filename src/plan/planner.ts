@@ -1,5 +1,4 @@
 // Sizes one model on its devices: first by estimate, then by rehearsal.
-
 import type { Channel } from "../addon/channel.js";
 import type { ModelFacts } from "../addon/wire.js";
 import { DEFAULT_LIMITS } from "../protocol/limits.js";

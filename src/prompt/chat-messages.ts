@@ -1,5 +1,4 @@
 // OpenAI's messages and tools, in the shape that Hugging Face chat templates expect.
-
 import { checkJsonDepth, isRecord } from "../protocol/request-check.js";
 import type { Message, Tool, ToolCall } from "../protocol/request-schema.js";
 

@@ -1,5 +1,4 @@
 // Finds the control tokens that a text spells, and keeps users' text from spelling any.
-
 import type { TokenId } from "../addon/wire.js";
 import type { SpecialToken } from "../engine/vocabulary.js";
 import { isRecord } from "../protocol/request-check.js";

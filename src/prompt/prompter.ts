@@ -1,5 +1,4 @@
 // Turns a request's messages, text or token ids into prompts of tokens.
-
 import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import type { EngineSetup } from "../engine/setup.js";

@@ -1,5 +1,4 @@
 // Models and workers, as /v1/models and /v1/workers show them.
-
 import { type Static, Type } from "typebox";
 import { Plan } from "./plan.js";
 import { nullable } from "./schema.js";

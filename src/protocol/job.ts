@@ -1,5 +1,4 @@
 // What a caller submits as a job, and the statuses that a job goes through.
-
 import { type Static, Type } from "typebox";
 import { badRequest, PlateauError } from "./errors.js";
 import { maybe } from "./schema.js";

@@ -1,5 +1,4 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
-
 import { type Static, Type } from "typebox";
 import { ToolCall } from "./request-schema.js";
 import { nullable } from "./schema.js";

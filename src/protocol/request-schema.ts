@@ -1,5 +1,4 @@
 // The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
-
 import { type Static, type TSchema, Type } from "typebox";
 import { maybe } from "./schema.js";
 

@@ -55,14 +55,8 @@ export class Claim {
     const result = outcome.status === "completed" && keepResult ? JSON.stringify(outcome.result) : "";
     const failure = outcome.status === "failed" ? scripts.failureJson(outcome.error) : "";
     const retries = Math.max(0, outcome.attempts - 1);
-    const fields = {
-      status: outcome.status,
-      result,
-      failure,
-      memory: JSON.stringify(outcome.memory),
-      retries,
-    };
-    const status = await scripts.finish(this.redis, { ...this.#fence, ...fields });
+    const fields = { status: outcome.status, result, failure, memory: JSON.stringify(outcome.memory) };
+    const status = await scripts.finish(this.redis, { ...this.#fence, ...fields, retries });
     if (status) traceEnd(this.record, { status, outcome, claimedAt: this.#claimedAt });
     return status !== null;
   }

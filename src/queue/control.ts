@@ -1,15 +1,13 @@
 // Control calls: questions that only a worker's tokenizer can answer. They have a queue of their own, so a worker
 // that is full of jobs still answers at once.
-
 import type { Redis } from "ioredis";
 import { type Static, Type } from "typebox";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { newId } from "./ids.js";
 import { FORMAT_VERSION, key } from "./keys.js";
-import type { Notices } from "./notices.js";
-import type { Queues } from "./queues.js";
 import { defineScript } from "./redis.js";
+import type { Store } from "./store.js";
 
 export const ControlCall = Type.Union([
   Type.Object({ op: Type.Literal("tokenize"), text: Type.String(), addSpecialTokens: Type.Boolean() }),
@@ -37,11 +35,7 @@ export async function answerCall(redis: Redis, id: string, given: ControlAnswer)
 export class Control {
   #pendingBytes = 0;
 
-  constructor(
-    private readonly redis: Redis,
-    private readonly queues: Queues,
-    private readonly notices: Notices,
-  ) {}
+  constructor(private readonly store: Store) {}
 
   async ask<T>(model: string, call: ControlCall, signal: AbortSignal): Promise<T> {
     const bytes = CALL_BYTES + (call.op === "tokenize" ? 2 * call.text.length : 8 * call.tokens.length);
@@ -61,13 +55,13 @@ export class Control {
 
   async #exchange(model: string, call: ControlCall, signal: AbortSignal): Promise<ControlAnswer> {
     const id = newId("call");
-    const queue = this.queues.get("control", model);
+    const queue = this.store.queues.get("control", model);
     const deadline = Date.now() + WAIT_MS;
-    using watch = this.notices.watch(id);
+    using watch = this.store.notices.watch(id);
     await queue.add(call.op, { v: FORMAT_VERSION, ...call }, { jobId: id });
     while (Date.now() < deadline && !signal.aborted) {
       await watch.changed(deadline - Date.now(), signal);
-      const text = await this.redis.getdel(key("answer", id));
+      const text = await this.store.redis.getdel(key("answer", id));
       if (text !== null) return JSON.parse(text);
     }
     await queue.remove(id);

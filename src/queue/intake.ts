@@ -1,5 +1,4 @@
 // Puts a job into Redis: its record, and then the queue entry that points a worker to the record.
-import type { Redis } from "ioredis";
 import { operationOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
@@ -7,12 +6,12 @@ import { traceSubmit } from "../telemetry/spans.js";
 import { storageFull } from "./budget.js";
 import { newId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
-import { RECORD_BYTES, type Refusal, store } from "./job-scripts.js";
+import { create, RECORD_BYTES, type Refusal } from "./job-scripts.js";
 import { FORMAT_VERSION, queueName } from "./keys.js";
-import type { Models } from "./models.js";
 import type { Policy } from "./policy.js";
 import type { Queues } from "./queues.js";
 import { sendTogether } from "./redis.js";
+import type { Store } from "./store.js";
 import type { Submission } from "./submission.js";
 
 function errorFor(refusal: Refusal, policy: Policy): PlateauError {
@@ -40,17 +39,13 @@ export function requestTooLarge(maxBytes: number): PlateauError {
 }
 
 /** An entry is only a pointer. BullMQ ignores one whose id it already has, so adding it twice is harmless. */
-export async function enqueue(
-  queues: Queues,
-  job: Pick<JobRecord, "id" | "model" | "priority">,
-): Promise<void> {
-  await queues
-    .get("jobs", job.model)
-    .add("job", { v: FORMAT_VERSION }, { jobId: job.id, priority: job.priority });
+export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "model" | "priority">) {
+  const options = { jobId: job.id, priority: job.priority };
+  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION }, options);
 }
 
 export async function submitJob(
-  { redis, queues, models }: { redis: Redis; queues: Queues; models: Models },
+  { redis, queues, models }: Store,
   submission: Submission,
   policy: Policy,
 ): Promise<{ record: JobRecord; repeated: boolean }> {
@@ -90,7 +85,7 @@ export async function submitJob(
     // Both are sent at once, to share one disk sync. If only the record arrives, the sweeper adds the entry.
     sendTogether(redis);
     const [[verdict, values]] = await Promise.all([
-      store(redis, terms, Object.entries({ ...fields, trace: trace ? JSON.stringify(trace) : "" }).flat()),
+      create(redis, terms, Object.entries({ ...fields, trace: trace ? JSON.stringify(trace) : "" }).flat()),
       enqueue(queues, { id, model: model.name, priority }),
     ]);
     if (verdict === "stored") return { record: recordOf(values), repeated: false };

@@ -1,5 +1,4 @@
 // A job as Redis holds it, and as callers see it.
-
 import { type Static, Type } from "typebox";
 import { OPERATIONS, type Reply } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";

@@ -119,7 +119,7 @@ const fenced = <Result>(lua: string) =>
 export type Refusal = "conflict" | "queue_full" | "storage_full";
 
 /** Makes a job, as `queued`. The list holds each field's name, and then its value. */
-export const store = script<[Refusal | "stored" | "repeated", RecordValues]>(`
+export const create = script<[Refusal | "stored" | "repeated", RecordValues]>(`
 local earlier = args.idempotency ~= "" and redis.call("HGET", key("idempotency"), args.idempotency)
 if earlier then
   if read(earlier, "fingerprint") ~= args.fingerprint then return {"conflict"} end

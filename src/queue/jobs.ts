@@ -1,14 +1,13 @@
 // Stored jobs, as their owners use them: read, wait, list, cancel and erase.
-import type { Redis } from "ioredis";
 import { isFinal, jobNotFound } from "../protocol/job.js";
 import { traceJob } from "../telemetry/spans.js";
 import { isId } from "./ids.js";
 import { type JobRecord, RECORD_FIELDS, recordOf } from "./job-record.js";
 import * as scripts from "./job-scripts.js";
 import { key } from "./keys.js";
-import type { Notices } from "./notices.js";
 import type { Queues } from "./queues.js";
 import { readPatiently } from "./redis.js";
+import type { Store } from "./store.js";
 
 export interface ChunkPage {
   status: JobRecord["status"];
@@ -31,16 +30,12 @@ export async function traceAndDequeue(queues: Queues, record: JobRecord): Promis
 }
 
 export class Jobs {
-  constructor(
-    private readonly redis: Redis,
-    private readonly queues: Queues,
-    private readonly notices: Notices,
-  ) {}
+  constructor(private readonly store: Store) {}
 
   /** Whoever owns it. */
   async read(id: string): Promise<JobRecord | null> {
     if (!isId("job", id)) return null;
-    const values = await this.redis.hmget(key("job", id), ...RECORD_FIELDS);
+    const values = await this.store.redis.hmget(key("job", id), ...RECORD_FIELDS);
     return values[0] === null ? null : recordOf(values);
   }
 
@@ -54,7 +49,7 @@ export class Jobs {
   /** The job once it has ended, or as it stands when the time is up or `signal` aborts. */
   async wait(owner: string, id: string, timeoutMs: number, signal?: AbortSignal): Promise<JobRecord> {
     const deadline = Date.now() + timeoutMs;
-    using watch = this.notices.watch(id);
+    using watch = this.store.notices.watch(id);
     for (;;) {
       const record = await readPatiently(() => this.get(owner, id), signal, deadline);
       if (isFinal(record.status) || Date.now() >= deadline || signal?.aborted) return record;
@@ -63,22 +58,15 @@ export class Jobs {
   }
 
   /** Newest first. A page of large results ends early. */
-  async list(
-    owner: string,
-    limit: number,
-    after?: string,
-  ): Promise<{ records: JobRecord[]; hasMore: boolean }> {
-    const [records, more] = await scripts.listOwned(this.redis, {
-      owner,
-      from: after ? `(${after}` : "+",
-      limit,
-    });
-    return { records: records.map(recordOf), hasMore: more > 0 };
+  async list(owner: string, limit: number, after?: string) {
+    const from = after ? `(${after}` : "+";
+    const [records, more] = await scripts.listOwned(this.store.redis, { owner, from, limit });
+    return { items: records.map(recordOf), hasMore: more > 0 };
   }
 
   /** A bounded run of a streaming job's chunks. Throws a 404 once the job is erased. */
   async readChunks(id: string, from: number): Promise<ChunkPage> {
-    const answer = await scripts.readChunks(this.redis, { id, position: from });
+    const answer = await scripts.readChunks(this.store.redis, { id, position: from });
     if (!answer) throw jobNotFound(id);
     const [status, position, chunks, more] = answer;
     return { status, position, chunks, hasMore: more > 0 };
@@ -93,7 +81,7 @@ export class Jobs {
   /** Cancels the job first, if it has not ended. */
   async erase(owner: string, id: string): Promise<void> {
     const { status } = await this.cancel(owner, id);
-    await (isFinal(status) ? scripts.erase(this.redis, { id }) : this.discard(id));
+    await (isFinal(status) ? scripts.erase(this.store.redis, { id }) : this.discard(id));
   }
 
   /** Cancels and erases without waiting for the worker. */
@@ -103,13 +91,13 @@ export class Jobs {
 
   /** A direct call lives only while this is repeated, so one whose API process died does not linger. */
   async renew(id: string): Promise<void> {
-    await scripts.renew(this.redis, { id });
+    await scripts.renew(this.store.redis, { id });
   }
 
   async #stop(id: string, mode: "keep" | "discard"): Promise<JobRecord | null> {
-    const values = await scripts.cancel(this.redis, { id, mode });
+    const values = await scripts.cancel(this.store.redis, { id, mode });
     const record = values && recordOf(values);
-    if (record) await traceAndDequeue(this.queues, record);
+    if (record) await traceAndDequeue(this.store.queues, record);
     return record;
   }
 }

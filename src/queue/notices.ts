@@ -35,7 +35,7 @@ export class Notices {
     this.#subscriber.on("message", (_channel, topic) => this.#wake(topic));
   }
 
-  static async open(redis: Redis, { progress = true } = {}): Promise<Notices> {
+  static async open(redis: Redis, progress: boolean): Promise<Notices> {
     const notices = new Notices(redis, progress ? [CHANNEL, PROGRESS_CHANNEL] : [CHANNEL]);
     await new Promise<void>((resolve) => {
       notices.#subscriber.on("ready", () => notices.#subscribe().then(resolve, () => {}));

@@ -1,5 +1,4 @@
 // Turns what a caller sent into a job that is ready to be stored. The API and the producer both come this way.
-
 import { createHash } from "node:crypto";
 import { type Static, Type } from "typebox";
 import { acceptRequest } from "../operations/accept.js";

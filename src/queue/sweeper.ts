@@ -1,6 +1,5 @@
 // What must happen to jobs even when no worker touches them: timeouts, the end of retention, and the repair of a
 // job whose queue entry is missing. Each step is atomic and takes its times from the job, so any process may sweep.
-
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";

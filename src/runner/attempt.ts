@@ -1,5 +1,4 @@
 // One attempt at a request: its engine jobs run side by side, and their events go to its writer.
-
 import { setMaxListeners } from "node:events";
 import type { EngineJob, JobEnd } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";

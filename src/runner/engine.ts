@@ -1,5 +1,4 @@
 // The library's engine: one model, loaded in the caller's own process.
-
 import { EngineGone } from "../addon/link.js";
 import { openLocalLink } from "../addon/link-local.js";
 import type { EngineStats } from "../addon/wire.js";

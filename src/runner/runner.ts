@@ -1,5 +1,4 @@
 // What the worker and the batch runner need from an engine, wherever that engine runs.
-
 import type { EngineStats } from "../addon/wire.js";
 import type { Reply } from "../operations/registry.js";
 import type { PlateauError } from "../protocol/errors.js";
@@ -52,7 +51,7 @@ export interface RunnerStatus {
   plan: Plan;
   /** RssAnon + VmSwap; 0 while no engine process runs. */
   rssAnonBytes: number;
-  /** All resident memory, mapped files included. This is what the ceiling bounds. */
+  /** All resident memory, mapped libraries included. This is what the ceiling bounds. */
   rssBytes: number;
   /** The latest reading; null while no engine is loaded. */
   stats: EngineStats | null;

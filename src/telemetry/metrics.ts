@@ -36,7 +36,7 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   ),
   gauge(
     "memory.resident_bytes",
-    "The engine's resident memory, mapped weights included.",
+    "The engine's resident memory, its weights and mapped libraries included.",
     ({ status }) => status.rssBytes,
   ),
   gauge("memory.anonymous_bytes", "The engine's RssAnon + VmSwap.", ({ status }) => status.rssAnonBytes),

@@ -1,6 +1,5 @@
 // The spans of a job's trace. They carry counts, ids and error codes, and never text: even an error's message
 // may quote a prompt. A job's spans are built from its timings once it ends, so a running job holds none.
-
 import {
   type Attributes,
   type Context,

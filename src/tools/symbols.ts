@@ -1,6 +1,5 @@
 // Text and control tokens in one string, so that a call's markup can be searched for like any other text.
 // A character below 256 is a byte of UTF-8. One above stands for a control token, which no text can spell.
-
 import type { TokenId } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { byte, bytesOf, choice, controlToken, sequence, type Term } from "../grammar/term.js";

@@ -1,5 +1,4 @@
 // Arguments that each stand in their own tags, with strings written bare, as Qwen3-Coder and GLM write them.
-
 import { inUtf8 } from "../grammar/char-encoding.js";
 import { typeOf } from "../grammar/checker.js";
 import { ANYTHING, all, literal, not, somewhere } from "../grammar/condition.js";

@@ -11,11 +11,8 @@ import { Consumer } from "../queue/consumer.js";
 import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
-import { Models } from "../queue/models.js";
-import { Notices } from "../queue/notices.js";
-import { Queues } from "../queue/queues.js";
+import { openStore } from "../queue/store.js";
 import { Sweeper } from "../queue/sweeper.js";
-import { Workers } from "../queue/workers.js";
 import type { Runner } from "../runner/runner.js";
 import { repeat } from "../system/repeat.js";
 import { WorkerMeter } from "../telemetry/worker-meter.js";
@@ -67,9 +64,8 @@ export async function runWorker(
   const meter = new WorkerMeter();
   const draining = new AbortController();
   const stopped = new AbortController();
-  const notices = await Notices.open(redis, { progress: false });
-  await new Models(redis).register(runner.model);
-  const queues = new Queues(redis);
+  const { notices, queues, models, workers } = await openStore(redis, { progress: false });
+  await models.register(runner.model);
   // Opening a queue sets the length of its events stream.
   for (const kind of QUEUE_KINDS) queues.get(kind, runner.model.name);
   new Sweeper(redis, queues, log).repeat(SWEEP_MS, draining.signal);
@@ -84,14 +80,8 @@ export async function runWorker(
 
   async function beat(): Promise<void> {
     const entry = { id, model: runner.model.name, host: hostname(), pid: process.pid };
-    await Promise.all([
-      new Workers(redis).beat({
-        ...entry,
-        report: meter.report(runner.status()),
-        draining: draining.signal.aborted,
-      }),
-      new Models(redis).registerIfMissing(runner.model),
-    ]);
+    const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
+    await Promise.all([workers.beat({ ...entry, ...state }), models.registerIfMissing(runner.model)]);
     if (readyFile) await writeFile(readyFile, id);
   }
   await beat();
@@ -102,7 +92,7 @@ export async function runWorker(
     await Promise.all(consumers.map((consumer) => consumer.drain(deadline)));
     stopped.abort();
     await beating;
-    await new Workers(redis).leave(id);
+    await workers.leave(id);
     await queues.close();
   }
 

@@ -100,7 +100,7 @@ function fewestTokens(prompts) {
 /** The prompt tokens of all the rows, and the fewest that any order computes. */
 export async function promptTokensOf(rows) {
   const prompts = await openWithoutWeights({ model: await tinyModel(), device: "cpu" });
-  const each = await Promise.all(rows.map((row) => prompts.promptTokens(row))).finally(prompts.close);
+  const each = await Promise.all(rows.map((row) => prompts.promptTokens(row))).finally(() => prompts.close());
   const tokens = each.flat();
   return { all: tokens.reduce((sum, { length }) => sum + length, 0), fewest: fewestTokens(tokens) };
 }

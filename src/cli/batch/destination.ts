@@ -1,5 +1,4 @@
 // Where a run writes: its output, the progress file beside it, and the lock that keeps a second run out of both.
-
 import { hash } from "node:crypto";
 import { once } from "node:events";
 import { existsSync } from "node:fs";

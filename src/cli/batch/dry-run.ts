@@ -1,5 +1,4 @@
 // Counts the prompt tokens of a file's rows, and how many of them sharing saves. It reads no weights.
-
 import { readRows } from "../../batch/first-pass.js";
 import type { LineFile } from "../../batch/line-file.js";
 import { isRejected } from "../../batch/row.js";

@@ -1,5 +1,4 @@
 // Runs rows on a server's fleet, as hosted batches. The progress file notes the upload, so a later run finds its batch.
-
 import { openAsBlob } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";

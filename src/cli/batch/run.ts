@@ -1,5 +1,4 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
-
 import { tmpdir } from "node:os";
 import { dirname } from "node:path";
 import { saveRejected } from "../../batch/first-pass.js";

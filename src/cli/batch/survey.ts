@@ -1,5 +1,4 @@
 // The command's first pass: it names the bad lines, and leaves the rows in a temporary file in the order to run them.
-
 import { firstPass } from "../../batch/first-pass.js";
 import type { Input } from "../../batch/input/input.js";
 import type { LineFile } from "../../batch/line-file.js";

@@ -15,7 +15,7 @@ const RELOAD_PAUSES_MS = [500, 2000];
 export interface ProcessOptions {
   log: EngineLog;
   hangTimeoutMs: number;
-  /** The engine should be drained, and then `replace`d. */
+  /** The engine should be drained, and then ended. */
   onOverCeiling(engine: RunningEngine): void;
 }
 
@@ -35,20 +35,11 @@ export class EngineProcess {
   /** Of the latest load. The loaded model itself is let go with its process, since it holds the vocabulary. */
   #facts!: Pick<RunnerStatus, "plan" | "device"> & { model: ServedModel };
 
-  private constructor(
+  /** Call `load` next. */
+  constructor(
     private readonly setup: EngineSetup,
     private readonly options: ProcessOptions,
   ) {}
-
-  static async start(
-    setup: EngineSetup,
-    options: ProcessOptions,
-    signal?: AbortSignal,
-  ): Promise<EngineProcess> {
-    const started = new EngineProcess(setup, options);
-    await started.#load(signal);
-    return started;
-  }
 
   get model(): ServedModel {
     return this.#facts.model;
@@ -70,11 +61,7 @@ export class EngineProcess {
   }
 
   async unload(): Promise<void> {
-    if (this.#running) await this.#end(this.#running, "idle");
-  }
-
-  replace(engine: RunningEngine): Promise<void> {
-    return this.#end(engine, "ceiling");
+    if (this.#running) await this.end(this.#running, "idle");
   }
 
   status(): RunnerStatus {
@@ -97,12 +84,12 @@ export class EngineProcess {
     await this.unload();
   }
 
-  async #end(engine: RunningEngine, endCause: RunningEngine["endCause"]): Promise<void> {
+  async end(engine: RunningEngine, endCause: RunningEngine["endCause"]): Promise<void> {
     engine.endCause ??= endCause;
     await engine.loaded.session.close();
   }
 
-  async #load(signal?: AbortSignal): Promise<RunningEngine> {
+  async load(signal?: AbortSignal): Promise<RunningEngine> {
     const { log, hangTimeoutMs, onOverCeiling } = this.options;
     const link = await openChildLink();
     const loaded = await LoadedModel.open(link, this.setup, "load", { log, signal });
@@ -113,7 +100,7 @@ export class EngineProcess {
           { enginePid: link.pid },
           `The engine took no step for ${hangTimeoutMs / 1000}s. Restarting it.`,
         );
-        void this.#end(engine, "hang");
+        void this.end(engine, "hang");
       },
       onOverCeiling: (description) => {
         log.error({ enginePid: link.pid }, `${description} This is a bug. Draining and restarting it.`);
@@ -140,7 +127,7 @@ export class EngineProcess {
     if (this.#state === "unloaded") this.#state = "loading";
     for (let failures = 0; !signal.aborted; failures++) {
       try {
-        return await this.#load(signal);
+        return await this.load(signal);
       } catch (error) {
         if (signal.aborted) break;
         const message = `The engine could not be loaded again: ${messageOf(error)}`;

@@ -1,5 +1,4 @@
 // A runner whose engine is a child process. When that dies, its jobs run again one at a time to find the cause.
-
 import { EngineGone } from "../../addon/link.js";
 import { type OpenOptions, prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
@@ -54,19 +53,15 @@ export class Supervisor implements Runner {
 
   /** Resolves once the model is downloaded, loaded and rehearsed. */
   static async open(engineOptions: EngineOptions, options: SupervisorOptions = {}): Promise<Supervisor> {
-    const {
-      log = WARNINGS_TO_STDERR,
-      hangTimeoutMs = DEFAULT_HANG_TIMEOUT_MS,
-      idleUnloadMs,
-      signal,
-    } = options;
+    const { log = WARNINGS_TO_STDERR, hangTimeoutMs = DEFAULT_HANG_TIMEOUT_MS } = options;
     const setup = await prepareEngine(engineOptions, options);
     const lock = new EngineLock();
     // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
     const onOverCeiling = (engine: RunningEngine) =>
-      void lock.take("exclusive", () => process.replace(engine));
-    const process = await EngineProcess.start(setup, { log, hangTimeoutMs, onOverCeiling }, signal);
-    return new Supervisor(process, lock, idleUnloadMs);
+      void lock.take("exclusive", () => process.end(engine, "ceiling"));
+    const process = new EngineProcess(setup, { log, hangTimeoutMs, onOverCeiling });
+    await process.load(options.signal);
+    return new Supervisor(process, lock, options.idleUnloadMs);
   }
 
   get model(): ServedModel {

@@ -1,5 +1,4 @@
 // Watches one engine process from outside, for the two faults that it cannot report: a hang, and memory.
-
 import type { EngineStats } from "../../addon/wire.js";
 import { formatBytes } from "../../protocol/units.js";
 import { type ProcessMemory, readProcessMemory } from "../../system/process-memory.js";
