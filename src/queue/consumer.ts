@@ -2,10 +2,10 @@
 // stop. It drives BullMQ by hand, since a fixed concurrency cannot follow how many jobs the engine has admitted.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { UnrecoverableError } from "bullmq";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
+import { refuseForeignEntry } from "../system/foreign-entry.js";
 import { EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
 import { FORMAT_VERSION } from "./keys.js";
@@ -31,10 +31,6 @@ export interface Handler {
 const RETRY_MS = 500;
 const PAUSE_MS = 2000;
 const RENEWALS_PER_LOCK = 4;
-
-const FOREIGN_ENTRY =
-  "This queue is internal to Plateau, and runs only the entries that Plateau adds. " +
-  "Add jobs to a queue of your own and start the worker with --queue NAME, or use the package's Producer.";
 
 export class Consumer {
   readonly #source: EntrySource;
@@ -143,11 +139,8 @@ export class Consumer {
     if (!isOwnId) return this.handler.process(held);
 
     const version = (entry.data as { v?: unknown } | null)?.v;
-    if (typeof version !== "number" || entry.parentKey || !isOwnId(String(entry.id))) {
-      // BullMQ lets a parent go ahead once its child is removed, so the entry stays, whatever its producer asked for.
-      entry.opts.removeOnFail = false;
-      throw new UnrecoverableError(FOREIGN_ENTRY);
-    }
+    if (typeof version !== "number" || entry.parentKey || !isOwnId(String(entry.id)))
+      refuseForeignEntry(entry);
     if (version <= FORMAT_VERSION) return this.handler.process(held);
     this.context.log.error(
       `${entry.id} has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,

@@ -1,6 +1,7 @@
 // Processes the webhook queue: one attempt for each entry, which is then completed or delayed until its retry.
 import { DelayedError, type Job } from "bullmq";
 import { messageOf } from "../protocol/errors.js";
+import { refuseForeignEntry } from "../system/foreign-entry.js";
 import { traceDelivery } from "../telemetry/spans.js";
 import { type AttemptLog, checkVersion, isDelivered } from "./delivery.js";
 import { parseWebhookUrl } from "./destination.js";
@@ -39,6 +40,7 @@ export class Sender {
   constructor(private readonly parts: SenderParts) {}
 
   async process(entry: Job<QueuedEvent>, token?: string): Promise<void> {
+    if (typeof entry.data?.version !== "number" || entry.parentKey) refuseForeignEntry(entry);
     checkVersion(`The webhook owed for ${entry.data.id}`, entry.data.version, OUTBOX_VERSION);
     const { url } = entry.data;
     const admission = this.limiter.acquire(URL.canParse(url) ? new URL(url).origin : "");

@@ -59,3 +59,12 @@ describe.each(QUEUE_KINDS)("in the %s queue", (kind) => {
     expect((await fleet.run(tokens(1))).status).toBe("completed");
   });
 });
+
+test("the API's queue of webhooks refuses an entry in the same way", async () => {
+  const children = [{ name: "child", queueName: "webhooks", data: tokens(1), opts: { removeOnFail: true } }];
+  const flow = await bullmq.flows().add({ name: "parent", queueName: "report", children });
+  await until(() => flow.children[0].job.isFailed());
+  const [failed] = await bullmq.queue("webhooks", { skipMetasUpdate: true }).getFailed();
+  expect(failed.failedReason).toMatch(ADVICE);
+  expect(await flow.job.getState()).toBe("waiting-children");
+});
