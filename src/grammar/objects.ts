@@ -20,7 +20,7 @@ export interface Extra {
 }
 
 /** A model should not invent keys beside those that are declared, unless the schema provides for them. */
-export function allowsExtras(shape: Shape): boolean {
+function allowsExtras(shape: Shape): boolean {
   if (
     keywordValues(shape, "patternProperties").length + keywordValues(shape, "additionalProperties").length >
     0

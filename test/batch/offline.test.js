@@ -199,19 +199,24 @@ test("a shuffled file of 6 documents x 8 questions computes each document about 
   }
 });
 
+const DRY_RUN_WITH_SCHEMA = ["in.csv", "--prompt", "{{text}}", "--schema", "schema.json", "--dry-run"];
+
 test("an input or a schema that is not Unicode gets a notice", async () => {
   const space = workspace();
   space.write("in.csv", Buffer.from("id,text\n1,Très bien\n", "latin1"));
   space.write("schema.json", Buffer.from('{"enum": ["génial"]}', "latin1"));
-  const { code, output } = await space.run([
-    "in.csv",
-    "--prompt",
-    "{{text}}",
-    "--schema",
-    "schema.json",
-    "--dry-run",
-  ]);
+  const { code, output } = await space.run(DRY_RUN_WITH_SCHEMA);
   expect(code, output).toBe(0);
   expect(output).toMatch(/^schema\.json: .* read as windows-1252.*"énial/m);
   expect(output).toMatch(/^in\.csv: .* read as windows-1252.*"ès bien".*--encoding/m);
+});
+
+test("rows of units and totals get a notice, and a schema may be in a code fence", async () => {
+  const space = workspace();
+  space.write("in.csv", "id,text,price\n,,EUR\n1,Good,4\nTotal,,4\n");
+  space.write("schema.json", '```json\r\n{"enum": ["good"]}\r\n```\r\n');
+  const { code, output } = await space.run(DRY_RUN_WITH_SCHEMA);
+  expect(code, output).toBe(0);
+  expect(output).toContain('in.csv: On line 2, "text" is empty. Rows with an empty field (2 in all) run');
+  expect(output).toContain("Rows: 3");
 });

@@ -24,6 +24,8 @@ export interface RowSettings {
 export interface Input extends Omit<Records, "read"> {
   /** Each row with its own cells, which a CSV output repeats. */
   entries: AsyncIterable<Entry & { cells: (string | undefined)[] }>;
+  /** For the user, once `entries` has been read: the rows that left a field of the prompt empty. */
+  emptyFieldNotice?(): string | undefined;
 }
 
 async function* requestEntries(file: TextFile, { defaults }: RowSettings, limits: Limits) {
@@ -50,6 +52,14 @@ function promptedInput(records: Records, fields: string[], settings: RowSettings
   const { columns, notice } = records;
   const indexes = new Map(fields.map((field) => [field, findColumn(columns, field)]));
   const idIndex = findColumn(columns, "custom_id");
+  // A line of totals or units often shows only by an empty cell. Such a row may be meant, so it still runs.
+  let rowsWithEmptyField = 0;
+  let firstEmptyField = "";
+  const emptyFieldNotice = () =>
+    rowsWithEmptyField === 0
+      ? undefined
+      : `${firstEmptyField}. Rows with an empty field (${rowsWithEmptyField} in all) run like any other.`;
+
   async function* entries() {
     let count = 0;
     for await (const { line, cells, fault } of records.read()) {
@@ -62,6 +72,11 @@ function promptedInput(records: Records, fields: string[], settings: RowSettings
         yield { ...head, fault: fault ?? badRequest("missing_field", message, absent) };
         continue;
       }
+      const empty = fields.find((field) => cellFor(field)?.trim() === "");
+      if (empty !== undefined) {
+        rowsWithEmptyField++;
+        firstEmptyField ||= `On line ${line}, ${quote(empty)} is empty`;
+      }
       const request = requestOf(settings, (field) => cellFor(field) ?? "");
       const bytes = Buffer.byteLength(JSON.stringify(request.body));
       const { maxRequestBytes } = limits;
@@ -71,7 +86,7 @@ function promptedInput(records: Records, fields: string[], settings: RowSettings
       };
     }
   }
-  return { columns, notice, entries: entries() };
+  return { columns, notice, entries: entries(), emptyFieldNotice };
 }
 
 /** Throws at once when the prompt and the file's columns do not fit. */

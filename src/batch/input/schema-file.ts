@@ -7,6 +7,7 @@ import { COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
 import type { ResponseFormat } from "../../protocol/request-schema.js";
 import { formatBytes } from "../../protocol/units.js";
+import { CODE_FENCE } from "./json-lines.js";
 import { TextFile } from "./text-file.js";
 
 async function readJson(path: string, maxBytes: number, onNotice: (line: string) => void): Promise<unknown> {
@@ -16,7 +17,8 @@ async function readJson(path: string, maxBytes: number, onNotice: (line: string)
   if (file.notice) onNotice(`${path}: ${file.notice}`);
   let text = "";
   for await (const block of file.blocks()) text += block;
-  return JSON.parse(text);
+  const lines = text.split("\n").filter((line) => !CODE_FENCE.test(line.trim()));
+  return JSON.parse(lines.join("\n"));
 }
 
 function formatOf(json: unknown): ResponseFormat {

@@ -56,6 +56,8 @@ async function readInput(
     const opened = await openInput(file, settings, limits);
     if (opened.notice) meter.say(`${input}: ${opened.notice}`);
     const total = await survey(opened, { rows, cells, badLines, limits, scratchFolder, signal });
+    const emptyFields = opened.emptyFieldNotice?.();
+    if (emptyFields) meter.say(`${input}: ${emptyFields}`);
     return { total, badLines, columns: opened.columns };
   });
 }
