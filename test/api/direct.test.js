@@ -63,9 +63,11 @@ describe("a direct call", () => {
 
   test.each([false, true])("is cancelled when its caller hangs up (stream: %s)", async (stream) => {
     const line = new AbortController();
-    post(fleet, URL, { ...ENDLESS, stream }, { signal: line.signal }).catch(() => {});
+    // Kept until the end, since fetch hangs up by itself when a response is garbage collected.
+    const response = post(fleet, URL, { ...ENDLESS, stream }, { signal: line.signal }).catch(() => {});
     await workerWhere(fleet, (worker) => worker.jobs_running === 1);
     line.abort();
+    await response;
     await idleWorker(fleet);
     await until(async () => (await jobKeys(fleet.redis.client)).length === 0);
   });
