@@ -89,7 +89,7 @@ async function run(source: Source, flags: Flags, model: string | undefined): Pro
   }
   if (output === undefined) throw new Error("Name the output with -o, or add --dry-run.");
   const backend = server
-    ? remoteBackend({ url: server, apiKey }, model, source.meter)
+    ? remoteBackend(server, apiKey, model, source.meter)
     : localBackend(engineOptionsFrom(flags));
   return runBatch(source, { output, backend, restart, retryFailed });
 }

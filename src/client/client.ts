@@ -5,7 +5,7 @@ import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { Job } from "../queue/job-record.js";
 import type { JobSubmission } from "../queue/submission.js";
-import { type Call, Connection, errorOf, type Page, withRetries } from "./connection.js";
+import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
 
 export interface ClientOptions {
@@ -73,13 +73,8 @@ export class Client {
   }
 
   /** Every job of the key's owner, newest first. */
-  async *list(options?: CallOptions): AsyncGenerator<Job> {
-    for (let after = ""; ; ) {
-      const page = await this.#json<Page<Job>>("GET", `/jobs?limit=100${after}`, options);
-      yield* page.data;
-      if (!page.has_more) return;
-      after = `&after=${page.last_id}`;
-    }
+  list(options?: CallOptions): AsyncGenerator<Job> {
+    return paginate((query) => this.#json<Page<Job>>("GET", `/jobs${query}`, options));
   }
 
   /** Ends after the job's final status. A stream that breaks is resumed after its last event. */

@@ -59,6 +59,18 @@ export function withRetries<T>(action: () => Promise<T>, { statuses, onRetry, ..
   });
 }
 
+/** Every item of a list route. `readPage` is given the query string of each page. */
+export async function* paginate<Item>(
+  readPage: (query: string) => Promise<Page<Item>>,
+): AsyncGenerator<Item> {
+  for (let after = ""; ; ) {
+    const page = await readPage(`?limit=100${after}`);
+    yield* page.data;
+    if (!page.has_more) return;
+    after = `&after=${page.last_id}`;
+  }
+}
+
 export class Connection {
   /** Ends in /v1. */
   readonly url: string;

@@ -44,3 +44,9 @@ export function messageOf(error: unknown): string {
 export function errorCode(error: unknown): string | undefined {
   return (error as { code?: string } | undefined)?.code;
 }
+
+/** fetch says only "fetch failed", and keeps the reason in `cause`. */
+export function reasonOf(error: unknown): string {
+  const cause = (error as { cause?: { message?: string; code?: string } }).cause;
+  return cause?.message || cause?.code || messageOf(error);
+}

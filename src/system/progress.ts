@@ -14,6 +14,7 @@ export type OnProgress = (progress: ModelProgress) => void;
 export type Output = NodeJS.WritableStream & { isTTY?: boolean; columns?: number };
 
 const BAR_STYLE = { barsize: 20, barCompleteChar: "#", barIncompleteChar: "-" };
+const LINE_STYLE = { format: "{before}[{bar}] {after}", linewrap: true, clearOnComplete: true };
 /** The bar, its brackets and a space on each side. */
 const BAR_COLUMNS = BAR_STYLE.barsize + 4;
 
@@ -22,13 +23,7 @@ export class ProgressLine extends cliProgress.SingleBar {
   declare private readonly timer: NodeJS.Timeout | null;
 
   constructor(private readonly output: Output) {
-    super({
-      ...BAR_STYLE,
-      stream: output,
-      format: "{before}[{bar}] {after}",
-      linewrap: true,
-      clearOnComplete: true,
-    });
+    super({ ...BAR_STYLE, ...LINE_STYLE, stream: output });
   }
 
   /** `share` is from 0 to 1. */

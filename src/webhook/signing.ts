@@ -1,5 +1,6 @@
 // Standard Webhooks signatures, and the secret that is made when the operator gives none.
 import { randomBytes } from "node:crypto";
+import { existsSync } from "node:fs";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Redis } from "ioredis";
@@ -30,21 +31,12 @@ export function signedHeaders(secrets: readonly string[], id: string, body: stri
   };
 }
 
-async function readIfPresent(path: string): Promise<string | null> {
-  try {
-    return (await readFile(path, "utf8")).trim();
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "ENOENT") return null;
-    throw error;
-  }
-}
-
 /**
  * Redis holds the secret so that all API processes agree on it. The file is where the operator reads it, and it
  * restores the secret to an emptied Redis.
  */
 export async function loadOrCreateSecret(redis: Redis, key: string, path: string): Promise<string> {
-  const onDisk = await readIfPresent(path);
+  const onDisk = existsSync(path) ? (await readFile(path, "utf8")).trim() : null;
   const proposed = onDisk ? checkSecret(onDisk, path) : `whsec_${randomBytes(32).toString("base64")}`;
   await redis.set(key, proposed, "NX");
   const secret = checkSecret((await redis.get(key)) ?? proposed, `The Redis key ${key}`);

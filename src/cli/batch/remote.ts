@@ -7,9 +7,9 @@ import { readRows } from "../../batch/first-pass.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
-import { Connection, type Page, withRetries } from "../../client/connection.js";
+import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
-import { PlateauError } from "../../protocol/errors.js";
+import { PlateauError, reasonOf } from "../../protocol/errors.js";
 import { isFinal } from "../../protocol/job.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
@@ -20,45 +20,39 @@ const MAX_BYTES = 1e9;
 const POLL_MS = 500;
 const CANCEL_DEADLINE_MS = 3000;
 const MAX_OUTAGE_MS = 10 * 60_000;
-const EVERY_SECOND = {
-  statuses: [429, 500, 502, 503, 504],
-  retries: Number.POSITIVE_INFINITY,
-  minTimeout: 1000,
-  factor: 1,
-};
+const EVERY_SECOND = { retries: Number.POSITIVE_INFINITY, minTimeout: 1000, factor: 1 };
 
 interface Upload {
   input_file_id: string;
   endpoint: string;
 }
 
-function reasonOf(server: Connection, error: Error): string {
+/** The work, and the server that does it. */
+type Run = Work & { server: Connection };
+
+function explain(server: Connection, error: Error): string {
   if (error instanceof PlateauError) return `The server says: ${error.message}`;
-  const cause = error.cause as NodeJS.ErrnoException | undefined;
-  return error instanceof TypeError && cause
-    ? `Cannot reach ${server.url}: ${cause.message || cause.code}.`
-    : error.message;
+  return error instanceof TypeError ? `Cannot reach ${server.url}: ${reasonOf(error)}.` : error.message;
 }
 
 /** Retries through an outage. An address that has never answered is more likely wrong than down, so it gets one try. */
 function retrying<T>(
-  server: Connection,
-  { meter, signal }: Pick<Work, "meter" | "signal">,
+  { server, meter, signal }: Pick<Run, "server" | "meter" | "signal">,
   action: () => Promise<T>,
-): Promise<T> {
+) {
   let outageStart: number | undefined;
   function onRetry(error: Error): void {
     if (!server.hasAnswered) throw error;
-    if (outageStart === undefined) meter.say(`${reasonOf(server, error)} Trying again.`);
+    if (outageStart === undefined) meter.say(`${explain(server, error)} Trying again.`);
     outageStart ??= Date.now();
     if (Date.now() - outageStart > MAX_OUTAGE_MS) throw error;
   }
-  return withRetries(action, { ...EVERY_SECOND, signal, onRetry });
+  return withRetries(action, { ...EVERY_SECOND, statuses: [429, 500, 502, 503, 504], signal, onRetry });
 }
 
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
-async function upload(server: Connection, work: Work): Promise<Upload> {
-  const { rows, progress, uploadPath, signal } = work;
+async function upload(run: Run): Promise<Upload> {
+  const { server, rows, progress, uploadPath, signal } = run;
   let endpoint = "";
   async function* lines() {
     let count = 0;
@@ -81,7 +75,7 @@ async function upload(server: Connection, work: Work): Promise<Upload> {
     const form = new FormData();
     form.set("purpose", "batch");
     form.set("file", await openAsBlob(uploadPath), "rows.jsonl");
-    const { id } = await retrying(server, work, () =>
+    const { id } = await retrying(run, () =>
       server.json<{ id: string }>("POST", "/files", { signal, body: form }),
     );
     return { input_file_id: id, endpoint };
@@ -91,29 +85,18 @@ async function upload(server: Connection, work: Work): Promise<Upload> {
 }
 
 /** Searches before it creates, as an earlier try may have created the batch and lost the response. */
-async function findOrCreateBatch(
-  server: Connection,
-  file: Upload,
-  signal: AbortSignal,
-): Promise<BatchObject> {
-  for (let after = ""; ; ) {
-    const page = await server.json<Page<BatchObject>>("GET", `/batches?limit=100${after}`, { signal });
-    const found = page.data.find((batch) => batch.input_file_id === file.input_file_id);
-    if (found) return found;
-    if (!page.has_more)
-      return server.json("POST", "/batches", { signal, body: { ...file, completion_window: "30d" } });
-    after = `&after=${page.last_id}`;
-  }
+async function findOrCreateBatch({ server, signal }: Run, file: Upload): Promise<BatchObject> {
+  const batches = paginate((query) => server.json<Page<BatchObject>>("GET", `/batches${query}`, { signal }));
+  for await (const batch of batches) if (batch.input_file_id === file.input_file_id) return batch;
+  return server.json("POST", "/batches", { signal, body: { ...file, completion_window: "30d" } });
 }
 
-async function follow(server: Connection, id: string, work: Work): Promise<BatchObject> {
-  const { progress, meter, signal } = work;
+async function follow(run: Run, id: string): Promise<BatchObject> {
+  const { server, progress, meter, signal } = run;
   const before = readingOf(progress);
   try {
     for (; ; await sleep(POLL_MS, null, { signal })) {
-      const batch = await retrying(server, work, () =>
-        server.json<BatchObject>("GET", `/batches/${id}`, { signal }),
-      );
+      const batch = await retrying(run, () => server.json<BatchObject>("GET", `/batches/${id}`, { signal }));
       if (isFinal(batch.status)) return batch;
       const { request_counts: counts, usage } = batch;
       meter.show({
@@ -125,18 +108,17 @@ async function follow(server: Connection, id: string, work: Work): Promise<Batch
     }
   } finally {
     if (signal.aborted) {
-      await server
-        .send("POST", `/batches/${id}/cancel`, { signal: AbortSignal.timeout(CANCEL_DEADLINE_MS) })
-        .then(
-          () => meter.say(`Cancelled ${id}. The server keeps its finished rows for the next run.`),
-          () => meter.say(`${id} was not cancelled. The next run picks it up.`),
-        );
+      const deadline = AbortSignal.timeout(CANCEL_DEADLINE_MS);
+      await server.send("POST", `/batches/${id}/cancel`, { signal: deadline }).then(
+        () => meter.say(`Cancelled ${id}. The server keeps its finished rows for the next run.`),
+        () => meter.say(`${id} was not cancelled. The next run picks it up.`),
+      );
     }
   }
 }
 
 /** Rows that never ran stay pending. */
-async function download(server: Connection, id: string, { progress, signal }: Work): Promise<void> {
+async function download({ server, progress, signal }: Run, id: string): Promise<void> {
   const { body } = await server.send("GET", `/batches/${id}/results`, { signal });
   for await (const { text } of splitLines(Readable.fromWeb(body as ReadableStream))) {
     const result: RowResult = JSON.parse(text);
@@ -146,19 +128,18 @@ async function download(server: Connection, id: string, { progress, signal }: Wo
   }
 }
 
-async function collect(server: Connection, file: Upload, work: Work): Promise<BatchObject> {
-  const { signal, meter } = work;
-  const { id } = await retrying(server, work, () => findOrCreateBatch(server, file, signal));
-  meter.say(`The server runs the rows as ${id}.`);
-  const batch = await follow(server, id, work);
-  await retrying(server, work, () => download(server, id, work));
+async function collect(run: Run, file: Upload): Promise<BatchObject> {
+  const { id } = await retrying(run, () => findOrCreateBatch(run, file));
+  run.meter.say(`The server runs the rows as ${id}.`);
+  const batch = await follow(run, id);
+  await retrying(run, () => download(run, id));
   return batch;
 }
 
-async function runRows(server: Connection, work: Work): Promise<void> {
-  const { progress, meter } = work;
+async function runRows(run: Run): Promise<void> {
+  const { progress, meter } = run;
   if (progress.note) {
-    await collect(server, progress.note as Upload, work).catch((error) => {
+    await collect(run, progress.note as Upload).catch((error) => {
       if (!(error instanceof PlateauError) || error.status !== 404) throw error;
       meter.say("The server no longer has the last run's batch, so its rows are sent again.");
     });
@@ -166,10 +147,10 @@ async function runRows(server: Connection, work: Work): Promise<void> {
   }
   while (progress.pending > 0) {
     const pending = progress.pending;
-    const file = await upload(server, work);
+    const file = await upload(run);
     progress.saveNote(file);
     await progress.sync();
-    const { id, status, errors } = await collect(server, file, work);
+    const { id, status, errors } = await collect(run, file);
     progress.saveNote(null);
     if (status !== "completed")
       throw new Error(`${id} ended as ${status}. ${errors?.data[0]?.message ?? ""}`.trim());
@@ -179,27 +160,26 @@ async function runRows(server: Connection, work: Work): Promise<void> {
 }
 
 export function remoteBackend(
-  { url, apiKey }: { url: string; apiKey?: string },
+  url: string,
+  apiKey: string | undefined,
   model: string | undefined,
   meter: Meter,
 ): Backend {
   if (!/^https?:\/\//.test(url) || !URL.canParse(url))
     throw new Error("--server must be an http:// or https:// URL.");
   const server = new Connection({ baseUrl: url, apiKey, redirect: "error" });
-  const explain = (error: Error): never => {
-    throw new Error(reasonOf(server, error));
-  };
+  const fail = (error: Error) => Promise.reject(new Error(explain(server, error)));
   return {
     // A server's weights cannot be seen from here, so only the model's name is compared on resuming.
     async identity(signal) {
       const listModels = () => server.json<Page<{ id: string }>>("GET", "/models", { signal });
-      const { data } = await retrying(server, { meter, signal }, listModels).catch(explain);
+      const { data } = await retrying({ server, meter, signal }, listModels).catch(fail);
       const names = data.map(({ id }) => id);
       if (model !== undefined && !names.includes(model)) {
         throw new Error(`The server has no model named "${model}". It has: ${names.join(", ") || "none"}.`);
       }
       return { "the model": model ?? names };
     },
-    run: (work) => runRows(server, work).catch(explain),
+    run: (work) => runRows({ ...work, server }).catch(fail),
   };
 }

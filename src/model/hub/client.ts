@@ -1,7 +1,7 @@
 // Talks to a Hugging Face hub: lists a repository's files, and asks for one of them.
 import { HubApiError, listFiles } from "@huggingface/hub";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
-import { messageOf } from "../../protocol/errors.js";
+import { reasonOf } from "../../protocol/errors.js";
 import type { HubName } from "./name.js";
 
 const MAX_FILES = 100_000;
@@ -16,12 +16,6 @@ export interface HubFile {
   sizeBytes: number;
   /** SHA-256 for a large file, and Git's own SHA-1 for a small one. */
   checksum: string;
-}
-
-/** fetch says only "fetch failed", and keeps the reason in `cause`. */
-export function reasonOf(error: unknown): string {
-  const cause = (error as { cause?: { message?: string; code?: string } }).cause;
-  return cause?.message || cause?.code || messageOf(error);
 }
 
 /** A file's path becomes a path in the cache, so it must stay inside it. */

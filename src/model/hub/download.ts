@@ -4,9 +4,10 @@ import { createReadStream, existsSync, statSync } from "node:fs";
 import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import pRetry from "p-retry";
+import { reasonOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
 import { moveIntoPlace } from "./cache.js";
-import { type HubClient, type HubFile, reasonOf } from "./client.js";
+import type { HubClient, HubFile } from "./client.js";
 
 /** Five attempts in a row that bring no new byte end the download. */
 const BACKOFF = { retries: 4, minTimeout: 250 };
