@@ -44,7 +44,8 @@ export class BatchActions {
       throw new PlateauError(429, "too_many_batches", message);
     }
     const id = newId("batch");
-    const [upload, input] = [files.contentPath(settings.inputFileId), records.pathOf(id, WORK_FILES.input)];
+    const upload = files.contentPath(settings.inputFileId);
+    const input = records.pathOf(id, WORK_FILES.input);
     this.#creating++;
     const record = await traceSubmit({ kind: "batch", id, caller }, (trace) =>
       records.create(id, async () => {
