@@ -12,9 +12,9 @@ export function configure(name, definitions) {
   return folder;
 }
 
-export function build(name, definitions) {
+export function build(name, definitions, target = "all") {
   const folder = configure(name, definitions);
   console.log(`Building ${name}`);
-  run("cmake", ["--build", folder, "--parallel", String(availableParallelism())], QUIET);
+  run("cmake", ["--build", folder, "--target", target, "--parallel", String(availableParallelism())], QUIET);
   return folder;
 }

@@ -26,7 +26,11 @@ const NEEDS = {
     prometheus: "command -v promtool",
     "python3-venv": "python3 -c 'import ensurepip'",
     "mesa-vulkan-drivers": "ls /usr/share/vulkan/icd.d/lvp_icd*.json",
-    ...(process.arch === "x64" && { "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++ --version" }),
+    ...(process.arch === "x64" && {
+      "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++ --version",
+      googletest: "ls /usr/src/googletest",
+      "qemu-user": "qemu-aarch64 --version",
+    }),
   },
   lint: {
     ...BUILD,

@@ -1,8 +1,9 @@
-// Runs the C++ tests under the sanitizers, and builds the addon for the other architecture.
-// Usage: node scripts/test-native.js [address|thread|arm64]...
+// Runs the C++ tests under the sanitizers, and on an emulated arm64, for which it also builds the addon.
+// Usage: node scripts/test-native.js [address|thread|llama|arm64]...
 import { join } from "node:path";
 import { addonDefinitions } from "../dist/addon/addon-build.js";
 import { packageFolder } from "../dist/addon/llama-source.js";
+import { linkNativeTestModels } from "../test/support/models-native.js";
 import { build } from "./native-build.js";
 import { run } from "./run.js";
 
@@ -16,17 +17,29 @@ function runTests(name, sanitizers, tests) {
 
 const CHECKS = {
   address: () => runTests("address", "address,undefined", "*"),
-  thread: () => runTests("thread", "thread", "threads"),
+  thread: () => runTests("thread", "thread", "*threads"),
+  async llama() {
+    if (process.arch === "arm64") return;
+    const definitions = { ...(await addonDefinitions()), PLATEAU_LLAMA_TESTS: "ON", CMAKE_CXX_FLAGS: "-O1" };
+    const folder = build("llama", definitions, "llama_tests");
+    const MODELS = join(folder, "models");
+    await linkNativeTestModels(MODELS);
+    run(join(folder, "llama_tests"), ["--gtest_brief=1"], { env: { ...process.env, MODELS } });
+  },
   async arm64() {
     if (process.arch === "arm64") return;
-    build("arm64", {
+    const folder = build("arm64", {
       ...(await addonDefinitions()),
       LLAMA_LIBRARIES: join(packageFolder("@node-llama-cpp/linux-arm64"), "bins", "linux-arm64"),
       CMAKE_SYSTEM_NAME: "Linux",
       CMAKE_SYSTEM_PROCESSOR: "aarch64",
       CMAKE_CXX_COMPILER: "aarch64-linux-gnu-g++",
-      CMAKE_CXX_FLAGS: "-Wno-psabi",
+      CMAKE_C_COMPILER: "aarch64-linux-gnu-gcc",
+      CMAKE_CXX_FLAGS: "-O1 -Wno-psabi",
+      PLATEAU_TESTS: "*",
+      GOOGLETEST_SOURCE: "/usr/src/googletest",
     });
+    run("qemu-aarch64", ["-L", "/usr/aarch64-linux-gnu", join(folder, "native_tests"), "--gtest_brief=1"]);
   },
 };
 

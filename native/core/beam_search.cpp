@@ -142,7 +142,7 @@ bool BeamSearch::can_improve(const Request& request, float best_logprob) const {
   return answer_count_ < answers_.size() || score_of(best_logprob, length_, request) > answers_.back().score;
 }
 
-int BeamSearch::advance(Job& job, Model& model, Sampler& sampler, Listener& listener) {
+int BeamSearch::step(Job& job, Model& model, Sampler& sampler, Listener& listener) {
   const auto has_logits = [](const Sequence* sequence) { return sequence->logits_index != kNoLogits; };
   if (std::none_of(job.sequences.begin(), job.sequences.end(), has_logits)) return 0;
   const Request& request = *job.request;

@@ -18,7 +18,7 @@ class BeamSearch {
 
   // Moves on by one token if the step gave the beams logits, and returns how many tokens that made.
   // At the end it reports the best answers, and finishes every sequence.
-  int advance(Job& job, Model& model, Sampler& sampler, Listener& listener);
+  int step(Job& job, Model& model, Sampler& sampler, Listener& listener);
 
  private:
   struct Extension {

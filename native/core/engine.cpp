@@ -20,7 +20,7 @@ Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& l
       grammars_(grammars),
       listener_(listener),
       live_(shape, model, grammars),
-      scheduler_(shape),
+      scheduler_(shape, model.traits().batch_invariant),
       generator_(shape, model, listener) {
   wave_.reserve(shape.slots);
 }
@@ -56,26 +56,36 @@ void Engine::step() {
   run(scheduler_.choose(live_.jobs(), live_.ledger()));
   // Followers take up new cells before the jobs that computed them can leave.
   for (Job* job : live_.jobs()) catch_up(*job);
-  for (Job* job : live_.jobs()) advance(*job);
+  for (Job* job : live_.jobs()) generate(*job);
   retire_ended();
   ++counts_.steps;
 }
 
 void Engine::admit() {
   if (model_.traits().decoder_start) return admit_wave();
-  while (!waiting_.empty() && live_.make_room_for(waiting_.next())) admit_next();
+  while (admit_one()) continue;
+}
+
+bool Engine::admit_one() {
+  const auto candidates = waiting_.candidates();
+  for (const WaitingLine::Entry& entry : candidates) {
+    if (!live_.try_lease(*entry.request, &entry == &candidates.front())) continue;
+    start(entry);
+    return true;
+  }
+  return false;
 }
 
 // The model keeps one encoder output, so jobs enter together, and the next ones wait until all have left.
 void Engine::admit_wave() {
   if (!live_.jobs().empty()) return;
-  const int adapter = waiting_.empty() ? kNoAdapter : waiting_.next().adapter;
+  const int adapter = waiting_.empty() ? kNoAdapter : waiting_.candidates().front().request->adapter;
   wave_.clear();
   for (int64_t room = shape_.step_tokens; !waiting_.empty();) {
-    const Request& next = waiting_.next();
-    room -= std::ssize(next.prompt);
-    if (room < 0 || next.adapter != adapter || !live_.make_room_for(next)) break;
-    const Job& job = admit_next();
+    const WaitingLine::Entry& next = waiting_.candidates().front();
+    room -= std::ssize(next.request->prompt);
+    if (room < 0 || next.request->adapter != adapter || !live_.try_lease(*next.request, true)) break;
+    const Job& job = start(next);
     wave_.push_back({job.request->prompt, job.ids});
   }
   if (wave_.empty()) return;
@@ -85,8 +95,8 @@ void Engine::admit_wave() {
   for (Job* job : live_.jobs()) job->outcome = kStepFailed;
 }
 
-Job& Engine::admit_next() {
-  Job& job = live_.admit(waiting_.take_next());
+Job& Engine::start(const WaitingLine::Entry& entry) {
+  Job& job = live_.admit(waiting_.start(entry));
   listener_.admitted(job.request->id);
   catch_up(job);
   live_.unpark(*job.request);
@@ -110,8 +120,7 @@ void Engine::run(const Step& step) {
     } else {
       piece.sequence->fed += piece.count;
       piece.sequence->logits_index = logits_index;
-      job.answer_cells += piece.count;
-      job.peak_answer_cells = std::max(job.peak_answer_cells, job.answer_cells);
+      job.add_answer_cells(piece.count);
     }
   }
 }
@@ -121,7 +130,7 @@ void Engine::record_prefill(const Piece& piece) {
   const SequenceId lease = piece.job->lease();
   if (piece.job->request->prompt_logprobs)
     generator_.score_prompt(piece, ledger.computed(lease), ledger.scores(lease));
-  ledger.advance(lease, piece.count);
+  ledger.add_computed(lease, piece.count);
   counts_.prompt_tokens_computed += piece.count;
 }
 
@@ -138,13 +147,13 @@ void Engine::catch_up(Job& job) {
     listener_.prompt_scored(job.request->id, ledger.scores(job.lease()).rows(before, after));
 }
 
-void Engine::advance(Job& job) {
+void Engine::generate(Job& job) {
   if (job.outcome || live_.ledger().computed(job.lease()) < job.prefill_cells) return;
   if (!job.generating) {
     for (const SequenceId id : job.ids.subspan(1)) model_.share(job.lease(), id, 0, job.prefill_cells);
     job.generating = true;
   }
-  generator_.advance(job);
+  generator_.extend(job);
 }
 
 void Engine::retire_ended() {
@@ -168,6 +177,7 @@ Stats Engine::stats() const {
   stats.kv_tokens_used = live_.cells_used();
   stats.scratch_bytes_used = static_cast<int64_t>(live_.arena_bytes_used());
   stats.tokens_generated = generator_.tokens_generated();
+  stats.draft_tokens_accepted = generator_.draft_tokens_accepted();
   stats.audit_failures = live_.audit_failures();
   return stats;
 }

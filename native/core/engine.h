@@ -25,6 +25,7 @@ struct Stats {
   int64_t prompt_tokens_computed = 0;
   int64_t prompt_tokens_shared = 0;
   int64_t tokens_generated = 0;
+  int64_t draft_tokens_accepted = 0;
   int64_t audit_failures = 0;
 };
 
@@ -37,7 +38,7 @@ class Engine {
   void submit(std::unique_ptr<const Request> request);
   // Does nothing if the job has ended.
   void cancel(JobId id);
-  // Starts the waiting jobs whose worst case fits.
+  // Starts the waiting jobs that the pool can take.
   void admit();
   // Chooses tokens, runs the model on them, samples, and retires the jobs that end.
   void step();
@@ -46,12 +47,13 @@ class Engine {
   Stats stats() const;
 
  private:
+  bool admit_one();
   void admit_wave();
-  Job& admit_next();
+  Job& start(const WaitingLine::Entry& entry);
   void run(const Step& step);
   void record_prefill(const Piece& piece);
   void catch_up(Job& job);
-  void advance(Job& job);
+  void generate(Job& job);
   void retire_ended();
 
   Shape shape_;

@@ -60,45 +60,69 @@ void Generator::score_prompt(const Piece& piece, int position, const Scores& kep
   listener_.prompt_scored(job.request->id, scores);
 }
 
-void Generator::advance(Job& job) {
+void Generator::extend(Job& job) {
   if (job.beams != nullptr && job.request->max_tokens > 0) {
-    tokens_generated_ += job.beams->advance(job, model_, sampler_, listener_);
+    tokens_generated_ += job.beams->step(job, model_, sampler_, listener_);
   } else {
-    for (int choice = 0; choice < job.request->choices && !job.outcome; ++choice) advance_choice(job, choice);
+    for (int choice = 0; choice < job.request->choices && !job.outcome; ++choice) extend_choice(job, choice);
   }
   const auto finished = [](const Sequence* sequence) { return sequence->finish != Finish::kNone; };
   if (!job.outcome && std::all_of(job.sequences.begin(), job.sequences.end(), finished))
     job.outcome = Outcome{};
 }
 
-void Generator::advance_choice(Job& job, int choice) {
+// Every token is drawn as it would be without a draft. A draft only saves steps: while the tokens agree with
+// it, the logits for the next one have been computed already.
+void Generator::extend_choice(Job& job, int choice) {
+  Sequence& sequence = *job.sequences[choice];
+  const int logits_index = std::exchange(sequence.logits_index, kNoLogits);
+  if (logits_index == kNoLogits) return report(job, choice, std::nullopt);
+
+  const int drafted = std::exchange(sequence.drafted, 0);
+  const int first = sequence.generated;
+  int accepted = 0;
+  do {
+    sample(job, choice, logits_index + accepted);
+    if (job.outcome || sequence.finish != Finish::kNone) break;
+    const auto news = sequence.answer().subspan(first);
+    while (accepted < std::min<int>(drafted, news.size()) && news[accepted] == sequence.draft[accepted])
+      ++accepted;
+  } while (first + accepted == sequence.generated);
+
+  sequence.fed += accepted;
+  job.add_answer_cells(accepted);
+  draft_tokens_accepted_ += accepted;
+  if (accepted < drafted) model_.truncate(sequence.id, job.prefill_cells + sequence.fed);
+}
+
+void Generator::sample(Job& job, int choice, int logits_index) {
   const Request& request = *job.request;
   Sequence& sequence = *job.sequences[choice];
-  Progress progress;
-  if (const int index = std::exchange(sequence.logits_index, kNoLogits); index != kNoLogits) {
-    const auto logits = model_.logits(index);
-    const auto token = sampler_.draw(logits, request.sampling, {job.prefix, sequence.answer()},
-                                     sequence.constraint, sequence.random);
-    if (!token || exhausted(&sequence)) {
-      job.outcome = exhausted(&sequence) ? kGrammarTooComplex : kNoTokenPossible;
-      return;
-    }
-    if (request.logprobs)
-      sampler_.score(logits, *token, progress.scores.emplace(blank_scores(1, *request.logprobs)));
-    append(job, sequence, *token);
-    append_forced(job, sequence);
+  const auto logits = model_.logits(logits_index);
+  const auto token = sampler_.draw(logits, request.sampling, {job.prefix, sequence.answer()},
+                                   sequence.constraint, sequence.random);
+  if (!token || exhausted(&sequence)) {
+    job.outcome = exhausted(&sequence) ? kGrammarTooComplex : kNoTokenPossible;
+    return;
   }
+  std::optional<Scores> scores;
+  if (request.logprobs) sampler_.score(logits, *token, scores.emplace(blank_scores(1, *request.logprobs)));
+  append(job, sequence, *token);
+  append_forced(job, sequence);
+  report(job, choice, scores);
+}
 
+void Generator::report(Job& job, int choice, const std::optional<Scores>& scores) {
+  const Request& request = *job.request;
+  Sequence& sequence = *job.sequences[choice];
   const bool finished = sequence.finish != Finish::kNone;
   // The first token is always reported, for the time that it took.
-  const bool eager = request.stream || progress.scores || sequence.reported == 0;
+  const bool eager = request.stream || scores || sequence.reported == 0;
   const bool has_news = sequence.generated > sequence.reported || request.max_tokens == 0;
   if (job.outcome || !has_news || !(finished || eager)) return;
-  progress.choice = choice;
-  progress.tokens = sequence.answer().subspan(std::exchange(sequence.reported, sequence.generated));
-  progress.settled_bytes = finished ? sequence.text.final_bytes() : sequence.text.settled_bytes();
-  progress.finish = sequence.finish;
-  listener_.progressed(request.id, progress);
+  const auto tokens = sequence.answer().subspan(std::exchange(sequence.reported, sequence.generated));
+  const int64_t settled_bytes = finished ? sequence.text.final_bytes() : sequence.text.settled_bytes();
+  listener_.progressed(request.id, {choice, tokens, scores, settled_bytes, sequence.finish});
 }
 
 void Generator::append(Job& job, Sequence& sequence, Token token) {

@@ -21,12 +21,15 @@ class Generator {
   // Scores the prompt tokens that follow those of `piece`, which starts at `position`.
   void score_prompt(const Piece& piece, int position, const Scores& kept);
   // For a job that is past its prefill. Sets the job's outcome when it is over.
-  void advance(Job& job);
+  void extend(Job& job);
 
   int64_t tokens_generated() const { return tokens_generated_; }
+  int64_t draft_tokens_accepted() const { return draft_tokens_accepted_; }
 
  private:
-  void advance_choice(Job& job, int choice);
+  void extend_choice(Job& job, int choice);
+  void sample(Job& job, int choice, int logits_index);
+  void report(Job& job, int choice, const std::optional<Scores>& scores);
   void append(Job& job, Sequence& sequence, Token token);
   void append_forced(Job& job, Sequence& sequence);
   Scores blank_scores(int rows, int width);
@@ -38,6 +41,7 @@ class Generator {
   // Scores are reported as they are made, so this holds one piece's at the most.
   Arena score_scratch_;
   int64_t tokens_generated_ = 0;
+  int64_t draft_tokens_accepted_ = 0;
 };
 
 }  // namespace plateau

@@ -1,6 +1,8 @@
 // A running job. Apart from its request, all that it points to lives in the arenas of its slots.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +17,7 @@
 namespace plateau {
 
 constexpr int kNoLogits = -1;
+constexpr int kMostDraftTokens = 6;
 
 // One choice, or one beam.
 struct Sequence {
@@ -26,6 +29,9 @@ struct Sequence {
   int reported = 0;
   // Where the last step has the logits for its next token.
   int logits_index = kNoLogits;
+  // Guesses at its next tokens, which that step ran too. Their logits follow `logits_index`.
+  std::array<Token, kMostDraftTokens> draft{};
+  int drafted = 0;
   Finish finish = Finish::kNone;
   Random random;
   TextScanner text;
@@ -52,10 +58,17 @@ struct Job {
   // Past the prefix: now, and at the most.
   int answer_cells = 0;
   int peak_answer_cells = 0;
+  // Its last request for cells was refused. It sits out steps until another job has given some back.
+  bool stalled = false;
   // Set when the job should leave the live batch.
   std::optional<Outcome> outcome;
 
   SequenceId lease() const { return ids[0]; }
+
+  void add_answer_cells(int cells) {
+    answer_cells += cells;
+    peak_answer_cells = std::max(peak_answer_cells, answer_cells);
+  }
 };
 
 }  // namespace plateau

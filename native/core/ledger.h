@@ -1,4 +1,5 @@
-// The accounts of the KV pool. A lease reserves a job's worst case, less the prefix that it shares.
+// The accounts of the KV pool. A job's lease holds its prompt from the start, less the prefix that it shares.
+// The cells of its answer are granted as it needs them, in a safe order, so that it can always finish.
 #pragma once
 
 #include <optional>
@@ -7,6 +8,7 @@
 
 #include "core/model.h"
 #include "core/request.h"
+#include "core/safe_order.h"
 #include "core/shape.h"
 #include "sampler/scores.h"
 
@@ -15,46 +17,58 @@ namespace plateau {
 // What a job asks of the pool.
 struct Claim {
   std::span<const Token> prefix;
-  // The worst case, prefix included.
-  int64_t cells = 0;
+  // The most that its answers can take, beyond the prefix.
+  int64_t answer_cells = 0;
   // How many of the prefix's cells may be held in common. The last token's logits cannot be shared.
   int shareable = 0;
   int adapter = kNoAdapter;
   // The width of the prompt's scores. They are shared along with the cells.
   std::optional<int> scoring;
+  // A prefix that is kept for a waiting job. It holds only the shareable cells. It never finishes, so no
+  // other job can count on them.
+  bool parked = false;
+
+  int64_t prefix_cells() const { return parked ? shareable : std::ssize(prefix); }
 };
 
 int common_cells(const Claim& a, const Claim& b);
 
 class Ledger {
  public:
-  // The open lease that has the most in common with a claim.
-  struct Offer {
-    SequenceId donor = -1;
+  // An open lease, and the leading cells that a claim has in common with it.
+  struct Match {
+    SequenceId source = -1;
     int cells = 0;
   };
 
   Ledger(const Shape& shape, Model& model);
   static size_t bytes_for(const Shape& shape);
 
-  Offer best_offer(const Claim& claim, SequenceId except = -1) const;
-  bool fits(const Claim& claim, const Offer& offer) const;
+  Match best_match(const Claim& claim, SequenceId except = -1) const;
 
-  // A lease is named by the sequence that holds its prefix. `scores` has a row for each shareable cell.
-  void open(SequenceId id, const Claim& claim, const Offer& offer, const Scores& scores);
-  // What it shared stays reserved for the others.
+  // A lease is named by the sequence that holds its prefix. It opens only if the pool stays safe.
+  bool try_open(SequenceId id, const Claim& claim, const Match& match);
+  // The job will ask for no more cells.
+  void stop_growing(SequenceId id) { leases_[id].claim.answer_cells = leases_[id].granted; }
+  // What it shared stays held for the others.
   void close(SequenceId id);
+  // Lets the lease's answers hold `cells` in all, if the pool stays safe. Some job's request always succeeds.
+  bool try_grant(SequenceId id, int64_t cells);
 
+  // Room for a scored prompt's scores, with a row for each shareable cell.
+  void keep_scores_in(SequenceId id, const Scores& scores) { leases_[id].scores = scores; }
   // Takes up the common cells that others have computed, and their scores.
   void catch_up(SequenceId id);
   // Whether the next cell of `id` is also one of `other`'s, so that only one of them may compute it.
   bool next_is_common(SequenceId id, SequenceId other) const { return computed(id) < common(id, other); }
-  void advance(SequenceId id, int cells) { leases_[id].computed += cells; }
+  void add_computed(SequenceId id, int cells) { leases_[id].computed += cells; }
 
   int computed(SequenceId id) const { return leases_[id].computed; }
+  int64_t granted(SequenceId id) const { return leases_[id].granted; }
   const Claim& claim(SequenceId id) const { return leases_[id].claim; }
   const Scores& scores(SequenceId id) const { return leases_[id].scores; }
-  int64_t reserved_cells() const { return reserved_cells_; }
+  // Those that belong to no prefix, and have not been granted.
+  int64_t free_cells() const { return free_cells_; }
   // The computed cells of all prefixes, each counted once.
   int64_t prefix_cells() const;
 
@@ -62,20 +76,27 @@ class Ledger {
   struct Lease {
     bool open = false;
     int computed = 0;
+    int64_t granted = 0;
     Claim claim;
     Scores scores;
+    // While an order is being tried: whether this job has had its turn.
+    bool finished = false;
   };
 
   SequenceId size() const { return static_cast<SequenceId>(leases_.size()); }
   int common(SequenceId a, SequenceId b) const { return common_[a * size() + b]; }
   void set_common(SequenceId a, SequenceId b, int cells);
+  int64_t cells_freed_by(SequenceId id) const;
+  bool find_safe_order();
 
   Model& model_;
-  int64_t pool_cells_;
-  int64_t reserved_cells_ = 0;
+  int64_t free_cells_;
   std::vector<Lease> leases_;
   // For each pair of leases, how many leading cells they hold, or will hold, in common.
   std::vector<int> common_;
+  // Grants keep the order valid. It is found again after a lease has opened or closed.
+  SafeOrder order_;
+  bool order_is_current_ = false;
 };
 
 }  // namespace plateau

@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kKeptScoreBytes = 256 << 10;
 // A shorter prefix is quicker to compute again than to look after.
 constexpr int kLeastParkedCells = 16;
-// How far down the waiting line a prefix looks for an heir.
-constexpr size_t kHeirSearchDepth = 256;
+// How far down the waiting line a prefix looks for a job that could use it.
+constexpr size_t kParkingSearchDepth = 256;
 
 size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
   const size_t all_scores = shape.context * Scores::row_bytes(shape.max_top_logprobs);
@@ -47,29 +47,45 @@ Claim LiveBatch::claim_of(const Request& request) const {
   if (request.prompt_logprobs) {
     shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
   }
-  const int64_t cells = std::ssize(prefix) + int64_t{request.sequences()} * request.max_tokens;
-  return {prefix, cells, static_cast<int>(shareable), request.adapter, request.prompt_logprobs};
+  const int64_t answer_cells = int64_t{request.sequences()} * request.max_tokens;
+  return {prefix, answer_cells, static_cast<int>(shareable), request.adapter, request.prompt_logprobs};
 }
 
-bool LiveBatch::make_room_for(const Request& request) {
+// A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
+bool LiveBatch::has_room_for_answers(const Request& request, int64_t prefix_cells) const {
+  int64_t expected = prefix_cells + forecast_.cells_for(request);
+  for (const Job* job : running_) {
+    if (job->stalled) return false;
+    expected += std::max<int64_t>(0, forecast_.cells_for(*job->request) - ledger_.granted(job->lease()));
+  }
+  return expected <= ledger_.free_cells();
+}
+
+bool LiveBatch::try_lease(const Request& request, bool is_first) {
   if (leaking_ || slots_used_ + request.sequences() > shape_.slots) return false;
   const Claim claim = claim_of(request);
   for (;;) {
-    const Ledger::Offer offer = ledger_.best_offer(claim);
-    if (ledger_.fits(claim, offer)) return true;
+    const Ledger::Match match = ledger_.best_match(claim);
+    if (has_room_for_answers(request, claim.prefix_cells() - match.cells) &&
+        ledger_.try_open(slots_.first_free(), claim, match)) {
+      return true;
+    }
     // While jobs run, room will come without the loss of the prefix that this job would use.
     const auto spare = std::find_if(parked_.rbegin(), parked_.rend(), [&](const Parked& parked) {
-      return parked.id != offer.donor || running_.empty();
+      return parked.id != match.source || running_.empty();
     });
-    if (spare == parked_.rend()) return false;
-    unpark(*spare->heir);
+    if (!is_first || spare == parked_.rend()) return false;
+    unpark(*spare->waiter);
   }
 }
 
-void LiveBatch::open_lease(SequenceId id, const Claim& claim, const Ledger::Offer& offer) {
-  const Scores kept =
-      claim.scoring ? Scores::take(slots_.arena(id), claim.shareable, *claim.scoring) : Scores{};
-  ledger_.open(id, claim, offer, kept);
+// The first free slot, for which a lease has just been opened.
+SequenceId LiveBatch::take_leased_slot() {
+  const SequenceId id = slots_.take();
+  const Claim& claim = ledger_.claim(id);
+  if (claim.scoring)
+    ledger_.keep_scores_in(id, Scores::take(slots_.arena(id), claim.shareable, *claim.scoring));
+  return id;
 }
 
 Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int index) {
@@ -84,10 +100,9 @@ Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int i
 }
 
 Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
-  const Claim claim = claim_of(*request);
   const int count = request->sequences();
-  const SequenceId lease = slots_.take();
-  open_lease(lease, claim, ledger_.best_offer(claim));
+  const SequenceId lease = take_leased_slot();
+  const Claim& claim = ledger_.claim(lease);
 
   Job& job = jobs_[lease];
   job.prefix = claim.prefix;
@@ -110,25 +125,28 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
 
 void LiveBatch::park_prefix(const Job& job, const WaitingLine& waiting) {
   const SequenceId lease = job.lease();
-  const size_t depth = std::min(waiting.entries().size(), kHeirSearchDepth);
-  for (const auto& [request, arrival] : waiting.entries().first(depth)) {
+  const size_t depth = std::min(waiting.entries().size(), kParkingSearchDepth);
+  for (const WaitingLine::Entry& entry : waiting.entries().first(depth)) {
     if (leaking_ || parked_.size() == kSpareSequences) return;
-    Claim claim = claim_of(*request);
+    Claim claim = claim_of(*entry.request);
     const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
-    if (cells < kLeastParkedCells || cells < ledger_.best_offer(claim, lease).cells + kLeastParkedCells)
+    if (cells < kLeastParkedCells || cells < ledger_.best_match(claim, lease).cells + kLeastParkedCells)
       continue;
-    unpark(*request);
-    claim.cells = claim.shareable = cells;
-    const SequenceId id = slots_.take();
-    open_lease(id, claim, {lease, cells});
+    unpark(*entry.request);
+    claim.shareable = cells;
+    claim.answer_cells = 0;
+    claim.parked = true;
+    // It fails if a running job counts on these cells to finish.
+    if (!ledger_.try_open(slots_.first_free(), claim, {lease, cells})) return;
+    const SequenceId id = take_leased_slot();
     ledger_.catch_up(id);
-    parked_.push_back({request.get(), id});
+    parked_.push_back({entry.request.get(), id});
   }
 }
 
 void LiveBatch::unpark(const Request& request) {
-  const auto is_heir = [&](const Parked& parked) { return parked.heir == &request; };
-  const auto found = std::find_if(parked_.begin(), parked_.end(), is_heir);
+  const auto is_for_it = [&](const Parked& parked) { return parked.waiter == &request; };
+  const auto found = std::find_if(parked_.begin(), parked_.end(), is_for_it);
   if (found == parked_.end()) return;
   ledger_.close(found->id);
   slots_.release(found->id);
@@ -137,14 +155,18 @@ void LiveBatch::unpark(const Request& request) {
 }
 
 Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
-  park_prefix(job, waiting);
   const SequenceId lease = job.lease();
   Receipt receipt;
   receipt.kv_tokens_shared = job.shared_cells;
-  receipt.kv_tokens_reserved = ledger_.claim(lease).cells - job.shared_cells;
+  receipt.kv_tokens_reserved = std::ssize(job.prefix) + ledger_.claim(lease).answer_cells - job.shared_cells;
   receipt.kv_tokens_peak = ledger_.computed(lease) - job.shared_cells + job.peak_answer_cells;
   receipt.kv_bytes_peak = receipt.kv_tokens_peak * model_.traits().cell_bytes;
 
+  if (job.outcome && job.outcome->ending == Ending::kCompleted && job.request->max_tokens > 0) {
+    for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);
+  }
+  ledger_.stop_growing(lease);
+  park_prefix(job, waiting);
   ledger_.close(lease);
   // Backwards, because the first arena holds the list of ids.
   for (size_t index = job.ids.size(); index-- > 0;) {
@@ -161,9 +183,9 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
 }
 
 void LiveBatch::audit_if_drained() {
-  while (leaking_ && !parked_.empty()) unpark(*parked_.back().heir);
+  while (leaking_ && !parked_.empty()) unpark(*parked_.back().waiter);
   if (audited_ || !running_.empty() || !parked_.empty()) return;
-  check(ledger_.reserved_cells() == 0 && slots_used_ == 0, "a drained live batch has no lease");
+  check(ledger_.free_cells() == shape_.kv_tokens && slots_used_ == 0, "a drained live batch has no lease");
   for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.bytes_held(id) > 0;
   if (leaking_) ++audit_failures_;
   model_.clear();

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/answer_forecast.h"
 #include "core/constraint.h"
 #include "core/job.h"
 #include "core/ledger.h"
@@ -19,10 +20,11 @@ class LiveBatch {
   LiveBatch(const Shape& shape, Model& model, Grammars& grammars);
   static size_t bytes_for(const Shape& shape, const Grammars& grammars);
 
-  // Whether the job's slots and worst case can be had now. Parked prefixes give way to it.
-  bool make_room_for(const Request& request);
+  // Opens a lease for the job, if it can have its slots and the pool can take it. Then call `admit`.
+  // For the job that is first in line, parked prefixes give way.
+  bool try_lease(const Request& request, bool is_first);
   Job& admit(std::unique_ptr<const Request> request);
-  // Resets the job's slots. First, a waiting job that starts as it does may inherit its prefix.
+  // Resets the job's slots. First, a waiting job that starts as it does may have its prefix parked.
   Receipt retire(Job& job, const WaitingLine& waiting);
   // Gives up the prefix that is parked for a waiting job, if there is one.
   void unpark(const Request& request);
@@ -39,12 +41,13 @@ class LiveBatch {
 
  private:
   struct Parked {
-    const Request* heir;
+    const Request* waiter;
     SequenceId id;
   };
 
   Claim claim_of(const Request& request) const;
-  void open_lease(SequenceId id, const Claim& claim, const Ledger::Offer& offer);
+  bool has_room_for_answers(const Request& request, int64_t prefix_cells) const;
+  SequenceId take_leased_slot();
   Sequence* start_sequence(SequenceId id, const Request& request, int index);
   void park_prefix(const Job& job, const WaitingLine& waiting);
 
@@ -53,6 +56,7 @@ class LiveBatch {
   Grammars& grammars_;
   Slots slots_;
   Ledger ledger_;
+  AnswerForecast forecast_;
   // By the id of the lease.
   std::vector<Job> jobs_;
   std::vector<Job*> running_;

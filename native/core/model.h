@@ -29,6 +29,8 @@ struct ModelTraits {
   int64_t cell_bytes = 0;
   // Set for an encoder-decoder model: the token that its decoder starts from.
   std::optional<Token> decoder_start;
+  // Whether a token's logits are the same bits, whatever else is in its step.
+  bool batch_invariant = false;
 };
 
 class Model {

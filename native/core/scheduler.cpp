@@ -5,10 +5,21 @@
 #include <utility>
 
 #include "core/check.h"
+#include "core/prompt_lookup.h"
 
 namespace plateau {
+namespace {
 
-Scheduler::Scheduler(const Shape& shape) : shape_(shape) {
+// An answer's last token is never run, so the draft stops short of it.
+int draft_for(const Job& job, Sequence& sequence, int most) {
+  const int count = std::min(most, job.request->max_tokens - sequence.generated - 1);
+  if (count <= 0) return 0;
+  return draft_by_lookup(job.prefix, sequence.answer(), std::span(sequence.draft).first(count));
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Shape& shape, bool makes_drafts) : shape_(shape), makes_drafts_(makes_drafts) {
   check(shape.step_tokens >= shape.slots && shape.step_outputs >= shape.slots,
         "a step has room for every slot");
   step_.tokens.reserve(shape.step_tokens);
@@ -19,15 +30,21 @@ size_t Scheduler::bytes_for(const Shape& shape) {
   return shape.step_tokens * sizeof(StepToken) + shape.slots * sizeof(Piece);
 }
 
-const Step& Scheduler::choose(std::span<Job* const> jobs, const Ledger& ledger) {
+const Step& Scheduler::choose(std::span<Job* const> jobs, Ledger& ledger) {
   step_.tokens.clear();
   step_.pieces.clear();
   outputs_used_ = 0;
+  extra_room_ = shape_.step_tokens - shape_.slots;
   choose_adapter(jobs);
-  add_answers(jobs);
+  const int draft_tokens = draft_tokens_for_each(jobs);
+  for (Job* job : jobs) {
+    if (takes_part(*job) && job->generating) add_answers(*job, draft_tokens, ledger);
+  }
   for (Job* job : jobs) {
     if (takes_part(*job) && !job->generating) add_prefill(*job, ledger);
   }
+  // All of this adapter's jobs are stalled, and wait for another adapter's to finish.
+  if (step_.tokens.empty()) turn_steps_ = kStepsPerTurn;
   return step_;
 }
 
@@ -45,25 +62,53 @@ void Scheduler::choose_adapter(std::span<Job* const> jobs) {
 
 void Scheduler::add_token(const StepToken& token) {
   step_.tokens.push_back(token);
-  ++step_.pieces.back().count;
   if (token.wants_logits) ++outputs_used_;
 }
 
-void Scheduler::add_answers(std::span<Job* const> jobs) {
-  // A grammar can give a sequence several tokens at once. Those may not crowd out another sequence's one.
-  int extra_room = shape_.step_tokens - shape_.slots;
-  for (Job* job : jobs) {
-    if (!takes_part(*job) || !job->generating) continue;
-    for (Sequence* sequence : job->sequences) {
-      const int count = std::min(sequence->unfed(), 1 + extra_room);
-      if (count == 0) continue;
-      extra_room -= count - 1;
-      step_.pieces.push_back({job, sequence, tokens_used(), 0});
-      for (int at = sequence->fed; at < sequence->fed + count; ++at) {
-        add_token(
-            {sequence->tokens[at], job->prefill_cells + at, sequence->id, at + 1 == sequence->generated});
-      }
+int Scheduler::draft_tokens_for_each(std::span<Job* const> jobs) const {
+  if (!makes_drafts_) return 0;
+  int sequences = 0;
+  int room = std::min(kDraftStepTokens, shape_.step_outputs);
+  for (const Job* job : jobs) {
+    if (!takes_part(*job)) continue;
+    if (!job->generating) return 0;
+    for (const Sequence* sequence : job->sequences) {
+      sequences += sequence->unfed() > 0 ? 1 : 0;
+      room -= sequence->unfed();
     }
+  }
+  return sequences == 0 ? 0 : std::clamp(room / sequences, 0, kMostDraftTokens);
+}
+
+// A job's sequences move together or not at all, since its beams must keep in step.
+void Scheduler::add_answers(Job& job, int draft_tokens, Ledger& ledger) {
+  int cells = job.answer_cells;
+  for (const Sequence* sequence : job.sequences) cells += sequence->unfed();
+  job.stalled = !ledger.try_grant(job.lease(), cells);
+  if (job.stalled) return;
+
+  for (Sequence* sequence : job.sequences) {
+    // A grammar can give a sequence several tokens at once. Those may not crowd out another sequence's one.
+    const int count = std::min(sequence->unfed(), 1 + extra_room_);
+    if (count == 0) continue;
+    extra_room_ -= count - 1;
+    step_.pieces.push_back({&job, sequence, tokens_used(), count});
+    for (int at = sequence->fed; at < sequence->fed + count; ++at) {
+      add_token({sequence->tokens[at], job.prefill_cells + at, sequence->id, at + 1 == sequence->generated});
+    }
+    if (job.beams != nullptr || count < sequence->unfed()) continue;
+    const int drafted = draft_for(job, *sequence, std::min(draft_tokens, extra_room_));
+    if (drafted == 0 || !ledger.try_grant(job.lease(), cells + drafted)) continue;
+    cells += drafted;
+    add_draft(job, *sequence, drafted);
+  }
+}
+
+void Scheduler::add_draft(const Job& job, Sequence& sequence, int count) {
+  sequence.drafted = count;
+  extra_room_ -= count;
+  for (int at = 0; at < count; ++at) {
+    add_token({sequence.draft[at], job.prefill_cells + sequence.generated + at, sequence.id, true});
   }
 }
 
@@ -75,13 +120,14 @@ void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
 
   const int last = static_cast<int>(job.prefix.size()) - 1;
   const bool first_token_is_forced = job.sequences[0]->generated > 0;
-  step_.pieces.push_back({&job, nullptr, tokens_used(), 0});
+  const int first_index = tokens_used();
   for (int at = ledger.computed(job.lease()); at < job.prefill_cells; ++at) {
     const bool wants_logits = at == last ? !first_token_is_forced : job.request->prompt_logprobs.has_value();
     if (tokens_used() == shape_.step_tokens || (wants_logits && outputs_used_ == shape_.step_outputs)) break;
     add_token({job.prefix[at], at, job.lease(), wants_logits});
   }
-  if (step_.pieces.back().count == 0) step_.pieces.pop_back();
+  if (tokens_used() > first_index)
+    step_.pieces.push_back({&job, nullptr, first_index, tokens_used() - first_index});
 }
 
 }  // namespace plateau

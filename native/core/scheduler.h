@@ -1,4 +1,5 @@
 // Chooses the tokens of the next step: one for each generating sequence, then as much prefill as fits.
+// A step that is still nearly empty also takes drafts.
 #pragma once
 
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace plateau {
 
-// A run of one sequence's tokens in a step.
+// A run of one sequence's tokens in a step. A draft follows its piece, and is not counted in it.
 struct Piece {
   Job* job;
   // Null for a piece of the job's prefix.
@@ -30,22 +31,32 @@ class Scheduler {
   // A step has one adapter, and a switch builds a new graph. So each gets this many steps in turn.
   static constexpr int kStepsPerTurn = 16;
 
-  explicit Scheduler(const Shape& shape);
+  // Up to this many tokens, a step takes about as long as reading the weights does, so drafts are nearly
+  // free.
+  static constexpr int kDraftStepTokens = 6;
+
+  // Drafts are safe only where a token's logits do not depend on its step.
+  Scheduler(const Shape& shape, bool makes_drafts);
   static size_t bytes_for(const Shape& shape);
 
-  // Valid until the next call.
-  const Step& choose(std::span<Job* const> jobs, const Ledger& ledger);
+  // Each token has been granted its cell. Valid until the next call.
+  const Step& choose(std::span<Job* const> jobs, Ledger& ledger);
 
  private:
   void choose_adapter(std::span<Job* const> jobs);
   bool takes_part(const Job& job) const { return !job.outcome && job.request->adapter == step_.adapter; }
-  void add_answers(std::span<Job* const> jobs);
+  int draft_tokens_for_each(std::span<Job* const> jobs) const;
+  void add_answers(Job& job, int draft_tokens, Ledger& ledger);
+  void add_draft(const Job& job, Sequence& sequence, int count);
   void add_prefill(Job& job, const Ledger& ledger);
   void add_token(const StepToken& token);
   int tokens_used() const { return static_cast<int>(step_.tokens.size()); }
 
   Shape shape_;
+  bool makes_drafts_;
   Step step_;
+  // For tokens beyond one for each slot.
+  int extra_room_ = 0;
   int outputs_used_ = 0;
   int turn_steps_ = 0;
 };

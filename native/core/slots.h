@@ -17,11 +17,16 @@ class Slots {
     for (int id = 0; id < count; ++id) arenas_.emplace_back(arena_bytes);
   }
 
-  SequenceId take() {
+  SequenceId first_free() const {
     const auto free = std::find(taken_.begin(), taken_.end(), false);
     check(free != taken_.end(), "a slot is taken only when one is free");
-    *free = true;
     return static_cast<SequenceId>(free - taken_.begin());
+  }
+
+  SequenceId take() {
+    const SequenceId id = first_free();
+    taken_[id] = true;
+    return id;
   }
 
   void release(SequenceId id) {

@@ -11,7 +11,7 @@ namespace plateau {
 Session::Session(ModelSource source, Outbox& outbox, const std::atomic<bool>& abandoned)
     : source_(std::move(source)), outbox_(outbox), abandoned_(abandoned) {
   for (const std::string& name : source_.gpus) gpu_free_bytes_.push_back(gpu_free_bytes(name));
-  weights_ = std::make_unique<Weights>(source_, Weights::Mode::kOnPaper, abandoned_);
+  weights_ = std::make_unique<Weights>(source_, Weights::Mode::kEstimate, abandoned_);
   vocabulary_ = weights_->tokenizer().vocabulary();
   grammars_ = make_grammars(vocabulary_);
 }
@@ -24,31 +24,29 @@ void Session::switch_weights(Weights::Mode mode) {
   try {
     weights_ = std::make_unique<Weights>(source_, mode, abandoned_);
   } catch (...) {
-    weights_ = std::make_unique<Weights>(source_, Weights::Mode::kOnPaper, abandoned_);
+    weights_ = std::make_unique<Weights>(source_, Weights::Mode::kEstimate, abandoned_);
     throw;
   }
 }
 
-std::vector<Footprint> Session::footprint_of(const Context& context, const Shape& shape) const {
-  std::vector<Footprint> places = context.footprint();
-  places[0].scratch_bytes =
-      static_cast<int64_t>(Pump::bytes_for(shape, vocabulary_, *grammars_) + grammars_->shared_bytes());
-  return places;
+std::vector<Footprint> Session::footprint_of(const Context& context) const {
+  std::vector<Footprint> devices = context.footprint();
+  devices[0].scratch_bytes += static_cast<int64_t>(Pump::bytes_for(context.shape(), vocabulary_, *grammars_) +
+                                                   grammars_->shared_bytes());
+  return devices;
 }
 
 std::vector<Footprint> Session::measure(const Shape& wanted, int threads) {
-  switch_weights(Weights::Mode::kOnPaper);
-  const Shape shape = shape_for(wanted, *weights_, vocabulary_);
-  return footprint_of(Context(*weights_, vocabulary_, shape, threads, abandoned_), shape);
+  switch_weights(Weights::Mode::kEstimate);
+  return footprint_of(Context(*weights_, vocabulary_, wanted, threads, abandoned_));
 }
 
 std::vector<Footprint> Session::load(const Shape& wanted, int threads) {
   switch_weights(Weights::Mode::kResident);
-  const Shape shape = shape_for(wanted, *weights_, vocabulary_);
-  context_ = std::make_unique<Context>(*weights_, vocabulary_, shape, threads, abandoned_);
+  context_ = std::make_unique<Context>(*weights_, vocabulary_, wanted, threads, abandoned_);
   context_->rehearse();
-  loaded_ = footprint_of(*context_, shape);
-  pump_ = std::make_unique<Pump>(shape, *context_, *grammars_, outbox_, trim_heap);
+  loaded_ = footprint_of(*context_);
+  pump_ = std::make_unique<Pump>(context_->shape(), *context_, *grammars_, outbox_, trim_heap);
   trim_heap();
   return loaded_;
 }
@@ -62,10 +60,10 @@ void Session::release() {
 std::vector<GpuUse> Session::gpu_use() const {
   std::vector<GpuUse> uses;
   for (size_t gpu = 0; gpu < source_.gpus.size(); ++gpu) {
-    const Footprint place = loaded_.empty() ? Footprint{} : loaded_[gpu + 1];
+    const Footprint device = loaded_.empty() ? Footprint{} : loaded_[gpu + 1];
     const int64_t compute_bytes = context_ ? context_->compute_bytes_now(gpu + 1) : 0;
     const std::string& name = source_.gpus[gpu];
-    uses.push_back({name, place.weights_bytes + place.adapter_bytes + place.kv_bytes + compute_bytes,
+    uses.push_back({name, device.weights_bytes + device.adapter_bytes + device.kv_bytes + compute_bytes,
                     gpu_free_bytes_[gpu] - gpu_free_bytes(name)});
   }
   return uses;

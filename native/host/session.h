@@ -23,7 +23,7 @@ class Session {
   // Reads no tensor data.
   Session(ModelSource source, Outbox& outbox, const std::atomic<bool>& abandoned);
 
-  // What this shape would take in each place. Nothing is allocated.
+  // What this shape would take on each device. Nothing is allocated.
   std::vector<Footprint> measure(const Shape& wanted, int threads);
   // Allocates, rehearses and starts the engine, and gives what that took.
   std::vector<Footprint> load(const Shape& wanted, int threads);
@@ -38,7 +38,7 @@ class Session {
 
  private:
   void switch_weights(Weights::Mode mode);
-  std::vector<Footprint> footprint_of(const Context& context, const Shape& shape) const;
+  std::vector<Footprint> footprint_of(const Context& context) const;
 
   ModelSource source_;
   Outbox& outbox_;

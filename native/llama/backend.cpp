@@ -50,6 +50,21 @@ void start_backend(const std::string& libraries) {
   if (!started) throw std::runtime_error("No CPU back end in " + libraries + " runs on this machine.");
 }
 
+const CpuKernels* chosen_cpu_kernels() {
+  // A library such as BLAS would be given products whose weights we have repacked.
+  if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) != nullptr) return nullptr;
+  const char* setting = std::getenv("PLATEAU_CPU_KERNELS");
+  const std::string wanted = setting != nullptr ? setting : "";
+  std::string names;
+  for (const CpuKernels* kernels : supported_cpu_kernels()) {
+    if (wanted.empty() || wanted == kernels->name) return kernels;
+    names.append(kernels->name).append(", ");
+  }
+  if (wanted.empty() || wanted == "ggml") return nullptr;
+  throw std::runtime_error("PLATEAU_CPU_KERNELS is " + wanted + ", but this CPU runs only: " + names +
+                           "ggml.");
+}
+
 GpuSearch find_gpus(const std::string& backend, const std::string& plugin) {
   ggml_backend_reg_t loaded = ggml_backend_reg_by_name(backend == "metal" ? "MTL" : backend.c_str());
   if (loaded != nullptr || plugin.empty()) return {gpus_of(loaded), ""};

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cpu/kernels.h"
+
 namespace plateau {
 
 struct Gpu {
@@ -21,6 +23,9 @@ struct GpuSearch {
 
 // Loads the best CPU back end in the folder, once for each process.
 void start_backend(const std::string& libraries);
+
+// The fastest set, or the one that PLATEAU_CPU_KERNELS names. Null where ggml's kernels run instead.
+const CpuKernels* chosen_cpu_kernels();
 
 // `plugin` is empty for a back end that is built in.
 GpuSearch find_gpus(const std::string& backend, const std::string& plugin);

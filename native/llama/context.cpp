@@ -1,18 +1,16 @@
 #include "llama/context.h"
 
 #include <ggml-cpp.h>
-#include <llama-context.h>
-#include <llama-ext.h>
 #include <llama.h>
 
 #include <algorithm>
 #include <stdexcept>
 
 #include "core/request.h"
-#include "llama/adapter_switch.h"
-#include "llama/attention_node.h"
 #include "llama/backend.h"
 #include "llama/batch.h"
+#include "llama/internals/members.h"
+#include "llama/internals/stepper.h"
 
 namespace plateau {
 namespace {
@@ -20,7 +18,8 @@ namespace {
 // Scoring needs logits for every token. This much of them at a time keeps its steps from being tiny.
 constexpr int64_t kLogitsBytes = 24 << 20;
 constexpr int64_t kLeastOutputs = 32;
-// llama.cpp keeps a heap node for each cell in use, and another for each sequence that holds the cell.
+// Where llama.cpp keeps its own cache, it has a heap node for each cell in use, and another for each sequence
+// that holds the cell.
 constexpr int64_t kHeapNodeBytes = 48;
 
 int pool_cells(const Shape& shape) { return (shape.kv_tokens + kPoolBlock - 1) / kPoolBlock * kPoolBlock; }
@@ -45,37 +44,33 @@ Function* cpu_function(const char* name) {
   return reinterpret_cast<Function*>(ggml_backend_reg_get_proc_address(cpu, name));
 }
 
-}  // namespace
-
-Shape shape_for(Shape wanted, const Weights& weights, const Vocabulary& vocabulary) {
+Shape shape_for(const Shape& wanted, const Vocabulary& vocabulary) {
   Shape shape = wanted;
   shape.step_tokens = std::clamp(wanted.step_tokens, shape.sequences(), pool_cells(shape));
   const int64_t affordable =
       std::max(kLeastOutputs, kLogitsBytes / (vocabulary.size() * int64_t{sizeof(float)}));
   shape.step_outputs =
       static_cast<int>(std::clamp<int64_t>(affordable, shape.sequences(), shape.step_tokens));
-  // Cells that fall out of a window are overwritten, which would take them from the other holders.
-  shape.prefix_sharing = wanted.prefix_sharing && !weights.facts().sliding_window;
   return shape;
 }
 
-Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& shape, int threads,
+}  // namespace
+
+Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& wanted, int threads,
                  const std::atomic<bool>& abandoned)
     : weights_(weights),
       vocabulary_(vocabulary),
       abandoned_(abandoned),
-      shape_(shape),
+      shape_(shape_for(wanted, vocabulary)),
       adapter_(kNoAdapter),
-      compute_bytes_now_(weights.places()),
-      batch_(std::make_unique<Batch>(shape.step_tokens)),
+      compute_bytes_now_(weights.devices()),
+      batch_(std::make_unique<Batch>(shape_.step_tokens)),
       context_(nullptr, llama_free) {
-  llama_context_params params = params_for(shape, threads);
+  llama_context_params params = params_for(shape_, threads);
   params.abort_callback_data = this;
   params.abort_callback = [](void* self) {
     return static_cast<Context*>(self)->abandoned_.load(std::memory_order_relaxed);
   };
-  params.cb_eval_user_data = this;
-  if (weights.places() == 1) params.cb_eval = edit_node;
   take_logged_error();
   context_.reset(llama_init_from_model(weights.model(), params));
   if (!context_)
@@ -84,23 +79,20 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
     throw std::runtime_error("Plateau cannot run the architecture " + weights.facts().architecture +
                              ": it generates no text.");
   }
+  stepper_ = std::make_unique<Stepper>(*context_, shape_, weights.kernels(), threads);
+  // llama.cpp's own cache writes over cells that have left a window, which would take them from other
+  // holders.
+  if (!stepper_->has_page_tables() && weights.facts().sliding_window) shape_.prefix_sharing = false;
   if (weights.resident()) attach_threads(threads);
 
   traits_.adapters = static_cast<int>(weights.adapters().size());
   if (llama_model_has_encoder(weights.model())) {
     traits_.decoder_start = std::max(0, llama_model_decoder_start_token(weights.model()));
   }
-  for (const Footprint& place : footprint()) traits_.cell_bytes += place.kv_bytes / pool_cells(shape);
+  for (const Footprint& device : footprint()) traits_.cell_bytes += device.kv_bytes / pool_cells(shape_);
 }
 
 Context::~Context() = default;
-
-// ggml's scheduler shows this each node first. It asks to see no result, so the graph runs whole.
-bool Context::edit_node(ggml_tensor* node, bool /*asking*/, void* self) {
-  replace_attention(node);
-  if (auto& skipper = static_cast<Context*>(self)->skipper_) skipper->visit(node);
-  return false;
-}
 
 // Without a pool of its own, ggml starts and ends its threads in every step.
 void Context::attach_threads(int threads) {
@@ -111,50 +103,55 @@ void Context::attach_threads(int threads) {
 }
 
 void Context::note_compute_bytes() {
-  ggml_backend_sched_t scheduler = context_->get_sched();
-  for (size_t place = 0; place < weights_.places(); ++place) {
+  ggml_backend_sched_t scheduler = scheduler_of(*context_);
+  for (size_t device = 0; device < weights_.devices(); ++device) {
     size_t bytes = 0;
     for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
       ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler, index);
-      if (weights_.place_of(ggml_backend_sched_get_buffer_type(scheduler, backend)) != place) continue;
+      if (weights_.device_of(ggml_backend_sched_get_buffer_type(scheduler, backend)) != device) continue;
       bytes += ggml_backend_sched_get_buffer_size(scheduler, backend);
     }
-    compute_bytes_now_[place] = static_cast<int64_t>(bytes);
+    compute_bytes_now_[device] = static_cast<int64_t>(bytes);
   }
 }
 
 std::vector<Footprint> Context::footprint() const {
-  std::vector<Footprint> places(weights_.places());
-  for (const auto& [type, bytes] : llama_get_memory_breakdown(context_.get())) {
-    places[weights_.place_of(type)].weights_bytes += static_cast<int64_t>(bytes.model);
-    places[weights_.place_of(type)].kv_bytes += static_cast<int64_t>(bytes.context);
-    places[weights_.place_of(type)].compute_bytes += static_cast<int64_t>(bytes.compute);
+  std::vector<Footprint> devices(weights_.devices());
+  for (const BufferUse& use : buffer_uses(*context_)) {
+    Footprint& device = devices[weights_.device_of(use.type)];
+    device.weights_bytes += use.weights_bytes;
+    device.kv_bytes += use.kv_bytes;
+    device.compute_bytes += use.compute_bytes;
   }
-  for (size_t place = 0; place < places.size(); ++place) {
-    places[place].adapter_bytes = weights_.adapter_bytes(place);
+  for (size_t device = 0; device < devices.size(); ++device) {
+    devices[device].adapter_bytes = weights_.adapter_bytes(device);
   }
   // An encoder gets a row for each of its tokens, and its output is kept twice.
   const int64_t floats =
       traits_.decoder_start
           ? shape_.step_tokens * (vocabulary_.size() + int64_t{2} * llama_model_n_embd(weights_.model()))
           : shape_.step_outputs * int64_t{vocabulary_.size()};
-  places[0].logits_bytes = floats * int64_t{sizeof(float)};
+  devices[0].logits_bytes = floats * int64_t{sizeof(float)};
+  devices[0].scratch_bytes = stepper_->bytes();
+  if (stepper_->has_page_tables()) return devices;
   const int64_t caches = weights_.facts().sliding_window ? 2 : 1;
-  places[0].reserve_bytes =
+  devices[0].reserve_bytes =
       caches * kHeapNodeBytes * (pool_cells(shape_) + int64_t{shape_.sequences()} * shape_.context);
-  return places;
+  return devices;
 }
 
 // Lays out the widest step over a full pool. The compute buffers grow if they must, and never shrink.
 bool Context::reserve() {
-  return llama_graph_reserve(context_.get(), shape_.step_tokens, shape_.sequences(), shape_.step_outputs) !=
-         nullptr;
+  ggml_cgraph* graph = reserve_graph(*context_, shape_.step_tokens, shape_.sequences(), shape_.step_outputs);
+  if (graph != nullptr)
+    traits_.batch_invariant = traits_.batch_invariant && stepper_->is_batch_invariant(*graph);
+  return graph != nullptr;
 }
 
 // The buffers are sized for a full pool, and a step touches only the part that it needs. Filling the pool
 // would take minutes, so this finds each buffer through a one-node graph, and clears it.
 bool Context::touch_compute_buffers() {
-  ggml_backend_sched_t scheduler = context_->get_sched();
+  ggml_backend_sched_t scheduler = scheduler_of(*context_);
   for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
     const ggml_context_ptr scratch(
         ggml_init({2 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
@@ -188,7 +185,9 @@ void Context::rehearse() {
   for (int at = 0; at < shape_.step_tokens; ++at) step[at] = {0, at, sequence, at < shape_.step_outputs};
 
   take_logged_error();
-  skipper_.emplace();
+  // Until a graph shows otherwise. That of each adapter is reserved below.
+  traits_.batch_invariant = true;
+  stepper_->skip_repeats(weights_.devices() == 1);
   bool ran = true;
   // Only the graph's size differs between adapters, and reserving it shows that. An encoder's graph cannot be
   // reserved, so it runs.
@@ -196,7 +195,7 @@ void Context::rehearse() {
     ran = traits_.decoder_start ? encode({&input, 1}, adapter) && reserve() : use_adapter(adapter);
   }
   ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers();
-  skipper_.reset();
+  stepper_->skip_repeats(false);
   note_compute_bytes();
   clear();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
@@ -207,14 +206,14 @@ bool Context::encode(std::span<const EncoderInput> inputs, int adapter) {
   for (const auto& [prompt, sequences] : inputs) {
     for (int at = 0; at < std::ssize(prompt); ++at) batch_->add(prompt[at], at, sequences, true);
   }
-  return use_adapter(adapter) && llama_encode(context_.get(), batch_->view()) == 0;
+  return use_adapter(adapter) && stepper_->encode(batch_->view());
 }
 
 bool Context::decode(std::span<const StepToken> tokens, int adapter) {
   batch_->clear();
   for (const StepToken& token : tokens)
     batch_->add(token.token, token.position, {&token.sequence, 1}, token.wants_logits);
-  const bool decoded = use_adapter(adapter) && llama_decode(context_.get(), batch_->view()) == 0;
+  const bool decoded = use_adapter(adapter) && stepper_->decode(batch_->view());
   note_compute_bytes();
   return decoded;
 }

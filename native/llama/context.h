@@ -3,12 +3,10 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "core/model.h"
 #include "core/shape.h"
-#include "llama/repeat_skipper.h"
 #include "llama/weights.h"
 
 struct llama_context;
@@ -17,8 +15,9 @@ struct ggml_threadpool;
 namespace plateau {
 
 class Batch;
+class Stepper;
 
-// What one place holds. src/protocol/plan.ts has the same parts.
+// What one device holds. src/protocol/plan.ts has the same parts.
 struct Footprint {
   int64_t weights_bytes = 0;
   int64_t adapter_bytes = 0;
@@ -29,22 +28,21 @@ struct Footprint {
   int64_t reserve_bytes = 0;
 };
 
-// Completes a wanted shape with what llama.cpp and the model demand of it.
-Shape shape_for(Shape wanted, const Weights& weights, const Vocabulary& vocabulary);
-
 class Context final : public Model {
  public:
+  // Completes the wanted shape with what llama.cpp and the model demand of it.
   // Throws if a buffer cannot be had. Once `abandoned` is set, a step on the CPU fails at once.
-  Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& shape, int threads,
+  Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& wanted, int threads,
           const std::atomic<bool>& abandoned);
   ~Context() override;
 
+  const Shape& shape() const { return shape_; }
   // Runs the widest step, and makes every buffer resident.
   void rehearse();
-  // For each place. The compute buffers are those of the largest graph so far.
+  // For each device. The compute buffers are those of the largest graph so far.
   std::vector<Footprint> footprint() const;
   // As the last step left them. Any thread may ask.
-  int64_t compute_bytes_now(size_t place) const { return compute_bytes_now_[place]; }
+  int64_t compute_bytes_now(size_t device) const { return compute_bytes_now_[device]; }
 
   const ModelTraits& traits() const override { return traits_; }
   const Vocabulary& vocabulary() const override { return vocabulary_; }
@@ -57,7 +55,6 @@ class Context final : public Model {
   void clear() override;
 
  private:
-  static bool edit_node(ggml_tensor* node, bool asking, void* self);
   void attach_threads(int threads);
   bool use_adapter(int adapter);
   bool reserve();
@@ -71,10 +68,9 @@ class Context final : public Model {
   ModelTraits traits_;
   int adapter_;
   std::vector<std::atomic<int64_t>> compute_bytes_now_;
-  // Set during the rehearsal.
-  std::optional<RepeatSkipper> skipper_;
   std::unique_ptr<Batch> batch_;
-  // The context goes first, since it uses the threads.
+  // The context goes first, since it uses these two.
+  std::unique_ptr<Stepper> stepper_;
   std::shared_ptr<ggml_threadpool> threads_;
   std::unique_ptr<llama_context, void (*)(llama_context*)> context_;
 };

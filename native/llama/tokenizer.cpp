@@ -1,10 +1,11 @@
 #include "llama/tokenizer.h"
 
-#include <llama-vocab.h>
 #include <llama.h>
 
 #include <algorithm>
 #include <string>
+
+#include "llama/internals/members.h"
 
 namespace plateau {
 namespace {
@@ -16,7 +17,7 @@ std::optional<Token> if_set(llama_token token) {
 }  // namespace
 
 std::vector<Token> Tokenizer::tokenize(std::string_view text, bool parse_special, bool continues) const {
-  const auto run = [&](const std::string& whole) { return vocab_->tokenize(whole, false, parse_special); };
+  const auto run = [&](const std::string& whole) { return tokenize_text(*vocab_, whole, parse_special); };
   if (!continues || llama_vocab_type(vocab_) != LLAMA_VOCAB_TYPE_SPM || !adds_space_prefix()) {
     return run(std::string(text));
   }
@@ -38,7 +39,7 @@ TokenKind Tokenizer::kind_of(Token token) const {
 Vocabulary Tokenizer::vocabulary() const {
   Vocabulary vocabulary;
   for (Token token = 0; token < llama_vocab_n_tokens(vocab_); ++token) {
-    vocabulary.add(vocab_->token_to_piece(token), kind_of(token));
+    vocabulary.add(piece_of(*vocab_, token), kind_of(token));
   }
   return vocabulary;
 }
@@ -58,6 +59,6 @@ std::optional<Token> Tokenizer::bos() const { return if_set(llama_vocab_bos(voca
 std::optional<Token> Tokenizer::eos() const { return if_set(llama_vocab_eos(vocab_)); }
 bool Tokenizer::adds_bos() const { return llama_vocab_get_add_bos(vocab_); }
 bool Tokenizer::adds_eos() const { return llama_vocab_get_add_eos(vocab_); }
-bool Tokenizer::adds_space_prefix() const { return vocab_->get_add_space_prefix(); }
+bool Tokenizer::adds_space_prefix() const { return has_space_prefix(*vocab_); }
 
 }  // namespace plateau

@@ -1,8 +1,6 @@
 #include "llama/weights.h"
 
 #include <ggml-cpp.h>
-#include <llama-adapter.h>
-#include <llama-model.h>
 #include <llama.h>
 
 #include <algorithm>
@@ -11,6 +9,8 @@
 #include <stdexcept>
 
 #include "llama/backend.h"
+#include "llama/internals/members.h"
+#include "llama/internals/panel_buffer.h"
 
 namespace plateau {
 namespace {
@@ -31,13 +31,15 @@ llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpu
   split.resize(llama_max_devices());
   llama_model_params params = llama_model_default_params();
   params.n_gpu_layers = gpus.empty() ? 0 : -1;
+  // Repacked weights are for the CPU alone. A GPU could be handed them, and would misread them.
+  params.use_extra_bufts = gpus.empty();
   gpus.push_back(nullptr);
   params.devices = gpus.data();
   params.tensor_split = split.data();
   // Mapped pages would come and go with the page cache, and be held twice where weights are repacked.
   params.load_mode = LLAMA_LOAD_MODE_NONE;
   params.lazy_mode = LLAMA_LAZY_MODE_OFF;
-  params.no_alloc = mode == Weights::Mode::kOnPaper;
+  params.no_alloc = mode == Weights::Mode::kEstimate;
   const std::atomic<bool>* flag = &abandoned;
   params.progress_callback_user_data = &flag;
   params.progress_callback = [](float, void* data) {
@@ -53,10 +55,14 @@ llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpu
 }  // namespace
 
 Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& abandoned)
-    : mode_(mode), model_(nullptr, llama_model_free) {
+    : mode_(mode),
+      kernels_(source.gpus.empty() ? chosen_cpu_kernels() : nullptr),
+      model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
+  offer_panel_buffers(kernels_ != nullptr);
   model_.reset(load(source, gpus_, mode, abandoned));
   refuse_unsupported();
+  if (resident()) pack_panels(*model());
   for (const std::string& path : source.adapter_paths) {
     adapter_file_bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));
     if (!resident()) continue;
@@ -82,7 +88,7 @@ void Weights::refuse_unsupported() const {
 
 // A layer's keys are one tensor, and ggml ends the process if that is larger than its device can address.
 int64_t Weights::most_kv_tokens() const {
-  const int64_t width = std::max(model()->hparams.n_embd_k_gqa_max(), model()->hparams.n_embd_v_gqa_max());
+  const int64_t width = widest_kv_row(*model());
   const auto addressable = [&](int64_t cells) {
     const ggml_context_ptr scratch(ggml_init({ggml_tensor_overhead(), nullptr, true}));
     const ggml_tensor* keys = ggml_new_tensor_2d(scratch.get(), GGML_TYPE_F16, width, cells);
@@ -111,19 +117,19 @@ ModelFacts Weights::facts() const {
 
 Tokenizer Weights::tokenizer() const { return Tokenizer(llama_model_get_vocab(model())); }
 
-size_t Weights::place_of(ggml_backend_buffer_type* buffer_type) const {
+size_t Weights::device_of(ggml_backend_buffer_type* buffer_type) const {
   if (ggml_backend_buft_is_host(buffer_type)) return 0;
   const auto gpu = std::find(gpus_.begin(), gpus_.end(), ggml_backend_buft_get_device(buffer_type));
   return gpu == gpus_.end() ? 0 : 1 + (gpu - gpus_.begin());
 }
 
-int64_t Weights::adapter_bytes(size_t place) const {
-  if (!resident()) return place > 0 || gpus_.empty() ? adapter_file_bytes_ : 0;
+int64_t Weights::adapter_bytes(size_t device) const {
+  if (!resident()) return device > 0 || gpus_.empty() ? adapter_file_bytes_ : 0;
   size_t bytes = 0;
   for (const llama_adapter_lora* adapter : adapters_) {
-    for (const auto& buffer : adapter->bufs) {
-      if (place_of(ggml_backend_buffer_get_type(buffer.get())) == place)
-        bytes += ggml_backend_buffer_get_size(buffer.get());
+    for (ggml_backend_buffer_t buffer : buffers_of(*adapter)) {
+      if (device_of(ggml_backend_buffer_get_type(buffer)) == device)
+        bytes += ggml_backend_buffer_get_size(buffer);
     }
   }
   return static_cast<int64_t>(bytes);

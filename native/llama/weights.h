@@ -1,4 +1,4 @@
-// A model and its adapters, on their devices. On paper, it has its metadata and sizes but no tensor data.
+// A model and its adapters, on their devices. For an estimate, it has its sizes but no tensor data.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/kernels.h"
 #include "llama/tokenizer.h"
 
 struct llama_model;
@@ -40,7 +41,7 @@ struct ModelFacts {
 
 class Weights {
  public:
-  enum class Mode { kOnPaper, kResident };
+  enum class Mode { kEstimate, kResident };
 
   // Throws if the model cannot be used, or once `abandoned` is set.
   Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& abandoned);
@@ -49,20 +50,23 @@ class Weights {
   Tokenizer tokenizer() const;
   bool resident() const { return mode_ == Mode::kResident; }
 
+  // Ours for the CPU, or null where ggml's run.
+  const CpuKernels* kernels() const { return kernels_; }
   llama_model* model() const { return model_.get(); }
   const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
 
-  // Place 0 is the host, and the GPUs follow.
-  size_t places() const { return 1 + gpus_.size(); }
-  size_t place_of(ggml_backend_buffer_type* buffer_type) const;
-  // On paper the files' size stands for every place, since the layers' places are not known.
-  int64_t adapter_bytes(size_t place) const;
+  // Device 0 is the host, and the GPUs follow.
+  size_t devices() const { return 1 + gpus_.size(); }
+  size_t device_of(ggml_backend_buffer_type* buffer_type) const;
+  // In an estimate the files' size stands for every device, since the layers' devices are not known.
+  int64_t adapter_bytes(size_t device) const;
 
  private:
   void refuse_unsupported() const;
   int64_t most_kv_tokens() const;
 
   Mode mode_;
+  const CpuKernels* kernels_;
   std::vector<ggml_backend_device*> gpus_;
   std::unique_ptr<llama_model, void (*)(llama_model*)> model_;
   // The model frees them.

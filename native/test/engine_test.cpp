@@ -1,10 +1,13 @@
 // What the simulation's invariants do not pin down: how much is computed, in what order, and what is refused.
+#include <cmath>
+
+#include "core/prompt_lookup.h"
 #include "test/rig.h"
 
 namespace plateau {
 namespace {
 
-TEST(Sharing, JobsThatArriveTogetherComputeTheirPrefixOnce) {
+TEST(Sharing, JobsThatArriveTogetherComputeTwaiterPrefixOnce) {
   Rig rig;
   for (uint64_t seed = 0; seed < 4; ++seed) rig.submit(plain_request(200, 5, 4, seed));
   rig.step();
@@ -26,17 +29,17 @@ TEST(Sharing, APrefixStaysForWaitingJobsAndGoesWithTheLastOfThem) {
   EXPECT_EQ(rig.records[later].receipt.kv_tokens_shared, 0);
 }
 
-TEST(Sharing, CancellingTheHeirFreesAParkedPrefix) {
+TEST(Sharing, AParkedPrefixGoesWhenItsJobIsCancelled) {
   Rig rig({1, 256, 256, 32, 8, 3, true});
   rig.submit(plain_request(20, 5, 1, 0));
-  const JobId heir = rig.submit(plain_request(20, 5, 1, 1));
+  const JobId waiter = rig.submit(plain_request(20, 5, 1, 1));
   rig.step();
   EXPECT_EQ(rig.model.cells_used(), 20);
-  rig.engine.cancel(heir);
+  rig.engine.cancel(waiter);
   EXPECT_EQ(rig.model.cells_used(), 0);
 }
 
-TEST(Sharing, ScoredPromptsShareTheirScores) {
+TEST(Sharing, ScoredPromptsShareTwaiterScores) {
   Rig rig;
   for (uint64_t seed = 0; seed < 4; ++seed) {
     Request request = plain_request(100, 3, 0, seed);
@@ -83,7 +86,7 @@ TEST(Admission, RefusesWhatCanNeverRun) {
   EXPECT_EQ(code_for([](Request& request) { request.sampling.temperature = NAN; }), "invalid_value");
 }
 
-TEST(Grammar, ForcedTokensTakeNoStepsOfTheirOwn) {
+TEST(Grammar, ForcedTokensTakeNoStepsOfTwaiterOwn) {
   Rig rig;
   Request request = plain_request(0, 5, 40);
   request.grammar = {1, 2, 3, 4, 5, Pattern::kAnyEven, 6, 7, 8, 9, Pattern::kAnyEven, 10, 11};
@@ -91,6 +94,29 @@ TEST(Grammar, ForcedTokensTakeNoStepsOfTheirOwn) {
   rig.drain();
   EXPECT_EQ(rig.records[id].answer.tokens[0].size(), 13);
   EXPECT_EQ(rig.engine.stats().steps, 3);
+}
+
+TEST(Drafts, ComeFromTheLongestAndThenTheLatestMatch) {
+  const auto draft_of = [](const std::vector<Token>& prompt, const std::vector<Token>& answer) {
+    std::vector<Token> draft(3);
+    draft.resize(draft_by_lookup(prompt, answer, draft));
+    return draft;
+  };
+  EXPECT_EQ(draft_of({1, 2, 3, 4, 5, 6, 9, 2, 3, 7, 1}, {2, 3}), (std::vector{4, 5, 6}));
+  EXPECT_EQ(draft_of({2, 3, 4, 9, 2, 3, 7, 8, 1}, {2, 3}), (std::vector{7, 8}));
+  EXPECT_EQ(draft_of({3, 4, 5}, {3}), std::vector<Token>{});
+}
+
+TEST(Drafts, SaveStepsWhereAnAnswerRepeatsItsPrompt) {
+  Rig rig(Rig::kShape, {0, 100, {}, true});
+  rig.model.repeats = true;
+  Request request = plain_request(21, 0, 100);
+  request.sampling.temperature = 0;
+  rig.submit(request);
+  rig.drain();
+  const Stats stats = rig.engine.stats();
+  EXPECT_EQ(stats.steps + stats.draft_tokens_accepted, 100);
+  EXPECT_LT(stats.steps, 80);
 }
 
 TEST(Reset, ALeakShowsInTheReceiptAndReachesNoLaterJob) {

@@ -1,4 +1,4 @@
-// A model with a real pool of cells. Its logits are a hash of all that a sequence holds, so a job that
+// A model on the real page tables. Its logits are a hash of all that a sequence holds, so a job that
 // sees one wrong cell gives other tokens than it does alone.
 #pragma once
 
@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <memory>
 #include <set>
 #include <vector>
 
 #include "core/model.h"
 #include "core/shape.h"
+#include "kv/page_tables.h"
 #include "sampler/random.h"
 #include "test/allocations.h"
 
@@ -24,7 +24,10 @@ class FakeModel final : public Model {
   static constexpr Token kEnd = kTokens - 1;
 
   FakeModel(const Shape& shape, ModelTraits traits)
-      : shape_(shape), traits_(traits), sequences_(shape.sequences()) {
+      : shape_(shape),
+        traits_(traits),
+        tables_({shape.sequences(), shape.context + 1, shape.kv_tokens}),
+        cells_(shape.kv_tokens + PageTables::kPageCells) {
     for (Token token = 0; token < kEnd; ++token) {
       vocabulary_.add(std::string(1 + token % 2, static_cast<char>('a' + token % 5)), TokenKind::kText);
     }
@@ -63,9 +66,11 @@ class FakeModel final : public Model {
     EXPECT_LE(tokens.size(), shape_.step_tokens);
     for (int index = 0; index < std::ssize(tokens); ++index) {
       const auto& [token, position, id, wants_logits] = tokens[index];
-      EXPECT_EQ(position, sequences_[id].size());
-      sequences_[id].push_back(std::make_shared<Cell>(Cell{token, adapter}));
-      if (wants_logits) logits_[index] = logits_for(hash_of(id));
+      EXPECT_EQ(position, cells_held(id));
+      cells_[tables_.append(id)] = {token, adapter};
+      if (!wants_logits) continue;
+      logits_[index] = logits_for(hash_of(id));
+      if (repeats) logits_[index][(token + 1) % 7] += 4;
     }
     EXPECT_LE(logits_.size(), shape_.step_outputs);
     EXPECT_LE(cells_used(), shape_.kv_tokens);
@@ -76,51 +81,49 @@ class FakeModel final : public Model {
   std::span<const float> logits(int index) override { return logits_.at(index); }
 
   void share(SequenceId from, SequenceId to, int begin, int end) override {
-    const Uncounted uncounted;
-    ASSERT_EQ(begin, sequences_[to].size());
-    ASSERT_LE(end, sequences_[from].size());
-    sequences_[to].insert(sequences_[to].end(), sequences_[from].begin() + begin,
-                          sequences_[from].begin() + end);
+    tables_.share(from, to, begin, end);
   }
 
   void truncate(SequenceId id, int begin) override {
-    if (!leaks && begin < cells_held(id)) sequences_[id].resize(begin);
+    if (!leaks) tables_.truncate(id, begin);
   }
 
-  int cells_held(SequenceId id) const override { return static_cast<int>(sequences_[id].size()); }
-
-  void clear() override {
-    for (auto& cells : sequences_) cells.clear();
-  }
+  int cells_held(SequenceId id) const override { return static_cast<int>(tables_.table(id).size()); }
+  void clear() override { tables_.clear(); }
 
   int64_t cells_used() const {
-    std::set<const Cell*> distinct;
-    for (const auto& cells : sequences_) {
-      for (const auto& cell : cells) distinct.insert(cell.get());
-    }
+    std::set<Cell> distinct;
+    for (SequenceId id = 0; id < shape_.sequences(); ++id)
+      distinct.insert(tables_.table(id).begin(), tables_.table(id).end());
     return std::ssize(distinct);
   }
 
+  int pages_spanned() const { return tables_.cells_spanned() / PageTables::kPageCells; }
+
   std::function<bool()> fails = [] { return false; };
   bool leaks = false;
+  // It then tends to count to seven, as the prompts do, so that drafts are often right.
+  bool repeats = false;
   int64_t tokens_decoded = 0;
 
  private:
-  struct Cell {
+  struct Content {
     Token token;
     int adapter;
   };
 
   uint64_t hash_of(SequenceId id) const {
     uint64_t hash = traits_.decoder_start ? encoded_.at(id) : 0;
-    for (const auto& cell : sequences_[id]) hash = fold(fold(hash, cell->token), cell->adapter);
+    for (const Cell cell : tables_.table(id))
+      hash = fold(fold(hash, cells_[cell].token), cells_[cell].adapter);
     return hash;
   }
 
   Shape shape_;
   ModelTraits traits_;
   Vocabulary vocabulary_;
-  std::vector<std::vector<std::shared_ptr<Cell>>> sequences_;
+  PageTables tables_;
+  std::vector<Content> cells_;
   std::map<SequenceId, uint64_t> encoded_;
   std::map<int, std::vector<float>> logits_;
 };

@@ -4,30 +4,15 @@
 #include <gtest/gtest.h>
 
 #include <map>
-#include <random>
 #include <vector>
 
 #include "core/engine.h"
 #include "test/allocations.h"
+#include "test/dice.h"
 #include "test/fake_grammars.h"
 #include "test/fake_model.h"
 
 namespace plateau {
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : random_(seed, 0) {}
-  int between(int least, int most) {
-    return least + static_cast<int>(random_.uniform() * (most - least + 1));
-  }
-  float real(float least, float most) {
-    return least + static_cast<float>(random_.uniform()) * (most - least);
-  }
-  bool one_in(int count) { return between(1, count) == 1; }
-
- private:
-  Random random_;
-};
 
 // All that a user would see of a job.
 struct Answer {

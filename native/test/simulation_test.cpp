@@ -44,6 +44,7 @@ Request random_request(Dice& dice) {
 struct Tally {
   std::map<Ending, int> endings;
   int64_t shared_cells = 0;
+  int64_t draft_tokens_accepted = 0;
 };
 
 void simulate(uint64_t seed, Tally& tally) {
@@ -51,7 +52,9 @@ void simulate(uint64_t seed, Tally& tally) {
   Dice dice(seed);
   const Shape shape = random_shape(dice);
   const ModelTraits traits{2, 100, dice.one_in(6) ? std::optional<Token>(0) : std::nullopt};
-  Rig rig(shape, traits);
+  // The run alone makes no drafts, so it also shows that they change no answer.
+  Rig rig(shape, {traits.adapters, traits.cell_bytes, traits.decoder_start, seed % 4 > 0});
+  rig.model.repeats = seed % 2 == 1;
   rig.model.fails = [&] { return dice.one_in(60); };
 
   std::map<JobId, Request> requests;
@@ -68,9 +71,11 @@ void simulate(uint64_t seed, Tally& tally) {
 
   const Stats idle = rig.engine.stats();
   EXPECT_EQ(idle.kv_tokens_used + idle.scratch_bytes_used + idle.slots_used + idle.audit_failures, 0);
-  EXPECT_EQ(rig.model.cells_used(), 0);
+  EXPECT_EQ(rig.model.cells_used() + rig.model.pages_spanned(), 0);
+  tally.draft_tokens_accepted += idle.draft_tokens_accepted;
 
   Rig alone(shape, traits);
+  alone.model.repeats = rig.model.repeats;
   for (const auto& [id, record] : rig.records) {
     ASSERT_TRUE(record.ending) << "job " << id << " never ended";
     ++tally.endings[record.ending.value_or(Ending::kFailed)];
@@ -92,6 +97,7 @@ TEST(Simulation, EachJobEndsOnceWithTheAnswerThatItGivesAloneAndNothingIsLeft) {
     EXPECT_GT(tally.endings[ending], 200) << "the runs hardly reach ending " << static_cast<int>(ending);
   }
   EXPECT_GT(tally.shared_cells, 10000);
+  EXPECT_GT(tally.draft_tokens_accepted, 300);
 }
 
 TEST(Simulation, AStreamOfSmallUrgentJobsStarvesNoJob) {

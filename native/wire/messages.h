@@ -143,6 +143,7 @@ inline void to_json(Json& json, const Stats& stats) {
           {"promptTokensComputed", stats.prompt_tokens_computed},
           {"promptTokensShared", stats.prompt_tokens_shared},
           {"tokensGenerated", stats.tokens_generated},
+          {"draftTokensAccepted", stats.draft_tokens_accepted},
           {"auditFailures", stats.audit_failures}};
 }
 

@@ -112,6 +112,8 @@ export interface EngineStats {
   promptTokensComputed: number;
   promptTokensShared: number;
   tokensGenerated: number;
+  /** Those that a draft had guessed, and that so took no step of their own. */
+  draftTokensAccepted: number;
   /** Times that the live batch drained and something was still held. */
   auditFailures: number;
   /** The sum of llama.cpp's buffers on each device, and how far the device's free memory has fallen. */

@@ -54,6 +54,70 @@ const ARCHITECTURES = {
     ],
     tied: true,
   }),
+  // Attention sinks, windows, and experts with biases.
+  "gpt-oss": (recipe) => {
+    const { width, heads, experts, feedForwardWidth } = recipe;
+    return {
+      keys: {
+        ...transformerKeys(recipe),
+        "attention.sliding_window": recipe.slidingWindow,
+        expert_count: experts,
+        expert_used_count: 2,
+        expert_feed_forward_length: feedForwardWidth,
+      },
+      layer: [
+        ...attention(recipe),
+        ...feedForward(recipe).slice(1),
+        ["post_attention_norm.weight", [width]],
+        ["attn_sinks.weight", [heads]],
+        ["attn_output.bias", [width]],
+        ["ffn_gate_inp.bias", [experts]],
+        ["ffn_gate_exps.bias", [experts, feedForwardWidth]],
+        ["ffn_up_exps.bias", [experts, feedForwardWidth]],
+        ["ffn_down_exps.bias", [experts, width]],
+      ],
+    };
+  },
+  // Latent attention: one KV head of 64 + 16, whose values are the first 64.
+  deepseek2: (recipe) => ({
+    keys: {
+      ...transformerKeys({ ...recipe, kvHeads: 1 }),
+      "attention.key_length": 80,
+      "attention.value_length": 64,
+      "attention.key_length_mla": 48,
+      "attention.value_length_mla": 32,
+      "attention.q_lora_rank": 0,
+      "attention.kv_lora_rank": 64,
+      "rope.dimension_count": 16,
+      leading_dense_block_count: recipe.layers,
+      expert_feed_forward_length: 32,
+      expert_shared_count: 0,
+    },
+    layer: [
+      ["attn_norm.weight", [recipe.width]],
+      ["attn_q.weight", [recipe.heads * 48, recipe.width], ATTENTION_GAIN],
+      ["attn_kv_a_mqa.weight", [80, recipe.width]],
+      ["attn_kv_a_norm.weight", [64]],
+      ["attn_k_b.weight", [recipe.heads, 64, 32]],
+      ["attn_v_b.weight", [recipe.heads, 32, 64]],
+      ["attn_output.weight", [recipe.width, recipe.heads * 32]],
+      ...feedForward(recipe),
+    ],
+  }),
+  // ALiBi.
+  mpt: (recipe) => ({
+    keys: {
+      ...transformerKeys(recipe),
+      "attention.layer_norm_epsilon": { f32: 1e-5 },
+      "attention.max_alibi_bias": { f32: 8 },
+    },
+    layer: [
+      ["attn_norm.weight", [recipe.width]],
+      ["attn_qkv.weight", [3 * recipe.width, recipe.width]],
+      ["attn_output.weight", [recipe.width, recipe.width]],
+      ...feedForward(recipe).filter(([name]) => name !== "ffn_gate.weight"),
+    ],
+  }),
   mamba: ({ width }) => ({
     keys: {
       feed_forward_length: 0,

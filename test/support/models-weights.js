@@ -47,7 +47,7 @@ export function randomTensors(seed, rows, matrixType = "F32") {
   return new Map(
     rows.map(([name, shape, gain]) => {
       const spread = spreadOf(name, shape, gain);
-      const isQuantized = matrixType === "Q8_0" && shape.length > 1 && !/gate_inp|ssm_/.test(name);
+      const isQuantized = matrixType === "Q8_0" && shape.length > 1 && !/gate_inp|ssm_|bias/.test(name);
       const pieces = () => [bytesOf((isQuantized ? randomQ8 : randomFloats)(seed, name, shape, spread))];
       return [name, { type: isQuantized ? "Q8_0" : "F32", shape, pieces }];
     }),

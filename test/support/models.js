@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { quantize } from "../../dist/engine/quantize.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
 import { cachedFile } from "../../dist/model/hub/cache.js";
@@ -93,12 +94,17 @@ export async function tinyAdapter(seed = 1, { base, rank = 4 } = {}) {
   });
 }
 
+/** A generated F32 model, as llama.cpp's quantizer stores it in `type`. */
+export const quantizedModel = (path, type) =>
+  generatedFile(type, { path, type }, (draft) => quantize(path, draft, type));
+
 async function fromHub(spec) {
-  const { quantize } = await import("../../dist/engine/quantize.js");
   return (await prepareModel(spec, { quantize })).path;
 }
 
 /** Real weights, downloaded and imported by the product. Ask for "F32" to compare with transformers. */
 export const realModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-135M-Instruct:${quant}`);
+
+export const defaultModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:${quant}`);
 
 export const t5Model = (quant = "F32") => fromHub(`hf:google/flan-t5-small:${quant}`);

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <set>
 
-struct ggml_tensor;
+struct ggml_backend_sched;
+struct ggml_cgraph;
 
 namespace plateau {
 
@@ -14,8 +15,8 @@ namespace plateau {
 // resident already. So it may write zeros instead.
 class RepeatSkipper {
  public:
-  // Call with each node of a graph before it runs. The graph is then of no use for a real step.
-  void visit(ggml_tensor* node);
+  // For a graph that is about to run. It is then of no use for a real step.
+  void skip_in(ggml_cgraph& graph, ggml_backend_sched* scheduler);
 
  private:
   std::set<std::array<int64_t, 11>> seen_;

@@ -1,0 +1,37 @@
+// Prompt lookup, the simplest speculative decoding. Answers often repeat their prompt, or themselves. So if a
+// sequence's last few tokens have come before, what followed them then is a draft of what comes next.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "core/vocabulary.h"
+
+namespace plateau {
+
+// Fills the start of `draft`, and returns how much. The longest match wins, and then the latest.
+inline int draft_by_lookup(std::span<const Token> prompt, std::span<const Token> answer,
+                           std::span<Token> draft) {
+  constexpr int kShortestMatch = 2;
+  constexpr int kLongestMatch = 4;
+  const int prompt_size = static_cast<int>(prompt.size());
+  const int size = prompt_size + static_cast<int>(answer.size());
+  const auto text = [&](int at) { return at < prompt_size ? prompt[at] : answer[at - prompt_size]; };
+
+  int best_length = kShortestMatch - 1;
+  int best_end = size;
+  for (int end = size - 1; end > 0 && best_length < kLongestMatch; --end) {
+    int length = 0;
+    while (length < std::min(kLongestMatch, end) && text(end - 1 - length) == text(size - 1 - length))
+      ++length;
+    if (length <= best_length) continue;
+    best_length = length;
+    best_end = end;
+  }
+  // A short match is weak evidence, so it earns a short draft.
+  const int count = std::min({static_cast<int>(draft.size()), size - best_end, 2 * (best_length - 1)});
+  for (int at = 0; at < count; ++at) draft[at] = text(best_end + at);
+  return count;
+}
+
+}  // namespace plateau

@@ -1,0 +1,115 @@
+// The inner loops of a step on the CPU. cpu/x86/ is compiled once for each instruction set.
+//
+// All of them are batch-invariant: a token's result comes from the same operations in the same order,
+// whatever other tokens are in the call. Strides count elements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "cpu/panels.h"
+#include "kv/step_layout.h"
+
+namespace plateau {
+
+// 32 inputs of one token, as 8-bit codes. x86/quantize.h describes the two ways of scaling them.
+// A correction takes the offset of Q8_0's codes out of a sum.
+struct alignas(64) InputBlock {
+  int8_t codes[kBlockColumns];
+  // Without VNNI. A group is one half of every other quad.
+  int16_t group_corrections[2][2];
+  int16_t group_multipliers[2][2];
+  // With VNNI.
+  int32_t correction;
+  // The block's own with VNNI, and otherwise the whole token's.
+  float scale;
+  // Of the inputs, for 4-bit weights' minimums. Without VNNI, it has yet to be scaled.
+  float sum;
+};
+
+// Which row of a product's input gives which row of its output.
+struct Route {
+  int input;
+  int output;
+};
+
+// Adjacent panels, times some tokens.
+struct PanelTask {
+  PanelType type;
+  const std::byte* panels;
+  int rows;
+  int blocks;
+  const InputBlock* inputs;
+  size_t input_stride;
+  const Route* routes;
+  int tokens;
+  float* outputs;
+  size_t output_stride;
+};
+
+enum class FloatType : uint8_t { kF32, kF16, kBf16 };
+
+// Rows of weights that are not quantized, times some tokens.
+struct FloatTask {
+  FloatType type;
+  const std::byte* weights;
+  int rows;
+  int columns;
+  const float* inputs;
+  size_t input_stride;
+  int tokens;
+  float* outputs;
+  size_t output_stride;
+};
+
+// One head's keys or values, for every cell of the pool.
+struct HeadCache {
+  const Half* data;
+  int width;
+  size_t cell_stride;
+};
+
+// A run of tokens, with the query heads that share one head of the pool.
+struct AttentionTask {
+  static constexpr int kWidthMultiple = 16;
+
+  TokenRun run;
+  int heads;
+  HeadCache keys;
+  HeadCache values;
+  Window window;
+  float scale;
+  // If not 0, scores are squeezed into this bound by tanh.
+  float soft_cap;
+  // If not null, a score for each head that takes part in its softmax and has no value.
+  const float* sinks;
+  // Those of the run's first token.
+  const float* queries;
+  size_t query_token_stride;
+  size_t query_head_stride;
+  float* outputs;
+  size_t output_token_stride;
+};
+
+struct CpuKernels {
+  const char* name;
+  // All of one token's inputs.
+  void (*quantize)(const float* inputs, int blocks, InputBlock* quantized);
+  void (*multiply_panels)(const PanelTask& task);
+  void (*multiply_floats)(const FloatTask& task);
+  void (*attend)(const AttentionTask& task);
+  // Divides by the root of the mean square, and multiplies by the weights. It may work in place.
+  void (*rms_norm)(const float* inputs, const float* weights, int width, float epsilon, float* outputs);
+  // outputs[i] = inputs[i] * cosines[i] + inputs[i's partner] * sines[i]. It may work in place.
+  // Partners are neighbours, or else half the width apart.
+  void (*rotate)(const float* inputs, const float* cosines, const float* sines, int width, bool neighbours,
+                 float* outputs);
+  // `width` is a multiple of 8.
+  void (*to_halves)(const float* inputs, int width, Half* outputs);
+};
+
+// The sets that this CPU can run, fastest first. There is none without AVX2, and so none on Arm.
+std::span<const CpuKernels* const> supported_cpu_kernels();
+
+}  // namespace plateau

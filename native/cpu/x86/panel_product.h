@@ -1,0 +1,179 @@
+// The int8 matrix kernel. A tile is one panel times a few tokens. Within a block the sums are exact integers,
+// and blocks are added in order, so every tile size gives the same bits.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/kernels.h"
+#include "cpu/x86/quantize.h"
+
+namespace plateau {
+namespace {
+
+// Across a panel's rows.
+inline constexpr int kVectors = kPanelRows / kLanes;
+// As many as leave the integer sums in registers.
+inline constexpr int kTileTokens = kLanes == 16 ? 8 : KERNEL_VNNI ? 4 : 3;
+
+template <typename Block>
+constexpr bool kIsQ8 = std::is_same_v<Block, Q8_0Block>;
+
+template <typename Block>
+Ints weight_codes(const Block& block, int quad, int vector) {
+  if constexpr (kIsQ8<Block>) return load<Ints>(block.codes[quad][vector * kLanes]);
+  constexpr int kHalf = kBlockQuads / 2;
+  const Ints nibbles = load<Ints>(block.codes[quad % kHalf][vector * kLanes]);
+  return (quad < kHalf ? nibbles : nibbles >> 4) & 0x0F0F0F0F;
+}
+
+inline Ints input_codes(const InputBlock& input, int quad) {
+  return broadcast(&input.codes[quad * kQuadColumns]);
+}
+
+// Pulls weights in from memory at an even pace, while earlier ones are being multiplied.
+struct Prefetcher {
+  uintptr_t next;
+  int bytes_per_block;
+
+  void step() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the weights, where a pointer may not.
+    const auto* line = reinterpret_cast<const char*>(next);
+    for (int at = 0; at < bytes_per_block; at += 64) _mm_prefetch(line + at, _MM_HINT_T1);
+    next += bytes_per_block;
+  }
+};
+
+template <typename Block, int kTokens>
+class Tile {
+ public:
+  Tile(const PanelTask& task, const Route* routes) : task_(task), routes_(routes) {
+    UNROLLED(int token = 0; token < kTokens; ++token) {
+      inputs_[token] = task.inputs + routes[token].input * task.input_stride;
+    }
+  }
+
+  [[gnu::always_inline]] void multiply(int first_row, Prefetcher& prefetcher) const {
+    const Block* panel = reinterpret_cast<const Block*>(task_.panels) + first_row / kPanelRows * task_.blocks;
+    Floats sums[kTokens][kVectors] = {};
+    for (int block = 0; block < task_.blocks; ++block) {
+      prefetcher.step();
+      Ints dots[kTokens][kVectors] = {};
+      add_dots(panel[block], block, dots);
+      add_scaled(panel[block], block, dots, sums);
+    }
+    const int rows = task_.rows - first_row;
+    UNROLLED(int token = 0; token < kTokens; ++token) {
+      UNROLLED(Floats & sum : sums[token]) sum *= KERNEL_VNNI ? 1 : inputs_[token]->scale;
+      float* outputs = task_.outputs + routes_[token].output * task_.output_stride + first_row;
+      if (rows >= kPanelRows) {
+        UNROLLED(int vector = 0; vector < kVectors; ++vector)
+        store(outputs + vector * kLanes, sums[token][vector]);
+      } else {
+        float all[kPanelRows];
+        UNROLLED(int vector = 0; vector < kVectors; ++vector)
+        store(all + vector * kLanes, sums[token][vector]);
+        std::memcpy(outputs, all, rows * sizeof(float));
+      }
+    }
+  }
+
+ private:
+#if KERNEL_VNNI
+  [[gnu::always_inline]] void add_dots(const Block& weights, int block,
+                                       Ints (&dots)[kTokens][kVectors]) const {
+    UNROLLED(int token = 0; token < kTokens && kIsQ8<Block>; ++token) {
+      UNROLLED(Ints & dot : dots[token]) dot = broadcast(&inputs_[token][block].correction);
+    }
+    UNROLLED(int quad = 0; quad < kBlockQuads; ++quad) {
+      UNROLLED(int token = 0; token < kTokens; ++token) {
+        const Ints codes = input_codes(inputs_[token][block], quad);
+        UNROLLED(int vector = 0; vector < kVectors; ++vector) {
+          dots[token][vector] =
+              add_quad_products(dots[token][vector], weight_codes(weights, quad, vector), codes);
+        }
+      }
+    }
+  }
+#else
+  // The even quads are added in 16 bits and then widened, and so are the odd ones. On the way a sum may wrap
+  // round, but it ends in range.
+  [[gnu::always_inline]] void add_dots(const Block& weights, int block,
+                                       Ints (&dots)[kTokens][kVectors]) const {
+    UNROLLED(int parity = 0; parity < 2; ++parity) {
+      Ints sums[kTokens][kVectors] = {};
+      UNROLLED(int token = 0; token < kTokens && kIsQ8<Block>; ++token) {
+        UNROLLED(Ints & sum : sums[token]) sum = broadcast(inputs_[token][block].group_corrections[parity]);
+      }
+      UNROLLED(int quad = parity; quad < kBlockQuads; quad += 2) {
+        UNROLLED(int token = 0; token < kTokens; ++token) {
+          const Ints codes = input_codes(inputs_[token][block], quad);
+          UNROLLED(int vector = 0; vector < kVectors; ++vector) {
+            Ints& sum = sums[token][vector];
+            sum = add_shorts(sum, multiply_pairs(weight_codes(weights, quad, vector), codes));
+            pin(sum);
+          }
+        }
+      }
+      UNROLLED(int token = 0; token < kTokens; ++token) {
+        const Ints multipliers = broadcast(inputs_[token][block].group_multipliers[parity]);
+        UNROLLED(int vector = 0; vector < kVectors; ++vector) {
+          dots[token][vector] += multiply_shorts(sums[token][vector], multipliers);
+          pin(dots[token][vector]);
+        }
+      }
+    }
+  }
+#endif
+
+  [[gnu::always_inline]] void add_scaled(const Block& weights, int block,
+                                         const Ints (&dots)[kTokens][kVectors],
+                                         Floats (&sums)[kTokens][kVectors]) const {
+    UNROLLED(int vector = 0; vector < kVectors; ++vector) {
+      const Floats scales = widen(weights.scales + vector * kLanes);
+      Floats minimums = scales * -8.0F;
+      if constexpr (std::is_same_v<Block, Q4_1Block>) minimums = widen(weights.minimums + vector * kLanes);
+      UNROLLED(int token = 0; token < kTokens; ++token) {
+        const InputBlock& input = inputs_[token][block];
+        Floats& sum = sums[token][vector];
+        const auto dot = __builtin_convertvector(dots[token][vector], Floats);
+        sum = multiply_add(dot, KERNEL_VNNI ? scales * input.scale : scales, sum);
+        if constexpr (!kIsQ8<Block>) sum = multiply_add(minimums, splat(input.sum), sum);
+      }
+    }
+  }
+
+  const PanelTask& task_;
+  const Route* routes_;
+  const InputBlock* inputs_[kTokens];
+};
+
+// Whole tiles first, and then smaller ones for the tokens that are left.
+template <typename Block, int kTokens>
+void multiply_from(const PanelTask& task, int token, Prefetcher prefetcher) {
+  for (; token + kTokens <= task.tokens; token += kTokens) {
+    const Tile<Block, kTokens> tile(task, task.routes + token);
+    for (int row = 0; row < task.rows; row += kPanelRows) tile.multiply(row, prefetcher);
+  }
+  if constexpr (kTokens > 1) multiply_from<Block, (kTokens + 1) / 2>(task, token, prefetcher);
+}
+
+// Each tile passes over all of the task's weights, and fetches its share of those that follow them.
+template <typename Block>
+void multiply_blocks(const PanelTask& task) {
+  constexpr size_t kLonePassLeadBytes = 4096;
+  const int passes = (task.tokens + kTileTokens - 1) / kTileTokens;
+  const size_t bytes = sizeof(Block) * task.blocks * ((task.rows + kPanelRows - 1) / kPanelRows);
+  const uintptr_t start =
+      reinterpret_cast<uintptr_t>(task.panels) + (passes == 1 ? kLonePassLeadBytes : bytes);
+  multiply_from<Block, kTileTokens>(task, 0,
+                                    {start, (static_cast<int>(sizeof(Block)) + passes - 1) / passes});
+}
+
+inline void multiply_panels(const PanelTask& task) {
+  if (task.type == PanelType::kQ8_0) multiply_blocks<Q8_0Block>(task);
+  if (task.type == PanelType::kQ4_0) multiply_blocks<Q4_0Block>(task);
+  if (task.type == PanelType::kQ4_1) multiply_blocks<Q4_1Block>(task);
+}
+
+}  // namespace
+}  // namespace plateau

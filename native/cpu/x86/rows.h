@@ -1,0 +1,42 @@
+// The small operations between products. ggml's own take one float at a time.
+#pragma once
+
+#include "cpu/x86/float_product.h"
+
+namespace plateau {
+namespace {
+
+inline void rms_norm(const float* inputs, const float* weights, int width, float epsilon, float* outputs) {
+  const int whole = width / kLanes * kLanes;
+  const Floats tail = widen_first(inputs + whole, width - whole);
+  Floats squares = tail * tail;
+  for (int at = 0; at < whole; at += kLanes)
+    squares = multiply_add(widen(inputs + at), widen(inputs + at), squares);
+  const float factor = 1 / __builtin_sqrtf(total(squares) / static_cast<float>(width) + epsilon);
+  for (int at = 0; at < whole; at += kLanes)
+    store(outputs + at, widen(inputs + at) * factor * widen(weights + at));
+  for (int at = whole; at < width; ++at) outputs[at] = inputs[at] * factor * weights[at];
+}
+
+// `width` is a multiple of 16.
+inline void rotate(const float* inputs, const float* cosines, const float* sines, int width, bool neighbours,
+                   float* outputs) {
+  const auto turn = [&](int at, __m256 own, __m256 partners) {
+    store(outputs + at,
+          _mm256_fmadd_ps(own, load<__m256>(cosines + at), partners * load<__m256>(sines + at)));
+  };
+  for (int low = 0, high = width / 2; high < width; low += 8, high += 8) {
+    const auto lows = load<__m256>(inputs + low);
+    const auto highs = load<__m256>(inputs + high);
+    turn(low, lows, neighbours ? _mm256_permute_ps(lows, 0b10'11'00'01) : highs);
+    turn(high, highs, neighbours ? _mm256_permute_ps(highs, 0b10'11'00'01) : lows);
+  }
+}
+
+inline void to_halves(const float* inputs, int width, Half* outputs) {
+  for (int at = 0; at < width; at += 8)
+    store(outputs + at, _mm256_cvtps_ph(load<__m256>(inputs + at), _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace
+}  // namespace plateau

@@ -1,0 +1,39 @@
+// What attention needs to know of a step, on any device: which tokens attend, and to which cells.
+// The CPU's kernel reads this as it is, and llama.cpp's attention gets a mask that is written from it.
+#pragma once
+
+#include <cstdint>
+
+namespace plateau {
+
+// The index of one token's place in the KV pool.
+using Cell = int32_t;
+
+// Tokens that follow each other both in a step and in their sequence.
+struct TokenRun {
+  // Longer runs are cut, so that each is a fair task for one thread.
+  static constexpr int kMostTokens = 24;
+
+  // The sequence's page table, which includes these tokens.
+  const Cell* cells;
+  // In the step.
+  int first_token;
+  int first_position;
+  int tokens;
+};
+
+// How far back a token sees.
+struct Window {
+  // In positions, the token's own included. 0 is all the way.
+  int size = 0;
+  // Whether the window jumps from one multiple of its size to the next, instead of sliding.
+  bool chunked = false;
+
+  // Always inlined, because the kernels call it (see simd/vector.h).
+  [[gnu::always_inline]] int first_visible(int position) const {
+    if (size == 0 || position < size) return 0;
+    return chunked ? position / size * size : position - size + 1;
+  }
+};
+
+}  // namespace plateau

@@ -1,0 +1,128 @@
+#include "llama/internals/cpu_graph.h"
+
+#include <llama-model.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/check.h"
+#include "llama/internals/custom_node.h"
+#include "llama/internals/panel_buffer.h"
+
+namespace plateau {
+namespace {
+
+std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph) {
+  return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
+}
+
+bool runs(const ggml_tensor& node) {
+  return !ggml_op_is_empty(node.op) && (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
+}
+
+template <typename Predicate>
+bool reads(const ggml_tensor& node, Predicate predicate) {
+  return std::any_of(std::begin(node.src), std::end(node.src), predicate);
+}
+
+}  // namespace
+
+bool CpuGraph::can_attend(ggml_cgraph& graph, const CellInputs& masks) {
+  return std::ranges::all_of(nodes_of(graph), [&](const ggml_tensor* node) {
+    if (as_paged_attention(*node, masks) || is_cache_write(*node)) return true;
+    const bool reads_masks = reads(*node, [&](const ggml_tensor* source) { return masks.contains(source); });
+    return !reads_masks && !(runs(*node) && reads(*node, is_cache));
+  });
+}
+
+CpuGraph::CpuGraph(const CpuKernels& kernels, const llama_model& model, ggml_cgraph& widest, int step_tokens,
+                   int threads)
+    : workspace_(kernels, threads), most_calls_(widest.size) {
+  // Sized from the weights, since the graph shows only one of an encoder-decoder's halves.
+  for (const ggml_tensor* tensor : panel_tensors(model)) {
+    const int experts = static_cast<int>(tensor->ne[2]);
+    const int rows = experts > 1 ? static_cast<int>(model.hparams.n_expert_used_max()) : 1;
+    scratch_.include(PanelProduct::scratch_for(static_cast<int>(tensor->ne[0]), step_tokens * rows, experts));
+    replaces_float_products_ = true;
+  }
+  for (const ggml_tensor* node : nodes_of(widest)) {
+    if (const auto rope = as_rope(*node)) scratch_.include(rope->scratch());
+  }
+  if (model.hparams.no_alloc) return;
+  workspace_.make_room(scratch_);
+  calls_.resize(most_calls_);
+}
+
+size_t CpuGraph::bytes() const { return scratch_.bytes() + most_calls_ * sizeof(Call); }
+
+bool CpuGraph::has_invariant_products(ggml_cgraph& graph) const {
+  return std::ranges::all_of(nodes_of(graph), [&](const ggml_tensor* node) {
+    if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID) return true;
+    if (as_panel_product(*node) || (replaces_float_products_ && as_float_product(*node))) return true;
+    // ggml takes these one dot product at a time. Q6_K is the head of a 4-bit model, and the rest are
+    // adapters.
+    const ggml_tensor* weights = node->src[0];
+    const bool is_plain = weights->buffer != nullptr &&
+                          ggml_backend_buffer_get_type(weights->buffer) == ggml_backend_cpu_buffer_type();
+    return is_plain && (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
+  });
+}
+
+template <typename Operation>
+void CpuGraph::replace(ggml_tensor& node, const Operation& operation) {
+  if constexpr (requires { operation.scratch(); }) workspace_.make_room(operation.scratch());
+  check(calls_.size() < calls_.capacity(), "there is a call for each node");
+  const auto run = [](ggml_tensor* /*node*/, int thread, int threads, void* data) {
+    const Call& call = *static_cast<const Call*>(data);
+    std::get<Operation>(call.operation).run(*call.workspace, {thread, threads});
+  };
+  make_custom(node, run, &calls_.emplace_back(Call{&workspace_, operation}));
+}
+
+// The writes come just before. A layer that reads an earlier layer's keys and values has none.
+void CpuGraph::replace_attention(ggml_cgraph& graph, int index, const PagedAttention& attention) {
+  for (int earlier = index - 1; earlier >= 0; --earlier) {
+    ggml_tensor& node = *graph.nodes[earlier];
+    if (node.op == GGML_OP_CUSTOM && is_cache(node.src[1])) break;  // The layer before's attention.
+    for (const LayerCache& cache : {attention.keys, attention.values}) {
+      if (const auto write = as_cache_write(node, cache)) replace(node, *write);
+    }
+  }
+  replace(*graph.nodes[index], attention);
+}
+
+void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
+  calls_.clear();
+  const ggml_tensor* last_product = nullptr;
+  std::optional<RopeAngles> last_angles;
+  for (int index = 0; index < graph.n_nodes; ++index) {
+    ggml_tensor& node = *graph.nodes[index];
+    if (!runs(node) || node.op == GGML_OP_CUSTOM) continue;
+    if (auto product = as_panel_product(node)) {
+      product->inputs_are_quantized = last_product != nullptr && last_product->src[1] == node.src[1] &&
+                                      last_product->src[2] == node.src[2];
+      last_product = &node;
+      replace(node, *product);
+    } else if (const auto lookup = as_embedding_lookup(node)) {
+      replace(node, *lookup);
+    } else if (const auto floats = as_float_product(node); floats && replaces_float_products_) {
+      replace(node, *floats);
+    } else if (auto rope = as_rope(node)) {
+      rope->angles_are_ready = std::exchange(last_angles, rope->angles) == rope->angles;
+      replace(node, *rope);
+    } else if (const auto attention = masks != nullptr ? as_paged_attention(node, *masks) : std::nullopt) {
+      replace_attention(graph, index, *attention);
+    } else if (node.op == GGML_OP_RMS_NORM && ggml_can_fuse(&graph, index, {GGML_OP_RMS_NORM, GGML_OP_MUL})) {
+      ggml_tensor& scaled = *graph.nodes[index + 1];
+      if (const auto norm = as_rms_norm(node, scaled)) {
+        node.flags &= ~GGML_TENSOR_FLAG_COMPUTE;
+        replace(scaled, *norm);
+      }
+    } else {
+      check(!reads(node, [](const ggml_tensor* source) { return panels_of(source).has_value(); }),
+            "only our operations read panels");
+    }
+  }
+}
+
+}  // namespace plateau

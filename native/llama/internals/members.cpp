@@ -1,0 +1,79 @@
+#include "llama/internals/members.h"
+
+#include <llama-adapter.h>
+#include <llama-context.h>
+#include <llama-ext.h>
+#include <llama-model.h>
+#include <llama-vocab.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/check.h"
+#include "llama/internals/private_member.h"
+
+namespace plateau {
+namespace {
+
+EXPOSE_MEMBER(wants_new_scheduler, llama_context, bool, sched_need_reserve);
+EXPOSE_MEMBER(memory_member, llama_context, llama_memory_ptr, memory);
+EXPOSE_MEMBER(step_graph_member, llama_context, llm_graph_result_ptr, gf_res_prev);
+
+}  // namespace
+
+std::vector<BufferUse> buffer_uses(const llama_context& context) {
+  std::vector<BufferUse> uses;
+  for (const auto& [type, bytes] : llama_get_memory_breakdown(&context)) {
+    uses.push_back({type, static_cast<int64_t>(bytes.model), static_cast<int64_t>(bytes.context),
+                    static_cast<int64_t>(bytes.compute)});
+  }
+  return uses;
+}
+
+std::vector<ggml_backend_buffer_t> buffers_of(const llama_adapter_lora& adapter) {
+  std::vector<ggml_backend_buffer_t> buffers;
+  buffers.reserve(adapter.bufs.size());
+  for (const auto& buffer : adapter.bufs) buffers.push_back(buffer.get());
+  return buffers;
+}
+
+int64_t widest_kv_row(const llama_model& model) {
+  return std::max(model.hparams.n_embd_k_gqa_max(), model.hparams.n_embd_v_gqa_max());
+}
+
+ggml_backend_sched_t scheduler_of(const llama_context& context) { return context.get_sched(); }
+
+std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text,
+                                       bool parse_special) {
+  return vocab.tokenize(text, false, parse_special);
+}
+
+const std::string& piece_of(const llama_vocab& vocab, llama_token token) {
+  return vocab.token_to_piece(token);
+}
+
+bool has_space_prefix(const llama_vocab& vocab) { return vocab.get_add_space_prefix(); }
+
+ggml_cgraph* reserve_graph(llama_context& context, int tokens, int sequences, int outputs) {
+  return llama_graph_reserve(&context, tokens, sequences, outputs);
+}
+
+// llama.cpp would free the scheduler with its buffers, and make them again, in case the graph has outgrown
+// it. Ours has room, since every adapter is loaded before the context. Freeing a buffer between steps also
+// crashes the software Vulkan device of Mesa 22.3.
+void switch_adapter(llama_context& context, llama_adapter_lora* adapter) {
+  float scale = 1;
+  llama_set_adapters_lora(&context, &adapter, adapter != nullptr ? 1 : 0, &scale);
+  check(std::exchange(wants_new_scheduler(context), false), "llama.cpp's library matches its headers");
+}
+
+llama_memory_ptr& memory_of(llama_context& context) { return memory_member(context); }
+
+llm_graph_result& step_graph_of(llama_context& context) { return *step_graph_member(context); }
+
+void replace_scheduler(llama_context& context) {
+  wants_new_scheduler(context) = true;
+  context.sched_reserve();
+}
+
+}  // namespace plateau

@@ -1,0 +1,195 @@
+#include "llama/internals/nodes.h"
+
+#include <ggml-impl.h>
+
+#include <string_view>
+
+#include "llama/internals/panel_buffer.h"
+
+namespace plateau {
+namespace {
+
+// Where ggml keeps a node's options.
+enum AttentionOption : uint8_t { kScale, kMaxBias, kSoftCap };
+enum RopeOption : uint8_t {
+  kRotatedWidth = 1,
+  kMode = 2,
+  kBase = 5,
+  kPositionScale = 6,
+  kYarnMix = 7,
+  kMagnitude = 8,
+};
+constexpr int kProductHint = 1;
+constexpr int kNormEpsilon = 0;
+
+int size(const ggml_tensor* tensor, int axis) { return static_cast<int>(tensor->ne[axis]); }
+size_t stride(const ggml_tensor* tensor, int axis) { return tensor->nb[axis] / ggml_type_size(tensor->type); }
+
+// Null for no tensor.
+template <typename Element>
+Element* data_of(const ggml_tensor* tensor) {
+  return tensor != nullptr ? static_cast<Element*>(tensor->data) : nullptr;
+}
+
+template <typename Element>
+Rows<Element> rows_of(const ggml_tensor* tensor, int axis = 1) {
+  return {data_of<Element>(tensor), stride(tensor, axis)};
+}
+
+bool has_rows_of(const ggml_tensor* tensor, ggml_type type) {
+  return tensor->type == type && stride(tensor, 0) == 1 && tensor->ne[3] == 1;
+}
+
+bool is_dense_floats(const ggml_tensor* tensor) {
+  return tensor->type == GGML_TYPE_F32 && ggml_is_contiguous(tensor);
+}
+
+std::optional<FloatType> float_type(ggml_type type) {
+  if (type == GGML_TYPE_F32) return FloatType::kF32;
+  if (type == GGML_TYPE_F16) return FloatType::kF16;
+  if (type == GGML_TYPE_BF16) return FloatType::kBf16;
+  return std::nullopt;
+}
+
+// The view is [width, cells, heads], of a tensor that is [width * heads, cells].
+std::optional<LayerCache> layer_cache(const ggml_tensor* view) {
+  if (!is_cache(view) || !has_rows_of(view, GGML_TYPE_F16) || view->view_offs != 0) return std::nullopt;
+  const ggml_tensor* whole = view->view_src;
+  const int width = size(whole, 0) / size(view, 2);
+  if (view->ne[0] % AttentionTask::kWidthMultiple != 0 || width % AttentionTask::kWidthMultiple != 0)
+    return std::nullopt;
+  return LayerCache{data_of<Half>(whole), size(view, 2), size(whole, 1), width};
+}
+
+}  // namespace
+
+bool is_cache(const ggml_tensor* tensor) {
+  if (tensor != nullptr && tensor->view_src != nullptr) tensor = tensor->view_src;
+  return tensor != nullptr && tensor->op == GGML_OP_NONE &&
+         std::string_view(tensor->name).starts_with("cache_");
+}
+
+bool is_cache_write(const ggml_tensor& node) {
+  return node.op == GGML_OP_SET_ROWS && is_cache(&node) && has_rows_of(node.src[0], GGML_TYPE_F32) &&
+         ggml_is_matrix(node.src[0]) && node.src[0]->ne[0] == node.view_src->ne[0] &&
+         node.src[1]->type == GGML_TYPE_I64;
+}
+
+// The buffer type has checked the shapes. For experts, inputs are [columns, 1 or experts used, tokens].
+std::optional<PanelProduct> as_panel_product(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT && node.op != GGML_OP_MUL_MAT_ID) return std::nullopt;
+  const std::optional<PanelMatrix> weights = panels_of(node.src[0]);
+  if (!weights) return std::nullopt;
+  const ggml_tensor* inputs = node.src[1];
+  return PanelProduct{
+      .weights = *weights,
+      .experts = size(node.src[0], 2),
+      .groups = size(inputs, 2),
+      .inputs_per_group = size(inputs, 1),
+      .outputs_per_group = size(&node, 1),
+      .inputs = rows_of<const float>(inputs),
+      .input_group_stride = stride(inputs, 2),
+      .chosen = node.op == GGML_OP_MUL_MAT_ID ? rows_of<const int32_t>(node.src[2]) : Rows<const int32_t>{},
+      .outputs = rows_of<float>(&node),
+  };
+}
+
+std::optional<FloatProduct> as_float_product(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT || ggml_get_op_params_i32(&node, kProductHint) != 0) return std::nullopt;
+  const ggml_tensor* weights = node.src[0];
+  const ggml_tensor* inputs = node.src[1];
+  const std::optional<FloatType> type = float_type(weights->type);
+  if (!type || weights->op != GGML_OP_NONE || !ggml_is_matrix(weights) || !is_dense_floats(inputs))
+    return std::nullopt;
+  return FloatProduct{*type,
+                      data_of<const std::byte>(weights),
+                      size(weights, 1),
+                      size(weights, 0),
+                      {data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
+                      rows_of<float>(&node),
+                      static_cast<int>(ggml_nrows(inputs))};
+}
+
+std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node) {
+  if (node.op != GGML_OP_GET_ROWS) return std::nullopt;
+  const std::optional<PanelMatrix> table = panels_of(node.src[0]);
+  if (!table) return std::nullopt;
+  return EmbeddingLookup{*table, data_of<const int32_t>(node.src[1]), rows_of<float>(&node), size(&node, 1)};
+}
+
+std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled) {
+  const ggml_tensor* inputs = norm.src[0];
+  const ggml_tensor* weights = scaled.src[1];
+  if (scaled.src[0] != &norm || !is_dense_floats(inputs) || !is_dense_floats(weights) ||
+      !is_dense_floats(&scaled) || !ggml_is_vector(weights) || weights->ne[0] != inputs->ne[0]) {
+    return std::nullopt;
+  }
+  return RmsNorm{{data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
+                 data_of<const float>(weights),
+                 rows_of<float>(&scaled),
+                 static_cast<int>(ggml_nrows(inputs)),
+                 size(inputs, 0),
+                 ggml_get_op_params_f32(&norm, kNormEpsilon)};
+}
+
+// Inputs are [width, heads, tokens].
+std::optional<Rope> as_rope(const ggml_tensor& node) {
+  if (node.op != GGML_OP_ROPE) return std::nullopt;
+  const ggml_tensor* inputs = node.src[0];
+  const int mode = ggml_get_op_params_i32(&node, kMode);
+  const int width = size(inputs, 0);
+  if ((mode != GGML_ROPE_TYPE_NORMAL && mode != GGML_ROPE_TYPE_NEOX) || !has_rows_of(inputs, GGML_TYPE_F32) ||
+      !is_dense_floats(&node) || ggml_get_op_params_i32(&node, kRotatedWidth) != width ||
+      width % RopeAngles::kWidthMultiple != 0 || ggml_get_op_params_f32(&node, kYarnMix) != 0) {
+    return std::nullopt;
+  }
+  return Rope{
+      .angles = {.positions = data_of<const int32_t>(node.src[1]),
+                 .tokens = size(inputs, 2),
+                 .width = width,
+                 .neighbours = mode == GGML_ROPE_TYPE_NORMAL,
+                 .base = ggml_get_op_params_f32(&node, kBase),
+                 .position_scale = ggml_get_op_params_f32(&node, kPositionScale),
+                 .magnitude = ggml_get_op_params_f32(&node, kMagnitude),
+                 .divisors = data_of<const float>(node.src[2])},
+      .angles_are_ready = false,
+      .heads = size(inputs, 1),
+      .inputs = rows_of<const float>(inputs, 2),
+      .input_head_stride = stride(inputs, 1),
+      .outputs = rows_of<float>(&node, 2),
+  };
+}
+
+// Queries are [width, tokens, heads], and the result is [width, heads, tokens].
+std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks) {
+  if (node.op != GGML_OP_FLASH_ATTN_EXT) return std::nullopt;
+  const ggml_tensor* queries = node.src[0];
+  const std::optional<LayerCache> keys = layer_cache(node.src[1]);
+  const std::optional<LayerCache> values = layer_cache(node.src[2]);
+  const std::optional<Window> window = masks.window_of(node.src[3]);
+  if (!keys || !values || !window || keys->heads != values->heads || keys->width != queries->ne[0] ||
+      !has_rows_of(queries, GGML_TYPE_F32) || ggml_get_op_params_f32(&node, kMaxBias) != 0) {
+    return std::nullopt;
+  }
+  return PagedAttention{
+      .keys = *keys,
+      .values = *values,
+      .value_width = size(node.src[2], 0),
+      .heads = size(queries, 2),
+      .window = *window,
+      .scale = ggml_get_op_params_f32(&node, kScale),
+      .soft_cap = ggml_get_op_params_f32(&node, kSoftCap),
+      .sinks = data_of<const float>(node.src[4]),
+      .queries = rows_of<const float>(queries),
+      .query_head_stride = stride(queries, 2),
+      .outputs = rows_of<float>(&node, 2),
+  };
+}
+
+std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache) {
+  if (!is_cache_write(node) || node.view_src->data != cache.data) return std::nullopt;
+  return CacheWrite{cache, rows_of<const float>(node.src[0]), data_of<const int64_t>(node.src[1]),
+                    size(node.src[0], 1)};
+}
+
+}  // namespace plateau

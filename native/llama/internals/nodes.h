@@ -1,0 +1,30 @@
+// Reads ggml's nodes as our operations. Each gives nothing for a node that is another kind, or that has an
+// option which our kernel lacks. Such a node stays with ggml.
+#pragma once
+
+#include <optional>
+
+#include "cpu/paged_attention.h"
+#include "cpu/products.h"
+#include "cpu/row_operations.h"
+#include "llama/internals/cell_inputs.h"
+
+struct ggml_tensor;
+
+namespace plateau {
+
+std::optional<PanelProduct> as_panel_product(const ggml_tensor& node);
+std::optional<FloatProduct> as_float_product(const ggml_tensor& node);
+std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node);
+// A normalization, and the multiplication by its weights.
+std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled);
+std::optional<Rope> as_rope(const ggml_tensor& node);
+std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks);
+// `cache` is how an attention node reads the tensor that this writes.
+std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache);
+
+// Whether the tensor is one of the pool's, or a view of one.
+bool is_cache(const ggml_tensor* tensor);
+bool is_cache_write(const ggml_tensor& node);
+
+}  // namespace plateau

@@ -1,0 +1,61 @@
+// Takes the place of llama.cpp's KV cache in a context. The cache keeps its tensors, and the graphs still
+// reach them through it, but our page tables say where each token goes. Its own list of cells stays empty.
+#pragma once
+
+#include <llama-memory.h>
+
+#include <span>
+#include <vector>
+
+#include "kv/page_tables.h"
+
+namespace plateau {
+
+class PagedMemory final : public llama_memory_i {
+ public:
+  // A plain cache, or a pair of them for a model with sliding windows. Caches for sparse attention keep more
+  // about each cell than its place.
+  static bool can_replace(llama_context& context);
+  // With llama.cpp's own record of each cell, which it allocates though we leave it unused.
+  static size_t bytes_for(const PageTables::Size& size, int step_tokens, int caches);
+
+  PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens);
+
+  // Attention will read the page tables, so a graph need not span the cells in use, and its mask can be tiny.
+  void drop_masks() { masks_are_read_ = false; }
+  // Of the step that is running.
+  std::span<const TokenRun> runs() const { return runs_; }
+
+  llama_memory_context_ptr init_batch(llama_batch_allocr& batch, uint32_t most_tokens,
+                                      bool all_outputs) override;
+  llama_memory_context_ptr init_full() override;
+  llama_memory_context_ptr init_update(llama_context* context, bool optimize) override;
+  std::map<ggml_backend_buffer_type_t, size_t> memory_breakdown() const override;
+
+  void clear(bool data) override;
+  bool seq_rm(llama_seq_id id, llama_pos begin, llama_pos end) override;
+  void seq_cp(llama_seq_id from, llama_seq_id to, llama_pos begin, llama_pos end) override;
+  llama_pos seq_pos_min(llama_seq_id id) const override;
+  llama_pos seq_pos_max(llama_seq_id id) const override;
+
+  // Plateau never shifts or saves a sequence.
+  bool get_can_shift() const override { return false; }
+  void seq_keep(llama_seq_id) override { unsupported(); }
+  void seq_add(llama_seq_id, llama_pos, llama_pos, llama_pos) override { unsupported(); }
+  void seq_div(llama_seq_id, llama_pos, llama_pos, int) override { unsupported(); }
+  void state_write(llama_io_write_i&, llama_seq_id, llama_state_seq_flags) const override { unsupported(); }
+  void state_read(llama_io_read_i&, llama_seq_id, llama_state_seq_flags) override { unsupported(); }
+
+ private:
+  static void unsupported();
+  llama_memory_context_ptr step_context(const llama_ubatch& step, std::vector<uint32_t> cells,
+                                        int span) const;
+
+  llama_memory_ptr cache_;
+  int pool_cells_;
+  PageTables tables_;
+  std::vector<TokenRun> runs_;
+  bool masks_are_read_ = true;
+};
+
+}  // namespace plateau

@@ -1,0 +1,89 @@
+// Each kind of model gives llama.cpp's own logits with our page tables, and with our kernels too.
+#include <cmath>
+
+#include "llama/internals/members.h"
+#include "test/llama/rig.h"
+
+namespace plateau {
+namespace {
+
+struct Case {
+  const char* model;
+  bool paged_attention;
+  bool batch_invariant;
+  // Of the logits' mean difference, over their mean size. Our codes round inputs another way than ggml does,
+  // and random weights with sharp attention magnify that to a few percent.
+  double tolerance;
+};
+
+// Sequences that share a prefix, grow side by side, shrink, and reuse each other's cells.
+std::vector<float> logits_of_a_busy_run(LlamaRig& rig) {
+  if (llama_model_has_encoder(rig.model.get())) rig.encode({0, 1, 2});
+  std::vector<float> logits = rig.decode(tokens_of(0, 0, 50) + tokens_of(2, 0, 11));
+  llama_memory_seq_cp(rig.memory(), 0, 1, 0, 21);
+  for (int at = 0; at < 20; ++at)
+    logits = logits + rig.decode(tokens_of(0, 50 + at, 51 + at) + tokens_of(1, 21 + at, 22 + at));
+  llama_memory_seq_rm(rig.memory(), 0, 0, -1);
+  llama_memory_seq_rm(rig.memory(), 1, 38, -1);
+  return logits + rig.decode(tokens_of(2, 11, 60) + tokens_of(1, 38, 45));
+}
+
+double relative_difference(const std::vector<float>& a, const std::vector<float>& b) {
+  double difference = 0;
+  double size = 0;
+  for (size_t at = 0; at < a.size(); ++at) {
+    difference += std::abs(a[at] - b.at(at));
+    size += std::abs(a[at]);
+  }
+  return difference / size;
+}
+
+class Architecture : public testing::TestWithParam<Case> {};
+
+TEST_P(Architecture, GivesLlamaCppsOwnLogits) {
+  const Case& expected = GetParam();
+  LlamaRig stock(expected.model, Parts::kStock);
+  const std::vector<float> reference = logits_of_a_busy_run(stock);
+  for (const Parts parts : {Parts::kPageTables, Parts::kPageTablesAndKernels}) {
+    LlamaRig rig(expected.model, parts);
+    const Stepper& stepper = rig.stepper.value();  // NOLINT(bugprone-unchecked-optional-access)
+    const bool has_kernels = parts == Parts::kPageTablesAndKernels;
+    EXPECT_TRUE(stepper.has_page_tables());
+    EXPECT_EQ(stepper.has_paged_attention(), has_kernels && expected.paged_attention);
+    EXPECT_EQ(stepper.is_batch_invariant(*reserve_graph(*rig.context, 64, 8, 8)),
+              has_kernels && expected.batch_invariant);
+    const double difference = relative_difference(reference, logits_of_a_busy_run(rig));
+    EXPECT_LT(difference, expected.tolerance) << (has_kernels ? "with kernels" : "with a mask");
+  }
+}
+
+class InvariantArchitecture : public Architecture {};
+
+TEST_P(InvariantArchitecture, GivesATokenTheSameBitsInAnyStepOnAnyThreads) {
+  LlamaRig crowded(GetParam().model, Parts::kPageTablesAndKernels, 3);
+  const std::vector<float> together = crowded.decode(tokens_of(0, 0, 41) + tokens_of(1, 0, 23));
+  LlamaRig alone(GetParam().model, Parts::kPageTablesAndKernels, 1);
+  std::vector<float> apart;
+  for (int at = 0; at < 41; ++at) apart = apart + alone.decode(tokens_of(0, at, at + 1));
+  EXPECT_TRUE(apart + alone.decode(tokens_of(1, 0, 23)) == together);
+}
+
+constexpr double kFloats = 0.002;
+constexpr double kQuantized = 0.08;
+const std::vector<Case> kInvariant{
+    {"llama", true, true, kQuantized},  {"q4_0", true, true, kQuantized},
+    {"q4_1", true, true, kQuantized},   {"experts", true, true, kQuantized},
+    {"gemma2", true, true, kQuantized}, {"sinks", true, true, kQuantized},
+};
+const std::vector<Case> kOthers{
+    {"floats", true, false, kFloats}, {"latent", true, false, kFloats},
+    {"alibi", false, false, kFloats}, {"odd_heads", false, false, kQuantized},
+    {"t5", false, false, kQuantized},
+};
+const auto kName = [](const auto& info) { return std::string(info.param.model); };
+
+INSTANTIATE_TEST_SUITE_P(All, Architecture, testing::ValuesIn(kInvariant + kOthers), kName);
+INSTANTIATE_TEST_SUITE_P(All, InvariantArchitecture, testing::ValuesIn(kInvariant), kName);
+
+}  // namespace
+}  // namespace plateau

@@ -1,0 +1,33 @@
+// The models of native/test/llama/: one for each way in which llama.cpp builds attention or holds weights.
+import { mkdir, rm, symlink } from "node:fs/promises";
+import { join } from "node:path";
+import { generatedModel, quantizedModel, recurrentModel, t5Model, tinyAdapter } from "./models.js";
+
+const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
+const quantized = (options) => generatedModel({ ...GROUPED, type: "Q8_0", ...options });
+/** Wide enough for the quantizer to give it a Q6_K head, as it does a real model. */
+const fourBit = async (type) => quantizedModel(await generatedModel({ width: 256, heads: 4 }), type);
+
+const MODELS = {
+  llama: () => quantized(),
+  adapter: async () => tinyAdapter(1, { base: await quantized() }),
+  floats: () => generatedModel(GROUPED),
+  q4_0: () => fourBit("Q4_0"),
+  q4_1: () => fourBit("Q4_1"),
+  experts: () => quantized({ experts: 4 }),
+  gemma2: () => quantized({ architecture: "gemma2", slidingWindow: 16 }),
+  sinks: () => quantized({ architecture: "gpt-oss", slidingWindow: 16, experts: 4 }),
+  latent: () => generatedModel({ architecture: "deepseek2" }),
+  alibi: () => generatedModel({ architecture: "mpt" }),
+  odd_heads: () => quantized({ headSize: 24 }),
+  t5: () => t5Model("Q8_0"),
+  recurrent: recurrentModel,
+};
+
+/** Fills the folder with a link to each, as NAME.gguf. */
+export async function linkNativeTestModels(folder) {
+  await rm(folder, { recursive: true, force: true });
+  await mkdir(folder, { recursive: true });
+  for (const [name, make] of Object.entries(MODELS))
+    await symlink(await make(), join(folder, `${name}.gguf`));
+}
