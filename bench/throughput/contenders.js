@@ -5,11 +5,15 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { Template } from "@huggingface/jinja";
 import { Agent, request } from "undici";
+import { Engine } from "../../dist/index.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
+import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startService } from "../../test/support/service.js";
 import { bareLoopCommand } from "../peers/bare-loop.js";
+import { RELEASE_1, serviceStarterOf } from "../peers/earlier-plateau.js";
 import { llamaServerEnv, startLlamaServer } from "../peers/llama-server.js";
+import { NO_TELEMETRY, openvinoCommand } from "../peers/openvino.js";
 
 /** Tokens in one of a peer's slots. It is the least that holds every job, which is what suits the peers best. */
 const SLOT_TOKENS = 768;
@@ -17,7 +21,7 @@ const WARM_UP = { prompt: "Hello", max_tokens: 2 };
 const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-async function post(url, body) {
+export async function post(url, body) {
   const headers = { "content-type": "application/json" };
   const reply = await request(url, { method: "POST", headers, body: JSON.stringify(body), dispatcher });
   return reply.body.json();
@@ -36,7 +40,15 @@ async function usageOf(base, body) {
   return { ...prompt, completion_tokens: body.max_tokens };
 }
 
-/** The same client for both servers. */
+function totals(start, usages) {
+  return {
+    seconds: (performance.now() - start) / 1000,
+    computed: sum(usages.map((usage) => usage.prompt_tokens - usage.prompt_tokens_details.cached_tokens)),
+    generated: sum(usages.map((usage) => usage.completion_tokens)),
+  };
+}
+
+/** The same client for every server. */
 async function overHttp(base, { bodies, oneAtATime }, pids) {
   await usageOf(base, WARM_UP);
   const start = performance.now();
@@ -46,21 +58,34 @@ async function overHttp(base, { bodies, oneAtATime }, pids) {
     if (oneAtATime) await calls.at(-1);
   }
   const usages = await Promise.all(calls);
-  return {
-    seconds: (performance.now() - start) / 1000,
-    computed: sum(usages.map((usage) => usage.prompt_tokens - usage.prompt_tokens_details.cached_tokens)),
-    generated: sum(usages.map((usage) => usage.completion_tokens)),
-    peakBytes: sum(pids.map((pid) => readProcessMemory(pid).peakRssBytes)),
-  };
+  return { ...totals(start, usages), peakBytes: sum(pids.map((pid) => readProcessMemory(pid).peakRssBytes)) };
 }
 
-export async function plateau(workload, { model, device, threads }, flags = []) {
-  const service = await startService({ model, flags: ["--device", device, "--threads", threads, ...flags] });
+export async function plateau(workload, { model, device, threads }, flags = [], start = startService) {
+  const service = await start({ model, flags: ["--device", device, "--threads", threads, ...flags] });
   try {
     const [worker] = (await service.call("GET", "/v1/workers")).body.data;
     return await overHttp(service.url, workload, [worker.pid, worker.engine_pid]);
   } finally {
     await service.stop();
+  }
+}
+
+/** The engine alone, with no queue or HTTP, for workloads that compare its own settings. */
+export async function engineOnly({ bodies, engine: options }, { model, device, threads }) {
+  const engine = await Engine.open({ model, device, threads, ...options });
+  try {
+    await engine.complete(WARM_UP);
+    const start = performance.now();
+    const replies = await Promise.all(
+      bodies.map((body) => (body.messages ? engine.chat(body) : engine.complete(body))),
+    );
+    return totals(
+      start,
+      replies.map((reply) => reply.usage),
+    );
+  } finally {
+    await engine.close();
   }
 }
 
@@ -76,25 +101,44 @@ export async function llamaServer(workload, { model, device, threads }, { slots,
   }
 }
 
-/** The libraries get their prompts already rendered, on standard input, and time themselves. */
-async function inProcess(command, args, { bodies, oneAtATime }, setting, env) {
-  const template = new Template(readGguf(setting.model).metadata.get("tokenizer.chat_template"));
-  const jobs = bodies.map((body) => ({
-    ...body,
-    prompt: body.prompt ?? template.render({ messages: body.messages, add_generation_prompt: true }),
-  }));
-  const running = promisify(execFile)(command, args, { env: { ...process.env, ...env } });
-  const slots = oneAtATime ? 1 : setting.slots;
-  running.child.stdin.end(JSON.stringify({ ...setting, slots, slotTokens: SLOT_TOKENS, jobs }));
+/** Runs a program that reads JSON on standard input, and prints JSON. */
+export async function pipeThrough([command, args], input, env) {
+  const running = promisify(execFile)(command, args, { env: { ...process.env, ...env }, maxBuffer: 2 ** 26 });
+  running.child.stdin.end(JSON.stringify(input));
   return JSON.parse((await running).stdout);
+}
+
+/** The libraries get their prompts already rendered and tokenized, and time themselves. */
+async function inProcess(command, { bodies, oneAtATime }, setting, env) {
+  const template = new Template(readGguf(setting.model).metadata.get("tokenizer.chat_template"));
+  const tokenizer = await openWithoutWeights({ model: setting.model, device: "cpu" });
+  const prepare = async (body) => {
+    const url = body.messages ? "/v1/chat/completions" : "/v1/completions";
+    const [tokens] = await tokenizer.promptTokens({ url, body });
+    const prompt = body.prompt ?? template.render({ messages: body.messages, add_generation_prompt: true });
+    return { ...body, prompt, tokens: [...tokens] };
+  };
+  const jobs = await Promise.all(bodies.map(prepare)).finally(tokenizer.close);
+  const slots = oneAtATime ? 1 : setting.slots;
+  return pipeThrough(command, { ...setting, slots, slotTokens: SLOT_TOKENS, jobs }, env);
 }
 
 const NODE_LLAMA_CPP = fileURLToPath(new URL("../peers/node-llama-cpp.js", import.meta.url));
 
 export const PEERS = {
-  "node-llama-cpp": (workload, setting) => inProcess(process.execPath, [NODE_LLAMA_CPP], workload, setting),
+  "release 1": async (workload, setting) => plateau(workload, setting, [], await serviceStarterOf(RELEASE_1)),
+  OpenVINO: async (workload, setting) =>
+    inProcess(await openvinoCommand("run", workload.repository), workload, setting, NO_TELEMETRY),
+  "Plateau, 16 slots": (workload, setting) =>
+    engineOnly({ ...workload, engine: { ...workload.engine, slots: 16 } }, setting),
+  "Plateau, tight limit": (workload, setting) =>
+    engineOnly(
+      { ...workload, bodies: workload.bodies.map((body) => ({ ...body, max_tokens: 96 })) },
+      setting,
+    ),
+  "node-llama-cpp": (workload, setting) => inProcess([process.execPath, [NODE_LLAMA_CPP]], workload, setting),
   "bare loop": async (workload, setting) =>
-    inProcess(...(await bareLoopCommand()), workload, setting, llamaServerEnv(setting.device)),
+    inProcess(await bareLoopCommand(), workload, setting, llamaServerEnv(setting.device)),
   "Plateau, sharing off": (workload, setting) => plateau(workload, setting, ["--no-prefix-sharing"]),
   "Plateau, greedy": ({ bodies }, setting) =>
     plateau({ bodies: bodies.map((body) => ({ ...body, temperature: 0, top_p: 1 })) }, setting),

@@ -3,41 +3,51 @@ import { cpus } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { integer } from "../../dist/cli/flags.js";
 import { defaultThreads } from "../../dist/system/host.js";
-import { llamaServer, PEERS, plateau } from "./contenders.js";
+import { engineOnly, llamaServer, PEERS, plateau } from "./contenders.js";
+import { quality } from "./quality.js";
 import { queueCost } from "./queue-cost.js";
 import { HEADER, rows } from "./report.js";
+import { roofline } from "./roofline.js";
 import { describeTuning, parseTuning, tune } from "./tuning.js";
-import { WORKLOADS } from "./workloads.js";
+import { MODELS, WORKLOADS } from "./workloads.js";
 
-const NAMES = [...Object.keys(WORKLOADS), "queue"];
+/** Measurements that are no race. Each gives its own lines of text. */
+const PROBES = {
+  kl: () => quality(MODELS["135M"], threads, isChosen),
+  "kl-1.7B": () => quality(MODELS["1.7B"], threads, isChosen),
+  roofline: async () =>
+    roofline({ "135M": await MODELS["135M"].model(), "1.7B": await MODELS["1.7B"].model() }, threads),
+  queue: queueCost,
+};
+const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(PROBES)];
 const command = new Command("npm run bench --")
   .addArgument(new Argument("[workloads...]", "what to measure (default: all)").choices(NAMES))
   .addOption(new Option("--device <device>").choices(["cpu", "cuda", "vulkan"]).default("cpu"))
   .option("--threads <n>", "for every contender", integer(1), defaultThreads())
   .option("--rounds <n>", "runs of each contender", integer(1), 3)
-  .option(
-    "--against <flags>",
-    'no search and one peer: llama-server with these, as "--parallel 1"',
-    parseTuning,
-  )
+  .option("--against <flags>", 'no search: llama-server with these, as "--parallel 1"', parseTuning)
+  .addOption(new Option("--peers <names...>", "only these").choices(["llama-server", ...Object.keys(PEERS)]))
   .option("--no-peers", "run Plateau alone, for profiling")
   .parse();
 const { device, threads, rounds, against, peers } = command.opts();
 const chosen = command.args.length > 0 ? command.args : NAMES;
 
+const isChosen = (peer) => (Array.isArray(peers) ? peers.includes(peer) : peers !== false);
+
 async function contendersFor(workload, setting, note) {
-  const contenders = new Map([["Plateau", plateau]]);
-  if (!peers) return contenders;
+  const contenders = new Map([["Plateau", workload.engine ? engineOnly : plateau]]);
   const addLlamaServer = (tuning) =>
     contenders.set(`llama-server \`${describeTuning(tuning)}\``, () =>
       llamaServer(workload, setting, tuning),
     );
-  if (against) return addLlamaServer(against);
-  if (workload.llamaServer !== false) {
-    addLlamaServer(await tune(workload, setting, note));
-    addLlamaServer({ slots: setting.slots, flags: [] });
+  for (const name of workload.peers.filter(isChosen)) {
+    if (name !== "llama-server") contenders.set(name, PEERS[name]);
+    else if (against) addLlamaServer(against);
+    else {
+      addLlamaServer(await tune(workload, setting, note));
+      addLlamaServer({ slots: setting.slots, flags: [] });
+    }
   }
-  for (const name of workload.peers) contenders.set(name, PEERS[name]);
   return contenders;
 }
 
@@ -58,4 +68,4 @@ async function measure(name) {
 }
 
 console.log(`${cpus()[0].model}, device ${device}, ${threads} threads, ${rounds} rounds\n\n${HEADER}`);
-for (const name of chosen) console.log(name === "queue" ? `\n${await queueCost()}` : await measure(name));
+for (const name of chosen) console.log(name in PROBES ? `\n${await PROBES[name]()}` : await measure(name));

@@ -24,9 +24,10 @@ export function rows(workload, results) {
     const cells = [
       runs === ours ? workload : "",
       contender,
-      typical("seconds").toFixed(1),
+      typical("seconds").toFixed(2),
       runs === ours ? "" : ratio(runs, ours),
-      ...counts.map((count) => Math.round(count).toLocaleString("en-US")),
+      // Not every contender can count everything.
+      ...counts.map((count) => (Number.isFinite(count) ? Math.round(count).toLocaleString("en-US") : "")),
     ];
     return `| ${cells.join(" | ")} |`;
   });

@@ -48,3 +48,19 @@ export function complaint(dice) {
   const f = facts(dice);
   return `This is ${f.name} from ${f.city}. My ${f.thing}, order ${f.count}, is ${f.fault}. I would like my money back.`;
 }
+
+/** Openings for a model to continue, so that its predictions are compared on varied text. */
+export const OPENINGS = [
+  "The history of the printing press begins",
+  "def merge_sorted(left, right):\n",
+  "To make a good lentil soup, first",
+  "Dear landlord,\n\nI am writing about",
+  "Photosynthesis is the process by which",
+  "Once upon a time, a lighthouse keeper",
+  "Question: A train travels 120 km in 90 minutes. How fast is it?\nAnswer:",
+  "The main causes of inflation are",
+  "Review of a camping stove:",
+  "SELECT customer_id, COUNT(*)",
+  "In the second half, the visiting team",
+  "The patient, a 54-year-old man, presented with",
+];

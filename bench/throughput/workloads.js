@@ -1,6 +1,6 @@
 // What is measured. A workload is a list of request bodies, all sent at once unless it says otherwise.
 import { Dice } from "../../test/support/dice.js";
-import { realModel, wideVocabularyModel } from "../../test/support/models.js";
+import { defaultModel, generatedModel, realModel, wideVocabularyModel } from "../../test/support/models.js";
 import { CITIES, complaint, FAULTS, paragraph, persona, question } from "./texts.js";
 
 const times = (count, make) => Array.from({ length: count }, make);
@@ -67,27 +67,54 @@ const wideTexts = (fields) =>
     prompt: messages[1].content,
   }));
 
-/** `peers` are the contenders beside Plateau and llama-server. */
+const mixedChats = (count) => chats(count, [1, 5], (dice) => exactly(dice.int(8, 64)));
+const longPrompts = (count) => chats(count, [26, 26], () => exactly(1));
+const loneChats = (count) => chats(count, [6, 6], () => exactly(96));
+
+function longJobs() {
+  const dice = new Dice(5);
+  return times(128, (_, seed) => ({ prompt: times(1024, () => dice.int(0, 499)), seed, ...exactly(256) }));
+}
+
+export const MODELS = {
+  "135M": { model: realModel, repository: "HuggingFaceTB/SmolLM2-135M-Instruct" },
+  "1.7B": { model: defaultModel, repository: "HuggingFaceTB/SmolLM2-1.7B-Instruct" },
+};
+const RIVALS = ["release 1", "OpenVINO", "llama-server"];
+
+/** `peers` are the contenders beside Plateau. A workload with `engine` options runs on the engine alone. */
 export const WORKLOADS = {
-  chats: {
-    model: realModel,
-    bodies: chats(48, [1, 5], (dice) => exactly(dice.int(8, 64))),
-    peers: ["node-llama-cpp", "bare loop"],
+  chats: { ...MODELS["135M"], bodies: mixedChats(48), peers: [...RIVALS, "node-llama-cpp", "bare loop"] },
+  prefill: { ...MODELS["135M"], bodies: longPrompts(8), peers: RIVALS },
+  alone: {
+    ...MODELS["135M"],
+    bodies: loneChats(3),
+    oneAtATime: true,
+    peers: [...RIVALS, "node-llama-cpp", "bare loop"],
   },
-  documents: { model: realModel, bodies: documents(false), peers: [] },
-  shuffled: { model: realModel, bodies: documents(true), peers: [] },
-  extraction: { model: realModel, bodies: extractions(24), peers: [] },
-  scoring: { model: realModel, bodies: scorings(), peers: ["Plateau, sharing off"], llamaServer: false },
+  "chats-1.7B": { ...MODELS["1.7B"], bodies: mixedChats(16), peers: RIVALS },
+  "prefill-1.7B": { ...MODELS["1.7B"], bodies: longPrompts(2), peers: RIVALS },
+  "alone-1.7B": { ...MODELS["1.7B"], bodies: loneChats(1), oneAtATime: true, peers: RIVALS },
+  documents: { model: realModel, bodies: documents(false), peers: ["release 1", "llama-server"] },
+  shuffled: { model: realModel, bodies: documents(true), peers: ["release 1", "llama-server"] },
+  extraction: { model: realModel, bodies: extractions(24), peers: ["release 1", "llama-server"] },
+  scoring: { model: realModel, bodies: scorings(), peers: ["release 1", "Plateau, sharing off"] },
   "top-p": {
     model: wideVocabularyModel,
     bodies: wideTexts({ temperature: 1, top_p: 0.95 }),
-    peers: ["Plateau, greedy", "node-llama-cpp"],
+    peers: ["llama-server", "Plateau, greedy", "node-llama-cpp"],
   },
-  schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["node-llama-cpp"] },
-  alone: {
+  schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["llama-server", "node-llama-cpp"] },
+  slots: {
+    model: () => generatedModel({ name: "thin", width: 128, heads: 2, kvHeads: 1, type: "Q8_0" }),
+    bodies: longJobs(),
+    engine: { slots: 128, context: 1280, kvTokens: 128 * 1280 },
+    peers: ["Plateau, 16 slots"],
+  },
+  limits: {
     model: realModel,
-    bodies: chats(3, [6, 6], () => exactly(96)),
-    oneAtATime: true,
-    peers: ["node-llama-cpp", "bare loop"],
+    bodies: chats(32, [1, 2], () => ({ max_tokens: 4000, stop: ["."] })),
+    engine: { kvTokens: 6144 },
+    peers: ["Plateau, tight limit"],
   },
 };
