@@ -1,4 +1,4 @@
-// A step streams through all of the weights. With 4 KiB pages that is a miss of the TLB every few hundred
+// A step streams through all of the weights, and much of the KV pool. With 4 KiB pages that is a miss of the TLB every few hundred
 // cycles.
 #pragma once
 

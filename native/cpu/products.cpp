@@ -8,7 +8,7 @@ namespace {
 // A task's weights stay in the L2 cache while every token passes over them, and so do the next task's.
 constexpr size_t kTaskBytes = 64 << 10;
 // Enough that a thread which falls behind can be helped.
-constexpr int kLeastTasksPerThread = 8;
+constexpr int kLeastTasksPerThread = 24;
 
 int divide_up(int count, int size) { return (count + size - 1) / size; }
 

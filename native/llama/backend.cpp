@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "llama/internals/members.h"
+
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -45,6 +47,7 @@ void start_backend(const std::string& libraries) {
     llama_log_set(on_log, nullptr);
     ggml_backend_load_all_from_path(libraries.c_str());
     llama_backend_init();
+    allocate_in_huge_pages();
     return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) != nullptr;
   }();
   if (!started) throw std::runtime_error("No CPU back end in " + libraries + " runs on this machine.");

@@ -184,6 +184,7 @@ inline void attend_pass(const AttentionTask& task, Query* queries, int count) {
   const int end = queries[count - 1].end;
   KvBlock blocks[2];
   blocks[0].look_up(task, begin, end);
+  for (const Half* key : blocks[0].keys) prefetch_row(key, task.keys.width);
   for (int position = begin, turn = 0; position < end; position += kBlockPositions, turn ^= 1) {
     const KvBlock& block = blocks[turn];
     blocks[turn ^ 1].look_up(task, position + kBlockPositions, end);

@@ -1,5 +1,6 @@
 #include "llama/internals/members.h"
 
+#include <ggml-backend-impl.h>
 #include <llama-adapter.h>
 #include <llama-context.h>
 #include <llama-ext.h>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "cpu/huge_pages.h"
 #include "llama/internals/private_member.h"
 
 namespace plateau {
@@ -53,6 +55,16 @@ const std::string& piece_of(const llama_vocab& vocab, llama_token token) {
 }
 
 bool has_space_prefix(const llama_vocab& vocab) { return vocab.get_add_space_prefix(); }
+
+void allocate_in_huge_pages() {
+  auto& allocate = ggml_backend_cpu_buffer_type()->iface.alloc_buffer;
+  static const auto original = allocate;
+  allocate = [](ggml_backend_buffer_type_t type, size_t bytes) {
+    ggml_backend_buffer_t buffer = original(type, bytes);
+    if (buffer != nullptr) prefer_huge_pages(ggml_backend_buffer_get_base(buffer), bytes);
+    return buffer;
+  };
+}
 
 ggml_cgraph* reserve_graph(llama_context& context, int tokens, int sequences, int outputs) {
   return llama_graph_reserve(&context, tokens, sequences, outputs);

@@ -32,6 +32,9 @@ std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::stri
 const std::string& piece_of(const llama_vocab& vocab, llama_token token);
 bool has_space_prefix(const llama_vocab& vocab);
 
+// Has ggml ask for huge pages for its large buffers on the host, before it first touches them. Call it once.
+void allocate_in_huge_pages();
+
 // Lays out a step's graph, and grows the compute buffers to hold it. Null on failure.
 ggml_cgraph* reserve_graph(llama_context& context, int tokens, int sequences, int outputs);
 // `adapter` may be null, for none, and must differ from the one in use. Reserve a graph before the next step.

@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "core/check.h"
-#include "cpu/huge_pages.h"
 #include "cpu/kernels.h"
 
 // The library that defines this is loaded at run time, so we cannot link to it.
@@ -61,9 +60,7 @@ struct PanelOperations final : ggml::cpu::extra_buffer_type {
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
   ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
-  if (buffer == nullptr) return nullptr;
-  buffer->buft = type;
-  prefer_huge_pages(ggml_backend_buffer_get_base(buffer), bytes);
+  if (buffer != nullptr) buffer->buft = type;
   return buffer;
 }
 
