@@ -46,11 +46,12 @@ double rate(int threads, double amount, Work work) {
   }
 }
 
+// Four streams at once get more from memory than one does.
 void read(const volatile char* bytes, size_t size) {
-  constexpr size_t kLeadBytes = 4096;
-  for (size_t at = 0; at + kLeadBytes < size; at += 64) {
-    __builtin_prefetch(const_cast<const char*>(bytes + at + kLeadBytes), 0, 2);
-    [[maybe_unused]] const char byte = bytes[at];
+  constexpr size_t kStreams = 4;
+  const size_t length = size / kStreams - 9 * 64;
+  for (size_t at = 0; at < length; at += 64) {
+    for (size_t stream = 0; stream < kStreams; ++stream) [[maybe_unused]] const char byte = bytes[stream * length + at];
   }
 }
 

@@ -17,7 +17,7 @@
 namespace plateau {
 
 constexpr int kNoLogits = -1;
-constexpr int kMostDraftTokens = 6;
+constexpr int kMostDraftTokens = 3;
 
 // One choice, or one beam.
 struct Sequence {

@@ -12,13 +12,12 @@ namespace plateau {
 // Fills the start of `draft`, and returns how much. The longest match wins, and then the latest.
 inline int draft_by_lookup(std::span<const Token> prompt, std::span<const Token> answer,
                            std::span<Token> draft) {
-  constexpr int kShortestMatch = 2;
   constexpr int kLongestMatch = 4;
   const int prompt_size = static_cast<int>(prompt.size());
   const int size = prompt_size + static_cast<int>(answer.size());
   const auto text = [&](int at) { return at < prompt_size ? prompt[at] : answer[at - prompt_size]; };
 
-  int best_length = kShortestMatch - 1;
+  int best_length = 0;
   int best_end = size;
   for (int end = size - 1; end > 0 && best_length < kLongestMatch; --end) {
     int length = 0;
@@ -28,8 +27,7 @@ inline int draft_by_lookup(std::span<const Token> prompt, std::span<const Token>
     best_length = length;
     best_end = end;
   }
-  // A short match is weak evidence, so it earns a short draft.
-  const int count = std::min({static_cast<int>(draft.size()), size - best_end, 2 * (best_length - 1)});
+  const int count = std::min(static_cast<int>(draft.size()), size - best_end);
   for (int at = 0; at < count; ++at) draft[at] = text(best_end + at);
   return count;
 }

@@ -33,7 +33,7 @@ class Scheduler {
 
   // Up to this many tokens, a step takes about as long as reading the weights does, so drafts are nearly
   // free.
-  static constexpr int kDraftStepTokens = 6;
+  static constexpr int kDraftStepTokens = 4;
 
   // Drafts are safe only where a token's logits do not depend on its step.
   Scheduler(const Shape& shape, bool makes_drafts);

@@ -103,8 +103,8 @@ TEST(Drafts, ComeFromTheLongestAndThenTheLatestMatch) {
     return draft;
   };
   EXPECT_EQ(draft_of({1, 2, 3, 4, 5, 6, 9, 2, 3, 7, 1}, {2, 3}), (std::vector{4, 5, 6}));
-  EXPECT_EQ(draft_of({2, 3, 4, 9, 2, 3, 7, 8, 1}, {2, 3}), (std::vector{7, 8}));
-  EXPECT_EQ(draft_of({3, 4, 5}, {3}), std::vector<Token>{});
+  EXPECT_EQ(draft_of({2, 3, 4, 9, 2, 3, 7, 8, 1}, {2, 3}), (std::vector{7, 8, 1}));
+  EXPECT_EQ(draft_of({3, 4, 5}, {6}), std::vector<Token>{});
 }
 
 TEST(Drafts, SaveStepsWhereAnAnswerRepeatsItsPrompt) {

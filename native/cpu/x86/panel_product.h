@@ -12,8 +12,8 @@ namespace {
 
 // Across a panel's rows.
 inline constexpr int kVectors = kPanelRows / kLanes;
-// As many as leave the integer sums in registers.
-inline constexpr int kTileTokens = kLanes == 16 ? 8 : KERNEL_VNNI ? 4 : 3;
+// As many as leave the sums that are being added to in registers.
+inline constexpr int kTileTokens = kLanes == 16 ? 8 : 4;
 
 template <typename Block>
 constexpr bool kIsQ8 = std::is_same_v<Block, Q8_0Block>;
@@ -154,7 +154,7 @@ void multiply_from(const PanelTask& task, int token, Prefetcher prefetcher) {
     const Tile<Block, kTokens> tile(task, task.routes + token);
     for (int row = 0; row < task.rows; row += kPanelRows) tile.multiply(row, prefetcher);
   }
-  if constexpr (kTokens > 1) multiply_from<Block, (kTokens + 1) / 2>(task, token, prefetcher);
+  if constexpr (kTokens > 1) multiply_from<Block, (kTokens > 4 ? 4 : kTokens - 1)>(task, token, prefetcher);
 }
 
 // Each tile passes over all of the task's weights, and fetches its share of those that follow them.
