@@ -51,7 +51,8 @@ void read(const volatile char* bytes, size_t size) {
   constexpr size_t kStreams = 4;
   const size_t length = size / kStreams - 9 * 64;
   for (size_t at = 0; at < length; at += 64) {
-    for (size_t stream = 0; stream < kStreams; ++stream) [[maybe_unused]] const char byte = bytes[stream * length + at];
+    for (size_t stream = 0; stream < kStreams; ++stream)
+      [[maybe_unused]] const char byte = bytes[stream * length + at];
   }
 }
 

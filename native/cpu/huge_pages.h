@@ -1,5 +1,5 @@
-// A step streams through all of the weights, and much of the KV pool. With 4 KiB pages that is a miss of the TLB every few hundred
-// cycles.
+// A step streams through all of the weights, and much of the KV pool. With 4 KiB pages that is a miss of the
+// TLB every few hundred cycles.
 #pragma once
 
 #include <sys/mman.h>

@@ -30,16 +30,21 @@ inline Ints input_codes(const InputBlock& input, int quad) {
   return broadcast(&input.codes[quad * kQuadColumns]);
 }
 
-// Pulls weights in from memory at an even pace, while earlier ones are being multiplied.
+// Pulls the next task's weights in from memory at an even pace, while this one's are being multiplied.
+// It reads their two halves side by side, since two streams get more from memory than one.
 struct Prefetcher {
+  // An address, and no pointer, since it may run past the weights.
   uintptr_t next;
-  int bytes_per_block;
+  size_t half_bytes;
+  int step_bytes;
 
   void step() {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run past the weights, where a pointer may not.
-    const auto* line = reinterpret_cast<const char*>(next);
-    for (int at = 0; at < bytes_per_block; at += 64) _mm_prefetch(line + at, _MM_HINT_T1);
-    next += bytes_per_block;
+    const auto* line = reinterpret_cast<const char*>(next);  // NOLINT(performance-no-int-to-ptr)
+    for (int at = 0; at < step_bytes; at += 64) {
+      _mm_prefetch(line + at, _MM_HINT_T1);
+      _mm_prefetch(line + at + half_bytes, _MM_HINT_T1);
+    }
+    next += step_bytes;
   }
 };
 
@@ -160,13 +165,11 @@ void multiply_from(const PanelTask& task, int token, Prefetcher prefetcher) {
 // Each tile passes over all of the task's weights, and fetches its share of those that follow them.
 template <typename Block>
 void multiply_blocks(const PanelTask& task) {
-  constexpr size_t kLonePassLeadBytes = 4096;
   const int passes = (task.tokens + kTileTokens - 1) / kTileTokens;
   const size_t bytes = sizeof(Block) * task.blocks * ((task.rows + kPanelRows - 1) / kPanelRows);
-  const uintptr_t start =
-      reinterpret_cast<uintptr_t>(task.panels) + (passes == 1 ? kLonePassLeadBytes : bytes);
-  multiply_from<Block, kTileTokens>(task, 0,
-                                    {start, (static_cast<int>(sizeof(Block)) + passes - 1) / passes});
+  const int step_bytes = (static_cast<int>(sizeof(Block)) / 2 + passes - 1) / passes;
+  multiply_from<Block, kTileTokens>(
+      task, 0, {reinterpret_cast<uintptr_t>(task.panels) + bytes, bytes / 2, step_bytes});
 }
 
 inline void multiply_panels(const PanelTask& task) {
