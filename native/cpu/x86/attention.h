@@ -98,29 +98,28 @@ class QueryTile {
         begin_(greatest(queries[0].begin - block.first_position, 0)),
         end_(least(queries[kQueries - 1].end - block.first_position, kBlockPositions)) {}
 
-  // The first tile to meet a block also fetches its values, and the keys of the `next`.
+  // The first tile to meet a block also prefetches: its values while it scores, and then the `next` keys.
   void run(const KvBlock* next) {
     if (begin_ >= end_) return;
-    score(next);
+    score(next != nullptr);
     for (int query = 0; query < kQueries; ++query)
       shrinks_[query] =
           weigh_block(task_, block_.first_position, begin_, end_, queries_[query], weights_[query]);
     int column = 0;
-    for (; column + 4 * kLanes <= task_.values.width; column += 4 * kLanes) add_values<4>(column);
-    for (; column < task_.values.width; column += kLanes) add_values<1>(column);
+    for (; column + 4 * kLanes <= task_.values.width; column += 4 * kLanes)
+      add_values<4>(column, column == 0 ? next : nullptr);
+    for (; column < task_.values.width; column += kLanes) add_values<1>(column, column == 0 ? next : nullptr);
   }
 
  private:
-  void score(const KvBlock* next) {
+  void score(bool prefetches) {
     const float* vectors[kQueries];
     for (int query = 0; query < kQueries; ++query) vectors[query] = queries_[query].vector;
     // Saying so lets the compiler drop the loop's tail.
     const int width = task_.keys.width / kLanes * kLanes;
     for (int at = begin_ / kLanes * kLanes; at < (end_ + kLanes - 1) / kLanes * kLanes; at += kDotRows) {
-      for (int index = at; index < at + kDotRows && next != nullptr; ++index) {
-        prefetch_row(block_.values[index], task_.values.width);
-        prefetch_row(next->keys[index], width);
-      }
+      UNROLLED(int index = 0; index < kDotRows && prefetches; ++index)
+      prefetch_row(block_.values[at + index], task_.values.width);
       __m128 dots[kQueries];
       dot_tile(vectors, block_.keys + at, width, dots);
       UNROLLED(int query = 0; query < kQueries; ++query) store(&weights_[query][at], dots[query]);
@@ -128,7 +127,7 @@ class QueryTile {
   }
 
   template <int kColumnVectors>
-  void add_values(int column) {
+  void add_values(int column, const KvBlock* next) {
     Floats sums[kQueries][kColumnVectors];
     UNROLLED(int query = 0; query < kQueries; ++query) {
       UNROLLED(int vector = 0; vector < kColumnVectors; ++vector) {
@@ -136,6 +135,7 @@ class QueryTile {
       }
     }
     for (int at = begin_; at < end_; ++at) {
+      if (next != nullptr) prefetch_row(next->keys[at], task_.keys.width);
       UNROLLED(int vector = 0; vector < kColumnVectors; ++vector) {
         const Floats part = widen(block_.values[at] + column + vector * kLanes);
         UNROLLED(int query = 0; query < kQueries; ++query) {
