@@ -118,7 +118,7 @@ async function inProcess(command, { bodies, oneAtATime }, setting, env) {
     const prompt = body.prompt ?? template.render({ messages: body.messages, add_generation_prompt: true });
     return { ...body, prompt, tokens: [...tokens] };
   };
-  const jobs = await Promise.all(bodies.map(prepare)).finally(tokenizer.close);
+  const jobs = await Promise.all(bodies.map(prepare)).finally(() => tokenizer.close());
   const slots = oneAtATime ? 1 : setting.slots;
   return pipeThrough(command, { ...setting, slots, slotTokens: SLOT_TOKENS, jobs }, env);
 }

@@ -95,6 +95,8 @@ export const WORKLOADS = {
   "chats-1.7B": { ...MODELS["1.7B"], bodies: mixedChats(16), peers: RIVALS },
   "prefill-1.7B": { ...MODELS["1.7B"], bodies: longPrompts(2), peers: RIVALS },
   "alone-1.7B": { ...MODELS["1.7B"], bodies: loneChats(1), oneAtATime: true, peers: RIVALS },
+  "chats-Q4_0": { model: () => realModel("Q4_0"), bodies: mixedChats(48), peers: ["release 1"] },
+  "chats-Q4_1": { model: () => realModel("Q4_1"), bodies: mixedChats(48), peers: ["release 1"] },
   documents: { model: realModel, bodies: documents(false), peers: ["release 1", "llama-server"] },
   shuffled: { model: realModel, bodies: documents(true), peers: ["release 1", "llama-server"] },
   extraction: { model: realModel, bodies: extractions(24), peers: ["release 1", "llama-server"] },

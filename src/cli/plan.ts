@@ -53,7 +53,7 @@ function describe(name: string, plan: Plan): string {
     "",
     `With its worker process, a container needs ${formatBytes(plan.container_bytes)}.`,
     "",
-    "Jobs that run at once, by prompt plus max_tokens (more if they share a prefix):",
+    "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
     ...jobsThatFit(plan),
   ].join("\n");
 }

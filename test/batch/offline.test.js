@@ -2,9 +2,10 @@
 import { existsSync, linkSync, readdirSync, symlinkSync } from "node:fs";
 import { Ajv } from "ajv";
 import { parse } from "csv-parse/sync";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { generatedModel } from "../support/models.js";
 import { chatRow, computedTokens, documentQuestions, jsonl, promptTokensOf, workspace } from "./command.js";
+import { startWitness } from "./witness.js";
 
 const errorOf = ({ response }) => response.body.error;
 
@@ -185,12 +186,16 @@ test("a shuffled file of 6 documents x 8 questions computes each document about 
   expect([dry.code, ...figures]).toEqual([0, 48, 0, all, all - fewest]);
   expect(existsSync(space.path("out.jsonl.progress"))).toBe(false);
 
+  // A prefix stays only while a row in the engine has it. Unpaced, the tiny model can finish every row in flight
+  // during one pause of the command, as no real model would.
+  const witness = await startWitness({ stepMs: 10 });
+  onTestFinished(witness.close);
   // The second pool holds little more than one document.
   for (const flags of [
     ["--slots", 16],
     ["--kv-tokens", 1024],
   ]) {
-    const { code, output } = await space.run(["in.jsonl", "-o", "out.jsonl", "--restart", ...flags]);
+    const { code, output } = await space.run(["in.jsonl", "-o", "out.jsonl", "--restart", ...flags], { env: witness.env() });
     expect(code, output).toBe(0);
     const computed = computedTokens(space.results("out.jsonl"));
     console.log(`${flags.join(" ")}: ${computed} prompt tokens computed of ${all}; the fewest is ${fewest}`);
