@@ -195,7 +195,9 @@ test("a shuffled file of 6 documents x 8 questions computes each document about 
     ["--slots", 16],
     ["--kv-tokens", 1024],
   ]) {
-    const { code, output } = await space.run(["in.jsonl", "-o", "out.jsonl", "--restart", ...flags], { env: witness.env() });
+    const { code, output } = await space.run(["in.jsonl", "-o", "out.jsonl", "--restart", ...flags], {
+      env: witness.env(),
+    });
     expect(code, output).toBe(0);
     const computed = computedTokens(space.results("out.jsonl"));
     console.log(`${flags.join(" ")}: ${computed} prompt tokens computed of ${all}; the fewest is ${fewest}`);
