@@ -31,7 +31,12 @@ bool holds(const llama_batch& batch, const char* token_setting) {
 int32_t llama_decode(llama_context* ctx, llama_batch batch) {
   static auto* const decode = original<decltype(llama_decode)>("llama_decode");
   static std::forward_list<std::vector<char>> leaked;
-  if (holds(batch, "FAULT_CRASH_ON_TOKEN")) std::abort();
+  if (holds(batch, "FAULT_CRASH_ON_TOKEN")) {
+    // Another thread relays the engine's events. On a tiny model, a crash could outrun those of earlier
+    // steps, and the supervisor would take a running job for one that had not started.
+    usleep(200'000);
+    std::abort();
+  }
   while (holds(batch, "FAULT_HANG_ON_TOKEN")) pause();
   if (const int bytes = setting("FAULT_LEAK_BYTES_PER_STEP"); bytes > 0) leaked.emplace_front(bytes, 1);
   const int32_t status = decode(ctx, batch);
