@@ -34,6 +34,7 @@ function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): 
     object: "worker",
     model,
     state: draining ? "draining" : state,
+    error: report.status.error ?? null,
     device,
     host,
     pid,

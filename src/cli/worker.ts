@@ -4,7 +4,11 @@ import type { Command } from "commander";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";
 import { connectRedis } from "../queue/redis.js";
-import { DEFAULT_HANG_TIMEOUT_MS, Supervisor } from "../runner/supervisor/supervisor.js";
+import {
+  DEFAULT_HANG_TIMEOUT_MS,
+  DEFAULT_LOAD_TIMEOUT_MS,
+  Supervisor,
+} from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
 import { runWorker } from "../worker/worker.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
@@ -20,6 +24,7 @@ import {
 export interface WorkerFlags extends EngineFlags {
   idleUnload?: number;
   hangTimeout: number;
+  loadTimeout: number;
   lockDuration: number;
   lookAhead?: number;
   readyFile?: string;
@@ -49,6 +54,10 @@ export function addWorkerFlags(command: Command): Command {
       DEFAULT_HANG_TIMEOUT_MS,
       `${DEFAULT_HANG_TIMEOUT_MS / 1000}s`,
     ),
+    flag("--load-timeout <time>", "give up on a load of the weights that takes this long", time).default(
+      DEFAULT_LOAD_TIMEOUT_MS,
+      `${DEFAULT_LOAD_TIMEOUT_MS / 60_000}m`,
+    ),
     flag("--lock-duration <time>", "how long a silent worker keeps its jobs", time).default(30_000, "30s"),
     flag(
       "--look-ahead <n>",
@@ -71,6 +80,7 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
     signal: stopping,
     idleUnloadMs: flags.idleUnload,
     hangTimeoutMs: flags.hangTimeout,
+    loadTimeoutMs: flags.loadTimeout,
     onProgress: progressReporter(),
   });
   defer(() => runner.close());

@@ -1,4 +1,5 @@
 // From an engine's options to local files and final values. It is done once, however often the engine loads.
+import { hash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { Template } from "@huggingface/jinja";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
@@ -10,6 +11,7 @@ import type { OnProgress } from "../system/progress.js";
 import { untilAborted } from "../system/until-aborted.js";
 import { quantize } from "./quantize.js";
 import type { SessionOptions } from "./session.js";
+import { WeightFile } from "./weight-file.js";
 
 const DEFAULT_MAX_TOKENS = 1024;
 
@@ -25,6 +27,10 @@ export interface EngineSetup {
   name: string;
   /** In the order of `session.adapterPaths`. */
   adapters: string[];
+  /** The model's file, and then each adapter's. */
+  files: WeightFile[];
+  /** The `system_fingerprint` of the model and of each adapter, by served name. */
+  fingerprints: Record<string, string>;
   /** The source of a template that replaces the model's. */
   chatTemplate: string | null;
   defaultMaxTokens: number;
@@ -52,6 +58,11 @@ async function readTemplate(path: string): Promise<string> {
   }
 }
 
+/** An adapter's answers depend on the model under it too. */
+function systemFingerprint(...files: WeightFile[]): string {
+  return `fp_${hash("sha256", files.map((file) => file.fingerprint).join()).slice(0, 12)}`;
+}
+
 async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): Promise<EngineSetup> {
   const {
     model,
@@ -74,14 +85,20 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
   const prepared = await prepareModel(model, { cacheDir, onProgress, quantize });
   const name = modelName || prepared.name;
   if (Object.hasOwn(lora, name)) throw new Error(`An adapter and the model are both named ${name}.`);
-  const adapterPaths: string[] = [];
-  for (const spec of Object.values(lora)) {
-    adapterPaths.push(await prepareAdapter(spec, prepared.path, { cacheDir, onProgress }));
+  const base = await WeightFile.open(prepared.path);
+  const files = [base];
+  const fingerprints = { [name]: systemFingerprint(base) };
+  for (const [adapter, spec] of Object.entries(lora)) {
+    const file = await WeightFile.open(await prepareAdapter(spec, prepared.path, { cacheDir, onProgress }));
+    files.push(file);
+    fingerprints[adapter] = systemFingerprint(base, file);
   }
+  const adapterPaths = files.slice(1).map((file) => file.path);
   const given = Object.entries(plan.limits ?? {}).filter(([, limit]) => limit !== undefined);
   const limits = { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
   const session = { ...plan, limits, modelPath: prepared.path, adapterPaths };
-  return { session, name, adapters: Object.keys(lora), chatTemplate: template, defaultMaxTokens, limits };
+  const adapters = Object.keys(lora);
+  return { session, name, adapters, files, fingerprints, chatTemplate: template, defaultMaxTokens, limits };
 }
 
 /** Downloads and imports what is missing. */

@@ -44,7 +44,10 @@ export type Outcome = { memory: Receipt; timings: Timings; attempts: number } & 
 );
 
 export interface RunnerStatus {
-  state: "loading" | "ready" | "unloaded" | "restarting" | "closed";
+  /** "unavailable": the engine cannot be loaded again. The runner keeps trying, and refuses work meanwhile. */
+  state: "loading" | "ready" | "unloaded" | "restarting" | "unavailable" | "closed";
+  /** Why it is unavailable. */
+  error?: string;
   /** "cpu", or the names of the GPUs. */
   device: string;
   enginePid: number | null;

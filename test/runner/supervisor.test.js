@@ -1,10 +1,12 @@
 // An engine process that crashes, hangs, fails, leaks or idles, and what becomes of its jobs.
-import { copyFileSync, mkdtempSync, renameSync, rmSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { MIB, only, openSupervisor, requestOf } from "../support/engines.js";
-import { tinyModel } from "../support/models.js";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
+import { MIB, only, openSupervisor, requestOf, SMALL } from "../support/engines.js";
+import { faultEnv } from "../support/faults.js";
+import { generatedModel, tinyModel } from "../support/models.js";
 import { isAlive, until } from "../support/processes.js";
 
 const POISON = 300;
@@ -120,13 +122,19 @@ test("a job that outlasts the idle time keeps its engine", async () => {
   );
 });
 
-test("an engine that cannot load again is a 503 with the cause, until it can", async () => {
+/** A supervisor on its own copy of the tiny model, which it has loaded and then unloaded. */
+async function unloadedCopy() {
   const folder = mkdtempSync(join(tmpdir(), "plateau-model-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const model = join(folder, "tiny.gguf");
   copyFileSync(await tinyModel(), model);
-  const { runner } = await openSupervisor({ model, idleUnloadMs: 50 });
-  await until(() => runner.status().state === "unloaded");
+  const opened = await openSupervisor({ model, idleUnloadMs: 50 });
+  await until(() => opened.runner.status().state === "unloaded");
+  return { ...opened, model };
+}
+
+test("an engine that cannot load again is a 503 with the cause, until it can", async () => {
+  const { runner, model } = await unloadedCopy();
   renameSync(model, `${model}.away`);
 
   const controller = new AbortController();
@@ -135,15 +143,54 @@ test("an engine that cannot load again is a 503 with the cause, until it can", a
     runner.run(innocent(1), { signal: controller.signal }),
   ];
   controller.abort();
-  expect((await Promise.race([patient, impatient])).status).toBe("cancelled");
+  expect((await impatient).status).toBe("cancelled");
   const { error } = await patient;
   expect(error).toMatchObject({
     status: 503,
     code: "engine_unavailable",
     message: expect.stringContaining("tiny.gguf"),
   });
+  expect(runner.status()).toMatchObject({ state: "unavailable", error: error.message });
   renameSync(`${model}.away`, model);
+  await until(() => runner.status().state === "unloaded");
   expect((await runner.run(innocent(1))).status).toBe("completed");
+});
+
+test("other weights in the model's file are noticed with no job, and never answer", async () => {
+  const { runner, model, errors } = await unloadedCopy();
+  const bytes = readFileSync(model);
+  bytes[bytes.length - 100] ^= 1;
+  writeFileSync(model, bytes);
+  await until(() => runner.status().state === "unavailable");
+  expect((await runner.run(innocent(1))).error).toMatchObject({ code: "engine_unavailable" });
+  expect(errors).toEqual([expect.stringContaining("tiny.gguf now holds other weights")]);
+  copyFileSync(await tinyModel(), model);
+  await until(() => runner.status().state !== "unavailable");
+  expect((await runner.run(innocent(1))).status).toBe("completed");
+});
+
+test("a reload keeps the first plan's shape, or waits until it fits again", async () => {
+  // The budget is what a container's limit leaves free, and this test lowers that limit.
+  const limit = vi.spyOn(process, "constrainedMemory");
+  onTestFinished(() => limit.mockRestore());
+  const model = await generatedModel({ name: "long", context: 65_536 });
+  const unset = { context: undefined, kvTokens: undefined };
+  const { runner } = await openSupervisor({ model, ...unset, slots: 16, maxMemory: 1, idleUnloadMs: 50 });
+  const { plan } = runner.status();
+  await until(() => runner.status().state === "unloaded");
+  limit.mockReturnValue(plan.container_bytes - plan.kv_bytes / 2);
+  expect((await runner.run(innocent(1))).error?.message).toMatch(/over its budget/);
+  limit.mockRestore();
+  await until(() => runner.status().state !== "unavailable");
+  expect(runner.status().plan).toMatchObject({ context: plan.context, kv_tokens: plan.kv_tokens });
+});
+
+test("a load that hangs ends at its deadline", async () => {
+  // The rehearsal decodes token 0.
+  for (const [name, value] of Object.entries(await faultEnv({ hangOnToken: 0 }))) vi.stubEnv(name, value);
+  onTestFinished(() => vi.unstubAllEnvs());
+  const opening = Supervisor.open({ ...SMALL, model: await tinyModel() }, { loadTimeoutMs: 1500 });
+  await expect(opening).rejects.toThrow("did not load within 1.5s");
 });
 
 test("closing cancels the jobs and ends the process, in a job or in a restart", async () => {

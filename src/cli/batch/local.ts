@@ -9,7 +9,6 @@ import type { Runner } from "../../runner/runner.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
-import { fingerprint } from "./identity.js";
 
 const SHOW_EVERY_MS = 250;
 const SYNC_EVERY_MS = 1000;
@@ -53,9 +52,9 @@ export function localBackend(options: EngineOptions): Backend {
     // Not the context or the limits: to raise one and add --retry-failed is the cure for rows that were too long.
     async identity(signal) {
       const setup = await prepareEngine(options, { signal, onProgress: progressReporter() });
-      const adapters = await Promise.all((setup.session.adapterPaths ?? []).map(fingerprint));
+      const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
       return {
-        "the model": await fingerprint(setup.session.modelPath),
+        "the model": model,
         "--lora": adapters.length > 0 ? [setup.adapters, adapters] : null,
         "--chat-template": setup.chatTemplate,
         "--default-max-tokens": options.defaultMaxTokens,

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { openChildLink } from "../../addon/link-child.js";
 import type { EngineSetup } from "../../engine/setup.js";
 import { messageOf, PlateauError } from "../../protocol/errors.js";
+import { repeat } from "../../system/repeat.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
 import { LoadedModel } from "../loaded-model.js";
@@ -11,10 +12,19 @@ import { Watchdog } from "./watchdog.js";
 
 /** A GPU may take a moment to free what a dead process held. */
 const RELOAD_PAUSES_MS = [500, 2000];
+/** How often the model's files are looked at while no engine runs. */
+const CHECK_FILES_MS = 500;
+/** An unavailable engine is loaded again after a pause that doubles from the first of these to the second. */
+const RECOVERY_PAUSE_MS = { first: 1000, longest: 60_000 };
+
+class LoadTimeout extends Error {}
 
 export interface ProcessOptions {
   log: EngineLog;
   hangTimeoutMs: number;
+  loadTimeoutMs: number;
+  /** An engine is up, which no job may have asked for. */
+  onReady(): void;
   /** The engine should be drained, and then ended. */
   onOverCeiling(engine: RunningEngine): void;
 }
@@ -26,6 +36,8 @@ export interface RunningEngine {
   endCause?: "crash" | "hang" | "ceiling" | "idle";
 }
 
+const unavailable = (message: string) => new PlateauError(503, "engine_unavailable", message);
+
 export class EngineProcess {
   readonly #closing = new AbortController();
   readonly #restarts = { crash: 0, hang: 0, ceiling: 0 };
@@ -35,9 +47,12 @@ export class EngineProcess {
   /** Of the latest load. The loaded model itself is let go with its process, since it holds the vocabulary. */
   #facts!: Pick<RunnerStatus, "plan" | "device"> & { model: ServedModel };
 
-  /** Call `load` next. */
+  /** Set while no engine can be loaded. */
+  #unavailable: { message: string; retryAt: number; pauseMs: number } | undefined;
+
+  /** Call `start` next. */
   constructor(
-    private readonly setup: EngineSetup,
+    private setup: EngineSetup,
     private readonly options: ProcessOptions,
   ) {}
 
@@ -54,10 +69,8 @@ export class EngineProcess {
     // The last one must have returned its memory first.
     if (this.#running?.endCause) await this.#running.loaded.session.link.ended;
     if (this.#running) return this.#running;
-    this.#starting ??= this.#reload().finally(() => {
-      this.#starting = undefined;
-    });
-    return untilAborted(this.#starting, signal);
+    if (this.#unavailable && !this.closed) throw unavailable(this.#unavailable.message);
+    return untilAborted(this.#reloadOnce(RELOAD_PAUSES_MS), signal);
   }
 
   async unload(): Promise<void> {
@@ -67,7 +80,8 @@ export class EngineProcess {
   status(): RunnerStatus {
     const running = this.#running;
     return {
-      state: this.closed ? "closed" : this.#state,
+      state: this.closed ? "closed" : this.#unavailable ? "unavailable" : this.#state,
+      ...(this.#unavailable && { error: this.#unavailable.message }),
       device: this.#facts.device,
       enginePid: running?.loaded.session.link.pid ?? null,
       plan: this.#facts.plan,
@@ -89,12 +103,49 @@ export class EngineProcess {
     await engine.loaded.session.close();
   }
 
-  async load(signal?: AbortSignal): Promise<RunningEngine> {
-    const { log, hangTimeoutMs, onOverCeiling } = this.options;
-    const link = await openChildLink();
-    const loaded = await LoadedModel.open(link, this.setup, "load", { log, signal });
+  /** The first load. Jobs are accepted against its plan, so every later load must have the same shape. */
+  async start(signal?: AbortSignal): Promise<void> {
+    const { plan } = (await this.#load(signal)).loaded;
+    const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
+    this.setup = { ...this.setup, session: { ...this.setup.session, slots, context, kvTokens, stepTokens } };
+    void repeat(CHECK_FILES_MS, this.#closing.signal, () => this.#checkWhileDown());
+  }
+
+  async #checkFiles(): Promise<void> {
+    for (const file of this.setup.files) await file.checkUnchanged();
+  }
+
+  /** The files are checked afterwards too, as one may be replaced while it is read. */
+  async #openBeforeDeadline(outer?: AbortSignal) {
+    const { log, loadTimeoutMs } = this.options;
+    const late = new AbortController();
+    const message = `The engine did not load within ${loadTimeoutMs / 1000}s (--load-timeout).`;
+    const timer = setTimeout(() => late.abort(new LoadTimeout(message)), loadTimeoutMs);
+    const cancel = () => late.abort(outer?.reason);
+    outer?.addEventListener("abort", cancel);
+    const { signal } = late;
+    let loaded: LoadedModel | undefined;
+    try {
+      outer?.throwIfAborted();
+      await untilAborted(this.#checkFiles(), signal);
+      loaded = await LoadedModel.open(await openChildLink(), this.setup, "load", { log, signal });
+      await untilAborted(this.#checkFiles(), signal);
+      return { loaded, stats: await untilAborted(loaded.session.stats(), signal) };
+    } catch (error) {
+      await loaded?.close();
+      throw error;
+    } finally {
+      clearTimeout(timer);
+      outer?.removeEventListener("abort", cancel);
+    }
+  }
+
+  async #load(signal?: AbortSignal): Promise<RunningEngine> {
+    const { log, hangTimeoutMs, onOverCeiling, onReady } = this.options;
+    const { loaded, stats } = await this.#openBeforeDeadline(signal);
     const { model, plan, session } = loaded;
-    const watchdog = new Watchdog(loaded, await session.stats(), hangTimeoutMs, {
+    const { link } = session;
+    const watchdog = new Watchdog(loaded, stats, hangTimeoutMs, {
       onHang: () => {
         log.error(
           { enginePid: link.pid },
@@ -112,6 +163,8 @@ export class EngineProcess {
     this.#facts = { model, plan, device: session.device };
     this.#running = engine;
     this.#state = "ready";
+    this.#unavailable = undefined;
+    onReady();
     const fields = {
       enginePid: link.pid,
       model: model.name,
@@ -122,25 +175,52 @@ export class EngineProcess {
     return engine;
   }
 
-  async #reload(): Promise<RunningEngine> {
+  /** Callers that overlap share one load. */
+  #reloadOnce(pausesMs: number[]): Promise<RunningEngine> {
+    this.#starting ??= this.#reload(pausesMs).finally(() => {
+      this.#starting = undefined;
+    });
+    return this.#starting;
+  }
+
+  /** Tries once, and again after each of the pauses. */
+  async #reload(pausesMs: number[]): Promise<RunningEngine> {
     const { signal } = this.#closing;
     if (this.#state === "unloaded") this.#state = "loading";
     for (let failures = 0; !signal.aborted; failures++) {
       try {
-        return await this.load(signal);
+        return await this.#load(signal);
       } catch (error) {
         if (signal.aborted) break;
-        const message = `The engine could not be loaded again: ${messageOf(error)}`;
-        this.options.log.error({}, message);
-        const pauseMs = RELOAD_PAUSES_MS[failures];
-        if (pauseMs === undefined) {
-          this.#state = "unloaded";
-          throw new PlateauError(503, "engine_unavailable", message);
-        }
+        const pauseMs = error instanceof LoadTimeout ? undefined : pausesMs[failures];
+        if (pauseMs === undefined) throw this.#becomeUnavailable(error, this.#unavailable?.pauseMs);
         await sleep(pauseMs, undefined, { signal }).catch(() => {});
       }
     }
     throw new PlateauError(503, "engine_closed", "The engine has been closed.");
+  }
+
+  #becomeUnavailable(cause: unknown, lastPauseMs = 0): PlateauError {
+    const message = `The engine cannot be loaded again: ${messageOf(cause)}`;
+    if (message !== this.#unavailable?.message) this.options.log.error({}, message);
+    const { first, longest } = RECOVERY_PAUSE_MS;
+    const pauseMs = Math.min(longest, Math.max(first, 2 * lastPauseMs));
+    this.#unavailable = { message, pauseMs, retryAt: Date.now() + pauseMs };
+    return unavailable(message);
+  }
+
+  /** Finds a missing file before a job does, and loads an unavailable engine again once its files are in order. */
+  async #checkWhileDown(): Promise<void> {
+    const isDown = () => !this.#running && !this.#starting && !this.closed;
+    if (!isDown()) return;
+    try {
+      await this.#checkFiles();
+    } catch (error) {
+      if (isDown()) this.#becomeUnavailable(error);
+      return;
+    }
+    const due = this.#unavailable && Date.now() >= this.#unavailable.retryAt;
+    if (due && isDown()) await this.#reloadOnce([]).catch(() => {});
   }
 
   #onEnded(engine: RunningEngine, reason: string): void {
@@ -156,7 +236,7 @@ export class EngineProcess {
     if (engine.endCause === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
     this.#restarts[engine.endCause]++;
     this.#state = "restarting";
-    // A failure is logged, and the next job tries again.
+    // A failure is logged, and makes the engine unavailable.
     this.engine().catch(() => {});
   }
 }

@@ -13,6 +13,8 @@ import { EngineProcess, type RunningEngine } from "./engine-process.js";
 
 /** One step of a large model on a busy CPU can take a minute. */
 export const DEFAULT_HANG_TIMEOUT_MS = 120_000;
+/** Enough to read 60 GB of weights at 100 MB/s. */
+export const DEFAULT_LOAD_TIMEOUT_MS = 600_000;
 
 export interface SupervisorOptions extends OpenOptions {
   log?: EngineLog;
@@ -20,6 +22,8 @@ export interface SupervisorOptions extends OpenOptions {
   idleUnloadMs?: number;
   /** Restart an engine that has work and takes no step for this long. */
   hangTimeoutMs?: number;
+  /** Give up on a load that takes this long. A download or an import does not count. */
+  loadTimeoutMs?: number;
 }
 
 /** Something that went wrong in the engine, and may have been another job's doing. */
@@ -54,14 +58,20 @@ export class Supervisor implements Runner {
   /** Resolves once the model is downloaded, loaded and rehearsed. */
   static async open(engineOptions: EngineOptions, options: SupervisorOptions = {}): Promise<Supervisor> {
     const { log = WARNINGS_TO_STDERR, hangTimeoutMs = DEFAULT_HANG_TIMEOUT_MS } = options;
+    const { loadTimeoutMs = DEFAULT_LOAD_TIMEOUT_MS } = options;
     const setup = await prepareEngine(engineOptions, options);
     const lock = new EngineLock();
     // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
     const onOverCeiling = (engine: RunningEngine) =>
       void lock.take("exclusive", () => process.end(engine, "ceiling"));
-    const process = new EngineProcess(setup, { log, hangTimeoutMs, onOverCeiling });
-    await process.load(options.signal);
-    return new Supervisor(process, lock, options.idleUnloadMs);
+    let supervisor: Supervisor | undefined;
+    const onReady = () => {
+      if (supervisor) supervisor.#idleTimer?.refresh();
+    };
+    const process = new EngineProcess(setup, { log, hangTimeoutMs, loadTimeoutMs, onOverCeiling, onReady });
+    await process.start(options.signal);
+    supervisor = new Supervisor(process, lock, options.idleUnloadMs);
+    return supervisor;
   }
 
   get model(): ServedModel {
