@@ -1,10 +1,9 @@
 // Hugging Face folders with seeded random weights: tiny checkpoints, and PEFT adapters for them and for real models.
-import { createHash } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { makeOnce } from "../../dist/system/build-step.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
+import { generatorDigest } from "./models.js";
 import { checkpointRows, safetensorsFile } from "./models-safetensors.js";
 import { TOKENIZERS } from "./models-tokenizers.js";
 
@@ -184,11 +183,7 @@ export async function writeFolder(folder, files) {
 }
 
 function generatedFolder(name, files) {
-  const hash = createHash("sha256");
-  for (const file of readdirSync(import.meta.dirname).filter((file) => file.startsWith("models-"))) {
-    hash.update(readFileSync(join(import.meta.dirname, file)));
-  }
-  const folder = join(defaultCacheDir(), "generated", hash.digest("hex").slice(0, 16), name);
+  const folder = join(defaultCacheDir(), "generated", generatorDigest([]), name);
   return makeOnce(folder, async () => {
     await rm(`${folder}.draft`, { recursive: true, force: true });
     await rename(await writeFolder(`${folder}.draft`, await files()), folder);

@@ -1,6 +1,7 @@
 // Seeded safetensors files, and the tensors that transformers expects of each architecture.
+
+import { randomFloats, spreadOf } from "../../dist/check/models/weights.js";
 import { bytesOf } from "../../dist/model/gguf/format.js";
-import { randomFloats, spreadOf } from "./models-weights.js";
 
 const halves = (convert) => (floats) => Uint16Array.from(new Uint32Array(floats.buffer), convert);
 

@@ -3,9 +3,9 @@ import {
   CHAT_TEMPLATE,
   CONTROL_TOKENS,
   PLAIN_ADDED_TOKENS,
-  realVocabulary,
   tinyBpe,
-} from "./models-vocabulary.js";
+} from "../../dist/check/models/vocabulary.js";
+import { realVocabulary } from "./models-vocabulary.js";
 
 const CONTROL = 3;
 const UNUSED = 5;

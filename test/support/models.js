@@ -1,63 +1,80 @@
 // Models for tests and benchmarks. Each function gives a path, and makes the file on first use.
 import { createHash } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { modelContent, QWEN3_8B, recipeOf, writeAdapter } from "../../dist/check/models/generate.js";
 import { quantize } from "../../dist/engine/quantize.js";
-import { readGguf } from "../../dist/model/gguf/reader.js";
-import { writeGguf } from "../../dist/model/gguf/writer.js";
+import { aligned, tensorBytes } from "../../dist/model/gguf/format.js";
+import { encodeHeader, writeGguf } from "../../dist/model/gguf/writer.js";
 import { cachedFile } from "../../dist/model/hub/cache.js";
 import { prepareModel } from "../../dist/model/prepare.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
-import { describeModel } from "./models-architectures.js";
-import { CHAT_TEMPLATE, VOCABULARIES } from "./models-vocabulary.js";
-import { randomTensors } from "./models-weights.js";
+import { ON_GPU } from "./device.js";
+import { TEST_ARCHITECTURES } from "./models-architectures.js";
+import { VOCABULARIES } from "./models-vocabulary.js";
 
-const GENERATORS = ["models.js", "models-architectures.js", "models-vocabulary.js", "models-weights.js"];
+/** A short name for some values, and for all the code that generates models, so that no stale file is ever used. */
+export function generatorDigest(values) {
+  const hash = createHash("sha256").update(JSON.stringify(values));
+  for (const [folder, pattern] of [
+    [import.meta.dirname, /^models.*\.js$/],
+    [join(import.meta.dirname, "../../dist/check/models"), /\.js$/],
+  ]) {
+    for (const file of readdirSync(folder).filter((name) => pattern.test(name)))
+      hash.update(readFileSync(join(folder, file)));
+  }
+  return hash.digest("hex").slice(0, 16);
+}
 
-/** Keyed by the recipe and by the code that follows it, so that no stale file is ever used. */
-function generatedFile(name, recipe, make) {
-  const hash = createHash("sha256").update(JSON.stringify(recipe));
-  for (const file of GENERATORS) hash.update(readFileSync(new URL(file, import.meta.url)));
-  return cachedFile(
-    join(defaultCacheDir(), "generated", hash.digest("hex").slice(0, 16), `${name}.gguf`),
-    make,
+const generatedFile = (name, recipe, make) =>
+  cachedFile(join(defaultCacheDir(), "generated", generatorDigest(recipe), `${name}.gguf`), make);
+
+/** The header, and then a hole: every weight reads as zero, and takes no disk. */
+async function writeSparse(path, metadata, tensors) {
+  const header = encodeHeader(metadata, tensors);
+  const sizes = [header.length, ...[...tensors.values()].map(tensorBytes)];
+  await writeFile(path, header);
+  await truncate(
+    path,
+    sizes.reduce((sum, bytes) => sum + aligned(bytes), 0),
   );
 }
 
 /**
- * A GGUF with seeded random weights, served as `name`. `vocabulary` is "tiny", "qwen2" or "llama-spm";
- * `type` is "F32" or "Q8_0"; a `chatTemplate` of null leaves the template out.
+ * A GGUF with seeded random weights, served as `name`. The options are a `Recipe` (src/check/models/generate.ts),
+ * with `vocabulary` ("tiny", "qwen2" or "llama-spm") and `sparse`.
  */
-export function generatedModel(options = {}) {
-  const { name = "generated", width = 64, heads = 2 } = options;
-  const recipe = {
-    architecture: "llama",
-    layers: 2,
-    width,
-    heads,
-    kvHeads: heads,
-    headSize: width / heads,
-    feedForwardWidth: 2 * width,
-    experts: 0,
-    tied: false,
-    context: 8192,
-    vocabulary: "tiny",
-    chatTemplate: CHAT_TEMPLATE,
-    type: "F32",
-    seed: 1,
-    ...options,
-  };
-  return generatedFile(name, recipe, async (draft) => {
-    const vocabulary = await VOCABULARIES[recipe.vocabulary]();
-    const { metadata, rows } = describeModel(recipe, vocabulary["tokenizer.ggml.tokens"].length);
-    const template = { "tokenizer.chat_template": recipe.chatTemplate ?? undefined };
-    await writeGguf(
-      draft,
-      { ...metadata, ...vocabulary, ...template },
-      randomTensors(recipe.seed, rows, recipe.type),
+export function generatedModel({ name = "generated", vocabulary = "tiny", sparse = false, ...options } = {}) {
+  const recipe = recipeOf(options);
+  // A GPU has no flash attention for small heads, so they would test a path that real models do not take.
+  if (ON_GPU && !options.headSize) recipe.headSize = Math.max(64, recipe.headSize);
+  return generatedFile(name, { recipe, vocabulary, sparse }, async (draft) => {
+    const layout = TEST_ARCHITECTURES[recipe.architecture](recipe);
+    const { metadata, tensors } = modelContent(
+      recipe,
+      layout,
+      await VOCABULARIES[vocabulary](recipe.vocabularySize),
     );
+    await (sparse ? writeSparse : writeGguf)(draft, metadata, tensors);
   });
 }
+
+/** Q8_0, with four query heads to two KV heads. Real models have heads of 64 or 128. */
+export const headsModel = (headSize, options) =>
+  generatedModel({
+    name: `heads-${headSize}`,
+    width: 128,
+    heads: 4,
+    kvHeads: 2,
+    headSize,
+    type: "Q8_0",
+    ...options,
+  });
+
+/** Qwen3-8B's shapes in Q8_0: 1.2 GiB, and 0.2 more for each layer. `sparse` suits a device that computes nothing. */
+export const model8b = ({ layers = QWEN3_8B.layers, ...options } = {}) =>
+  generatedModel({ name: "8b-shaped", ...QWEN3_8B, layers, ...options });
 
 /** 512 tokens: 0 to 255 are bytes, then come words, and 507 to 511 are the added tokens. */
 export const tinyModel = () => generatedModel({ name: "tiny" });
@@ -76,22 +93,9 @@ export const recurrentModel = () => generatedModel({ name: "tiny-mamba", archite
 /** A LoRA adapter for `tinyModel`, or for the `base` given, strong enough to change greedy output. */
 export async function tinyAdapter(seed = 1, { base, rank = 4 } = {}) {
   const basePath = base ?? (await tinyModel());
-  return generatedFile(`adapter-${seed}`, { seed, basePath, rank }, async (draft) => {
-    const { metadata, shapes } = readGguf(basePath);
-    const rows = [...shapes]
-      .filter(([name]) => /\.(attn_[qv]|ffn_down)\.weight$/.test(name))
-      .flatMap(([name, [outputs, inputs]]) => [
-        [`${name}.lora_a`, [rank, inputs]],
-        [`${name}.lora_b`, [outputs, rank]],
-      ]);
-    const keys = {
-      "general.architecture": metadata.get("general.architecture"),
-      "general.type": "adapter",
-      "adapter.type": "lora",
-      "adapter.lora.alpha": { f32: rank },
-    };
-    await writeGguf(draft, keys, randomTensors(seed, rows));
-  });
+  return generatedFile(`adapter-${seed}`, { seed, basePath, rank }, (draft) =>
+    writeAdapter(draft, basePath, { seed, rank }),
+  );
 }
 
 /** A generated F32 model, as llama.cpp's quantizer stores it in `type`. */

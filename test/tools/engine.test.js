@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { modelContent, recipeOf } from "../../dist/check/models/generate.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { responseFormat } from "../grammar/machine.js";
@@ -19,9 +20,6 @@ import {
   user,
 } from "../support/engines.js";
 import { realModel } from "../support/models.js";
-import { describeModel } from "../support/models-architectures.js";
-import { VOCABULARIES } from "../support/models-vocabulary.js";
-import { randomTensors } from "../support/models-weights.js";
 import { variedTools } from "../support/schemas.js";
 import { TEMPLATES, templateSource } from "./templates.js";
 
@@ -169,23 +167,13 @@ describe("in the Hermes format", () => {
 /** A tiny model with a real model's template and control tokens. */
 async function modelWithTemplateOf(name) {
   const controls = TEMPLATES[name];
-  const vocabulary = VOCABULARIES.tiny();
-  const tokens = [...vocabulary["tokenizer.ggml.tokens"].slice(0, TINY.endOfText), ...controls];
-  const shape = {
-    layers: 1,
-    width: 32,
-    heads: 1,
-    kvHeads: 1,
-    headSize: 32,
-    feedForwardWidth: 32,
-    experts: 0,
-  };
-  const { metadata, rows } = describeModel(
-    { ...shape, name: "tiny", architecture: "llama", context: 4096 },
-    tokens.length,
+  const shape = { layers: 1, width: 32, heads: 1, feedForwardWidth: 32, context: 4096 };
+  const { metadata, tensors } = modelContent(
+    recipeOf({ ...shape, vocabularySize: TINY.endOfText + controls.length }),
   );
+  const tokens = [...metadata["tokenizer.ggml.tokens"].slice(0, TINY.endOfText), ...controls];
   const [text, control] = [1, 3];
-  Object.assign(metadata, vocabulary, {
+  Object.assign(metadata, {
     "tokenizer.ggml.tokens": tokens,
     "tokenizer.ggml.token_type": Int32Array.from(tokens, (_, token) =>
       token < TINY.endOfText ? text : control,
@@ -196,7 +184,7 @@ async function modelWithTemplateOf(name) {
   });
   const folder = await mkdtemp(join(tmpdir(), "plateau-tools-"));
   onTestFinished(() => rm(folder, { recursive: true }));
-  await writeGguf(join(folder, "tiny.gguf"), metadata, randomTensors(1, rows));
+  await writeGguf(join(folder, "tiny.gguf"), metadata, tensors);
   return join(folder, "tiny.gguf");
 }
 

@@ -70,7 +70,7 @@ function encodeValue(value: Value): Buffer[] {
   return [u32(VALUE_TYPES.f32), bytesOf(Float32Array.of(value.f32))];
 }
 
-function encodeHeader(metadata: Metadata, tensors: Map<string, TensorData>): Buffer {
+export function encodeHeader(metadata: Metadata, tensors: Map<string, TensorData>): Buffer {
   const entries = Object.entries(metadata).filter(
     (entry): entry is [string, Value] => entry[1] !== undefined,
   );

@@ -1,0 +1,181 @@
+// What llama.cpp expects of each generated architecture: its own keys, and its tensors.
+import type { Metadata } from "../../model/gguf/writer.js";
+import type { TensorRow } from "./weights.js";
+
+export interface Dimensions {
+  layers: number;
+  width: number;
+  heads: number;
+  kvHeads: number;
+  headSize: number;
+  feedForwardWidth: number;
+  /** 0 for a dense model. Each token uses two. */
+  experts: number;
+  slidingWindow?: number;
+  /** Whether the embeddings are also the output matrix. */
+  tied: boolean;
+  context: number;
+}
+
+export interface Layout {
+  /** Without the architecture's name in front. */
+  keys: Metadata;
+  /** Every tensor between the embeddings and the output matrix. */
+  body: TensorRow[];
+  tied?: boolean;
+}
+
+// Sharp attention makes every token of the context matter, and spread logits make near-ties rare.
+export const ATTENTION_GAIN = 1.5;
+const LOGIT_GAIN = 3;
+const T5_BUCKETS = 32;
+
+function attention({ width, heads, kvHeads, headSize }: Dimensions): TensorRow[] {
+  return [
+    ["attn_norm.weight", [width]],
+    ["attn_q.weight", [heads * headSize, width], ATTENTION_GAIN],
+    ["attn_k.weight", [kvHeads * headSize, width], ATTENTION_GAIN],
+    ["attn_v.weight", [kvHeads * headSize, width]],
+    ["attn_output.weight", [width, heads * headSize]],
+  ];
+}
+
+export function feedForward({ width, feedForwardWidth, experts }: Dimensions): TensorRow[] {
+  const [suffix, stack] = experts ? ["_exps", [experts]] : ["", []];
+  return [
+    ["ffn_norm.weight", [width]],
+    ...(experts ? [["ffn_gate_inp.weight", [experts, width]] satisfies TensorRow] : []),
+    [`ffn_gate${suffix}.weight`, [...stack, feedForwardWidth, width]],
+    [`ffn_up${suffix}.weight`, [...stack, feedForwardWidth, width]],
+    [`ffn_down${suffix}.weight`, [...stack, width, feedForwardWidth]],
+  ];
+}
+
+export function transformerKeys(recipe: Dimensions): Metadata {
+  return {
+    feed_forward_length: recipe.feedForwardWidth,
+    "attention.head_count": recipe.heads,
+    "attention.head_count_kv": recipe.kvHeads,
+    "attention.key_length": recipe.headSize,
+    "attention.value_length": recipe.headSize,
+  };
+}
+
+const under = (prefix: string, rows: TensorRow[]) =>
+  rows.map(([name, ...rest]): TensorRow => [prefix + name, ...rest]);
+
+const blocks = (stack: string, layers: number, layer: TensorRow[]) =>
+  Array.from({ length: layers }, (_, index) => under(`${stack}blk.${index}.`, layer)).flat();
+
+/** A stack of equal layers, and the norm after it. */
+export function decoder({ layers, width }: Dimensions, layer: TensorRow[], stack = ""): TensorRow[] {
+  return [...blocks(stack, layers, layer), [`${stack}output_norm.weight`, [width]]];
+}
+
+function t5(recipe: Dimensions): Layout {
+  const { width, heads, headSize, layers } = recipe;
+  // T5 does not scale its attention scores, so its queries start small.
+  const selfAttention: TensorRow[] = [
+    ["attn_norm.weight", [width]],
+    ["attn_q.weight", [heads * headSize, width], ATTENTION_GAIN / Math.sqrt(headSize)],
+    ["attn_k.weight", [heads * headSize, width], ATTENTION_GAIN],
+    ["attn_v.weight", [heads * headSize, width]],
+    ["attn_o.weight", [width, heads * headSize]],
+  ];
+  const layer = [...selfAttention, ...feedForward(recipe)];
+  return {
+    keys: {
+      ...transformerKeys(recipe),
+      decoder_block_count: layers,
+      decoder_start_token_id: 0,
+      "attention.relative_buckets_count": T5_BUCKETS,
+    },
+    body: [
+      ...decoder(recipe, layer, "enc."),
+      ...decoder(recipe, [...layer, ...under("cross_", selfAttention)], "dec."),
+      ["enc.blk.0.attn_rel_b.weight", [T5_BUCKETS, heads]],
+      ["dec.blk.0.attn_rel_b.weight", [T5_BUCKETS, heads]],
+    ],
+  };
+}
+
+export const ARCHITECTURES = {
+  t5,
+  llama: (recipe) => ({
+    keys: {
+      ...transformerKeys(recipe),
+      ...(recipe.experts > 0 && { expert_count: recipe.experts, expert_used_count: 2 }),
+    },
+    body: decoder(recipe, [...attention(recipe), ...feedForward(recipe)]),
+    tied: recipe.tied,
+  }),
+  qwen3: (recipe) => ({
+    keys: { ...transformerKeys(recipe), "rope.freq_base": { f32: 1e6 } },
+    body: decoder(recipe, [
+      ...attention(recipe),
+      ["attn_q_norm.weight", [recipe.headSize]],
+      ["attn_k_norm.weight", [recipe.headSize]],
+      ...feedForward(recipe),
+    ]),
+  }),
+  // Windows on every other layer, and soft caps.
+  gemma2: (recipe) => ({
+    keys: { ...transformerKeys(recipe), "attention.sliding_window": recipe.slidingWindow },
+    body: decoder(recipe, [
+      ...attention(recipe),
+      ...feedForward(recipe),
+      ["post_attention_norm.weight", [recipe.width]],
+      ["post_ffw_norm.weight", [recipe.width]],
+    ]),
+    tied: true,
+  }),
+  // Attention sinks, windows, and experts with biases.
+  "gpt-oss": (recipe) => {
+    const { width, heads, experts, feedForwardWidth } = recipe;
+    return {
+      keys: {
+        ...transformerKeys(recipe),
+        "attention.sliding_window": recipe.slidingWindow,
+        expert_count: experts,
+        expert_used_count: 2,
+        expert_feed_forward_length: feedForwardWidth,
+      },
+      body: decoder(recipe, [
+        ...attention(recipe),
+        ...feedForward(recipe).slice(1),
+        ["post_attention_norm.weight", [width]],
+        ["attn_sinks.weight", [heads]],
+        ["attn_output.bias", [width]],
+        ["ffn_gate_inp.bias", [experts]],
+        ["ffn_gate_exps.bias", [experts, feedForwardWidth]],
+        ["ffn_up_exps.bias", [experts, feedForwardWidth]],
+        ["ffn_down_exps.bias", [experts, width]],
+      ]),
+    };
+  },
+} satisfies Record<string, (recipe: Dimensions) => Layout>;
+
+export function describeModel(
+  recipe: Dimensions & { architecture: string },
+  { keys, body, tied }: Layout,
+  vocabularySize: number,
+): { metadata: Metadata; rows: TensorRow[] } {
+  const { architecture, width } = recipe;
+  const allKeys = {
+    context_length: recipe.context,
+    embedding_length: width,
+    block_count: recipe.layers,
+    "attention.layer_norm_rms_epsilon": { f32: 1e-5 },
+    ...keys,
+  };
+  // Tied embeddings stay small, or the model would only repeat its last token.
+  const embeddings: TensorRow = ["token_embd.weight", [vocabularySize, width], tied ? 0.5 : Math.sqrt(width)];
+  const output: TensorRow = ["output.weight", [vocabularySize, width], LOGIT_GAIN];
+  return {
+    metadata: {
+      "general.architecture": architecture,
+      ...Object.fromEntries(Object.entries(allKeys).map(([key, value]) => [`${architecture}.${key}`, value])),
+    },
+    rows: tied ? [embeddings, ...body] : [embeddings, ...body, output],
+  };
+}
