@@ -13,6 +13,7 @@ const COMMANDS = {
   batch: "Generate an answer for each row of a file",
   plan: "Print the memory plan, without loading weights",
   pull: "Download and prepare a model",
+  "build-cuda": "Build the CUDA code for named cards, ahead of time",
 };
 
 /** What each command's file exports: it adds the flags and the action. */

@@ -1,12 +1,13 @@
-// Shows progress to a person: a bar that cli-progress redraws on a terminal, and the reporter for model downloads.
+// Shows progress to a person: a bar that cli-progress redraws on a terminal, and the reporter for downloads and builds.
 import cliProgress from "cli-progress";
 import { formatBytes } from "../protocol/units.js";
 
 export interface ModelProgress {
   /** What is being done, such as "Downloading model.safetensors". */
   task: string;
-  /** Missing when the task cannot be measured. */
+  /** A task is measured in one of these, or not at all. */
   bytes?: { done: number; total: number };
+  files?: { done: number; total: number };
 }
 
 export type OnProgress = (progress: ModelProgress) => void;
@@ -50,9 +51,11 @@ export class ProgressLine extends cliProgress.SingleBar {
 export function progressReporter(output: Output = process.stderr): OnProgress {
   const line = new ProgressLine(output);
   let printed = "";
-  return ({ task, bytes }) => {
-    const percent = bytes?.total ? (100 * bytes.done) / bytes.total : 100;
-    const figures = bytes ? `${Math.floor(percent)}% of ${formatBytes(bytes.total)}` : "";
+  return ({ task, bytes, files }) => {
+    const count = bytes ?? files;
+    const percent = count?.total ? (100 * count.done) / count.total : 100;
+    const whole = bytes ? formatBytes(bytes.total) : `${files?.total} files`;
+    const figures = count ? `${Math.floor(percent)}% of ${whole}` : "";
     if (output.isTTY && percent < 100) {
       // A long name is shortened, so that the figures stay in view.
       const room = Math.max(0, (output.columns || 80) - 1 - BAR_COLUMNS - figures.length);
