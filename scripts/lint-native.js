@@ -16,7 +16,7 @@ if (process.argv.includes("--fix")) {
   run("clang-format", ["--dry-run", "--Werror", ...files]);
   const definitions = await addonDefinitions();
   const folder = configure("lint", { ...definitions, PLATEAU_TESTS: "*", PLATEAU_LLAMA_TESTS: "ON" });
-  // The fault library and the bare loop are built by those who use them, so no target gives them these.
+  // The fault libraries and native/check are built by those who use them, so no target gives them these.
   const headers = ["include", "ggml/include", "vendor"].map(
     (path) => `--extra-arg=-isystem${join(definitions.LLAMA_SOURCE, path)}`,
   );

@@ -3,10 +3,11 @@ import { readdirSync } from "node:fs";
 import { copyFile, writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { basename, join } from "node:path";
-import { LLAMA_VERSION, llamaLibraries, llamaSource, pluginFiles } from "../../dist/addon/llama-source.js";
+import { LLAMA_VERSION, llamaLibraries, llamaSource } from "../../dist/addon/llama-source.js";
 import { makeOnce, runTool } from "../../dist/system/build-step.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { freePort, launch, until } from "../../test/support/processes.js";
+import { pluginFor } from "./plugin.js";
 
 const OFF = [
   "LLAMA_OPENSSL",
@@ -15,11 +16,6 @@ const OFF = [
   "LLAMA_USE_PREBUILT_UI",
   "GGML_CPU",
 ];
-
-/** The environment that lets llama-server find a GPU back end. */
-export function llamaServerEnv(device = "cpu") {
-  return device === "cuda" || device === "vulkan" ? { GGML_BACKEND_PATH: pluginFiles(device)[0] } : {};
-}
 
 export async function llamaServerPath() {
   const folder = join(defaultCacheDir(), `llama-server-${LLAMA_VERSION}`);
@@ -52,7 +48,8 @@ export async function startLlamaServer(flags, device) {
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
   const args = ["--host", "127.0.0.1", "--port", port, ...flags].map(String);
-  const server = launch(await llamaServerPath(), args, { env: llamaServerEnv(device) });
+  const env = { GGML_BACKEND_PATH: await pluginFor(device) };
+  const server = launch(await llamaServerPath(), args, { env });
   await server.printed(/listening on/);
   await until(async () => (await fetch(`${url}/health`)).ok, "llama-server to load");
   return { ...server, url };

@@ -5,15 +5,16 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { Template } from "@huggingface/jinja";
 import { Agent, request } from "undici";
+import { timeOnPlainLlama } from "../../dist/check/plain-llama.js";
 import { Engine } from "../../dist/index.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startService } from "../../test/support/service.js";
-import { bareLoopCommand } from "../peers/bare-loop.js";
 import { RELEASE_1, serviceStarterOf } from "../peers/earlier-plateau.js";
-import { llamaServerEnv, startLlamaServer } from "../peers/llama-server.js";
+import { startLlamaServer } from "../peers/llama-server.js";
 import { NO_TELEMETRY, openvinoCommand } from "../peers/openvino.js";
+import { pluginFor } from "../peers/plugin.js";
 
 /** Tokens in one of a peer's slots. It is the least that holds every job, which is what suits the peers best. */
 const SLOT_TOKENS = 768;
@@ -109,7 +110,7 @@ export async function pipeThrough([command, args], input, env) {
 }
 
 /** The libraries get their prompts already rendered and tokenized, and time themselves. */
-async function inProcess(command, { bodies, oneAtATime }, setting, env) {
+async function tokenizedWork({ bodies, oneAtATime }, setting) {
   const template = new Template(readGguf(setting.model).metadata.get("tokenizer.chat_template"));
   const tokenizer = await openWithoutWeights({ model: setting.model, device: "cpu" });
   const prepare = async (body) => {
@@ -120,7 +121,24 @@ async function inProcess(command, { bodies, oneAtATime }, setting, env) {
   };
   const jobs = await Promise.all(bodies.map(prepare)).finally(() => tokenizer.close());
   const slots = oneAtATime ? 1 : setting.slots;
-  return pipeThrough(command, { ...setting, slots, slotTokens: SLOT_TOKENS, jobs }, env);
+  return { ...setting, slots, slotTokens: SLOT_TOKENS, jobs };
+}
+
+async function inProcess(command, workload, setting, env) {
+  return pipeThrough(command, await tokenizedWork(workload, setting), env);
+}
+
+/** With the cache that suits the device: one pool on a CPU, and one for each slot on a GPU. */
+async function plainLoop(workload, setting) {
+  const { jobs, ...work } = await tokenizedWork(workload, setting);
+  const onCpu = setting.device === "cpu";
+  return timeOnPlainLlama({
+    ...work,
+    plugin: await pluginFor(setting.device),
+    stepTokens: onCpu ? 256 : 1024,
+    unifiedCache: onCpu,
+    jobs: jobs.map((job) => ({ prompt: job.tokens, maxTokens: job.max_tokens })),
+  });
 }
 
 const NODE_LLAMA_CPP = fileURLToPath(new URL("../peers/node-llama-cpp.js", import.meta.url));
@@ -137,8 +155,7 @@ export const PEERS = {
       setting,
     ),
   "node-llama-cpp": (workload, setting) => inProcess([process.execPath, [NODE_LLAMA_CPP]], workload, setting),
-  "bare loop": async (workload, setting) =>
-    inProcess(await bareLoopCommand(), workload, setting, llamaServerEnv(setting.device)),
+  "bare loop": plainLoop,
   "Plateau, sharing off": (workload, setting) => plateau(workload, setting, ["--no-prefix-sharing"]),
   "Plateau, greedy": ({ bodies }, setting) =>
     plateau({ bodies: bodies.map((body) => ({ ...body, temperature: 0, top_p: 1 })) }, setting),

@@ -1,6 +1,6 @@
 // Compiles the addon on first use, into the cache, so that installing Plateau runs no script.
 import { createHash } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdtemp, rename, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
@@ -12,12 +12,14 @@ import { defaultCacheDir } from "../system/cache-dir.js";
 import { llamaLibraries, llamaSource, packageFolder } from "./llama-source.js";
 
 export const NATIVE_FOLDER = fileURLToPath(new URL("../../native", import.meta.url));
+/** Only a bundle has this folder. It holds what would otherwise be compiled on first use. */
+export const PREBUILT_FOLDER = fileURLToPath(new URL("../../prebuilt", import.meta.url));
 
 /** Changes whenever the addon would: with its source, or with the place of the libraries that it links. */
 function fingerprint(): string {
   const hash = createHash("sha256").update(llamaLibraries());
   const files = readdirSync(NATIVE_FOLDER, { recursive: true, encoding: "utf8" });
-  for (const file of files.filter((name) => /^(?!test\/).*\.(h|cpp|txt)$/.test(name)).sort()) {
+  for (const file of files.filter((name) => /^(?!test\/|check\/).*\.(h|cpp|txt)$/.test(name)).sort()) {
     hash.update(file).update(readFileSync(join(NATIVE_FOLDER, file)));
   }
   return hash.digest("hex").slice(0, 16);
@@ -57,7 +59,8 @@ async function compile(target: string): Promise<void> {
 
 let knownFingerprint: string | undefined;
 
-export function addonPath(): Promise<string> {
+export async function addonPath(): Promise<string> {
+  if (existsSync(PREBUILT_FOLDER)) return join(PREBUILT_FOLDER, "plateau.node");
   knownFingerprint ??= fingerprint();
   const target = join(defaultCacheDir(), "addon", `plateau-${knownFingerprint}.node`);
   return makeOnce(target, () => compile(target));

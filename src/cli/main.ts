@@ -12,6 +12,7 @@ const COMMANDS = {
   worker: "Run a worker",
   batch: "Generate an answer for each row of a file",
   plan: "Print the memory plan, without loading weights",
+  check: "Test this machine's device on generated weights, with no network",
   pull: "Download and prepare a model",
   "build-cuda": "Build the CUDA code for named cards, ahead of time",
 };

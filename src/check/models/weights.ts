@@ -23,7 +23,7 @@ export interface WeightOptions {
   tiled?: boolean;
 }
 
-function randomBytes(seed: number, name: string, length: number): Buffer {
+export function randomBytes(seed: number, name: string, length: number): Buffer {
   const key = createHash("sha256").update(`${seed} ${name}`).digest();
   return createCipheriv("aes-256-ctr", key, Buffer.alloc(16)).update(Buffer.alloc(length));
 }

@@ -1,0 +1,82 @@
+// Runs every check on one device. Each has an engine of its own, so one that crashes fails alone.
+import { messageOf } from "../protocol/errors.js";
+import { COMPARISONS, compareLogprobs } from "./logprobs.js";
+import { checkCeiling, checkSoak } from "./memory.js";
+import {
+  type Attention,
+  attentionOf,
+  type LoadedEngine,
+  type Rig,
+  SMALL_MODEL,
+  type Verdict,
+} from "./rig.js";
+import { type BenchmarkName, checkBatch, runBenchmark } from "./speed.js";
+
+export type CheckResult = Verdict & { name: string };
+
+export interface Report {
+  ok: boolean;
+  /** "cpu", or the names of the GPUs. If no engine started, the device that was asked for. */
+  device: string;
+  /** Null if no engine started. */
+  attention: Attention | null;
+  checks: CheckResult[];
+}
+
+export interface CheckOptions {
+  /** Of CHECK_NAMES. By default, all. */
+  only?: string[];
+  benchmark?: BenchmarkName;
+  /** Called as each check ends. */
+  onResult?(result: CheckResult): void;
+}
+
+type Check = () => Promise<Verdict>;
+type PoolCheck = (engine: LoadedEngine) => Promise<Verdict>;
+
+const POOL_CHECKS: Record<string, PoolCheck> = { ceiling: checkCeiling, soak: checkSoak, batch: checkBatch };
+export const CHECK_NAMES = [...Object.keys(COMPARISONS), ...Object.keys(POOL_CHECKS)];
+
+/** A few seconds' work on a CPU. The user's flags can make the pool as large as a worker's. */
+const DEFAULT_POOL = { slots: 16, context: 256 };
+
+function describeStart({ session, plan }: LoadedEngine): string {
+  const device = plan.devices.map(({ name, description }) => `${name} (${description})`).join(", ") || "cpu";
+  return [`${device}, with ${attentionOf(session)} attention.`, ...session.notices].join(" ");
+}
+
+export async function runChecks(
+  rig: Rig,
+  { only = CHECK_NAMES, benchmark, onResult }: CheckOptions = {},
+): Promise<Report> {
+  const report: Report = { ok: true, device: rig.options.device ?? "auto", attention: null, checks: [] };
+  async function run(name: string, check: Check): Promise<void> {
+    const verdict = await check().catch((error) => ({ ok: false, detail: messageOf(error) }));
+    const result = { name, ...verdict };
+    report.ok &&= result.ok;
+    report.checks.push(result);
+    onResult?.(result);
+  }
+
+  const { slots = DEFAULT_POOL.slots, context = DEFAULT_POOL.context } = rig.options;
+  const files = await rig.generate({ ...SMALL_MODEL, context }, { withAdapter: true });
+  const onPool = (check: PoolCheck) => () => rig.withEngine(files, { slots, context }, check);
+
+  await run(
+    "start",
+    onPool(async (engine) => {
+      report.device = engine.session.device;
+      report.attention = attentionOf(engine.session);
+      return { ok: true, detail: describeStart(engine) };
+    }),
+  );
+  if (!report.ok) return report;
+  for (const [name, comparison] of Object.entries(COMPARISONS)) {
+    if (only.includes(name)) await run(name, () => compareLogprobs(rig, comparison));
+  }
+  for (const [name, check] of Object.entries(POOL_CHECKS)) {
+    if (only.includes(name)) await run(name, onPool(check));
+  }
+  if (benchmark) await run("benchmark", () => runBenchmark(rig, benchmark));
+  return report;
+}

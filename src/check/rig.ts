@@ -1,0 +1,82 @@
+// What every check is handed: generated models in a scratch folder, and engines on the device under test.
+import { join } from "node:path";
+import { openChildLink } from "../addon/link-child.js";
+import { pluginFiles } from "../addon/llama-source.js";
+import { Session } from "../engine/session.js";
+import type { PlanOptions } from "../plan/options.js";
+import type { Plan } from "../protocol/plan.js";
+import { defaultThreads } from "../system/host.js";
+import { type Recipe, writeAdapter, writeModel } from "./models/generate.js";
+
+export interface Verdict {
+  ok: boolean;
+  /** What was measured, beside its limit. */
+  detail: string;
+}
+
+export interface ModelFiles {
+  model: string;
+  adapter?: string;
+}
+
+export type Attention = "paged" | "stock";
+
+export interface LoadedEngine {
+  session: Session;
+  plan: Plan;
+}
+
+/** Q8_0 with heads of 128, which takes the kernels that real models take. */
+export const SMALL_MODEL = {
+  architecture: "qwen3",
+  width: 256,
+  heads: 2,
+  headSize: 128,
+  type: "Q8_0",
+} satisfies Partial<Recipe>;
+
+export function attentionOf(session: Session): Attention {
+  return session.device === "cpu" && process.env.PLATEAU_CPU_KERNELS !== "ggml" ? "paged" : "stock";
+}
+
+export function pluginOf(session: Session): string | undefined {
+  const backend = (["cuda", "vulkan"] as const).find((name) => session.device.toLowerCase().startsWith(name));
+  return backend && pluginFiles(backend)[0];
+}
+
+export class Rig {
+  readonly threads: number;
+  #models = 0;
+
+  /** `options` are the user's. The caller removes `folder`. */
+  constructor(
+    private readonly folder: string,
+    readonly options: PlanOptions,
+  ) {
+    this.threads = options.threads ?? defaultThreads();
+  }
+
+  async generate(recipe: Partial<Recipe>, { withAdapter = false } = {}): Promise<ModelFiles> {
+    const model = join(this.folder, `${++this.#models}.gguf`);
+    await writeModel(model, recipe);
+    if (!withAdapter) return { model };
+    const adapter = `${model}.adapter`;
+    await writeAdapter(adapter, model);
+    return { model, adapter };
+  }
+
+  /** Loads an engine in a process of its own, for as long as `use` runs. `shape` overrides the user's options. */
+  async withEngine<T>(
+    { model, adapter }: ModelFiles,
+    shape: PlanOptions,
+    use: (engine: LoadedEngine) => Promise<T>,
+  ): Promise<T> {
+    const files = { modelPath: model, adapterPaths: adapter ? [adapter] : [] };
+    const session = await Session.open(await openChildLink(), { ...this.options, ...shape, ...files });
+    try {
+      return await use({ session, plan: await session.load() });
+    } finally {
+      await session.close();
+    }
+  }
+}
