@@ -2,6 +2,7 @@
 #   docker build -f infra/Dockerfile --target cpu -t plateau:cpu .     (or cuda, or api)
 ARG NODE_IMAGE=node:22-bookworm-slim
 ARG CUDA_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
+ARG NVCC_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 
 FROM ${NODE_IMAGE} AS node
 
@@ -17,18 +18,29 @@ COPY src src
 COPY assets assets
 COPY native native
 RUN npx tsc && npm prune --omit=dev --ignore-scripts
-# The addon would otherwise be compiled on first use, and the final images have no compiler.
+# These would otherwise be compiled on first use, and the final images have no compiler.
 ENV XDG_CACHE_HOME=/app/cache
 RUN node --input-type=module -e "await (await import('/app/dist/addon/addon-build.js')).addonPath()" \
-    && rm -rf src cache/plateau/llama.cpp-* node_modules/node-llama-cpp/llama
+    && node --input-type=module -e "await (await import('/app/dist/check/plain-llama.js')).plainLlamaPath()"
 
-FROM build AS files-cuda
-RUN rm -rf node_modules/@node-llama-cpp/*-vulkan
+# The packaged plug-in has no machine code for the A100 or H100. Each architecture takes about an hour of CPU.
+FROM ${NVCC_IMAGE} AS machine-code
+ARG CUDA_ARCHITECTURES=80,90
+COPY --from=node /usr/local/bin/node /usr/local/bin/node
+COPY --from=build /app /app
+ENV XDG_CACHE_HOME=/app/cache
+RUN node /app/dist/cli/main.js build-cuda --arch ${CUDA_ARCHITECTURES}
 
-FROM files-cuda AS files-cpu
+FROM build AS files
+RUN rm -rf src cache/plateau/llama.cpp-* node_modules/node-llama-cpp/llama node_modules/@node-llama-cpp/*-vulkan
+
+FROM files AS files-cuda
+COPY --from=machine-code /app/cache/plateau/cuda cache/plateau/cuda
+
+FROM files AS files-cpu
 RUN rm -rf node_modules/@node-llama-cpp/*-cuda*
 
-FROM build AS files-api
+FROM files AS files-api
 RUN rm -rf cache native node_modules/@node-llama-cpp node_modules/node-llama-cpp
 
 FROM node AS api

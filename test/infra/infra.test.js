@@ -46,6 +46,24 @@ describe("the Dockerfile", () => {
     expect(stages[target].match(/^USER .*/gm).at(-1)).toBe("USER 1000:1000");
   });
 
+  test("gives the cuda image machine code for sm_80 and sm_90, from the toolkit of its own CUDA version", () => {
+    const defaults = Object.fromEntries(
+      [...dockerfile.matchAll(/^ARG (\w+)=(.+)$/gm)].map((match) => match.slice(1)),
+    );
+    const expanded = (stage) => stages[stage].replace(/\$\{(\w+)\}/g, (_, name) => defaults[name]);
+    expect(expanded("machine-code")).toContain("main.js build-cuda --arch 80,90\n");
+    expect(plateau(["build-cuda", "--help"])).toContain("--arch");
+    const imageOf = (stage) => expanded(stage).split(" ")[0];
+    expect(imageOf("machine-code")).toBe(imageOf("cuda").replace("runtime", "devel"));
+
+    for (const stage of ["machine-code", "cuda"])
+      expect(stages[stage]).toContain("XDG_CACHE_HOME=/app/cache");
+    expect(stages["files-cuda"]).toContain(
+      "COPY --from=machine-code /app/cache/plateau/cuda cache/plateau/cuda",
+    );
+    expect(stages.cuda).toContain("COPY --from=files-cuda /app /app");
+  });
+
   test("copies only what exists and is in its build context", () => {
     const sources = [...dockerfile.matchAll(/^COPY (?!--)(.+) \S+$/gm)].flatMap(([, list]) =>
       list.split(" "),
