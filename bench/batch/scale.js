@@ -9,6 +9,7 @@ import { addonPath } from "../../dist/addon/addon-build.js";
 import { joinLines } from "../../dist/batch/lines.js";
 import { integer } from "../../dist/cli/flags.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { DEVICE } from "../../test/support/device.js";
 import { Dice } from "../../test/support/dice.js";
 import { tinyModel } from "../../test/support/models.js";
 import { plateau, startFleet } from "../../test/support/service.js";
@@ -85,7 +86,7 @@ async function measure(rows, folder) {
   try {
     const where = fleet
       ? ["--server", fleet.url]
-      : ["--model", await tinyModel(), "--device", "cpu", ...ENGINE];
+      : ["--model", await tinyModel(), "--device", DEVICE, ...ENGINE];
     const startedAt = performance.now();
     const command = plateau(["batch", input, "-o", output, ...where]);
     const service = fleet && { API: fleet.api.pid, worker: fleet.workers[0].pid, Redis: fleet.redis.pid };

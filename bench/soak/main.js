@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { Command, Option } from "commander";
 import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
+import { DEVICE } from "../../test/support/device.js";
 import { tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
 import { drive } from "./drive.js";
 import { startPeer } from "./llama-server.js";
@@ -33,7 +34,7 @@ const { only, peerTime, out, svg, ...settings } = new Command("soak")
   .addOption(choice("--mix <name>", "the kinds of work", Object.keys(MIXES)))
   .option("--concurrency <n>", "the most jobs in flight", integer(1), 32)
   .option("--model <model>", 'a GGUF file, or a generated model: "wide" or "tiny"', "wide")
-  .option("--device <device>", "where the model runs", "cpu")
+  .option("--device <device>", "where the model runs", DEVICE)
   .option("--threads <n>", "the engine's CPU threads", integer(1), 1)
   .option("--slots <n>", "sequences at once", integer(4), 16)
   .addOption(choice("--collector <state>", "an OTLP collector for Plateau", ["off", "up", "down"]))

@@ -3,6 +3,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { Engine } from "../../dist/index.js";
 import { makeOnce } from "../../dist/system/build-step.js";
+import { DEVICE } from "../../test/support/device.js";
 import { OPENINGS } from "./texts.js";
 
 export const TOP_TOKENS = 20;
@@ -19,7 +20,7 @@ export function predictionsOf(reply) {
 }
 
 async function writeReference(model, path) {
-  const engine = await Engine.open({ model, device: "cpu", context: 512, kvTokens: 4096 });
+  const engine = await Engine.open({ model, device: DEVICE, context: 512, kvTokens: 4096 });
   const sample = async (prompt, seed) => {
     const settings = { seed, temperature: 0.8, max_tokens: TEXT_TOKENS, ignore_eos: true };
     const { choices } = await engine.complete({ prompt, ...settings });

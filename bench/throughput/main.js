@@ -3,6 +3,7 @@ import { cpus } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { integer } from "../../dist/cli/flags.js";
 import { defaultThreads } from "../../dist/system/host.js";
+import { DEVICE, TEST_DEVICES } from "../../test/support/device.js";
 import { engineOnly, llamaServer, PEERS, plateau } from "./contenders.js";
 import { quality } from "./quality.js";
 import { queueCost } from "./queue-cost.js";
@@ -22,7 +23,7 @@ const PROBES = {
 const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(PROBES)];
 const command = new Command("npm run bench --")
   .addArgument(new Argument("[workloads...]", "what to measure (default: all)").choices(NAMES))
-  .addOption(new Option("--device <device>").choices(["cpu", "cuda", "vulkan"]).default("cpu"))
+  .addOption(new Option("--device <device>").choices(TEST_DEVICES).default(DEVICE))
   .option("--threads <n>", "for every contender", integer(1), defaultThreads())
   .option("--rounds <n>", "runs of each contender", integer(1), 3)
   .option("--against <flags>", 'no search: llama-server with these, as "--parallel 1"', parseTuning)

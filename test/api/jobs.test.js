@@ -3,6 +3,7 @@ import { Compile } from "typebox/compile";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { WorkerInfo } from "../../dist/protocol/fleet.js";
 import { Job } from "../../dist/queue/job-record.js";
+import { DEVICE_NAME } from "../support/device.js";
 import {
   cancelJob,
   ENDLESS,
@@ -155,7 +156,11 @@ test("the model and the worker are listed, and the API process has no addon", as
 
   const worker = await idleWorker(fleet);
   expect([...Compile(WorkerInfo).Errors(worker)]).toEqual([]);
-  expect(worker).toMatchObject({ state: "ready", device: "cpu", pid: fleet.workers[0].pid });
+  expect(worker).toMatchObject({
+    state: "ready",
+    device: expect.stringMatching(DEVICE_NAME),
+    pid: fleet.workers[0].pid,
+  });
   const mapped = (pid) => readFileSync(`/proc/${pid}/maps`, "utf8");
   expect(mapped(worker.engine_pid)).toContain("libllama");
   for (const pid of [fleet.api.pid, worker.pid]) expect(mapped(pid)).not.toContain("libllama");

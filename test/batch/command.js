@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
+import { DEVICE } from "../support/device.js";
 import { Dice } from "../support/dice.js";
 import { tinyModel } from "../support/models.js";
 import { launch } from "../support/processes.js";
@@ -12,7 +13,7 @@ import { launch } from "../support/processes.js";
 export const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 export const SLOTS = 4;
 export const SMALL_ENGINE = ["--slots", SLOTS, "--context", 1024, "--kv-tokens", 4096].map(String);
-export const ENGINE = ["--model", await tinyModel(), "--device", "cpu", "--threads", "1", ...SMALL_ENGINE];
+export const ENGINE = ["--model", await tinyModel(), "--device", DEVICE, "--threads", "1", ...SMALL_ENGINE];
 
 export const jsonl = (values) => values.map((value) => `${JSON.stringify(value)}\n`).join("");
 

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { llamaSource } from "../../dist/addon/llama-source.js";
 import { runTool } from "../../dist/system/build-step.js";
 import { scratchFolder } from "../model/scratch.js";
-import { DEVICE } from "../support/device.js";
+import { DEVICE, DEVICE_NAME } from "../support/device.js";
 import { faultEnv } from "../support/faults.js";
 import { plateauCheck } from "./command.js";
 
@@ -24,7 +24,7 @@ test("every check passes, the benchmark times both sides, and no file is left", 
   expect(code).toBe(0);
   expect(report).toMatchObject({
     ok: true,
-    device: expect.stringMatching(new RegExp(`^${DEVICE}`, "i")),
+    device: expect.stringMatching(DEVICE_NAME),
     attention: expect.stringMatching(/^(paged|stock)$/),
   });
   const names = report.checks.map(({ name }) => name);

@@ -1,6 +1,7 @@
 // Adapters leave nothing in the next job, and switching between them leaves memory flat.
 import { expect, onTestFinished, test } from "vitest";
 import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
+import { DEVICE } from "../support/device.js";
 import { t5Model, tinyAdapter, wideVocabularyModel } from "../support/models.js";
 import { peftAdapter } from "../support/models-checkpoints.js";
 import { complete, watchMemory } from "./memory.js";
@@ -12,7 +13,7 @@ const BEAM_JOBS = Number(process.env.PLATEAU_TEST_BEAM_JOBS ?? 14);
 const PLACES = ["beach", "dock", "station", "camp", "farm", "tower", "bridge"];
 
 async function open(options) {
-  const runner = await Supervisor.open({ device: "cpu", threads: 1, ...options });
+  const runner = await Supervisor.open({ device: DEVICE, threads: 1, ...options });
   onTestFinished(() => runner.close());
   return runner;
 }

@@ -5,6 +5,7 @@ import { openChildLink } from "../../dist/addon/link-child.js";
 import { quantize } from "../../dist/engine/quantize.js";
 import { Session } from "../../dist/engine/session.js";
 import { prepareModel } from "../../dist/model/prepare.js";
+import { DEVICE } from "../support/device.js";
 
 /** The mean difference between logprobs that is allowed, in nats a token. */
 export const TOLERANCE = 0.02;
@@ -26,7 +27,7 @@ export const expected = (name) =>
 export const imported = async (spec) => (await prepareModel(spec, { quantize })).path;
 
 export async function openSession(modelPath, options = {}) {
-  const settings = { modelPath, device: "cpu", threads: 1, slots: 8, context: 128, ...options };
+  const settings = { modelPath, device: DEVICE, threads: 1, slots: 8, context: 128, ...options };
   const session = await Session.open(await openChildLink(), settings);
   await session.load().catch(async (error) => {
     await session.close();

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
+import { DEVICE } from "../support/device.js";
 import { recurrentModel, tinyModel } from "../support/models.js";
 import { writeFolder } from "../support/models-checkpoints.js";
 import { launch } from "../support/processes.js";
@@ -21,7 +22,7 @@ test.each([
   ["recurrent", readFileSync(await recurrentModel()), /mamba.*recurrent/],
 ])("`plateau serve` with a model that is %s", async (_, content, cause) => {
   const folder = await writeFolder(scratchFolder(), { "m.gguf": content });
-  const flags = ["--model", join(folder, "m.gguf"), "--data-dir", folder, "--device", "cpu", "--port", "0"];
+  const flags = ["--model", join(folder, "m.gguf"), "--data-dir", folder, "--device", DEVICE, "--port", "0"];
   const serve = launch(process.execPath, [CLI, "serve", ...flags], { env: { PLATEAU_LOG_LEVEL: "error" } });
   onTestFinished(() => serve.stop());
   expect(await serve.exited).toBe(1);

@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { prepareAdapter } from "../../dist/model/prepare.js";
 import { Engine } from "../../dist/runner/engine.js";
+import { DEVICE } from "../support/device.js";
 import { realModel, t5Model } from "../support/models.js";
 import { peftAdapter } from "../support/models-checkpoints.js";
 import {
@@ -75,7 +76,7 @@ describe("flan-t5-small", () => {
   test("turns text into the same text", async () => {
     const engine = await Engine.open({
       model: await t5Model(),
-      device: "cpu",
+      device: DEVICE,
       threads: 1,
       slots: 4,
       context: 64,

@@ -2,11 +2,12 @@
 // It is a program of its own so that a test runner's memory is not counted.
 import { Engine } from "../../dist/runner/engine.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { DEVICE } from "../support/device.js";
 
 const [model, rounds] = process.argv.slice(2);
 const readings = [];
 for (let round = 0; round < Number(rounds); round++) {
-  const engine = await Engine.open({ model, device: "cpu", threads: 1, slots: 4, context: 2048 });
+  const engine = await Engine.open({ model, device: DEVICE, threads: 1, slots: 4, context: 2048 });
   await engine.chat({ messages: [{ role: "user", content: `Count to ${round}.` }], max_tokens: 4 });
   const open = readProcessMemory(process.pid).rssBytes;
   await engine.close();

@@ -4,11 +4,12 @@ import { acceptRequest } from "../../dist/operations/accept.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
+import { DEVICE } from "./device.js";
 import { faultEnv } from "./faults.js";
 import { tinyModel } from "./models.js";
 
 export const MIB = 2 ** 20;
-export const SMALL = { device: "cpu", threads: 1, slots: 4, context: 512, kvTokens: 2048 };
+export const SMALL = { device: DEVICE, threads: 1, slots: 4, context: 512, kvTokens: 2048 };
 
 /** The tiny model's tokens 0 to 255 are the bytes. */
 export const bytesOf = (text) => [...Buffer.from(text)];

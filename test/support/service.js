@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { DEVICE } from "./device.js";
 import { tinyModel } from "./models.js";
 import { launch, restartable } from "./processes.js";
 import { startRedis } from "./redis.js";
@@ -88,7 +89,7 @@ function startRole(args, ready, env) {
 }
 
 async function engineFlags(model) {
-  return ["--model", model ?? (await tinyModel()), "--device", "cpu", "--threads", 1];
+  return ["--model", model ?? (await tinyModel()), "--device", DEVICE, "--threads", 1];
 }
 
 /** Runs `start`, which pushes what it starts. If it fails, nothing is left behind. */
