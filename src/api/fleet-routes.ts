@@ -5,6 +5,7 @@ import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { secondsOf } from "../protocol/schema.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
+import { checkWritable } from "../queue/redis.js";
 import type { WorkerEntry } from "../queue/workers.js";
 import { type FleetReading, takeReading } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";
@@ -109,10 +110,10 @@ export function addFleetRoutes(
     status: "ok",
   }));
 
-  app.get("/readyz", { schema: { summary: "Whether jobs can be taken", tags } }, async () => {
+  app.get("/readyz", { schema: { summary: "Whether a job would be stored", tags } }, async () => {
     const reason = notReady();
     if (reason) throw reason;
-    await redis.ping();
+    await checkWritable(redis);
     return { status: "ok" };
   });
 }

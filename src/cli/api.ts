@@ -9,7 +9,6 @@ import { runServer, type ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
 import { DEFAULT_POLICY } from "../queue/policy.js";
-import { connectRedis } from "../queue/redis.js";
 import { addLimitFlags, limitsFrom } from "./engine-flags.js";
 import { addFlags, flag, integer, milliseconds, repeatedFlag, size } from "./flags.js";
 import { addBatchFlags } from "./hosted-flags.js";
@@ -79,8 +78,7 @@ export function serverOptionsFrom(command: Command): ServerOptions {
 export async function startServer(service: ServiceProcess, redisUrl: string, options: ServerOptions) {
   const { log, telemetry, defer } = service;
   await mkdir(options.dataDir, { recursive: true, mode: 0o700 });
-  const redis = await connectRedis(redisUrl, "fail-fast", log);
-  defer(() => redis.disconnect());
+  const redis = await service.connectRedis(redisUrl, "fail-fast");
   const server = await runServer(redis, log, telemetry, options);
   defer(() => server.close());
   log.info(`Listening on ${server.url}`);

@@ -1,11 +1,14 @@
 // What `serve`, `api` and `worker` share as processes: their common flags, the log, and an orderly stop.
 import type { Command } from "commander";
+import type { Redis } from "ioredis";
 import { destination, type Logger, pino } from "pino";
+import { type ConnectionMode, connectRedis, DEFAULT_REDIS_TIMEOUT_MS } from "../queue/redis.js";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";
 import { addFlags, flag, milliseconds } from "./flags.js";
 
 export interface ServiceFlags {
   redis?: string;
+  redisTimeout: number;
   drainTimeout: number;
   logLevel: string;
 }
@@ -20,6 +23,8 @@ export interface ServiceProcess {
   stopped: Promise<void>;
   /** Registers what must be closed at the end, in reverse order, however the process gets there. */
   defer(close: () => unknown): void;
+  /** The connection is closed at the end. */
+  connectRedis(url: string, mode: ConnectionMode): Promise<Redis>;
 }
 
 /** One Ctrl-C can arrive twice: from the terminal, and again through npm. */
@@ -38,9 +43,15 @@ export function timerMilliseconds(leastMs: number): (text: string) => number {
 export function addServiceFlags(command: Command, redis: "required" | "optional"): Command {
   const fallback = redis === "optional" ? " (default: a private Redis in the data folder)" : "";
   return addFlags(command, "Service:", [
-    flag("--redis <url>", `redis://, rediss:// or a socket's path${fallback}`).makeOptionMandatory(
-      redis === "required",
-    ),
+    flag(
+      "--redis <url>",
+      `redis://, rediss://, redis+sentinel:// or a socket's path${fallback}`,
+    ).makeOptionMandatory(redis === "required"),
+    flag(
+      "--redis-timeout <time>",
+      "how long Redis may be silent before it counts as away",
+      timerMilliseconds(100),
+    ).default(DEFAULT_REDIS_TIMEOUT_MS, `${DEFAULT_REDIS_TIMEOUT_MS / 1000}s`),
     flag("--drain-timeout <time>", "how long work may go on after SIGTERM", timerMilliseconds(0)).default(
       25_000,
       "25s",
@@ -92,8 +103,15 @@ export async function runService(
   const signals = watchSignals(flags.drainTimeout, log);
   const telemetry = await startTelemetry(role);
   const closers: (() => unknown)[] = [() => telemetry.close()];
+  const defer = (close: () => unknown) => closers.push(close);
+  const connect = async (url: string, mode: ConnectionMode) => {
+    const redis = await connectRedis(url, mode, log, flags.redisTimeout);
+    defer(() => redis.disconnect());
+    return redis;
+  };
   try {
-    await run({ log, telemetry, ...signals, defer: (close) => closers.push(close) });
+    await run({ log, telemetry, ...signals, defer, connectRedis: connect });
+    await telemetry.readLastMetrics();
   } catch (error) {
     // A start that the user cut short is no failure.
     if (!signals.stopping.aborted) throw error;

@@ -3,7 +3,6 @@
 import type { Command } from "commander";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";
-import { connectRedis } from "../queue/redis.js";
 import {
   DEFAULT_HANG_TIMEOUT_MS,
   DEFAULT_LOAD_TIMEOUT_MS,
@@ -73,8 +72,7 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
   const { log, defer, stopping } = service;
   const engineOptions = engineOptionsFrom(flags);
   // Before the model, so that a wrong address is not found out after a long download.
-  const redis = await connectRedis(redisUrl, "patient", log);
-  defer(() => redis.disconnect());
+  const redis = await service.connectRedis(redisUrl, "patient");
   const runner = await Supervisor.open(engineOptions, {
     log,
     signal: stopping,

@@ -22,6 +22,8 @@ const capExpiry = defineScript(`
 if redis.call("PTTL", args.key) > tonumber(args.ms) then redis.call("PEXPIRE", args.key, args.ms) end
 `);
 
+const wake = defineScript(`redis.call("ZADD", args.marker, 0, "0")`);
+
 const wakeIfLimited = defineScript(`
 if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", args.marker, 0, "0") end
 `);
@@ -61,7 +63,7 @@ export class EntrySource extends Worker<unknown> {
 
   /** Idle workers block on the marker key. BullMQ does not set it when it takes back an entry with a priority. */
   async wakeWorkers(): Promise<void> {
-    await this.redis.zadd(this.toKey("marker"), 0, "0");
+    await wake(this.redis, { marker: this.toKey("marker") });
   }
 
   /** Nor does it when an entry's end makes room under the queue's global concurrency. */

@@ -3,6 +3,7 @@ import type { Redis } from "ioredis";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { ServedModel } from "../runner/runner.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
+import { defineScript } from "./redis.js";
 import { Workers } from "./workers.js";
 
 export interface RegisteredModel extends ServedModel {
@@ -10,6 +11,9 @@ export interface RegisteredModel extends ServedModel {
 }
 
 const FRESH_MS = 1000;
+
+/** A script, as only those may write at maxmemory. */
+const register = defineScript(`redis.call(args.command, key("models"), args.name, args.record)`);
 
 function find(models: RegisteredModel[], name: string | undefined): RegisteredModel | undefined {
   if (name === undefined) return models.length === 1 ? models[0] : undefined;
@@ -27,12 +31,12 @@ export class Models {
   constructor(private readonly redis: Redis) {}
 
   async register(model: ServedModel): Promise<void> {
-    await this.redis.hset(key("models"), model.name, recordOf(model));
+    await register(this.redis, { command: "HSET", name: model.name, record: recordOf(model) });
   }
 
   /** For a Redis that has lost its data while the model's worker lived on. */
   async registerIfMissing(model: ServedModel): Promise<void> {
-    await this.redis.hsetnx(key("models"), model.name, recordOf(model));
+    await register(this.redis, { command: "HSETNX", name: model.name, record: recordOf(model) });
   }
 
   async forgetAllBut(name: string): Promise<void> {

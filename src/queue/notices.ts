@@ -26,8 +26,6 @@ export class Notices {
     this.#subscriber = redis.duplicate({
       enableOfflineQueue: true,
       maxRetriesPerRequest: null,
-      commandTimeout: undefined,
-      socketTimeout: undefined,
       autoResubscribe: false,
     });
     // The main connection reports outages.

@@ -2,17 +2,20 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { lstat, mkdir, rm } from "node:fs/promises";
+import { lstat, mkdir, rm, statfs } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
+import { formatBytes } from "../protocol/units.js";
 import { isListening } from "../system/socket.js";
 import { provideRedisServer } from "./redis-server.js";
 
 const LONGEST_SOCKET_PATH = 100;
-const RESTART_DELAY_MS = 500;
+/** The pause before a restart doubles while Redis keeps ending soon after its start. */
+const RESTART_PAUSE_MS = { first: 100, longest: 5000 };
+const NEARLY_FULL_BYTES = 2 ** 20;
 const PREDECESSOR_WAIT_MS = 3000;
 
 // Our end of the pipe on stdin closes however this process dies, kill -9 included, and the shell then stops Redis.
@@ -37,9 +40,20 @@ async function socketPathFor(folder: string): Promise<string> {
   return join(short, "redis.sock");
 }
 
+/** Redis marks its warnings with "#". A write that a full disk cuts short gives no errno, so we look at the disk too. */
+async function causeOfEnd(output: string, folder: string): Promise<string> {
+  const warnings = [...output.matchAll(/ # (.*)/g)].slice(-3).map(([, text]) => text);
+  const said = warnings.join(" ") || output.trim().split("\n").at(-1) || "It gave no reason.";
+  const disk = await statfs(folder).catch(() => undefined);
+  const freeBytes = disk ? disk.bavail * disk.bsize : Number.POSITIVE_INFINITY;
+  if (freeBytes >= NEARLY_FULL_BYTES && !said.includes("No space left")) return said;
+  return `The disk that holds ${folder} is full (${formatBytes(freeBytes)} free). ${said}`;
+}
+
 export class PrivateRedis {
   #shell: ChildProcess | undefined;
   #closed = false;
+  #pauseMs = 0;
 
   private constructor(
     /** The socket's path. */
@@ -87,29 +101,33 @@ export class PrivateRedis {
     await new Promise<void>((ready, fail) => {
       const collect = (data: Buffer) => {
         output = (output + data).slice(-2000);
-        if (/ready to accept connections/i.test(output)) ready();
+        if (!/ready to accept connections/i.test(output)) return;
+        output = "";
+        ready();
       };
       shell.stdout.on("data", collect);
       shell.stderr.on("data", collect);
       shell.once("error", fail);
-      shell.once("close", () => {
-        fail(new Error(`The private Redis did not start: ${output.trim().split("\n").at(-1)}`));
+      shell.once("close", async () => {
+        fail(new Error(`The private Redis did not start: ${await causeOfEnd(output, this.folder)}`));
       });
     });
     // Redis shares the shell's output, so "close" comes only when both have ended.
-    shell.once("close", () => void this.#restart());
+    const readyAt = Date.now();
+    shell.once("close", async () => {
+      if (Date.now() - readyAt > RESTART_PAUSE_MS.longest) this.#pauseMs = 0;
+      await this.#restart(
+        `The private Redis ended; starting it again. ${await causeOfEnd(output, this.folder)}`,
+      );
+    });
   }
 
-  async #restart(): Promise<void> {
-    if (!this.#closed) this.log.error("The private Redis ended; starting it again");
-    while (!this.#closed) {
-      try {
-        return await this.#launch();
-      } catch (error) {
-        if (!this.#closed) this.log.error(messageOf(error));
-        await sleep(RESTART_DELAY_MS);
-      }
-    }
+  async #restart(cause: string): Promise<void> {
+    if (this.#closed) return;
+    this.log.error(cause);
+    await sleep(this.#pauseMs, null, { ref: false });
+    this.#pauseMs = Math.min(RESTART_PAUSE_MS.longest, Math.max(RESTART_PAUSE_MS.first, 2 * this.#pauseMs));
+    if (!this.#closed) await this.#launch().catch((error) => void this.#restart(messageOf(error)));
   }
 
   async close(): Promise<void> {

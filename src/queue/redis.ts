@@ -1,122 +1,94 @@
-// Connections to Redis, and the scripts that run on them.
+// Connecting to Redis, telling an outage from other errors, and running scripts.
 import { createHash } from "node:crypto";
-import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Redis, type RedisOptions } from "ioredis";
+import type { Redis, RedisOptions } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf, PlateauError } from "../protocol/errors.js";
-import { checkVersion, FORMAT_VERSION, key, PREFIX } from "./keys.js";
+import { ALLOW_OOM_LUA, Connection } from "./connection.js";
+import { key } from "./keys.js";
+import { addressOf, parseRedisUrl } from "./redis-address.js";
+import { checkRedis } from "./redis-check.js";
 
 const CONNECTION_OPTIONS = {
-  /** For a caller who waits: a command fails at once when Redis is down, and soon when it is silent. */
-  "fail-fast": {
-    enableOfflineQueue: false,
-    autoResendUnfulfilledCommands: false,
-    commandTimeout: 1500,
-    // Dropping a silent connection stops abandoned commands from piling up in it.
-    socketTimeout: 4000,
-  },
+  /** For a caller who waits: a command fails as soon as Redis is known to be away. */
+  "fail-fast": { enableOfflineQueue: false, autoResendUnfulfilledCommands: false, maxRetriesPerRequest: 0 },
   /** For work that must not be lost: a command waits for Redis, and is sent again after a reconnect. */
   patient: { maxRetriesPerRequest: null },
 } satisfies Record<string, RedisOptions>;
 
-const START_WAIT_MS = 10_000;
+export type ConnectionMode = keyof typeof CONNECTION_OPTIONS;
 
-function checkUrl(url: string): void {
-  if (/^rediss?:\/\//.test(url) ? URL.canParse(url) : url.startsWith("/")) return;
-  throw new Error("--redis must be a redis:// or rediss:// URL, or the absolute path of a unix socket.");
-}
+/** A durable Redis is silent while it syncs its file, which can take seconds on a busy disk. */
+export const DEFAULT_REDIS_TIMEOUT_MS = 10_000;
+const REFUSAL_SPACING_MS = 60_000;
 
-/** The address without its password. */
-function addressOf({ options }: Redis): string {
-  return options.path ?? `${options.host}:${options.port}`;
-}
-
-/** Redis may be starting beside us, so only a refused password ends the wait early. */
-function firstReady(redis: Redis): Promise<void> {
-  return new Promise((resolve, reject) => {
-    let cause = "it did not answer";
-    const settle = (ready: boolean) => {
-      clearTimeout(timer);
-      redis.off("error", onError).off("ready", onReady);
-      if (ready) resolve();
-      else reject(new Error(`Cannot use Redis at ${addressOf(redis)}: ${cause}`));
-    };
-    const onReady = () => settle(true);
-    const onError = (error: NodeJS.ErrnoException) => {
-      cause = error.message || String(error.code);
-      if (/^(WRONGPASS|NOAUTH)|certificate/.test(cause)) settle(false);
-    };
-    const timer = setTimeout(settle, START_WAIT_MS, false);
-    redis.on("error", onError).on("ready", onReady);
-  });
-}
-
-async function refuseEviction(redis: Redis): Promise<void> {
-  const policy = /^maxmemory_policy:(\S+)/m.exec(await redis.info("memory"))?.[1];
-  if (policy === undefined || policy === "noeviction") return;
-  throw new Error(
-    `Redis at ${addressOf(redis)} has maxmemory-policy ${policy}, so it may drop accepted jobs. Set it to noeviction.`,
-  );
-}
-
-async function refuseOtherFormats(redis: Redis): Promise<void> {
-  await redis.setnx(key("format"), FORMAT_VERSION);
-  checkVersion(`The data in Redis at ${addressOf(redis)}`, await redis.get(key("format")));
-}
-
-/** Hosted Redis often shares an address, and Node names the server that it wants only when told to. */
-function tlsOptions(url: string): RedisOptions {
-  if (!url.startsWith("rediss://")) return {};
-  const host = new URL(url).hostname.replace(/^\[|\]$/g, "");
-  return { tls: isIP(host) ? {} : { servername: host } };
-}
+/** Redis is up, and refuses for a reason that its operator has to mend. */
+const REFUSED = /\b(MISCONF|OOM|NOREPLICAS|NOPERM)\b|The user executing the script|ACL failure in script/;
+const AWAY =
+  /^(Stream isn't writeable|Connection is closed|Reached the max retries|Command aborted)|\b(LOADING|BUSY|READONLY|ECONNRESET|ECONNREFUSED|EPIPE)\b/;
 
 function logOutages(redis: Redis, log: Logger): void {
   let away = false;
+  let cause = "it closed the connection";
+  redis.on("error", (error) => {
+    cause = messageOf(error);
+  });
   redis.on("reconnecting", () => {
-    if (!away) log.warn(`Redis at ${addressOf(redis)} is away; reconnecting`);
+    if (!away) log.warn({ cause }, `Redis at ${addressOf(redis)} is away; reconnecting`);
     away = true;
   });
   redis.on("ready", () => {
     if (away) log.info("Redis is back");
     away = false;
+    cause = "it closed the connection";
   });
+}
+
+function refusalLogger(log: Logger): (error: Error) => void {
+  let loggedAt = 0;
+  return ({ message }) => {
+    if (!REFUSED.test(message) || Date.now() - loggedAt < REFUSAL_SPACING_MS) return;
+    loggedAt = Date.now();
+    log.error(`Redis refuses a command: ${message}`);
+  };
 }
 
 /** Resolves once Redis answers and is safe to keep jobs in. From then on it reconnects by itself. */
 export async function connectRedis(
   url: string,
-  mode: keyof typeof CONNECTION_OPTIONS,
+  mode: ConnectionMode,
   log?: Logger,
+  timeoutMs = DEFAULT_REDIS_TIMEOUT_MS,
 ): Promise<Redis> {
-  checkUrl(url);
-  const redis = new Redis(url, {
+  const options = {
+    ...parseRedisUrl(url),
     ...CONNECTION_OPTIONS[mode],
-    ...tlsOptions(url),
-    retryStrategy: (tries) => Math.min(tries * 50, 500),
-  });
+    retryStrategy: (tries: number) => Math.min(tries * 50, 500),
+    // Until `checkRedis` has passed. ioredis would print a warning of its own about a user who may not run INFO.
+    enableReadyCheck: false,
+  };
+  const redis = new Connection(options, { timeoutMs, allowOom: mode === "patient", onErrorReply() {} });
   redis.on("error", (error) => log?.debug(`Redis: ${messageOf(error)}`));
   try {
-    await firstReady(redis);
-    await refuseEviction(redis);
-    await refuseOtherFormats(redis);
+    await checkRedis(redis);
   } catch (error) {
     redis.disconnect();
     throw error;
   }
-  if (log) logOutages(redis, log);
+  redis.options.enableReadyCheck = true;
+  if (log) {
+    redis.settings.onErrorReply = refusalLogger(log);
+    logOutages(redis, log);
+  }
   return redis;
 }
 
-const OUTAGE =
-  /^(Command timed out|Stream isn't writeable|Connection is closed|Socket timeout|Reached the max retries|Command aborted)|\b(LOADING|BUSY|READONLY|MISCONF|OOM|ECONNRESET|ECONNREFUSED|EPIPE)\b/;
-
 /** The 503 for an error which means that Redis cannot serve just now; null for any other error. */
 export function asOutage(error: unknown): PlateauError | null {
-  if (error instanceof PlateauError || !OUTAGE.test(messageOf(error))) return null;
-  const message = `Redis is not available (${messageOf(error).slice(0, 120)}). Try again shortly.`;
-  return new PlateauError(503, "redis_unavailable", message);
+  const text = messageOf(error);
+  if (error instanceof PlateauError || !(AWAY.test(text) || REFUSED.test(text))) return null;
+  const cause = REFUSED.test(text) ? text.slice(0, 200) : "no primary answers";
+  return new PlateauError(503, "redis_unavailable", `Redis is not available (${cause}). Try again shortly.`);
 }
 
 const LONGEST_OUTAGE_MS = 30_000;
@@ -140,12 +112,14 @@ export async function readPatiently<T>(
 }
 
 // ARGV holds the number of named arguments, each one's name and value, and then the list.
+// The first key is the prefix of all keys, and a second one allows writes at maxmemory.
 const PRELUDE = `
+if KEYS[2] then ${ALLOW_OOM_LUA} end
 local args = {}
 local list = {}
 for at = 2, 2 * ARGV[1], 2 do args[ARGV[at]] = ARGV[at + 1] end
 for at = 2 * ARGV[1] + 2, #ARGV do list[#list + 1] = ARGV[at] end
-local function key(...) return KEYS[1] .. ":" .. table.concat({...}, ":") end
+local function key(...) return KEYS[1] .. table.concat({...}, ":") end
 local function now_ms()
   local time = redis.call("TIME")
   return time[1] * 1000 + math.floor(time[2] / 1000)
@@ -177,18 +151,26 @@ export function defineScript<Result = unknown>(lua: string): Script<Result> {
   const sourceSent = new WeakSet<Redis["stream"]>();
   const run: Script<unknown> = async (redis, named = {}, list = []) => {
     const pairs = Object.entries(named);
-    const args = [pairs.length, ...pairs.flat(), ...list];
+    const keys = redis instanceof Connection && redis.settings.allowOom ? [key(""), key("")] : [key("")];
+    const args = [...keys, pairs.length, ...pairs.flat(), ...list];
     // The first call on a connection sends the source. A retry after NOSCRIPT would run out of order with later commands.
     if (!sourceSent.has(redis.stream)) {
       if (redis.status === "ready") sourceSent.add(redis.stream);
-      return redis.eval(source, 1, PREFIX, ...args);
+      return redis.eval(source, keys.length, ...args);
     }
     try {
-      return await redis.evalsha(sha, 1, PREFIX, ...args);
+      return await redis.evalsha(sha, keys.length, ...args);
     } catch (error) {
       if (!messageOf(error).startsWith("NOSCRIPT")) throw error;
-      return redis.eval(source, 1, PREFIX, ...args);
+      return redis.eval(source, keys.length, ...args);
     }
   };
   return run as Script<Result>;
+}
+
+const write = defineScript(`redis.call("SET", key("probe"), "", "PX", 1000)`);
+
+/** Throws unless Redis would store a job now. It answers PING also when it is full, read-only or short of replicas. */
+export async function checkWritable(redis: Redis): Promise<void> {
+  await write(redis);
 }

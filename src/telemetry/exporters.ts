@@ -75,6 +75,12 @@ export async function startExporters(role: Role, signals: Signals): Promise<Tele
     exportMetrics(source) {
       collect = source;
     },
+    async readLastMetrics() {
+      if (!signals.metrics) return;
+      const reading = collect().catch(() => []);
+      collect = () => reading;
+      await Promise.race([reading, sleep(FLUSH_DEADLINE_MS, null, { ref: false })]);
+    },
     async close() {
       await Promise.race([sdk.shutdown().catch(() => {}), sleep(FLUSH_DEADLINE_MS, null, { ref: false })]);
     },

@@ -11,11 +11,13 @@ export interface Signals {
 export interface Telemetry {
   /** Names where the metrics of each OTLP export come from. */
   exportMetrics(collect: () => Promise<MetricData[]>): void;
+  /** Takes the reading that `close` will send, while Redis is still open. */
+  readLastMetrics(): Promise<void>;
   /** Sends what is buffered. It gives up quickly when the collector is down. */
   close(): Promise<void>;
 }
 
-const SILENT: Telemetry = { exportMetrics() {}, async close() {} };
+const SILENT: Telemetry = { exportMetrics() {}, async readLastMetrics() {}, async close() {} };
 
 /** The SDK's own default is to export to localhost. Here a signal is on only when a variable names a target. */
 export function signalsFrom(env: NodeJS.ProcessEnv): Signals {

@@ -1,5 +1,6 @@
-// An adaptive concurrency limit for each receiver, as in TCP's slow start: every answer raises it by one, and a
-// timeout drops it to 1. So a receiver that hangs holds one attempt, and its other events wait in Redis.
+// An adaptive concurrency limit for each receiver, as in TCP's slow start: an answer raises it by one, a sign of
+// overload halves it, and a timeout drops it to 1. So a receiver that hangs holds one attempt, and its other events
+// wait in Redis.
 
 const INITIAL_LIMIT = 2;
 const MAX_LIMIT = 16;
@@ -21,8 +22,17 @@ interface Receiver {
   backlog: { since: number; until: number };
 }
 
+/** How an attempt ended, as far as that shows the receiver's load. */
+export type Load = "normal" | "overloaded" | "timed-out";
+
+const NEXT_LIMIT: Record<Load, (limit: number) => number> = {
+  normal: (limit) => Math.min(MAX_LIMIT, limit + 1),
+  overloaded: (limit) => Math.ceil(limit / 2),
+  "timed-out": () => 1,
+};
+
 /** Either permission to make an attempt now, or the time to ask again. */
-export type Admission = { release(timedOut: boolean): void } | { retryAt: number };
+export type Admission = { release(load: Load): void } | { retryAt: number };
 
 export class ReceiverLimiter {
   private readonly receivers = new Map<string, Receiver>();
@@ -39,12 +49,12 @@ export class ReceiverLimiter {
     receiver.inFlight++;
     receiver.lastActivityAt = now;
     return {
-      release: (timedOut) => {
+      release: (load) => {
         receiver.inFlight--;
         receiver.lastActivityAt = this.clock();
         receiver.lastDurationMs = receiver.lastActivityAt - now;
-        receiver.limit = timedOut ? 1 : Math.min(MAX_LIMIT, receiver.limit + 1);
-        if (timedOut || receiver.inFlight > 0) return;
+        receiver.limit = NEXT_LIMIT[load](receiver.limit);
+        if (load !== "normal" || receiver.inFlight > 0) return;
         // The receiver has recovered, so new events need not queue behind those that were postponed.
         receiver.lastRetryAt = 0;
         receiver.backlog.until = 0;

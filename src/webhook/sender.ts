@@ -8,7 +8,7 @@ import { parseWebhookUrl } from "./destination.js";
 import { eventBodyOf, eventIdOf, type ReadSubject, type Subject } from "./event.js";
 import type { PostResult, WebhookHttpClient } from "./http-client.js";
 import { OUTBOX_VERSION, type OutboxEntry } from "./outbox.js";
-import { ReceiverLimiter } from "./receiver-limiter.js";
+import { type Load, ReceiverLimiter } from "./receiver-limiter.js";
 import { nextAttemptAt } from "./retry.js";
 import { signedHeaders } from "./signing.js";
 
@@ -34,6 +34,14 @@ export interface SenderParts {
 // BullMQ runs entries without a priority first, so new events go ahead of a slow receiver's backlog.
 const POSTPONED_PRIORITY = 1;
 
+/** Too Many Requests, and what a proxy answers when the server behind it cannot keep up. */
+const OVERLOAD_STATUSES = [429, 502, 503, 504];
+
+function loadOf(answer: PostResult | undefined): Load {
+  if (answer?.failure === "timeout") return "timed-out";
+  return OVERLOAD_STATUSES.includes(answer?.statusCode ?? 0) ? "overloaded" : "normal";
+}
+
 export class Sender {
   private readonly limiter = new ReceiverLimiter();
 
@@ -52,10 +60,7 @@ export class Sender {
   }
 
   /** Resolves to the time of the next attempt, if there is to be one. */
-  private async attempt(
-    entry: Job<QueuedEvent>,
-    release: (timedOut: boolean) => void,
-  ): Promise<number | null> {
+  private async attempt(entry: Job<QueuedEvent>, release: (load: Load) => void): Promise<number | null> {
     const { attemptLog, readSubject, scheduleMs, retentionMs, stopped, onGivenUp } = this.parts;
     const { id, url, manual = false } = entry.data;
     let answer: PostResult | undefined;
@@ -77,7 +82,7 @@ export class Sender {
       else if (error !== null && !manual) onGivenUp(id, error);
       return nextAt;
     } finally {
-      release(answer?.failure === "timeout");
+      release(loadOf(answer));
     }
   }
 

@@ -103,12 +103,7 @@ export class Webhooks {
       stopped: this.stopped.signal,
       onGivenUp: (id, reason) => log.warn({ id, reason }, "Gave up on a webhook."),
     });
-    this.workerRedis = redis.duplicate({
-      maxRetriesPerRequest: null,
-      enableOfflineQueue: true,
-      commandTimeout: undefined,
-      socketTimeout: undefined,
-    });
+    this.workerRedis = redis.duplicate({ maxRetriesPerRequest: null, enableOfflineQueue: true });
     this.worker = new Worker(QUEUE_NAME, (entry, token) => sender.process(entry, token), {
       connection: this.workerRedis,
       prefix,

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
-import { mkdir, mkdtemp, readFile, rm, stat, symlink, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, readdir, readFile, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import { Redis } from "ioredis";
 import { pino } from "pino";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { PrivateRedis } from "../../dist/queue/private-redis.js";
@@ -27,6 +28,27 @@ async function scratch() {
   onTestFinished(() => rm(folder, { recursive: true, force: true }));
   return folder;
 }
+
+test("a full disk is named when it ends the private Redis", async () => {
+  const dataDir = await scratch();
+  const errors = [];
+  const log = { info() {}, error: (message) => errors.push(message) };
+  await (await PrivateRedis.start(dataDir, log)).close();
+  const files = await readdir(dataDir, { recursive: true });
+  const appended = join(
+    dataDir,
+    files.find((name) => /(incr|appendonly)\.aof$/.test(name)),
+  );
+  await rm(appended);
+  // Every write to this device fails with ENOSPC.
+  await symlink("/dev/full", appended);
+
+  const redis = await PrivateRedis.start(dataDir, log);
+  onTestFinished(() => redis.close());
+  const client = new Redis(redis.url, { retryStrategy: null }).on("error", () => {});
+  await expect(client.set("a", "b")).rejects.toThrow();
+  expect(await until(() => errors[0])).toMatch(/The disk that holds .* is full.*No space left on device/);
+});
 
 describe("plateau serve", () => {
   let service;

@@ -6,6 +6,7 @@ import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFin
 import { connectRedis } from "../../dist/queue/redis.js";
 import {
   cancelJob,
+  ENDLESS,
   eventsOf,
   longFlags,
   longModel,
@@ -36,6 +37,31 @@ test("data of another format, and an address that is none, are refused", async (
   await redis.client.set("{plateau}:format", 2);
   await expect(connectRedis(redis.url, "patient")).rejects.toThrow(/format version 2.*reads version 1/);
   await expect(connectRedis(new URL(redis.url).host, "patient")).rejects.toThrow(/must be a redis:\/\//);
+  await expect(connectRedis("redis+sentinel://127.0.0.1/", "patient")).rejects.toThrow(/HOST:PORT\/NAME/);
+});
+
+describe("Redis is not taken for lost", () => {
+  async function connected(timeoutMs) {
+    const server = await startRedis();
+    const redis = await connectRedis(server.url, "fail-fast", undefined, timeoutMs);
+    onTestFinished(() => server.stop());
+    onTestFinished(() => redis.disconnect());
+    return { server, redis };
+  }
+
+  test("by a process that was busy for longer than the timeout", async () => {
+    const { redis } = await connected(2000);
+    const answer = redis.ping();
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4500);
+    expect(await answer).toBe("PONG");
+  });
+
+  test("when it stalls for two seconds, as on a busy disk", async () => {
+    const { server, redis } = await connected();
+    server.pause();
+    setTimeout(server.resume, 2000);
+    expect(await redis.ping()).toBe("PONG");
+  });
 });
 
 describe("Redis behind TLS and a password", () => {
@@ -93,7 +119,11 @@ describe("Redis behind TLS and a password", () => {
 describe("with Redis away", () => {
   let fleet;
   beforeEach(async () => {
-    fleet = await startFleet({ model: await longModel(), workerFlags: longFlags(2) });
+    fleet = await startFleet({
+      model: await longModel(),
+      workerFlags: longFlags(2),
+      apiFlags: ["--redis-timeout", "3s"],
+    });
   });
   afterEach(() => fleet?.stop());
 
@@ -146,6 +176,14 @@ describe("with Redis away", () => {
     await fleet.redis.client.multi().flushall().script("FLUSH").exec();
     await workerWhere(fleet);
     await expectRecovery();
+  });
+
+  test("and back empty under a direct call, that gets a 503", async () => {
+    const call = fleet.call("POST", JOB.url, ENDLESS);
+    await workerWhere(fleet, ({ jobs_running }) => jobs_running === 1);
+    await fleet.redis.client.flushall();
+    const { status, body } = await call;
+    expect([status, body.error.code]).toEqual([503, "job_lost"]);
   });
 
   test("SIGTERM still ends the API and the worker", async () => {

@@ -3,11 +3,10 @@ import { randomUUID } from "node:crypto";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { DEVICE } from "./device.js";
 import { tinyModel } from "./models.js";
-import { launch, restartable } from "./processes.js";
+import { launch, restartable, until } from "./processes.js";
 import { startRedis } from "./redis.js";
 
 const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
@@ -18,13 +17,15 @@ export function plateau(args, options) {
 
 /** Calls on the service at `url`, with `key` as the bearer. */
 export function callerFor(url, key) {
+  const bearer = key ? { authorization: `Bearer ${key}` } : {};
+
   async function call(method, path, body, headers) {
     const sent = typeof body === "string" || body instanceof Uint8Array ? body : JSON.stringify(body);
     const response = await fetch(url + path, {
       method,
       body: sent,
       headers: {
-        ...(key && { authorization: `Bearer ${key}` }),
+        ...bearer,
         ...(sent !== undefined && { "content-type": "application/json" }),
         ...headers,
       },
@@ -38,12 +39,7 @@ export function callerFor(url, key) {
   }
 
   async function expectStatus(status, ...request) {
-    let answer = await call(...request);
-    // On a starved machine, Redis can miss the API's deadline.
-    for (let retries = 0; retries < 5 && answer.body.error?.code === "redis_unavailable"; retries++) {
-      await sleep(200);
-      answer = await call(...request);
-    }
+    const answer = await call(...request);
     if (answer.status === status) return answer.body;
     throw new Error(`${request[0]} ${request[1]} answered ${answer.status}: ${JSON.stringify(answer.body)}`);
   }
@@ -67,9 +63,51 @@ export function callerFor(url, key) {
     }
   }
 
+  /** A hosted batch of text completions. Each row's `custom_id` is its index. */
+  async function submitBatch(bodies) {
+    const endpoint = "/v1/completions";
+    const rows = bodies.map((body, index) => ({
+      custom_id: String(index),
+      method: "POST",
+      url: endpoint,
+      body,
+    }));
+    const form = new FormData();
+    form.set("purpose", "batch");
+    form.set("file", new Blob(rows.map((row) => `${JSON.stringify(row)}\n`)), "rows.jsonl");
+    const file = await (
+      await fetch(`${url}/v1/files`, { method: "POST", body: form, headers: bearer })
+    ).json();
+    return expectStatus(200, "POST", "/v1/batches", {
+      input_file_id: file.id,
+      endpoint,
+      completion_window: "24h",
+    });
+  }
+
+  /** The response of each row, in the order of the rows. */
+  async function finishedBatch(id) {
+    const batch = await until(async () => {
+      const latest = await expectStatus(200, "GET", `/v1/batches/${id}`);
+      return latest.status === "completed" && latest;
+    }, `the end of ${id}`);
+    const responses = [];
+    for (const file of [batch.output_file_id, batch.error_file_id].filter(Boolean)) {
+      const text = await (await fetch(`${url}/v1/files/${file}/content`, { headers: bearer })).text();
+      for (const row of text
+        .trim()
+        .split("\n")
+        .map((line) => JSON.parse(line)))
+        responses[row.custom_id] = row.response;
+    }
+    return responses;
+  }
+
   return {
     url,
     call,
+    submitBatch,
+    finishedBatch,
     submit,
     finished,
     run: async (body, extra) => finished((await submit(body, extra)).id),
@@ -122,7 +160,10 @@ export function startService({ model, flags = [], env, key } = {}) {
   });
 }
 
-/** Redis, `plateau api` and `plateau worker`, each a process that can be paused, killed and restarted. */
+/**
+ * Redis, `plateau api` and `plateau worker`, each a process that can be paused, killed and restarted.
+ * With `redisUrl`, the caller runs Redis.
+ */
 export function startFleet({
   model,
   workers: count = 1,
@@ -131,11 +172,13 @@ export function startFleet({
   env,
   key,
   redis: settings,
+  redisUrl,
 } = {}) {
   return withParts(async (dataDir, parts) => {
-    const redis = await startRedis(settings);
-    parts.push(redis);
-    const shared = ["--redis", redis.url, "--drain-timeout", "2s"];
+    const redis = redisUrl ? undefined : await startRedis(settings);
+    if (redis) parts.push(redis);
+    const url = redisUrl ?? redis.url;
+    const shared = ["--redis", url, "--drain-timeout", "2s"];
     const workerArgs = ["worker", ...shared, ...(await engineFlags(model)), ...workerFlags];
     const workers = [];
     const start = async (...role) => {
@@ -154,6 +197,6 @@ export function startFleet({
       env,
     );
     for (let index = 0; index < count; index++) await addWorker();
-    return { ...callerFor(api.url, key), redis, redisUrl: redis.url, api, workers, addWorker };
+    return { ...callerFor(api.url, key), redis, redisUrl: url, api, workers, addWorker };
   });
 }

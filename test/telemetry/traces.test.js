@@ -200,6 +200,20 @@ test("metrics arrive by OTLP, and none names a job", async () => {
   expect(JSON.stringify(metrics)).not.toContain(job.id.slice(0, 8));
 });
 
+test("a shutdown sends the last reading of the metrics", async () => {
+  const last = await startReceiver();
+  onTestFinished(() => last.close());
+  const env = {
+    OTEL_EXPORTER_OTLP_METRICS_ENDPOINT: last.url,
+    OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+    OTEL_METRIC_EXPORT_INTERVAL: "3600000",
+  };
+  const { api, stop } = await startFleet({ workers: 0, env });
+  onTestFinished(stop);
+  expect(await api.stop()).toBe(0);
+  expect(last.calls.map(({ body }) => body)).toEqual([expect.stringContaining("plateau.webhooks.pending")]);
+});
+
 test("no prompt, result or secret reaches the collector or the logs", async () => {
   const { traceId, job } = await runTraced({ prompt: PRIVATE, echo: true, max_tokens: 2 });
   await traceWith(traceId, "text_completion tiny");

@@ -61,10 +61,20 @@ describe("the limit for each receiver", () => {
     const limiter = new ReceiverLimiter(() => 0);
     const widths = [false, false, false, false, true, false].map((timedOut) => {
       const admissions = admitted(fill(limiter, "a"));
-      for (const admission of admissions) admission.release(timedOut);
+      for (const admission of admissions) admission.release(timedOut ? "timed-out" : "normal");
       return admissions.length;
     });
     expect(widths).toEqual([2, 4, 8, 16, 16, 1]);
+  });
+
+  test("it halves with each sign of overload, down to 1", () => {
+    const limiter = new ReceiverLimiter(() => 0);
+    for (let answers = 0; answers < 20; answers++) limiter.acquire("a").release("normal");
+    limiter.acquire("a").release("overloaded");
+    const admissions = admitted(fill(limiter, "a"));
+    expect(admissions).toHaveLength(8);
+    for (const admission of admissions) admission.release("overloaded");
+    expect(admitted(fill(limiter, "a"))).toHaveLength(1);
   });
 
   test("a backlog that fits in the first second comes back one by one, at the receiver's pace", () => {
@@ -72,7 +82,7 @@ describe("the limit for each receiver", () => {
     const limiter = new ReceiverLimiter(() => now);
     const first = limiter.acquire("a");
     now = 15;
-    first.release(true);
+    first.release("timed-out");
     const times = fill(limiter, "a").flatMap((admission) => admission.retryAt ?? []);
     expect(times.slice(1).map((at, index) => at - times[index])).toEqual(Array(48).fill(15));
   });
@@ -98,7 +108,7 @@ describe("the limit for each receiver", () => {
       }
       const { ms, timedOut } = attemptAt(now);
       run.startedAt.push(now);
-      plan(now + ms, () => admission.release(timedOut));
+      plan(now + ms, () => admission.release(timedOut ? "timed-out" : "normal"));
     }
     while (agenda[0]?.at <= endMs) {
       now = agenda[0].at;

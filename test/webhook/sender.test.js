@@ -2,6 +2,7 @@
 import { mkdtemp, readFile, rm, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Webhook } from "standardwebhooks";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { newId } from "../../dist/queue/ids.js";
@@ -177,10 +178,25 @@ test("nothing of a delivery outlives the retention", async () => {
 });
 
 test("an idle sender's wait for work outlasts the timeouts of the API's connection", async () => {
-  const impatient = redis.duplicate({ socketTimeout: 1000, lazyConnect: true });
+  const impatient = await connectRedis(server.url, "fail-fast", undefined, 1000);
   onTestFinished(() => impatient.disconnect());
-  await impatient.connect();
   await startSender({ connection: impatient });
   await until(async () => / idle=[2-9] .*cmd=bzpopmin/.test(await server.client.client("LIST")));
-  expect(logged.join()).not.toContain("Socket timeout");
+  expect(logged.join()).not.toContain("silent");
+});
+
+test.each([429, 502, 504])("a receiver that answers %i gets one attempt at a time", async (status) => {
+  const webhooks = await startSender({ scheduleMs: [] });
+  let inFlight = 0;
+  const overlaps = [];
+  receiver.answer = async () => {
+    overlaps.push(++inFlight);
+    await sleep(30);
+    inFlight--;
+    return status;
+  };
+  const ids = await Promise.all(Array.from({ length: 12 }, () => finish()));
+  for (const id of ids) await reaches(webhooks, id, "failed");
+  // A new receiver starts with two.
+  expect(overlaps.slice(2)).toEqual(Array(10).fill(1));
 });
