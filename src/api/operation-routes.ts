@@ -28,6 +28,12 @@ function interrupted(): PlateauError {
   return new PlateauError(503, "stream_interrupted", message);
 }
 
+/** Nobody else can erase a direct call, so one that is not found was lost by Redis. */
+function asLost(error: unknown): unknown {
+  if (!(error instanceof PlateauError && error.code === "job_not_found")) return error;
+  return new PlateauError(503, "job_lost", "Redis lost the call while it waited. Send the request again.");
+}
+
 function checkCompleted({ status, failure }: JobRecord): void {
   if (status === "completed") return;
   if (!isFinal(status)) throw shuttingDown();
@@ -56,7 +62,7 @@ async function answerInChunks(context: ApiContext, { id, request, reply, signal 
     throw shuttingDown();
   } catch (error) {
     if (!stream) throw error;
-    stream.end({ data: JSON.stringify({ error: asPlateauError(error, request) }) });
+    stream.end({ data: JSON.stringify({ error: asPlateauError(asLost(error), request) }) });
   }
 }
 
@@ -89,6 +95,8 @@ export function addOperationRoutes(app: Api, context: ApiContext, callers: Calle
       const renewal = setInterval(() => jobs.renew(id).catch(() => {}), KEEP_ALIVE_MS / 4);
       try {
         await answer(context, { id, request, reply, signal });
+      } catch (error) {
+        throw asLost(error);
       } finally {
         clearInterval(renewal);
         jobs.discard(id).catch(() => {});
