@@ -34,10 +34,10 @@ spec:
               valueFrom: { secretKeyRef: { name: plateau, key: redis-password } }
           readinessProbe:
             exec: { command: [redis-cli, -e, ping] }
-          # --max-stored is 1 GiB, and rewriting the append-only file can double what Redis holds.
+          # The limit is Redis's total in `plateau plan`, for a --max-stored of 1 GiB.
           resources:
             requests: { cpu: 100m, memory: 512Mi }
-            limits: { memory: 3Gi }
+            limits: { memory: 2304Mi }
           securityContext:
             { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
           volumeMounts:

@@ -11,5 +11,5 @@ spec:
           env:
             - { name: PLATEAU_MAX_MEMORY, value: 666MiB }
           resources:
-            requests: { memory: 1050Mi }
-            limits: { memory: 1050Mi }
+            requests: { memory: 1242Mi }
+            limits: { memory: 1242Mi }

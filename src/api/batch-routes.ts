@@ -4,19 +4,23 @@ import { joinLines } from "../batch/lines.js";
 import type { BatchActions } from "../hosted/actions.js";
 import { BatchObject, NewBatch } from "../hosted/batch-record.js";
 import { PlateauError } from "../protocol/errors.js";
-import { checkShape } from "../protocol/request-check.js";
 import { IdParams } from "../protocol/schema.js";
-import type { Api } from "./context.js";
+import { BODY_CHECKS } from "./body-checks.js";
+import type { Api, ApiContext } from "./context.js";
 import { Page, PageQuery, pageOf } from "./paging.js";
 
-export function addBatchRoutes(app: Api, batches: BatchActions): void {
+export function addBatchRoutes(app: Api, batches: BatchActions, { bodies }: ApiContext): void {
   const tags = ["batches"];
   const params = IdParams;
   const response = { 200: BatchObject };
 
   const create = { summary: "Start a batch", tags, body: NewBatch, response };
-  app.post("/v1/batches", { schema: create }, ({ owner, body, headers }) =>
-    batches.create(owner, checkShape(NewBatch, body), headers),
+  app.post("/v1/batches", { schema: create }, async (request, reply) =>
+    batches.create(
+      request.owner,
+      await bodies.check(request, reply, BODY_CHECKS.batch, null),
+      request.headers,
+    ),
   );
 
   const page = { 200: Page(BatchObject) };

@@ -7,19 +7,46 @@ export function shuttingDown(): PlateauError {
   return new PlateauError(503, "shutting_down", "The server is shutting down. Try again.");
 }
 
+/** Calls `listener` once, when the response is over. One that is pipelined behind another hears of no hang-up itself. */
+export function onEnd({ raw, request }: FastifyReply, listener: () => void): void {
+  const { socket } = request.raw;
+  if (raw.closed || socket.closed) {
+    listener();
+    return;
+  }
+  const end = () => {
+    socket.off("close", end);
+    raw.off("close", end);
+    listener();
+  };
+  raw.once("close", end);
+  socket.setMaxListeners(0).once("close", end);
+}
+
+/** Aborts if the connection closes before the response is complete. */
+export function hangUpOf(reply: FastifyReply): AbortSignal {
+  const hangUp = new AbortController();
+  onEnd(
+    reply,
+    () => reply.raw.writableFinished || hangUp.abort(new PlateauError(499, "hung_up", "The caller hung up.")),
+  );
+  return hangUp.signal;
+}
+
 export class Callers {
   readonly #waiting = new Set<AbortController>();
   #dismissed = false;
   readonly #events = new EventEmitter();
 
-  add({ raw }: FastifyReply): AbortSignal {
+  add(reply: FastifyReply): AbortSignal {
+    const { raw } = reply;
     const caller = new AbortController();
     if (this.#dismissed || raw.closed) {
       caller.abort();
       return caller.signal;
     }
     this.#waiting.add(caller);
-    raw.once("close", () => {
+    onEnd(reply, () => {
       if (!raw.writableFinished) caller.abort();
       this.#waiting.delete(caller);
       if (this.#waiting.size === 0) this.#events.emit("empty");

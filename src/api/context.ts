@@ -5,6 +5,8 @@ import type { HostedContext } from "../hosted/context.js";
 import type { Control } from "../queue/control.js";
 import type { Jobs } from "../queue/jobs.js";
 import type { Policy } from "../queue/policy.js";
+import type { ByteBudget } from "../system/byte-budget.js";
+import type { Bodies } from "./bodies.js";
 
 declare module "fastify" {
   interface FastifyRequest {
@@ -21,4 +23,7 @@ export interface ApiContext extends HostedContext {
   jobs: Jobs;
   control: Control;
   policy: Policy;
+  bodies: Bodies;
+  /** For the responses that are held whole, or need a table to be sent. */
+  answers: ByteBudget;
 }

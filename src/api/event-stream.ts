@@ -1,25 +1,44 @@
 // Server-sent events. A write waits until the socket has taken it, so what a slow reader has yet to read stays in Redis.
-import { once } from "node:events";
 import type { ServerResponse } from "node:http";
 import type { FastifyReply } from "fastify";
+import { type Pieces, pour } from "./outlet.js";
 
 /** Proxies close a connection that has been silent for a minute or so. */
 const KEEP_ALIVE_MS = 15_000;
-const LONGEST_STALL_MS = 300_000;
 
 export interface ServerEvent {
   id?: string | number;
   event?: string;
   /** One line. */
-  data: string;
+  data: string | Pieces;
 }
 
-function format({ id, event, data }: ServerEvent): string {
-  return `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: ${data}\n\n`;
+function headOf({ id, event }: ServerEvent): string {
+  return `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: `;
+}
+
+/** Events that are at hand go in one write. */
+async function* format(events: ServerEvent[]): AsyncGenerator<string | Uint8Array> {
+  let text = "";
+  for (const event of events) {
+    text += headOf(event);
+    if (typeof event.data === "string") text += event.data;
+    else {
+      for await (const piece of event.data) {
+        if (text) yield text;
+        text = "";
+        yield piece;
+      }
+    }
+    text += "\n\n";
+  }
+  if (text) yield text;
 }
 
 export class EventStream {
   readonly #response: ServerResponse;
+  /** An event may be half written, so nothing else may be. */
+  #sending = false;
 
   constructor(
     reply: FastifyReply,
@@ -35,21 +54,18 @@ export class EventStream {
     });
     if (response.closed) return;
     const keepAlive = setInterval(() => {
-      if (!response.writableNeedDrain && !response.writableEnded) response.write(":\n\n");
+      if (!this.#sending && !response.writableNeedDrain && !response.writableEnded) response.write(":\n\n");
     }, KEEP_ALIVE_MS);
     response.once("close", () => clearInterval(keepAlive));
   }
 
   async send(events: ServerEvent[]): Promise<void> {
-    const { signal } = this;
-    const response = this.#response;
-    if (events.length === 0 || response.write(events.map(format).join("")) || signal.aborted) return;
-    const stalled = setTimeout(() => response.destroy(), LONGEST_STALL_MS);
-    await once(response, "drain", { signal }).catch(() => {});
-    clearTimeout(stalled);
+    this.#sending = true;
+    await pour(this.#response, format(events), this.signal);
+    this.#sending = false;
   }
 
-  end(last?: ServerEvent): void {
-    this.#response.end(last && format(last));
+  end(last?: ServerEvent & { data: string }): void {
+    this.#response.end(last && `${headOf(last)}${last.data}\n\n`);
   }
 }

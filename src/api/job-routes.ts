@@ -1,18 +1,23 @@
 // /v1/jobs: submit, read, list, cancel, delete, and follow as events.
+import { text } from "node:stream/consumers";
+import type { FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
 import { badRequest } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { IdParams } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
 import { submitJob } from "../queue/intake.js";
-import { Job, type JobRecord, jobOf } from "../queue/job-record.js";
-import { JobSubmission, parseSubmission } from "../queue/submission.js";
+import { Job } from "../queue/job-record.js";
+import { JobSubmission } from "../queue/submission.js";
+import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
 import { EventStream, type ServerEvent } from "./event-stream.js";
 import { follow } from "./follow.js";
-import { Page, PageQuery, pageOf } from "./paging.js";
+import { jobJson, pageJson } from "./job-json.js";
+import { sendJson } from "./outlet.js";
+import { Page, PageQuery } from "./paging.js";
 
 const LONGEST_WAIT_SECONDS = 3600;
 
@@ -23,8 +28,15 @@ const tags = ["jobs"];
 const params = IdParams;
 const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), deleted: Type.Literal(true) });
 
-async function show({ webhooks }: ApiContext, record: JobRecord): Promise<Job> {
-  return jobOf(record, record.webhookUrl === null ? null : await webhooks.delivery(record.id));
+/** Nothing of the body outlives this. */
+async function submit(context: ApiContext, request: FastifyRequest, reply: FastifyReply) {
+  const { bodies, webhooks, policy } = context;
+  const { owner, headers: carrier } = request;
+  const idempotencyKey = carrier["idempotency-key"] as string | undefined;
+  using _share = bodies.shareOf(request);
+  const submission = await bodies.check(request, reply, BODY_CHECKS.job, { owner, idempotencyKey });
+  if (submission.webhookUrl) await webhooks.checkUrl(submission.webhookUrl);
+  return await submitJob(context, { ...submission, carrier }, policy);
 }
 
 function addSubmitRoute(app: Api, context: ApiContext): void {
@@ -36,14 +48,9 @@ function addSubmitRoute(app: Api, context: ApiContext): void {
   const response = { 202: Job, ...ERROR_RESPONSES };
   const schema = { summary: "Submit a job", tags, headers, body: JobSubmission, response };
   app.post("/v1/jobs", { schema }, async (request, reply) => {
-    const { owner, headers: carrier } = request;
-    const idempotencyKey = carrier["idempotency-key"];
-    const submission = parseSubmission(request.body, context.limits, { owner, carrier, idempotencyKey });
-    if (submission.webhookUrl) await context.webhooks.checkUrl(submission.webhookUrl);
-    const { record, repeated } = await submitJob(context, submission, context.policy);
+    const { record, repeated } = await submit(context, request, reply);
     if (repeated) reply.header("idempotent-replayed", "true");
-    const job = await show(context, record);
-    return reply.code(202).header("location", `/v1/jobs/${job.id}`).send(job);
+    return sendJson(reply.code(202).header("location", `/v1/jobs/${record.id}`), jobJson(context, record));
   });
 }
 
@@ -76,8 +83,9 @@ function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
         });
         if (update.restarted) events.unshift({ id: update.position, event: "restart", data: "{}" });
         if (update.last || (update.status !== shown && !isFinal(update.status))) {
-          const job = await show(context, await context.jobs.get(owner, id));
-          const status = { event: "status", data: JSON.stringify(job) };
+          const job = await context.jobs.get(owner, id);
+          const json = jobJson(context, job);
+          const status = { event: "status", data: job.longResultBytes > 0 ? json : await text(json) };
           // The job may have ended since these chunks were read, and its end must follow all of them.
           if (update.last) events.push({ id: END, ...status });
           else if (!isFinal(job.status)) events.unshift(status);
@@ -99,10 +107,9 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
 
   const page = { 200: Page(Job), ...ERROR_RESPONSES };
   const list = { summary: "List jobs, newest first", tags, querystring: PageQuery, response: page };
-  app.get("/v1/jobs", { schema: list }, async ({ owner, query: { after, limit } }) => {
+  app.get("/v1/jobs", { schema: list }, async ({ owner, query: { after, limit } }, reply) => {
     if (after && !isId("job", after)) throw badRequest("invalid_value", "after must be a job's id.", "after");
-    const { items, hasMore } = await jobs.list(owner, limit, after);
-    return pageOf(await Promise.all(items.map((record) => show(context, record))), hasMore);
+    return sendJson(reply, pageJson(context, jobs.list(owner, limit, after)));
   });
 
   const description = "Seconds to wait for the job to end. After that the job is returned as it stands.";
@@ -110,12 +117,13 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
   const querystring = Type.Object({ wait: Type.Optional(wait) });
   const read = { summary: "Read a job, or wait for it", tags, params, querystring, response };
   app.get("/v1/jobs/:id", { schema: read }, async ({ owner, params, query }, reply) => {
-    return show(context, await jobs.wait(owner, params.id, 1000 * (query.wait ?? 0), waiters.add(reply)));
+    const record = await jobs.wait(owner, params.id, 1000 * (query.wait ?? 0), waiters.add(reply));
+    return sendJson(reply, jobJson(context, record));
   });
 
   const cancel = { summary: "Cancel a job, queued or running", tags, params, response };
-  app.post("/v1/jobs/:id/cancel", { schema: cancel }, async ({ owner, params }) => {
-    return show(context, await jobs.cancel(owner, params.id));
+  app.post("/v1/jobs/:id/cancel", { schema: cancel }, async ({ owner, params }, reply) => {
+    return sendJson(reply, jobJson(context, await jobs.cancel(owner, params.id)));
   });
 
   const erased = { 200: Deleted, ...ERROR_RESPONSES };

@@ -1,16 +1,18 @@
 // Direct calls: one route for each operation. A call is a job that lives only while its caller waits.
 import type { FastifyReply, FastifyRequest } from "fastify";
-import { acceptRequest } from "../operations/accept.js";
 import { OPERATIONS } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
 import { submitJob } from "../queue/intake.js";
 import type { JobRecord } from "../queue/job-record.js";
+import { BODY_CHECKS } from "./body-checks.js";
 import { type Callers, shuttingDown } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
 import { EventStream } from "./event-stream.js";
 import { follow } from "./follow.js";
+import { replyJson } from "./job-json.js";
+import { sendJson } from "./outlet.js";
 
 /** If this process dies, its calls end and are erased after this long. */
 const KEEP_ALIVE_MS = 60_000;
@@ -41,10 +43,10 @@ function checkCompleted({ status, failure }: JobRecord): void {
   throw new PlateauError(failure.status, failure.error.code, failure.error.message, failure.error.param);
 }
 
-async function answerWhole({ jobs }: ApiContext, { id, request, reply, signal }: Call): Promise<void> {
-  const record = await jobs.wait(request.owner, id, Number.POSITIVE_INFINITY, signal);
+async function answerWhole(context: ApiContext, { id, request, reply, signal }: Call): Promise<void> {
+  const record = await context.jobs.wait(request.owner, id, Number.POSITIVE_INFINITY, signal);
   checkCompleted(record);
-  void reply.send({ ...record.result, memory: record.memory });
+  await sendJson(reply, replyJson(context, record));
 }
 
 /** The headers wait for the first chunk, so that a request which the engine refuses still gets its 4xx. */
@@ -67,13 +69,13 @@ async function answerInChunks(context: ApiContext, { id, request, reply, signal 
 }
 
 /** Nothing of the body outlives this, so a call that waits holds no prompt here. */
-async function submit(context: ApiContext, url: string, request: FastifyRequest) {
-  const accepted = acceptRequest(url, request.body, context.limits);
-  request.body = undefined;
+async function submit(context: ApiContext, url: string, request: FastifyRequest, reply: FastifyReply) {
+  using _share = context.bodies.shareOf(request);
+  const accepted = await context.bodies.check(request, reply, BODY_CHECKS.call, url);
   const terms = { priority: DEFAULT_PRIORITY, timeoutMs: KEEP_ALIVE_MS, direct: true };
   const submission = { request: accepted, owner: request.owner, carrier: request.headers, ...terms };
   const { record } = await submitJob(context, submission, context.policy);
-  return { id: record.id, answer: accepted.body.stream ? answerInChunks : answerWhole };
+  return { id: record.id, answer: accepted.stream ? answerInChunks : answerWhole };
 }
 
 export function addOperationRoutes(app: Api, context: ApiContext, callers: Callers): void {
@@ -89,7 +91,7 @@ export function addOperationRoutes(app: Api, context: ApiContext, callers: Calle
     };
     app.post(url, { schema }, async (request, reply) => {
       const signal = callers.add(reply);
-      const { id, answer } = await submit(context, url, request);
+      const { id, answer } = await submit(context, url, request, reply);
       reply.header("x-request-id", id);
       // Should Redis miss a renewal or the discard, the call times out, which does the same work.
       const renewal = setInterval(() => jobs.renew(id).catch(() => {}), KEEP_ALIVE_MS / 4);

@@ -9,6 +9,7 @@ import type { BatchFlags } from "../hosted/context.js";
 import { Coordinator } from "../hosted/coordinator.js";
 import { findOperation } from "../operations/registry.js";
 import { errorCode, PlateauError } from "../protocol/errors.js";
+import { apiPlan } from "../protocol/process-plan.js";
 import { Budget } from "../queue/budget.js";
 import { Control } from "../queue/control.js";
 import { subjectOf } from "../queue/job-record.js";
@@ -17,12 +18,14 @@ import { PREFIX } from "../queue/keys.js";
 import { type Policy, publishPolicy } from "../queue/policy.js";
 import { openStore } from "../queue/store.js";
 import { Sweeper } from "../queue/sweeper.js";
+import { ByteBudget } from "../system/byte-budget.js";
 import type { Telemetry } from "../telemetry/sdk.js";
 import { type WebhookOptions, Webhooks } from "../webhook/webhooks.js";
 import { type ApiKey, addAuth } from "./auth.js";
 import { addBatchRoutes } from "./batch-routes.js";
-import { addBodyBudget } from "./body-budget.js";
+import { Bodies } from "./bodies.js";
 import { Callers, shuttingDown } from "./callers.js";
+import { addConnectionLimit } from "./connections.js";
 import { type Api, type ApiContext, createApi } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
 import { addFileRoutes } from "./file-routes.js";
@@ -40,6 +43,7 @@ export interface ServerOptions {
   host: string;
   port: number;
   keys: ApiKey[];
+  maxConnections: number;
   policy: Policy;
   dataDir: string;
   webhooks: WebhookOptions;
@@ -57,6 +61,7 @@ const needsModel = (route = "") => NEEDS_MODEL.includes(route) || findOperation(
 async function openContext(redis: Redis, log: Logger, options: ServerOptions): Promise<ApiContext> {
   const { policy, dataDir } = options;
   const { limits, retentionMs } = policy;
+  const plan = apiPlan(limits, options.maxConnections);
   await publishPolicy(redis, policy);
   const store = await openStore(redis);
   const jobs = new Jobs(store);
@@ -66,6 +71,8 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   return {
     ...{ ...store, jobs, policy, limits, retentionMs, dataDir, log },
     budget: new Budget(redis, policy.maxStoredBytes),
+    bodies: new Bodies(limits, plan.bodies_bytes),
+    answers: new ByteBudget(plan.answers_bytes),
     control: new Control(store),
     webhooks: await Webhooks.start(setup),
   };
@@ -78,7 +85,7 @@ async function addBatchService(app: Api, context: ApiContext, batches: Coordinat
       maxBytes: flags.maxFileBytes,
       retentionMs: context.retentionMs,
     });
-    addBatchRoutes(scope, new BatchActions(context, flags, batches));
+    addBatchRoutes(scope, new BatchActions(context, flags, batches), context);
   });
   addWebhookRoutes(app, context.webhooks, async (owner, id) => {
     if (!id.startsWith("batch_")) return context.jobs.get(owner, id);
@@ -119,9 +126,10 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
     forceCloseConnections: true,
   });
   app.setErrorHandler(sendError).setNotFoundHandler(routeNotFound);
-  addInputRules(app, limits);
-  addBodyBudget(app, limits);
+  addInputRules(app);
   addAuth(app, options.keys);
+  addConnectionLimit(app, options.maxConnections);
+  context.bodies.addTo(app);
   app.addHook("onRequest", ({ method, routeOptions }, _reply, done) => {
     done(notReady && method === "POST" && needsModel(routeOptions.url) ? notReady : undefined);
   });

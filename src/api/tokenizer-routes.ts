@@ -1,25 +1,18 @@
 // The tokenizer routes, at the root and in the shapes that vLLM gives them and lm-evaluation-harness reads.
+
+import { finished } from "node:stream/promises";
+import type { FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
-import { checkShape } from "../protocol/request-check.js";
+import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import { nullable } from "../protocol/schema.js";
-import type { Callers } from "./callers.js";
+import { BODY_CHECKS, DetokenizeBody, TokenizeBody, Tokens } from "./body-checks.js";
+import { type Callers, hangUpOf } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { ERROR_RESPONSES } from "./errors.js";
 
 const tags = ["tokenizer"];
 const MaybeText = nullable(Type.String());
-const model = Type.Optional(MaybeText);
-const Tokens = Type.Array(Type.Integer({ minimum: 0, maximum: 2 ** 31 - 1 }));
-
-const TokenizeBody = Type.Object({
-  model,
-  prompt: Type.String(),
-  add_special_tokens: Type.Optional(
-    Type.Boolean({ description: "Adds BOS or EOS where the model asks for them. The default is true." }),
-  ),
-});
 const Tokenized = Type.Object({ tokens: Tokens, count: Type.Integer(), max_model_len: Type.Integer() });
-const DetokenizeBody = Type.Object({ model, tokens: Tokens });
 const Detokenized = Type.Object({ prompt: Type.String() });
 const TokenizerInfo = Type.Object({
   bos_token: MaybeText,
@@ -27,27 +20,61 @@ const TokenizerInfo = Type.Object({
   model_max_length: Type.Integer(),
 });
 
-export function addTokenizerRoutes(app: Api, { models, control }: ApiContext, callers: Callers): void {
+/** The heap that a token of a call or an answer takes: as a number, and in each JSON that it passes through. */
+const TOKEN_BYTES = 40;
+/** A text is held as the worker's JSON, as a string, and as the response. */
+const TEXT_COPIES = 4;
+/** Few vocabularies have a longer token, and the answer's limit covers those. */
+const LONG_TOKEN_BYTES = 128;
+/** An answer is held whole, so a reader that stalls may not keep its share. */
+const SEND_MS = 60_000;
+
+export function addTokenizerRoutes(app: Api, context: ApiContext, callers: Callers): void {
+  const { models, control, bodies, answers } = context;
+
+  /** Reserves room for a call and its answer, until the response has been sent. */
+  async function answerWithin<T>(
+    bytes: number,
+    request: FastifyRequest,
+    reply: FastifyReply,
+    ask: () => Promise<T>,
+  ) {
+    using room = await answers.reserve(bytes, hangUpOf(reply));
+    bodies.shareOf(request)?.[Symbol.dispose]();
+    if (!room) return reply;
+    void reply.send(await ask());
+    await finished(reply.raw, { signal: AbortSignal.timeout(SEND_MS) }).catch(() => reply.raw.destroy());
+    return reply;
+  }
+
   const tokenize = { summary: "Turn text into token ids", tags, body: TokenizeBody };
   const tokenized = { 200: Tokenized, ...ERROR_RESPONSES };
   app.post("/tokenize", { schema: { ...tokenize, response: tokenized } }, async (request, reply) => {
-    const body = checkShape(TokenizeBody, request.body);
-    const { name, context } = await models.resolve(body.model ?? undefined);
-    const call = {
-      op: "tokenize",
-      text: body.prompt,
-      addSpecialTokens: body.add_special_tokens ?? true,
-    } as const;
-    const tokens = await control.ask<number[]>(name, call, callers.add(reply));
-    return { tokens, count: tokens.length, max_model_len: context };
+    const { model, ...call } = await bodies.check(request, reply, BODY_CHECKS.tokenize, null);
+    const { name, context } = await models.resolve(model);
+    const textBytes = Buffer.byteLength(call.text);
+    const bytes = TEXT_COPIES * textBytes + TOKEN_BYTES * Math.min(textBytes, MOST_ANSWER_TOKENS);
+    return answerWithin(bytes, request, reply, async () => {
+      const tokens = await control.ask<number[]>(name, { op: "tokenize", ...call }, callers.add(reply));
+      return { tokens, count: tokens.length, max_model_len: context };
+    });
   });
 
   const detokenize = { summary: "Turn token ids into text", tags, body: DetokenizeBody };
   const detokenized = { 200: Detokenized, ...ERROR_RESPONSES };
   app.post("/detokenize", { schema: { ...detokenize, response: detokenized } }, async (request, reply) => {
-    const { model, tokens } = checkShape(DetokenizeBody, request.body);
-    const { name } = await models.resolve(model ?? undefined);
-    return { prompt: await control.ask<string>(name, { op: "detokenize", tokens }, callers.add(reply)) };
+    const { model, tokens } = await bodies.check(request, reply, BODY_CHECKS.detokenize, null);
+    const { name } = await models.resolve(model);
+    const textBytes = Math.min(LONG_TOKEN_BYTES * tokens.length, MOST_ANSWER_TEXT_BYTES);
+    return answerWithin(
+      TEXT_COPIES * textBytes + (TOKEN_BYTES / 2) * tokens.length,
+      request,
+      reply,
+      async () => {
+        const call = { op: "detokenize", tokens: Array.from(tokens) } as const;
+        return { prompt: await control.ask<string>(name, call, callers.add(reply)) };
+      },
+    );
   });
 
   const querystring = Type.Object({ model: Type.Optional(Type.String()) });

@@ -1,4 +1,5 @@
 // Runs one row on an engine. The batch command and the workers both come this way.
+import type { ReplyHold } from "../runner/reply-hold.js";
 import type { Runner } from "../runner/runner.js";
 import { traceRow } from "../telemetry/spans.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
@@ -20,9 +21,9 @@ export async function runRow(
   runner: Runner,
   { request, line }: ReadyRow,
   signal: AbortSignal,
-  batch?: { batchId: string; trace?: TraceContext },
+  { hold, ...batch }: { batchId?: string; trace?: TraceContext; hold?: ReplyHold } = {},
 ): Promise<FinalOutcome | undefined> {
-  const outcome = await runner.run(request, { signal, priority: ROW_PRIORITY });
+  const outcome = await runner.run(request, { signal, hold, priority: ROW_PRIORITY });
   if (outcome.status === "cancelled") return undefined;
   if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
   const model = request.body.model ?? runner.model.name;

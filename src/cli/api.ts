@@ -10,14 +10,16 @@ import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
 import { DEFAULT_POLICY } from "../queue/policy.js";
 import { addLimitFlags, limitsFrom } from "./engine-flags.js";
-import { addFlags, flag, integer, milliseconds, repeatedFlag, size } from "./flags.js";
+import { addFlags, flag, integer, milliseconds, repeatedFlag } from "./flags.js";
 import { addBatchFlags } from "./hosted-flags.js";
 import type { ServiceProcess } from "./service-process.js";
 import { addServiceFlags, runService, type ServiceFlags } from "./service-process.js";
+import { type SizeFlags, sizeFlags } from "./size-flags.js";
 import { addWebhookFlags, type WebhookFlags, webhookOptionsFrom } from "./webhook-flags.js";
 
 export type ApiFlags = Limits &
   WebhookFlags &
+  SizeFlags &
   BatchFlags & {
     host: string;
     port: number;
@@ -25,12 +27,11 @@ export type ApiFlags = Limits &
     apiKey?: string[];
     allowUnauthenticated?: boolean;
     retention: number;
-    maxStored: number;
     maxWaiting: number;
   };
 
 export function addApiFlags(command: Command): Command {
-  const { retentionMs, maxStoredBytes, maxWaiting } = DEFAULT_POLICY;
+  const { retentionMs, maxWaiting } = DEFAULT_POLICY;
   addFlags(command, "API:", [
     flag("--host <address>", "the address to listen on").default("127.0.0.1"),
     flag("--port <port>", "the port to listen on; 0 picks a free one", integer(0, 65_535)).default(8080),
@@ -39,7 +40,7 @@ export function addApiFlags(command: Command): Command {
     repeatedFlag("--api-key <[owner=]secret>", "a key that requests must carry; repeat it for more", String),
     flag("--allow-unauthenticated", "listen beyond this machine with no --api-key"),
     flag("--retention <time>", "how long results are kept", milliseconds).default(retentionMs, "4d"),
-    flag("--max-stored <size>", "bytes of jobs and results in Redis", size).default(maxStoredBytes, "1GiB"),
+    ...sizeFlags(),
     flag("--max-waiting <n>", "jobs that have not ended", integer(1)).default(maxWaiting),
   ]);
   return addBatchFlags(addWebhookFlags(command));
@@ -68,6 +69,7 @@ export function serverOptionsFrom(command: Command): ServerOptions {
     host,
     port,
     keys,
+    maxConnections: flags.maxConnections,
     dataDir: resolve(flags.dataDir),
     policy: { retentionMs: retention, maxStoredBytes: maxStored, maxWaiting, limits: limitsFrom(flags) },
     webhooks: webhookOptionsFrom(flags),

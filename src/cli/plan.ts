@@ -1,11 +1,13 @@
 // `plateau plan`: the memory plan for these flags. It reads the model's header, and no weights.
 import type { Command } from "commander";
 import type { Plan } from "../protocol/plan.js";
+import { type ServePlan, servePlan } from "../protocol/process-plan.js";
 import { formatBytes } from "../protocol/units.js";
 import { openWithoutWeights } from "../runner/loaded-model.js";
 import { progressReporter } from "../system/progress.js";
-import { addEngineFlags, type EngineFlags, engineOptionsFrom } from "./engine-flags.js";
-import { flag } from "./flags.js";
+import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+import { addFlags, flag } from "./flags.js";
+import { type SizeFlags, sizeFlags } from "./size-flags.js";
 
 const ROWS = {
   weights_bytes: "Weights",
@@ -19,11 +21,11 @@ const ROWS = {
 } as const;
 
 const count = (value: number) => value.toLocaleString("en-US");
+const line = (label: string, cells: string[]) =>
+  (label.padEnd(16) + cells.map((cell) => cell.padStart(14)).join("")).trimEnd();
 
 function bytesTable(plan: Plan): string[] {
   const places = [{ ...plan, name: "Host" }, ...plan.devices];
-  const line = (label: string, cells: string[]) =>
-    label.padEnd(16) + cells.map((cell) => cell.padStart(14)).join("");
   const names = places.map((place) => place.name);
   const rows = Object.entries(ROWS).map(([key, label]) => {
     const cells = places.map((place) => formatBytes(place[key as keyof typeof ROWS]));
@@ -44,14 +46,40 @@ function jobsThatFit({ context, kv_tokens, slots }: Plan): string[] {
   });
 }
 
-function describe(name: string, plan: Plan): string {
+const PROCESS_ROWS = {
+  runtime_bytes: "Runtime",
+  connections_bytes: "Connections",
+  bodies_bytes: "Bodies",
+  requests_bytes: "Requests",
+  replies_bytes: "Replies",
+  answers_bytes: "Answers",
+  batches_bytes: "Batches",
+  side_threads_bytes: "Side threads",
+  stored_bytes: "Stored",
+  rewrite_bytes: "File rewrite",
+  total_bytes: "Total",
+} as const;
+
+function processTable({ worker, api, redis }: ServePlan): string[] {
+  const plans: Partial<Record<string, number>>[] = [worker, api, redis];
+  const rows = Object.entries(PROCESS_ROWS).map(([key, label]) => {
+    const cells = plans.map(({ [key]: bytes }) => (bytes === undefined ? "" : formatBytes(bytes)));
+    return line(label, cells);
+  });
+  return [line("", ["Worker", "API", "Redis"]), ...rows];
+}
+
+function describe(name: string, plan: Plan & ServePlan): string {
   return [
     `${name}: ${plan.slots} slots, a context of ${count(plan.context)} tokens, a pool of ${count(plan.kv_tokens)}`,
     ...plan.devices.map((device) => `${device.name} is ${device.description}`),
     "",
     ...bytesTable(plan),
     "",
+    ...processTable(plan),
+    "",
     `With its worker process, a container needs ${formatBytes(plan.container_bytes)}.`,
+    `All of "plateau serve", with its private Redis full, needs ${formatBytes(plan.serve_bytes)}.`,
     "",
     "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
     ...jobsThatFit(plan),
@@ -59,13 +87,17 @@ function describe(name: string, plan: Plan): string {
 }
 
 export function define(command: Command): void {
-  addEngineFlags(command)
+  addFlags(addEngineFlags(command), "API:", sizeFlags())
     .addOption(flag("--json", "print the plan as JSON"))
-    .action(async (flags: EngineFlags & { json?: boolean }) => {
+    .action(async (flags: EngineFlags & SizeFlags & { json?: boolean }) => {
       const opened = await openWithoutWeights(engineOptionsFrom(flags), { onProgress: progressReporter() });
       await opened.close();
-      console.log(
-        flags.json ? JSON.stringify(opened.plan, null, 2) : describe(opened.model.name, opened.plan),
-      );
+      const sizes = {
+        limits: limitsFrom(flags),
+        maxConnections: flags.maxConnections,
+        maxStoredBytes: flags.maxStored,
+      };
+      const plan = { ...opened.plan, ...servePlan(opened.plan.ceiling_bytes, sizes) };
+      console.log(flags.json ? JSON.stringify(plan, null, 2) : describe(opened.model.name, plan));
     });
 }

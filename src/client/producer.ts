@@ -1,4 +1,6 @@
 // Adds jobs straight to the queue in Redis, with the API's checks and limits but no API process.
+import { json } from "node:stream/consumers";
+import type { Reply } from "../operations/registry.js";
 import { DEFAULT_OWNER, OWNER } from "../protocol/job.js";
 import { submitJob } from "../queue/intake.js";
 import { type Job, type JobRecord, jobOf } from "../queue/job-record.js";
@@ -77,7 +79,9 @@ export class Producer implements AsyncDisposable {
     try {
       const record = await find();
       const attempts = record.webhookUrl && (await new AttemptLog(this.#store.redis, PREFIX).read(record.id));
-      return jobOf(record, attempts ? deliveryOf(record.id, attempts) : null);
+      const result =
+        record.longResultBytes > 0 ? ((await json(this.#jobs.longResult(record))) as Reply) : record.result;
+      return jobOf({ ...record, result }, attempts ? deliveryOf(record.id, attempts) : null);
     } catch (error) {
       throw asOutage(error) ?? error;
     }

@@ -26,6 +26,8 @@ const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 export class Vocabulary {
   readonly size: number;
+  /** No token spells more than this. */
+  readonly longestBytes: number;
   /** The control tokens that text can spell, and that users' text therefore must not. */
   readonly specialTokens: SpecialToken[];
   readonly #bytes: Uint8Array;
@@ -37,6 +39,7 @@ export class Vocabulary {
     this.#offsets = typedArray(Uint32Array, table.offsets);
     this.#kinds = table.kinds;
     this.size = table.kinds.length;
+    this.longestBytes = table.kinds.reduce((most, _kind, token) => Math.max(most, this.#lengthOf(token)), 1);
     this.specialTokens = table.special
       .map((special) => ({ ...special, text: this.name(special.token) }))
       .filter(({ text }) => text !== "");
@@ -54,7 +57,19 @@ export class Vocabulary {
 
   /** The text of a run of tokens, with control tokens spelled out. */
   spell(tokens: readonly TokenId[]): string {
-    return decoder.decode(Buffer.concat(tokens.map((token) => this.#spelling(token))));
+    const text = new Uint8Array(this.spelledBytes(tokens));
+    let at = 0;
+    for (const token of tokens) {
+      const spelling = this.#spelling(token);
+      text.set(spelling, at);
+      at += spelling.length;
+    }
+    return decoder.decode(text);
+  }
+
+  /** The length of that text in UTF-8, without making it. */
+  spelledBytes(tokens: readonly TokenId[]): number {
+    return tokens.reduce((sum, token) => sum + this.#lengthOf(token), 0);
   }
 
   isControl(token: TokenId): boolean {
@@ -63,6 +78,10 @@ export class Vocabulary {
 
   isEnd(token: TokenId): boolean {
     return this.#kinds[token] === END;
+  }
+
+  #lengthOf(token: TokenId): number {
+    return Math.max(0, (this.#offsets[token + 1] ?? 0) - (this.#offsets[token] ?? 0));
   }
 
   #spelling(token: TokenId): Uint8Array {

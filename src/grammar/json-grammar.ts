@@ -1,6 +1,7 @@
 // Compiles the JSON schemas of one request into one grammar. Nothing of it outlives the request.
 import type { Limits } from "../protocol/limits.js";
 import { isRecord } from "../protocol/request-check.js";
+import type { Effort } from "../system/side-thread.js";
 import { itemsTerm } from "./arrays.js";
 import { inJsonString } from "./char-encoding.js";
 import { Checker } from "./checker.js";
@@ -41,8 +42,8 @@ export class JsonGrammar {
   readonly #terms = new Map<string, Term>();
   readonly #needed = new Map<Rule, string>();
 
-  constructor(limits: Limits) {
-    const budget = new Budget();
+  constructor(limits: Limits, effort: Effort = "full") {
+    const budget = new Budget(effort);
     this.#reader = new SchemaReader(limits, budget);
     this.checker = new Checker(new Shapes(limits.maxSchemaDepth, budget), new Strings(budget), budget);
   }

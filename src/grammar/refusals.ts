@@ -1,5 +1,6 @@
 // The ways in which a schema is refused, and the budget that keeps a refusal quick.
 import { badRequest, type PlateauError } from "../protocol/errors.js";
+import { type Effort, TooHeavy } from "../system/side-thread.js";
 
 /** `path` names the keyword at fault, from the top of the request's body. */
 export function invalid(path: string, problem: string): PlateauError {
@@ -14,14 +15,21 @@ export function tooLarge(path: string, problem: string): PlateauError {
   return badRequest("schema_too_large", `${path} ${problem}`, path);
 }
 
-/** A short schema can mean an enormous grammar, and it is compiled on the event loop. */
+const STEPS: Record<Effort, number> = { light: 20_000, full: 2_000_000 };
+
+/** A short schema can mean an enormous grammar. */
 export class Budget {
-  #left = 2_000_000;
+  #left: number;
+
+  constructor(private readonly effort: Effort = "full") {
+    this.#left = STEPS[effort];
+  }
 
   /** A step is about one iteration of a short loop that allocates. */
   spend(steps: number, path: string): void {
     this.#left -= steps;
     if (this.#left >= 0) return;
+    if (this.effort === "light") throw new TooHeavy();
     throw tooLarge(path, "takes too much work to compile. Use fewer alternatives or simpler patterns.");
   }
 }

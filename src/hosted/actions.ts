@@ -2,8 +2,8 @@
 import { copyFile, link } from "node:fs/promises";
 import { savedResults } from "../batch/progress-file.js";
 import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
-import { checkMetadata, isFinal } from "../protocol/job.js";
-import { checkJsonDepth, quote } from "../protocol/request-check.js";
+import { isFinal } from "../protocol/job.js";
+import { quote } from "../protocol/request-check.js";
 import { parseMilliseconds } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
 import { traceSubmit } from "../telemetry/spans.js";
@@ -93,12 +93,10 @@ export class BatchActions {
   }
 
   async #check(owner: string, request: NewBatch) {
-    const { webhooks, retentionMs, limits } = this.context;
+    const { webhooks, retentionMs } = this.context;
     const { endpoint, metadata = null, webhook_url: webhookUrl = null } = request;
     const { completion_window: completionWindow = "24h" } = request;
     const windowMs = windowMsOf(completionWindow);
-    checkJsonDepth(metadata, limits.maxJsonDepth, "metadata");
-    checkMetadata(metadata);
     const file = await this.coordinator.files.find(owner, request.input_file_id);
     if (file.purpose !== "batch") {
       throw badRequest(

@@ -5,6 +5,7 @@ import type { LineFile } from "../batch/line-file.js";
 import type { ProgressFile } from "../batch/progress-file.js";
 import type { ReadyRow } from "../batch/row.js";
 import { operationOf } from "../operations/registry.js";
+import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
 import type { BatchRecord } from "./batch-record.js";
@@ -96,7 +97,10 @@ export class Window {
 
   async #bytesOf({ request }: ReadyRow): Promise<number> {
     const model = await this.context.models.resolve(request.body.model ?? undefined);
-    return JSON.stringify(request).length + operationOf(request.url).replyBytes(request.body, model);
+    return (
+      JSON.stringify(request).length +
+      estimateReplyBytes(operationOf(request.url).replyExtent(request.body), model)
+    );
   }
 
   async #room(next: RowGroup): Promise<number> {

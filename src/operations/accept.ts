@@ -3,6 +3,8 @@ import { badRequest } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { checkJsonDepth, checkShape, shorten } from "../protocol/request-check.js";
+import type { Effort } from "../system/side-thread.js";
+import type { ReplyExtent } from "./operation.js";
 import { operationOf } from "./registry.js";
 
 /** These cannot change an answer. */
@@ -37,7 +39,8 @@ const INSTEAD = new Map([
 ]);
 
 function refuseUnknownFields(body: RequestBody, known: object, url: string): void {
-  for (const [field, value] of Object.entries(body)) {
+  for (const field of Object.keys(body)) {
+    const value = body[field];
     if (value == null || Object.hasOwn(known, field)) continue;
     if (HARMLESS.has(field) || NEUTRAL.get(field)?.(value, body)) continue;
     const fix = INSTEAD.has(field) ? `Use ${INSTEAD.get(field)}.` : "Leave it out.";
@@ -57,8 +60,28 @@ export function parseRequest(url: unknown, sent: unknown, limits: Limits): Infer
 }
 
 /** For intake: it also refuses a JSON schema that cannot be compiled, before the request is stored. */
-export function acceptRequest(url: unknown, sent: unknown, limits: Limits): InferenceRequest {
+export function acceptRequest(
+  url: unknown,
+  sent: unknown,
+  limits: Limits,
+  effort: Effort = "full",
+): InferenceRequest {
   const request = parseRequest(url, sent, limits);
-  operationOf(url).checkGrammar?.(request.body, limits);
+  operationOf(url).checkGrammar?.(request.body, limits, effort);
   return request;
+}
+
+/** A request as intake needs it. Its body is bytes, so it costs its own size to hold, and nothing to pass on. */
+export interface PackedRequest {
+  url: string;
+  model: string | undefined;
+  stream: boolean;
+  reply: ReplyExtent;
+  json: Uint8Array;
+}
+
+export function packRequest({ url, body }: InferenceRequest): PackedRequest {
+  const reply = operationOf(url).replyExtent(body);
+  const json = new TextEncoder().encode(JSON.stringify(body));
+  return { url, model: body.model ?? undefined, stream: body.stream === true, reply, json };
 }

@@ -7,7 +7,7 @@ import { checkStructuredOutput } from "../tools/structured-output.js";
 import { ChatWriter } from "./chat-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
-import { estimateReplyBytes, estimateTokens } from "./reply-size.js";
+import { estimateTokens, extentOf } from "./reply-size.js";
 import { check, checkAlternatives, checkSampling } from "./sampling-checks.js";
 
 const alternativesOf = (body: ChatBody) => (body.logprobs ? (body.top_logprobs ?? 0) : null);
@@ -56,18 +56,15 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
     body.messages.map(({ role, content }) => [role, content]),
   ],
 
-  replyBytes(body, model) {
+  replyExtent(body) {
     // A chat's prompt shows in its reply only when it is scored.
     const promptTokens = body.prompt_logprobs == null ? 0 : estimateTokens(JSON.stringify(body.messages));
-    return estimateReplyBytes(body, [promptTokens], model, {
-      alternatives: alternativesOf(body),
-      echo: false,
-    });
+    return extentOf(body, [promptTokens], { alternatives: alternativesOf(body), echo: false });
   },
 
   async prepare(body, context) {
     const prompt = await context.prompter.chatPrompt(body);
-    const { grammar, newCallParser } = context.structured.structureOf(body);
+    const { grammar, newCallParser } = await context.structured.structureOf(body);
     const fields = { promptField: "messages", alternatives: alternativesOf(body), echo: false, grammar };
     const jobs = engineJobsOf(body, [prompt], context, fields);
     return { jobs, writer: new ChatWriter(body, { ...context, jobs }, newCallParser) };

@@ -6,7 +6,7 @@ import { checkStructuredOutput } from "../tools/structured-output.js";
 import { CompletionWriter } from "./completion-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
-import { estimateReplyBytes, estimateTokens } from "./reply-size.js";
+import { estimateTokens, extentOf } from "./reply-size.js";
 import { check, checkAlternatives, checkSampling } from "./sampling-checks.js";
 
 const scoringOf = (body: CompletionBody) => ({
@@ -36,12 +36,11 @@ export const completion: Operation<typeof COMPLETION_URL, CompletionBody, Comple
 
   sortKey: (body) => promptsOf(body)[0],
 
-  replyBytes: (body, model) =>
-    estimateReplyBytes(body, promptsOf(body).map(estimateTokens), model, scoringOf(body)),
+  replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
   async prepare(body, context) {
     const prompts = await Promise.all(promptsOf(body).map((prompt) => context.prompter.textPrompt(prompt)));
-    const { grammar } = context.structured.structureOf(body);
+    const { grammar } = await context.structured.structureOf(body);
     const jobs = engineJobsOf(body, prompts, context, { promptField: "prompt", ...scoringOf(body), grammar });
     return { jobs, writer: new CompletionWriter(body, { ...context, jobs }) };
   },

@@ -20,7 +20,10 @@ export interface OperationFields extends Scoring {
   grammar: EngineJob["grammar"];
 }
 
-/** A reply is built whole in the worker's heap, where a score and its JSON take up to 600 bytes. */
+/** A reply is built whole in the worker's heap, where a score or a token takes up to this much with its JSON. */
+const SCORE_HEAP_BYTES = 600;
+const TOKEN_HEAP_BYTES = 40;
+/** The largest replies that fit in the worker's plan. */
 export const MAX_REPLY_SCORES = 2 ** 18;
 export const MAX_REPLY_TOKENS = 4_000_000;
 
@@ -89,15 +92,19 @@ function maxTokensFor(
   return maxTokens;
 }
 
-function checkReplySize(body: SamplingBody, jobs: EngineJob[], { echo }: Scoring): void {
+function largestReply(jobs: EngineJob[], echo: boolean, promptAlternatives: number | null) {
   const scoresEach = (alternatives: number | null) => (alternatives === null ? 0 : 1 + alternatives);
   const most = { tokens: 0, logprobs: 0 };
   for (const { prompt, maxTokens, choices, logprobs } of jobs) {
     const tokens = choices * (maxTokens + (echo ? prompt.length : 0));
     most.tokens += tokens;
     most.logprobs += tokens * scoresEach(logprobs);
-    most.logprobs += choices * prompt.length * scoresEach(body.prompt_logprobs ?? null);
+    most.logprobs += choices * prompt.length * scoresEach(promptAlternatives);
   }
+  return most;
+}
+
+function checkReplySize(most: { tokens: number; logprobs: number }): void {
   const unit = most.logprobs > MAX_REPLY_SCORES ? "logprobs" : "tokens";
   const limit = unit === "logprobs" ? MAX_REPLY_SCORES : MAX_REPLY_TOKENS;
   if (most[unit] <= limit) return;
@@ -134,6 +141,8 @@ export function engineJobsOf(
     adapter: work.adapter,
     priority: work.priority,
   }));
-  checkReplySize(body, jobs, fields);
+  const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);
+  checkReplySize(most);
+  work.expectReply(Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES));
   return jobs;
 }

@@ -6,11 +6,24 @@ import type { Prompter } from "../prompt/prompter.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import type { AnyReply, ReplyChunk } from "../protocol/reply.js";
+import type { Effort } from "../system/side-thread.js";
 import type { StructuredOutput } from "../tools/structured-output.js";
 
 export interface ModelSizes {
   context: number;
   defaultMaxTokens: number;
+}
+
+/** How long a reply can get, as far as that is known without a model. */
+export interface ReplyExtent {
+  /** For each prompt. */
+  choices: number;
+  promptTokens: number[];
+  /** What a prompt's token adds to the reply, when it is echoed or scored. */
+  promptTokenBytes: number;
+  /** Null for the model's default. */
+  maxTokens: number | null;
+  outputTokenBytes: number;
 }
 
 /** What an operation may use of the model, and of the call that it serves. */
@@ -25,6 +38,8 @@ export interface WorkContext {
   model: string;
   adapter: EngineJob["adapter"];
   priority: number;
+  /** Says how much heap the reply can take. That is reserved before the engine jobs start. */
+  expectReply(bytes: number): void;
   onChunk?(chunk: ReplyChunk): void;
 }
 
@@ -48,11 +63,11 @@ export interface Operation<Url extends string, Body, Result extends AnyReply> {
   /** Throws a 400 for a body that fits the schema and is wrong all the same. It needs no model. */
   check(body: Body, limits: Limits): void;
   /** A costly check for intake. A worker skips it, because `prepare` compiles the same grammar. */
-  checkGrammar?(body: Body, limits: Limits): void;
+  checkGrammar?(body: Body, limits: Limits, effort: Effort): void;
   /** What shapes the prompt, in the prompt's order. Batches sort on it, so that rows share prefixes. */
   sortKey(body: Body): unknown;
-  /** How many bytes to set aside in Redis for the reply. */
-  replyBytes(body: Body, model: ModelSizes): number;
+  /** What decides how many bytes to set aside in Redis for the reply. */
+  replyExtent(body: Body): ReplyExtent;
   /** Needs the tokenizer but no weights. Throws a PlateauError for whatever this model cannot do. */
   prepare(body: Body, context: WorkContext): Promise<{ jobs: EngineJob[]; writer: Writer<Result> }>;
 }

@@ -1,6 +1,6 @@
 // How many bytes to set aside in Redis for generated text that does not exist yet.
 import type { Scoring } from "./engine-jobs.js";
-import type { ModelSizes } from "./operation.js";
+import type { ModelSizes, ReplyExtent } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
 
 // Generous for real text, but no worst case: a single token can spell more than a hundred bytes.
@@ -20,21 +20,27 @@ export function estimateTokens(prompt: string | number[]): number {
 }
 
 /** `promptTokens` has the length of each prompt. */
-export function estimateReplyBytes(
+export function extentOf(
   body: SamplingBody,
   promptTokens: number[],
-  model: ModelSizes,
   { alternatives, echo }: Scoring,
-): number {
-  const maxTokens = body.max_tokens ?? body.max_completion_tokens ?? model.defaultMaxTokens;
+): ReplyExtent {
   const tokenBytes = TEXT_BYTES + scoreBytes(alternatives);
-  const outputTokenBytes = body.stream ? 2 * tokenBytes + CHUNK_BYTES : tokenBytes;
-  const promptTokenBytes = scoreBytes(body.prompt_logprobs) + (echo ? tokenBytes : 0);
+  return {
+    choices: body.n ?? 1,
+    promptTokens,
+    promptTokenBytes: scoreBytes(body.prompt_logprobs) + (echo ? tokenBytes : 0),
+    maxTokens: body.max_tokens ?? body.max_completion_tokens ?? null,
+    outputTokenBytes: body.stream ? 2 * tokenBytes + CHUNK_BYTES : tokenBytes,
+  };
+}
 
+export function estimateReplyBytes(extent: ReplyExtent, model: ModelSizes): number {
+  const maxTokens = Math.min(extent.maxTokens ?? model.defaultMaxTokens, model.context);
   let bytes = 0;
-  for (const tokens of promptTokens) {
-    bytes += CHOICE_BYTES + Math.min(tokens, model.context) * promptTokenBytes;
-    bytes += Math.min(maxTokens, model.context) * outputTokenBytes;
+  for (const tokens of extent.promptTokens) {
+    bytes += CHOICE_BYTES + Math.min(tokens, model.context) * extent.promptTokenBytes;
+    bytes += maxTokens * extent.outputTokenBytes;
   }
-  return REPLY_BYTES + Math.ceil(bytes * (body.n ?? 1));
+  return REPLY_BYTES + Math.ceil(bytes * extent.choices);
 }

@@ -1,10 +1,11 @@
 // Turns --max-memory and --max-device-memory into bytes.
+import { totalOf, WORKER_PLAN } from "../protocol/process-plan.js";
 import { parseBytes } from "../protocol/units.js";
 import type { HostMemory } from "../system/host.js";
 import type { MemoryBudget } from "./options.js";
 
 /** What the plan allows the Node process that supervises the engine. */
-export const WORKER_BYTES = 384 * 2 ** 20;
+export const WORKER_BYTES = totalOf(WORKER_PLAN);
 
 const DEFAULT_FRACTION = 0.9;
 

@@ -1,14 +1,16 @@
 // Renders a chat with the model's own Jinja template, so that only the template writes control tokens.
 import type { Template } from "@huggingface/jinja";
+import type { SpecialToken } from "../engine/vocabulary.js";
 import { badRequest, messageOf } from "../protocol/errors.js";
 import { activeToolsOf } from "../protocol/request.js";
 import type { ChatBody, Message } from "../protocol/request-schema.js";
+import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
 import { type Filter, templateMessage, templateTool } from "./chat-messages.js";
-import type { ControlTokens, Parts } from "./control-tokens.js";
+import { ControlTokens, type Parts } from "./control-tokens.js";
 import { parseJinja } from "./jinja.js";
 
 export interface TemplateSettings {
-  controls: ControlTokens;
+  specialTokens: readonly SpecialToken[];
   bosToken: string | null;
   eosToken: string | null;
   maxJsonDepth: number;
@@ -19,20 +21,32 @@ const RESERVED = ["messages", "tools", "add_generation_prompt", "bos_token", "eo
 /** Jinja wraps each value in an object of several hundred bytes. */
 const MAX_VALUES = 100_000;
 
-function checkValueCount(variables: object): void {
-  const unvisited = [variables];
-  let count = 0;
+/** Rendering this many takes some tens of milliseconds. */
+const LIGHT_VALUES = 2000;
+
+/** Whether a JSON value holds more values, or more characters in its keys and strings, than these. */
+function exceeds(root: object, mostValues: number, mostCharacters = Number.POSITIVE_INFINITY): boolean {
+  const unvisited = [root];
+  let values = 0;
+  let characters = 0;
   for (let parent = unvisited.pop(); parent; parent = unvisited.pop()) {
-    const children = Array.isArray(parent) ? parent : Object.values(parent);
-    count += children.length;
-    if (count > MAX_VALUES) {
-      const message =
-        `messages, tools and chat_template_kwargs hold over ${MAX_VALUES} JSON values, which is the limit. ` +
-        "Send large data as a string.";
-      throw badRequest("chat_too_complex", message, "messages");
+    const keys = Array.isArray(parent) ? [] : Object.keys(parent);
+    values += Array.isArray(parent) ? parent.length : keys.length;
+    if (values > mostValues) return true;
+    for (const child of [...keys, ...Object.values(parent)]) {
+      if (typeof child === "string") characters += child.length;
+      else if (typeof child === "object" && child !== null) unvisited.push(child);
     }
-    for (const child of children) if (typeof child === "object" && child !== null) unvisited.push(child);
   }
+  return characters > mostCharacters;
+}
+
+function checkValueCount(variables: object): void {
+  if (!exceeds(variables, MAX_VALUES)) return;
+  const message =
+    `messages, tools and chat_template_kwargs hold over ${MAX_VALUES} JSON values, which is the limit. ` +
+    "Send large data as a string.";
+  throw badRequest("chat_too_complex", message, "messages");
 }
 
 const controlsIn = (parts: Parts) => parts.filter((part) => typeof part === "number").join();
@@ -40,13 +54,15 @@ const controlsIn = (parts: Parts) => parts.filter((part) => typeof part === "num
 export class ChatTemplate {
   readonly #template: Template;
   readonly #knowsDeveloper: boolean;
+  readonly #controls: ControlTokens;
 
   /** Throws if the source is not Jinja. */
   constructor(
-    source: string,
+    private readonly source: string,
     private readonly settings: TemplateSettings,
   ) {
     this.#template = parseJinja(source);
+    this.#controls = new ControlTokens(settings.specialTokens);
     this.#knowsDeveloper = /["']developer["']/.test(source);
   }
 
@@ -57,11 +73,21 @@ export class ChatTemplate {
     return this.#template.render({ ...standard, ...variables });
   }
 
+  /** `plainParts`, or `safeParts` when given those. A large chat is rendered on the side thread. */
+  async parts(body: ChatBody, plain?: Parts): Promise<Parts> {
+    const { messages, tools, tool_choice, chat_template_kwargs } = body;
+    const chat = { messages, tools, tool_choice, chat_template_kwargs };
+    if (!exceeds(chat, LIGHT_VALUES, LIGHT_BYTES))
+      return plain ? this.safeParts(chat, plain) : this.plainParts(chat);
+    const { source, settings } = this;
+    return (await renderAside({ source, settings, chat, plain }, { heavy: true })) ?? (plain as Parts);
+  }
+
   /** The chat as transformers renders it, where a user's text may still spell a control token. */
   plainParts(body: ChatBody): Parts {
     const variables = this.#variables(body, (value) => value);
     checkValueCount(variables);
-    return this.settings.controls.split(this.#renderOrRefuse(variables));
+    return this.#controls.split(this.#renderOrRefuse(variables));
   }
 
   /**
@@ -70,7 +96,7 @@ export class ChatTemplate {
    * because templates look for such things as </think> in what they are given.
    */
   safeParts(body: ChatBody, plain: Parts): Parts {
-    const { controls } = this.settings;
+    const controls = this.#controls;
     let needsDefusing = false;
     const variables = this.#variables(body, (value) => {
       const defused = controls.defuse(value);
@@ -112,3 +138,18 @@ export class ChatTemplate {
     return message.role === "developer" && !this.#knowsDeveloper ? { ...message, role: "system" } : message;
   }
 }
+
+/** Null stands for `plain` itself, which would come back from the thread as a copy. */
+export function renderLargeChat(given: {
+  source: string;
+  settings: TemplateSettings;
+  chat: ChatBody;
+  plain?: Parts;
+}): Parts | null {
+  const { chat, plain } = given;
+  const template = new ChatTemplate(given.source, given.settings);
+  const parts = plain ? template.safeParts(chat, plain) : template.plainParts(chat);
+  return parts === plain ? null : parts;
+}
+
+const renderAside = defineTask(import.meta.url, renderLargeChat);

@@ -40,7 +40,12 @@ export class Prompter {
     this.eosToken = facts.eos === null ? null : vocabulary.name(facts.eos);
     this.#controls = new ControlTokens(vocabulary.specialTokens);
     const { bosToken, eosToken } = this;
-    const settings = { controls: this.#controls, bosToken, eosToken, maxJsonDepth: limits.maxJsonDepth };
+    const settings = {
+      specialTokens: vocabulary.specialTokens,
+      bosToken,
+      eosToken,
+      maxJsonDepth: limits.maxJsonDepth,
+    };
     this.#template = compile(chatTemplate ?? facts.chatTemplate, settings);
     const forTools =
       !chatTemplate && facts.toolTemplate ? compile(facts.toolTemplate, settings) : this.#template;
@@ -73,19 +78,30 @@ export class Prompter {
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.
     if (body.messages.length > this.context) throw this.#tooLong(body.messages.length, "messages");
     // Its length is checked first, since defusing megabytes of brackets takes seconds.
-    const plain = template.plainParts(body);
+    const plain = await template.parts(body);
     const tokens = await this.#tokenize(plain, "messages");
-    const safe = template.safeParts(body, plain);
+    const safe = await template.parts(body, plain);
     return safe === plain ? tokens : this.#tokenize(safe, "messages");
   }
 
   async #tokenize(parts: Parts, param: string, addSpecial = false): Promise<Int32Array> {
+    this.#checkLength(parts, param);
     // Counting on to twice the context gives a near miss its exact length.
     const limit = 2 * this.context;
     const tokens = await this.session.tokenize(parts, { limit, addSpecial });
     if (tokens.length > limit) throw this.#tooLong(tokens.length, param);
     if (tokens.length === 0) throw badRequest("empty_prompt", "The prompt has no tokens.", param);
     return tokens;
+  }
+
+  /** Long runs of one character make few tokens but are slow to tokenize, so the limit on tokens comes too late. */
+  #checkLength(parts: Parts, param: string): void {
+    const characters = parts.reduce(
+      (sum: number, part) => sum + (typeof part === "string" ? part.length : 1),
+      0,
+    );
+    const leastTokens = Math.ceil(characters / this.session.vocabulary.longestBytes);
+    if (leastTokens > this.context) throw this.#tooLong(leastTokens, param);
   }
 
   #tooLong(leastTokens: number, param: string): PlateauError {

@@ -17,3 +17,7 @@ export const DEFAULT_LIMITS: Readonly<Limits> = {
   maxStopStrings: 16,
   maxTopLogprobs: 20,
 };
+
+/** The answers of /tokenize and /detokenize. These two have no flag, as the processes' plans count on them. */
+export const MOST_ANSWER_TOKENS = 2 ** 20;
+export const MOST_ANSWER_TEXT_BYTES = 4 * 2 ** 20;

@@ -1,5 +1,5 @@
 // Puts a job into Redis: its record, and then the queue entry that points a worker to the record.
-import { operationOf } from "../operations/registry.js";
+import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { traceSubmit } from "../telemetry/spans.js";
@@ -49,13 +49,21 @@ export async function submitJob(
   submission: Submission,
   policy: Policy,
 ): Promise<{ record: JobRecord; repeated: boolean }> {
-  const { request, owner, priority, timeoutMs, idempotency, direct, webhookUrl = "" } = submission;
-  const model = await models.resolve(request.body.model ?? undefined);
-  const body = JSON.stringify(request.body);
-  const metadata = JSON.stringify(submission.metadata ?? {});
-  const requestBytes = Buffer.byteLength(body);
+  const {
+    request,
+    owner,
+    priority,
+    timeoutMs,
+    idempotency,
+    direct,
+    webhookUrl = "",
+    metadata = "{}",
+  } = submission;
+  const model = await models.resolve(request.model);
+  const body = Buffer.from(request.json.buffer, request.json.byteOffset, request.json.length);
+  const requestBytes = body.length;
   const keptBytes = RECORD_BYTES + Buffer.byteLength(metadata + webhookUrl);
-  const bytes = keptBytes + requestBytes + operationOf(request.url).replyBytes(request.body, model);
+  const bytes = keptBytes + requestBytes + estimateReplyBytes(request.reply, model);
   checkSizes(requestBytes, bytes, policy);
 
   const id = newId("job");

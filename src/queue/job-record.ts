@@ -26,7 +26,10 @@ export interface JobRecord {
   metadata: Metadata;
   webhookUrl: string | null;
   trace: TraceContext | undefined;
+  /** Null too when it is a long one, which only `Jobs.longResult` reads. */
   result: Reply | null;
+  /** The length of a long result's JSON. Otherwise 0. */
+  longResultBytes: number;
   /** With the HTTP status that a direct call answers with. */
   failure: { status: number; error: ErrorBody } | null;
   memory: Receipt | null;
@@ -35,8 +38,17 @@ export interface JobRecord {
 /** The fields of a job's hash that make its record. The request is not among them: only a claim reads it. */
 export const RECORD_FIELDS = [
   ...["v", "id", "owner", "model", "url", "priority", "status", "created", "started", "finished"],
-  ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory"],
+  ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory", "result_bytes"],
 ] as const;
+
+/**
+ * A longer result is kept in a string of its own, since Redis cannot read part of a hash's field. A webhook's event
+ * leaves such a result out.
+ */
+export const LONG_RESULT_BYTES = 16 * 2 ** 10;
+
+/** The `v` of a record whose result is kept apart, so that release 1 refuses it and does not show a null result. */
+export const LONG_RESULT_VERSION = 2;
 
 /** The values of RECORD_FIELDS, in order. */
 export type RecordValues = (string | null)[];
@@ -44,7 +56,7 @@ export type RecordValues = (string | null)[];
 export function recordOf(values: RecordValues): JobRecord {
   const text = (field: (typeof RECORD_FIELDS)[number]) => values[RECORD_FIELDS.indexOf(field)] || null;
   const json = (field: (typeof RECORD_FIELDS)[number]) => JSON.parse(text(field) ?? "null");
-  checkVersion(`The job ${text("id")}`, text("v"));
+  if (Number(text("v")) !== LONG_RESULT_VERSION) checkVersion(`The job ${text("id")}`, text("v"));
   return {
     id: String(text("id")),
     owner: String(text("owner")),
@@ -60,6 +72,7 @@ export function recordOf(values: RecordValues): JobRecord {
     webhookUrl: text("webhook"),
     trace: json("trace") ?? undefined,
     result: json("result"),
+    longResultBytes: json("result_bytes") ?? 0,
     failure: json("failure"),
     memory: json("memory"),
   };

@@ -2,9 +2,10 @@
 // final state. docs/architecture.md has the diagram.
 import { PlateauError } from "../protocol/errors.js";
 import type { JobStatus } from "../protocol/job.js";
+import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
-import { RECORD_FIELDS, type RecordValues } from "./job-record.js";
+import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, RECORD_FIELDS, type RecordValues } from "./job-record.js";
 import { defineScript } from "./redis.js";
 
 /** What a job costs in Redis beside its texts: its keys, its queue entry and its places in the indexes. */
@@ -18,9 +19,7 @@ export const MOST_LOST_WORKERS = 5;
 
 /** Redis serves nobody else while a script runs, so each call of one does a bounded amount. */
 export const JOBS_PER_SWEEP_STEP = 100;
-const PAGE_RESULT_BYTES = 4 * 2 ** 20;
 const READ_CHUNKS = 128;
-const READ_CHUNK_BYTES = 64 * 2 ** 10;
 
 /** A younger job with no queue entry is probably about to get one from its submitter. */
 const ORPHAN_AGE_MS = 2000;
@@ -39,9 +38,22 @@ const WORKER_LOST = new PlateauError(
 const LIBRARY = `${OWE_WEBHOOK_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
 local function write(id, ...) redis.call("HSET", key("job", id), ...) end
-local function record(id) return {read(id, "${RECORD_FIELDS.join('", "')}")} end
 local function announce(id) redis.call("PUBLISH", key("progress"), id) end
 local function notify_holder(id) redis.call("PUBLISH", key("notices"), id) end
+
+local function store_result(id, result)
+  if #result <= ${LONG_RESULT_BYTES} then return write(id, "result", result) end
+  redis.call("SET", key("result", id), result)
+  write(id, "result", "", "result_bytes", #result, "v", ${LONG_RESULT_VERSION})
+end
+
+-- Release 1 kept every result in the hash. A long one moves out when it is first read.
+local function record(id)
+  if redis.call("HSTRLEN", key("job", id), "result") > ${LONG_RESULT_BYTES} and read(id, "v") == "1" then
+    store_result(id, (read(id, "result")))
+  end
+  return {read(id, "${RECORD_FIELDS.join('", "')}")}
+end
 
 local function charge(id, bytes)
   redis.call("HINCRBY", key("totals"), "bytes", bytes - (read(id, "bytes") or 0))
@@ -57,7 +69,8 @@ local function finish(id, status, result, failure, memory)
   local retention, webhook, metadata, streamed = read(id, "retention", "webhook", "metadata", "chunk_bytes")
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
   redis.call("HDEL", key("job", id), "request", "holder", "stop")
-  write(id, "status", status, "finished", now, "result", result, "failure", failure, "memory", memory)
+  write(id, "status", status, "finished", now, "failure", failure, "memory", memory)
+  store_result(id, result)
   charge(id, ${RECORD_BYTES} + #webhook + #metadata + #result + #failure + (streamed or 0))
   redis.call("ZREM", key("deadlines"), id)
   redis.call("ZADD", key("retained"), now + retention, id)
@@ -94,7 +107,7 @@ local function erase(id)
   charge(id, 0)
   if idempotency ~= "" then redis.call("HDEL", key("idempotency"), idempotency) end
   redis.call("ZREM", key("owned", owner), id)
-  redis.call("DEL", key("job", id), key("chunks", id))
+  redis.call("DEL", key("job", id), key("chunks", id), key("result", id))
   announce(id)
 end
 
@@ -219,31 +232,39 @@ if requested or not retention then return end
 for _, index in ipairs({"deadlines", "retained"}) do redis.call("ZADD", key(index), "XX", now_ms() + retention, id) end
 `);
 
-export const listOwned = script<[RecordValues[], more: number]>(`
-local ids = redis.call("ZREVRANGEBYLEX", key("owned", args.owner), args.from, "-", "LIMIT", 0, args.limit + 1)
-local records = {}
-local bytes = 0
-for index = 1, math.min(tonumber(args.limit), #ids) do
-  bytes = bytes + redis.call("HSTRLEN", key("job", ids[index]), "result")
-  if index > 1 and bytes > ${PAGE_RESULT_BYTES} then break end
-  records[index] = record(ids[index])
-end
-return {records, #ids - #records}
-`);
+export const read = script<RecordValues>("return record(id)");
 
-export const readChunks = script<[JobStatus, position: number, chunks: string[], more: number] | null>(`
+/** A chunk over one range is given as its length, for `readChunkRange`, and only ever as the first of a page. */
+export const readChunks = script<
+  [JobStatus, position: number, chunks: (string | number)[], more: number] | null
+>(`
 local status, first = read(id, "status", "first_chunk")
 if not status then return false end
 first = tonumber(first or 0)
 local from = math.max(args.position - first, 0)
+local count = redis.call("LLEN", key("chunks", id))
 local chunks = {}
 local bytes = 0
-for index, chunk in ipairs(redis.call("LRANGE", key("chunks", id), from, from + ${READ_CHUNKS - 1})) do
-  chunks[index] = chunk
+for index = from, math.min(count, from + ${READ_CHUNKS}) - 1 do
+  local chunk = redis.call("LINDEX", key("chunks", id), index)
   bytes = bytes + #chunk
-  if bytes > ${READ_CHUNK_BYTES} then break end
+  if bytes > ${RANGE_BYTES} then
+    if index == from then chunks[1] = #chunk end
+    break
+  end
+  table.insert(chunks, chunk)
 end
-return {status, first + from, chunks, redis.call("LLEN", key("chunks", id)) - from - #chunks}
+return {status, first + from, chunks, count - from - #chunks}
+`);
+
+/** The range ends between two characters. Null if the job has started over, or is erased. */
+export const readChunkRange = script<string | null>(`
+local index = args.position - (read(id, "first_chunk") or 0)
+local chunk = index >= 0 and redis.call("LINDEX", key("chunks", id), index)
+if not chunk then return false end
+local stop = math.min(args.start + ${RANGE_BYTES}, #chunk)
+while stop < #chunk and bit.band(chunk:byte(stop + 1), 0xc0) == 0x80 do stop = stop - 1 end
+return chunk:sub(args.start + 1, stop)
 `);
 
 // What the sweeper does.

@@ -1,8 +1,10 @@
 // Stored jobs, as their owners use them: read, wait, list, cancel and erase.
 import { isFinal, jobNotFound } from "../protocol/job.js";
+import { RANGE_BYTES } from "../protocol/process-plan.js";
+import { Gate } from "../system/gate.js";
 import { traceJob } from "../telemetry/spans.js";
 import { isId } from "./ids.js";
-import { type JobRecord, RECORD_FIELDS, recordOf } from "./job-record.js";
+import { type JobRecord, recordOf } from "./job-record.js";
 import * as scripts from "./job-scripts.js";
 import { key } from "./keys.js";
 import type { Queues } from "./queues.js";
@@ -13,8 +15,8 @@ export interface ChunkPage {
   status: JobRecord["status"];
   /** The position of the first chunk here. Past the one asked for, the job has started over. */
   position: number;
-  /** Each is JSON. */
-  chunks: string[];
+  /** Each is JSON. A long one comes in ranges, and is read only as they are asked for. */
+  chunks: (string | AsyncIterable<string>)[];
   hasMore: boolean;
 }
 
@@ -29,13 +31,19 @@ export async function traceAndDequeue(queues: Queues, record: JobRecord): Promis
   await queues.get("jobs", record.model).remove(record.id);
 }
 
+/** More would only wait in Redis's output buffer, ahead of everyone else's commands. */
+const READS_AT_ONCE = 64;
+const PAGE_RESULT_BYTES = 4 * 2 ** 20;
+
 export class Jobs {
+  readonly #reads = new Gate(READS_AT_ONCE);
+
   constructor(private readonly store: Store) {}
 
   /** Whoever owns it. */
   async read(id: string): Promise<JobRecord | null> {
     if (!isId("job", id)) return null;
-    const values = await this.store.redis.hmget(key("job", id), ...RECORD_FIELDS);
+    const values = await this.#inTurn(() => scripts.read(this.store.redis, { id }));
     return values[0] === null ? null : recordOf(values);
   }
 
@@ -57,19 +65,55 @@ export class Jobs {
     }
   }
 
-  /** Newest first. A page of large results ends early. */
-  async list(owner: string, limit: number, after?: string) {
+  /** The JSON of a long result, a range at a time. Throws a 404 if the job is erased meanwhile. */
+  async *longResult({ id, longResultBytes }: JobRecord, signal?: AbortSignal): AsyncGenerator<Buffer> {
+    for (let start = 0; start < longResultBytes; start += RANGE_BYTES) {
+      const read = () => this.store.redis.getrangeBuffer(key("result", id), start, start + RANGE_BYTES - 1);
+      const range = await readPatiently(() => this.#inTurn(read), signal);
+      if (range.length === 0) throw jobNotFound(id);
+      yield range;
+    }
+  }
+
+  /** Newest first, each read only when it is asked for. A page of long results ends early. Returns whether more follow. */
+  async *list(owner: string, limit: number, after?: string): AsyncGenerator<JobRecord, boolean> {
     const from = after ? `(${after}` : "+";
-    const [records, more] = await scripts.listOwned(this.store.redis, { owner, from, limit });
-    return { items: records.map(recordOf), hasMore: more > 0 };
+    const ids = await this.store.redis.zrevrangebylex(key("owned", owner), from, "-", "LIMIT", 0, limit + 1);
+    let bytes = 0;
+    for (const id of ids.slice(0, limit)) {
+      const record = await this.read(id);
+      if (!record) continue;
+      if (bytes > 0 && bytes + record.longResultBytes > PAGE_RESULT_BYTES) return true;
+      bytes += 1 + record.longResultBytes;
+      yield record;
+    }
+    return ids.length > limit;
   }
 
   /** A bounded run of a streaming job's chunks. Throws a 404 once the job is erased. */
   async readChunks(id: string, from: number): Promise<ChunkPage> {
-    const answer = await scripts.readChunks(this.store.redis, { id, position: from });
+    const answer = await this.#inTurn(() => scripts.readChunks(this.store.redis, { id, position: from }));
     if (!answer) throw jobNotFound(id);
-    const [status, position, chunks, more] = answer;
+    const [status, position, found, more] = answer;
+    const chunks = found.map((chunk) =>
+      typeof chunk === "string" ? chunk : this.#longChunk(id, position, chunk),
+    );
     return { status, position, chunks, hasMore: more > 0 };
+  }
+
+  async *#longChunk(id: string, position: number, bytes: number): AsyncGenerator<string> {
+    for (let start = 0; start < bytes; ) {
+      const read = () => scripts.readChunkRange(this.store.redis, { id, position, start });
+      const range = await readPatiently(() => this.#inTurn(read));
+      if (!range) throw jobNotFound(id);
+      start += Buffer.byteLength(range);
+      yield range;
+    }
+  }
+
+  async #inTurn<T>(read: () => Promise<T>): Promise<T> {
+    using _turn = await this.#reads.enter(1);
+    return await read();
   }
 
   /** Resolves once the job has ended. One that had already ended is left as it is. */

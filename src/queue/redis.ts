@@ -126,7 +126,7 @@ local function now_ms()
 end
 `;
 
-type Argument = string | number;
+type Argument = string | number | Buffer;
 
 /** The Lua reads `named` as `args`, and `list` as `list`. Every value reaches it as a string. */
 export type Script<Result> = (

@@ -1,19 +1,13 @@
 // Turns what a caller sent into a job that is ready to be stored. The API and the producer both come this way.
 import { createHash } from "node:crypto";
 import { type Static, Type } from "typebox";
-import { acceptRequest } from "../operations/accept.js";
+import { acceptRequest, type PackedRequest, packRequest } from "../operations/accept.js";
 import { OPERATIONS, type OperationBody, type OperationUrl } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
-import {
-  checkMetadata,
-  DEFAULT_PRIORITY,
-  DEFAULT_TIMEOUT_SECONDS,
-  JOB_SETTINGS,
-  type Metadata,
-} from "../protocol/job.js";
+import { checkMetadata, DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS, JOB_SETTINGS } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
-import type { InferenceRequest } from "../protocol/request.js";
 import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
+import type { Effort } from "../system/side-thread.js";
 import type { Carrier } from "../telemetry/trace-context.js";
 import { parseWebhookUrl } from "../webhook/destination.js";
 
@@ -38,10 +32,11 @@ export interface Caller {
 }
 
 export interface Submission extends Caller {
-  request: InferenceRequest;
+  request: PackedRequest;
   priority: number;
   timeoutMs: number;
-  metadata?: Metadata;
+  /** As JSON. */
+  metadata?: string;
   webhookUrl?: string;
   idempotency?: { name: string; fingerprint: string };
   /** Its caller is waiting for the HTTP response, so it is in no list, and is kept only for `timeoutMs` after it ends. */
@@ -67,6 +62,7 @@ export function parseSubmission(
   sent: unknown,
   limits: Limits,
   { idempotencyKey, ...caller }: Caller & { idempotencyKey?: string },
+  effort: Effort = "full",
 ): Submission {
   if (isRecord(sent)) checkJsonDepth(sent.metadata, limits.maxJsonDepth, "metadata");
   const { url, body, priority, timeout_seconds, metadata, webhook_url } = checkShape(Envelope, sent);
@@ -74,10 +70,10 @@ export function parseSubmission(
   if (webhook_url != null) parseWebhookUrl(webhook_url);
   return {
     ...caller,
-    request: acceptRequest(url, body, limits),
+    request: packRequest(acceptRequest(url, body, limits, effort)),
     priority: priority ?? DEFAULT_PRIORITY,
     timeoutMs: Math.ceil(1000 * (timeout_seconds ?? DEFAULT_TIMEOUT_SECONDS)),
-    metadata: metadata ?? undefined,
+    metadata: JSON.stringify(metadata ?? {}),
     webhookUrl: webhook_url ?? undefined,
     idempotency: idempotencyKey === undefined ? undefined : idempotencyOf(caller.owner, idempotencyKey, sent),
   };

@@ -6,13 +6,17 @@ import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/set
 import { operationOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
 import { Prompter } from "../prompt/prompter.js";
-import { PlateauError } from "../protocol/errors.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY } from "../protocol/job.js";
+import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
+import { WORKER_PLAN } from "../protocol/process-plan.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
+import { formatBytes } from "../protocol/units.js";
+import { ByteBudget } from "../system/byte-budget.js";
 import { StructuredOutput } from "../tools/structured-output.js";
-import { type Attempt, failure, type Milestones, runAttempt } from "./attempt.js";
+import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
@@ -20,6 +24,7 @@ export class LoadedModel {
   readonly model: ServedModel;
   readonly #prompter: Prompter;
   readonly #structured: StructuredOutput;
+  readonly #replies = new ByteBudget(WORKER_PLAN.replies_bytes);
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -59,7 +64,18 @@ export class LoadedModel {
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
-      return await runAttempt(this.session, await this.#prepare(request, options), options, milestones);
+      const prepared = await this.#prepare(request, options);
+      const reservation = await this.#replies.reserve(prepared.replyBytes, options.signal);
+      if (!reservation) return CANCELLED;
+      let held = false;
+      try {
+        const attempt = await runAttempt(this.session, prepared, options, milestones);
+        held = attempt.status === "completed" && options.hold !== undefined;
+        return attempt;
+      } finally {
+        if (held) options.hold?.keep(reservation);
+        else reservation[Symbol.dispose]();
+      }
     } catch (error) {
       if (error instanceof EngineGone) throw error;
       return failure(error);
@@ -71,20 +87,28 @@ export class LoadedModel {
   }
 
   async tokenize(text: string, addSpecial: boolean): Promise<number[]> {
-    return Array.from(await this.session.tokenize(this.#prompter.textParts(text), { addSpecial }));
+    const limit = MOST_ANSWER_TOKENS;
+    const tokens = await this.session.tokenize(this.#prompter.textParts(text), { addSpecial, limit });
+    if (tokens.length <= limit) return Array.from(tokens);
+    const message = `The text has over ${limit} tokens, which is the limit. Send it in parts.`;
+    throw badRequest("answer_too_large", message, "prompt");
   }
 
   async detokenize(tokens: number[]): Promise<string> {
-    return this.session.detokenize(this.#prompter.checkTokens(tokens, "tokens"));
+    const bytes = this.session.vocabulary.spelledBytes(this.#prompter.checkTokens(tokens, "tokens"));
+    if (bytes <= MOST_ANSWER_TEXT_BYTES) return this.session.detokenize(tokens);
+    const message = `The tokens spell ${formatBytes(bytes)}, over the limit of ${formatBytes(MOST_ANSWER_TEXT_BYTES)}. Send them in parts.`;
+    throw badRequest("answer_too_large", message, "tokens");
   }
 
   close(): Promise<void> {
     return this.session.close();
   }
 
-  #prepare({ url, body }: InferenceRequest, { priority = DEFAULT_PRIORITY, onChunk }: RunOptions) {
+  async #prepare({ url, body }: InferenceRequest, { priority = DEFAULT_PRIORITY, onChunk }: RunOptions) {
     const model = body.model ?? this.model.name;
-    return operationOf(url).prepare(body, {
+    let replyBytes = 0;
+    const prepared = await operationOf(url).prepare(body, {
       prompter: this.#prompter,
       structured: this.#structured,
       facts: this.session.facts,
@@ -95,7 +119,11 @@ export class LoadedModel {
       adapter: this.#adapterNamed(model),
       priority,
       onChunk,
+      expectReply(bytes) {
+        replyBytes = bytes;
+      },
     });
+    return { ...prepared, replyBytes };
   }
 
   #adapterNamed(model: string): number | null {

@@ -6,6 +6,7 @@ import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
+import type { ReplyHold } from "./reply-hold.js";
 
 export interface ServedModel {
   name: string;
@@ -21,6 +22,8 @@ export interface RunOptions {
   signal?: AbortSignal;
   /** Lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
+  /** Without one, the reply's bytes go back to the budget as soon as it is returned. */
+  hold?: ReplyHold;
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
   /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */

@@ -24,14 +24,35 @@ export class Gate {
     urgent = false,
   ): Promise<T | undefined> {
     if (signal?.aborted) return undefined;
-    if (this.#urgent.size + this.#ordinary.size === 0 && this.#fits(weight)) this.#used += weight;
-    else if (!(await this.#wait(urgent ? this.#urgent : this.#ordinary, weight, signal))) return undefined;
-    try {
-      return await action();
-    } finally {
-      this.#used -= weight;
-      this.#admitWaiters();
-    }
+    using share = this.tryEnter(weight) ?? (await this.enter(weight, signal, urgent));
+    return share && (await action());
+  }
+
+  /** A share of the capacity, which disposing gives back. Undefined if `signal` aborts first. */
+  async enter(weight: number, signal?: AbortSignal, urgent = false): Promise<Disposable | undefined> {
+    if (signal?.aborted) return undefined;
+    const share = this.tryEnter(weight);
+    if (share) return share;
+    const entered = await this.#wait(urgent ? this.#urgent : this.#ordinary, weight, signal);
+    return entered ? this.#share(weight) : undefined;
+  }
+
+  /** A share, if that takes no waiting. */
+  tryEnter(weight: number): Disposable | undefined {
+    if (this.#urgent.size + this.#ordinary.size > 0 || !this.#fits(weight)) return undefined;
+    this.#used += weight;
+    return this.#share(weight);
+  }
+
+  #share(weight: number): Disposable {
+    let held = weight;
+    return {
+      [Symbol.dispose]: () => {
+        this.#used -= held;
+        held = 0;
+        this.#admitWaiters();
+      },
+    };
   }
 
   #fits(weight: number): boolean {

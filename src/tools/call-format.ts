@@ -1,10 +1,11 @@
 // Learns how a model writes tool calls, by probing: its chat template renders calls with known names and values,
 // and the markup is whatever stands between them.
+import type { TokenId } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { COMPACT, type Separators, SPACED } from "../grammar/json-grammar.js";
 import { messageOf } from "../protocol/errors.js";
 import { commonPrefixLength } from "../system/common-prefix.js";
-import { ID_SYMBOL, isByte, leadingBytes, Symbols } from "./symbols.js";
+import { ID_SYMBOL, isByte, leadingBytes, Symbols, type SymbolTerms } from "./symbols.js";
 
 export type RenderChat = (chat: {
   messages: object[];
@@ -39,6 +40,13 @@ export interface CallFormat {
   /** The template writes the ids of calls, and Mistral's take only nine letters and digits. */
   writesIds: boolean;
 }
+
+/** As much of a format as its grammar needs. */
+export type CallMarkup = Omit<CallFormat, "symbols"> & {
+  symbols: SymbolTerms;
+  /** A control token that a bare call may start with. */
+  lead: TokenId | null;
+};
 
 export const NAME_SYMBOL = /[\w.-]/;
 

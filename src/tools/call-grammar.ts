@@ -14,11 +14,8 @@ import {
   type Term,
   text,
 } from "../grammar/term.js";
-import type { CallFormat } from "./call-format.js";
+import type { CallMarkup } from "./call-format.js";
 import { isByte, overlap } from "./symbols.js";
-
-/** Llama 3 often starts a call with this token, though its template does not. */
-const BARE_CALL_LEAD = "<|python_tag|>";
 
 const ANY_BYTE = range(0, 0xff);
 const ANY_TEXT = repeat(byte(0, 0xff));
@@ -26,7 +23,7 @@ const ANY_TEXT = repeat(byte(0, 0xff));
 const oneOfBytes = (bytes: CharSet) => choice(rangesOf(bytes).map(([low, high]) => byte(low, high)));
 
 /** One call or more, from just after the trigger. `tools` holds the arguments of each name. */
-export function callsTerm(format: CallFormat, tools: Map<string, Term>, parallel: boolean): Term {
+export function callsTerm(format: CallMarkup, tools: Map<string, Term>, parallel: boolean): Term {
   const { symbols, opening, trigger, afterName, between, closing } = format;
   const each = [...tools].map(([name, args]) => sequence(text(name), symbols.term(afterName), args));
   const one = call(() => choice(each));
@@ -34,14 +31,13 @@ export function callsTerm(format: CallFormat, tools: Map<string, Term>, parallel
   return call(() => sequence(symbols.term(opening.slice(trigger.length)), one, more, symbols.term(closing)));
 }
 
-/** A reply of nothing but `calls`. The parser skips BARE_CALL_LEAD, as it does any token outside the format. */
-export function wholeCalls({ symbols, trigger, bare }: CallFormat, calls: Term): Term {
-  const lead = bare && symbols.vocabulary.specialTokens.find((special) => special.text === BARE_CALL_LEAD);
-  return sequence(lead ? optional(controlToken(lead.token)) : EMPTY, symbols.term(trigger), calls);
+/** A reply of nothing but `calls`. The parser skips `lead`, as it does any token outside the format. */
+export function wholeCalls({ symbols, trigger, lead }: CallMarkup, calls: Term): Term {
+  return sequence(lead === null ? EMPTY : optional(controlToken(lead)), symbols.term(trigger), calls);
 }
 
 /** Any text. If it comes to the trigger, `calls` must follow. */
-export function textOrCalls({ symbols, trigger, bare }: CallFormat, calls: Term): Term {
+export function textOrCalls({ symbols, trigger, bare }: CallMarkup, calls: Term): Term {
   if (!isByte(trigger)) return sequence(ANY_TEXT, optional(sequence(symbols.term(trigger), calls)));
 
   const notable = [...new Set(trigger)];

@@ -13,11 +13,28 @@ const ID_TERM = choice([byte(0x30, 0x39), byte(0x41, 0x5a), byte(0x61, 0x7a)]);
 export const isByte = (symbol: string) => symbol.charCodeAt(0) < FIRST_CONTROL;
 export const textOf = (bytes: string) => Buffer.from(bytes, "latin1").toString();
 
-/** The control tokens that one template writes. */
-export class Symbols {
-  readonly #controls: TokenId[] = [];
+/** What a grammar needs of the symbols. It is made from plain data, so that a side thread can have one. */
+export class SymbolTerms {
+  constructor(readonly controls: TokenId[] = []) {}
 
-  constructor(readonly vocabulary: Vocabulary) {}
+  term(symbols: string): Term {
+    const terms = symbols.split("").map((symbol) => {
+      if (symbol === ID_SYMBOL) return ID_TERM;
+      return isByte(symbol) ? byte(symbol.charCodeAt(0)) : controlToken(this.tokenOf(symbol));
+    });
+    return sequence(...terms);
+  }
+
+  protected tokenOf(symbol: string): TokenId {
+    return this.controls[symbol.charCodeAt(0) - FIRST_CONTROL] ?? -1;
+  }
+}
+
+/** The control tokens that one template writes. */
+export class Symbols extends SymbolTerms {
+  constructor(readonly vocabulary: Vocabulary) {
+    super();
+  }
 
   /** Reads a rendered chat, in which control tokens are spelled out. */
   encode(rendered: string): string {
@@ -25,31 +42,19 @@ export class Symbols {
       .filter(({ text, token }) => this.vocabulary.isControl(token) && rendered.includes(text))
       .sort((a, b) => b.text.length - a.text.length);
     return longestFirst.reduce((symbols, { text, token }) => {
-      if (!this.#controls.includes(token)) this.#controls.push(token);
+      if (!this.controls.includes(token)) this.controls.push(token);
       return symbols.replaceAll(bytesOf(text), this.ofControl(token));
     }, bytesOf(rendered));
   }
 
   /** Empty for a token that the template does not write. */
   ofControl(token: TokenId): string {
-    const index = this.#controls.indexOf(token);
+    const index = this.controls.indexOf(token);
     return index < 0 ? "" : String.fromCharCode(FIRST_CONTROL + index);
   }
 
   endsTurn(symbol: string): boolean {
-    return this.vocabulary.isEnd(this.#tokenOf(symbol));
-  }
-
-  term(symbols: string): Term {
-    const terms = symbols.split("").map((symbol) => {
-      if (symbol === ID_SYMBOL) return ID_TERM;
-      return isByte(symbol) ? byte(symbol.charCodeAt(0)) : controlToken(this.#tokenOf(symbol));
-    });
-    return sequence(...terms);
-  }
-
-  #tokenOf(symbol: string): TokenId {
-    return this.#controls[symbol.charCodeAt(0) - FIRST_CONTROL] ?? -1;
+    return this.vocabulary.isEnd(this.tokenOf(symbol));
   }
 }
 

@@ -8,7 +8,7 @@ import { unsupported } from "../grammar/refusals.js";
 import type { JsonType, Schema } from "../grammar/schema.js";
 import { keywordValues } from "../grammar/shape.js";
 import { choice, EMPTY, NEVER, oneOfTexts, sequence, type Term, text } from "../grammar/term.js";
-import type { CallFormat, Tags } from "./call-format.js";
+import type { CallMarkup, Tags } from "./call-format.js";
 import { leadingBytes, textOf } from "./symbols.js";
 
 /** For each key, a pattern that tells a JSON value from a bare string. Null where it is always a string. */
@@ -25,7 +25,7 @@ const JSON_PATTERNS: Partial<Record<JsonType, string>> = {
 };
 
 /** A bare string may not contain the closing tag, or look like a JSON value that is also allowed. So parsing is unambiguous. */
-function taggedValue(json: JsonGrammar, schemas: Schema[], format: CallFormat, tags: Tags, path: string) {
+function taggedValue(json: JsonGrammar, schemas: Schema[], format: CallMarkup, tags: Tags, path: string) {
   const { shapes, strings } = json.checker;
   const allowed = shapes.of(schemas).map((shape) => json.allowed(shape));
   const kinds = allowed.flatMap(({ values, types }) => [...types, ...values.map(typeOf)]);
@@ -60,7 +60,7 @@ function taggedValue(json: JsonGrammar, schemas: Schema[], format: CallFormat, t
 export function taggedArguments(
   json: JsonGrammar,
   schemas: Schema[],
-  format: CallFormat,
+  format: CallMarkup,
   tags: Tags,
   path: string,
 ): { term: Term; patterns: JsonPatterns } {

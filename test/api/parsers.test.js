@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { measureJson } from "../../dist/api/input.js";
 import { readServerEvents } from "../../dist/client/server-events.js";
+import { measureJson } from "../../dist/protocol/json-body.js";
 import { parseBytes, parseMilliseconds } from "../../dist/protocol/units.js";
 import { isId, newId } from "../../dist/queue/ids.js";
 

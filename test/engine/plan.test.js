@@ -33,6 +33,14 @@ describe("on the host", () => {
     expect(planned.container_bytes).toBe(planned.ceiling_bytes + WORKER_BYTES);
   });
 
+  test("serve_bytes is the sum of every process's plan, and follows --max-stored", async () => {
+    const [small, large] = [await planJson([...CPU, "--max-stored", "64MiB"]), await planJson(CPU)];
+    const { ceiling_bytes, worker, api, redis } = small;
+    expect(small.serve_bytes).toBe(ceiling_bytes + worker.total_bytes + api.total_bytes + redis.total_bytes);
+    expect(worker.total_bytes).toBe(WORKER_BYTES);
+    expect([redis.stored_bytes, large.redis.stored_bytes]).toEqual([64 * MIB, 1024 * MIB]);
+  });
+
   test("the table says how many jobs fit", async () => {
     const { output } = await plan([...CPU, "--kv-tokens", 4096]);
     expect(output).toMatch(/KV pool +128\.0 MiB/);

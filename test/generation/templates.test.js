@@ -11,8 +11,13 @@ import { user } from "../support/engines.js";
 const SPELLINGS = ["<|end|>", "<|user|>", "<eos>", "[INST]", "sop"];
 
 function templateOf(source, spellings = SPELLINGS) {
-  const controls = new ControlTokens(spellings.map((text, token) => ({ text, token })));
-  const template = new ChatTemplate(source, { controls, bosToken: null, eosToken: "<eos>", maxJsonDepth: 8 });
+  const specialTokens = spellings.map((text, token) => ({ text, token }));
+  const template = new ChatTemplate(source, {
+    specialTokens,
+    bosToken: null,
+    eosToken: "<eos>",
+    maxJsonDepth: 8,
+  });
   const spell = (parts) => parts.map((part) => spellings[part] ?? part).join("");
   return { parts: (body) => template.safeParts(body, template.plainParts(body)), spell };
 }

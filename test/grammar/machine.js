@@ -1,15 +1,15 @@
 // A plain interpreter of compiled grammars, so that the compiler can be tested on thousands of texts with no model.
 // A symbol is a byte, or 256 plus a control token.
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
-import { StructuredOutput } from "../../dist/tools/structured-output.js";
+import { compileReplyGrammar } from "../../dist/tools/reply-grammar.js";
 
 const [BYTE, TOKEN, FORK, JUMP, CALL, RETURN, COUNT, AT_LEAST, AT_MOST] = Array(9).keys();
 
 export const responseFormat = (schema) => ({ type: "json_schema", json_schema: { name: "answer", schema } });
 
 export function machineFor(schema, limits = DEFAULT_LIMITS) {
-  const output = new StructuredOutput(null, null, limits);
-  return new Machine(output.structureOf({ response_format: responseFormat(schema) }).grammar);
+  const fields = { response_format: responseFormat(schema) };
+  return new Machine(compileReplyGrammar({ fields, limits }, "full").grammar);
 }
 
 /** For each instruction, the fewest symbols to the end of its rule, if counts are left aside. */

@@ -6,7 +6,7 @@ import { runInNewContext } from "node:vm";
 import { expect, test } from "vitest";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
-import { StructuredOutput } from "../../dist/tools/structured-output.js";
+import { checkStructuredOutput, StructuredOutput } from "../../dist/tools/structured-output.js";
 import { MIB, openSupervisor, requestOf } from "../support/engines.js";
 import { variedSchema } from "../support/schemas.js";
 import { responseFormat } from "./machine.js";
@@ -15,17 +15,18 @@ setFlagsFromString("--expose-gc");
 const collect = runInNewContext("gc");
 
 test("a schema that repeats is compiled once, under the same limits, and is not kept", async () => {
-  const grammarOf = (seed, limits = DEFAULT_LIMITS) =>
-    new StructuredOutput(null, null, limits).structureOf({
-      response_format: responseFormat(variedSchema(seed)),
-    }).grammar;
-  const first = grammarOf(1);
-  expect(grammarOf(1)).toBe(first);
-  expect(() => grammarOf(1, { ...DEFAULT_LIMITS, maxSchemaBytes: 10 })).toThrow("--max-schema-bytes");
+  const output = new StructuredOutput(null, null, DEFAULT_LIMITS);
+  const fieldsOf = (seed) => ({ response_format: responseFormat(variedSchema(seed)) });
+  const grammarOf = async (seed) => (await output.structureOf(fieldsOf(seed))).grammar;
+  const first = await grammarOf(1);
+  expect(await grammarOf(1)).toBe(first);
+  checkStructuredOutput(fieldsOf(1), DEFAULT_LIMITS, "full");
+  const stricter = { ...DEFAULT_LIMITS, maxSchemaBytes: 10 };
+  expect(() => checkStructuredOutput(fieldsOf(1), stricter, "full")).toThrow("--max-schema-bytes");
   await setImmediate();
   collect();
-  expect(grammarOf(1) === first).toBe(false);
-  expect(grammarOf(2)).not.toEqual(first);
+  expect((await grammarOf(1)) === first).toBe(false);
+  expect(await grammarOf(2)).not.toEqual(first);
 });
 
 test("thousands of different schemas leave the engine and the heap as they were", async () => {

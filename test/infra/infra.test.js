@@ -118,12 +118,16 @@ describe("Kubernetes", () => {
     });
   });
 
-  test("the workers' memory holds the plan; if not, run worker-memory.js", { timeout: 900_000 }, () => {
+  test("each memory limit holds its plan; for the workers', run worker-memory.js", {
+    timeout: 900_000,
+  }, () => {
     const patch = parse(read(`kubernetes/${kustomization.patches[0].path}`));
     const plan = JSON.parse(plateau(["plan", "--json"], { ...workerEnv, ...envOf(patch) }));
     expect(plan.kv_tokens).toBe(Number(workerEnv.PLATEAU_KV_TOKENS));
-    const limitBytes = Number.parseInt(containerOf(patch).resources.limits.memory, 10) * 2 ** 20;
-    expect(plan.container_bytes).toBeLessThanOrEqual(limitBytes);
+    const limitOf = (owner) => Number.parseInt(containerOf(owner).resources.limits.memory, 10) * 2 ** 20;
+    expect(plan.container_bytes).toBeLessThanOrEqual(limitOf(patch));
+    expect(plan.api.total_bytes).toBe(limitOf(manifest("Deployment", "api")));
+    expect(plan.redis.total_bytes).toBe(limitOf(manifest("StatefulSet", "redis")));
   });
 });
 

@@ -13,7 +13,13 @@ OPERATIONS.push({
   keyField: "text",
   check() {},
   sortKey: (body) => body.text,
-  replyBytes: () => 256,
+  replyExtent: () => ({
+    choices: 1,
+    promptTokens: [],
+    promptTokenBytes: 0,
+    maxTokens: 0,
+    outputTokenBytes: 0,
+  }),
   async prepare(body, context) {
     const prompt = await context.prompter.textPrompt(body.text);
     const fields = { promptField: "text", alternatives: null, echo: false, grammar: null };

@@ -27,7 +27,11 @@ const CALLS = [
 ];
 
 async function modelOf(name, controls = TEMPLATES[name]) {
-  const template = new ChatTemplate(await templateSource(name), { bosToken: "", eosToken: controls[0] });
+  const template = new ChatTemplate(await templateSource(name), {
+    specialTokens: [],
+    bosToken: "",
+    eosToken: controls[0],
+  });
   const vocabulary = byteVocabulary(controls);
   const output = new StructuredOutput((chat) => template.render(chat), vocabulary, DEFAULT_LIMITS);
 
@@ -66,8 +70,8 @@ async function modelOf(name, controls = TEMPLATES[name]) {
     );
   }
 
-  function constrain(fields) {
-    const { grammar, newCallParser } = output.structureOf({ tools: TOOLS, ...fields });
+  async function constrain(fields) {
+    const { grammar, newCallParser } = await output.structureOf({ tools: TOOLS, ...fields });
     const machine = new Machine(grammar);
     return {
       accepts: (tokens) => machine.accepts(tokens.map((token) => (token < 256 ? token : 256 + token))),
@@ -107,7 +111,7 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
     const { written, constrain } = await modelOf(name);
     const turns = [[CALLS[0]], [CALLS[1]], ...(bare ? [] : [CALLS])];
     for (const tool_choice of ["auto", "required"]) {
-      const { accepts, parse } = constrain({ tool_choice });
+      const { accepts, parse } = await constrain({ tool_choice });
       for (const calls of turns) {
         const tokens = written(calls);
         expect(accepts(tokens), Buffer.from(tokens).toString()).toBe(true);
@@ -126,31 +130,31 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
       written([CALLS[1]]),
       written([{ name: "other", arguments: { a: "b" } }]),
     ];
-    const allowed = (fields) => replies.map(constrain(fields).accepts);
-    expect(allowed({})).toEqual([true, true, true, false]);
-    expect(allowed({ tool_choice: "required" })).toEqual([false, true, true, false]);
-    expect(allowed({ tool_choice: { type: "function", function: { name: "write" } } })).toEqual([
+    const allowed = async (fields) => replies.map((await constrain(fields)).accepts);
+    expect(await allowed({})).toEqual([true, true, true, false]);
+    expect(await allowed({ tool_choice: "required" })).toEqual([false, true, true, false]);
+    expect(await allowed({ tool_choice: { type: "function", function: { name: "write" } } })).toEqual([
       false,
       true,
       false,
       false,
     ]);
-    expect(allowed({ response_format: responseFormat({ type: "object" }) })).toEqual([
+    expect(await allowed({ response_format: responseFormat({ type: "object" }) })).toEqual([
       false,
       true,
       true,
       false,
     ]);
-    expect(constrain({}).parse(text, new Dice(2))).toEqual({
+    expect((await constrain({})).parse(text, new Dice(2))).toEqual({
       content: "No <tool needed. [1] {2}\n",
       calls: [],
     });
     if (bare) return;
 
-    expect(constrain({ parallel_tool_calls: false }).accepts(written(CALLS))).toBe(false);
+    expect((await constrain({ parallel_tool_calls: false })).accepts(written(CALLS))).toBe(false);
     const both = [...tokensOf("Let me look.\n"), ...written([CALLS[0]])];
-    expect(constrain({}).accepts(both)).toBe(true);
-    expect(constrain({}).parse(both, new Dice(3))).toMatchObject({
+    expect((await constrain({})).accepts(both)).toBe(true);
+    expect((await constrain({})).parse(both, new Dice(3))).toMatchObject({
       content: "Let me look.",
       calls: [{ name: "write" }],
     });
@@ -165,7 +169,7 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
         TOOLS[2],
         tool("any", { value: {}, id: { type: ["string", "number"] } }),
       ];
-      const { walk, parse } = constrain({ tools, tool_choice: "required" });
+      const { walk, parse } = await constrain({ tools, tool_choice: "required" });
       const tokens = walk(dice);
       const whole = parse(tokens);
       expect(parse(tokens, dice)).toEqual({ ...whole, content: "" });
@@ -193,5 +197,5 @@ test.each([
     param: "tools",
     message: expect.stringContaining(reason),
   };
-  expect(() => constrain({})).toThrow(expect.objectContaining(refusal));
+  await expect(constrain({})).rejects.toThrow(expect.objectContaining(refusal));
 });

@@ -1,0 +1,72 @@
+// Large JSON bodies reserve their bytes before they are read, and keep them until they are stored or refused. The
+// others wait unread, which holds their senders back.
+import type { FastifyReply, FastifyRequest } from "fastify";
+import type { Limits } from "../protocol/limits.js";
+import { BODY_COPIES, SMALL_BODY_BYTES } from "../protocol/process-plan.js";
+import { Gate } from "../system/gate.js";
+import { LIGHT_BYTES, type TaskOptions } from "../system/side-thread.js";
+import type { Body } from "./body-checks.js";
+import { hangUpOf, onEnd } from "./callers.js";
+import type { Api } from "./context.js";
+
+/** A sender that stalls may not keep its share. */
+const READ_MS = 60_000;
+
+export class Bodies {
+  readonly #gate: Gate;
+  readonly #shares = new WeakMap<FastifyRequest, Disposable>();
+
+  constructor(
+    private readonly limits: Limits,
+    budgetBytes: number,
+  ) {
+    this.#gate = new Gate(budgetBytes);
+  }
+
+  addTo(app: Api): void {
+    app.addHook("preParsing", (request, reply, _payload, proceed) => {
+      const { headers } = request;
+      const { maxRequestBytes } = this.limits;
+      const bytes = headers["transfer-encoding"] ? maxRequestBytes : Number(headers["content-length"] ?? 0);
+      const isJson = /^application\/json/i.test(headers["content-type"] ?? "");
+      // A body over the limit is refused unread.
+      if (!isJson || bytes <= SMALL_BODY_BYTES || bytes > maxRequestBytes) return proceed();
+      void this.#reserve(request, reply, bytes).then((reserved) => reserved && proceed());
+    });
+  }
+
+  /** Hands the body to one of BODY_CHECKS. The request no longer has it after this. */
+  check<Extra, Checked>(
+    request: FastifyRequest,
+    reply: FastifyReply,
+    task: (body: Body<Extra>, options: TaskOptions) => Promise<Checked>,
+    extra: Extra,
+  ): Promise<Checked> {
+    const bytes = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
+    request.body = undefined;
+    return task(
+      { bytes, limits: this.limits, extra },
+      { heavy: bytes.length > LIGHT_BYTES, signal: hangUpOf(reply) },
+    );
+  }
+
+  /** The body's share, for a route to give back once it holds nothing of the body. Otherwise the response's end does. */
+  shareOf(request: FastifyRequest): Disposable | undefined {
+    const share = this.#shares.get(request);
+    this.#shares.delete(request);
+    return share;
+  }
+
+  async #reserve(request: FastifyRequest, reply: FastifyReply, bytes: number): Promise<boolean> {
+    const share = await this.#gate.enter(BODY_COPIES * bytes, hangUpOf(reply));
+    if (!share) return false;
+    this.#shares.set(request, share);
+    const { raw } = request;
+    const timer = setTimeout(() => raw.complete || raw.destroy(), READ_MS);
+    onEnd(reply, () => {
+      clearTimeout(timer);
+      this.shareOf(request)?.[Symbol.dispose]();
+    });
+    return true;
+  }
+}

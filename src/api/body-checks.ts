@@ -1,0 +1,66 @@
+// Parses and checks each kind of JSON body. These run on the side thread when the body is large or its schema
+// costly, so each gives back only what is cheap to copy and to hold.
+import { Type } from "typebox";
+import { NewBatch } from "../hosted/batch-record.js";
+import { acceptRequest, packRequest } from "../operations/accept.js";
+import { checkMetadata } from "../protocol/job.js";
+import { parseBody } from "../protocol/json-body.js";
+import type { Limits } from "../protocol/limits.js";
+import { checkJsonDepth, checkShape } from "../protocol/request-check.js";
+import { nullable } from "../protocol/schema.js";
+import { parseSubmission } from "../queue/submission.js";
+import { defineTask, type Effort } from "../system/side-thread.js";
+
+export interface Body<Extra> {
+  bytes: Uint8Array;
+  limits: Limits;
+  extra: Extra;
+}
+
+const model = Type.Optional(nullable(Type.String()));
+export const Tokens = Type.Array(Type.Integer({ minimum: 0, maximum: 2 ** 31 - 1 }));
+export const DetokenizeBody = Type.Object({ model, tokens: Tokens });
+export const TokenizeBody = Type.Object({
+  model,
+  prompt: Type.String(),
+  add_special_tokens: Type.Optional(
+    Type.Boolean({ description: "Adds BOS or EOS where the model asks for them. The default is true." }),
+  ),
+});
+
+export function checkJob(
+  { bytes, limits, extra }: Body<{ owner: string; idempotencyKey?: string }>,
+  effort: Effort,
+) {
+  return parseSubmission(parseBody(bytes, limits), limits, extra, effort);
+}
+
+export function checkCall({ bytes, limits, extra: url }: Body<string>, effort: Effort) {
+  return packRequest(acceptRequest(url, parseBody(bytes, limits), limits, effort));
+}
+
+export function checkTokenize({ bytes, limits }: Body<null>) {
+  const { model, prompt, add_special_tokens } = checkShape(TokenizeBody, parseBody(bytes, limits));
+  return { model: model ?? undefined, text: prompt, addSpecialTokens: add_special_tokens ?? true };
+}
+
+export function checkDetokenize({ bytes, limits }: Body<null>) {
+  const { model, tokens } = checkShape(DetokenizeBody, parseBody(bytes, limits));
+  return { model: model ?? undefined, tokens: Int32Array.from(tokens) };
+}
+
+export function checkBatch({ bytes, limits }: Body<null>): NewBatch {
+  const batch = checkShape(NewBatch, parseBody(bytes, limits));
+  checkJsonDepth(batch.metadata, limits.maxJsonDepth, "metadata");
+  checkMetadata(batch.metadata);
+  const expiry = batch.output_expires_after;
+  return { ...batch, output_expires_after: expiry && { anchor: expiry.anchor, seconds: expiry.seconds } };
+}
+
+export const BODY_CHECKS = {
+  job: defineTask(import.meta.url, checkJob),
+  call: defineTask(import.meta.url, checkCall),
+  tokenize: defineTask(import.meta.url, checkTokenize),
+  detokenize: defineTask(import.meta.url, checkDetokenize),
+  batch: defineTask(import.meta.url, checkBatch),
+};

@@ -1,0 +1,78 @@
+// The memory plans of the processes around the engine. The code that enforces a part takes its size from here.
+import { DEFAULT_LIMITS, type Limits } from "./limits.js";
+
+const KIB = 2 ** 10;
+const MIB = 2 ** 20;
+
+/** Node, the code, and the garbage that V8 has yet to collect. */
+const RUNTIME_BYTES = 128 * MIB;
+export const SIDE_THREAD_BYTES = 144 * MIB;
+
+/** Stored text passes from Redis or a file to a socket in pieces of this size, one at a time. */
+export const RANGE_BYTES = 32 * KIB;
+/** Node buffers this much of a request whether it is read or not, so a smaller body reserves nothing. */
+export const SMALL_BODY_BYTES = 64 * KIB;
+/** A small body or one range, and the objects of a request. */
+const CONNECTION_BYTES = 96 * KIB;
+export const DEFAULT_MAX_CONNECTIONS = 4096;
+
+/** A body exists as it was received, on the side thread, and as it is sent to Redis. */
+export const BODY_COPIES = 3;
+const LARGEST_BODIES_AT_ONCE = 8;
+
+export function apiPlan({ maxRequestBytes }: Limits, maxConnections: number) {
+  return {
+    runtime_bytes: RUNTIME_BYTES,
+    connections_bytes: maxConnections * CONNECTION_BYTES,
+    bodies_bytes:
+      BODY_COPIES * LARGEST_BODIES_AT_ONCE * Math.max(maxRequestBytes, DEFAULT_LIMITS.maxRequestBytes),
+    answers_bytes: 66 * MIB,
+    batches_bytes: 96 * MIB,
+    /** One for requests, and one for the first pass over a batch's file. */
+    side_threads_bytes: 2 * SIDE_THREAD_BYTES,
+  };
+}
+export type ApiPlan = ReturnType<typeof apiPlan>;
+
+export const WORKER_PLAN = {
+  runtime_bytes: RUNTIME_BYTES,
+  /** The jobs, rows and tokenizer calls in hand, parsed. */
+  requests_bytes: 128 * MIB,
+  replies_bytes: 176 * MIB,
+  side_threads_bytes: SIDE_THREAD_BYTES,
+};
+
+export function redisPlan(maxStoredBytes: number) {
+  return {
+    /** The server, and the copies of the largest result on its way through a script to the append-only file. */
+    runtime_bytes: 256 * MIB,
+    stored_bytes: maxStoredBytes,
+    /** The fork that rewrites the append-only file keeps the old copy of each page that changes meanwhile. */
+    rewrite_bytes: maxStoredBytes,
+  };
+}
+
+export function totalOf(parts: Record<string, number>): number {
+  return Object.values(parts).reduce((sum, bytes) => sum + bytes, 0);
+}
+
+const withTotal = <Parts extends Record<string, number>>(parts: Parts) => ({
+  ...parts,
+  total_bytes: totalOf(parts),
+});
+
+export interface ServiceSizes {
+  limits: Limits;
+  maxConnections: number;
+  maxStoredBytes: number;
+}
+
+/** All that `plateau serve` may hold on the host. */
+export function servePlan(engineBytes: number, { limits, maxConnections, maxStoredBytes }: ServiceSizes) {
+  const worker = withTotal(WORKER_PLAN);
+  const api = withTotal(apiPlan(limits, maxConnections));
+  const redis = withTotal(redisPlan(maxStoredBytes));
+  const serve_bytes = engineBytes + worker.total_bytes + api.total_bytes + redis.total_bytes;
+  return { worker, api, redis, serve_bytes };
+}
+export type ServePlan = ReturnType<typeof servePlan>;
