@@ -1,15 +1,16 @@
 // /v1/batches, as OpenAI has it, and a route that reads a batch's rows while it runs.
-import { Readable } from "node:stream";
-import { joinLines } from "../batch/lines.js";
+
 import type { BatchActions } from "../hosted/actions.js";
 import { BatchObject, NewBatch } from "../hosted/batch-record.js";
 import { PlateauError } from "../protocol/errors.js";
 import { IdParams } from "../protocol/schema.js";
 import { BODY_CHECKS } from "./body-checks.js";
+import { hangUpOf } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
+import { sendPieces } from "./outlet.js";
 import { Page, PageQuery, pageOf } from "./paging.js";
 
-export function addBatchRoutes(app: Api, batches: BatchActions, { bodies }: ApiContext): void {
+export function addBatchRoutes(app: Api, batches: BatchActions, { bodies, answers }: ApiContext): void {
   const tags = ["batches"];
   const params = IdParams;
   const response = { 200: BatchObject };
@@ -45,7 +46,7 @@ export function addBatchRoutes(app: Api, batches: BatchActions, { bodies }: ApiC
 
   const results = { summary: "Download the rows that have finished so far, in input order", tags, params };
   app.get("/v1/batches/:id/results", { schema: results }, async (request, reply) => {
-    const lines = await batches.results(request.owner, request.params.id);
-    return reply.type("application/jsonl").send(Readable.from(joinLines(lines), { objectMode: false }));
+    const blocks = batches.results(request.owner, request.params.id, answers, hangUpOf(reply));
+    return sendPieces(reply, "application/jsonl", blocks);
   });
 }

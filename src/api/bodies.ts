@@ -8,6 +8,7 @@ import { LIGHT_BYTES, type TaskOptions } from "../system/side-thread.js";
 import type { Body } from "./body-checks.js";
 import { hangUpOf, onEnd } from "./callers.js";
 import type { Api } from "./context.js";
+import { readBody } from "./read-body.js";
 
 /** A sender that stalls may not keep its share. */
 const READ_MS = 60_000;
@@ -24,6 +25,11 @@ export class Bodies {
   }
 
   addTo(app: Api): void {
+    // Plain text is refused too: any web page can make a browser post that to a loopback address.
+    app.removeAllContentTypeParsers();
+    app.addContentTypeParser("application/json", (request: FastifyRequest) =>
+      readBody(request.raw, this.limits.maxRequestBytes),
+    );
     app.addHook("preParsing", (request, reply, _payload, proceed) => {
       const { headers } = request;
       const { maxRequestBytes } = this.limits;
@@ -42,11 +48,11 @@ export class Bodies {
     task: (body: Body<Extra>, options: TaskOptions) => Promise<Checked>,
     extra: Extra,
   ): Promise<Checked> {
-    const bytes = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
+    const bytes = (request.body as Uint8Array<ArrayBuffer> | undefined) ?? new Uint8Array();
     request.body = undefined;
     return task(
       { bytes, limits: this.limits, extra },
-      { heavy: bytes.length > LIGHT_BYTES, signal: hangUpOf(reply) },
+      { heavy: bytes.length > LIGHT_BYTES, signal: hangUpOf(reply), transfer: [bytes.buffer] },
     );
   }
 

@@ -3,7 +3,6 @@ import type { FastifyError, FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { shorten } from "../protocol/request-check.js";
-import { requestTooLarge } from "../queue/intake.js";
 import { ErrorObject } from "../queue/job-record.js";
 import { asOutage } from "../queue/redis.js";
 
@@ -20,7 +19,6 @@ const DISCARD_MS = 5000;
 export function asPlateauError(error: unknown, request: FastifyRequest): PlateauError {
   if (error instanceof PlateauError) return error;
   const { code, statusCode = 500 } = (error ?? {}) as Partial<FastifyError>;
-  if (code === "FST_ERR_CTP_BODY_TOO_LARGE") return requestTooLarge(request.routeOptions.bodyLimit);
   if (code === "FST_ERR_CTP_INVALID_MEDIA_TYPE") {
     const given = shorten(request.headers["content-type"] ?? "missing");
     const message = `The Content-Type is ${given}. Send JSON with "Content-Type: application/json".`;

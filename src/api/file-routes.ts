@@ -26,13 +26,19 @@ function tooLarge(maxBytes: number): PlateauError {
   return new PlateauError(413, "file_too_large", message, "file");
 }
 
-async function save({ file: stream }: MultipartFile, path: string, maxBytes: number): Promise<number> {
-  const file = await open(path, "wx", 0o600);
+async function save(
+  { file: stream }: MultipartFile,
+  files: Files,
+  id: string,
+  maxBytes: number,
+): Promise<number> {
+  const file = await open(files.contentPath(id), "wx", 0o600);
   try {
     let bytes = 0;
     for await (const block of stream) {
       bytes += block.length;
       if (bytes > maxBytes) throw tooLarge(maxBytes);
+      await files.reserve(id, bytes);
       await file.writeFile(block);
     }
     await file.datasync();
@@ -50,8 +56,8 @@ function checkPurpose(purpose: unknown): void {
 /** Fields can come after the file, so the file is kept only once the whole form has been read. */
 async function receive(
   request: FastifyRequest,
+  files: Files,
   id: string,
-  path: string,
   limits: FileLimits,
 ): Promise<FileRecord> {
   let saved: { bytes: number; filename: string } | undefined;
@@ -62,7 +68,7 @@ async function receive(
       fields.set(part.fieldname, part.value);
     } else if (part.fieldname === "file") {
       const filename = (part.filename ?? "").slice(0, MOST_NAME_CHARACTERS);
-      saved = { bytes: await save(part, path, limits.maxBytes), filename };
+      saved = { bytes: await save(part, files, id, limits.maxBytes), filename };
     } else break;
   }
   if (!saved) throw badRequest("missing_field", 'The form needs a file, in a part named "file".', "file");
@@ -106,7 +112,7 @@ export async function addFileRoutes(app: Api, files: Files, limits: FileLimits):
     try {
       if (Number(request.headers["content-length"]) > limits.maxBytes + FORM_BYTES)
         throw tooLarge(limits.maxBytes);
-      return fileObjectOf(await files.create(id, () => receive(request, id, files.contentPath(id), limits)));
+      return fileObjectOf(await files.create(id, () => receive(request, files, id, limits)));
     } catch (error) {
       // A client that is still sending would otherwise see a broken connection, and never the reason.
       request.raw.unpipe().resume();

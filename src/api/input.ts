@@ -1,4 +1,4 @@
-// Reads query strings and paths, with errors that name the field at fault. A JSON body stays bytes (bodies.ts).
+// Reads query strings and paths, with errors that name the field at fault.
 import type { TObject } from "typebox";
 import { checkShape } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
@@ -16,13 +16,6 @@ function fromUrl(schema: TObject, given: Record<string, unknown> | null): unknow
 }
 
 export function addInputRules(app: Api): void {
-  // Plain text is refused too: any web page can make a browser post that to a loopback address.
-  app.removeAllContentTypeParsers();
-  app.addContentTypeParser(
-    "application/json",
-    { parseAs: "buffer" },
-    async (_request: unknown, bytes: Buffer) => bytes,
-  );
   // Body and response schemas only describe. Each route checks its own body, as the producer and the worker do.
   app.setValidatorCompiler(({ schema, httpPart }) => (value) => {
     if (httpPart === "body" || httpPart === "headers") return true;

@@ -72,6 +72,7 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
     ...{ ...store, jobs, policy, limits, retentionMs, dataDir, log },
     budget: new Budget(redis, policy.maxStoredBytes),
     bodies: new Bodies(limits, plan.bodies_bytes),
+    transfers: new ByteBudget(plan.batches_bytes),
     answers: new ByteBudget(plan.answers_bytes),
     control: new Control(store),
     webhooks: await Webhooks.start(setup),
@@ -143,6 +144,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   addStatusPage(app, context);
   const url = await listen(app, options);
   const closing = new AbortController();
+  context.budget.watch(context.retentionMs, log, closing.signal);
   new Sweeper(redis, queues, log).repeat(SWEEP_MS, closing.signal);
 
   return {

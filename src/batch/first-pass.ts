@@ -1,5 +1,6 @@
 // The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
 import { hash } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
 import { acceptRequest } from "../operations/accept.js";
 import { operationOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
@@ -7,15 +8,28 @@ import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { commonPrefixLength } from "../system/common-prefix.js";
+import type { Effort } from "../system/side-thread.js";
 import { LineFile } from "./line-file.js";
+import { readRange } from "./lines.js";
+import { outlinedLines } from "./outline.js";
 import type { ProgressFile } from "./progress-file.js";
-import { type Entry, isRejected, type Row, reject, rejectedResult } from "./row.js";
+import {
+  type Entry,
+  isRejected,
+  type RejectedRow,
+  type Row,
+  type RowHead,
+  reject,
+  rejectedResult,
+} from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortLines } from "./sort-lines.js";
 
 /** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
 const KEY_CHARACTERS = 8192;
 const KEY_BLOCK_CHARACTERS = 512;
+/** The sort holds a line of each of its runs, so a longer row waits in a file, and only its place there is sorted. */
+const SORTED_ROW_CHARACTERS = 16 * 2 ** 10;
 
 export interface FirstPassOptions {
   limits: Limits;
@@ -23,6 +37,7 @@ export interface FirstPassOptions {
   scratchFolder: string;
   signal: AbortSignal;
   maxRows?: number;
+  effort?: Effort;
   /** Throws a PlateauError for a request that the model cannot run. */
   check?(request: InferenceRequest): Promise<void> | void;
   /** Sees every row, in the input's order. */
@@ -56,7 +71,7 @@ async function checkEntry(
       throw badRequest("duplicate_custom_id", message, "custom_id");
     }
     if ("fault" in entry) throw entry.fault;
-    const request = acceptRequest(entry.url, entry.body, options.limits);
+    const request = acceptRequest(entry.url, entry.body, options.limits, options.effort);
     // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
@@ -67,7 +82,25 @@ async function checkEntry(
   }
 }
 
-async function* keyedRows(entries: AsyncIterable<Entry>, options: FirstPassOptions): AsyncGenerator<string> {
+/** A short row's JSON, or the range of a long one in `longRows` as a JSON list. */
+async function setAside(json: string, longRows: LineFile): Promise<string> {
+  if (json.length <= SORTED_ROW_CHARACTERS) return json;
+  const start = await longRows.flush();
+  await longRows.append(json);
+  return JSON.stringify([start, (await longRows.flush()) - 1]);
+}
+
+function takeBack(sorted: string, longRows: LineFile): string {
+  if (!sorted.startsWith("[")) return sorted;
+  const [start, end] = JSON.parse(sorted);
+  return readRange(longRows.file.fd, { start, end }).toString();
+}
+
+async function* keyedRows(
+  entries: AsyncIterable<Entry>,
+  longRows: LineFile,
+  options: FirstPassOptions,
+): AsyncGenerator<string> {
   const ids = new SeenIds();
   let index = 0;
   for await (const entry of entries) {
@@ -77,7 +110,8 @@ async function* keyedRows(entries: AsyncIterable<Entry>, options: FirstPassOptio
     }
     const row = await checkEntry(entry, index++, ids, options);
     options.onRow?.(row);
-    yield `${isRejected(row) ? "" : sortKey(row.request)}\t${JSON.stringify(row)}`;
+    yield `${isRejected(row) ? "" : sortKey(row.request)}\t${await setAside(JSON.stringify(row), longRows)}`;
+    if (options.effort === "light") await setImmediate();
   }
   if (index === 0) throw badRequest("empty_file", "The file has no rows.");
 }
@@ -91,11 +125,13 @@ export async function* firstPass(
   options: FirstPassOptions,
 ): AsyncGenerator<string> {
   await using scratch = await LineFile.temporary(options.scratchFolder);
+  await using longRows = await LineFile.temporary(options.scratchFolder);
   let previous = "";
-  for await (const line of sortLines(keyedRows(entries, options), scratch)) {
+  for await (const line of sortLines(keyedRows(entries, longRows, options), scratch)) {
     options.signal.throwIfAborted();
     const key = line.slice(0, line.indexOf("\t"));
-    yield `{"shared":${commonPrefixLength(previous, key)},${line.slice(key.length + "\t{".length)}`;
+    const json = takeBack(line.slice(key.length + "\t".length), longRows);
+    yield `{"shared":${commonPrefixLength(previous, key)},${json.slice("{".length)}`;
     previous = key;
   }
 }
@@ -104,13 +140,19 @@ export async function* readRows(file: LineFile): AsyncGenerator<OrderedRow> {
   for await (const line of file.lines()) yield JSON.parse(line);
 }
 
+/** As `readRows`, for a caller that needs no request. A long one has its lists left empty. */
+export async function* readRowHeads(rows: LineFile): AsyncGenerator<RowHead | RejectedRow> {
+  await rows.flush();
+  for await (const { text } of outlinedLines(rows.file)) yield JSON.parse(text);
+}
+
 /** Saves the results of the rows that the first pass rejected. `beforeWrite` may throw to stop it. */
 export async function saveRejected(
   rows: LineFile,
   progress: ProgressFile,
   beforeWrite?: () => void,
 ): Promise<void> {
-  for await (const row of readRows(rows)) {
+  for await (const row of readRowHeads(rows)) {
     if (!isRejected(row)) return;
     beforeWrite?.();
     if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));

@@ -10,7 +10,7 @@ export class LineFile {
   #unwritten = "";
   #bytes = 0;
 
-  constructor(private readonly file: FileHandle) {}
+  constructor(readonly file: FileHandle) {}
 
   /** The file is unlinked at once, so nothing is left of it however the process ends. */
   static async temporary(folder: string): Promise<LineFile> {
@@ -24,7 +24,14 @@ export class LineFile {
     return new LineFile(await open(path, "r"));
   }
 
-  async append(line: string): Promise<void> {
+  /** A string is one line. A Buffer is a block of them, with their line feeds. */
+  async append(line: string | Buffer): Promise<void> {
+    if (typeof line !== "string") {
+      await this.flush();
+      await this.file.writeFile(line);
+      this.#bytes += line.length;
+      return;
+    }
     this.#unwritten += `${line}\n`;
     if (this.#unwritten.length >= BLOCK_CHARACTERS) await this.flush();
   }
@@ -59,7 +66,7 @@ export const draftOf = (path: string) => `${path}.plateau-draft`;
 /** Replaces the file at `path` atomically, by writing a draft and renaming it. Returns its size. */
 export async function replaceFile(
   path: string,
-  lines: Iterable<string> | AsyncIterable<string>,
+  lines: Iterable<string> | AsyncIterable<string | Buffer>,
 ): Promise<number> {
   const draft = draftOf(path);
   const file = await open(draft, "w");

@@ -1,5 +1,8 @@
 // Reads files as lines, in bounded memory. A line ends at one byte, never at a Unicode separator.
+import { readSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
+import { setImmediate } from "node:timers/promises";
+import { RANGE_BYTES } from "../protocol/process-plan.js";
 
 export const LINE_FEED = 0x0a;
 const BLOCK_BYTES = 64 * 2 ** 10;
@@ -58,6 +61,54 @@ export async function* splitLines(
     if (start < block.length && bytes <= maxBytes) earlier.push(Buffer.from(block.subarray(start)));
   }
   if (bytes > 0) yield take(Buffer.alloc(0), false);
+}
+
+/** Where each line is, without the byte that ends it. Only a short one comes with its text. */
+export async function* placedLines(
+  file: FileHandle,
+): AsyncGenerator<ByteRange & { text?: string; ended: boolean }> {
+  let start = 0;
+  for await (const { text, bytes, ended } of splitLines(readBlocks(file), BLOCK_BYTES)) {
+    yield { text: bytes > BLOCK_BYTES ? undefined : text, start, end: start + bytes, ended };
+    start += bytes + 1;
+  }
+}
+
+/** Reads are synchronous, as the thread pool costs more than a read. */
+export function readRange(descriptor: number, { start, end }: ByteRange): Buffer {
+  const buffer = Buffer.allocUnsafe(end - start);
+  return buffer.subarray(0, readSync(descriptor, buffer, 0, buffer.length, start));
+}
+
+export type FileRange = ByteRange & { descriptor: number };
+
+/** The ranges as lines, in blocks of a bounded size. The event loop runs between blocks. */
+export async function* copyLines(
+  ranges: AsyncIterable<FileRange> | Iterable<FileRange>,
+): AsyncGenerator<Buffer> {
+  let block = Buffer.allocUnsafe(RANGE_BYTES + 1);
+  let filled = 0;
+  for await (const { descriptor, start, end } of ranges) {
+    for (let position = start; position < end; ) {
+      const read = readSync(
+        descriptor,
+        block,
+        filled,
+        Math.min(RANGE_BYTES - filled, end - position),
+        position,
+      );
+      if (read === 0) throw new Error("A file of results has been cut short.");
+      position += read;
+      filled += read;
+      if (position === end) block[filled++] = LINE_FEED;
+      if (filled < RANGE_BYTES) continue;
+      yield block.subarray(0, filled);
+      await setImmediate();
+      block = Buffer.allocUnsafe(RANGE_BYTES + 1);
+      filled = 0;
+    }
+  }
+  if (filled > 0) yield block.subarray(0, filled);
 }
 
 /** The reverse of `splitLines`, for a stream: a write for each line would cost more than the line. */

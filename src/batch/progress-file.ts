@@ -5,7 +5,8 @@ import { type FileHandle, open } from "node:fs/promises";
 import { tokenCountsOf } from "../protocol/reply.js";
 import { isRecord } from "../protocol/request-check.js";
 import { replaceFile } from "./line-file.js";
-import { type ByteRange, readBlocks, splitLines } from "./lines.js";
+import { type ByteRange, copyLines, readBlocks, splitLines } from "./lines.js";
+import { Outline, outlinedLines } from "./outline.js";
 import { ResultReader } from "./result-reader.js";
 import { type RowResult, replyOf } from "./row.js";
 
@@ -40,14 +41,11 @@ function parseObject(text: string): Record<string, unknown> {
 
 /** Whole lines. One that a power cut filled with rubbish has no `line`, so its row runs again. */
 async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRange & { line?: Line }> {
-  let start = 0;
-  for await (const { text, bytes, ended } of splitLines(readBlocks(file))) {
-    if (!ended) return;
+  for await (const { text, start, end } of outlinedLines(file)) {
     const value = parseObject(text);
     const isRow = Number.isInteger(value.row) && Number(value.row) >= 0 && Number(value.row) < rows;
     const isValid = "note" in value || (isRow && (value.result === null || isRecord(value.result)));
-    yield { line: isValid ? (value as Line) : undefined, start, end: start + bytes + 1 };
-    start += bytes + 1;
+    yield { line: isValid ? (value as Line) : undefined, start, end: end + 1 };
   }
 }
 
@@ -55,7 +53,7 @@ async function* resultsOf(
   file: FileHandle,
   rows: number,
   wanted = (_row: number) => true,
-): AsyncGenerator<string> {
+): AsyncGenerator<Buffer> {
   const reader = new ResultReader(file.fd, rows);
   for await (const { line, start, end } of linesOf(file, rows)) {
     if (!line || !("row" in line) || !wanted(line.row)) continue;
@@ -63,19 +61,13 @@ async function* resultsOf(
     const resultStart = start + `{"row":${line.row},"result":`.length;
     reader.setRange(line.row, { start: resultStart, end: line.result ? end - 2 : resultStart });
   }
-  yield* reader.lines();
+  yield* copyLines(reader.ranges());
 }
 
-/** As `results`, for a file that another may be writing. */
-export async function savedResults(path: string, rows: number): Promise<AsyncGenerator<string>> {
-  const file = await open(path, "r");
-  return (async function* () {
-    try {
-      yield* resultsOf(file, rows);
-    } finally {
-      await file.close();
-    }
-  })();
+/** As `resultBlocks`, for a file that another may be writing. */
+export async function* savedResults(path: string, rows: number): AsyncGenerator<Buffer> {
+  await using file = await open(path, "r");
+  yield* resultsOf(file, rows);
 }
 
 export class ProgressFile {
@@ -144,6 +136,15 @@ export class ProgressFile {
     this.#append({ row, result });
   }
 
+  /** As `save`, for a RowResult that is JSON already. */
+  saveJson(row: number, json: Buffer): void {
+    const result = JSON.parse(new Outline().add(json).text);
+    this.#append(
+      { row, result },
+      Buffer.concat([Buffer.from(`{"row":${row},"result":`), json, Buffer.from("}\n")]),
+    );
+  }
+
   /** Makes the failed rows pending again. */
   forgetFailures(): void {
     for (let row = 0; row < this.rows; row++) {
@@ -159,8 +160,13 @@ export class ProgressFile {
     return this.file.datasync();
   }
 
-  /** Each saved RowResult as JSON, in the input's order: all, or those of rows in one state. */
-  results(state?: RowState): AsyncGenerator<string> {
+  /** Each saved RowResult as JSON, in the input's order. */
+  async *results(): AsyncGenerator<string> {
+    for await (const { text } of splitLines(this.resultBlocks())) yield text;
+  }
+
+  /** The same as JSONL, in blocks: all, or those of rows in one state. */
+  resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
     return resultsOf(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
   }
 
@@ -168,8 +174,7 @@ export class ProgressFile {
     return this.file.close();
   }
 
-  #append(line: Line): void {
-    const text = `${JSON.stringify(line)}\n`;
+  #append(line: Line, text: string | Buffer = `${JSON.stringify(line)}\n`): void {
     try {
       appendFileSync(this.file.fd, text);
     } catch (error) {

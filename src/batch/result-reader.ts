@@ -1,10 +1,7 @@
-// Reads a progress file's lines in the input's order, with 12 bytes of memory for each row.
-import { readSync } from "node:fs";
-import { setImmediate } from "node:timers/promises";
-import type { ByteRange } from "./lines.js";
+// Where each row's result is in a progress file, with 12 bytes of memory for each row.
+import type { ByteRange, FileRange } from "./lines.js";
 
-/** Reads are synchronous, as the thread pool costs more than a read. The event loop runs after this many. */
-const ROWS_BETWEEN_YIELDS = 256;
+export const BYTES_PER_ROW = Float64Array.BYTES_PER_ELEMENT + Uint32Array.BYTES_PER_ELEMENT;
 
 export class ResultReader {
   readonly #starts: Float64Array;
@@ -23,14 +20,11 @@ export class ResultReader {
     this.#lengths[row] = end - start;
   }
 
-  /** Rows with no range are left out. */
-  async *lines(): AsyncGenerator<string> {
-    let buffer = Buffer.allocUnsafe(0);
+  /** In the input's order. Rows with no range are left out. */
+  *ranges(): Generator<FileRange> {
     for (const [row, length] of this.#lengths.entries()) {
-      if (row % ROWS_BETWEEN_YIELDS === 0) await setImmediate();
-      if (length === 0) continue;
-      if (length > buffer.length) buffer = Buffer.allocUnsafe(length);
-      yield buffer.toString("utf8", 0, readSync(this.descriptor, buffer, 0, length, this.#starts[row] ?? 0));
+      const start = this.#starts[row] ?? 0;
+      if (length > 0) yield { descriptor: this.descriptor, start, end: start + length };
     }
   }
 }

@@ -32,7 +32,7 @@ export interface RejectedRow extends RowHead {
 
 export type Row = ReadyRow | RejectedRow;
 
-export function isRejected(row: Row): row is RejectedRow {
+export function isRejected(row: RowHead): row is RejectedRow {
   return "error" in row;
 }
 

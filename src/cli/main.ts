@@ -14,6 +14,7 @@ const COMMANDS = {
   plan: "Print the memory plan, without loading weights",
   check: "Test this machine's device on generated weights, with no network",
   pull: "Download and prepare a model",
+  retire: "Forget a model that has no workers, and fail its waiting jobs",
   "build-cuda": "Build the CUDA code for named cards, ahead of time",
 };
 

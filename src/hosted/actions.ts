@@ -1,11 +1,13 @@
 // What the routes can do with batches, for one owner at a time.
 import { copyFile, link } from "node:fs/promises";
 import { savedResults } from "../batch/progress-file.js";
+import { BYTES_PER_ROW } from "../batch/result-reader.js";
 import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { quote } from "../protocol/request-check.js";
 import { parseMilliseconds } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
+import type { ByteBudget } from "../system/byte-budget.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import type { Carrier } from "../telemetry/trace-context.js";
 import { deliveryOf } from "../webhook/delivery.js";
@@ -17,6 +19,8 @@ import { mergeOutputFiles } from "./output-files.js";
 import type { PageRequest } from "./record-folder.js";
 
 const LONGEST_WINDOW_MS = 30 * 24 * 3_600_000;
+/** The blocks and short lines that a reader of results holds, of two files. */
+const READER_BYTES = 160 * 2 ** 10;
 
 function windowMsOf(text: string): number {
   const windowMs = /^\d{1,7}[smhd]$/.test(text) ? parseMilliseconds(text) : 0;
@@ -39,6 +43,7 @@ export class BatchActions {
     const { coordinator, flags } = this;
     const { records, files } = coordinator;
     const settings = await this.#check(owner, request);
+    await files.checkRoom();
     if (coordinator.openBatches + this.#creating >= flags.maxOpenBatches) {
       const message = `${flags.maxOpenBatches} batches have not ended (--max-open-batches). Try again when one has.`;
       throw new PlateauError(429, "too_many_batches", message);
@@ -76,19 +81,29 @@ export class BatchActions {
     throw new PlateauError(409, "batch_ended", `${id} has already ended, so it cannot be cancelled.`);
   }
 
-  /** The rows that have finished, each as a line of JSON, in the input's order. */
-  async results(owner: string, id: string): Promise<AsyncIterable<string> | string[]> {
+  /** The rows that have finished, as JSONL in the input's order. `answers` pays for the table that orders them. */
+  async *results(
+    owner: string,
+    id: string,
+    answers: ByteBudget,
+    signal: AbortSignal,
+  ): AsyncGenerator<Buffer> {
     const { records, files } = this.coordinator;
     const record = await records.find(owner, id);
-    if (isFinal(record.status)) return mergeOutputFiles(files, record);
-    if (record.rows === 0) return [];
+    if (record.rows === 0) return;
+    using room = await answers.reserve(
+      READER_BYTES + (isFinal(record.status) ? 0 : BYTES_PER_ROW * record.rows),
+      signal,
+    );
+    if (!room) return;
+    if (isFinal(record.status)) return yield* mergeOutputFiles(files, record);
     try {
-      return await savedResults(records.pathOf(id, WORK_FILES.progress), record.rows);
+      yield* savedResults(records.pathOf(id, WORK_FILES.progress), record.rows);
     } catch (error) {
       // The batch may have ended since its record was read.
       const ended = await records.find(owner, id);
-      if (errorCode(error) === "ENOENT" && isFinal(ended.status)) return mergeOutputFiles(files, ended);
-      throw error;
+      if (errorCode(error) !== "ENOENT" || !isFinal(ended.status)) throw error;
+      yield* mergeOutputFiles(files, ended);
     }
   }
 

@@ -2,7 +2,7 @@
 // or in a new process, it goes on from the stage that its record names.
 import { rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { readRows, saveRejected } from "../batch/first-pass.js";
+import { readRowHeads, saveRejected } from "../batch/first-pass.js";
 import { LineFile } from "../batch/line-file.js";
 import { ProgressFile } from "../batch/progress-file.js";
 import { isRejected, rejectedResult, unrunResult } from "../batch/row.js";
@@ -154,7 +154,7 @@ export class BatchRun {
     if (ending !== "completed") {
       const [code, message] = UNRUN[ending];
       await using rows = await LineFile.open(this.#path("rows"));
-      for await (const row of readRows(rows)) {
+      for await (const row of readRowHeads(rows)) {
         if (progress.stateOf(row.index) !== "pending") continue;
         this.context.fence();
         progress.save(row.index, isRejected(row) ? rejectedResult(row) : unrunResult(row, code, message));

@@ -3,11 +3,14 @@ import type { Logger } from "pino";
 import type { Limits } from "../protocol/limits.js";
 import type { Budget } from "../queue/budget.js";
 import type { Store } from "../queue/store.js";
+import type { ByteBudget } from "../system/byte-budget.js";
 import type { Webhooks } from "../webhook/webhooks.js";
 
 /** Its connection fails fast. A route lets those errors pass, and the caller gets a 503. */
 export interface HostedContext extends Store {
   budget: Budget;
+  /** This process's memory for the rows and results on their way to and from Redis. */
+  transfers: ByteBudget;
   webhooks: Webhooks;
   limits: Limits;
   retentionMs: number;
@@ -17,6 +20,7 @@ export interface HostedContext extends Store {
 
 export interface BatchFlags {
   maxFileBytes: number;
+  maxStoredFiles: number;
   maxBatchRows: number;
   maxOpenBatches: number;
   /** Milliseconds. */

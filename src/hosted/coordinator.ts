@@ -36,7 +36,7 @@ export class Coordinator {
     private readonly lease: BatchLease,
     folder: string,
   ) {
-    this.files = new Files(folder);
+    this.files = new Files(folder, flags.maxStoredFiles);
     this.records = new RecordFolder(join(folder, "batches"), "batch");
   }
 
@@ -130,6 +130,7 @@ export class Coordinator {
     if (this.#term) return;
     const term: Term = { runs: new Map(), over: false };
     this.#term = term;
+    this.files.recount();
     const resumeAll = async () => {
       for (const id of await this.records.ids()) {
         const record = await this.records.read(id).catch((error) => this.#unreadable(id, error));

@@ -1,5 +1,8 @@
 // A finished batch's two files: the rows that were answered, and the rest. Each is in the input's order.
-import { LineFile, replaceFile } from "../batch/line-file.js";
+import { type FileHandle, open } from "node:fs/promises";
+import { replaceFile } from "../batch/line-file.js";
+import { copyLines, type FileRange } from "../batch/lines.js";
+import { outlinedLines } from "../batch/outline.js";
 import type { ProgressFile } from "../batch/progress-file.js";
 import type { BatchRecord } from "./batch-record.js";
 import type { Files } from "./files.js";
@@ -16,7 +19,7 @@ export async function writeOutputFiles(
   for (const { id, state, name } of outputs) {
     if (progress.tally[state] === 0 || (await files.read(id))) continue;
     await files.create(id, async () => {
-      const bytes = await replaceFile(files.contentPath(id), progress.results(state));
+      const bytes = await replaceFile(files.contentPath(id), progress.resultBlocks(state));
       const times = { createdAt: Date.now(), eraseAt: Date.now() + batch.outputKeptMs };
       const filename = `${batch.id}_${name}.jsonl`;
       return { id, owner: batch.owner, ...times, filename, purpose: "batch_output", bytes };
@@ -24,30 +27,32 @@ export async function writeOutputFiles(
   }
 }
 
-async function* rowsOf(files: Files, id: string): AsyncGenerator<{ text: string; line: number }> {
-  await using file = await LineFile.open(files.contentPath(id));
-  for await (const text of file.lines()) yield { text, line: JSON.parse(text).line };
+type PlacedRow = FileRange & { line: number };
+
+/** Throws a 404 if the file has been deleted. A batch with no such rows has no such file. */
+async function openOutput(files: Files, { owner }: BatchRecord, id: string, rows = 0) {
+  return rows === 0 ? undefined : open(files.contentPath((await files.find(owner, id)).id));
 }
 
-async function* nothing(): AsyncGenerator<never> {}
+async function* rowsOf(file: FileHandle | undefined): AsyncGenerator<PlacedRow> {
+  if (!file) return;
+  for await (const { text, start, end } of outlinedLines(file)) {
+    yield { descriptor: file.fd, start, end, line: JSON.parse(text).line };
+  }
+}
 
-/** Both files as one, in the input's order. Throws a 404 if either has been deleted. */
-export async function mergeOutputFiles(files: Files, batch: BatchRecord): Promise<AsyncGenerator<string>> {
-  const open = async (id: string, rows = 0) =>
-    rows === 0 ? nothing() : rowsOf(files, (await files.find(batch.owner, id)).id);
-  const answered = await open(batch.outputFileId, batch.tally?.completed);
-  const failed = await open(batch.errorFileId, batch.tally?.failed);
-  return (async function* () {
-    try {
-      let failure = await failed.next();
-      for await (const { text, line } of answered) {
-        for (; !failure.done && failure.value.line < line; failure = await failed.next())
-          yield failure.value.text;
-        yield text;
-      }
-      for (; !failure.done; failure = await failed.next()) yield failure.value.text;
-    } finally {
-      await failed.return(undefined);
-    }
-  })();
+async function* merge(answered: AsyncGenerator<PlacedRow>, failed: AsyncGenerator<PlacedRow>) {
+  let failure = await failed.next();
+  for await (const row of answered) {
+    for (; !failure.done && failure.value.line < row.line; failure = await failed.next()) yield failure.value;
+    yield row;
+  }
+  for (; !failure.done; failure = await failed.next()) yield failure.value;
+}
+
+/** Both files as one, in the input's order. */
+export async function* mergeOutputFiles(files: Files, batch: BatchRecord): AsyncGenerator<Buffer> {
+  await using answered = await openOutput(files, batch, batch.outputFileId, batch.tally?.completed);
+  await using failed = await openOutput(files, batch, batch.errorFileId, batch.tally?.failed);
+  yield* copyLines(merge(rowsOf(answered), rowsOf(failed)));
 }

@@ -1,34 +1,30 @@
 // Cuts the ordered rows into groups, between the neighbours that share the shortest prefix. The cuts are repeatable.
-import type { OrderedRow } from "../batch/first-pass.js";
-import { isRejected, type ReadyRow } from "../batch/row.js";
+import type { RowSummary } from "./row-summary.js";
 
 const FEWEST_ROWS = 16;
 const MOST_ROWS = 32;
 
-type Candidate = ReadyRow & { shared: number };
-
 export interface RowGroup {
-  rows: ReadyRow[];
+  rows: RowSummary[];
   /** What its rows and their results may take in Redis. */
   bytes: number;
 }
 
 /** A group has one model, and passes `maxBytes` only if a single row does. */
 export async function* groupRows(
-  rows: AsyncIterable<OrderedRow>,
-  bytesOf: (row: ReadyRow) => Promise<number>,
+  rows: AsyncIterable<RowSummary>,
+  bytesOf: (row: RowSummary) => Promise<number>,
   maxBytes: number,
 ): AsyncGenerator<RowGroup> {
-  const held: { row: Candidate; bytes: number }[] = [];
+  const held: { row: RowSummary; bytes: number }[] = [];
   const bytesIn = (some: typeof held) => some.reduce((sum, { bytes }) => sum + bytes, 0);
   const take = (count: number): RowGroup => {
     const taken = held.splice(0, count);
     return { rows: taken.map(({ row }) => row), bytes: bytesIn(taken) };
   };
   for await (const row of rows) {
-    if (isRejected(row)) continue;
     const bytes = await bytesOf(row);
-    const sameModel = held[0]?.row.request.body.model === row.request.body.model;
+    const sameModel = held[0]?.row.model === row.model;
     if (held.length > 0 && (!sameModel || bytesIn(held) + bytes > maxBytes)) yield take(held.length);
     held.push({ row, bytes });
     if (held.length <= MOST_ROWS) continue;

@@ -29,8 +29,22 @@ export function isRowGroupEntry(data: unknown): data is RowGroupEntry {
   return data.rows.length > 0 && data.rows.every(Number.isInteger);
 }
 
-/** Results are read in pages of about this many. */
+/** Results are read in pages of at most this many. A page passes the bytes only if a single result does. */
 const RESULTS_IN_A_PAGE = 256;
+const PAGE_BYTES = 2 ** 20;
+
+const nextPage = defineScript<[indexes: string[], bytes: number]>(`
+local results = key("batch-results", args.batch)
+local indexes = {}
+local bytes = 0
+for _, index in ipairs(redis.call("HKEYS", results)) do
+  local more = redis.call("HSTRLEN", results, index)
+  if #indexes == ${RESULTS_IN_A_PAGE} or (#indexes > 0 and bytes + more > ${PAGE_BYTES}) then break end
+  table.insert(indexes, index)
+  bytes = bytes + more
+end
+return {indexes, bytes}
+`);
 
 // The list holds each row's index, and then its JSON.
 const put = defineScript(`
@@ -74,8 +88,8 @@ export class RowStore {
   }
 
   /** `keepMs` matters only if the API never comes back. */
-  async put(rows: ReadyRow[], keepMs: number): Promise<void> {
-    const fields = rows.flatMap((row) => [row.index, JSON.stringify(row)]);
+  async put(rows: { index: number; json: Buffer }[], keepMs: number): Promise<void> {
+    const fields = rows.flatMap(({ index, json }) => [index, json]);
     await put(this.redis, { batch: this.batchId, keepMs: Math.ceil(keepMs) }, fields);
   }
 
@@ -94,16 +108,16 @@ export class RowStore {
     });
   }
 
-  /** Some of the results that wait; none only if none do. They stay until they are forgotten. */
-  async results(): Promise<{ index: number; result: RowResult }[]> {
-    for (let cursor = "0"; ; ) {
-      const [next, fields] = await this.redis.hscan(this.#results, cursor, "COUNT", RESULTS_IN_A_PAGE);
-      cursor = next;
-      if (fields.length === 0 && cursor !== "0") continue;
-      return fields.flatMap((text, at) =>
-        at % 2 === 1 ? [{ index: Number(fields[at - 1]), result: JSON.parse(text) }] : [],
-      );
-    }
+  /** Names some of the results that wait; none only if none do. They stay until they are forgotten. */
+  async nextResults(): Promise<{ indexes: number[]; bytes: number }> {
+    const [indexes, bytes] = await nextPage(this.redis, { batch: this.batchId });
+    return { indexes: indexes.map(Number), bytes };
+  }
+
+  /** Each RowResult's JSON. */
+  async results(indexes: number[]): Promise<{ index: number; json: Buffer }[]> {
+    const found = await this.redis.hmgetBuffer(this.#results, ...indexes.map(String));
+    return found.flatMap((json, at) => (json ? [{ index: indexes[at] as number, json }] : []));
   }
 
   async forget(indexes: number[]): Promise<void> {

@@ -1,31 +1,51 @@
 // The first pass over an uploaded file. It gives every row its model, and writes the rows in the order to run them.
+import { once } from "node:events";
+import { rm, stat } from "node:fs/promises";
 import { dirname } from "node:path";
+import { MessageChannel, type MessagePort } from "node:worker_threads";
 import { firstPass } from "../batch/first-pass.js";
 import { readRequestLines } from "../batch/input/request-lines.js";
 import { TextFile } from "../batch/input/text-file.js";
-import { replaceFile } from "../batch/line-file.js";
+import { draftOf, replaceFile } from "../batch/line-file.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Models } from "../queue/models.js";
+import {
+  answerOf,
+  defineTask,
+  type Effort,
+  LIGHT_BYTES,
+  outputOf,
+  SideThread,
+  TooHeavy,
+} from "../system/side-thread.js";
 
 const MOST_NAMES_KEPT = 64;
 
-export interface Validation {
+interface FileJob {
   inputPath: string;
   rowsPath: string;
   endpoint: string;
-  models: Models;
   limits: Limits;
   maxRows: number;
+}
+
+export interface Validation extends FileJob {
+  models: Models;
   signal: AbortSignal;
 }
 
+/** The model that a row with this `model` field runs on. */
+type NameOf = (name: string | undefined) => Promise<string>;
+
+type Found = { rows: number; model?: string; notice?: string };
+
 /** A name that is not served would otherwise cost a trip to Redis for each row. */
-function modelNamer(models: Models): (name: string | undefined) => Promise<string> {
+function remembering(nameOf: NameOf): NameOf {
   const answers = new Map<string | undefined, Promise<string>>();
   return (name) => {
-    const answer = answers.get(name) ?? models.resolve(name).then((model) => name ?? model.name);
+    const answer = answers.get(name) ?? nameOf(name);
     if (answers.size < MOST_NAMES_KEPT) answers.set(name, answer);
     return answer;
   };
@@ -35,10 +55,9 @@ export function isFileFault(error: unknown): error is PlateauError {
   return error instanceof PlateauError && error.status < 500;
 }
 
-/** Throws a file fault when the file as a whole cannot be used. */
-export async function validate(job: Validation): Promise<{ rows: number; model?: string; notice?: string }> {
-  const { endpoint, limits, maxRows, signal } = job;
-  const nameOf = modelNamer(job.models);
+async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: AbortSignal): Promise<Found> {
+  const { endpoint, limits, maxRows } = job;
+  const nameOf = remembering(resolve);
   const found: { rows: number; model?: string } = { rows: 0 };
   const check = async ({ url, body }: InferenceRequest) => {
     if (url !== endpoint) {
@@ -49,7 +68,42 @@ export async function validate(job: Validation): Promise<{ rows: number; model?:
   };
   await using input = await TextFile.open(job.inputPath);
   const entries = readRequestLines(input, limits.maxRequestBytes);
-  const options = { limits, maxRows, signal, check, scratchFolder: dirname(job.rowsPath) };
+  const options = { limits, maxRows, signal, check, effort, scratchFolder: dirname(job.rowsPath) };
   await replaceFile(job.rowsPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
   return { ...found, notice: input.notice };
+}
+
+/** A side thread has no Redis, so it asks for each model's name through `names`. It is stopped by being ended. */
+export function checkFileOnThread({ names, ...job }: FileJob & { names: MessagePort }): Promise<Found> {
+  const nameOf: NameOf = async (name) => {
+    names.postMessage(name);
+    const [answer] = await once(names, "message");
+    return outputOf(answer) as string;
+  };
+  return checkFile(job, nameOf, "full", new AbortController().signal);
+}
+
+/** A pass can take minutes, so it does not share the thread that checks requests. */
+const checkFileAside = defineTask(import.meta.url, checkFileOnThread, new SideThread());
+
+/** Throws a file fault when the file as a whole cannot be used. */
+export async function validate({ models, signal, ...job }: Validation): Promise<Found> {
+  const nameOf: NameOf = (name) => models.resolve(name).then((model) => name ?? model.name);
+  try {
+    const bytes = await stat(job.inputPath).then(
+      ({ size }) => size,
+      () => 0,
+    );
+    if (bytes <= LIGHT_BYTES) return await checkFile(job, nameOf, "light", signal);
+  } catch (error) {
+    if (!(error instanceof TooHeavy)) throw error;
+  }
+  const { port1: questions, port2: names } = new MessageChannel();
+  questions.on("message", async (name) => questions.postMessage(await answerOf(() => nameOf(name))));
+  try {
+    return await checkFileAside({ ...job, names }, { heavy: true, signal, transfer: [names] });
+  } finally {
+    questions.close();
+    await rm(draftOf(job.rowsPath), { force: true });
+  }
 }

@@ -1,10 +1,8 @@
 // Feeds a batch's rows through Redis, a bounded window of groups at a time, and saves their results as they come.
 import type { Queue } from "bullmq";
-import { readRows } from "../batch/first-pass.js";
 import type { LineFile } from "../batch/line-file.js";
+import { readRange } from "../batch/lines.js";
 import type { ProgressFile } from "../batch/progress-file.js";
-import type { ReadyRow } from "../batch/row.js";
-import { operationOf } from "../operations/registry.js";
 import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
@@ -12,6 +10,7 @@ import type { BatchRecord } from "./batch-record.js";
 import type { HostedContext } from "./context.js";
 import { groupRows, type RowGroup } from "./row-groups.js";
 import { type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
+import { type RowSummary, summarizeRows } from "./row-summary.js";
 
 /** The window holds twice as many groups as the workers have taken, so it grows with the fleet. */
 const FEWEST_GROUPS = 16;
@@ -21,6 +20,8 @@ const MOST_WINDOW_BYTES = 64 * 2 ** 20;
 /** Batches together leave the rest of --max-stored to jobs. */
 const SHARE_OF_BUDGET = 1 / 4;
 const AUDIT_EVERY_MS = 5000;
+/** Rows and results pass between Redis and their files unparsed: as they were read, and as they are written. */
+const TRANSFER_COPIES = 3;
 
 export interface WindowContext extends HostedContext {
   openBatches(): number;
@@ -54,7 +55,7 @@ export class Window {
   async run(rows: LineFile, signal: AbortSignal): Promise<void> {
     const { budget, notices } = this.context;
     const groupBytes = Math.min(MOST_GROUP_BYTES, budget.maxBytes / 1024);
-    const groups = groupRows(readRows(rows), (row) => this.#bytesOf(row), groupBytes);
+    const groups = groupRows(summarizeRows(rows), (row) => this.#bytesOf(row), groupBytes);
     using watch = notices.watch(this.#store.resultsTopic);
     this.#sent = [];
     let next = await groups.next();
@@ -64,7 +65,7 @@ export class Window {
       let room = next.done ? 0 : await this.#room(next.value);
       for (; !next.done && room > 0 && !signal.aborted; next = await groups.next()) {
         if (!next.value.rows.some((row) => this.#isPending(row.index))) continue;
-        if (!(await this.#send(next.value))) break;
+        if (!(await this.#send(next.value, rows))) break;
         room--;
       }
       if (Date.now() >= auditAt) {
@@ -92,15 +93,11 @@ export class Window {
 
   async #queueOf({ rows }: RowGroup): Promise<Queue> {
     const { queues, models } = this.context;
-    return queues.get("chunks", (await models.resolve(rows[0]?.request.body.model ?? undefined)).name);
+    return queues.get("chunks", (await models.resolve(rows[0]?.model)).name);
   }
 
-  async #bytesOf({ request }: ReadyRow): Promise<number> {
-    const model = await this.context.models.resolve(request.body.model ?? undefined);
-    return (
-      JSON.stringify(request).length +
-      estimateReplyBytes(operationOf(request.url).replyExtent(request.body), model)
-    );
+  async #bytesOf({ start, end, model, reply }: RowSummary): Promise<number> {
+    return end - start + estimateReplyBytes(reply, await this.context.models.resolve(model));
   }
 
   async #room(next: RowGroup): Promise<number> {
@@ -109,12 +106,15 @@ export class Window {
   }
 
   /** False when the group must wait for bytes. */
-  async #send(group: RowGroup): Promise<boolean> {
-    const { budget, openBatches, retentionMs } = this.context;
+  async #send(group: RowGroup, { file }: LineFile): Promise<boolean> {
+    const { budget, transfers, openBatches, retentionMs } = this.context;
     const { id: batch, trace, expiresAt } = this.batch;
     const allowed = Math.min(MOST_WINDOW_BYTES, (budget.maxBytes * SHARE_OF_BUDGET) / openBatches());
     const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, group.bytes);
     if (bytes > allowed && this.#sent.length > 0) return false;
+    const keepMs = Math.max(0, expiresAt - Date.now()) + retentionMs;
+    // A hold lasts only while the batch has a key.
+    if (this.#sent.length === 0) await this.#store.put([], keepMs);
     try {
       await budget.hold(batch, Math.min(bytes, budget.maxBytes * SHARE_OF_BUDGET));
     } catch (error) {
@@ -129,8 +129,14 @@ export class Window {
       rows,
     };
     const entry: RowGroupEntry = { v: FORMAT_VERSION, batch, rows, trace };
+    using _room = await transfers.reserve(
+      TRANSFER_COPIES * pending.reduce((sum, row) => sum + row.end - row.start, 0),
+    );
     this.context.fence();
-    await this.#store.put(pending, Math.max(0, expiresAt - Date.now()) + retentionMs);
+    await this.#store.put(
+      pending.map((row) => ({ index: row.index, json: readRange(file.fd, row) })),
+      keepMs,
+    );
     this.#sent.push({ ...sent, bytes: group.bytes });
     await sent.queue.add("chunk", entry, { jobId: sent.id });
     return true;
@@ -138,14 +144,16 @@ export class Window {
 
   /** A result leaves Redis only once it is safe on disk. */
   async #collect(): Promise<number> {
-    const results = await this.#store.results();
-    if (results.length === 0) return 0;
+    const { indexes, bytes } = await this.#store.nextResults();
+    if (indexes.length === 0) return 0;
+    using _room = await this.context.transfers.reserve(TRANSFER_COPIES * bytes);
+    const results = await this.#store.results(indexes);
     this.context.fence();
-    for (const { index, result } of results) if (this.#isPending(index)) this.progress.save(index, result);
+    for (const { index, json } of results) if (this.#isPending(index)) this.progress.saveJson(index, json);
     await this.progress.sync();
-    await this.#store.forget(results.map(({ index }) => index));
+    await this.#store.forget(indexes);
     this.#sent = this.#sent.filter(({ rows }) => rows.some((index) => this.#isPending(index)));
-    return results.length;
+    return indexes.length;
   }
 
   /** Finds a group that left the queue with rows unfinished, as when Redis loses data. */

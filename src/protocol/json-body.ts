@@ -7,7 +7,7 @@ import { jsonTooDeep } from "./request-check.js";
 const [QUOTE, BACKSLASH, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\:[]{}');
 
 /** Far more than a real request has, and far less than fits in its bytes. */
-const MOST_PARTS = 250_000;
+export const MOST_PARTS = 250_000;
 
 /**
  * A few megabytes of brackets would take a hundred megabytes to parse, so the bytes are measured first. `parts` counts

@@ -13,7 +13,7 @@ export const RANGE_BYTES = 32 * KIB;
 /** Node buffers this much of a request whether it is read or not, so a smaller body reserves nothing. */
 export const SMALL_BODY_BYTES = 64 * KIB;
 /** A small body or one range, and the objects of a request. */
-const CONNECTION_BYTES = 96 * KIB;
+export const CONNECTION_BYTES = 96 * KIB;
 export const DEFAULT_MAX_CONNECTIONS = 4096;
 
 /** A body exists as it was received, on the side thread, and as it is sent to Redis. */

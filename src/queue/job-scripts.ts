@@ -267,6 +267,21 @@ while stop < #chunk and bit.band(chunk:byte(stop + 1), 0xc0) == 0x80 do stop = s
 return chunk:sub(args.start + 1, stop)
 `);
 
+// What an operator does.
+
+/** Fails the model's jobs in one page of the unfinished ones. Gives how many it failed, and how many it saw. */
+export const failJobsOfModel = script<[failed: number, seen: number]>(`
+local ids = redis.call("ZRANGE", key("deadlines"), args.offset, args.offset + ${JOBS_PER_SWEEP_STEP - 1})
+local failed = 0
+for _, id in ipairs(ids) do
+  if read(id, "model") == args.model then
+    finish_without_worker(id, "failed", args.failure)
+    failed = failed + 1
+  end
+end
+return {failed, #ids}
+`);
+
 // What the sweeper does.
 
 export const endDue = script<[ended: RecordValues[], handled: number]>(`

@@ -87,7 +87,17 @@ export class SideThread {
   }
 }
 
-function outputOf(answer: Answer): unknown {
+/** What `work` gave or threw, in a form that can be posted to another thread. */
+export async function answerOf(work: () => unknown): Promise<Answer> {
+  try {
+    return { output: await work() };
+  } catch (error) {
+    if (!(error instanceof PlateauError)) return { error };
+    return { refusal: [error.status, error.code, error.message, error.param] };
+  }
+}
+
+export function outputOf(answer: Answer): unknown {
   if ("output" in answer) return answer.output;
   throw "refusal" in answer ? new PlateauError(...answer.refusal) : answer.error;
 }
@@ -96,7 +106,7 @@ export interface TaskOptions {
   /** It is known to be too much for the event loop, so it is not tried there. */
   heavy?: boolean;
   signal?: AbortSignal;
-  /** Parts of the input that are moved to the thread, and not copied. */
+  /** The parts of the input that are moved to the thread, and not copied. */
   transfer?: (ArrayBuffer | MessagePort)[];
 }
 

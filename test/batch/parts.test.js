@@ -76,7 +76,7 @@ test("groups of rows are cut between documents, and within their bytes", async (
   const rows = Array.from({ length: 100 }, (_, index) => ({
     index,
     shared: index % 10 === 0 ? 0 : 500,
-    request: { body: { model: "m" } },
+    model: "m",
   }));
   const sizes = async (maxBytes) =>
     (await collect(groupRows(rows, async () => 100, maxBytes))).map((group) => group.rows.length);
@@ -85,7 +85,7 @@ test("groups of rows are cut between documents, and within their bytes", async (
 });
 
 test("a sweep erases files past their time and the remains of a crash, and no upload in progress", async () => {
-  const files = new Files(workspace().folder);
+  const files = new Files(workspace().folder, 1e6);
   const [due, kept, crashed, uploading] = Array.from({ length: 4 }, () => newId("file"));
   const record = (id, keptMs) => ({ id, owner: "default", eraseAt: Date.now() + keptMs });
   await files.create(due, async () => record(due, -1));

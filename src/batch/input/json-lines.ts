@@ -17,6 +17,9 @@ export type JsonLine = { line: number } & (
   | { fault: PlateauError }
 );
 
+/** Gives the fault of a line that is not to be parsed. */
+type LineCheck = (text: string) => PlateauError | undefined;
+
 export function rowTooLarge(bytes: number, maxBytes: number): PlateauError {
   const sizes = `${formatBytes(bytes)}, over the limit of ${formatBytes(maxBytes)}`;
   return new PlateauError(413, "row_too_large", `The row is ${sizes} (--max-request-bytes).`);
@@ -41,8 +44,14 @@ function refuseOtherForms(head: string): void {
   }
 }
 
-function parseLine({ text, bytes }: Line, line: number, file: TextFile, maxBytes: number): JsonLine {
-  const fault = bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : file.damageIn(text);
+function parseLine(
+  { text, bytes }: Line,
+  line: number,
+  file: TextFile,
+  maxBytes: number,
+  check?: LineCheck,
+): JsonLine {
+  const fault = bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : (file.damageIn(text) ?? check?.(text));
   if (fault) return { line, fault };
   let problem: string;
   try {
@@ -55,7 +64,11 @@ function parseLine({ text, bytes }: Line, line: number, file: TextFile, maxBytes
   return { line, fault: badRequest("invalid_json_line", `Line ${line} ${problem}.`) };
 }
 
-export async function* readJsonLines(file: TextFile, maxBytes: number): AsyncGenerator<JsonLine> {
+export async function* readJsonLines(
+  file: TextFile,
+  maxBytes: number,
+  check?: LineCheck,
+): AsyncGenerator<JsonLine> {
   const head = await file.head();
   refuseOtherForms(head);
   const newline = !head.includes("\n") && /\}\s*\r\s*\{/.test(head) ? CARRIAGE_RETURN : LINE_FEED;
@@ -65,6 +78,6 @@ export async function* readJsonLines(file: TextFile, maxBytes: number): AsyncGen
     // This also drops the byte-order marks that joined files have in the middle.
     const text = found.text.trim();
     const isBlank = text === END_OF_FILE_MARK || (text === "" && found.bytes <= maxBytes);
-    if (!isBlank && !CODE_FENCE.test(text)) yield parseLine({ ...found, text }, line, file, maxBytes);
+    if (!isBlank && !CODE_FENCE.test(text)) yield parseLine({ ...found, text }, line, file, maxBytes, check);
   }
 }

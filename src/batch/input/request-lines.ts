@@ -1,5 +1,6 @@
 // Reads OpenAI's batch format: `{custom_id, method, url, body}` on each line.
 import { badRequest, type PlateauError } from "../../protocol/errors.js";
+import { MOST_PARTS, measureJson, tooManyParts } from "../../protocol/json-body.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
 import type { Entry } from "../row.js";
 import { readJsonLines } from "./json-lines.js";
@@ -21,10 +22,15 @@ function faultOf({ custom_id, method = "POST", body }: Record<string, unknown>):
   return badRequest("invalid_value", `body must be an object, but is ${quote(body)}.`, "body");
 }
 
+/** Each part takes a character at least, so a short line need not be measured. */
+function checkParts(text: string): PlateauError | undefined {
+  return text.length > MOST_PARTS ? tooManyParts(measureJson(Buffer.from(text)).parts) : undefined;
+}
+
 export async function* readRequestLines(file: TextFile, maxRowBytes: number): AsyncGenerator<Entry> {
   let records = 0;
   let requests = 0;
-  for await (const found of readJsonLines(file, maxRowBytes)) {
+  for await (const found of readJsonLines(file, maxRowBytes, checkParts)) {
     const { line } = found;
     if ("fault" in found) {
       yield { line, custom_id: null, fault: found.fault };

@@ -1,0 +1,62 @@
+// What a runner reserves before a job starts, and what it refuses before it does any work.
+import { expect, onTestFinished, test, vi } from "vitest";
+import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
+import { openSupervisor, requestOf } from "../support/engines.js";
+import { longModel, tokens } from "../support/jobs.js";
+import { wideVocabularyModel } from "../support/models.js";
+import { until } from "../support/processes.js";
+
+const SMALL = requestOf(tokens(2));
+
+/** Its reply could take 120 MiB, so the budget holds only one. */
+function startLarge(runner, options, more) {
+  const stop = new AbortController();
+  const job = { admitted: false, stop: () => stop.abort() };
+  const onAdmitted = () => Object.assign(job, { admitted: true });
+  const request = requestOf(tokens(10_000, { logprobs: 20, ...more }));
+  return Object.assign(job, {
+    outcome: runner.run(request, { signal: stop.signal, onAdmitted, ...options }),
+  });
+}
+
+const openLong = async () =>
+  openSupervisor({ model: await longModel(), context: 16_384, kvTokens: 65_536, slots: 4 });
+
+test("large replies wait for each other's bytes, and small ones pass", async () => {
+  const { runner } = await openLong();
+  const [first, second, third] = [startLarge(runner), startLarge(runner), startLarge(runner)];
+  await until(() => first.admitted);
+  expect((await runner.run(SMALL)).status).toBe("completed");
+  expect([second.admitted, third.admitted]).toEqual([false, false]);
+  for (const job of [second, first]) job.stop();
+  await until(() => third.admitted);
+  third.stop();
+  for (const job of [first, second, third]) expect((await job.outcome).status).toBe("cancelled");
+});
+
+test("a finished reply keeps its bytes until its hold is disposed", async () => {
+  const { ReplyHold } = await import("../../dist/runner/reply-hold.js");
+  const { runner } = await openLong();
+  const hold = new ReplyHold();
+  const stopsAtOnce = { stop: "A", logit_bias: { 65: 100 } };
+  expect((await startLarge(runner, { hold }, stopsAtOnce).outcome).status).toBe("completed");
+  const next = startLarge(runner, {}, stopsAtOnce);
+  await runner.run(SMALL);
+  expect(next.admitted).toBe(false);
+  hold[Symbol.dispose]();
+  expect((await next.outcome).status).toBe("completed");
+});
+
+test("4 MiB of spaces are refused without being tokenized, and a long run that fits is not refused", async () => {
+  const opened = await openWithoutWeights({
+    model: await wideVocabularyModel(),
+    device: "cpu",
+    context: 8192,
+  });
+  onTestFinished(() => opened.close());
+  const tokenize = vi.spyOn(opened.session, "tokenize");
+  const spaces = (count) => opened.promptTokens(requestOf({ prompt: " ".repeat(count), max_tokens: 1 }));
+  await expect(spaces(4 * 2 ** 20 - 100)).rejects.toMatchObject({ code: "context_length_exceeded" });
+  expect(tokenize.mock.calls.length).toBe(0);
+  expect((await spaces(65_536))[0].length).toBeLessThan(8192);
+});
