@@ -37,8 +37,12 @@ type PoolCheck = (engine: LoadedEngine) => Promise<Verdict>;
 const POOL_CHECKS: Record<string, PoolCheck> = { ceiling: checkCeiling, soak: checkSoak, batch: checkBatch };
 export const CHECK_NAMES = [...Object.keys(COMPARISONS), ...Object.keys(POOL_CHECKS)];
 
-/** A few seconds' work on a CPU. The user's flags can make the pool as large as a worker's. */
-const DEFAULT_POOL = { slots: 16, context: 256 };
+async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
+  const { pool } = rig.sizes;
+  const { slots = pool.slots, context = pool.context, stepTokens = pool.stepTokens } = rig.options;
+  const files = await rig.generate({ ...SMALL_MODEL, context }, { withAdapter: true });
+  return rig.withEngine(files, { slots, context, stepTokens }, check);
+}
 
 function describeStart({ session, plan }: LoadedEngine): string {
   const device = plan.devices.map(({ name, description }) => `${name} (${description})`).join(", ") || "cpu";
@@ -58,24 +62,20 @@ export async function runChecks(
     onResult?.(result);
   }
 
-  const { slots = DEFAULT_POOL.slots, context = DEFAULT_POOL.context } = rig.options;
-  const files = await rig.generate({ ...SMALL_MODEL, context }, { withAdapter: true });
-  const onPool = (check: PoolCheck) => () => rig.withEngine(files, { slots, context }, check);
-
-  await run(
-    "start",
-    onPool(async (engine) => {
+  await run("start", async () => {
+    await rig.chooseSizes();
+    return onPool(rig, async (engine) => {
       report.device = engine.session.device;
       report.attention = attentionOf(engine.session);
       return { ok: true, detail: describeStart(engine) };
-    }),
-  );
+    });
+  });
   if (!report.ok) return report;
   for (const [name, comparison] of Object.entries(COMPARISONS)) {
     if (only.includes(name)) await run(name, () => compareLogprobs(rig, comparison));
   }
   for (const [name, check] of Object.entries(POOL_CHECKS)) {
-    if (only.includes(name)) await run(name, onPool(check));
+    if (only.includes(name)) await run(name, () => onPool(rig, check));
   }
   if (benchmark) await run("benchmark", () => runBenchmark(rig, benchmark));
   return report;

@@ -1,11 +1,10 @@
 // Compares the engine's logprobs on the device with those of plain llama.cpp on the CPU.
 // The engine runs the jobs together, and the reference then scores each alone, on the tokens that the engine chose.
-import type { Session } from "../engine/session.js";
 import { randomPrompt, runJob } from "./jobs.js";
 import { median } from "./median.js";
 import type { Recipe } from "./models/generate.js";
 import { type Sequence, scoreOnPlainLlama } from "./plain-llama.js";
-import { attentionOf, type Rig, SMALL_MODEL, type Verdict } from "./rig.js";
+import { attentionOf, type LoadedEngine, type Rig, SMALL_MODEL, type Verdict } from "./rig.js";
 
 /** How far a logprob may be from the reference, in nats. docs/gpu-check.md has the gaps that engines give. */
 export interface Tolerance {
@@ -40,8 +39,7 @@ export const COMPARISONS: Record<string, Comparison> = {
   T5: { recipe: { type: "F32", architecture: "t5", heads: 4, headSize: 64 }, tolerance: FLOATS },
 };
 
-/** More jobs than slots, so that pages are used again. The longest prompt takes several steps. */
-const SHAPE = { slots: 4, context: 320, kvTokens: 1280, stepTokens: 128 };
+/** The longest takes several steps. Each is cut to fit the context. */
 const PROMPT_LENGTHS = [290, 1, 65, 33, 130];
 const ANSWER_TOKENS = 24;
 /** Two more jobs start with this prefix, which ends inside a page. */
@@ -50,7 +48,7 @@ const PREFIX = randomPrompt("prefix", 75);
 type ScoredSequence = Sequence & { logprobs: number[] };
 
 /** With an adapter, the first four jobs use it and the others do not. */
-function runTogether(session: Session, withAdapter: boolean): Promise<ScoredSequence[]> {
+function runTogether({ session, plan }: LoadedEngine, withAdapter: boolean): Promise<ScoredSequence[]> {
   const scoresPrompt = !session.facts.encoderDecoder;
   const jobs = [
     // A prompt that is scored is computed in full, so these two are not.
@@ -58,7 +56,8 @@ function runTogether(session: Session, withAdapter: boolean): Promise<ScoredSequ
     ...PROMPT_LENGTHS.map((length) => ({ prompt: randomPrompt(`${length}`, length), scoresPrompt })),
   ];
   return Promise.all(
-    jobs.map(async ({ prompt, scoresPrompt }, index) => {
+    jobs.map(async ({ prompt: whole, scoresPrompt }, index) => {
+      const prompt = whole.slice(0, plan.context - ANSWER_TOKENS);
       const adapted = withAdapter && index < 4;
       const { answer, logprobs } = await runJob(session, prompt, {
         maxTokens: ANSWER_TOKENS,
@@ -104,11 +103,13 @@ export async function compareLogprobs(
   { recipe, tolerance, withAdapter = false }: Comparison,
 ): Promise<Verdict> {
   const files = await rig.generate({ ...SMALL_MODEL, ...recipe }, { withAdapter });
-  return rig.withEngine(files, SHAPE, async ({ session }) => {
-    const sequences = await runTogether(session, withAdapter);
+  const { comparison, encoderContext } = rig.sizes;
+  const shape = recipe.architecture === "t5" ? { ...comparison, context: encoderContext } : comparison;
+  return rig.withEngine(files, shape, async (engine) => {
+    const sequences = await runTogether(engine, withAdapter);
     const reference = await scoreOnPlainLlama(files, sequences, rig.threads);
     const actual = sequences.map(({ logprobs }) => logprobs);
     const { ok, detail } = judgeLogprobs(actual, reference, tolerance);
-    return { ok, detail: `${detail}; ${attentionOf(session)} attention` };
+    return { ok, detail: `${detail}; ${attentionOf(engine.session)} attention` };
   });
 }

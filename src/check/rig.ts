@@ -7,6 +7,7 @@ import type { PlanOptions } from "../plan/options.js";
 import type { Plan } from "../protocol/plan.js";
 import { defaultThreads } from "../system/host.js";
 import { type Recipe, writeAdapter, writeModel } from "./models/generate.js";
+import { FULL_SIZES, SOFTWARE_SIZES } from "./sizes.js";
 
 export interface Verdict {
   ok: boolean;
@@ -26,13 +27,12 @@ export interface LoadedEngine {
   plan: Plan;
 }
 
-/** Q8_0 with heads of 128, which takes the kernels that real models take. */
+/** Heads of 128 take the kernels that real models take. */
 export const SMALL_MODEL = {
   architecture: "qwen3",
   width: 256,
   heads: 2,
   headSize: 128,
-  type: "Q8_0",
 } satisfies Partial<Recipe>;
 
 export function attentionOf(session: Session): Attention {
@@ -46,6 +46,7 @@ export function pluginOf(session: Session): string | undefined {
 
 export class Rig {
   readonly threads: number;
+  sizes = FULL_SIZES;
   #models = 0;
 
   /** `options` are the user's. The caller removes `folder`. */
@@ -56,9 +57,16 @@ export class Rig {
     this.threads = options.threads ?? defaultThreads();
   }
 
+  /** Finds out what the device is, without running anything on it. */
+  async chooseSizes(): Promise<void> {
+    const session = await this.#open(await this.generate(SMALL_MODEL), this.sizes.comparison);
+    const { devices } = await session.plan().finally(() => session.close());
+    if (devices.some(({ description }) => description.startsWith("llvmpipe"))) this.sizes = SOFTWARE_SIZES;
+  }
+
   async generate(recipe: Partial<Recipe>, { withAdapter = false } = {}): Promise<ModelFiles> {
     const model = join(this.folder, `${++this.#models}.gguf`);
-    await writeModel(model, recipe);
+    await writeModel(model, { type: this.sizes.type, ...recipe });
     if (!withAdapter) return { model };
     const adapter = `${model}.adapter`;
     await writeAdapter(adapter, model);
@@ -67,16 +75,20 @@ export class Rig {
 
   /** Loads an engine in a process of its own, for as long as `use` runs. `shape` overrides the user's options. */
   async withEngine<T>(
-    { model, adapter }: ModelFiles,
+    files: ModelFiles,
     shape: PlanOptions,
     use: (engine: LoadedEngine) => Promise<T>,
   ): Promise<T> {
-    const files = { modelPath: model, adapterPaths: adapter ? [adapter] : [] };
-    const session = await Session.open(await openChildLink(), { ...this.options, ...shape, ...files });
+    const session = await this.#open(files, shape);
     try {
       return await use({ session, plan: await session.load() });
     } finally {
       await session.close();
     }
+  }
+
+  async #open({ model, adapter }: ModelFiles, shape: PlanOptions): Promise<Session> {
+    const files = { modelPath: model, adapterPaths: adapter ? [adapter] : [] };
+    return Session.open(await openChildLink(), { ...this.options, ...shape, ...files });
   }
 }
