@@ -1,5 +1,5 @@
 // Brings a fresh clone to where it can do a task: system packages, npm packages, and the compiled source.
-// Usage: node scripts/setup.js start|test|lint. It uses nothing but Node, since it runs before any install.
+// Usage: node scripts/setup.js start|bundle|test|lint. It uses nothing but Node, since it runs before any install.
 import { spawnSync } from "node:child_process";
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
@@ -14,14 +14,15 @@ const BUILD = {
   make: "make --version || ninja --version",
   "g++": "c++ --version",
 };
+const BUNDLE = { ...BUILD, "redis-server": "redis-server --version", "xz-utils": "xz --version" };
 const GOOGLETEST = { "libgtest-dev": "echo '#include <gtest/gtest.h>' | c++ -std=c++20 -E -x c++ -" };
 const NEEDS = {
   // `plateau serve` gets its own Redis.
   start: BUILD,
+  bundle: BUNDLE,
   test: {
-    ...BUILD,
+    ...BUNDLE,
     ...GOOGLETEST,
-    "redis-server": "redis-server --version",
     chromium: "command -v chromium",
     prometheus: "command -v promtool",
     "python3-venv": "python3 -c 'import ensurepip'",

@@ -1,0 +1,48 @@
+// The npm packages that a bundle needs, without what only an editor, a debugger or a compiler reads.
+import { cpSync, readFileSync, statSync } from "node:fs";
+import { basename, dirname, join, relative } from "node:path";
+import { llamaLibraries, packageFolder, pluginFiles } from "../../dist/addon/llama-source.js";
+import { ROOT } from "../run.js";
+
+/** The first two compile the addon. Of the third, Plateau loads some libraries and none of the code. */
+const NOT_IMPORTED = ["cmake-js", "node-addon-api", "node-llama-cpp"];
+const NOT_RUN = /\.(map|[cm]?ts|md)$/;
+const FOR_BROWSERS = "/jschardet/dist";
+const LEGAL = /^(licen[cs]e|notice|copying)/i;
+
+/** Adds the folder of every installed package that the one in `folder` depends on, at any depth. */
+function addDependencies(folder, found) {
+  const manifest = join(folder, "package.json");
+  const { dependencies, optionalDependencies, peerDependencies, peerDependenciesMeta } = JSON.parse(
+    readFileSync(manifest, "utf8"),
+  );
+  const peers = Object.keys(peerDependencies ?? {}).filter((name) => !peerDependenciesMeta?.[name]?.optional);
+  for (const name of [...Object.keys({ ...dependencies, ...optionalDependencies }), ...peers]) {
+    const dependency = NOT_IMPORTED.includes(name) ? undefined : packageFolder(name, manifest);
+    if (dependency && !found.has(dependency)) addDependencies(dependency, found.add(dependency));
+  }
+  return found;
+}
+
+function isNeeded(path) {
+  const name = basename(path);
+  // A nested package is copied in its own turn, if anything depends on it.
+  if (statSync(path).isDirectory()) return name !== "node_modules" && !path.endsWith(FOR_BROWSERS);
+  return LEGAL.test(name) || !NOT_RUN.test(name);
+}
+
+/** Each package keeps its place, so that Node resolves every import as it does here. */
+export function copyPackages(bundle, { withVulkan }) {
+  const copy = (path, filter) =>
+    cpSync(path, join(bundle, relative(ROOT, path)), { recursive: true, filter });
+  for (const folder of addDependencies(ROOT, new Set())) copy(folder, isNeeded);
+
+  copy(llamaLibraries(), (path) => !/llama-(common|addon)/.test(basename(path)));
+  const vulkan = withVulkan ? pluginFiles("vulkan") : [];
+  for (const plugin of vulkan) copy(plugin);
+  // A package's binaries are in bins/VARIANT.
+  const binaries = [llamaLibraries(), ...vulkan.map(dirname)].map((folder) => join(folder, "../.."));
+  for (const folder of [packageFolder("node-llama-cpp"), ...binaries]) {
+    for (const file of ["package.json", "LICENSE"]) copy(join(folder, file));
+  }
+}
