@@ -12,6 +12,7 @@ const TONES = {
   restarting: "warn",
   expired: "warn",
   failed: "bad",
+  unavailable: "bad",
 };
 
 const sum = (items, read) => items.reduce((total, item) => total + read(item), 0);
@@ -67,15 +68,24 @@ function charts({ status: { plan }, history }, now) {
   ];
 }
 
-function workerCard({ id, model, report }, now) {
-  const { plan, stats, state, device, rssBytes, restarts } = report.status;
+function workerCard({ id, model, serves, report }, now) {
+  const { plan, stats, state, device, rssBytes, restarts, error } = report.status;
   const causes = Object.entries(restarts).flatMap(([cause, count]) => (count ? [`${count} ${cause}`] : []));
-  const about = `${id} · ${device} · up ${formatSeconds((now - report.startedAt) / 1000)}`;
+  const about = [
+    id,
+    device,
+    serves?.fingerprints[model],
+    `context ${formatCount(plan.context)}`,
+    ...(serves?.adapters ?? []).map((name) => `adapter ${name}`),
+    `up ${formatSeconds((now - report.startedAt) / 1000)}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
   return html(
     "article",
     { class: "worker card" },
     html("header", {}, html("h3", {}, model), badge(state), html("span", { class: "faint" }, about)),
-    html("div", {}, ...charts(report, now)),
+    html("div", {}, ...(error ? [html("p", { class: "bad" }, error)] : []), ...charts(report, now)),
     html(
       "dl",
       { class: "gauges" },
@@ -90,6 +100,18 @@ function workerCard({ id, model, report }, now) {
       ),
     ),
   );
+}
+
+function mixedWeights({ weights }) {
+  return weights
+    .filter(({ fingerprints }) => fingerprints.length > 1)
+    .map(({ name, fingerprints }) =>
+      html(
+        "p",
+        { class: "warn", role: "alert" },
+        `Workers serve different weights as ${name}: ${fingerprints.join(", ")}.`,
+      ),
+    );
 }
 
 function queueTable(queues) {
@@ -155,7 +177,7 @@ async function refresh() {
     ]);
     const cards = fleet.workers.map((worker) => workerCard(worker, fleet.at));
     show("totals", totals(fleet));
-    show("workers", cards, "No worker is up. Jobs wait for one.");
+    show("workers", [...mixedWeights(fleet), ...cards], "No worker is up. Jobs wait for one.");
     show("queues", fleet.queues.length ? [queueTable(fleet.queues)] : [], "No model is registered yet.");
     show("jobs", jobs.length ? [jobTable(jobs, fleet.at)] : [], "No jobs yet.");
     showConnection("good", "live");

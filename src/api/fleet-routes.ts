@@ -21,19 +21,24 @@ function modelInfoOf(model: RegisteredModel, id: string): ModelInfo {
     parent: id === model.name ? null : model.name,
     max_model_len: model.context,
     default_max_tokens: model.defaultMaxTokens,
+    system_fingerprints: model.liveFingerprints.get(id) ?? [],
   };
 }
 
-function workerInfoOf({ id, model, host, pid, draining, report }: WorkerEntry): WorkerInfo {
+function workerInfoOf({ id, model, host, pid, draining, serves, report }: WorkerEntry): WorkerInfo {
   const { state, device, enginePid, plan, stats, restarts, rssBytes, rssAnonBytes } = report.status;
   const devices = plan.devices.map(({ name, ceiling_bytes }) => {
     const use = stats?.devices.find((each) => each.name === name);
     return { name, ceiling_bytes, buffer_bytes: use?.bufferBytes ?? 0, used_bytes: use?.usedBytes ?? 0 };
   });
+  const { [model]: fingerprint = null, ...ofAdapters } = serves?.fingerprints ?? {};
   return {
     id,
     object: "worker",
     model,
+    system_fingerprint: fingerprint,
+    adapters: Object.entries(ofAdapters).map(([id, system_fingerprint]) => ({ id, system_fingerprint })),
+    max_model_len: plan.context,
     state: draining ? "draining" : state,
     error: report.status.error ?? null,
     device,

@@ -18,7 +18,7 @@ export function rowsInFlight(slots: number): number {
 
 /** The row is still pending if this gives nothing, as after a cancel, or throws, as when no engine will load. */
 export async function runRow(
-  runner: Runner,
+  runner: Pick<Runner, "model" | "run">,
   { request, line }: ReadyRow,
   signal: AbortSignal,
   { hold, ...batch }: { batchId?: string; trace?: TraceContext; hold?: ReplyHold } = {},

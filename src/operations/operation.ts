@@ -36,6 +36,7 @@ export interface WorkContext {
   defaultMaxTokens: number;
   /** The name of the model or adapter that answers. */
   model: string;
+  fingerprint: string;
   adapter: EngineJob["adapter"];
   priority: number;
   /** Says how much heap the reply can take. That is reserved before the engine jobs start. */

@@ -12,7 +12,7 @@ export type ReplySettings = WorkContext & { jobs: EngineJob[] };
 export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends ReplyChunk, Reply>
   implements Writer<Reply>
 {
-  protected readonly head: { id: string; created: number; model: string };
+  protected readonly head: { id: string; created: number; model: string; system_fingerprint: string };
   protected readonly streams: boolean;
   readonly #promptScores: Scores[][];
   #completionTokens = 0;
@@ -24,7 +24,12 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
     private readonly chunkKind: Chunk["object"],
   ) {
     const id = `${idPrefix}-${randomUUID().replaceAll("-", "")}`;
-    this.head = { id, created: Math.floor(Date.now() / 1000), model: settings.model };
+    this.head = {
+      id,
+      created: Math.floor(Date.now() / 1000),
+      model: settings.model,
+      system_fingerprint: settings.fingerprint,
+    };
     this.streams = body.stream === true && settings.onChunk !== undefined;
     this.#promptScores = settings.jobs.map(() => []);
   }

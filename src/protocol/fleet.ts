@@ -11,6 +11,9 @@ export const ModelInfo = Type.Object({
   parent: nullable(Type.String(), "For an adapter, the model under it."),
   max_model_len: Type.Integer({ description: "Tokens in one sequence, prompt and answer together." }),
   default_max_tokens: Type.Integer({ description: "For a request without max_tokens." }),
+  system_fingerprints: Type.Array(Type.String(), {
+    description: "Of the weights that workers serve under this name now. More than one is a mixed fleet.",
+  }),
 });
 export type ModelInfo = Static<typeof ModelInfo>;
 
@@ -25,6 +28,9 @@ export const WorkerInfo = Type.Object({
   id: Type.String(),
   object: Type.Literal("worker"),
   model: Type.String(),
+  system_fingerprint: nullable(Type.String(), "Of its weights. Null for a worker of release 1."),
+  adapters: Type.Array(Type.Object({ id: Type.String(), system_fingerprint: Type.String() })),
+  max_model_len: Type.Integer(),
   state: Type.Enum(["loading", "ready", "unloaded", "restarting", "unavailable", "draining", "closed"]),
   error: nullable(Type.String(), "Why it is unavailable: it cannot load its model, and takes no work."),
   device: Type.String(),

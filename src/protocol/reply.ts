@@ -39,7 +39,14 @@ const PromptLogprobs = Type.Array(nullable(Type.Record(Type.String(), RankedToke
 });
 export type PromptLogprobs = Static<typeof PromptLogprobs>;
 
-const head = { id: Type.String(), created: Type.Integer(), model: Type.String() };
+const head = {
+  id: Type.String(),
+  created: Type.Integer(),
+  model: Type.String(),
+  system_fingerprint: Type.Optional(
+    Type.String({ description: "Which weights answered. Results of release 1 have none." }),
+  ),
+};
 const ChatFinish = Type.Enum(["stop", "length", "tool_calls"]);
 const CompletionFinish = Type.Enum(["stop", "length"]);
 
@@ -106,6 +113,7 @@ interface Chunk<Kind, Choice> {
   object: Kind;
   created: number;
   model: string;
+  system_fingerprint?: string;
   choices: Choice[];
   /** With `include_usage`: null, until a last chunk that has no choices. */
   usage?: Usage | null;

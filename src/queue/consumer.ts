@@ -16,6 +16,8 @@ export interface ConsumerContext {
   redis: Redis;
   log: Logger;
   lockMs: number;
+  /** False while the engine cannot be loaded. Call `wake` when that may have changed. */
+  canWork(): boolean;
 }
 
 export interface Handler {
@@ -44,7 +46,7 @@ export class Consumer {
     private readonly context: ConsumerContext,
     private readonly handler: Handler,
   ) {
-    this.#source = new EntrySource(context.redis, handler.queue, context.lockMs, "isOwnId" in handler);
+    this.#source = new EntrySource(context.redis, handler.queue, context.lockMs);
     this.#source.on("error", this.#note);
     this.#stopped = this.#run();
   }
@@ -76,7 +78,7 @@ export class Consumer {
     await this.#source.startStalledCheckTimer();
     let fetching: Promise<void> | undefined;
     while (!this.draining) {
-      if (!fetching && !this.#pause && this.#hasRoom()) {
+      if (!fetching && !this.#pause && this.context.canWork() && this.#hasRoom()) {
         fetching = this.#fetch().finally(() => {
           fetching = undefined;
           this.wake();
@@ -135,7 +137,7 @@ export class Consumer {
   async #process(held: HeldEntry): Promise<void> {
     const { entry, token } = held;
     const { isOwnId } = this.handler;
-    if (this.draining) return held.handBack();
+    if (this.draining || !this.context.canWork()) return held.handBack();
     if (!isOwnId) return this.handler.process(held);
 
     const version = (entry.data as { v?: unknown } | null)?.v;

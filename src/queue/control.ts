@@ -18,7 +18,7 @@ export type ControlCall = Static<typeof ControlCall>;
 export type ControlAnswer = { value: unknown } | { status: number; error: ErrorBody };
 
 /** Long enough for a worker to be started from zero. */
-const WAIT_MS = 120_000;
+export const CALL_DEADLINE_MS = 120_000;
 const ANSWER_KEPT_MS = 30_000;
 const MOST_PENDING_BYTES = 64 * 2 ** 20;
 const CALL_BYTES = 4096;
@@ -56,7 +56,7 @@ export class Control {
   async #exchange(model: string, call: ControlCall, signal: AbortSignal): Promise<ControlAnswer> {
     const id = newId("call");
     const queue = this.store.queues.get("control", model);
-    const deadline = Date.now() + WAIT_MS;
+    const deadline = Date.now() + CALL_DEADLINE_MS;
     using watch = this.store.notices.watch(id);
     await queue.add(call.op, { v: FORMAT_VERSION, ...call }, { jobId: id });
     while (Date.now() < deadline && !signal.aborted) {

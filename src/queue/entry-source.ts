@@ -1,7 +1,6 @@
 // A BullMQ Worker that is driven by hand, with the parts of its own loop that this would otherwise skip.
 import { type Job, type JobJson, Worker } from "bullmq";
 import type { Redis } from "ioredis";
-import { MOST_LOST_WORKERS } from "./job-scripts.js";
 import { defineScript } from "./redis.js";
 
 /** An item of a BullMQ queue, with the size of its data as JSON. */
@@ -30,18 +29,17 @@ if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", 
 
 export class EntrySource extends Worker<unknown> {
   constructor(
-    private readonly redis: Redis,
+    readonly redis: Redis,
     { prefix, name }: QueueAddress,
     lockMs: number,
-    internal: boolean,
   ) {
     super(name, null, {
       connection: redis,
       prefix,
       lockDuration: lockMs,
       stalledInterval: STALLED_CHECK_MS,
-      // On an internal queue, a job's record counts its lost workers instead.
-      maxStalledCount: internal ? Number.MAX_SAFE_INTEGER : MOST_LOST_WORKERS - 1,
+      // BullMQ would fail every entry that was held beside the guilty one (src/worker/quarantine.ts).
+      maxStalledCount: Number.MAX_SAFE_INTEGER,
       runRetryDelay: 500,
       skipVersionCheck: true,
       // A custom backoff is a function in the application's own worker, which we cannot call. -1 means no retry.

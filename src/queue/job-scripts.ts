@@ -14,9 +14,6 @@ export const RECORD_BYTES = 2048;
 /** How long a worker has to stop a job and report its receipt, before the job ends without one. */
 export const STOP_GRACE_MS = 10_000;
 
-/** A job that outlives this many workers may be what kills them. */
-export const MOST_LOST_WORKERS = 5;
-
 /** Redis serves nobody else while a script runs, so each call of one does a bounded amount. */
 export const JOBS_PER_SWEEP_STEP = 100;
 const READ_CHUNKS = 128;
@@ -29,11 +26,6 @@ export function failureJson(error: PlateauError): string {
 }
 
 const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
-const WORKER_LOST = new PlateauError(
-  500,
-  "worker_lost",
-  `${MOST_LOST_WORKERS} workers died or stalled while they held this job, so it was not tried again.`,
-);
 
 const LIBRARY = `${OWE_WEBHOOK_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
@@ -164,10 +156,6 @@ if holder ~= args.token then
   local late = tonumber(redis.call("ZSCORE", key("deadlines"), id)) <= now_ms()
   if requested or late then
     finish_without_worker(id, requested or "expired")
-    return {"ended", record(id)}
-  end
-  if holder and redis.call("HINCRBY", key("job", id), "lost_workers", 1) >= ${MOST_LOST_WORKERS} then
-    finish_without_worker(id, "failed", [[${failureJson(WORKER_LOST)}]])
     return {"ended", record(id)}
   end
   if holder then notify_holder(id) end

@@ -1,5 +1,6 @@
 // The workers that are alive. Each writes its own entry again and again, and one that falls silent drops out.
 import type { Redis } from "ioredis";
+import type { ServedModel } from "../runner/runner.js";
 import type { WorkerReport } from "../telemetry/worker-meter.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
 import { defineScript } from "./redis.js";
@@ -10,6 +11,8 @@ export interface WorkerEntry {
   host: string;
   pid: number;
   draining: boolean;
+  /** A worker of release 1 does not say. */
+  serves?: ServedModel;
   report: WorkerReport;
 }
 
@@ -25,6 +28,22 @@ end
 const beat = defineScript(`${DROP_SILENT}
 redis.call("ZADD", key("heartbeats"), now_ms(), args.id)
 redis.call("HSET", key("workers"), args.id, args.entry)
+redis.call("HSET", key("offers"), args.id, args.offer)
+for _, id in ipairs(redis.call("HKEYS", key("offers"))) do
+  if not redis.call("ZSCORE", key("heartbeats"), id) then redis.call("HDEL", key("offers"), id) end
+end
+`);
+
+// Offers are kept apart from the entries, which are large, because every worker reads them on each heartbeat.
+const offers = defineScript<string[]>(`
+local seen = {[""] = true}
+local distinct = {}
+for _, id in ipairs(redis.call("ZRANGEBYSCORE", key("heartbeats"), now_ms() - ${SILENCE_MS}, "+inf")) do
+  local offer = redis.call("HGET", key("offers"), id) or ""
+  if not seen[offer] then table.insert(distinct, offer) end
+  seen[offer] = true
+end
+return distinct
 `);
 
 const list = defineScript(`${DROP_SILENT} return redis.call("HVALS", key("workers"))`);
@@ -32,12 +51,24 @@ const list = defineScript(`${DROP_SILENT} return redis.call("HVALS", key("worker
 export class Workers {
   constructor(private readonly redis: Redis) {}
 
-  async beat(entry: WorkerEntry): Promise<void> {
-    await beat(this.redis, { id: entry.id, entry: JSON.stringify({ v: FORMAT_VERSION, ...entry }) });
+  async beat(entry: Required<WorkerEntry>): Promise<void> {
+    const takesWork = !entry.draining && entry.report.status.state !== "unavailable";
+    const offer = takesWork ? JSON.stringify(entry.serves) : "";
+    await beat(this.redis, { id: entry.id, offer, entry: JSON.stringify({ v: FORMAT_VERSION, ...entry }) });
   }
 
   async leave(id: string): Promise<void> {
-    await Promise.all([this.redis.hdel(key("workers"), id), this.redis.zrem(key("heartbeats"), id)]);
+    const { redis } = this;
+    await Promise.all([
+      redis.hdel(key("workers"), id),
+      redis.hdel(key("offers"), id),
+      redis.zrem(key("heartbeats"), id),
+    ]);
+  }
+
+  /** What the workers that take work can run. Workers that are alike share one offer. */
+  async offers(): Promise<ServedModel[]> {
+    return (await offers(this.redis)).map((text) => JSON.parse(text));
   }
 
   /** Oldest first. */

@@ -36,11 +36,6 @@ export function refusal(error: PlateauError): Outcome {
   return outcomeOf(failure(error), { submittedAt: Date.now() }, 1);
 }
 
-/** Such a failure says nothing about the request, which another worker may be able to run. */
-export function engineWasUnavailable(outcome: Outcome): boolean {
-  return outcome.status === "failed" && outcome.error.code === "engine_unavailable";
-}
-
 function receiptOf(end: JobEnd): Receipt {
   return {
     kv_tokens_reserved: end.kvTokensReserved,

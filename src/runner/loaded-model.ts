@@ -53,11 +53,21 @@ export class LoadedModel {
     setup: EngineSetup,
     readonly plan: Plan,
   ) {
-    const { name, adapters, defaultMaxTokens, limits } = setup;
-    const { slots, context } = plan;
+    const { name, adapters, fingerprints, defaultMaxTokens, limits } = setup;
+    const { slots, context, kv_tokens: kvTokens } = plan;
     this.#prompter = new Prompter(session, setup, context);
     const { bosToken, eosToken, renderWithTools } = this.#prompter;
-    this.model = { name, adapters, slots, context, defaultMaxTokens, bosToken, eosToken };
+    this.model = {
+      name,
+      adapters,
+      fingerprints,
+      slots,
+      context,
+      kvTokens,
+      defaultMaxTokens,
+      bosToken,
+      eosToken,
+    };
     this.#structured = new StructuredOutput(renderWithTools, session.vocabulary, limits);
   }
 
@@ -116,6 +126,7 @@ export class LoadedModel {
       plan: this.plan,
       defaultMaxTokens: this.model.defaultMaxTokens,
       model,
+      fingerprint: String(this.model.fingerprints[model]),
       adapter: this.#adapterNamed(model),
       priority,
       onChunk,

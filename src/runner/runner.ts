@@ -11,8 +11,11 @@ import type { ReplyHold } from "./reply-hold.js";
 export interface ServedModel {
   name: string;
   adapters: string[];
+  /** The `system_fingerprint` of the model and of each adapter, by served name. */
+  fingerprints: Record<string, string>;
   slots: number;
   context: number;
+  kvTokens: number;
   defaultMaxTokens: number;
   bosToken: string | null;
   eosToken: string | null;

@@ -1,10 +1,12 @@
 // One reading of all workers and queues. Metrics and the status page are both views of it.
 import type { Queue } from "bullmq";
+import type { ServedModel } from "../runner/runner.js";
 import { WORKER_REPORT_VERSION, type WorkerReport } from "./worker-meter.js";
 
 export interface FleetWorker {
   id: string;
   model: string;
+  serves?: ServedModel;
   report: WorkerReport;
 }
 
@@ -30,6 +32,8 @@ export interface FleetReading {
   workers: FleetWorker[];
   queues: QueueReading[];
   webhooksPending: number;
+  /** The weights that are served under each name of a model or adapter. More than one is a mixed fleet. */
+  weights: { name: string; fingerprints: string[] }[];
 }
 
 // BullMQ scores an item by priority * 2^32 plus a counter, so the first of each priority is its oldest.
@@ -62,6 +66,14 @@ async function readQueue({ model, kind, queue }: FleetQueue, now: number): Promi
   return { model, kind, counts: { waiting, prioritized, delayed, active }, oldestSeconds };
 }
 
+export function fingerprintsByName(models: ServedModel[]): Map<string, string[]> {
+  const byName = new Map<string, string[]>();
+  for (const [name, fingerprint] of models.flatMap((model) => Object.entries(model.fingerprints))) {
+    byName.set(name, [...new Set(byName.get(name)).add(fingerprint)].sort());
+  }
+  return byName;
+}
+
 export async function takeReading(
   workers: FleetWorker[],
   queues: FleetQueue[],
@@ -75,9 +87,11 @@ export async function takeReading(
         `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
     );
   }
+  const served = fingerprintsByName(workers.flatMap(({ serves }) => serves ?? []));
   return {
     at,
     workers,
+    weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
     webhooksPending,
     queues: await Promise.all(queues.map((queue) => readQueue(queue, at))),
   };

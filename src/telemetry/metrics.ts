@@ -70,6 +70,11 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   gauge("engine.loaded", "1 while the engine is loaded and ready.", ({ status }) =>
     Number(status.state === "ready"),
   ),
+  gauge(
+    "engine.unavailable",
+    "1 while the engine cannot be loaded, so the worker takes no work.",
+    ({ status }) => Number(status.state === "unavailable"),
+  ),
   gauge("engine.slots_used", "Sequences that are running.", ({ status }) => status.stats?.slotsUsed ?? 0),
   counter("engine.restarts", "Engine restarts, by cause.", ({ status }) =>
     labelled("cause", status.restarts),
@@ -102,6 +107,9 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
       workers.filter((worker) => worker.model === model).length,
       { model },
     ]),
+  ),
+  gauge("model.fingerprints", "How many different weights are served under one name.", ({ weights }) =>
+    weights.map(({ name, fingerprints }) => [fingerprints.length, { model: name }]),
   ),
   gauge("queue.depth", "Items in a queue, by state.", ({ queues }) =>
     queues.flatMap(({ model, kind, counts }): Series => {

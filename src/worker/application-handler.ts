@@ -13,11 +13,11 @@ import type { Handler } from "../queue/consumer.js";
 import type { Entry, QueueAddress } from "../queue/entry-source.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { requestTooLarge } from "../queue/intake.js";
-import { MOST_LOST_WORKERS } from "../queue/job-scripts.js";
-import { engineWasUnavailable, refusal } from "../runner/attempt.js";
+import { refusal } from "../runner/attempt.js";
 import { traceJob } from "../telemetry/spans.js";
 import { parseCarrier } from "../telemetry/trace-context.js";
 import type { WorkerContext } from "./context.js";
+import { isForAnotherWorker } from "./peers.js";
 
 const Routed = Type.Object({ url: Type.String(), body: Type.Object({}) }, { additionalProperties: false });
 
@@ -45,29 +45,31 @@ function requestOf({ data, dataBytes }: Entry, limits: Limits): InferenceRequest
   }
 }
 
-/** A 4xx cannot go better on another attempt. Dashboards show the stack, so that has the status and the code. */
+/** A 4xx or poison cannot go better on another attempt. Dashboards show the stack, so that has the status and code. */
 function bullmqErrorOf({ status, code, message }: PlateauError): Error {
-  const error = status < 500 ? new UnrecoverableError(message) : new Error(message);
+  const error = status < 500 || code === "worker_lost" ? new UnrecoverableError(message) : new Error(message);
   error.stack = `${status} ${code}: ${message}`;
   return error;
 }
 
-async function runEntry({ runner, limits, meter }: WorkerContext, held: HeldEntry): Promise<void> {
+async function runEntry(
+  { peers, limits, meter }: WorkerContext,
+  held: HeldEntry,
+  verdict?: PlateauError,
+): Promise<void> {
+  const runner = peers.runnerFor(held, "job", { checked: false });
   const { entry, signal } = held;
-  // BullMQ marks a job whose child has failed, or that has stalled too often, and leaves it to a worker to fail it.
+  // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
   if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
   const claimedAt = Date.now();
-  const request = requestOf(entry, limits);
+  const request = verdict ?? requestOf(entry, limits);
   const refused = request instanceof PlateauError;
   // BullMQ's order holds among the jobs that wait in the engine too: first those with no priority, which is 0.
   const options = { signal, priority: DEFAULT_PRIORITY + entry.priority, onAdmitted: () => held.start() };
   const outcome = refused ? refusal(request) : await runner.run(request, options);
 
   if (outcome.status === "cancelled") return held.handBack();
-  if (engineWasUnavailable(outcome)) {
-    held.consumer.pause();
-    if (entry.attemptsStarted < MOST_LOST_WORKERS) return held.handBack();
-  }
+  if (isForAnotherWorker(outcome)) return held.postpone();
   if (outcome.status === "failed") await held.fail(bullmqErrorOf(outcome.error));
   else await held.complete({ ...outcome.result, memory: outcome.memory });
   meter.record(outcome);
@@ -86,5 +88,9 @@ async function runEntry({ runner, limits, meter }: WorkerContext, held: HeldEntr
 }
 
 export function applicationHandler(context: WorkerContext, queue: QueueAddress): Handler {
-  return { queue, hasRoom: context.hasRoomForJob, process: (held) => runEntry(context, held) };
+  return {
+    queue,
+    hasRoom: context.hasRoomForJob,
+    process: (held) => context.quarantine.run(held, "job", (verdict) => runEntry(context, held, verdict)),
+  };
 }

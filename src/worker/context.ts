@@ -4,9 +4,13 @@ import type { ConsumerContext, Handler } from "../queue/consumer.js";
 import type { Notices } from "../queue/notices.js";
 import type { Runner } from "../runner/runner.js";
 import type { WorkerMeter } from "../telemetry/worker-meter.js";
+import type { Peers } from "./peers.js";
+import type { Quarantine } from "./quarantine.js";
 
 export interface WorkerContext extends ConsumerContext {
   runner: Runner;
+  peers: Peers;
+  quarantine: Quarantine;
   notices: Notices;
   meter: WorkerMeter;
   limits: Limits;

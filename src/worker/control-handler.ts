@@ -1,21 +1,36 @@
-// Answers control calls. They take no slot, so they never wait behind jobs.
+// Answers control calls. They take no slot, so they never wait behind jobs. Each has a deadline and one attempt,
+// since its caller can ask again, and a call that kills a worker should not reach a second one.
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Handler } from "../queue/consumer.js";
-import { answerCall, type ControlAnswer, ControlCall } from "../queue/control.js";
+import { answerCall, CALL_DEADLINE_MS, type ControlAnswer, ControlCall } from "../queue/control.js";
+import type { HeldEntry } from "../queue/held-entry.js";
 import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
 import type { Runner } from "../runner/runner.js";
+import { untilAborted } from "../system/until-aborted.js";
 import type { WorkerContext } from "./context.js";
 
 /** Enough that a short call passes a long one. */
 const AT_ONCE = 4;
+const MOST_HELD_BYTES = 8 * 2 ** 20;
 
-async function answerTo(data: unknown, runner: Runner): Promise<ControlAnswer> {
+const WORKER_LOST = new PlateauError(
+  500,
+  "worker_lost",
+  "A worker died or stalled while it held this call, so it was not tried again.",
+);
+
+async function resultOf({ entry, lostWorkers }: HeldEntry, runner: Runner): Promise<unknown> {
+  if (lostWorkers > 0) throw WORKER_LOST;
+  const call = checkShape(ControlCall, entry.data);
+  if (call.op === "detokenize") return runner.detokenize(call.tokens);
+  return runner.tokenize(call.text, call.addSpecialTokens);
+}
+
+async function answerTo(held: HeldEntry, runner: Runner, deadline: AbortSignal): Promise<ControlAnswer> {
   try {
-    const call = checkShape(ControlCall, data);
-    if (call.op === "detokenize") return { value: await runner.detokenize(call.tokens) };
-    return { value: await runner.tokenize(call.text, call.addSpecialTokens) };
+    return { value: await untilAborted(resultOf(held, runner), deadline) };
   } catch (thrown) {
     const error =
       thrown instanceof PlateauError ? thrown : new PlateauError(500, "engine_error", messageOf(thrown));
@@ -28,9 +43,13 @@ export function controlHandler({ redis, runner }: WorkerContext): Handler {
     queue: internalQueue("control", runner.model.name),
     isOwnId: (id) => isId("call", id),
     // A call is never admitted to the engine, so it counts as waiting until it is answered.
-    hasRoom: ({ waiting }) => waiting < AT_ONCE,
+    hasRoom: ({ waiting, bytes }) => waiting < AT_ONCE && bytes < MOST_HELD_BYTES,
     async process(held) {
-      await answerCall(redis, String(held.entry.id), await answerTo(held.entry.data, runner));
+      const leftMs = held.entry.timestamp + CALL_DEADLINE_MS - Date.now();
+      if (leftMs <= 0) return held.complete();
+      const answer = await answerTo(held, runner, AbortSignal.timeout(Math.min(leftMs, CALL_DEADLINE_MS)));
+      if ("error" in answer && answer.error.code === "engine_unavailable") return held.postpone();
+      await answerCall(redis, String(held.entry.id), answer);
       await held.complete();
     },
   };

@@ -7,13 +7,13 @@ import { Claim } from "../queue/claim.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { isId } from "../queue/ids.js";
-import { MOST_LOST_WORKERS } from "../queue/job-scripts.js";
 import { internalQueue } from "../queue/keys.js";
 import { sendTogether } from "../queue/redis.js";
-import { engineWasUnavailable, refusal } from "../runner/attempt.js";
+import { refusal } from "../runner/attempt.js";
 import type { RunOptions } from "../runner/runner.js";
 import { ClaimWriter } from "./claim-writer.js";
 import type { WorkerContext } from "./context.js";
+import { isForAnotherWorker } from "./peers.js";
 
 function parseStored(url: string, body: string, limits: Limits): InferenceRequest | PlateauError {
   try {
@@ -41,15 +41,14 @@ async function runClaimed(
     onRestart: () => writer.restart(),
   };
   const refused = request instanceof PlateauError;
-  const outcome = refused ? refusal(request) : await context.runner.run(request, options);
+  const runner = context.peers.runnerFor(held, "job", { checked: true });
+  const outcome = refused ? refusal(request) : await runner.run(request, options);
   await writer.flush();
 
-  const noEngine = engineWasUnavailable(outcome);
-  if (noEngine) held.consumer.pause();
   const interrupted = outcome.status === "cancelled" && (await claim.state()) !== "stop-requested";
-  if (interrupted || (noEngine && claim.record.attempts < MOST_LOST_WORKERS)) {
-    await claim.release(interrupted && held.waiting ? "unstarted" : "started");
-    return held.handBack();
+  if (interrupted || isForAnotherWorker(outcome)) {
+    await claim.release(held.waiting ? "unstarted" : "started");
+    return interrupted ? held.handBack() : held.postpone();
   }
   // A direct call that streams has had its answer already.
   const streamed = claim.direct && !refused && request.body.stream === true;
@@ -76,7 +75,10 @@ async function runJob(context: WorkerContext, held: HeldEntry): Promise<void> {
     claim = taken.claim;
     held.bytes += taken.body.length;
     if (noticed) void stopUnlessHeld();
-    await runClaimed(context, held, claim, parseStored(claim.record.url, taken.body, context.limits));
+    const parse = () => parseStored(taken.claim.record.url, taken.body, context.limits);
+    await context.quarantine.run(held, "job", (verdict) =>
+      runClaimed(context, held, taken.claim, verdict ?? parse()),
+    );
   } finally {
     unlisten();
   }

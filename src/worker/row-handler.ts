@@ -1,17 +1,28 @@
 // Runs a hosted batch's rows. An entry names a group of them, and is taken only when the engine has room for another
 // row. So a few long rows never leave the engine idle, and the worker holds none that another could run.
 import { setMaxListeners } from "node:events";
-import { finishedResult, type ReadyRow } from "../batch/row.js";
+import { finishedResult, type ReadyRow, reject, rejectedResult } from "../batch/row.js";
 import { rowsInFlight, runRow } from "../batch/run-row.js";
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
-import { messageOf } from "../protocol/errors.js";
+import { messageOf, type PlateauError } from "../protocol/errors.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
 import { Gate } from "../system/gate.js";
 import type { WorkerContext } from "./context.js";
+import { FOR_ANOTHER_WORKER } from "./peers.js";
 
-export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext): Handler {
+const MOST_HELD_BYTES = 8 * 2 ** 20;
+
+export function rowHandler({
+  runner,
+  peers,
+  quarantine,
+  redis,
+  notices,
+  meter,
+  log,
+}: WorkerContext): Handler {
   const inFlight = new Gate(rowsInFlight(runner.model.slots));
   /** Rows of the held groups that are in flight, or wait at the gate. */
   let rowsHeld = 0;
@@ -22,11 +33,20 @@ export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext
     const { batch: batchId, trace } = entry.data;
     const store = new RowStore(redis, batchId);
     let saved = 0;
+    let forAnotherWorker = false;
     let fault: string | undefined;
 
-    async function runAndSave(row: ReadyRow): Promise<void> {
+    async function runAndSave(row: ReadyRow, verdict?: PlateauError): Promise<void> {
       if (consumer.draining || fault) return;
-      const outcome = await runRow(runner, row, signal, { batchId, trace });
+      if (verdict) {
+        await store.finish(row.index, rejectedResult(reject(row, verdict)));
+        saved++;
+        return;
+      }
+      const outcome = await runRow(peers.runnerFor(held, String(row.index), { checked: true }), row, signal, {
+        batchId,
+        trace,
+      });
       if (!outcome) return;
       await store.finish(row.index, finishedResult(row, outcome));
       meter.record(outcome);
@@ -35,12 +55,15 @@ export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext
 
     async function runInTurn(row: ReadyRow): Promise<void> {
       rowsHeld++;
-      await inFlight
-        .pass(1, () => runAndSave(row), signal)
-        .catch((error) => {
-          fault = messageOf(error);
-          consumer.pause();
-        });
+      const run = () => quarantine.run(held, String(row.index), (verdict) => runAndSave(row, verdict));
+      await inFlight.pass(1, run, signal).catch((error) => {
+        if (error === FOR_ANOTHER_WORKER) {
+          forAnotherWorker = true;
+          return;
+        }
+        fault = messageOf(error);
+        consumer.pause();
+      });
       rowsHeld--;
       consumer.wake();
     }
@@ -55,10 +78,12 @@ export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext
     try {
       const rows = await store.unfinished(entry.data.rows);
       const running = rows.map(runInTurn);
+      held.bytes += rows.reduce((sum, row) => sum + JSON.stringify(row).length, 0);
       held.start();
       await Promise.all(running);
       if (fault) log.warn({ batch: batchId }, `Batch rows are held up: ${fault}`);
-      await (saved === rows.length ? held.complete() : held.handBack());
+      if (saved === rows.length) await held.complete();
+      else await (forAnotherWorker ? held.postpone() : held.handBack());
     } finally {
       unlisten();
     }
@@ -67,7 +92,7 @@ export function rowHandler({ runner, redis, notices, meter, log }: WorkerContext
   return {
     queue: internalQueue("chunks", runner.model.name),
     isOwnId: isRowGroupId,
-    hasRoom: ({ waiting }) => waiting === 0 && rowsHeld < inFlight.capacity,
+    hasRoom: ({ waiting, bytes }) => waiting === 0 && bytes < MOST_HELD_BYTES && rowsHeld < inFlight.capacity,
     process: runGroup,
   };
 }

@@ -20,6 +20,8 @@ import { applicationHandler } from "./application-handler.js";
 import type { WorkerContext } from "./context.js";
 import { controlHandler } from "./control-handler.js";
 import { jobHandler } from "./job-handler.js";
+import { Peers } from "./peers.js";
+import { Quarantine } from "./quarantine.js";
 import { rowHandler } from "./row-handler.js";
 
 export interface WorkerOptions {
@@ -29,7 +31,7 @@ export interface WorkerOptions {
   lookAhead?: number;
   /** An application's own queues, to serve beside the model's three. */
   applicationQueues: QueueAddress[];
-  /** Written on every heartbeat, and removed at the end, for a probe to look at. */
+  /** Written on every heartbeat, and removed while the engine cannot be loaded and at the end, for a probe to look at. */
   readyFile?: string;
 }
 
@@ -73,16 +75,36 @@ export async function runWorker(
   const mostBytes = MOST_HELD_BYTES / (1 + applicationQueues.length);
   const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
     waiting < lookAhead && bytes < mostBytes;
-  const context = { runner, redis, notices, meter, limits, log, lockMs, hasRoomForJob };
+  const canWork = () => runner.status().state !== "unavailable";
+  const peers = new Peers(runner, workers, log);
+  const quarantine = new Quarantine();
+  const context = {
+    runner,
+    peers,
+    quarantine,
+    redis,
+    notices,
+    meter,
+    limits,
+    log,
+    lockMs,
+    hasRoomForJob,
+    canWork,
+  };
   const handlers = [controlHandler(context), jobHandler(context), rowHandler(context)];
   for (const queue of applicationQueues) handlers.push(applicationHandler(context, queue));
   const consumers = handlers.map((handler) => new Consumer(context, handler));
 
   async function beat(): Promise<void> {
-    const entry = { id, model: runner.model.name, host: hostname(), pid: process.pid };
+    const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
-    await Promise.all([workers.beat({ ...entry, ...state }), models.registerIfMissing(runner.model)]);
-    if (readyFile) await writeFile(readyFile, id);
+    await Promise.all([
+      workers.beat({ ...entry, ...state }),
+      models.registerIfMissing(runner.model),
+      peers.beat(),
+    ]);
+    if (readyFile) await (canWork() ? writeFile(readyFile, id) : rm(readyFile, { force: true }));
+    for (const consumer of consumers) consumer.wake();
   }
   await beat();
   const warn = (error: unknown) => log.warn(`A heartbeat failed: ${messageOf(error)}`);

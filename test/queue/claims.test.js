@@ -6,7 +6,6 @@ import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { Producer } from "../../dist/index.js";
 import { EMPTY_RECEIPT } from "../../dist/protocol/receipt.js";
 import { Claim } from "../../dist/queue/claim.js";
-import { MOST_LOST_WORKERS } from "../../dist/queue/job-scripts.js";
 import { key, PREFIX, queueName } from "../../dist/queue/keys.js";
 import { Models } from "../../dist/queue/models.js";
 import { Queues } from "../../dist/queue/queues.js";
@@ -118,18 +117,6 @@ test("writes that are sent again after a reconnect count once", async () => {
   expect([await claim.finish(outcome("a")), await claim.finish(outcome("a"))]).toEqual([true, false]);
   expect(await redis.lrange(key("chunks", id), 0, -1)).toEqual(["0", "1"]);
   expect([(await producer.get(id)).attempts, await redis.llen(OUTBOX)]).toEqual([1, 1]);
-});
-
-test("a job that outlives worker after worker fails, and is still owed its webhook", async () => {
-  const { id } = await submit();
-  for (let lost = 0; lost < MOST_LOST_WORKERS; lost++) await stall(await take(`worker ${lost}`));
-  expect((await take("last")).claim).toBe("gone");
-  expect(await producer.get(id)).toMatchObject({
-    status: "failed",
-    error: { code: "worker_lost" },
-    memory: null,
-  });
-  expect(await redis.llen(OUTBOX)).toBe(1);
 });
 
 test("a cancel that is recorded before the last token wins, and keeps the receipt", async () => {

@@ -126,7 +126,7 @@ test("after retention passes on an idle queue, Redis is back to a fixed handful 
   const bookkeeping = /:(id|meta|events|marker|pc|stalled-check)$/;
   const keys = await client.keys("*");
   expect(keys.filter((key) => !bookkeeping.test(key)).sort()).toEqual(
-    ["batch-owner", "format", "heartbeats", "models", "policy", "totals", "workers"].map(
+    ["batch-owner", "format", "heartbeats", "models", "offers", "policy", "totals", "workers"].map(
       (name) => `{plateau}:${name}`,
     ),
   );

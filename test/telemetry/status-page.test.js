@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { generatedModel } from "../support/models.js";
 import { startFleet } from "../support/service.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
@@ -77,6 +78,14 @@ test("it shows memory under the ceiling, the queues, and jobs with their receipt
 test("it fits a phone", async () => {
   await page.setViewportSize({ width: 375, height: 700 });
   expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(375);
+});
+
+test("it warns while two workers serve different weights", async () => {
+  const other = await fleet.addWorker(["--model", await generatedModel({ name: "tiny", seed: 77 })]);
+  const warning = page.getByText(/Workers serve different weights as tiny: fp_\w+, fp_/);
+  await warning.waitFor();
+  await other.stop();
+  await warning.waitFor({ state: "detached" });
 });
 
 test("it says when no worker is up, and when it has lost the API", async () => {

@@ -1,9 +1,5 @@
 // The jobs of an application's queue, while workers and engines die.
-import { copyFile, mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { MOST_LOST_WORKERS } from "../../dist/queue/job-scripts.js";
 import { bullmqAt } from "../support/bullmq.js";
 import { faultEnv } from "../support/faults.js";
 import { ENDLESS, longFlags, longModel, tokens, workerWhere } from "../support/jobs.js";
@@ -12,9 +8,9 @@ import { startFleet } from "../support/service.js";
 
 const NAME = "inference";
 
-async function setUp({ flags = [], env, model } = {}) {
+async function setUp({ flags = [], env } = {}) {
   const workerFlags = [...longFlags(4), "--queue", NAME, "--lock-duration", "2s", ...flags];
-  const fleet = await startFleet({ model: model ?? (await longModel()), workerFlags, env });
+  const fleet = await startFleet({ model: await longModel(), workerFlags, env });
   onTestFinished(() => fleet.stop());
   const bullmq = bullmqAt(fleet.redisUrl);
   return { fleet, worker: fleet.workers[0], queue: bullmq.queue(NAME), events: bullmq.events(NAME) };
@@ -42,13 +38,14 @@ test("a worker killed under 200 jobs loses none, and each completes once", async
 });
 
 test("a job that outlives worker after worker fails, as one of the API's does", async () => {
-  const { worker, queue, events } = await setUp();
-  const job = await queue.add("n", ENDLESS);
-  for (let lost = 1; lost <= MOST_LOST_WORKERS; lost++) {
-    await until(async () => (await queue.getJob(job.id)).attemptsStarted >= lost);
+  const { fleet, worker, queue, events } = await setUp();
+  const job = await queue.add("n", ENDLESS, { attempts: 3 });
+  for (let lost = 1; lost <= 5; lost++) {
+    await workerWhere(fleet, ({ pid, jobs_running }) => pid === worker.pid && jobs_running === 1);
     await worker.restart();
   }
-  await expect(job.waitUntilFinished(events, 60_000)).rejects.toThrow(/stalled more than allowable limit/);
+  await expect(job.waitUntilFinished(events, 60_000)).rejects.toThrow(/^5 workers died/);
+  expect(await queue.getJob(job.id)).toMatchObject({ attemptsMade: 1, stalledCounter: 5 });
 });
 
 test("on SIGTERM a job that outlasts the deadline goes back, and uses up no attempt", async () => {
@@ -84,21 +81,4 @@ test("a 5xx follows attempts and backoff", async () => {
     attemptsMade: 1,
     stalledCounter: 0,
   });
-});
-
-test("a worker whose engine will not load hands a job back, and it runs once the engine does", async () => {
-  const folder = await mkdtemp(join(tmpdir(), "plateau-model-"));
-  onTestFinished(() => rm(folder, { recursive: true }));
-  const model = join(folder, "long.gguf");
-  await copyFile(await longModel(), model);
-  const { fleet, queue, events } = await setUp({ model, flags: ["--idle-unload", "100ms"] });
-  await workerWhere(fleet, ({ state }) => state === "unloaded");
-  await rm(model);
-  const handedBack = new Promise((resolve) =>
-    events.on("waiting", ({ prev }) => prev === "active" && resolve()),
-  );
-  const job = await queue.add("n", tokens(2));
-  await handedBack;
-  await copyFile(await longModel(), model);
-  expect((await job.waitUntilFinished(events, 60_000)).usage.completion_tokens).toBe(2);
 });

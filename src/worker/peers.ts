@@ -1,0 +1,98 @@
+// The other workers of this model. They may have other sizes or adapters, so a request that this one cannot run is
+// left for one that may, and fails only when every larger worker has refused it too.
+import type { Logger } from "pino";
+import { PlateauError } from "../protocol/errors.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import type { HeldEntry } from "../queue/held-entry.js";
+import type { Workers } from "../queue/workers.js";
+import { refusal } from "../runner/attempt.js";
+import type { Outcome, Runner, ServedModel } from "../runner/runner.js";
+import { fingerprintsByName } from "../telemetry/fleet.js";
+
+/** A worker that restarts is waited for. This counts heartbeats, so that an outage of Redis forgets nobody. */
+const REMEMBERED_BEATS = 60;
+
+/** The size that each refusal blames. */
+const SIZES: Record<string, "context" | "kvTokens" | "slots"> = {
+  context_length_exceeded: "context",
+  kv_pool_exceeded: "kvTokens",
+  slots_exceeded: "slots",
+};
+
+export const FOR_ANOTHER_WORKER = new PlateauError(503, "for_another_worker", "Another worker may run this.");
+
+/** Such an outcome says nothing about the request, and is never stored. */
+export function isForAnotherWorker(outcome: Outcome): boolean {
+  return outcome.status === "failed" && outcome.error === FOR_ANOTHER_WORKER;
+}
+
+const shapeOf = ({ context, kvTokens, slots, adapters }: ServedModel) =>
+  JSON.stringify([context, kvTokens, slots, adapters]);
+
+export class Peers {
+  readonly #byShape = new Map<string, { model: ServedModel; seenAt: number }>();
+  #beats = 0;
+  #warning = "";
+
+  constructor(
+    private readonly runner: Runner,
+    private readonly workers: Workers,
+    private readonly log: Logger,
+  ) {}
+
+  async beat(): Promise<void> {
+    this.#beats++;
+    this.#warnOfMixedWeights(await this.#refresh());
+    for (const [shape, { seenAt }] of this.#byShape) {
+      if (this.#beats - seenAt > REMEMBERED_BEATS) this.#byShape.delete(shape);
+    }
+  }
+
+  /**
+   * The runner, with FOR_ANOTHER_WORKER in place of a refusal that is not final.
+   * `checked` says that the API knew the request's adapter, so it waits for a worker as any job does when none is up.
+   */
+  runnerFor(held: HeldEntry, item: string, { checked }: { checked: boolean }): Pick<Runner, "model" | "run"> {
+    const run: Runner["run"] = async (request, options) => {
+      const outcome = await this.runner.run(request, options);
+      if (outcome.status !== "failed") return outcome;
+      const { code } = outcome.error;
+      const waitsForWorker = code === "engine_unavailable" || (checked && code === "model_not_found");
+      const passes = waitsForWorker || (await this.#anotherMayRun(held, item, request, code));
+      return passes ? refusal(FOR_ANOTHER_WORKER) : outcome;
+    };
+    return { model: this.runner.model, run };
+  }
+
+  async #anotherMayRun(held: HeldEntry, item: string, { body }: InferenceRequest, code: string) {
+    const own = this.runner.model;
+    const size = SIZES[code];
+    if (!size && code !== "model_not_found") return false;
+    await this.#refresh();
+    const name = body.model ?? own.name;
+    const hopeful = [...this.#byShape]
+      .filter(([, { model }]) => name === model.name || model.adapters.includes(name))
+      .filter(([, { model }]) => !size || model[size] > own[size])
+      .map(([shape]) => shape);
+    if (hopeful.length === 0) return false;
+    const refusedBy = await held.noteRefusal(item, shapeOf(own));
+    return hopeful.some((shape) => !refusedBy.includes(shape));
+  }
+
+  async #refresh(): Promise<ServedModel[]> {
+    const offers = (await this.workers.offers()).filter(({ name }) => name === this.runner.model.name);
+    for (const model of offers) this.#byShape.set(shapeOf(model), { model, seenAt: this.#beats });
+    return offers;
+  }
+
+  #warnOfMixedWeights(offers: ServedModel[]): void {
+    const mixed = [...fingerprintsByName(offers)].filter(([, fingerprints]) => fingerprints.length > 1);
+    const warning = mixed.map(([name, fingerprints]) => `${name} (${fingerprints.join(", ")})`).join(" and ");
+    if (warning && warning !== this.#warning) {
+      this.log.warn(
+        `Workers serve different weights as ${warning}. Each reply's system_fingerprint says which answered.`,
+      );
+    }
+    this.#warning = warning;
+  }
+}
