@@ -71,6 +71,23 @@ test("an engine that is killed from outside costs no job, and comes back without
   expect(errors[0]).toMatch(/ended on SIGKILL/);
 });
 
+test("a job whose engine is killed again while it runs alone completes, but not after three such runs", async () => {
+  const { runner } = await openSupervisor();
+  const runKilled = (times) => {
+    const killed = new Set();
+    const onChunk = () => {
+      const { enginePid } = runner.status();
+      if (killed.size === times || killed.has(enginePid)) return;
+      killed.add(enginePid);
+      process.kill(enginePid, "SIGKILL");
+    };
+    const { url, body } = innocent(500);
+    return runner.run({ url, body: { ...body, stream: true } }, { onChunk });
+  };
+  expect(await runKilled(2)).toMatchObject({ status: "completed", attempts: 3 });
+  expect(await runKilled(4)).toMatchObject({ error: { code: "engine_crashed" }, attempts: 4 });
+});
+
 test("a job that is cancelled inside a hung engine is not run again", async () => {
   const { runner } = await openSupervisor({ faults: { hangOnToken: POISON }, hangTimeoutMs: 500 });
   const controller = new AbortController();

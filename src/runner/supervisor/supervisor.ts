@@ -29,17 +29,24 @@ export interface SupervisorOptions extends OpenOptions {
 /** Something that went wrong in the engine, and may have been another job's doing. */
 class EngineFault extends PlateauError {}
 
+const MOST_FAULTS_ALONE = 3;
+
 function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
   const when = "on this request, also when it ran alone.";
   if (endCause === "hang") return new EngineFault(500, "engine_hung", `The engine hung ${when}`);
   return new EngineFault(500, "engine_crashed", `The engine crashed ${when} ${gone.message}`);
 }
 
-function isEngineFault(attempt: Attempt): boolean {
-  return (
-    attempt.status === "failed" &&
-    (attempt.error instanceof EngineFault || attempt.error.code === "engine_error")
-  );
+function engineFaultOf(attempt: Attempt): PlateauError | undefined {
+  if (attempt.status !== "failed") return undefined;
+  return attempt.error instanceof EngineFault || attempt.error.code === "engine_error"
+    ? attempt.error
+    : undefined;
+}
+
+/** A guilty job causes the same fault each time. SIGKILL comes from outside, so it proves less. */
+function isRepeated(fault: PlateauError, previous: PlateauError | undefined): boolean {
+  return fault.code === previous?.code && !fault.message.includes("SIGKILL");
 }
 
 export class Supervisor implements Runner {
@@ -82,13 +89,20 @@ export class Supervisor implements Runner {
     const milestones: Milestones = { submittedAt: Date.now() };
     const work = (loaded: LoadedModel) => loaded.attempt(request, options, milestones);
     let mode: LockMode = "shared";
+    let previous: PlateauError | undefined;
+    let faultsAlone = 0;
     for (let attempts = 1; ; attempts++) {
       const attempt = (await this.#withEngine(mode, work, options.signal).catch(failure)) ?? CANCELLED;
       const stopped = this.process.closed || options.signal?.aborted;
       if (attempt.status === "failed" && stopped) {
         return outcomeOf({ ...CANCELLED, memory: attempt.memory }, milestones, attempts);
       }
-      if (!isEngineFault(attempt) || mode === "exclusive") return outcomeOf(attempt, milestones, attempts);
+      const fault = engineFaultOf(attempt);
+      if (!fault) return outcomeOf(attempt, milestones, attempts);
+      if (mode === "exclusive" && (++faultsAlone === MOST_FAULTS_ALONE || isRepeated(fault, previous))) {
+        return outcomeOf(attempt, milestones, attempts);
+      }
+      previous = fault;
       // A job that had not started is unlikely to be the cause, so it runs alone only after a second fault.
       if (milestones.admittedAt !== undefined || attempts > 1) mode = "exclusive";
       delete milestones.firstTokenAt;
