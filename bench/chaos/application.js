@@ -2,6 +2,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Dice } from "../../test/support/dice.js";
 
+export const ADAPTER = "tuned";
+export const ODD_CONTEXT = 512;
+
 const RETRY_MS = 200;
 const GIVE_UP_MS = 120_000;
 const READS_AT_ONCE = 16;
@@ -31,10 +34,14 @@ export class Application {
   async submit(index) {
     const dice = new Dice(this.seed * 1_000_000 + index);
     const fate = dice.weighted({ run: 18, cancel: 1, expire: 1 });
+    // The odd worker of a rollout can run only the plain ones.
+    const kind = dice.weighted({ plain: 8, long: 1, tuned: 1 });
+    const prompt = `Job ${index}:`.padEnd(kind === "long" ? ODD_CONTEXT : 0, ".");
+    const model = kind === "tuned" ? ADAPTER : undefined;
     const job = {
       url: "/v1/completions",
       // With no seed, a second run gives other text, so an overwritten result cannot hide.
-      body: { prompt: `Job ${index}:`, max_tokens: dice.int(20, 300), temperature: 1, ignore_eos: true },
+      body: { model, prompt, max_tokens: dice.int(20, 300), temperature: 1, ignore_eos: true },
       priority: dice.int(1, 10),
       timeout_seconds: fate === "expire" ? dice.int(50, 2000) / 1000 : undefined,
       webhook_url: this.webhookUrl,
@@ -43,7 +50,7 @@ export class Application {
       "idempotency-key": `job-${index}`,
     });
     if (status !== 202) throw new Error(`Job ${index} was answered ${status}: ${JSON.stringify(body)}`);
-    this.ledger.accepted.add(body.id);
+    this.ledger.accept(body.id, fate);
     if (fate !== "cancel") return;
     await sleep(dice.int(0, 300));
     await this.#insist("POST", `/v1/jobs/${body.id}/cancel`);

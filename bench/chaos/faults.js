@@ -1,8 +1,12 @@
 // The ways that parts of the fleet are broken. Each fault mends what it broke before it resolves.
 import { spawnSync } from "node:child_process";
+import { rename } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
+import { until } from "../../test/support/processes.js";
 
 export const LOCK_MS = 2000;
+/** The Sentinel's patience between the faults that are meant to cause a failover. */
+export const NO_FAILOVER_MS = 120_000;
 
 /** Found as the worker's child, and not through the API, which may be down. */
 function signalEngine(worker, signal) {
@@ -19,16 +23,61 @@ function signalEngine(worker, signal) {
 /** Long enough for locks to lapse and for the other worker to take over. */
 const pastTheLock = (dice) => sleep(dice.int(1.6 * LOCK_MS, 2.2 * LOCK_MS));
 
+/** A process that starts while Redis is away may exit, and an orchestrator then starts it again. */
+async function startAgain(part) {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await part.restart();
+    } catch (error) {
+      if (tries === 5 || !/plateau: .*(Redis|max retries|writeable)/.test(error.message)) throw error;
+    }
+  }
+}
+
 async function kill(part, dice, signal = "SIGKILL") {
   await part.kill(signal);
   await sleep(dice.int(0, 1000));
-  await part.restart();
+  await startAgain(part);
 }
 
 async function pause(part, dice) {
   part.pause();
   await pastTheLock(dice);
   part.resume();
+}
+
+/** The old primary comes back as the replica. */
+async function failOver({ pair, sentinel }, takeAway, bringBack) {
+  await sentinel.ready();
+  await pair.holdWrites();
+  await takeAway(pair.primary);
+  await sentinel.setDownAfter(LOCK_MS);
+  await sentinel.failedOver();
+  await sentinel.setDownAfter(NO_FAILOVER_MS);
+  await sleep(LOCK_MS);
+  await bringBack(pair.replica);
+  await pair.replicate();
+  await pair.replica.client.client("UNPAUSE");
+}
+
+/** A third worker serves the same name with other weights, a short context and no adapter, and is then rolled back. */
+async function rollOut({ fleet }, dice) {
+  await pastTheLock(dice);
+  await fleet.workers.pop().stop();
+}
+/** It joins before the round's jobs arrive, so that it gets its share of them. */
+rollOut.prepare = ({ fleet, oddFlags }) => fleet.addWorker(oddFlags);
+
+async function hideModel({ worker }, dice) {
+  const complaints = () => worker.output().split("cannot be loaded again").length;
+  const before = complaints();
+  await rename(worker.model, `${worker.model}.hidden`);
+  await until(() => {
+    signalEngine(worker, "SIGKILL");
+    return complaints() > before;
+  });
+  await pastTheLock(dice);
+  await rename(`${worker.model}.hidden`, worker.model);
 }
 
 async function misbehave(receiver, dice, answer) {
@@ -50,14 +99,28 @@ export const FAULTS = {
     "kill a worker": ({ worker }, dice) => kill(worker, dice),
     "pause a worker": ({ worker }, dice) => pause(worker, dice),
     "drain a worker": ({ worker }, dice) => kill(worker, dice, "SIGTERM"),
+    "roll out an odd worker": rollOut,
+    "hide a model file": hideModel,
   },
   api: {
     "kill the API": ({ api }, dice) => kill(api, dice),
     "pause the API": ({ api }, dice) => pause(api, dice),
   },
   redis: {
-    "kill Redis": ({ redis }, dice) => kill(redis, dice),
-    "pause Redis": ({ redis }, dice) => pause(redis, dice),
+    "kill Redis": ({ pair }, dice) => kill(pair.primary, dice),
+    "pause Redis": ({ pair }, dice) => pause(pair.primary, dice),
+    "fail over from a dead primary": (parts) =>
+      failOver(
+        parts,
+        (old) => old.kill(),
+        (old) => old.restart(),
+      ),
+    "fail over from a silent primary": (parts) =>
+      failOver(
+        parts,
+        (old) => old.pause(),
+        (old) => old.resume(),
+      ),
   },
   receiver: {
     "fail the receiver": ({ receiver }, dice) => misbehave(receiver, dice, () => 500),

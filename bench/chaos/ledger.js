@@ -4,8 +4,11 @@ import { Webhook } from "standardwebhooks";
 
 export const isFinal = (job) => job.status !== "queued" && job.status !== "in_progress";
 
+/** How a job may end if it does not complete, by what the application meant for it. None may fail. */
+const OTHER_ENDING = { cancel: "cancelled", expire: "expired" };
+
 export class Ledger {
-  /** By job id: `{ final, calls, taken }`. A webhook may come before the caller has heard its 202. */
+  /** By job id: `{ fate, final, calls, taken }`. A webhook may come before the caller has heard its 202. */
   #jobs = new Map();
   #problems = new Set();
   accepted = new Set();
@@ -18,6 +21,11 @@ export class Ledger {
   #entry(id) {
     if (!this.#jobs.has(id)) this.#jobs.set(id, { final: null, calls: [], taken: false });
     return this.#jobs.get(id);
+  }
+
+  accept(id, fate) {
+    this.accepted.add(id);
+    this.#entry(id).fate = fate;
   }
 
   sawJob({ webhook: _changing, ...job }) {
@@ -60,7 +68,10 @@ export class Ledger {
       ...this.unfinished().map((id) => `${id} never reached a final state.`),
       ...this.unannounced().map((id) => `${id} got no webhook.`),
     ];
-    for (const [id, { final, calls }] of this.#jobs) {
+    for (const [id, { fate, final, calls }] of this.#jobs) {
+      if (final && final.status !== "completed" && final.status !== OTHER_ENDING[fate]) {
+        problems.push(`${id} ended as ${final.status} through no fault of its own: ${final.error?.message}`);
+      }
       if (!this.accepted.has(id)) problems.push(`${id} is a second job for one idempotency key.`);
       if (calls.some((call) => !isDeepStrictEqual(call, calls[0])))
         problems.push(`${id} has two different events.`);
@@ -83,6 +94,7 @@ export class Ledger {
     }
     return {
       endings,
+      weights: new Set(entries.flatMap(({ final }) => final?.result?.system_fingerprint ?? [])).size,
       rerun: entries.filter(({ final }) => final?.attempts > 1).length,
       calls: entries.reduce((sum, { calls }) => sum + calls.length, 0),
     };

@@ -1,12 +1,17 @@
-// `npm run chaos`: jobs with webhooks on two workers, while every part is killed or paused. Nothing may be lost.
+// `npm run chaos`: jobs with webhooks on two workers, while every part is killed, paused or replaced.
+// Nothing may be lost or changed, and no job may fail.
+import { copyFile } from "node:fs/promises";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { integer } from "../../dist/cli/flags.js";
 import { Dice } from "../../test/support/dice.js";
+import { RedisPair, startSentinel } from "../../test/support/failover.js";
+import { generatedModel, tinyAdapter, tinyModel } from "../../test/support/models.js";
 import { startReceiver, WEBHOOK_FLAGS, WEBHOOK_SECRET } from "../../test/support/receiver.js";
 import { startFleet } from "../../test/support/service.js";
-import { Application } from "./application.js";
-import { LOCK_MS, planRounds } from "./faults.js";
+import { ADAPTER, Application, ODD_CONTEXT } from "./application.js";
+import { LOCK_MS, NO_FAILOVER_MS, planRounds } from "./faults.js";
 import { Ledger } from "./ledger.js";
 
 const SUBMIT_SPREAD_MS = 1000;
@@ -33,8 +38,12 @@ const receiver = await startReceiver(
   },
   { keep: false },
 );
+const pair = await RedisPair.start();
+const sentinel = await startSentinel(pair, { downAfterMs: NO_FAILOVER_MS });
 const fleet = await startFleet({
-  workers: 2,
+  workers: 0,
+  redisUrl: sentinel.url,
+  env: { PLATEAU_REDIS_TIMEOUT: `${LOCK_MS}ms` },
   apiFlags: [
     ...WEBHOOK_FLAGS,
     "--webhook-timeout",
@@ -53,17 +62,26 @@ const fleet = await startFleet({
     "4",
   ],
 });
+// Each has a copy of the model, so that one can lose its file.
+for (const name of ["first", "second"]) {
+  const model = join(fleet.dataDir, `${name}.gguf`);
+  await copyFile(await tinyModel(), model);
+  const flags = ["--model", model, "--model-name", "tiny", "--context", 2 * ODD_CONTEXT];
+  Object.assign(await fleet.addWorker([...flags, "--lora", `${ADAPTER}=${await tinyAdapter()}`]), { model });
+}
+const oddFlags = ["--model", await generatedModel({ name: "tiny", seed: 77 }), "--context", ODD_CONTEXT];
 const application = new Application(fleet, ledger, receiver.url, seed);
 
 async function strike({ name, strike, worker, afterMs, seed }) {
   await sleep(afterMs);
   console.error(`  ${name}, with ${ledger.unfinished().length} jobs open`);
-  const parts = { api: fleet.api, redis: fleet.redis, worker: fleet.workers[worker], receiver: behaviour };
+  const parts = { api: fleet.api, pair, sentinel, fleet, worker: fleet.workers[worker], receiver: behaviour };
   await strike(parts, new Dice(seed));
 }
 
 /** Half of a round's jobs are in flight when its faults strike, and the rest arrive during them. */
 async function playRound(faults, indexes) {
+  for (const { strike } of faults) await strike.prepare?.({ fleet, oddFlags });
   const early = indexes.slice(0, Math.ceil(indexes.length / 2));
   await Promise.all(early.map((index) => application.submit(index)));
   const late = indexes.slice(early.length).map(async (index, place) => {
@@ -102,24 +120,24 @@ try {
   await Promise.all([played, watch()]);
   // A stale attempt gets time to do its harm, and the last reading comes from what Redis has on disk.
   await sleep(LOCK_MS);
-  await fleet.redis.restart();
+  await pair.primary.restart();
   await application.read(ledger.accepted);
 } finally {
   deadline = 0;
   await fleet.stop();
-  await receiver.close();
+  await Promise.all([sentinel.stop(), pair.stop(), receiver.close()]);
 }
 
-const { endings, rerun, calls } = ledger.summary();
+const { endings, weights, rerun, calls } = ledger.summary();
 const problems = ledger.problems();
 const tally = Object.entries(endings).map(([ending, count]) => `${count} ${ending}`);
 console.log(`${ledger.accepted.size} jobs accepted under ${rounds.flat().length} faults, in ${Math.round((Date.now() - startedAt) / 1000)} s: ${tally.join(", ")}.
-${rerun} took more than one attempt. ${application.refusals} requests were tried again.
+${rerun} took more than one attempt. ${weights} sets of weights answered. ${application.refusals} requests were tried again.
 ${ledger.reads} readings of jobs and ${calls} webhook calls were compared.`);
 console.log(
   [
     ...problems.slice(0, 20),
-    problems.length > 0 ? `${problems.length} problems.` : "Nothing was lost or changed.",
+    problems.length > 0 ? `${problems.length} problems.` : "Nothing was lost or changed, and no job failed.",
   ].join("\n"),
 );
 process.exitCode = problems.length > 0 ? 1 : 0;

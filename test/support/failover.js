@@ -37,6 +37,7 @@ export class RedisPair {
    * so without this a test could not tell a write that Redis lost from one that Plateau did.
    */
   async holdWrites() {
+    await until(async () => (await replicationOf(this.replica)).master_link_status === "up");
     await this.primary.client.client("PAUSE", 600_000, "WRITE");
     const written = Number((await replicationOf(this.primary)).master_repl_offset);
     await until(async () => Number((await replicationOf(this.replica)).master_repl_offset) >= written);
@@ -99,6 +100,7 @@ export async function startSentinel(pair, { downAfterMs, password }) {
       until(async () =>
         (await ask("REPLICAS")).some((fields) => fields.includes("slave") && fields.includes("ok")),
       ),
+    setDownAfter: (ms) => client.call("SENTINEL", "SET", "jobs", "down-after-milliseconds", ms),
     /** Resolves once it has promoted the replica, and swaps the pair. */
     async failedOver() {
       const promoted = async () => Number((await ask("GET-MASTER-ADDR-BY-NAME"))[1]) === portOf(pair.replica);
