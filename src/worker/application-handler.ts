@@ -57,7 +57,7 @@ async function runEntry(
   held: HeldEntry,
   verdict?: PlateauError,
 ): Promise<void> {
-  const runner = peers.runnerFor(held, "job", { checked: false });
+  const runner = peers.runnerFor(held, "job");
   const { entry, signal } = held;
   // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
   if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));

@@ -41,7 +41,7 @@ async function runClaimed(
     onRestart: () => writer.restart(),
   };
   const refused = request instanceof PlateauError;
-  const runner = context.peers.runnerFor(held, "job", { checked: true });
+  const runner = context.peers.runnerFor(held, "job");
   const outcome = refused ? refusal(request) : await runner.run(request, options);
   await writer.flush();
 

@@ -4,7 +4,7 @@ import type { Logger } from "pino";
 import { PlateauError } from "../protocol/errors.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { HeldEntry } from "../queue/held-entry.js";
-import type { Workers } from "../queue/workers.js";
+import type { Store } from "../queue/store.js";
 import { refusal } from "../runner/attempt.js";
 import type { Outcome, Runner, ServedModel } from "../runner/runner.js";
 import { fingerprintsByName } from "../telemetry/fleet.js";
@@ -36,7 +36,7 @@ export class Peers {
 
   constructor(
     private readonly runner: Runner,
-    private readonly workers: Workers,
+    private readonly store: Pick<Store, "models" | "workers">,
     private readonly log: Logger,
   ) {}
 
@@ -48,17 +48,12 @@ export class Peers {
     }
   }
 
-  /**
-   * The runner, with FOR_ANOTHER_WORKER in place of a refusal that is not final.
-   * `checked` says that the API knew the request's adapter, so it waits for a worker as any job does when none is up.
-   */
-  runnerFor(held: HeldEntry, item: string, { checked }: { checked: boolean }): Pick<Runner, "model" | "run"> {
+  /** The runner, with FOR_ANOTHER_WORKER in place of a refusal that is not final. */
+  runnerFor(held: HeldEntry, item: string): Pick<Runner, "model" | "run"> {
     const run: Runner["run"] = async (request, options) => {
       const outcome = await this.runner.run(request, options);
       if (outcome.status !== "failed") return outcome;
-      const { code } = outcome.error;
-      const waitsForWorker = code === "engine_unavailable" || (checked && code === "model_not_found");
-      const passes = waitsForWorker || (await this.#anotherMayRun(held, item, request, code));
+      const passes = await this.#anotherMayRun(held, item, request, outcome.error.code);
       return passes ? refusal(FOR_ANOTHER_WORKER) : outcome;
     };
     return { model: this.runner.model, run };
@@ -66,21 +61,30 @@ export class Peers {
 
   async #anotherMayRun(held: HeldEntry, item: string, { body }: InferenceRequest, code: string) {
     const own = this.runner.model;
-    const size = SIZES[code];
-    if (!size && code !== "model_not_found") return false;
-    await this.#refresh();
     const name = body.model ?? own.name;
+    if (code === "engine_unavailable") return true;
+    if (code === "model_not_found") return this.#isKnownAdapter(name);
+    const size = SIZES[code];
+    if (!size) return false;
+    await this.#refresh();
     const hopeful = [...this.#byShape]
       .filter(([, { model }]) => name === model.name || model.adapters.includes(name))
-      .filter(([, { model }]) => !size || model[size] > own[size])
+      .filter(([, { model }]) => model[size] > own[size])
       .map(([shape]) => shape);
     if (hopeful.length === 0) return false;
     const refusedBy = await held.noteRefusal(item, shapeOf(own));
     return hopeful.some((shape) => !refusedBy.includes(shape));
   }
 
+  /** A request for an adapter that the API would accept waits, as any job does while no worker is up. */
+  async #isKnownAdapter(adapter: string): Promise<boolean> {
+    const registered = (await this.store.models.list()).filter(({ name }) => name === this.runner.model.name);
+    const remembered = [...this.#byShape.values()].map(({ model }) => model);
+    return [...registered, ...remembered].some(({ adapters }) => adapters.includes(adapter));
+  }
+
   async #refresh(): Promise<ServedModel[]> {
-    const offers = (await this.workers.offers()).filter(({ name }) => name === this.runner.model.name);
+    const offers = (await this.store.workers.offers()).filter(({ name }) => name === this.runner.model.name);
     for (const model of offers) this.#byShape.set(shapeOf(model), { model, seenAt: this.#beats });
     return offers;
   }

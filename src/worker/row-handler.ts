@@ -43,7 +43,7 @@ export function rowHandler({
         saved++;
         return;
       }
-      const outcome = await runRow(peers.runnerFor(held, String(row.index), { checked: true }), row, signal, {
+      const outcome = await runRow(peers.runnerFor(held, String(row.index)), row, signal, {
         batchId,
         trace,
       });

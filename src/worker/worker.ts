@@ -76,7 +76,7 @@ export async function runWorker(
   const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
     waiting < lookAhead && bytes < mostBytes;
   const canWork = () => runner.status().state !== "unavailable";
-  const peers = new Peers(runner, workers, log);
+  const peers = new Peers(runner, { models, workers }, log);
   const quarantine = new Quarantine();
   const context = {
     runner,
