@@ -14,6 +14,7 @@ import type { Entry, QueueAddress } from "../queue/entry-source.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { requestTooLarge } from "../queue/intake.js";
 import { refusal } from "../runner/attempt.js";
+import { ReplyHold } from "../runner/reply-hold.js";
 import { traceJob } from "../telemetry/spans.js";
 import { parseCarrier } from "../telemetry/trace-context.js";
 import type { WorkerContext } from "./context.js";
@@ -61,11 +62,17 @@ async function runEntry(
   const { entry, signal } = held;
   // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
   if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
+  using hold = new ReplyHold();
   const claimedAt = Date.now();
   const request = verdict ?? requestOf(entry, limits);
   const refused = request instanceof PlateauError;
   // BullMQ's order holds among the jobs that wait in the engine too: first those with no priority, which is 0.
-  const options = { signal, priority: DEFAULT_PRIORITY + entry.priority, onAdmitted: () => held.start() };
+  const options = {
+    signal,
+    hold,
+    priority: DEFAULT_PRIORITY + entry.priority,
+    onAdmitted: () => held.start(),
+  };
   const outcome = refused ? refusal(request) : await runner.run(request, options);
 
   if (outcome.status === "cancelled") return held.handBack();

@@ -10,6 +10,7 @@ import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
 import { sendTogether } from "../queue/redis.js";
 import { refusal } from "../runner/attempt.js";
+import { ReplyHold } from "../runner/reply-hold.js";
 import type { RunOptions } from "../runner/runner.js";
 import { ClaimWriter } from "./claim-writer.js";
 import type { WorkerContext } from "./context.js";
@@ -30,7 +31,9 @@ async function runClaimed(
   request: InferenceRequest | PlateauError,
 ): Promise<void> {
   const writer = new ClaimWriter(claim);
+  using hold = new ReplyHold();
   const options: RunOptions = {
+    hold,
     signal: held.signal,
     priority: claim.record.priority,
     onAdmitted() {

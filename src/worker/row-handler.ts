@@ -8,6 +8,7 @@ import { messageOf, type PlateauError } from "../protocol/errors.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
+import { ReplyHold } from "../runner/reply-hold.js";
 import { Gate } from "../system/gate.js";
 import type { WorkerContext } from "./context.js";
 import { FOR_ANOTHER_WORKER } from "./peers.js";
@@ -43,9 +44,11 @@ export function rowHandler({
         saved++;
         return;
       }
+      using hold = new ReplyHold();
       const outcome = await runRow(peers.runnerFor(held, String(row.index)), row, signal, {
         batchId,
         trace,
+        hold,
       });
       if (!outcome) return;
       await store.finish(row.index, finishedResult(row, outcome));
