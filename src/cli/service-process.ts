@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import type { Redis } from "ioredis";
 import { destination, type Logger, pino } from "pino";
 import { type ConnectionMode, connectRedis, DEFAULT_REDIS_TIMEOUT_MS } from "../queue/redis.js";
+import { untilAborted } from "../system/until-aborted.js";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";
 import { addFlags, flag, milliseconds } from "./flags.js";
 
@@ -105,7 +106,7 @@ export async function runService(
   const closers: (() => unknown)[] = [() => telemetry.close()];
   const defer = (close: () => unknown) => closers.push(close);
   const connect = async (url: string, mode: ConnectionMode) => {
-    const redis = await connectRedis(url, mode, log, flags.redisTimeout);
+    const redis = await untilAborted(connectRedis(url, mode, log, flags.redisTimeout), signals.stopping);
     defer(() => redis.disconnect());
     return redis;
   };

@@ -9,6 +9,7 @@ import {
   Supervisor,
 } from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
+import { untilAborted } from "../system/until-aborted.js";
 import { runWorker } from "../worker/worker.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 import { addFlags, flag, integer, repeatedFlag } from "./flags.js";
@@ -83,13 +84,15 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
   });
   defer(() => runner.close());
   const { lockDuration: lockMs, lookAhead, readyFile } = flags;
-  const worker = await runWorker(redis, runner, log, {
+  const starting = runWorker(redis, runner, log, {
     limits: limitsFrom(flags),
     lockMs,
     lookAhead,
     readyFile,
     applicationQueues: [...new Set(flags.queue)].map((name) => ({ name, prefix: flags.queuePrefix })),
   });
+  // If Redis went away during the load, the start waits for it.
+  const worker = await untilAborted(starting, service.deadline);
 
   const { device, plan } = runner.status();
   const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;
