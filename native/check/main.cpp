@@ -59,8 +59,11 @@ json score_all(llama_model* model, llama_context* context, const json& task) {
 json time_jobs(llama_context* context, const json& task) {
   std::deque<plain::Job> jobs;
   for (const json& job : task["jobs"]) jobs.push_back({job["prompt"], job["maxTokens"]});
-  // A device loads its kernels as they are first used, so that happens outside the time.
-  plain::run_jobs(context, {{jobs.at(0).tokens, 4}});
+  // A device loads its kernels as they are first used. One whole prompt and a full batch of short jobs do
+  // that.
+  std::deque<plain::Job> warm_up(llama_n_seq_max(context), {{1}, 4});
+  warm_up.front().tokens = jobs.at(0).tokens;
+  plain::run_jobs(context, std::move(warm_up));
 
   const auto start = std::chrono::steady_clock::now();
   const plain::TokenCounts counts = plain::run_jobs(context, std::move(jobs));

@@ -1,6 +1,8 @@
-// The judgement of logprobs, on faults that touch too few tokens to move an average.
-import { expect, test } from "vitest";
+// The checks' verdicts, on faults that are too small, or need too much hardware, to plant in a real engine.
+import { describe, expect, test } from "vitest";
 import { COMPARISONS, judgeLogprobs } from "../../dist/check/logprobs.js";
+import { checkCeiling, checkSoak, judgeCeilings } from "../../dist/check/memory.js";
+import { checkBatch } from "../../dist/check/speed.js";
 
 const reference = Array.from({ length: 300 }, (_, at) => -1 - (at % 7));
 const passes = (name, change) =>
@@ -44,4 +46,60 @@ test.each([Number.NaN, Number.NEGATIVE_INFINITY])("one logprob of %d fails, even
       shiftWhere((at) => at === 5, value),
     ),
   ).toBe(false);
+});
+
+describe("on a simulated GPU", () => {
+  const MIB = 2 ** 20;
+  const IDLE = {
+    jobsRunning: 0,
+    jobsWaiting: 0,
+    slotsUsed: 0,
+    kvTokensUsed: 0,
+    scratchBytesUsed: 0,
+    auditFailures: 0,
+  };
+  const devices = [{ name: "CUDA0", ceiling_bytes: 100 * MIB }];
+  const plan = { slots: 4, context: 64, kv_tokens: 256, ceiling_bytes: 2 ** 40, devices };
+
+  /** It runs one job at a time. The parent process stands in for its host memory, since that one is idle. */
+  function engine({ usedBytes = () => MIB, stats, tokensLost = 0 } = {}) {
+    let readings = 0;
+    const session = {
+      link: { pid: process.ppid },
+      stats: async () => ({ ...IDLE, ...stats, devices: [{ usedBytes: usedBytes(readings++) }] }),
+      async submit({ maxTokens }, { onProgress }) {
+        onProgress({ choice: 0, tokens: new Int32Array(maxTokens - tokensLost), finish: "length" });
+        return { ending: "completed", retainedBytes: 0, kvTokensShared: 0 };
+      },
+    };
+    return { session, plan };
+  }
+
+  test("a byte over the GPU's ceiling fails", async () => {
+    expect(await judgeCeilings(engine({ usedBytes: () => 100 * MIB }))).toMatchObject({ ok: true });
+    expect(await judgeCeilings(engine({ usedBytes: () => 100 * MIB + 1 }))).toMatchObject({ ok: false });
+  });
+
+  test("a pool that never fills proves nothing", async () => {
+    expect(await checkCeiling(engine())).toEqual({
+      ok: false,
+      detail: expect.stringContaining("too few to tell"),
+    });
+  });
+
+  test("steady growth on the GPU fails the soak, and one step up does not", async () => {
+    expect(await checkSoak(engine({ usedBytes: (round) => round * MIB }))).toMatchObject({ ok: false });
+    expect(await checkSoak(engine({ usedBytes: (round) => (round < 4 ? 0 : MIB) }))).toMatchObject({
+      ok: true,
+    });
+  });
+
+  test("a page that stays held fails the soak", async () => {
+    expect(await checkSoak(engine({ stats: { kvTokensUsed: 32 } }))).toMatchObject({ ok: false });
+  });
+
+  test("a lost token fails the batch", async () => {
+    expect(await checkBatch(engine())).toMatchObject({ ok: true });
+    expect(await checkBatch(engine({ tokensLost: 1 }))).toMatchObject({ ok: false });
+  });
 });
