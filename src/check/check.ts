@@ -2,14 +2,7 @@
 import { messageOf } from "../protocol/errors.js";
 import { COMPARISONS, compareLogprobs } from "./logprobs.js";
 import { checkCeiling, checkSoak } from "./memory.js";
-import {
-  type Attention,
-  attentionOf,
-  type LoadedEngine,
-  type Rig,
-  SMALL_MODEL,
-  type Verdict,
-} from "./rig.js";
+import { type Attention, attentionOf, type LoadedEngine, type Rig, type Verdict } from "./rig.js";
 import { type BenchmarkName, checkBatch, runBenchmark } from "./speed.js";
 
 export type CheckResult = Verdict & { name: string };
@@ -40,7 +33,7 @@ export const CHECK_NAMES = [...Object.keys(COMPARISONS), ...Object.keys(POOL_CHE
 async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
   const { pool } = rig.sizes;
   const { slots = pool.slots, context = pool.context, stepTokens = pool.stepTokens } = rig.options;
-  const files = await rig.generate({ ...SMALL_MODEL, context }, { withAdapter: true });
+  const files = await rig.generate({ context }, { withAdapter: true });
   return rig.withEngine(files, { slots, context, stepTokens }, check);
 }
 

@@ -4,7 +4,7 @@ import { randomPrompt, runJob } from "./jobs.js";
 import { median } from "./median.js";
 import type { Recipe } from "./models/generate.js";
 import { type Sequence, scoreOnPlainLlama } from "./plain-llama.js";
-import { attentionOf, type LoadedEngine, type Rig, SMALL_MODEL, type Verdict } from "./rig.js";
+import { attentionOf, type LoadedEngine, type Rig, type Verdict } from "./rig.js";
 
 /** How far a logprob may be from the reference, in nats. docs/gpu-check.md has the gaps that engines give. */
 export interface Tolerance {
@@ -32,7 +32,7 @@ export const COMPARISONS: Record<string, Comparison> = {
     recipe: { type: "F32", architecture: "llama", heads: 4, headSize: 64 },
     tolerance: FLOATS,
   },
-  "heads of 128": { recipe: { type: "F32" }, tolerance: FLOATS },
+  "heads of 128": { recipe: { type: "F32", headSize: 128 }, tolerance: FLOATS },
   "grouped heads": { recipe: { type: "F32", heads: 8, kvHeads: 2 }, tolerance: FLOATS },
   adapter: { recipe: {}, withAdapter: true, tolerance: QUANTIZED },
   experts: { recipe: { architecture: "llama", experts: 4 }, tolerance: ROUTED },
@@ -102,7 +102,7 @@ export async function compareLogprobs(
   rig: Rig,
   { recipe, tolerance, withAdapter = false }: Comparison,
 ): Promise<Verdict> {
-  const files = await rig.generate({ ...SMALL_MODEL, ...recipe }, { withAdapter });
+  const files = await rig.generate(recipe, { withAdapter });
   const { comparison, encoderContext } = rig.sizes;
   const shape = recipe.architecture === "t5" ? { ...comparison, context: encoderContext } : comparison;
   return rig.withEngine(files, shape, async (engine) => {

@@ -27,14 +27,6 @@ export interface LoadedEngine {
   plan: Plan;
 }
 
-/** Heads of 128 take the kernels that real models take. */
-export const SMALL_MODEL = {
-  architecture: "qwen3",
-  width: 256,
-  heads: 2,
-  headSize: 128,
-} satisfies Partial<Recipe>;
-
 export function attentionOf(session: Session): Attention {
   return session.device === "cpu" && process.env.PLATEAU_CPU_KERNELS !== "ggml" ? "paged" : "stock";
 }
@@ -59,14 +51,14 @@ export class Rig {
 
   /** Finds out what the device is, without running anything on it. */
   async chooseSizes(): Promise<void> {
-    const session = await this.#open(await this.generate(SMALL_MODEL), this.sizes.comparison);
+    const session = await this.#open(await this.generate({}), this.sizes.comparison);
     const { devices } = await session.plan().finally(() => session.close());
     if (devices.some(({ description }) => description.startsWith("llvmpipe"))) this.sizes = SOFTWARE_SIZES;
   }
 
   async generate(recipe: Partial<Recipe>, { withAdapter = false } = {}): Promise<ModelFiles> {
     const model = join(this.folder, `${++this.#models}.gguf`);
-    await writeModel(model, { type: this.sizes.type, ...recipe });
+    await writeModel(model, { ...this.sizes.model, ...recipe });
     if (!withAdapter) return { model };
     const adapter = `${model}.adapter`;
     await writeAdapter(adapter, model);

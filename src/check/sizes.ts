@@ -2,8 +2,8 @@
 import type { Recipe } from "./models/generate.js";
 
 export interface Sizes {
-  /** The weights of the checks that do not ask for F32. */
-  type: Recipe["type"];
+  /** What a check's model has, unless the check says otherwise. */
+  model: Partial<Recipe>;
   /** The engine of a comparison. It has more jobs than slots, so pages are used again. */
   comparison: { slots: number; context: number; kvTokens: number; stepTokens: number };
   /** An encoder reads its whole context in one step. */
@@ -12,16 +12,19 @@ export interface Sizes {
   pool: { slots: number; context: number; stepTokens?: number };
 }
 
+const SMALL_MODEL = { architecture: "qwen3", width: 256, heads: 2 } as const;
+
+/** Q8_0 and heads of 128 take the kernels that real models take. */
 export const FULL_SIZES: Sizes = {
-  type: "Q8_0",
+  model: { ...SMALL_MODEL, type: "Q8_0", headSize: 128 },
   comparison: { slots: 4, context: 320, kvTokens: 1280, stepTokens: 128 },
   encoderContext: 320,
   pool: { slots: 16, context: 256 },
 };
 
-/** Mesa's llvmpipe takes minutes to compile the shaders for Q8_0, for steps over 32 tokens, or for 1,024 cells. */
+/** Mesa's llvmpipe takes minutes to compile the shaders for Q8_0, for large heads, or for wide steps. */
 export const SOFTWARE_SIZES: Sizes = {
-  type: "F32",
+  model: { ...SMALL_MODEL, type: "F32", headSize: 32 },
   comparison: { slots: 4, context: 160, kvTokens: 512, stepTokens: 32 },
   encoderContext: 32,
   pool: { slots: 4, context: 128, stepTokens: 32 },

@@ -4,7 +4,7 @@ import { randomPrompt, runJob } from "./jobs.js";
 import { judgeCeilings } from "./memory.js";
 import { QWEN3_8B, type Recipe } from "./models/generate.js";
 import { type Timing, timeOnPlainLlama, type Workload } from "./plain-llama.js";
-import { attentionOf, type LoadedEngine, pluginOf, type Rig, SMALL_MODEL, type Verdict } from "./rig.js";
+import { attentionOf, type LoadedEngine, pluginOf, type Rig, type Verdict } from "./rig.js";
 
 interface BatchSize {
   jobs: number;
@@ -14,7 +14,7 @@ interface BatchSize {
 
 export const BENCHMARKS = {
   "8b": { recipe: QWEN3_8B, jobs: 64, promptTokens: 1024, answerTokens: 256 },
-  small: { recipe: { ...SMALL_MODEL, tiled: true }, jobs: 8, promptTokens: 96, answerTokens: 32 },
+  small: { recipe: { tiled: true }, jobs: 8, promptTokens: 96, answerTokens: 32 },
 } satisfies Record<string, BatchSize & { recipe: Partial<Recipe> }>;
 
 export type BenchmarkName = keyof typeof BENCHMARKS;

@@ -62,9 +62,9 @@ test("`plateau check --device cpu` passes", async () => {
   await expectToPass(["--device", "cpu"], {}, { device: "cpu", checks: 10 });
 });
 
-// Each shape of model costs the software device about a minute of compiling shaders. These checks share one.
+// The software device takes minutes to compile the shaders of the other checks. These share theirs with test/engine.
 test("`plateau check --device vulkan` passes on the software device", { timeout: 900_000 }, async () => {
-  const flags = ["--device", "vulkan", "--only", "heads of 128,adapter,ceiling,soak,batch"];
+  const flags = ["--device", "vulkan", "--only", "grouped heads,adapter,ceiling,soak,batch"];
   const variables = {
     ...softwareGpus(1),
     // Otherwise ggml waits for the device by spinning, on a core that the compiler needs.
