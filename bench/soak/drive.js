@@ -2,6 +2,7 @@
 import { concurrencyAt, itemAt } from "./mix.js";
 
 const SAMPLES = 2000;
+const MOST_JOBS_PER_SAMPLE = 10;
 const MOST_SURPRISES = 20;
 
 /**
@@ -10,7 +11,7 @@ const MOST_SURPRISES = 20;
  */
 export async function drive(subject, settings, onProgress, mostMs = Number.POSITIVE_INFINITY) {
   const { jobs } = settings;
-  const sampleEvery = Math.ceil(jobs / SAMPLES);
+  const sampleEvery = Math.min(Math.ceil(jobs / SAMPLES), MOST_JOBS_PER_SAMPLE);
   const startedAt = Date.now();
   const record = { samples: [{ job: 0, ...(await subject.sample()) }], endings: {}, surprises: [] };
   let ended = 0;

@@ -146,11 +146,12 @@ export const MIXES = {
 
 /** Short jobs come first, so that a pool which grows with each new shape has not met the large ones yet. */
 const SHORT_SHARE = 0.025;
+const MOST_SHORT_JOBS = 500;
 
 export function itemAt(index, { seed, mix, jobs }) {
   const itemSeed = seed * 1_000_000 + index;
   const dice = new Dice(itemSeed);
-  const short = mix === "everything" && index < jobs * SHORT_SHARE;
+  const short = mix === "everything" && index < Math.min(jobs * SHORT_SHARE, MOST_SHORT_JOBS);
   const kind = short ? "short" : dice.weighted(MIXES[mix]);
   return { kind, via: "job", endings: ["completed"], ...KINDS[kind](dice, itemSeed) };
 }

@@ -2,10 +2,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
 const BATCH_POLL_MS = 200;
-const MOST_TRIES = 5;
-const RETRY_MS = 1000;
-/** The API's 503. On a machine that stalls, Redis can miss its deadline with nothing wrong. */
-const OUTAGE = /Redis is not available/;
 
 function endingOf(status, error) {
   if (error?.type === "invalid_request_error" && status !== "expired" && status !== "cancelled")
@@ -33,7 +29,6 @@ export async function postDirect(base, { url, body, stopAfterMs }) {
 export class Caller {
   receipts = 0;
   retaining = 0;
-  retries = 0;
   #tickets = 0;
 
   /** `owed` gets a ticket for each webhook that is asked for. `application` has a BullMQ queue and its events. */
@@ -42,19 +37,7 @@ export class Caller {
   }
 
   async run(item) {
-    for (let tries = 1; ; tries++) {
-      const ticket = String(this.#tickets++);
-      const ending = await this.#send(item, ticket).catch(
-        (error) => `error: ${error.cause?.message ?? error.message}`,
-      );
-      if (!OUTAGE.test(ending) || tries === MOST_TRIES) return ending;
-      this.owed.delete(ticket);
-      this.retries++;
-      await sleep(RETRY_MS * 2 ** (tries - 1));
-    }
-  }
-
-  #send(item, ticket) {
+    const ticket = String(this.#tickets++);
     if (item.via === "batch") return this.#batch(item, ticket);
     if (item.via === "queue") return this.#queue(item);
     return item.via === "direct" ? this.#direct(item) : this.#job(item, ticket);

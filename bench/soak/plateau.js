@@ -124,8 +124,8 @@ export async function startPlateau(settings, { model, adapter }) {
     const problems = Object.entries(counts).flatMap(([what, count]) =>
       count > 0 ? [`${what}: ${count}.`] : [],
     );
-    const { receipts, retries } = caller;
-    return { problems, receipts, retries, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
+    const { receipts } = caller;
+    return { problems, receipts, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
   }
 
   async function stop() {

@@ -1,6 +1,6 @@
 // Shows runs as a table and as a chart.
 import { chartOf } from "./chart.js";
-import { growthOf, MIB } from "./verdict.js";
+import { growthOf, limitsOf, MIB } from "./verdict.js";
 
 export const mib = (bytes) => (bytes / MIB).toFixed(1);
 const count = (value) => value.toLocaleString("en");
@@ -17,13 +17,29 @@ export function tableOf(record, settings) {
   );
   const endings = Object.entries(record.endings).map(([ending, times]) => `${count(times)} ${ending}`);
   lines.push(`${endings.join(", ")}, in ${Math.round(record.seconds)} s.`);
-  if (record.retries) lines.push(`${count(record.retries)} were sent again after a 503.`);
   if (record.receipts) {
     lines.push(
       `${count(record.receipts)} receipts read. The engine peaked at ${mib(record.peakBytes)} MiB resident, of a ceiling of ${mib(record.ceilingBytes)}.`,
     );
   }
   return lines.join("\n");
+}
+
+export function heavyTableOf({ plan, phases, bystander }) {
+  const limits = limitsOf(plan);
+  const names = Object.keys(limits);
+  const rows = Object.entries({ ...phases, plan: limits }).map(([phase, bytes]) => [
+    phase,
+    ...names.map((name) => mib(bytes[name])),
+  ]);
+  const lines = [["Peak resident, MiB", ...names], ...rows].map(
+    ([name, ...cells]) => name.padEnd(22) + cells.map((cell) => cell.padStart(16)).join(""),
+  );
+  const { jobs, slowestProbeMs } = bystander;
+  return [
+    ...lines,
+    `The bystander ran ${count(jobs)} jobs, and waited at most ${Math.round(slowestProbeMs)} ms for /readyz.`,
+  ].join("\n");
 }
 
 const LINES = [

@@ -1,4 +1,5 @@
 // Turns a run's samples into growth, and holds that against the bounds.
+import { CONNECTION_BYTES } from "../../dist/protocol/process-plan.js";
 import { median } from "../median.js";
 
 export const MIB = 2 ** 20;
@@ -11,9 +12,9 @@ const BOUNDS = {
   device: 2 * MIB,
 };
 
-/** The median of each window of a twentieth of the run. The first is centred on `from`; the last ends the run. */
+/** The median of each window: a twentieth of the run, up to 1,000 jobs. The first is centred on `from`; the last ends the run. */
 export function windowMedians(samples, name, { from, jobs }) {
-  const width = jobs / 20;
+  const width = Math.min(jobs / 20, 1000);
   const starts = [];
   for (let start = from - width / 2; start < jobs - width; start += width) starts.push(start);
   return [...starts, jobs - width].flatMap((start) => {
@@ -51,4 +52,31 @@ export function failuresOf(record, settings) {
         `Growth of ${name}: ${(growth / MIB).toFixed(1)} MiB, over the bound of ${bound / MIB}.`,
     );
   return [...overBound, ...record.problems, ...record.surprises];
+}
+
+/** Peaks differ by this much from run to run, by when the garbage is collected. */
+const PEAK_NOISE = 32 * MIB;
+
+/** What each reading of the heavy mix must stay under. */
+export function limitsOf({ ceiling_bytes, worker, api, redis, serve_bytes }) {
+  const both = api.total_bytes + worker.total_bytes;
+  return { "API and worker": both, engine: ceiling_bytes, Redis: redis.total_bytes, all: serve_bytes };
+}
+
+export function heavyFailuresOf({ plan, readers, phases, bystander, problems }) {
+  const mib = (bytes) => `${(bytes / MIB).toFixed(1)} MiB`;
+  const failures = Object.entries(phases).flatMap(([phase, peaks]) =>
+    Object.entries(limitsOf(plan))
+      .filter(([name, limit]) => !(peaks[name] <= limit))
+      .map(
+        ([name, limit]) =>
+          `Peak of ${name} in "${phase}": ${mib(peaks[name])}, over the plan's ${mib(limit)}.`,
+      ),
+  );
+  const rise = phases["ten times the readers"].all - phases.readers.all;
+  const allowed = PEAK_NOISE + 9 * readers * CONNECTION_BYTES;
+  if (rise > allowed)
+    failures.push(`Ten times the readers took ${mib(rise)} more, over the bound of ${mib(allowed)}.`);
+  if (bystander.jobs === 0) failures.push("The bystander got no job through.");
+  return [...failures, ...bystander.faults.map((fault) => `The bystander met ${fault}`), ...problems];
 }

@@ -1,7 +1,9 @@
 // The judges of the soak and the chaos run, on made-up histories. Each kind of failure must be seen.
 import { describe, expect, test } from "vitest";
 import { Ledger } from "../../bench/chaos/ledger.js";
-import { failuresOf, MIB } from "../../bench/soak/verdict.js";
+import { failuresOf, heavyFailuresOf, MIB } from "../../bench/soak/verdict.js";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { servePlan } from "../../dist/protocol/process-plan.js";
 import { signedHeaders } from "../../dist/webhook/signing.js";
 import { WEBHOOK_SECRET } from "../support/receiver.js";
 
@@ -25,6 +27,36 @@ describe("the soak", () => {
   ])("fails %s", (_, name, mibAt) => {
     expect(judge(name, mibAt)).toEqual([expect.stringContaining(`Growth of ${name}`)]);
   });
+});
+
+describe("the heavy mix", () => {
+  const sizes = { limits: DEFAULT_LIMITS, maxConnections: 100, maxStoredBytes: 64 * MIB };
+  const plan = { ceiling_bytes: 100 * MIB, ...servePlan(100 * MIB, sizes) };
+  const peaks = { "API and worker": 200 * MIB, engine: 90 * MIB, Redis: 30 * MIB, all: 320 * MIB };
+  function judge({ more, everything, bystander }) {
+    const phases = {
+      readers: peaks,
+      "ten times the readers": { ...peaks, ...more },
+      everything: { ...peaks, ...everything },
+    };
+    return heavyFailuresOf({
+      plan,
+      readers: 20,
+      phases,
+      bystander: { jobs: 1, faults: [], ...bystander },
+      problems: [],
+    });
+  }
+
+  test("passes peaks inside the plan", () => expect(judge({})).toEqual([]));
+
+  test.each([
+    [{ everything: { all: plan.serve_bytes + 1 } }, "Peak of all"],
+    [{ everything: { Redis: plan.redis.total_bytes + 1 } }, "Peak of Redis"],
+    [{ more: { all: peaks.all + (180 * MIB) / 2 } }, "Ten times the readers"],
+    [{ bystander: { faults: ["/readyz: 503"] } }, "503"],
+    [{ bystander: { jobs: 0 } }, "no job"],
+  ])("fails %j", (change, failure) => expect(judge(change)).toEqual([expect.stringContaining(failure)]));
 });
 
 describe("the chaos run", () => {

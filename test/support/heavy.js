@@ -13,9 +13,14 @@ export const CHAT = "/v1/chat/completions";
 const PATIENCE_MS = 600_000;
 
 /** Room for `MAXIMAL_REPLY`, and for a bystander beside it. */
-export const HEAVY_FLAGS = ["--slots", 20, "--context", 1024, "--kv-tokens", 16_384];
+export const HEAVY_FLAGS = ["--model-name", "tiny", "--slots", 20, "--context", 1024, "--kv-tokens", 16_384];
 
-export const chat = (fields) => ({ messages: [{ role: "user", content: "Hi" }], max_tokens: 1, ...fields });
+export const chat = (fields) => ({
+  model: "tiny",
+  messages: [{ role: "user", content: "Hi" }],
+  max_tokens: 1,
+  ...fields,
+});
 
 /** 260,400 scores, where the limit is 262,144. */
 export const MAXIMAL_REPLY = chat({
