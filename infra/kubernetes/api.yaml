@@ -65,7 +65,7 @@ spec:
           # The limit is the API's total in `plateau plan`.
           resources:
             requests: { cpu: 250m, memory: 256Mi }
-            limits: { memory: 1058Mi }
+            limits: { memory: 1122Mi }
           securityContext:
             { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
           volumeMounts:

@@ -50,11 +50,12 @@ export type OrderedRow = Row & { shared: number };
 /** It is JSON, so it holds no tab or line feed. */
 function sortKey({ url, body }: InferenceRequest): string {
   const text = JSON.stringify([body.model, operationOf(url).sortKey(body)]);
-  let key = text.slice(0, KEY_CHARACTERS);
+  const parts = [text.slice(0, KEY_CHARACTERS)];
   for (let at = KEY_CHARACTERS; at < text.length; at += KEY_BLOCK_CHARACTERS) {
-    key += hash("sha256", text.slice(at, at + KEY_BLOCK_CHARACTERS), "base64").slice(0, 6);
+    parts.push(hash("sha256", text.slice(at, at + KEY_BLOCK_CHARACTERS), "base64").slice(0, 6));
   }
-  return key;
+  // Joining copies. With `+`, the key would keep the whole text alive through its first slice.
+  return parts.join("");
 }
 
 async function checkEntry(

@@ -6,7 +6,8 @@ const MIB = 2 ** 20;
 
 /** Node, the code, and the garbage that V8 has yet to collect. */
 const RUNTIME_BYTES = 128 * MIB;
-export const SIDE_THREAD_BYTES = 144 * MIB;
+/** The costliest schema takes about 100 MiB of it. */
+export const SIDE_THREAD_BYTES = 176 * MIB;
 
 /** Stored text passes from Redis or a file to a socket in pieces of this size, one at a time. */
 export const RANGE_BYTES = 32 * KIB;
