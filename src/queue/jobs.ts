@@ -33,10 +33,14 @@ export async function traceAndDequeue(queues: Queues, record: JobRecord): Promis
 
 /** More would only wait in Redis's output buffer, ahead of everyone else's commands. */
 const READS_AT_ONCE = 64;
+/** A trip to Redis costs more than a small range does, so a few readers at a time get larger ones. */
+const WIDE_RANGES = 32;
+const WIDE_RANGE_BYTES = 8 * RANGE_BYTES;
 const PAGE_RESULT_BYTES = 4 * 2 ** 20;
 
 export class Jobs {
   readonly #reads = new Gate(READS_AT_ONCE);
+  readonly #wideRanges = new Gate(WIDE_RANGES);
 
   constructor(private readonly store: Store) {}
 
@@ -67,10 +71,13 @@ export class Jobs {
 
   /** The JSON of a long result, a range at a time. Throws a 404 if the job is erased meanwhile. */
   async *longResult({ id, longResultBytes }: JobRecord, signal?: AbortSignal): AsyncGenerator<Buffer> {
-    for (let start = 0; start < longResultBytes; start += RANGE_BYTES) {
-      const read = () => this.store.redis.getrangeBuffer(key("result", id), start, start + RANGE_BYTES - 1);
+    for (let start = 0; start < longResultBytes; ) {
+      using wide = start > 0 ? this.#wideRanges.tryEnter(1) : undefined;
+      const last = start + (wide ? WIDE_RANGE_BYTES : RANGE_BYTES) - 1;
+      const read = () => this.store.redis.getrangeBuffer(key("result", id), start, last);
       const range = await readPatiently(() => this.#inTurn(read), signal);
       if (range.length === 0) throw jobNotFound(id);
+      start += range.length;
       yield range;
     }
   }
