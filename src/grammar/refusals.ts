@@ -15,7 +15,8 @@ export function tooLarge(path: string, problem: string): PlateauError {
   return badRequest("schema_too_large", `${path} ${problem}`, path);
 }
 
-const STEPS: Record<Effort, number> = { light: 20_000, full: 2_000_000 };
+/** An ordinary schema takes under 60,000 steps. A million take about a second. */
+const STEPS: Record<Effort, number> = { light: 100_000, full: 2_000_000 };
 
 /** A short schema can mean an enormous grammar. */
 export class Budget {

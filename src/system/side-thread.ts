@@ -14,7 +14,7 @@ export const LIGHT_BYTES = 256 * 2 ** 10;
 const OVERHEAD_BYTES = 24 * 2 ** 20;
 const IDLE_MS = 5000;
 
-/** "light": the work is on the event loop, and must throw TooHeavy rather than take more than some milliseconds. */
+/** "light": the work is on the event loop, and must throw TooHeavy rather than take over a tenth of a second. */
 export type Effort = "light" | "full";
 
 export class TooHeavy extends Error {}
