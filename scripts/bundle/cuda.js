@@ -23,7 +23,8 @@ export async function copyCudaSource(bundle) {
 
 /** `cards` are compute capabilities, such as 90. */
 export function copyBuiltCuda(bundle, cards) {
-  for (const file of [builtPlugin(cards), builtAttention(cards)]) {
+  for (const find of [builtPlugin, builtAttention]) {
+    const file = find(cards);
     if (!file)
       throw new Error(`That card's code is not built. Run "plateau build-cuda --arch ${cards}" first.`);
     copyToCache(file, bundle);

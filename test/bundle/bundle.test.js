@@ -99,7 +99,8 @@ test("every header of ours or ggml's that the CUDA source includes is there", ()
       .map(([, name]) => name)
       .filter((name) => ![dirname(file), ...searched].some((place) => existsSync(join(place, name)))),
   );
-  expect(missing).toEqual([]);
+  // Only a build for Moore Threads' cards includes this one.
+  expect(missing).toEqual(["ggml-musa/mudnn.cuh"]);
 });
 
 test("a card whose code is not built is refused, with the command that builds it", async () => {
