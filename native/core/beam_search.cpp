@@ -145,6 +145,13 @@ bool BeamSearch::can_improve(const Request& request, float best_logprob) const {
 int BeamSearch::step(Job& job, Model& model, Sampler& sampler, Listener& listener) {
   const auto has_logits = [](const Sequence* sequence) { return sequence->logits_index != kNoLogits; };
   if (std::none_of(job.sequences.begin(), job.sequences.end(), has_logits)) return 0;
+  const auto is_invalid = [&](const Sequence* sequence) {
+    return has_logits(sequence) && sampler.has_nan(model.logits(sequence->logits_index));
+  };
+  if (std::any_of(job.sequences.begin(), job.sequences.end(), is_invalid)) {
+    job.outcome = kInvalidLogits;
+    return 0;
+  }
   const Request& request = *job.request;
   const auto best = best_extensions(job, model, sampler);
   ++length_;

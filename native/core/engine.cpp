@@ -14,14 +14,14 @@ constexpr Outcome kLineFull{Ending::kFailed, "engine_full", "Too many jobs are w
 
 }  // namespace
 
-Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener)
+Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener, Workers& workers)
     : shape_(shape),
       model_(model),
       grammars_(grammars),
       listener_(listener),
       live_(shape, model, grammars),
       scheduler_(shape, model.traits().batch_invariant),
-      generator_(shape, model, listener) {
+      generator_(shape, model, listener, workers) {
   wave_.reserve(shape.slots);
 }
 
@@ -56,6 +56,7 @@ void Engine::step() {
   run(scheduler_.choose(live_.jobs(), live_.ledger()));
   // Followers take up new cells before the jobs that computed them can leave.
   for (Job* job : live_.jobs()) catch_up(*job);
+  generator_.propose(live_.jobs());
   for (Job* job : live_.jobs()) generate(*job);
   retire_ended();
   ++counts_.steps;
@@ -130,6 +131,8 @@ void Engine::record_prefill(const Piece& piece) {
   const SequenceId lease = piece.job->lease();
   if (piece.job->request->prompt_logprobs)
     generator_.score_prompt(piece, ledger.computed(lease), ledger.scores(lease));
+  // Its cells and scores are not for others to take up.
+  if (piece.job->outcome) return;
   ledger.add_computed(lease, piece.count);
   counts_.prompt_tokens_computed += piece.count;
 }

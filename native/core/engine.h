@@ -31,7 +31,7 @@ struct Stats {
 
 class Engine {
  public:
-  Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener);
+  Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener, Workers& workers);
   // What an engine of this shape allocates, all of it in its constructor.
   static size_t bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars);
 

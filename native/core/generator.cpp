@@ -20,23 +20,26 @@ bool exhausted(const Sequence* sequence) {
   return sequence->constraint != nullptr && sequence->constraint->exhausted();
 }
 
+size_t score_scratch_bytes(const Shape& shape) {
+  return shape.step_outputs * Scores::arena_bytes(1, shape.max_top_logprobs);
+}
+
 }  // namespace
 
-Generator::Generator(const Shape& shape, Model& model, Listener& listener)
+Generator::Generator(const Shape& shape, Model& model, Listener& listener, Workers& workers)
     : model_(model),
       vocabulary_(model.vocabulary()),
       listener_(listener),
-      sampler_(vocabulary_.size()),
-      score_scratch_(Scores::arena_bytes(shape.step_outputs, shape.max_top_logprobs)) {}
-
-size_t Generator::bytes_for(const Shape& shape, const Vocabulary& vocabulary) {
-  return Sampler::bytes_for(vocabulary.size()) +
-         Scores::arena_bytes(shape.step_outputs, shape.max_top_logprobs);
+      workers_(workers),
+      score_scratch_(score_scratch_bytes(shape)) {
+  samplers_.reserve(shape.sampler_threads);
+  for (int worker = 0; worker < shape.sampler_threads; ++worker) samplers_.emplace_back(vocabulary_.size());
+  draws_.reserve(shape.step_outputs);
 }
 
-Scores Generator::blank_scores(int rows, int width) {
-  score_scratch_.reset();
-  return Scores::take(score_scratch_, rows, width);
+size_t Generator::bytes_for(const Shape& shape, const Vocabulary& vocabulary) {
+  return shape.sampler_threads * (sizeof(Sampler) + Sampler::bytes_for(vocabulary.size())) +
+         shape.step_outputs * sizeof(Draw) + score_scratch_bytes(shape);
 }
 
 void Generator::begin(Job& job) {
@@ -47,22 +50,57 @@ void Generator::begin(Job& job) {
 }
 
 void Generator::score_prompt(const Piece& piece, int position, const Scores& kept) {
-  const Job& job = *piece.job;
+  Job& job = *piece.job;
   const int rows = std::min(piece.count, static_cast<int>(job.prefix.size()) - 1 - position);
   if (rows == 0) return;
-  const Scores scores = blank_scores(rows, static_cast<int>(kept.width));
+  score_scratch_.reset();
+  const Scores scores = Scores::take(score_scratch_, rows, kept.width);
+  draws_.clear();
   for (int row = 0; row < rows; ++row) {
-    sampler_.score(model_.logits(piece.first_index + row), job.prefix[position + row + 1],
-                   scores.rows(row, row + 1));
+    draws_.push_back({&job, nullptr, model_.logits(piece.first_index + row), scores.rows(row, row + 1),
+                      job.prefix[position + row + 1]});
+  }
+  workers_.for_each(rows, [&](int row, int worker) { score(draws_[row], samplers_[worker]); });
+  if (!std::ranges::all_of(draws_, &Draw::is_valid)) {
+    job.outcome = kInvalidLogits;
+    return;
   }
   const int kept_rows = std::min(rows, kept.size() - position);
   if (kept_rows > 0) scores.rows(0, kept_rows).copy_to(kept.rows(position, position + kept_rows));
   listener_.prompt_scored(job.request->id, scores);
 }
 
+void Generator::score(Draw& draw, Sampler& sampler) {
+  if (draw.token && draw.scores) draw.is_valid = sampler.score(draw.logits, *draw.token, *draw.scores);
+}
+
+void Generator::propose(Draw& draw, Sampler& sampler) {
+  Sequence& sequence = *draw.sequence;
+  draw.token = sampler.draw(draw.logits, draw.job->request->sampling, {draw.job->prefix, sequence.answer()},
+                            sequence.constraint, sequence.random);
+  score(draw, sampler);
+}
+
+void Generator::propose(std::span<Job* const> jobs) {
+  score_scratch_.reset();
+  draws_.clear();
+  for (const Job* job : jobs) {
+    if (job->outcome || job->beams != nullptr) continue;
+    for (Sequence* sequence : job->sequences) {
+      if (sequence->logits_index == kNoLogits) continue;
+      const std::optional<int> width = job->request->logprobs;
+      sequence->draw = static_cast<int>(draws_.size());
+      draws_.push_back({job, sequence, model_.logits(sequence->logits_index),
+                        width ? std::optional(Scores::take(score_scratch_, 1, *width)) : std::nullopt});
+    }
+  }
+  workers_.for_each(static_cast<int>(draws_.size()),
+                    [&](int index, int worker) { propose(draws_[index], samplers_[worker]); });
+}
+
 void Generator::extend(Job& job) {
   if (job.beams != nullptr && job.request->max_tokens > 0) {
-    tokens_generated_ += job.beams->step(job, model_, sampler_, listener_);
+    tokens_generated_ += job.beams->step(job, model_, samplers_[0], listener_);
   } else {
     for (int choice = 0; choice < job.request->choices && !job.outcome; ++choice) extend_choice(job, choice);
   }
@@ -81,8 +119,13 @@ void Generator::extend_choice(Job& job, int choice) {
   const int drafted = std::exchange(sequence.drafted, 0);
   const int first = sequence.generated;
   int accepted = 0;
+  Draw& draw = draws_[sequence.draw];
   do {
-    sample(job, choice, logits_index + accepted);
+    if (accepted > 0) {
+      draw.logits = model_.logits(logits_index + accepted);
+      propose(draw, samplers_[0]);
+    }
+    accept(job, choice, draw);
     if (job.outcome || sequence.finish != Finish::kNone) break;
     const auto news = sequence.answer().subspan(first);
     while (accepted < std::min<int>(drafted, news.size()) && news[accepted] == sequence.draft[accepted])
@@ -95,21 +138,24 @@ void Generator::extend_choice(Job& job, int choice) {
   if (accepted < drafted) model_.truncate(sequence.id, job.prefill_cells + sequence.fed);
 }
 
-void Generator::sample(Job& job, int choice, int logits_index) {
-  const Request& request = *job.request;
+void Generator::accept(Job& job, int choice, Draw& draw) {
   Sequence& sequence = *job.sequences[choice];
-  const auto logits = model_.logits(logits_index);
-  const auto token = sampler_.draw(logits, request.sampling, {job.prefix, sequence.answer()},
-                                   sequence.constraint, sequence.random);
-  if (!token || exhausted(&sequence)) {
-    job.outcome = exhausted(&sequence) ? kGrammarTooComplex : kNoTokenPossible;
-    return;
+  if (sequence.constraint != nullptr) {
+    const std::optional<Token> proposal = draw.token;
+    draw.token =
+        samplers_[0].constrain(proposal, draw.logits, job.request->sampling, {job.prefix, sequence.answer()},
+                               *sequence.constraint, sequence.random);
+    if (draw.token != proposal) score(draw, samplers_[0]);
   }
-  std::optional<Scores> scores;
-  if (request.logprobs) sampler_.score(logits, *token, scores.emplace(blank_scores(1, *request.logprobs)));
-  append(job, sequence, *token);
-  append_forced(job, sequence);
-  report(job, choice, scores);
+  if (!draw.is_valid || (!draw.token && samplers_[0].has_nan(draw.logits))) {
+    job.outcome = kInvalidLogits;
+  } else if (!draw.token || exhausted(&sequence)) {
+    job.outcome = exhausted(&sequence) ? kGrammarTooComplex : kNoTokenPossible;
+  } else {
+    append(job, sequence, *draw.token);
+    append_forced(job, sequence);
+    report(job, choice, draw.scores);
+  }
 }
 
 void Generator::report(Job& job, int choice, const std::optional<Scores>& scores) {

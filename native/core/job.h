@@ -29,6 +29,8 @@ struct Sequence {
   int reported = 0;
   // Where the last step has the logits for its next token.
   int logits_index = kNoLogits;
+  // Which of the generator's draws was made from them.
+  int draw = 0;
   // Guesses at its next tokens, which that step ran too. Their logits follow `logits_index`.
   std::array<Token, kMostDraftTokens> draft{};
   int drafted = 0;
@@ -60,6 +62,8 @@ struct Job {
   int peak_answer_cells = 0;
   // Its last request for cells was refused. It sits out steps until another job has given some back.
   bool stalled = false;
+  // The model's buffers, when it was admitted.
+  int64_t first_buffer_bytes = 0;
   // Set when the job should leave the live batch.
   std::optional<Outcome> outcome;
 

@@ -30,6 +30,10 @@ struct Outcome {
   std::string_view message{};
 };
 
+constexpr Outcome kInvalidLogits{Ending::kFailed, "invalid_logits",
+                                 "The model gave logits that are not numbers. Its weights may be damaged, or "
+                                 "its values may overflow on this device."};
+
 struct Receipt {
   int64_t kv_tokens_reserved = 0;
   int64_t kv_tokens_peak = 0;

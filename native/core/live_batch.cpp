@@ -62,7 +62,7 @@ bool LiveBatch::has_room_for_answers(const Request& request, int64_t prefix_cell
 }
 
 bool LiveBatch::try_lease(const Request& request, bool is_first) {
-  if (leaking_ || slots_used_ + request.sequences() > shape_.slots) return false;
+  if (must_drain() || slots_used_ + request.sequences() > shape_.slots) return false;
   const Claim claim = claim_of(request);
   for (;;) {
     const Ledger::Match match = ledger_.best_match(claim);
@@ -106,6 +106,7 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
 
   Job& job = jobs_[lease];
   job.prefix = claim.prefix;
+  job.first_buffer_bytes = model_.buffer_bytes();
   const int last = static_cast<int>(claim.prefix.size()) - 1;
   job.prefill_cells = request->max_tokens > 0 ? last + 1 : claim.scoring ? last : 0;
   job.ids = slots_.arena(lease).take<SequenceId>(count);
@@ -127,7 +128,7 @@ void LiveBatch::park_prefix(const Job& job, const WaitingLine& waiting) {
   const SequenceId lease = job.lease();
   const size_t depth = std::min(waiting.entries().size(), kParkingSearchDepth);
   for (const WaitingLine::Entry& entry : waiting.entries().first(depth)) {
-    if (leaking_ || parked_.size() == kSpareSequences) return;
+    if (must_drain() || parked_.size() == kSpareSequences) return;
     Claim claim = claim_of(*entry.request);
     const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
     if (cells < kLeastParkedCells || cells < ledger_.best_match(claim, lease).cells + kLeastParkedCells)
@@ -165,6 +166,7 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
   if (job.outcome && job.outcome->ending == Ending::kCompleted && job.request->max_tokens > 0) {
     for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);
   }
+  tainted_ |= job.outcome && job.outcome->code == kInvalidLogits.code;
   ledger_.stop_growing(lease);
   park_prefix(job, waiting);
   ledger_.close(lease);
@@ -177,19 +179,24 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
     --slots_used_;
   }
   leaking_ |= receipt.retained_bytes > 0;
+  // A buffer never shrinks, so what it gained while the job ran stays.
+  receipt.retained_bytes += model_.buffer_bytes() - job.first_buffer_bytes;
   running_.erase(std::find(running_.begin(), running_.end(), &job));
   job = {};
   return receipt;
 }
 
 void LiveBatch::audit_if_drained() {
-  while (leaking_ && !parked_.empty()) unpark(*parked_.back().waiter);
+  while (must_drain() && !parked_.empty()) unpark(*parked_.back().waiter);
   if (audited_ || !running_.empty() || !parked_.empty()) return;
   check(ledger_.free_cells() == shape_.kv_tokens && slots_used_ == 0, "a drained live batch has no lease");
   for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.bytes_held(id) > 0;
   if (leaking_) ++audit_failures_;
-  model_.clear();
-  leaking_ = false;
+  if (tainted_)
+    model_.erase();
+  else
+    model_.clear();
+  leaking_ = tainted_ = false;
   audited_ = true;
 }
 

@@ -45,6 +45,8 @@ class LiveBatch {
     SequenceId id;
   };
 
+  // Nothing is then admitted until the pool has drained and been cleared.
+  bool must_drain() const { return leaking_ || tainted_; }
   Claim claim_of(const Request& request) const;
   bool has_room_for_answers(const Request& request, int64_t prefix_cells) const;
   SequenceId take_leased_slot();
@@ -63,8 +65,11 @@ class LiveBatch {
   std::vector<Parked> parked_;
   int slots_used_ = 0;
   bool audited_ = true;
-  // A reset left something behind. Nothing is admitted until the pool has drained and been cleared.
+  // A reset left something behind.
   bool leaking_ = false;
+  // Freed cells may hold NaN. llama.cpp's attention multiplies even the cells that it masks, so they must be
+  // erased.
+  bool tainted_ = false;
   int64_t audit_failures_ = 0;
 };
 

@@ -54,6 +54,10 @@ class Model {
   // The model's own count, which receipts and audits compare with ours.
   virtual int cells_held(SequenceId sequence) const = 0;
   virtual void clear() = 0;
+  // Also writes zeros over every cell.
+  virtual void erase() = 0;
+  // What its steps work in, on all devices. The rehearsal should have made it as large as it gets.
+  virtual int64_t buffer_bytes() const = 0;
 };
 
 }  // namespace plateau

@@ -6,6 +6,9 @@ namespace plateau {
 // Sequences beyond the slots. They hold prefixes for waiting jobs.
 constexpr int kSpareSequences = 4;
 
+// The KV pool is sized in whole blocks of this many cells, and GPU kernels take its cells in such blocks.
+constexpr int kPoolBlock = 256;
+
 struct Shape {
   int slots = 1;
   int context = 0;
@@ -15,6 +18,7 @@ struct Shape {
   int step_outputs = 0;
   int max_top_logprobs = 0;
   bool prefix_sharing = true;
+  int sampler_threads = 1;
 
   int sequences() const { return slots + kSpareSequences; }
 };

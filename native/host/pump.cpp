@@ -13,7 +13,8 @@ Pump::Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox,
     : outbox_(outbox),
       on_rest_(std::move(on_rest)),
       events_(shape, *this),
-      engine_(shape, model, grammars, events_),
+      workers_(shape.sampler_threads),
+      engine_(shape, model, grammars, events_, workers_),
       thread_([this] { run(); }) {}
 
 Pump::~Pump() {

@@ -34,6 +34,7 @@ class Pump final : private EventWriter::Sink {
   Outbox& outbox_;
   std::function<void()> on_rest_;
   EventWriter events_;
+  WorkerPool workers_;
   Engine engine_;
   Inbox<Command> commands_;
   Latest<Stats> stats_;

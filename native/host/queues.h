@@ -8,10 +8,12 @@
 #include <functional>
 #include <mutex>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "core/check.h"
+#include "core/workers.h"
 
 namespace plateau {
 
@@ -100,6 +102,62 @@ class Outbox {
   size_t begin_ = 0;
   size_t size_ = 0;
   bool closed_ = false;
+};
+
+// Threads that sleep between loops. The caller is worker 0, and does not wait for one that wakes too late.
+class WorkerPool final : public Workers {
+ public:
+  explicit WorkerPool(int workers) {
+    for (int worker = 1; worker < workers; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
+  }
+
+  ~WorkerPool() override {
+    {
+      const std::scoped_lock lock(mutex_);
+      closed_ = true;
+    }
+    has_items_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+ private:
+  void run(const Loop& loop) override {
+    if (threads_.empty() || loop.items < 2) return Workers::run(loop);
+    std::unique_lock lock(mutex_);
+    loop_ = loop;
+    taken_ = finished_ = 0;
+    has_items_.notify_all();
+    work(lock, 0);
+    all_finished_.wait(lock, [&] { return finished_ == loop_.items; });
+  }
+
+  void serve(int worker) {
+    std::unique_lock lock(mutex_);
+    while (!closed_) {
+      work(lock, worker);
+      has_items_.wait(lock, [&] { return closed_ || taken_ < loop_.items; });
+    }
+  }
+
+  // An item is a whole row of logits, so the lock is held for a small part of the time.
+  void work(std::unique_lock<std::mutex>& lock, int worker) {
+    while (taken_ < loop_.items) {
+      const int item = taken_++;
+      lock.unlock();
+      loop_.call(loop_.data, item, worker);
+      lock.lock();
+      if (++finished_ == loop_.items) all_finished_.notify_one();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable has_items_;
+  std::condition_variable all_finished_;
+  Loop loop_{};
+  int taken_ = 0;
+  int finished_ = 0;
+  bool closed_ = false;
+  std::vector<std::thread> threads_;
 };
 
 // The last value that one thread set, for others to read.

@@ -29,10 +29,19 @@ float total(Floats lanes) {
 
 float max(const float* values, size_t count) {
   Floats best = splat(-kInfinity);
-  sweep(values, count, -kInfinity, [&](Floats lanes, size_t, size_t) { best = lanes > best ? lanes : best; });
+  // All ones in each lane that has met a NaN, which alone is not at least minus infinity.
+  Ints unordered{};
+  sweep(values, count, -kInfinity, [&](Floats lanes, size_t, size_t) {
+    best = lanes > best ? lanes : best;
+    unordered |= ~(lanes >= -kInfinity);
+  });
   float peak = -kInfinity;
-  for (int lane = 0; lane < kLanes; ++lane) peak = best[lane] > peak ? best[lane] : peak;
-  return peak;
+  int any_unordered = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    peak = best[lane] > peak ? best[lane] : peak;
+    any_unordered |= unordered[lane];
+  }
+  return any_unordered != 0 ? __builtin_nanf("") : peak;
 }
 
 float weigh(const float* logits, size_t count, Weighing weighing, float* weights) {

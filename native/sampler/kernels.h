@@ -15,6 +15,7 @@ struct Weighing {
 struct Kernels {
   const char* name;
   // Passes over values that are not numbers. Minus infinity if nothing is left.
+  // NaN if any value is.
   float (*max)(const float* values, size_t count);
   // Writes the weights, and gives their sum.
   float (*weigh)(const float* logits, size_t count, Weighing weighing, float* weights);

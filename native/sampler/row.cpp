@@ -1,6 +1,7 @@
 #include "sampler/row.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -45,6 +46,10 @@ void Row::read(std::span<const float> logits) {
     block_peaks_[block] = kernels_.max(&logits[block * kBlock], block_size(block));
   }
   peak_ = kernels_.max(block_peaks_.data(), blocks());
+  has_nan_ = std::isnan(peak_);
+  if (!has_nan_) return;
+  peak_ = -std::numeric_limits<float>::infinity();
+  std::ranges::fill(block_peaks_, peak_);
 }
 
 Token Row::likeliest() const {

@@ -23,6 +23,8 @@ class Row {
   // The calls below are about these logits, until the next `read`.
   void read(std::span<const float> logits);
 
+  // In a row that has one, no token is possible.
+  bool has_nan() const { return has_nan_; }
   // Minus infinity if no token is possible.
   float peak() const { return peak_; }
   Token likeliest() const;
@@ -48,6 +50,7 @@ class Row {
 
   const Kernels& kernels_;
   std::span<const float> logits_;
+  bool has_nan_ = false;
   float peak_ = 0;
   float pivot_ = 0;
   double total_ = 0;

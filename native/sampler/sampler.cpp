@@ -84,21 +84,25 @@ std::optional<Token> Sampler::choose(std::span<const float> logits, const Sampli
   }
 }
 
-std::optional<Token> Sampler::draw(std::span<const float> logits, const Sampling& sampling, History history,
-                                   Constraint* constraint, Random& random) {
-  if (sampling.penalizes() || !sampling.logit_bias.empty()) {
-    adjust(copy_of(logits), sampling, history);
-    logits = adjusted_;
-  }
-  if (constraint == nullptr) return choose(logits, sampling, random);
+std::span<const float> Sampler::adjusted(std::span<const float> logits, const Sampling& sampling,
+                                         History history) {
+  if (!sampling.penalizes() && sampling.logit_bias.empty()) return logits;
+  adjust(copy_of(logits), sampling, history);
+  return adjusted_;
+}
 
-  // Checking one token is far cheaper than masking all. It gives the same distribution, unless there is a
-  // cut.
-  if (sampling.greedy() || !sampling.cuts()) {
-    const auto token = choose(logits, sampling, random);
-    if (token && constraint->allows(*token)) return token;
-  }
-  constraint->mask(copy_of(logits));
+// Checking one token is far cheaper than masking all. It gives the same distribution, unless there is a cut.
+std::optional<Token> Sampler::draw(std::span<const float> logits, const Sampling& sampling, History history,
+                                   const Constraint* constraint, Random& random) {
+  if (constraint != nullptr && !sampling.greedy() && sampling.cuts()) return std::nullopt;
+  return choose(adjusted(logits, sampling, history), sampling, random);
+}
+
+std::optional<Token> Sampler::constrain(std::optional<Token> proposal, std::span<const float> logits,
+                                        const Sampling& sampling, History history, Constraint& constraint,
+                                        Random& random) {
+  if (proposal && constraint.allows(*proposal)) return proposal;
+  constraint.mask(copy_of(adjusted(logits, sampling, history)));
   return choose(adjusted_, sampling, random);
 }
 
@@ -107,8 +111,9 @@ float Sampler::log_normalizer(std::span<const float> logits) {
   return row_.peak() + static_cast<float>(std::log(row_.weigh(1, kLowest)));
 }
 
-void Sampler::score(std::span<const float> logits, Token token, const Scores& row) {
+bool Sampler::score(std::span<const float> logits, Token token, const Scores& row) {
   const float normalizer = log_normalizer(logits);
+  if (!std::isfinite(normalizer)) return false;
   const auto logprob = [&](float logit) { return std::max(kImpossibleLogprob, logit - normalizer); };
   row.logprobs[0] = logprob(logits[token]);
   const auto best = row_.top(row.width);
@@ -116,6 +121,12 @@ void Sampler::score(std::span<const float> logits, Token token, const Scores& ro
     row.top_tokens[place] = place < best.size() ? best[place].token : 0;
     row.top_logprobs[place] = logprob(place < best.size() ? best[place].logit : -kInfinity);
   }
+  return true;
+}
+
+bool Sampler::has_nan(std::span<const float> logits) {
+  row_.read(logits);
+  return row_.has_nan();
 }
 
 std::span<float> Sampler::beam_logprobs(std::span<const float> logits, const Sampling& sampling,

@@ -23,7 +23,7 @@ namespace plateau {
 namespace {
 
 TEST(Allocations, AnEngineAllocatesWhatThePlanCounts) {
-  const Shape shape{16, 4096, 16384, 256, 32, 20, true};
+  const Shape shape{16, 4096, 16384, 256, 32, 20, true, 3};
   Rig rig(shape);
   struct Deaf final : Listener {
     void admitted(JobId /*id*/) override {}
@@ -33,7 +33,7 @@ TEST(Allocations, AnEngineAllocatesWhatThePlanCounts) {
   } listener;
 
   const int64_t before = Allocations::bytes;
-  const Engine engine(shape, rig.model, rig.grammars, listener);
+  const Engine engine(shape, rig.model, rig.grammars, listener, rig.workers);
   const auto planned = Engine::bytes_for(shape, rig.model.vocabulary(), rig.grammars);
   EXPECT_NEAR(static_cast<double>(Allocations::bytes - before), static_cast<double>(planned), 2048);
 }

@@ -7,7 +7,7 @@
 namespace plateau {
 namespace {
 
-TEST(Sharing, JobsThatArriveTogetherComputeTwaiterPrefixOnce) {
+TEST(Sharing, JobsThatArriveTogetherComputeTheirPrefixOnce) {
   Rig rig;
   for (uint64_t seed = 0; seed < 4; ++seed) rig.submit(plain_request(200, 5, 4, seed));
   rig.step();
@@ -39,7 +39,7 @@ TEST(Sharing, AParkedPrefixGoesWhenItsJobIsCancelled) {
   EXPECT_EQ(rig.model.cells_used(), 0);
 }
 
-TEST(Sharing, ScoredPromptsShareTwaiterScores) {
+TEST(Sharing, ScoredPromptsShareTheirScores) {
   Rig rig;
   for (uint64_t seed = 0; seed < 4; ++seed) {
     Request request = plain_request(100, 3, 0, seed);
@@ -49,6 +49,60 @@ TEST(Sharing, ScoredPromptsShareTwaiterScores) {
   rig.drain();
   EXPECT_EQ(rig.model.tokens_decoded, 99 + 4 * 3);
   EXPECT_EQ(rig.records[4].answer.scores[Rig::kPrompt].size(), 102);
+}
+
+TEST(Nan, FailsItsJobAloneHoweverTheLogitsAreUsedAndThenThePoolIsErased) {
+  constexpr Token kBad = 22;
+  const std::vector<void (*)(Request&)> uses{
+      [](Request&) {},
+      [](Request& request) { request.sampling.temperature = 1; },
+      [](Request& request) { request.beams = 2; },
+      [](Request& request) { request.grammar = {Pattern::kAnyEven}; },
+      [](Request& request) {
+        request.grammar = {Pattern::kAnyEven};
+        request.sampling.temperature = 1;
+        request.sampling.top_k = 2;
+      },
+      [](Request& request) {
+        request.prompt.push_back(1);
+        request.prompt_logprobs = 0;
+        request.max_tokens = 0;
+      },
+  };
+  for (const auto use : uses) {
+    Rig rig;
+    rig.model.nan_token = kBad;
+    Request bystander = plain_request(0, 5, 6);
+    bystander.sampling.logit_bias = {{kBad, -100}};
+    Request request = plain_request(0, 5, 4, 1);
+    request.prompt.push_back(kBad);
+    use(request);
+    const JobId before = rig.submit(bystander);
+    const JobId failing = rig.submit(request);
+    rig.step();
+    const JobId after = rig.submit(bystander);
+    rig.step();
+    EXPECT_EQ(rig.records[failing].ending, Ending::kFailed);
+    EXPECT_EQ(rig.records[failing].code, "invalid_logits");
+    EXPECT_EQ(rig.records[after].admitted_after, -1) << "it must wait for a clean pool";
+    rig.drain();
+    EXPECT_EQ(rig.model.erasures, 1);
+    EXPECT_EQ(rig.records[before].ending, Ending::kCompleted);
+    EXPECT_TRUE(rig.records[after].answer == rig.records[before].answer);
+    EXPECT_EQ(rig.engine.stats().audit_failures, 0);
+  }
+}
+
+TEST(Receipt, ShowsABufferThatGrewWhileTheJobRan) {
+  Rig rig;
+  const JobId during = rig.submit(plain_request(0, 5, 3));
+  rig.step();
+  rig.model.buffers += 64;
+  rig.drain();
+  const JobId later = rig.submit(plain_request(0, 5, 3));
+  rig.drain();
+  EXPECT_EQ(rig.records[during].receipt.retained_bytes, 64);
+  EXPECT_EQ(rig.records[later].receipt.retained_bytes, 0);
 }
 
 TEST(Admission, AnUrgentJobGoesFirst) {

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <set>
@@ -70,6 +71,7 @@ class FakeModel final : public Model {
       cells_[tables_.append(id)] = {token, adapter};
       if (!wants_logits) continue;
       logits_[index] = logits_for(hash_of(id));
+      if (token == nan_token) logits_[index][3] = NAN;
       if (repeats) logits_[index][(token + 1) % 7] += 4;
     }
     EXPECT_LE(logits_.size(), shape_.step_outputs);
@@ -90,6 +92,11 @@ class FakeModel final : public Model {
 
   int cells_held(SequenceId id) const override { return static_cast<int>(tables_.table(id).size()); }
   void clear() override { tables_.clear(); }
+  void erase() override {
+    clear();
+    ++erasures;
+  }
+  int64_t buffer_bytes() const override { return buffers; }
 
   int64_t cells_used() const {
     std::set<Cell> distinct;
@@ -102,6 +109,10 @@ class FakeModel final : public Model {
 
   std::function<bool()> fails = [] { return false; };
   bool leaks = false;
+  // This token's logits hold a NaN.
+  Token nan_token = -1;
+  int erasures = 0;
+  int64_t buffers = 1000;
   // It then tends to count to seven, as the prompts do, so that drafts are often right.
   bool repeats = false;
   int64_t tokens_decoded = 0;

@@ -31,7 +31,8 @@ class GrammarSamplingTest : public testing::Test, Constraint {
     Random random(1, 0);
     std::array<int, 3> counts{};
     for (int draw = 0; draw < kDraws; ++draw) {
-      ++counts.at(sampler.draw(logits, sampling, {}, this, random).value_or(2));
+      const std::optional<Token> proposal = sampler.draw(logits, sampling, {}, this, random);
+      ++counts.at(sampler.constrain(proposal, logits, sampling, {}, *this, random).value_or(2));
     }
     return {counts[0] / double{kDraws}, counts[1] / double{kDraws}, counts[2] / double{kDraws}};
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/engine.h"
+#include "host/queues.h"
 #include "test/allocations.h"
 #include "test/dice.h"
 #include "test/fake_grammars.h"
@@ -38,7 +39,9 @@ class Rig final : private Listener {
   static constexpr Shape kShape{4, 256, 512, 32, 8, 3, true};
 
   explicit Rig(const Shape& shape = kShape, ModelTraits traits = {2, 100, {}})
-      : model(shape, traits), engine(shape, model, grammars, *this) {}
+      : model(shape, traits),
+        workers(shape.sampler_threads),
+        engine(shape, model, grammars, *this, workers) {}
 
   JobId submit(Request request) {
     const JobId id = request.id = records.size() + 1;
@@ -63,6 +66,7 @@ class Rig final : private Listener {
 
   FakeModel model;
   FakeGrammars grammars;
+  WorkerPool workers;
   Engine engine;
   std::map<JobId, Record> records;
   int admissions = 0;

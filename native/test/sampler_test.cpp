@@ -176,10 +176,26 @@ TEST(Sampler, SurvivesExtremeNumbers) {
   };
   EXPECT_EQ(draw({1, 3, 2}, 1e-38F), 1);
   EXPECT_EQ(draw({-3e38F, 3e38F, 0}, 1e-4F), 1);
-  EXPECT_EQ(draw({NAN, 5, NAN}, 1), 1);
   EXPECT_EQ(draw({-INFINITY, 5, -INFINITY}, 3e38F), 1);
   EXPECT_EQ(draw({0, INFINITY, 0}, 1), 1);
   EXPECT_EQ(draw({NAN, -INFINITY, NAN}, 1), std::nullopt);
+}
+
+TEST(Sampler, FindsOneNanAnywhereInARowAndThenGivesNothing) {
+  for (const Kernels* const* kernels = supported_kernels(); *kernels != nullptr; ++kernels) {
+    for (uint64_t seed = 0; seed < 200; ++seed) {
+      Dice dice(seed);
+      std::vector<float> logits(dice.between(1, 700), dice.one_in(2) ? 1.0F : -INFINITY);
+      Sampler sampler(logits.size(), **kernels);
+      ASSERT_FALSE(sampler.has_nan(logits));
+      logits[dice.between(0, static_cast<int>(logits.size()) - 1)] = NAN;
+      Random random(seed, 0);
+      Arena arena(Scores::arena_bytes(1, 2));
+      ASSERT_TRUE(sampler.has_nan(logits));
+      ASSERT_EQ(sampler.draw(logits, {}, {}, nullptr, random), std::nullopt);
+      ASSERT_FALSE(sampler.score(logits, 0, Scores::take(arena, 1, 2)));
+    }
+  }
 }
 
 }  // namespace

@@ -72,6 +72,48 @@ TEST(Threads, ClosingFreesAnEngineThatWaitsForItsReader) {
   EXPECT_EQ(outbox.read(window), 8);
 }
 
+TEST(Threads, SamplingOnSeveralGivesTheAnswersOfOne) {
+  const auto answers_on = [](int threads) {
+    Shape shape = Rig::kShape;
+    shape.sampler_threads = threads;
+    Rig rig(shape);
+    for (uint64_t seed = 0; seed < 40; ++seed) {
+      Request request = plain_request(10, 9, 12, seed);
+      request.sampling.seed = seed;
+      request.sampling.temperature = 1;
+      request.sampling.top_p = seed % 2 == 0 ? 1 : 0.9F;
+      request.sampling.presence_penalty = seed % 5 == 0 ? 1 : 0;
+      request.choices = 1 + static_cast<int>(seed % 3);
+      request.logprobs = request.prompt_logprobs = seed % 4;
+      if (seed % 7 < 2) request.grammar.assign(9, Pattern::kAnyEven);
+      rig.submit(std::move(request));
+    }
+    rig.drain();
+    std::vector<Answer> answers;
+    for (const auto& [id, record] : rig.records) {
+      EXPECT_EQ(record.ending, Ending::kCompleted);
+      answers.push_back(record.answer);
+    }
+    return answers;
+  };
+  EXPECT_TRUE(answers_on(4) == answers_on(1));
+}
+
+TEST(Threads, APoolRunsEachItemOnceAndUsesItsOtherThreads) {
+  WorkerPool pool(3);
+  std::vector<int> runs(50);
+  for (int items = 0; items <= 50; ++items)
+    pool.for_each(items, [&](int item, int /*worker*/) { ++runs[item]; });
+  for (int item = 0; item < 50; ++item) EXPECT_EQ(runs[item], 50 - item);
+
+  // Each waits for the others, so this ends only if all three run at once.
+  std::atomic<int> workers_seen = 0;
+  pool.for_each(3, [&](int /*item*/, int worker) {
+    workers_seen |= 1 << worker;
+    while (workers_seen != 7) std::this_thread::yield();
+  });
+}
+
 TEST(Threads, FramesFromSeveralWritersStayWhole) {
   Outbox outbox(50, [] {});
   const auto write_frames = [&](uint8_t mark) {
