@@ -1,0 +1,68 @@
+// A CUDA runtime, driver and cuBLAS for a machine with no GPU, so that the real plug-in's host code can run.
+// It keeps an H100's accounts of memory, kernels and graphs, and writes them to a log. It runs none of the
+// plug-in's kernels. Ours it runs on the emulator, until a skipped kernel has made the device's memory
+// meaningless.
+//
+// test/support/cuda-stub.js builds it, and describes its settings and its log.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace stub {
+
+constexpr size_t kCardBytes = size_t{81'559} << 20;
+
+using Work = std::function<void()>;
+using Graph = std::vector<Work>;
+
+struct Stream {
+  // Set while it is being captured.
+  Graph* capture = nullptr;
+};
+
+struct Allocation {
+  size_t bytes;
+  int device;
+  // A large one is only a range of addresses, so that an 80 GB card fits this machine.
+  bool has_contents;
+};
+
+struct Kernel {
+  const char* name;
+  bool was_launched = false;
+};
+
+// An engine calls CUDA from one thread at a time, so none of this is locked.
+struct Card {
+  int device = 0;
+  std::map<int, size_t> used_bytes;
+  std::map<const std::byte*, Allocation> allocations;
+  std::map<const void*, Kernel> kernels;
+  std::set<const void*> streams;
+  int graphs = 0;
+  bool has_skipped_a_kernel = false;
+  int last_error = 0;
+};
+
+Card& card();
+
+// Empty if the variable is not set.
+std::string setting(const char* name);
+int gpu_count();
+void log(const char* event, const std::string& detail = "");
+
+// Whether reading or writing there, on the host or a device, still means anything.
+bool has_contents(const void* address);
+// Runs it now, or adds it to the graph that the stream is capturing.
+void enqueue(void* stream, const Work& work);
+// Logs the kernel's first launch.
+void skip_kernel(Kernel& kernel, void* stream);
+const char* error_text(int error);
+
+}  // namespace stub
