@@ -7,7 +7,7 @@ import everything from "./vitest.config.js";
 const DOWNLOADS = /\b(realModel|t5Model|pythonPath)\b/;
 const SERVERS = /\bstart(Service|Fleet|Redis|Hub|Receiver)\b/;
 const PROCESSES =
-  /\b(launch|plateau|plateauCheck|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open)\(/;
+  /\b(launch|plateau|plateauCheck|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open|useStub)\(/;
 
 function isSlow(path) {
   const source = readFileSync(new URL(path, import.meta.url), "utf8");

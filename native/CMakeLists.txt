@@ -16,10 +16,10 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "")
 endif()
 
-file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp grammar/*.cpp kv/*.cpp sampler/*.cpp wire/*.cpp)
+file(GLOB ENGINE_SOURCES CONFIGURE_DEPENDS core/*.cpp cpu/*.cpp cuda/*.cpp grammar/*.cpp kv/*.cpp sampler/*.cpp wire/*.cpp)
 list(FILTER ENGINE_SOURCES EXCLUDE REGEX "sampler/kernels.cpp$")
 add_library(engine STATIC ${ENGINE_SOURCES} host/pump.cpp)
-target_link_libraries(engine PUBLIC Threads::Threads)
+target_link_libraries(engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Builds one file of kernels for one instruction set. The arguments after `lanes` are its compiler flags.
 function(add_kernels target source set name lanes)
@@ -55,7 +55,7 @@ if(LLAMA_SOURCE)
   target_compile_definitions(internals PUBLIC GGML_SHARED LLAMA_SHARED)
   target_include_directories(internals SYSTEM
     PUBLIC "${LLAMA_SOURCE}/include" "${LLAMA_SOURCE}/ggml/include" PRIVATE ${PRIVATE_HEADERS})
-  target_link_libraries(internals PUBLIC engine ${LLAMA_LINKED} ${CMAKE_DL_LIBS})
+  target_link_libraries(internals PUBLIC engine ${LLAMA_LINKED})
 
   file(GLOB LLAMA_SOURCES CONFIGURE_DEPENDS llama/*.cpp)
   add_library(model STATIC ${LLAMA_SOURCES})
@@ -77,6 +77,14 @@ if(LLAMA_SOURCE)
   endif()
 endif()
 
+# The CUDA kernel's source on emulated threads, for the tests below. It converts 16-bit floats with F16C.
+if(AVX2 AND (PLATEAU_TESTS OR PLATEAU_LLAMA_TESTS))
+  add_library(emulated_cuda STATIC EXCLUDE_FROM_ALL test/cuda/emulator.cpp test/cuda/emulated_kernel.cpp)
+  target_compile_options(emulated_cuda PRIVATE -mf16c -Wno-unknown-pragmas)
+  set_source_files_properties(test/cuda/emulator.cpp PROPERTIES
+    COMPILE_OPTIONS "-O2;-fno-sanitize=undefined;-U_GLIBCXX_ASSERTIONS")
+endif()
+
 # PLATEAU_TESTS is a pattern for the test files' names.
 if(PLATEAU_TESTS)
   if(GOOGLETEST_SOURCE)
@@ -88,9 +96,10 @@ if(PLATEAU_TESTS)
   add_executable(native_tests ${TEST_SOURCES})
   target_link_libraries(native_tests PRIVATE engine GTest::gtest_main)
 
-  file(GLOB X86_TEST_SOURCES CONFIGURE_DEPENDS test/x86/${PLATEAU_TESTS}_test.cpp)
+  file(GLOB X86_TEST_SOURCES CONFIGURE_DEPENDS test/x86/${PLATEAU_TESTS}_test.cpp test/cuda/${PLATEAU_TESTS}_test.cpp)
   if(AVX2 AND X86_TEST_SOURCES)
     target_sources(native_tests PRIVATE ${X86_TEST_SOURCES})
+    target_link_libraries(native_tests PRIVATE emulated_cuda)
     set(EMULATED ${AVX2} -Wno-psabi -Wno-ignored-attributes "SHELL:-include test/x86/emulated.h")
     add_kernels(native_tests cpu/x86/kernels.cpp kEmulatedAvxVnni emulated-avx-vnni 8 ${EMULATED} -DKERNEL_VNNI=1)
     add_kernels(native_tests cpu/x86/kernels.cpp kEmulatedAvx512 emulated-avx512 16 ${EMULATED} -DKERNEL_VNNI=0)
@@ -105,5 +114,5 @@ if(PLATEAU_LLAMA_TESTS AND AVX2)
   add_executable(llama_tests ${LLAMA_TEST_SOURCES})
   target_compile_definitions(llama_tests PRIVATE LLAMA_LIBRARIES="${LLAMA_LIBRARIES}")
   target_include_directories(llama_tests SYSTEM PRIVATE ${PRIVATE_HEADERS})
-  target_link_libraries(llama_tests PRIVATE model GTest::gtest_main)
+  target_link_libraries(llama_tests PRIVATE model emulated_cuda GTest::gtest_main)
 endif()

@@ -3,12 +3,13 @@ import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { addonDefinitions } from "../dist/addon/addon-build.js";
+import { cudaHome } from "../test/support/cuda-toolkit.js";
 import { configure } from "./native-build.js";
 import { ROOT, run } from "./run.js";
 
 const files = ["native", "bench", "test"]
   .flatMap((top) => readdirSync(join(ROOT, top), { recursive: true }).map((name) => join(ROOT, top, name)))
-  .filter((path) => /\.(h|cpp)$/.test(path));
+  .filter((path) => /\.(h|cpp|cu)$/.test(path));
 
 if (process.argv.includes("--fix")) {
   run("clang-format", ["-i", ...files]);
@@ -16,10 +17,11 @@ if (process.argv.includes("--fix")) {
   run("clang-format", ["--dry-run", "--Werror", ...files]);
   const definitions = await addonDefinitions();
   const folder = configure("lint", { ...definitions, PLATEAU_TESTS: "*", PLATEAU_LLAMA_TESTS: "ON" });
-  // The fault libraries and native/check are built by those who use them, so no target gives them these.
+  // The fault libraries, the CUDA stub and native/check are built by those who use them, so no target gives them these.
   const headers = ["include", "ggml/include", "vendor"].map(
     (path) => `--extra-arg=-isystem${join(definitions.LLAMA_SOURCE, path)}`,
   );
+  headers.push(`--extra-arg=-isystem${join(await cudaHome(), "include")}`);
   run(
     "xargs",
     [

@@ -16,6 +16,7 @@ const BUILD = {
 };
 const BUNDLE = { ...BUILD, "redis-server": "redis-server --version", "xz-utils": "xz --version" };
 const GOOGLETEST = { "libgtest-dev": "echo '#include <gtest/gtest.h>' | c++ -std=c++20 -E -x c++ -" };
+const VENV = { "python3-venv": "python3 -c 'import ensurepip'" };
 const NEEDS = {
   // `plateau serve` gets its own Redis.
   start: BUILD,
@@ -25,7 +26,7 @@ const NEEDS = {
     ...GOOGLETEST,
     chromium: "command -v chromium",
     prometheus: "command -v promtool",
-    "python3-venv": "python3 -c 'import ensurepip'",
+    ...VENV,
     "mesa-vulkan-drivers": "ls /usr/share/vulkan/icd.d/lvp_icd*.json",
     ...(process.arch === "x64" && {
       "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++ --version",
@@ -36,6 +37,8 @@ const NEEDS = {
   lint: {
     ...BUILD,
     ...GOOGLETEST,
+    // For NVIDIA's headers, which come from PyPI.
+    ...VENV,
     "clang-format": "clang-format --version",
     "clang-tidy": "clang-tidy --version",
   },

@@ -8,8 +8,7 @@ import { ROOT } from "../../scripts/run.js";
 
 export const RELEASE_1 = "1ae98ac";
 
-/** That commit's own `startService`. */
-export async function serviceStarterOf(commit) {
+export async function builtFolderOf(commit) {
   const folder = join(defaultCacheDir(), `plateau-${commit}`);
   await makeOnce(`${folder}.ready`, async () => {
     await mkdir(folder, { recursive: true });
@@ -19,5 +18,11 @@ export async function serviceStarterOf(commit) {
     await runTool(process.execPath, ["scripts/setup.js", "start"], folder);
     await writeFile(`${folder}.ready`, "");
   });
-  return (await import(pathToFileURL(join(folder, "test/support/service.js")))).startService;
+  return folder;
+}
+
+/** That commit's own `startService`. */
+export async function serviceStarterOf(commit) {
+  const service = join(await builtFolderOf(commit), "test/support/service.js");
+  return (await import(pathToFileURL(service))).startService;
 }

@@ -1,5 +1,4 @@
 // Peers load the GPU plug-in that Plateau settles on, since not every installed one runs on every card.
-import { pluginOf } from "../../dist/check/rig.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { tinyModel } from "../../test/support/models.js";
 
@@ -7,5 +6,5 @@ import { tinyModel } from "../../test/support/models.js";
 export async function pluginFor(device) {
   const opened = await openWithoutWeights({ model: await tinyModel(), device });
   await opened.close();
-  return pluginOf(opened.session);
+  return opened.session.plugin;
 }

@@ -5,7 +5,9 @@
 #include <optional>
 #include <utility>
 
+#include "cuda/driver.h"
 #include "host/session.h"
+#include "llama/trials.h"
 #include "wire/messages.h"
 
 namespace plateau {
@@ -42,12 +44,17 @@ class Calls {
     if (op == "tokenize") return tokenize(call);
     if (op == "stats") return stats();
     if (op == "gpus") return Json(find_gpus(call.at("backend"), call.at("plugin")));
+    if (op == "cudaCards") return Json(cuda::card_architectures());
     if (op == "inspect") return inspect(call);
-    if (op == "measure") return Json(session().measure(to_shape(call), to_int(call.at("threads"))));
-    if (op == "load") return Json(session().load(to_shape(call), to_int(call.at("threads"))));
+    if (op == "measure") return sized(session().measure(to_shape(call), to_int(call.at("threads"))));
+    if (op == "load") return sized(session().load(to_shape(call), to_int(call.at("threads"))));
 
     if (op == "start")
       start_backend(call.at("libraries"));
+    else if (op == "tryKernels")
+      try_kernels(call.at("gpu"));
+    else if (op == "tryAttention")
+      try_attention(call.at("gpu"), call.at("cudaKernel"));
     else if (op == "release")
       session().release();
     else if (op == "quantize")
@@ -60,6 +67,10 @@ class Calls {
   Json inspect(const Json& call) {
     const Session& opened = session_.emplace(to_source(call), outbox_, abandoned_);
     return describe(opened.weights().facts(), opened.weights().tokenizer(), opened.vocabulary());
+  }
+
+  Json sized(const std::vector<Footprint>& devices) {
+    return {{"devices", devices}, {"attention", session().has_paged_attention() ? "paged" : "stock"}};
   }
 
   Json tokenize(const Json& call) {

@@ -1,5 +1,6 @@
 #include "host/session.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -7,10 +8,16 @@
 #include "llama/backend.h"
 
 namespace plateau {
+namespace {
+
+// A driver tells only what is free on the whole card. More than this beyond our buffers is another process's.
+constexpr int64_t kMostDriverBytes = int64_t{1} << 30;
+
+}  // namespace
 
 Session::Session(ModelSource source, Outbox& outbox, const std::atomic<bool>& abandoned)
     : source_(std::move(source)), outbox_(outbox), abandoned_(abandoned) {
-  for (const std::string& name : source_.gpus) gpu_free_bytes_.push_back(gpu_free_bytes(name));
+  for (const std::string& name : source_.gpus) first_free_bytes_.push_back(gpu_free_bytes(name));
   weights_ = std::make_unique<Weights>(source_, Weights::Mode::kEstimate, abandoned_);
   vocabulary_ = weights_->tokenizer().vocabulary();
   grammars_ = make_grammars(vocabulary_);
@@ -29,7 +36,8 @@ void Session::switch_weights(Weights::Mode mode) {
   }
 }
 
-std::vector<Footprint> Session::footprint_of(const Context& context) const {
+std::vector<Footprint> Session::footprint_of(const Context& context) {
+  has_paged_attention_ = context.has_paged_attention();
   std::vector<Footprint> devices = context.footprint();
   devices[0].scratch_bytes += static_cast<int64_t>(Pump::bytes_for(context.shape(), vocabulary_, *grammars_) +
                                                    grammars_->shared_bytes());
@@ -46,6 +54,10 @@ std::vector<Footprint> Session::load(const Shape& wanted, int threads) {
   context_ = std::make_unique<Context>(*weights_, vocabulary_, wanted, threads, abandoned_);
   context_->rehearse();
   loaded_ = footprint_of(*context_);
+  for (size_t gpu = 0; gpu < source_.gpus.size(); ++gpu) {
+    const int64_t taken = first_free_bytes_[gpu] - gpu_free_bytes(source_.gpus[gpu]);
+    driver_bytes_.push_back(std::clamp<int64_t>(taken - gpu_buffer_bytes(gpu), 0, kMostDriverBytes));
+  }
   pump_ = std::make_unique<Pump>(context_->shape(), *context_, *grammars_, outbox_, trim_heap);
   trim_heap();
   return loaded_;
@@ -55,16 +67,19 @@ void Session::release() {
   pump_.reset();
   context_.reset();
   loaded_.clear();
+  driver_bytes_.clear();
+}
+
+int64_t Session::gpu_buffer_bytes(size_t gpu) const {
+  const Footprint& device = loaded_[gpu + 1];
+  return device.weights_bytes + device.adapter_bytes + device.kv_bytes + context_->working_bytes(gpu + 1);
 }
 
 std::vector<GpuUse> Session::gpu_use() const {
   std::vector<GpuUse> uses;
-  for (size_t gpu = 0; gpu < source_.gpus.size(); ++gpu) {
-    const Footprint device = loaded_.empty() ? Footprint{} : loaded_[gpu + 1];
-    const int64_t compute_bytes = context_ ? context_->compute_bytes_now(gpu + 1) : 0;
-    const std::string& name = source_.gpus[gpu];
-    uses.push_back({name, device.weights_bytes + device.adapter_bytes + device.kv_bytes + compute_bytes,
-                    gpu_free_bytes_[gpu] - gpu_free_bytes(name)});
+  for (size_t gpu = 0; gpu < driver_bytes_.size(); ++gpu) {
+    const int64_t buffer_bytes = gpu_buffer_bytes(gpu);
+    uses.push_back({source_.gpus[gpu], buffer_bytes, buffer_bytes + driver_bytes_[gpu]});
   }
   return uses;
 }

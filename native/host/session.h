@@ -14,7 +14,7 @@ namespace plateau {
 struct GpuUse {
   std::string name;
   int64_t buffer_bytes;
-  // How far its free memory has fallen since the session began.
+  // The buffers, and what the driver took for us while the model loaded. Other processes do not change it.
   int64_t used_bytes;
 };
 
@@ -34,16 +34,23 @@ class Session {
   const Vocabulary& vocabulary() const { return vocabulary_; }
   // Null unless loaded.
   Pump* pump() const { return pump_.get(); }
+  // Empty unless loaded.
   std::vector<GpuUse> gpu_use() const;
+  // Of the last shape that was measured or loaded.
+  bool has_paged_attention() const { return has_paged_attention_; }
 
  private:
   void switch_weights(Weights::Mode mode);
-  std::vector<Footprint> footprint_of(const Context& context) const;
+  std::vector<Footprint> footprint_of(const Context& context);
+  int64_t gpu_buffer_bytes(size_t gpu) const;
 
   ModelSource source_;
   Outbox& outbox_;
   const std::atomic<bool>& abandoned_;
-  std::vector<int64_t> gpu_free_bytes_;
+  // For each GPU.
+  std::vector<int64_t> first_free_bytes_;
+  std::vector<int64_t> driver_bytes_;
+  bool has_paged_attention_ = false;
   std::vector<Footprint> loaded_;
   // Each of these uses those above it.
   std::unique_ptr<Weights> weights_;

@@ -1,5 +1,5 @@
 // What attention needs to know of a step, on any device: which tokens attend, and to which cells.
-// The CPU's kernel reads this as it is, and llama.cpp's attention gets a mask that is written from it.
+// The CPU's kernel reads this as it is, CUDA's gets tiles made from it, and llama.cpp's attention a mask.
 #pragma once
 
 #include <cstdint>

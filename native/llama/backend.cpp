@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <map>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "llama/internals/members.h"
@@ -24,18 +25,28 @@ thread_local std::string logged_error;
 void on_log(ggml_log_level level, const char* text, void* /*unused*/) {
   static const bool verbose = std::getenv("PLATEAU_LLAMA_LOG") != nullptr;
   if (verbose) std::fputs(text, stderr);
-  if (level == GGML_LOG_LEVEL_ERROR && logged_error.empty()) logged_error = text;
+  if (level != GGML_LOG_LEVEL_ERROR) return;
+  // The first error is the cause of the rest, except that the CUDA plug-in names the operation before the
+  // reason.
+  if (logged_error.empty() || std::string_view(text).starts_with("CUDA error")) logged_error = text;
+}
+
+// ggml is about to end the process. Its own message is often only "CUDA error", and the reason was logged.
+// The engine's parent passes on the last line that it reads here.
+void on_abort(const char* message) {
+  const std::string reason = take_logged_error();
+  std::fprintf(stderr, "%s\n", message);
+  if (!reason.empty()) std::fprintf(stderr, "%s\n", reason.c_str());
 }
 
 std::vector<Gpu> gpus_of(ggml_backend_reg_t backend) {
   std::vector<Gpu> gpus;
   for (size_t index = 0; backend != nullptr && index < ggml_backend_reg_dev_count(backend); ++index) {
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(backend, index);
-    size_t free = 0;
-    size_t total = 0;
-    ggml_backend_dev_memory(device, &free, &total);
-    gpus.push_back(
-        {ggml_backend_dev_name(device), ggml_backend_dev_description(device), static_cast<int64_t>(free)});
+    const std::string name = ggml_backend_dev_name(device);
+    const bool integrated =
+        ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_IGPU || name.starts_with("MTL");
+    gpus.push_back({name, ggml_backend_dev_description(device), gpu_free_bytes(name), integrated});
   }
   return gpus;
 }
@@ -45,6 +56,7 @@ std::vector<Gpu> gpus_of(ggml_backend_reg_t backend) {
 void start_backend(const std::string& libraries) {
   static const bool started = [&] {
     llama_log_set(on_log, nullptr);
+    ggml_set_abort_callback(on_abort);
     ggml_backend_load_all_from_path(libraries.c_str());
     llama_backend_init();
     allocate_in_huge_pages();
@@ -78,6 +90,19 @@ GpuSearch find_gpus(const std::string& backend, const std::string& plugin) {
   GpuSearch search{gpus_of(loaded), take_logged_error()};
   if (loaded == nullptr && search.problem.empty()) search.problem = "it found no driver";
   return search;
+}
+
+ggml_backend_dev_t gpu_named(const std::string& name) {
+  ggml_backend_dev_t device = ggml_backend_dev_by_name(name.c_str());
+  if (device == nullptr) throw std::runtime_error("There is no device named " + name + ".");
+  return device;
+}
+
+int64_t gpu_free_bytes(const std::string& name) {
+  size_t free = 0;
+  size_t total = 0;
+  ggml_backend_dev_memory(gpu_named(name), &free, &total);
+  return static_cast<int64_t>(free);
 }
 
 std::string take_logged_error() {

@@ -7,12 +7,16 @@
 
 #include "cpu/kernels.h"
 
+struct ggml_backend_device;
+
 namespace plateau {
 
 struct Gpu {
   std::string name;
   std::string description;
   int64_t free_bytes;
+  // Its memory is the host's, as with Apple's chips.
+  bool integrated;
 };
 
 struct GpuSearch {
@@ -29,6 +33,11 @@ const CpuKernels* chosen_cpu_kernels();
 
 // `plugin` is empty for a back end that is built in.
 GpuSearch find_gpus(const std::string& backend, const std::string& plugin);
+
+// Throws if there is none.
+ggml_backend_device* gpu_named(const std::string& name);
+// The whole card's, so other processes change it too.
+int64_t gpu_free_bytes(const std::string& name);
 
 // llama.cpp says why a call failed only in its log. This takes the first error that this thread logged.
 std::string take_logged_error();

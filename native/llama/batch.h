@@ -3,11 +3,14 @@
 
 #include <llama.h>
 
+#include <algorithm>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/check.h"
 #include "core/model.h"
+#include "cuda/padding.h"
 
 namespace plateau {
 
@@ -31,6 +34,18 @@ class Batch {
     sequences_[size_] = const_cast<SequenceId*>(sequences.data());  // llama.cpp only reads them.
     outputs_[size_++] = wants_logits ? 1 : 0;
   }
+
+  // Fills it up with repeats of its last token, and then asks for the logits of more tokens, from the end.
+  void pad(const cuda::Padding& padding) {
+    const auto asked = std::span(outputs_).first(size_);
+    int outputs = static_cast<int>(std::ranges::count(asked, 1));
+    const cuda::StepSize padded = padding.pad({static_cast<int>(size_), outputs});
+    for (const size_t last = size_ - 1; size_ < static_cast<size_t>(padded.tokens);)
+      add(tokens_[last], positions_[last], {sequences_[last], 1}, false);
+    for (size_t index = size_; outputs < padded.outputs;) outputs += 1 - std::exchange(outputs_[--index], 1);
+  }
+
+  size_t size() const { return size_; }
 
   llama_batch view() {
     return {static_cast<int32_t>(size_), tokens_.data(),    nullptr,        positions_.data(),

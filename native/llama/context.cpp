@@ -4,9 +4,11 @@
 #include <llama.h>
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 #include "core/request.h"
+#include "cuda/rehearsal.h"
 #include "llama/backend.h"
 #include "llama/batch.h"
 #include "llama/internals/members.h"
@@ -21,12 +23,14 @@ constexpr int64_t kLeastOutputs = 32;
 // Where llama.cpp keeps its own cache, it has a heap node for each cell in use, and another for each sequence
 // that holds the cell.
 constexpr int64_t kHeapNodeBytes = 48;
+// Without flash attention a compute buffer is mostly scores, and cuBLAS gets them as 16-bit floats.
+constexpr double kPooledScoresShare = 0.75;
 
-int pool_cells(const Shape& shape) { return (shape.kv_tokens + kPoolBlock - 1) / kPoolBlock * kPoolBlock; }
+int whole_blocks(int cells) { return (cells + kPoolBlock - 1) / kPoolBlock * kPoolBlock; }
 
-llama_context_params params_for(const Shape& shape, int threads) {
+llama_context_params params_for(const Shape& shape, int pool_cells, int threads) {
   llama_context_params params = llama_context_default_params();
-  params.n_ctx = pool_cells(shape);
+  params.n_ctx = pool_cells;
   params.n_batch = params.n_ubatch = shape.step_tokens;
   params.n_seq_max = shape.sequences();
   params.n_outputs_max = shape.step_outputs;
@@ -46,7 +50,7 @@ Function* cpu_function(const char* name) {
 
 Shape shape_for(const Shape& wanted, const Vocabulary& vocabulary) {
   Shape shape = wanted;
-  shape.step_tokens = std::clamp(wanted.step_tokens, shape.sequences(), pool_cells(shape));
+  shape.step_tokens = std::clamp(wanted.step_tokens, shape.sequences(), whole_blocks(shape.kv_tokens));
   const int64_t affordable =
       std::max(kLeastOutputs, kLogitsBytes / (vocabulary.size() * int64_t{sizeof(float)}));
   shape.step_outputs =
@@ -63,10 +67,13 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
       abandoned_(abandoned),
       shape_(shape_for(wanted, vocabulary)),
       adapter_(kNoAdapter),
-      compute_bytes_now_(weights.devices()),
+      working_bytes_(weights.devices()),
       batch_(std::make_unique<Batch>(shape_.step_tokens)),
       context_(nullptr, llama_free) {
-  llama_context_params params = params_for(shape_, threads);
+  // Padding is written to a cell of its own.
+  const int pool_cells = whole_blocks(shape_.kv_tokens + (weights.on_cuda() ? 1 : 0));
+  if (weights.on_cuda()) padding_.emplace(shape_, pool_cells);
+  llama_context_params params = params_for(shape_, pool_cells, threads);
   params.abort_callback_data = this;
   params.abort_callback = [](void* self) {
     return static_cast<Context*>(self)->abandoned_.load(std::memory_order_relaxed);
@@ -79,7 +86,11 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
     throw std::runtime_error("Plateau cannot run the architecture " + weights.facts().architecture +
                              ": it generates no text.");
   }
-  stepper_ = std::make_unique<Stepper>(*context_, shape_, weights.kernels(), threads);
+  backends_ = backends_of(*context_);
+  stepper_ = std::make_unique<Stepper>(
+      *context_, shape_,
+      Stepper::Parts{weights.kernels(), threads, weights.cuda_kernel(), padding_ ? &*padding_ : nullptr});
+  if (!stepper_->has_page_tables()) padding_.reset();
   // llama.cpp's own cache writes over cells that have left a window, which would take them from other
   // holders.
   if (!stepper_->has_page_tables() && weights.facts().sliding_window) shape_.prefix_sharing = false;
@@ -89,7 +100,7 @@ Context::Context(const Weights& weights, const Vocabulary& vocabulary, const Sha
   if (llama_model_has_encoder(weights.model())) {
     traits_.decoder_start = std::max(0, llama_model_decoder_start_token(weights.model()));
   }
-  for (const Footprint& device : footprint()) traits_.cell_bytes += device.kv_bytes / pool_cells(shape_);
+  for (const Footprint& device : footprint()) traits_.cell_bytes += device.kv_bytes / pool_cells;
 }
 
 Context::~Context() = default;
@@ -102,17 +113,26 @@ void Context::attach_threads(int threads) {
   llama_attach_threadpool(context_.get(), threads_.get(), threads_.get());
 }
 
-void Context::note_compute_bytes() {
-  ggml_backend_sched_t scheduler = scheduler_of(*context_);
+bool Context::has_paged_attention() const { return stepper_->has_paged_attention(); }
+
+size_t Context::device_of(ggml_backend_t backend) const {
+  return weights_.device_of(ggml_backend_sched_get_buffer_type(scheduler_of(*context_), backend));
+}
+
+void Context::note_working_bytes() {
   for (size_t device = 0; device < weights_.devices(); ++device) {
-    size_t bytes = 0;
-    for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
-      ggml_backend_t backend = ggml_backend_sched_get_backend(scheduler, index);
-      if (weights_.device_of(ggml_backend_sched_get_buffer_type(scheduler, backend)) != device) continue;
-      bytes += ggml_backend_sched_get_buffer_size(scheduler, backend);
+    int64_t bytes = 0;
+    for (ggml_backend_t backend : backends_) {
+      if (device_of(backend) != device) continue;
+      bytes += static_cast<int64_t>(ggml_backend_sched_get_buffer_size(scheduler_of(*context_), backend)) +
+               stepper_->gpu_bytes(backend);
     }
-    compute_bytes_now_[device] = static_cast<int64_t>(bytes);
+    working_bytes_[device] = bytes;
   }
+}
+
+int64_t Context::buffer_bytes() const {
+  return std::accumulate(working_bytes_.begin(), working_bytes_.end(), int64_t{0});
 }
 
 std::vector<Footprint> Context::footprint() const {
@@ -132,11 +152,18 @@ std::vector<Footprint> Context::footprint() const {
           ? shape_.step_tokens * (vocabulary_.size() + int64_t{2} * llama_model_n_embd(weights_.model()))
           : shape_.step_outputs * int64_t{vocabulary_.size()};
   devices[0].logits_bytes = floats * int64_t{sizeof(float)};
-  devices[0].scratch_bytes = stepper_->bytes();
+  devices[0].scratch_bytes = stepper_->host_bytes();
+  for (ggml_backend_t backend : backends_) {
+    Footprint& device = devices[device_of(backend)];
+    device.scratch_bytes += stepper_->gpu_bytes(backend);
+    if (!weights_.resident() && stepper_->pools_scores() && device_of(backend) > 0)
+      device.scratch_bytes +=
+          static_cast<int64_t>(kPooledScoresShare * static_cast<double>(device.compute_bytes));
+  }
   if (stepper_->has_page_tables()) return devices;
   const int64_t caches = weights_.facts().sliding_window ? 2 : 1;
   devices[0].reserve_bytes =
-      caches * kHeapNodeBytes * (pool_cells(shape_) + int64_t{shape_.sequences()} * shape_.context);
+      caches * kHeapNodeBytes * (llama_n_ctx(context_.get()) + int64_t{shape_.sequences()} * shape_.context);
   return devices;
 }
 
@@ -152,7 +179,7 @@ bool Context::reserve() {
 // would take minutes, so this finds each buffer through a one-node graph, and clears it.
 bool Context::touch_compute_buffers() {
   ggml_backend_sched_t scheduler = scheduler_of(*context_);
-  for (int index = 0; index < ggml_backend_sched_get_n_backends(scheduler); ++index) {
+  for (ggml_backend_t backend : backends_) {
     const ggml_context_ptr scratch(
         ggml_init({2 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
     ggml_tensor* input = ggml_new_tensor_1d(scratch.get(), GGML_TYPE_F32, 1);
@@ -160,10 +187,8 @@ bool Context::touch_compute_buffers() {
     ggml_cgraph* graph = ggml_new_graph(scratch.get());
     ggml_build_forward_expand(graph, node);
     ggml_backend_sched_reset(scheduler);
-    for (ggml_tensor* tensor : {input, node}) {
-      ggml_backend_sched_set_tensor_backend(scheduler, tensor,
-                                            ggml_backend_sched_get_backend(scheduler, index));
-    }
+    for (ggml_tensor* tensor : {input, node})
+      ggml_backend_sched_set_tensor_backend(scheduler, tensor, backend);
     if (!ggml_backend_sched_alloc_graph(scheduler, graph)) return false;
     ggml_backend_buffer_clear(node->buffer, 0);
   }
@@ -175,6 +200,12 @@ bool Context::use_adapter(int adapter) {
   switch_adapter(*context_, adapter == kNoAdapter ? nullptr : weights_.adapters()[adapter]);
   adapter_ = adapter;
   return reserve();
+}
+
+bool Context::rehearse_padded_sizes() {
+  if (!padding_) return true;
+  if (has_paged_attention()) return cuda::rehearse_sizes(*this, *padding_, nullptr);
+  return cuda::rehearse_sizes(*this, *padding_, [&](int cells) { stepper_->set_least_span(cells); });
 }
 
 void Context::rehearse() {
@@ -196,8 +227,10 @@ void Context::rehearse() {
   }
   ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers();
   stepper_->skip_repeats(false);
-  note_compute_bytes();
   clear();
+  // Last, because a CUDA graph holds the addresses that its tensors had.
+  ran = ran && rehearse_padded_sizes();
+  note_working_bytes();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
 }
 
@@ -206,6 +239,11 @@ bool Context::encode(std::span<const EncoderInput> inputs, int adapter) {
   for (const auto& [prompt, sequences] : inputs) {
     for (int at = 0; at < std::ssize(prompt); ++at) batch_->add(prompt[at], at, sequences, true);
   }
+  // No job's sequence attends to the padding, since an encoder-decoder never uses its spare ones.
+  const SequenceId spare = shape_.sequences() - 1;
+  const int tokens = static_cast<int>(batch_->size());
+  for (int at = 0; padding_ && tokens + at < padding_->encoder_widths.round_up(tokens); ++at)
+    batch_->add(0, at, {&spare, 1}, true);
   return use_adapter(adapter) && stepper_->encode(batch_->view());
 }
 
@@ -213,8 +251,11 @@ bool Context::decode(std::span<const StepToken> tokens, int adapter) {
   batch_->clear();
   for (const StepToken& token : tokens)
     batch_->add(token.token, token.position, {&token.sequence, 1}, token.wants_logits);
-  const bool decoded = use_adapter(adapter) && stepper_->decode(batch_->view());
-  note_compute_bytes();
+  if (padding_) batch_->pad(*padding_);
+  // Should this step end the process, the reason that is given must be its own.
+  take_logged_error();
+  const bool decoded = use_adapter(adapter) && stepper_->decode(batch_->view(), adapter);
+  note_working_bytes();
   return decoded;
 }
 
@@ -237,5 +278,7 @@ int Context::cells_held(SequenceId sequence) const {
 }
 
 void Context::clear() { llama_memory_clear(llama_get_memory(context_.get()), false); }
+
+void Context::erase() { llama_memory_clear(llama_get_memory(context_.get()), true); }
 
 }  // namespace plateau

@@ -3,13 +3,16 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/model.h"
 #include "core/shape.h"
+#include "cuda/padding.h"
 #include "llama/weights.h"
 
 struct llama_context;
+struct ggml_backend;
 struct ggml_threadpool;
 
 namespace plateau {
@@ -37,12 +40,13 @@ class Context final : public Model {
   ~Context() override;
 
   const Shape& shape() const { return shape_; }
-  // Runs the widest step, and makes every buffer resident.
+  bool has_paged_attention() const;
+  // Runs the widest step, or on CUDA every size of step, and makes every buffer resident.
   void rehearse();
   // For each device. The compute buffers are those of the largest graph so far.
   std::vector<Footprint> footprint() const;
-  // As the last step left them. Any thread may ask.
-  int64_t compute_bytes_now(size_t device) const { return compute_bytes_now_[device]; }
+  // The compute buffers and a GPU's scratch, as the last step left them. Any thread may ask.
+  int64_t working_bytes(size_t device) const { return working_bytes_[device]; }
 
   const ModelTraits& traits() const override { return traits_; }
   const Vocabulary& vocabulary() const override { return vocabulary_; }
@@ -53,13 +57,17 @@ class Context final : public Model {
   void truncate(SequenceId sequence, int begin) override;
   int cells_held(SequenceId sequence) const override;
   void clear() override;
+  void erase() override;
+  int64_t buffer_bytes() const override;
 
  private:
   void attach_threads(int threads);
   bool use_adapter(int adapter);
   bool reserve();
   bool touch_compute_buffers();
-  void note_compute_bytes();
+  bool rehearse_padded_sizes();
+  size_t device_of(ggml_backend* backend) const;
+  void note_working_bytes();
 
   const Weights& weights_;
   const Vocabulary& vocabulary_;
@@ -67,7 +75,10 @@ class Context final : public Model {
   Shape shape_;
   ModelTraits traits_;
   int adapter_;
-  std::vector<std::atomic<int64_t>> compute_bytes_now_;
+  // Set on CUDA, where steps are padded.
+  std::optional<cuda::Padding> padding_;
+  std::vector<std::atomic<int64_t>> working_bytes_;
+  std::vector<ggml_backend*> backends_;
   std::unique_ptr<Batch> batch_;
   // The context goes first, since it uses these two.
   std::unique_ptr<Stepper> stepper_;

@@ -8,7 +8,9 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "core/shape.h"
 #include "llama/backend.h"
+#include "llama/internals/cuda_steps.h"
 #include "llama/internals/members.h"
 #include "llama/internals/panel_buffer.h"
 
@@ -17,12 +19,6 @@ namespace {
 
 std::optional<std::string> if_set(const char* text) {
   return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
-}
-
-ggml_backend_dev_t gpu_named(const std::string& name) {
-  ggml_backend_dev_t device = ggml_backend_dev_by_name(name.c_str());
-  if (device == nullptr) throw std::runtime_error("There is no device named " + name + ".");
-  return device;
 }
 
 llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpus, Weights::Mode mode,
@@ -36,6 +32,10 @@ llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpu
   gpus.push_back(nullptr);
   params.devices = gpus.data();
   params.tensor_split = split.data();
+  // Over several GPUs llama.cpp keeps four copies of every input, to overlap micro-batches. A step is only
+  // one. Any override of a tensor's place turns that off, and this one matches no tensor.
+  static const llama_model_tensor_buft_override kNoPipeline[] = {{"^$", ggml_backend_cpu_buffer_type()}, {}};
+  if (source.gpus.size() > 1) params.tensor_buft_overrides = kNoPipeline;
   // Mapped pages would come and go with the page cache, and be held twice where weights are repacked.
   params.load_mode = LLAMA_LOAD_MODE_NONE;
   params.lazy_mode = LLAMA_LAZY_MODE_OFF;
@@ -57,6 +57,7 @@ llama_model* load(const ModelSource& source, std::vector<ggml_backend_dev_t> gpu
 Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& abandoned)
     : mode_(mode),
       kernels_(source.gpus.empty() ? chosen_cpu_kernels() : nullptr),
+      cuda_kernel_(source.cuda_kernel),
       model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
   offer_panel_buffers(kernels_ != nullptr);
@@ -115,6 +116,8 @@ ModelFacts Weights::facts() const {
           if_set(llama_model_chat_template(model(), "tool_use"))};
 }
 
+bool Weights::on_cuda() const { return !gpus_.empty() && is_cuda(gpus_[0]); }
+
 Tokenizer Weights::tokenizer() const { return Tokenizer(llama_model_get_vocab(model())); }
 
 size_t Weights::device_of(ggml_backend_buffer_type* buffer_type) const {
@@ -133,13 +136,6 @@ int64_t Weights::adapter_bytes(size_t device) const {
     }
   }
   return static_cast<int64_t>(bytes);
-}
-
-int64_t gpu_free_bytes(const std::string& name) {
-  size_t free = 0;
-  size_t total = 0;
-  ggml_backend_dev_memory(gpu_named(name), &free, &total);
-  return static_cast<int64_t>(free);
 }
 
 }  // namespace plateau

@@ -17,15 +17,14 @@ struct ggml_backend_buffer_type;
 
 namespace plateau {
 
-// llama.cpp sizes its KV pool in whole blocks of this many cells.
-constexpr int kPoolBlock = 256;
-
 struct ModelSource {
   std::string path;
   std::vector<std::string> adapter_paths;
   std::vector<std::string> gpus;
   // Each GPU's share of the layers.
   std::vector<float> split;
+  // The file of our CUDA attention kernel, or empty for llama.cpp's attention.
+  std::string cuda_kernel;
 };
 
 struct ModelFacts {
@@ -52,6 +51,8 @@ class Weights {
 
   // Ours for the CPU, or null where ggml's run.
   const CpuKernels* kernels() const { return kernels_; }
+  bool on_cuda() const;
+  const std::string& cuda_kernel() const { return cuda_kernel_; }
   llama_model* model() const { return model_.get(); }
   const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
 
@@ -67,14 +68,12 @@ class Weights {
 
   Mode mode_;
   const CpuKernels* kernels_;
+  std::string cuda_kernel_;
   std::vector<ggml_backend_device*> gpus_;
   std::unique_ptr<llama_model, void (*)(llama_model*)> model_;
   // The model frees them.
   std::vector<llama_adapter_lora*> adapters_;
   int64_t adapter_file_bytes_ = 0;
 };
-
-// Of the named GPU, now.
-int64_t gpu_free_bytes(const std::string& name);
 
 }  // namespace plateau

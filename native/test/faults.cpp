@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <forward_list>
 #include <vector>
@@ -26,6 +27,15 @@ bool holds(const llama_batch& batch, const char* token_setting) {
   return std::count(batch.token, batch.token + batch.n_tokens, setting(token_setting)) > 0;
 }
 
+// Of that token alone.
+void spoil_logits(llama_context* context, const llama_batch& batch) {
+  static auto* const logits_of = original<decltype(llama_get_logits_ith)>("llama_get_logits_ith");
+  for (int index = 0; index < batch.n_tokens; ++index) {
+    if (batch.token[index] == setting("FAULT_NAN_ON_TOKEN") && batch.logits[index] != 0)
+      logits_of(context, index)[7] = NAN;
+  }
+}
+
 }  // namespace
 
 int32_t llama_decode(llama_context* ctx, llama_batch batch) {
@@ -39,7 +49,15 @@ int32_t llama_decode(llama_context* ctx, llama_batch batch) {
   }
   while (holds(batch, "FAULT_HANG_ON_TOKEN")) pause();
   if (const int bytes = setting("FAULT_LEAK_BYTES_PER_STEP"); bytes > 0) leaked.emplace_front(bytes, 1);
+  if (holds(batch, "FAULT_HOLD_100_MIB_ON_TOKEN") && leaked.empty()) leaked.emplace_front(100 << 20, 1);
+  if (holds(batch, "FAULT_GROW_BUFFER_ON_TOKEN")) {
+    // Wider than any step that the plan has room for.
+    using Reserve = void*(llama_context*, uint32_t tokens, uint32_t sequences, uint32_t outputs);
+    original<Reserve>("llama_graph_reserve")(ctx, 4 * original<decltype(llama_n_batch)>("llama_n_batch")(ctx),
+                                             1, 1);
+  }
   const int32_t status = decode(ctx, batch);
+  if (holds(batch, "FAULT_NAN_ON_TOKEN")) spoil_logits(ctx, batch);
   return holds(batch, "FAULT_FAIL_ON_TOKEN") ? -3 : status;
 }
 

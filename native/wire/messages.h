@@ -90,15 +90,20 @@ inline Shape to_shape(const Json& fields) {
   shape.step_tokens = to_int(fields.at("stepTokens"));
   shape.max_top_logprobs = to_int(fields.at("maxTopLogprobs"));
   shape.prefix_sharing = fields.at("prefixSharing");
+  shape.sampler_threads = to_int(fields.at("samplerThreads"));
   return shape;
 }
 
 inline ModelSource to_source(const Json& fields) {
-  return {fields.at("path"), fields.at("adapters"), fields.at("gpus"), fields.at("split")};
+  return {fields.at("path"), fields.at("adapters"), fields.at("gpus"), fields.at("split"),
+          fields.at("cudaKernel")};
 }
 
 inline void to_json(Json& json, const Gpu& gpu) {
-  json = {{"name", gpu.name}, {"description", gpu.description}, {"freeBytes", gpu.free_bytes}};
+  json = {{"name", gpu.name},
+          {"description", gpu.description},
+          {"freeBytes", gpu.free_bytes},
+          {"integrated", gpu.integrated}};
 }
 
 inline void to_json(Json& json, const SpecialToken& special) {

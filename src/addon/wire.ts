@@ -116,6 +116,6 @@ export interface EngineStats {
   draftTokensAccepted: number;
   /** Times that the live batch drained and something was still held. */
   auditFailures: number;
-  /** The sum of llama.cpp's buffers on each device, and how far the device's free memory has fallen. */
+  /** For each GPU: our buffers, and those together with what the driver took while the model loaded. */
   devices: { name: string; bufferBytes: number; usedBytes: number }[];
 }

@@ -1,8 +1,9 @@
 // Runs every check on one device. Each has an engine of its own, so one that crashes fails alone.
+import type { Attention } from "../plan/planner.js";
 import { messageOf } from "../protocol/errors.js";
 import { COMPARISONS, compareLogprobs } from "./logprobs.js";
 import { checkCeiling, checkSoak } from "./memory.js";
-import { type Attention, attentionOf, type LoadedEngine, type Rig, type Verdict } from "./rig.js";
+import type { LoadedEngine, Rig, Verdict } from "./rig.js";
 import { type BenchmarkName, checkBatch, runBenchmark } from "./speed.js";
 
 export type CheckResult = Verdict & { name: string };
@@ -39,7 +40,7 @@ async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
 
 function describeStart({ session, plan }: LoadedEngine): string {
   const device = plan.devices.map(({ name, description }) => `${name} (${description})`).join(", ") || "cpu";
-  return [`${device}, with ${attentionOf(session)} attention.`, ...session.notices].join(" ");
+  return [`${device}, with ${session.attention} attention.`, ...session.notices].join(" ");
 }
 
 export async function runChecks(
@@ -59,7 +60,7 @@ export async function runChecks(
     await rig.chooseSizes();
     return onPool(rig, async (engine) => {
       report.device = engine.session.device;
-      report.attention = attentionOf(engine.session);
+      report.attention = engine.session.attention;
       return { ok: true, detail: describeStart(engine) };
     });
   });

@@ -4,7 +4,7 @@ import { randomPrompt, runJob } from "./jobs.js";
 import { median } from "./median.js";
 import type { Recipe } from "./models/generate.js";
 import { type Sequence, scoreOnPlainLlama } from "./plain-llama.js";
-import { attentionOf, type LoadedEngine, type Rig, type Verdict } from "./rig.js";
+import type { LoadedEngine, Rig, Verdict } from "./rig.js";
 
 /** How far a logprob may be from the reference, in nats. docs/gpu-check.md has the gaps that engines give. */
 export interface Tolerance {
@@ -110,6 +110,6 @@ export async function compareLogprobs(
     const reference = await scoreOnPlainLlama(files, sequences, rig.threads);
     const actual = sequences.map(({ logprobs }) => logprobs);
     const { ok, detail } = judgeLogprobs(actual, reference, tolerance);
-    return { ok, detail: `${detail}; ${attentionOf(engine.session)} attention` };
+    return { ok, detail: `${detail}; ${engine.session.attention} attention` };
   });
 }

@@ -1,7 +1,6 @@
 // What every check is handed: generated models in a scratch folder, and engines on the device under test.
 import { join } from "node:path";
 import { openChildLink } from "../addon/link-child.js";
-import { pluginFiles } from "../addon/llama-source.js";
 import { Session } from "../engine/session.js";
 import type { PlanOptions } from "../plan/options.js";
 import type { Plan } from "../protocol/plan.js";
@@ -20,20 +19,9 @@ export interface ModelFiles {
   adapter?: string;
 }
 
-export type Attention = "paged" | "stock";
-
 export interface LoadedEngine {
   session: Session;
   plan: Plan;
-}
-
-export function attentionOf(session: Session): Attention {
-  return session.device === "cpu" && process.env.PLATEAU_CPU_KERNELS !== "ggml" ? "paged" : "stock";
-}
-
-export function pluginOf(session: Session): string | undefined {
-  const backend = (["cuda", "vulkan"] as const).find((name) => session.device.toLowerCase().startsWith(name));
-  return backend && pluginFiles(backend)[0];
 }
 
 export class Rig {

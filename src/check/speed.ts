@@ -4,7 +4,7 @@ import { randomPrompt, runJob } from "./jobs.js";
 import { judgeCeilings } from "./memory.js";
 import { QWEN3_8B, type Recipe } from "./models/generate.js";
 import { type Timing, timeOnPlainLlama, type Workload } from "./plain-llama.js";
-import { attentionOf, type LoadedEngine, pluginOf, type Rig, type Verdict } from "./rig.js";
+import type { LoadedEngine, Rig, Verdict } from "./rig.js";
 
 interface BatchSize {
   jobs: number;
@@ -72,8 +72,8 @@ export async function runBenchmark(rig: Rig, name: BenchmarkName): Promise<Verdi
     return {
       timing: await timeOnEngine(session, jobs),
       ceilings: await judgeCeilings(engine),
-      attention: attentionOf(session),
-      setting: { device: session.device, plugin: pluginOf(session), stepTokens: plan.step_tokens },
+      attention: session.attention,
+      setting: { device: session.device, plugin: session.plugin, stepTokens: plan.step_tokens },
     };
   });
   // The engine has ended by now, so the two never share the device.

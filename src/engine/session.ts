@@ -3,18 +3,21 @@ import { Channel, type Frame, typedArray } from "../addon/channel.js";
 import type { Link } from "../addon/link.js";
 import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "../addon/wire.js";
 import { readTextRules, type TextRules } from "../model/gguf/text-rules.js";
-import { chooseDevice, type DeviceChoice } from "../plan/devices.js";
-import { checkPlanOptions, type PlanOptions } from "../plan/options.js";
-import { budgetsFor, Planner, REQUEST_BYTES } from "../plan/planner.js";
+import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
+import { type Gpu, gpusToUse, startBackend } from "../plan/device/gpus.js";
+import { checkPlanOptions } from "../plan/options.js";
+import { type Attention, budgetsFor, Planner, type PlannerOptions, REQUEST_BYTES } from "../plan/planner.js";
 import type { Plan } from "../protocol/plan.js";
 import { Gate } from "../system/gate.js";
 import { readProcessMemory } from "../system/process-memory.js";
 import { CALL_BYTES, type TokenizeOptions, tokenize } from "./tokenizer.js";
 import { Vocabulary, type VocabularyTable } from "./vocabulary.js";
 
-export interface SessionOptions extends PlanOptions {
+export interface SessionOptions extends PlannerOptions {
   modelPath: string;
   adapterPaths?: string[];
+  /** From `chooseDevice`, for a caller that opens many sessions and wants the trials made once. */
+  deviceChoice?: DeviceChoice;
 }
 
 export interface JobHooks {
@@ -71,7 +74,9 @@ function requestBytes(job: EngineJob): number {
 export class Session {
   /** "cpu", or the names of the GPUs. */
   readonly device: string;
-  /** Why `auto` passed over a GPU back end. Whoever opens the session shows these. */
+  /** The file of the GPU plug-in, if one is in use. */
+  readonly plugin: string | undefined;
+  /** Of the device choice. Whoever opens the session shows these. */
   readonly notices: string[];
   readonly #gate = new Gate(REQUEST_BYTES);
   readonly #tokenizing = new Gate(TOKENIZING_BYTES);
@@ -83,10 +88,17 @@ export class Session {
     private readonly rules: TextRules,
     private readonly channel: Channel,
     private readonly planner: Planner,
-    { gpus, notices }: DeviceChoice,
+    { plugin, notices }: DeviceChoice,
+    gpus: Gpu[],
   ) {
     this.device = gpus.map((gpu) => gpu.name).join(",") || "cpu";
+    this.plugin = plugin?.path || undefined;
     this.notices = notices;
+  }
+
+  /** Whether our paged kernel runs, or llama.cpp's own. It is known once there is a plan. */
+  get attention(): Attention {
+    return this.planner.attention;
   }
 
   /** Reads the model's metadata and vocabulary, but no weights. A failure closes the link. */
@@ -96,8 +108,8 @@ export class Session {
       // In its caller's process, the engine answers only for what it adds.
       const othersBytes = link.pid === process.pid ? process.memoryUsage.rss() : 0;
       const channel = new Channel(link);
-      const choice = await chooseDevice(channel, options.device ?? "auto");
-      const { gpus } = choice;
+      const choice = options.deviceChoice ?? (await chooseDevice(options.device));
+      const gpus = gpusToUse(await startBackend(channel, choice.plugin), options.tensorSplit);
       const budgets = budgetsFor(gpus, options);
       const split = options.tensorSplit ?? budgets.slice(1).map((device) => device.budgetBytes);
       if (split.length !== gpus.length) {
@@ -108,6 +120,7 @@ export class Session {
         adapters: options.adapterPaths ?? [],
         gpus: gpus.map((gpu) => gpu.name),
         split,
+        cudaKernel: choice.cudaKernel ?? "",
       });
       const heldBytes = async () => [
         (readProcessMemory(link.pid)?.rssBytes ?? 0) - othersBytes,
@@ -115,7 +128,7 @@ export class Session {
       ];
       const planner = new Planner(channel, { facts, gpus, heldBytes }, budgets, options);
       const rules = readTextRules(options.modelPath);
-      return new Session(link, facts, new Vocabulary(table), rules, channel, planner, choice);
+      return new Session(link, facts, new Vocabulary(table), rules, channel, planner, choice, gpus);
     } catch (error) {
       await link.close();
       throw error;

@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { Template } from "@huggingface/jinja";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
+import { chooseDevice } from "../plan/device/choice.js";
 import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
 import { messageOf } from "../protocol/errors.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
@@ -18,7 +19,7 @@ const DEFAULT_MAX_TOKENS = 1024;
 export interface OpenOptions {
   /** Stops the wait for a download or a load. */
   signal?: AbortSignal;
-  /** Follows a download or an import. */
+  /** Follows a download, an import or the build of a GPU plug-in. */
   onProgress?: OnProgress;
 }
 
@@ -82,6 +83,7 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
   }
   const template = chatTemplate === undefined ? null : await readTemplate(chatTemplate);
 
+  const deviceChoice = await chooseDevice(plan.device, onProgress);
   const prepared = await prepareModel(model, { cacheDir, onProgress, quantize });
   const name = modelName || prepared.name;
   if (Object.hasOwn(lora, name)) throw new Error(`An adapter and the model are both named ${name}.`);
@@ -96,12 +98,12 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
   const adapterPaths = files.slice(1).map((file) => file.path);
   const given = Object.entries(plan.limits ?? {}).filter(([, limit]) => limit !== undefined);
   const limits = { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
-  const session = { ...plan, limits, modelPath: prepared.path, adapterPaths };
+  const session = { ...plan, limits, deviceChoice, modelPath: prepared.path, adapterPaths };
   const adapters = Object.keys(lora);
   return { session, name, adapters, files, fingerprints, chatTemplate: template, defaultMaxTokens, limits };
 }
 
-/** Downloads and imports what is missing. */
+/** Chooses the device, and downloads and imports what is missing. */
 export async function prepareEngine(
   options: EngineOptions,
   { signal, onProgress }: OpenOptions = {},

@@ -9,12 +9,20 @@ export const WORKER_BYTES = totalOf(WORKER_PLAN);
 
 const DEFAULT_FRACTION = 0.9;
 
+function amountOf(budget: MemoryBudget = DEFAULT_FRACTION): number {
+  return typeof budget === "number" || /^[\d.]+$/.test(budget) ? Number(budget) : parseBytes(budget);
+}
+
+export function isFraction(budget: MemoryBudget | undefined): boolean {
+  const amount = amountOf(budget);
+  return amount > 0 && amount <= 1;
+}
+
 export function budgetBytes(budget: MemoryBudget | undefined, freeBytes: number, flag: string): number {
-  const given = budget ?? DEFAULT_FRACTION;
-  const amount = typeof given === "number" || /^[\d.]+$/.test(given) ? Number(given) : parseBytes(given);
-  if (amount > 0 && amount <= 1) return Math.floor(amount * freeBytes);
+  const amount = amountOf(budget);
+  if (isFraction(budget)) return Math.floor(amount * freeBytes);
   if (amount >= 2 ** 20 && Number.isFinite(amount)) return Math.floor(amount);
-  throw new Error(`${flag} is ${given}. Give a size such as 6GB, or a fraction above 0 and at most 1.`);
+  throw new Error(`${flag} is ${budget}. Give a size such as 6GB, or a fraction above 0 and at most 1.`);
 }
 
 /**

@@ -17,6 +17,8 @@ export interface DeviceBudget {
   name: string;
   description: string;
   budgetBytes: number;
+  /** Set for a GPU whose budget is a share of memory that the host draws on too. */
+  includesHost?: boolean;
 }
 
 export interface PlanRequest {
@@ -54,9 +56,19 @@ export function planOf(shape: Shape, budgets: DeviceBudget[], parts: Parts[]): P
   };
 }
 
+function neededBytes(budgets: DeviceBudget[], parts: Parts[], index: number): number {
+  const hostBytes = budgets[index]?.includesHost ? totalBytes(parts[0] as Parts) : 0;
+  return totalBytes(parts[index] as Parts) + hostBytes;
+}
+
+/** What each device's budget leaves. */
+export function spareBytes(budgets: DeviceBudget[], parts: Parts[]): number[] {
+  return budgets.map((device, index) => device.budgetBytes - neededBytes(budgets, parts, index));
+}
+
 /** The index of the first device that is over its budget, or -1. */
 export function overBudget(budgets: DeviceBudget[], parts: Parts[]): number {
-  return budgets.findIndex((device, index) => totalBytes(parts[index] as Parts) > device.budgetBytes);
+  return spareBytes(budgets, parts).findIndex((bytes) => bytes < 0);
 }
 
 function withPool(shape: Shape, kvTokens: number): Shape {
@@ -87,7 +99,7 @@ async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
   const parts = await request.measure(least);
   const index = overBudget(request.budgets, parts);
   const [device, own] = [request.budgets[index] as DeviceBudget, parts[index] as Parts];
-  const needed = totalBytes(own);
+  const needed = neededBytes(request.budgets, parts, index);
   const fixes = [`${index === 0 ? "--max-memory" : "--max-device-memory"} ${Math.ceil(needed / 2 ** 20)}MiB`];
   const smaller =
     (await largestFit(request, least, POOL_BLOCK)) ??
@@ -103,12 +115,16 @@ async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
   );
 }
 
+/** The smallest shape that the request allows. */
+export function leastShape({ wanted, fixed }: PlanRequest): Shape {
+  if (fixed.kvTokens) return wanted;
+  const tokens = fixed.context ? wanted.context : POOL_BLOCK;
+  return withPool(wanted, Math.min(wanted.kvTokens, POOL_BLOCK * Math.ceil(tokens / POOL_BLOCK)));
+}
+
 export async function fitShape(request: PlanRequest): Promise<Shape> {
-  const { wanted, fixed } = request;
-  const leastTokens = fixed.kvTokens
-    ? wanted.kvTokens
-    : Math.min(wanted.kvTokens, fixed.context ? wanted.context : POOL_BLOCK);
-  const shape = await largestFit(request, wanted, leastTokens);
+  const least = leastShape(request);
+  const shape = await largestFit(request, request.wanted, least.kvTokens);
   if (shape) return shape;
-  throw await refusal(request, withPool(wanted, leastTokens));
+  throw await refusal(request, least);
 }

@@ -4,16 +4,19 @@ import type { ModelFacts } from "../addon/wire.js";
 import { DEFAULT_LIMITS } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import { defaultThreads, hostMemory } from "../system/host.js";
-import { budgetBytes, hostFreeBytes } from "./budget.js";
-import type { Gpu } from "./devices.js";
+import { budgetBytes, hostFreeBytes, isFraction } from "./budget.js";
+import type { Gpu } from "./device/gpus.js";
 import type { PlanOptions } from "./options.js";
 import {
   type DeviceBudget,
   fitShape,
+  leastShape,
   overBudget,
   type Parts,
+  type PlanRequest,
   planOf,
   type Shape,
+  spareBytes,
   totalBytes,
 } from "./plan.js";
 
@@ -25,6 +28,17 @@ const HOST_HEADROOM_BYTES = REQUEST_BYTES + 16 * MIB;
 /** GPU drivers compile and keep a kernel for each new shape. */
 const DRIVER_HEADROOM_BYTES = 256 * MIB;
 const MODEST_POOL = { bytes: 2048 * MIB, tokens: 32_768 };
+/** More than this share of a budget is a leak, which no headroom would cure. */
+const MOST_CARRIED_SHARE = 0.25;
+/** Each has scratch for a whole row of logits, and memory is too slow to feed more. */
+const MOST_SAMPLER_THREADS = 16;
+
+export type Attention = "paged" | "stock";
+
+export interface PlannerOptions extends PlanOptions {
+  /** More headroom for each device, the host first, because an earlier engine went over its ceiling. */
+  carriedBytes?: number[];
+}
 
 /** What the engine reports for one device. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
 type Footprint = Parts[];
@@ -40,9 +54,10 @@ export function budgetsFor(gpus: Gpu[], options: PlanOptions): DeviceBudget[] {
   const hostBudget = budgetBytes(options.maxMemory, hostFreeBytes(hostMemory()), "--max-memory");
   return [
     { name: "the host", description: "", budgetBytes: hostBudget },
-    ...gpus.map(({ name, description, freeBytes }) => ({
+    ...gpus.map(({ name, description, freeBytes, integrated }) => ({
       name,
       description,
+      includesHost: integrated && isFraction(options.maxDeviceMemory),
       budgetBytes: Math.min(
         freeBytes,
         budgetBytes(options.maxDeviceMemory, freeBytes, "--max-device-memory"),
@@ -52,17 +67,21 @@ export function budgetsFor(gpus: Gpu[], options: PlanOptions): DeviceBudget[] {
 }
 
 export class Planner {
+  /** Of the last shape that was measured. */
+  attention: Attention = "stock";
   readonly #onGpu: boolean;
   /** For each device: what the runtime holds beside the buffers, and how far that may still rise. */
   readonly #runtime: { bytes: number; headroomBytes: number }[];
   /** How far the real buffers were above their estimate, as with an adapter's graph. */
   #computeExcessBytes: number[] = [];
+  /** As much of `options.carriedBytes` as the budgets allow. */
+  #carriedBytes: number[] = [];
 
   constructor(
     private readonly channel: Channel,
     private readonly subject: Subject,
     private readonly budgets: DeviceBudget[],
-    private readonly options: PlanOptions,
+    private readonly options: PlannerOptions,
   ) {
     const { facts, gpus } = subject;
     this.#onGpu = gpus.length > 0;
@@ -108,11 +127,23 @@ export class Planner {
   async #fit(): Promise<Shape> {
     const { options, budgets } = this;
     const fixed = { context: options.context !== undefined, kvTokens: options.kvTokens !== undefined };
-    return fitShape({
+    const request = {
       budgets,
       wanted: await this.#wanted(),
       fixed,
-      measure: (shape) => this.#measure(shape),
+      measure: (shape: Shape) => this.#measure(shape),
+    };
+    if (options.carriedBytes) await this.#carry(options.carriedBytes, request);
+    return fitShape(request);
+  }
+
+  /** The pool gives way to it, but it never turns a plan that fits into a refusal. */
+  async #carry(wantedBytes: number[], request: PlanRequest): Promise<void> {
+    this.#carriedBytes = [];
+    const spare = spareBytes(this.budgets, await this.#measure(leastShape(request)));
+    this.#carriedBytes = this.budgets.map(({ budgetBytes }, index) => {
+      const most = Math.min(spare[index] ?? 0, Math.floor(MOST_CARRIED_SHARE * budgetBytes));
+      return Math.max(0, Math.min(wantedBytes[index] ?? 0, most));
     });
   }
 
@@ -143,11 +174,14 @@ export class Planner {
     const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
     const kvTokens = options.kvTokens ?? Math.min(slots * context, mostTokens);
     const shape = { slots, context, stepTokens, kvTokens };
-    if (this.#onGpu || options.kvTokens !== undefined || options.maxMemory !== undefined) return shape;
+    const budget = this.#onGpu ? options.maxDeviceMemory : options.maxMemory;
+    const hasCard = this.subject.gpus.some((gpu) => !gpu.integrated);
+    if (hasCard || options.kvTokens !== undefined || budget !== undefined) return shape;
 
-    // Nobody asked a CPU engine to fill the machine, and it could not use such a pool at any speed.
-    const [host] = await this.#footprint("measure", { ...shape, kvTokens: MODEST_POOL.tokens });
-    const affordable = MODEST_POOL.tokens * Math.min(1, MODEST_POOL.bytes / (host as Parts).kv_bytes);
+    // Nobody asked this engine to fill the machine's own memory, and it could not use such a pool at any speed.
+    const footprint = await this.#footprint("measure", { ...shape, kvTokens: MODEST_POOL.tokens });
+    const kvBytes = footprint.reduce((sum, parts) => sum + parts.kv_bytes, 0);
+    const affordable = MODEST_POOL.tokens * Math.min(1, MODEST_POOL.bytes / kvBytes);
     return {
       ...shape,
       kvTokens: Math.min(shape.kvTokens, Math.max(context, 256 * Math.floor(affordable / 256))),
@@ -164,13 +198,22 @@ export class Planner {
   #withRuntime(footprint: Footprint): Parts[] {
     return this.#runtime.map((runtime, index) => {
       const parts = footprint[index] as Parts;
-      return { ...parts, reserve_bytes: parts.reserve_bytes + runtime.bytes + runtime.headroomBytes };
+      const headroomBytes = runtime.headroomBytes + (this.#carriedBytes[index] ?? 0);
+      return { ...parts, reserve_bytes: parts.reserve_bytes + runtime.bytes + headroomBytes };
     });
   }
 
-  #footprint(op: "measure" | "load", shape: Shape): Promise<Footprint> {
+  async #footprint(op: "measure" | "load", shape: Shape): Promise<Footprint> {
     const { threads = defaultThreads(), prefixSharing = true } = this.options;
     const { maxTopLogprobs } = { ...DEFAULT_LIMITS, ...this.options.limits };
-    return this.channel.call(op, { ...shape, threads, prefixSharing, maxTopLogprobs });
+    // On a CPU, ggml's threads spin between steps, and leave no core for another pool.
+    const samplerThreads = this.#onGpu ? Math.min(threads, shape.slots, MOST_SAMPLER_THREADS) : 1;
+    const fields = { ...shape, threads, samplerThreads, prefixSharing, maxTopLogprobs };
+    const { devices, attention } = await this.channel.call<{ devices: Footprint; attention: Attention }>(
+      op,
+      fields,
+    );
+    this.attention = attention;
+    return devices;
   }
 }

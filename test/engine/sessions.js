@@ -2,6 +2,7 @@
 import { vi } from "vitest";
 import { openChildLink } from "../../dist/addon/link-child.js";
 import { Session } from "../../dist/engine/session.js";
+import { DEVICE } from "../support/device.js";
 import { Dice } from "../support/dice.js";
 
 export const MIB = 2 ** 20;
@@ -11,8 +12,15 @@ export const softwareGpus = (count) => ({ GGML_VK_VISIBLE_DEVICES: Array(count).
 
 export async function openSession({ gpus = 0, ...options }) {
   if (gpus > 0) vi.stubEnv("GGML_VK_VISIBLE_DEVICES", softwareGpus(gpus).GGML_VK_VISIBLE_DEVICES);
-  const link = await openChildLink().finally(() => vi.unstubAllEnvs());
-  return Session.open(link, { device: gpus > 0 ? "vulkan" : "cpu", threads: 1, ...options });
+  try {
+    return await Session.open(await openChildLink(), {
+      device: gpus > 0 ? "vulkan" : DEVICE,
+      threads: 1,
+      ...options,
+    });
+  } finally {
+    vi.unstubAllEnvs();
+  }
 }
 
 export function randomTokens(seed, length) {

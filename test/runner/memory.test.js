@@ -118,6 +118,15 @@ test("a planted KV leak shows in the reply's receipt", async () => {
   expect((await runner.run(job(40, 4, 1))).memory.retained_bytes).toBeGreaterThan(0);
 });
 
+test("a buffer that one job makes grow shows in that job's receipt, and in no other", async () => {
+  const { runner } = await openSupervisor({ faults: { growBufferOnToken: 301 } });
+  const retained = async (token) =>
+    (await runner.run(requestOf({ prompt: [token], max_tokens: 1 }))).memory.retained_bytes;
+  expect(await retained(300)).toBe(0);
+  expect(await retained(301)).toBeGreaterThan(MIB);
+  expect(await retained(302)).toBe(0);
+});
+
 test("a job of a sooner priority passes those that wait", async () => {
   const engine = await openEngine({ slots: 1 });
   const order = [];

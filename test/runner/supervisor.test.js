@@ -114,6 +114,37 @@ test("an engine over its ceiling is drained and restarted, loudly, and no job ru
   expect(runner.status().restarts).toEqual({ ...NO_RESTARTS, ceiling: 1 });
 });
 
+test("an overshoot is carried into the next plan, so one that repeats does not restart the engine for ever", async () => {
+  // Each engine grows by the same amount, once, and by far more than its headroom.
+  const { runner, errors } = await openSupervisor({ faults: { hold100MibOnToken: 301 } });
+  const first = runner.status().plan;
+  const grow = () => runner.run(requestOf({ prompt: [301], max_tokens: 1 }));
+  await grow();
+  await until(() => runner.status().restarts.ceiling === 1 && runner.status().state === "ready");
+  await grow();
+  await until(() => runner.status().rssBytes > first.ceiling_bytes);
+  const { plan, rssBytes } = runner.status();
+  expect(rssBytes).toBeLessThan(plan.ceiling_bytes);
+  expect(plan).toMatchObject({ slots: first.slots, context: first.context, kv_tokens: first.kv_tokens });
+  expect(errors).toHaveLength(1);
+});
+
+test("logits that are not numbers are a 500 that says so, for that job alone", async () => {
+  const { runner } = await openSupervisor({ faults: { nanOnToken: 301 } });
+  const spoiled = [{ max_tokens: 4 }, { max_tokens: 0, echo: true, logprobs: 1, prompt: [5, 301, 6] }].map(
+    (fields) => runner.run(requestOf({ prompt: [5, 301], ...fields })),
+  );
+  const others = await Promise.all([10, 20, 30].map((tokens) => runner.run(innocent(tokens))));
+  for (const { error } of await Promise.all(spoiled)) {
+    expect(error).toMatchObject({
+      status: 500,
+      message: expect.stringMatching(/logits that are not numbers/),
+    });
+  }
+  expect(others.map(({ status }) => status)).toEqual(Array(3).fill("completed"));
+  expect(runner.status().restarts).toEqual(NO_RESTARTS);
+});
+
 test("an idle unload leaves no engine process, and the next job loads one", async () => {
   const { runner } = await openSupervisor({ idleUnloadMs: 200 });
   for (let round = 0; round < 2; round++) {

@@ -12,6 +12,9 @@ const VARIABLES = {
   crashOnToken: "FAULT_CRASH_ON_TOKEN",
   hangOnToken: "FAULT_HANG_ON_TOKEN",
   failOnToken: "FAULT_FAIL_ON_TOKEN",
+  nanOnToken: "FAULT_NAN_ON_TOKEN",
+  growBufferOnToken: "FAULT_GROW_BUFFER_ON_TOKEN",
+  hold100MibOnToken: "FAULT_HOLD_100_MIB_ON_TOKEN",
   leakKv: "FAULT_LEAK_KV",
   leakBytesPerStep: "FAULT_LEAK_BYTES_PER_STEP",
 };

@@ -17,6 +17,10 @@ const MODELS = {
   experts: () => quantized({ experts: 4 }),
   gemma2: () => quantized({ architecture: "gemma2", slidingWindow: 16 }),
   sinks: () => quantized({ architecture: "gpt-oss", slidingWindow: 16, experts: 4 }),
+  heads_128: () => generatedModel({ ...GROUPED, architecture: "qwen3", headSize: 128 }),
+  gemma2_256: () => generatedModel({ architecture: "gemma2", slidingWindow: 16, headSize: 256, kvHeads: 1 }),
+  sinks_64: () =>
+    generatedModel({ ...GROUPED, architecture: "gpt-oss", slidingWindow: 16, experts: 4, headSize: 64 }),
   latent: () => generatedModel({ architecture: "deepseek2" }),
   alibi: () => generatedModel({ architecture: "mpt" }),
   odd_heads: () => quantized({ headSize: 24 }),

@@ -6,16 +6,25 @@ import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
 const PACKAGES = ["openai==3.76.1", "lm-eval[api]==0.4.13", "transformers==5.27.1"];
 
-/** Each list of packages gets an environment of its own. */
-export async function pythonPath(packages = PACKAGES) {
-  if (process.env.PLATEAU_TEST_PYTHON) return process.env.PLATEAU_TEST_PYTHON;
+/** Each list of packages gets an environment of its own, in the folder that this gives. */
+export async function pythonEnvironment(packages) {
   const folder = join(defaultCacheDir(), "test-python", packages.join("_").replace(/[^\w.]+/g, "-"));
-  const python = join(folder, "bin", "python");
   await makeOnce(`${folder}.ready`, async () => {
     await rm(folder, { recursive: true, force: true });
     await runTool("python3", ["-m", "venv", folder]);
-    await runTool(python, ["-m", "pip", "install", "--quiet", "--no-compile", ...packages]);
+    await runTool(join(folder, "bin", "python"), [
+      "-m",
+      "pip",
+      "install",
+      "--quiet",
+      "--no-compile",
+      ...packages,
+    ]);
     await writeFile(`${folder}.ready`, "");
   });
-  return python;
+  return folder;
+}
+
+export async function pythonPath(packages = PACKAGES) {
+  return process.env.PLATEAU_TEST_PYTHON || join(await pythonEnvironment(packages), "bin", "python");
 }

@@ -28,12 +28,22 @@ void write_rows(const ggml_tensor* tensor, Window window, std::span<const TokenR
   }
 }
 
+// Of the layers that have one.
+Window window_of_model(const llama_hparams& hparams) {
+  if (hparams.swa_type == LLAMA_SWA_TYPE_NONE) return {};
+  return {static_cast<int>(hparams.n_swa), hparams.swa_type == LLAMA_SWA_TYPE_CHUNKED};
+}
+
 }  // namespace
 
+Window window_of_layer(const llama_hparams& hparams, int layer) {
+  return hparams.is_swa(layer) ? window_of_model(hparams) : Window{};
+}
+
 CellInputs::CellInputs(const llm_graph_result& graph, const llama_hparams& hparams)
-    : holds_distances_(hparams.use_alibi), bucket_count_(static_cast<int>(hparams.n_rel_attn_bkts)) {
-  if (hparams.swa_type != LLAMA_SWA_TYPE_NONE)
-    window_ = {static_cast<int>(hparams.n_swa), hparams.swa_type == LLAMA_SWA_TYPE_CHUNKED};
+    : window_(window_of_model(hparams)),
+      holds_distances_(hparams.use_alibi),
+      bucket_count_(static_cast<int>(hparams.n_rel_attn_bkts)) {
   const auto take_pair = [&](const auto* input) {
     if (input == nullptr) return;
     mask_ = input->self_kq_mask;

@@ -14,6 +14,8 @@ struct llama_hparams;
 
 namespace plateau {
 
+Window window_of_layer(const llama_hparams& hparams, int layer);
+
 class CellInputs {
  public:
   // Of a graph that has none.

@@ -10,22 +10,6 @@
 #include "llama/internals/panel_buffer.h"
 
 namespace plateau {
-namespace {
-
-std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph) {
-  return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
-}
-
-bool runs(const ggml_tensor& node) {
-  return !ggml_op_is_empty(node.op) && (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
-}
-
-template <typename Predicate>
-bool reads(const ggml_tensor& node, Predicate predicate) {
-  return std::any_of(std::begin(node.src), std::end(node.src), predicate);
-}
-
-}  // namespace
 
 bool CpuGraph::can_attend(ggml_cgraph& graph, const CellInputs& masks) {
   return std::ranges::all_of(nodes_of(graph), [&](const ggml_tensor* node) {

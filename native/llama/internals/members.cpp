@@ -45,6 +45,13 @@ int64_t widest_kv_row(const llama_model& model) {
 
 ggml_backend_sched_t scheduler_of(const llama_context& context) { return context.get_sched(); }
 
+std::vector<ggml_backend_t> backends_of(const llama_context& context) {
+  std::vector<ggml_backend_t> backends(ggml_backend_sched_get_n_backends(context.get_sched()));
+  for (int index = 0; index < std::ssize(backends); ++index)
+    backends[index] = ggml_backend_sched_get_backend(context.get_sched(), index);
+  return backends;
+}
+
 std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text,
                                        bool parse_special) {
   return vocab.tokenize(text, false, parse_special);

@@ -26,6 +26,8 @@ std::vector<ggml_backend_buffer_t> buffers_of(const llama_adapter_lora& adapter)
 // The most values in one token's keys, or values, in any layer.
 int64_t widest_kv_row(const llama_model& model);
 ggml_backend_sched_t scheduler_of(const llama_context& context);
+// The GPUs' in order, and last the CPU's.
+std::vector<ggml_backend_t> backends_of(const llama_context& context);
 
 // The public calls want a buffer of a size that must be guessed.
 std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text, bool parse_special);

@@ -63,6 +63,14 @@ std::optional<LayerCache> layer_cache(const ggml_tensor* view) {
 
 }  // namespace
 
+std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph) {
+  return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
+}
+
+bool runs(const ggml_tensor& node) {
+  return !ggml_op_is_empty(node.op) && (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
+}
+
 bool is_cache(const ggml_tensor* tensor) {
   if (tensor != nullptr && tensor->view_src != nullptr) tensor = tensor->view_src;
   return tensor != nullptr && tensor->op == GGML_OP_NONE &&
@@ -161,13 +169,12 @@ std::optional<Rope> as_rope(const ggml_tensor& node) {
 }
 
 // Queries are [width, tokens, heads], and the result is [width, heads, tokens].
-std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks) {
+std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window) {
   if (node.op != GGML_OP_FLASH_ATTN_EXT) return std::nullopt;
   const ggml_tensor* queries = node.src[0];
   const std::optional<LayerCache> keys = layer_cache(node.src[1]);
   const std::optional<LayerCache> values = layer_cache(node.src[2]);
-  const std::optional<Window> window = masks.window_of(node.src[3]);
-  if (!keys || !values || !window || keys->heads != values->heads || keys->width != queries->ne[0] ||
+  if (!keys || !values || keys->heads != values->heads || keys->width != queries->ne[0] ||
       !has_rows_of(queries, GGML_TYPE_F32) || ggml_get_op_params_f32(&node, kMaxBias) != 0) {
     return std::nullopt;
   }
@@ -176,7 +183,7 @@ std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const 
       .values = *values,
       .value_width = size(node.src[2], 0),
       .heads = size(queries, 2),
-      .window = *window,
+      .window = window,
       .scale = ggml_get_op_params_f32(&node, kScale),
       .soft_cap = ggml_get_op_params_f32(&node, kSoftCap),
       .sinks = data_of<const float>(node.src[4]),
@@ -184,6 +191,11 @@ std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const 
       .query_head_stride = stride(queries, 2),
       .outputs = rows_of<float>(&node, 2),
   };
+}
+
+std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks) {
+  const std::optional<Window> window = masks.window_of(node.src[3]);
+  return window ? as_paged_attention(node, *window) : std::nullopt;
 }
 
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache) {

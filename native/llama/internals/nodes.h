@@ -2,14 +2,16 @@
 // option which our kernel lacks. Such a node stays with ggml.
 #pragma once
 
+#include <ggml.h>
+
+#include <algorithm>
 #include <optional>
+#include <span>
 
 #include "cpu/paged_attention.h"
 #include "cpu/products.h"
 #include "cpu/row_operations.h"
 #include "llama/internals/cell_inputs.h"
-
-struct ggml_tensor;
 
 namespace plateau {
 
@@ -19,6 +21,8 @@ std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node);
 // A normalization, and the multiplication by its weights.
 std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled);
 std::optional<Rope> as_rope(const ggml_tensor& node);
+std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window);
+// With the window of the mask that the node reads.
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks);
 // `cache` is how an attention node reads the tensor that this writes.
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache);
@@ -26,5 +30,14 @@ std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCac
 // Whether the tensor is one of the pool's, or a view of one.
 bool is_cache(const ggml_tensor* tensor);
 bool is_cache_write(const ggml_tensor& node);
+
+std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph);
+// Whether the node computes anything. A view does not.
+bool runs(const ggml_tensor& node);
+
+template <typename Predicate>
+bool reads(const ggml_tensor& node, Predicate predicate) {
+  return std::any_of(std::begin(node.src), std::end(node.src), predicate);
+}
 
 }  // namespace plateau

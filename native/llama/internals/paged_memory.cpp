@@ -16,9 +16,6 @@
 namespace plateau {
 namespace {
 
-// GPU kernels want the span of cells in whole blocks, and a span that changes seldom lets graphs be reused.
-constexpr int kSpanMultiple = 256;
-
 // How many cells, from the first, a graph's attention spans.
 EXPOSE_MEMBER(span_of, llama_kv_cache_context, int32_t, n_kv);
 
@@ -45,12 +42,31 @@ bool PagedMemory::can_replace(llama_context& context) {
 size_t PagedMemory::bytes_for(const PageTables::Size& size, int step_tokens, int caches) {
   constexpr size_t kUnusedCellBytes =
       2 * sizeof(llama_pos) + sizeof(llama_kv_cell_ext) + sizeof(llama_kv_cells::seq_set_t);
-  return PageTables::bytes_for(size) + step_tokens * sizeof(TokenRun) +
+  return PageTables::bytes_for(size) + step_tokens * (sizeof(TokenRun) + sizeof(Cell)) +
          kUnusedCellBytes * size.cells * caches;
 }
 
-PagedMemory::PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens)
-    : cache_(std::move(cache)), pool_cells_(size.cells), tables_(size), runs_(step_tokens) {}
+PagedMemory::PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens,
+                         const cuda::Padding* padding)
+    : cache_(std::move(cache)),
+      size_(size),
+      padding_(padding),
+      tables_(size),
+      runs_(step_tokens),
+      padding_table_(step_tokens) {
+  hold_padding_cell();
+}
+
+void PagedMemory::hold_padding_cell() {
+  if (padding_ != nullptr) std::ranges::fill(padding_table_, tables_.append(size_.sequences - 1));
+}
+
+// GPU kernels want the span in whole blocks, and a span that changes seldom lets graphs be reused.
+int PagedMemory::span() const {
+  const int cells = std::max(least_span_, tables_.cells_spanned());
+  return padding_ != nullptr ? padding_->spans.round_up(cells)
+                             : std::min(size_.cells, GGML_PAD(cells, kPoolBlock));
+}
 
 llama_memory_context_ptr PagedMemory::step_context(const llama_ubatch& step, std::vector<uint32_t> cells,
                                                    int span) const {
@@ -72,24 +88,29 @@ llama_memory_context_ptr PagedMemory::step_context(const llama_ubatch& step, std
 llama_memory_context_ptr PagedMemory::init_batch(llama_batch_allocr& batch, uint32_t most_tokens,
                                                  bool /*all_outputs*/) {
   batch.split_reset();
-  const llama_ubatch step = batch.split_simple(most_tokens);
+  llama_ubatch step = batch.split_simple(most_tokens);
   check(step.n_tokens == batch.get_n_tokens(), "a step is one micro-batch");
   std::vector<uint32_t> cells(step.n_tokens);
   runs_.clear();
+  int padded = 0;
   for (int token = 0; token < std::ssize(cells); ++token) {
     const SequenceId id = step.seq_id[token][0];
-    check(step.pos[token] == std::ssize(tables_.table(id)), "a token continues its sequence");
-    cells[token] = tables_.append(id);
-    const Cell* table = tables_.table(id).data();
+    const bool is_padding = padding_ != nullptr && step.pos[token] + 1 == std::ssize(tables_.table(id));
+    check(is_padding || step.pos[token] == std::ssize(tables_.table(id)), "a token continues its sequence");
+    const int position = is_padding ? padded++ : step.pos[token];
+    cells[token] = is_padding ? padding_table_[position] : tables_.append(id);
+    const Cell* table = is_padding ? padding_table_.data() : tables_.table(id).data();
     if (runs_.empty() || runs_.back().cells != table || runs_.back().tokens == TokenRun::kMostTokens)
-      runs_.push_back({table, token, step.pos[token], 0});
+      runs_.push_back({table, token, position, 0});
     ++runs_.back().tokens;
   }
-  return step_context(step, std::move(cells),
-                      std::min(pool_cells_, GGML_PAD(tables_.cells_spanned(), kSpanMultiple)));
+  // No graph over one pool depends on how many sequences a step has, but llama.cpp builds anew when that
+  // changes.
+  step.n_seqs_unq = 1;
+  return step_context(step, std::move(cells), span());
 }
 
-llama_memory_context_ptr PagedMemory::init_full() { return step_context({}, {0}, pool_cells_); }
+llama_memory_context_ptr PagedMemory::init_full() { return step_context({}, {0}, size_.cells); }
 
 llama_memory_context_ptr PagedMemory::init_update(llama_context* /*context*/, bool /*optimize*/) {
   return std::make_unique<llama_kv_cache_context>(LLAMA_MEMORY_STATUS_NO_UPDATE);
@@ -101,6 +122,7 @@ std::map<ggml_backend_buffer_type_t, size_t> PagedMemory::memory_breakdown() con
 
 void PagedMemory::clear(bool data) {
   tables_.clear();
+  hold_padding_cell();
   if (data) cache_->clear(true);
 }
 

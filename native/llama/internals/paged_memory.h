@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "cuda/padding.h"
 #include "kv/page_tables.h"
 
 namespace plateau {
@@ -19,10 +20,15 @@ class PagedMemory final : public llama_memory_i {
   // With llama.cpp's own record of each cell, which it allocates though we leave it unused.
   static size_t bytes_for(const PageTables::Size& size, int step_tokens, int caches);
 
-  PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens);
+  // With `padding`, a step may end in repeats of its last token. They all go to one cell, which the last of
+  // the `size.sequences` holds for them.
+  PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens,
+              const cuda::Padding* padding);
 
   // Attention will read the page tables, so a graph need not span the cells in use, and its mask can be tiny.
   void drop_masks() { masks_are_read_ = false; }
+  // For the rehearsal: attention spans at least this many cells, as it will when the pool is fuller.
+  void set_least_span(int cells) { least_span_ = cells; }
   // Of the step that is running.
   std::span<const TokenRun> runs() const { return runs_; }
 
@@ -48,14 +54,20 @@ class PagedMemory final : public llama_memory_i {
 
  private:
   static void unsupported();
+  void hold_padding_cell();
+  int span() const;
   llama_memory_context_ptr step_context(const llama_ubatch& step, std::vector<uint32_t> cells,
                                         int span) const;
 
   llama_memory_ptr cache_;
-  int pool_cells_;
+  PageTables::Size size_;
+  const cuda::Padding* padding_;
   PageTables tables_;
   std::vector<TokenRun> runs_;
+  // The padding's page table: its one cell, at every position.
+  std::vector<Cell> padding_table_;
   bool masks_are_read_ = true;
+  int least_span_ = 0;
 };
 
 }  // namespace plateau

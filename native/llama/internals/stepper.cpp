@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "llama/internals/cpu_graph.h"
+#include "llama/internals/cuda_steps.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/paged_memory.h"
@@ -27,7 +28,9 @@ struct Stepper::State final : GraphHook::Listener {
 
   void after_inputs() override {
     cell_inputs.show();
-    if (paged_attention && cpu)
+    if (cuda_attention)
+      cuda_attention->plan(memory->runs());
+    else if (paged_attention && cpu)
       cpu->set_runs(memory->runs());
     else if (memory != nullptr)
       cell_inputs.write(memory->runs());
@@ -38,41 +41,86 @@ struct Stepper::State final : GraphHook::Listener {
     if (cpu) cpu->replace_nodes(*graph, paged_attention ? &cell_inputs : nullptr);
   }
 
+  void add_page_tables(const Shape& shape);
+  bool add_cuda_attention(const std::string& kernel_path, ggml_cgraph& widest, int step_tokens);
+
+  template <typename Call>
+  bool run(std::optional<CudaSteps::Kind> kind, Call call) {
+    const GraphHook hook(context, *this);
+    return cuda ? cuda->run(kind, cuda_attention ? &*cuda_attention : nullptr, call) : call();
+  }
+
   llama_context& context;
   const llama_hparams& hparams;
   // The context owns it. Null if llama.cpp keeps its own cache.
   PagedMemory* memory = nullptr;
+  PageTables::Size tables{};
+  const cuda::Padding* padding = nullptr;
   std::optional<CpuGraph> cpu;
+  std::vector<ggml_backend_t> cuda_backends;
+  std::optional<CudaSteps> cuda;
+  std::optional<CudaAttention> cuda_attention;
   bool paged_attention = false;
-  size_t bytes = 0;
+  size_t host_bytes = 0;
+  // On each of the CUDA back ends.
+  int64_t attention_bytes = 0;
+  bool pools_scores = false;
   std::optional<RepeatSkipper> skipper;
   CellInputs cell_inputs;
   // Built for this step, and not yet edited.
   ggml_cgraph* new_graph = nullptr;
 };
 
-Stepper::Stepper(llama_context& context, const Shape& shape, const CpuKernels* kernels, int threads)
-    : state_(std::make_unique<State>(context)) {
-  State& state = *state_;
-  const llm_graph_result& widest = *context.get_gf_res_reserve();
-  if (kernels != nullptr) {
-    state.bytes +=
-        state.cpu.emplace(*kernels, context.get_model(), *widest.get_gf(), shape.step_tokens, threads)
-            .bytes();
-  }
-  if (!PagedMemory::can_replace(context)) return;
-
+void Stepper::State::add_page_tables(const Shape& shape) {
   // The rehearsal fills a whole step with one sequence, and an encoder-decoder's starts with a token of its
   // own.
-  const PageTables::Size size{shape.sequences(), std::max(shape.context + 1, shape.step_tokens),
-                              static_cast<int>(context.n_ctx())};
-  state.bytes += PagedMemory::bytes_for(size, shape.step_tokens, state.hparams.is_swa_any() ? 2 : 1);
-  auto memory = std::make_unique<PagedMemory>(std::move(memory_of(context)), size, shape.step_tokens);
-  state.memory = memory.get();
-  memory_of(context) = std::move(memory);
+  tables = {shape.sequences() + (padding != nullptr ? 1 : 0), std::max(shape.context + 1, shape.step_tokens),
+            static_cast<int>(context.n_ctx())};
+  host_bytes += PagedMemory::bytes_for(tables, shape.step_tokens, hparams.is_swa_any() ? 2 : 1);
+  auto paged =
+      std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens, padding);
+  memory = paged.get();
+  memory_of(context) = std::move(paged);
+}
 
+bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgraph& widest,
+                                        int step_tokens) {
+  std::optional<cuda::StepPlan::Limits> limits = CudaAttention::limits_of(widest);
+  if (kernel_path.empty() || !limits) return false;
+  limits->sequences = tables.sequences;
+  limits->positions = tables.positions;
+  limits->step_tokens = step_tokens;
+  host_bytes += cuda::StepPlan::host_bytes(*limits);
+  attention_bytes = static_cast<int64_t>(cuda::StepPlan::device_bytes(*limits));
+  if (!hparams.no_alloc)
+    cuda_attention.emplace(kernel_path, cuda_backends, *limits,
+                           [this](int layer) { return window_of_layer(hparams, layer); });
+  return true;
+}
+
+Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
+    : state_(std::make_unique<State>(context)) {
+  State& state = *state_;
+  const llm_graph_result& reserved = *context.get_gf_res_reserve();
+  ggml_cgraph& widest = *reserved.get_gf();
+  if (parts.cpu_kernels != nullptr) {
+    state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
+    state.host_bytes += state.cpu->bytes();
+  }
+  for (ggml_backend_t backend : backends_of(context)) {
+    if (is_cuda(ggml_backend_get_device(backend))) state.cuda_backends.push_back(backend);
+  }
+  if (!state.cuda_backends.empty()) state.cuda.emplace(state.cuda_backends);
+  state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
+                         return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
+                       });
+  if (!PagedMemory::can_replace(context)) return;
+
+  state.padding = parts.padding;
+  state.add_page_tables(shape);
   state.paged_attention =
-      state.cpu && CpuGraph::can_attend(*widest.get_gf(), CellInputs(widest, state.hparams));
+      state.cuda ? state.add_cuda_attention(parts.cuda_kernel, widest, shape.step_tokens)
+                 : state.cpu && CpuGraph::can_attend(widest, CellInputs(reserved, state.hparams));
   if (!state.paged_attention) return;
   state.memory->drop_masks();
   replace_scheduler(context);
@@ -80,15 +128,19 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const CpuKernels* k
 
 Stepper::~Stepper() = default;
 
-bool Stepper::decode(const llama_batch& batch) {
-  const GraphHook hook(state_->context, *state_);
-  return llama_decode(&state_->context, batch) == 0;
+bool Stepper::decode(const llama_batch& batch, int adapter) {
+  // Unpadded steps come in every width, and share one graph.
+  const int width = state_->padding != nullptr ? batch.n_tokens : 0;
+  const bool is_replayed = width == 0 || state_->padding->is_replayed(width);
+  return state_->run(is_replayed ? std::optional(CudaSteps::Kind{adapter, width}) : std::nullopt,
+                     [&] { return llama_decode(&state_->context, batch) == 0; });
 }
 
 bool Stepper::encode(const llama_batch& batch) {
-  const GraphHook hook(state_->context, *state_);
-  return llama_encode(&state_->context, batch) == 0;
+  return state_->run(std::nullopt, [&] { return llama_encode(&state_->context, batch) == 0; });
 }
+
+void Stepper::set_least_span(int cells) { state_->memory->set_least_span(cells); }
 
 void Stepper::skip_repeats(bool skips) {
   state_->skipper = skips ? std::optional(RepeatSkipper()) : std::nullopt;
@@ -96,12 +148,19 @@ void Stepper::skip_repeats(bool skips) {
 
 bool Stepper::has_page_tables() const { return state_->memory != nullptr; }
 bool Stepper::has_paged_attention() const { return state_->paged_attention; }
+bool Stepper::pools_scores() const { return state_->pools_scores; }
 
 bool Stepper::is_batch_invariant(ggml_cgraph& graph) const {
   const std::optional<CpuGraph>& cpu = state_->cpu;
   return state_->paged_attention && cpu && cpu->has_invariant_products(graph);
 }
 
-int64_t Stepper::bytes() const { return static_cast<int64_t>(state_->bytes); }
+int64_t Stepper::host_bytes() const { return static_cast<int64_t>(state_->host_bytes); }
+
+int64_t Stepper::gpu_bytes(ggml_backend_t backend) const {
+  const State& state = *state_;
+  if (!state.cuda || !is_cuda(ggml_backend_get_device(backend))) return 0;
+  return state.attention_bytes + state.cuda->pool_bytes(backend);
+}
 
 }  // namespace plateau

@@ -2,7 +2,7 @@
 // the device:
 //
 //   The KV cache, by page tables       unless the model has a cache of its own kind
-//   Attention, by a paged kernel       on a CPU that has our kernels, if they suit every layer;
+//   Attention, by a paged kernel       on CUDA or a CPU that has our kernels, if they suit every layer;
 //                                      otherwise llama.cpp's runs, with a mask written from the tables
 //   Products, norms and rotations      on a CPU that has our kernels
 #pragma once
@@ -11,9 +11,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "core/shape.h"
 #include "cpu/kernels.h"
+#include "cuda/padding.h"
 
 struct ggml_cgraph;
 
@@ -21,21 +23,38 @@ namespace plateau {
 
 class Stepper {
  public:
-  // `kernels` is null where they do not run. The stepper must last until the context's last step.
-  Stepper(llama_context& context, const Shape& shape, const CpuKernels* kernels, int threads);
+  struct Parts {
+    // Null where they do not run.
+    const CpuKernels* cpu_kernels = nullptr;
+    int threads = 1;
+    // The file of our CUDA kernel, if it has passed its trial.
+    std::string cuda_kernel{};
+    // Set if steps will be padded, should there be page tables. The pool then needs one more cell.
+    const cuda::Padding* padding = nullptr;
+  };
+
+  // The stepper must last until the context's last step.
+  Stepper(llama_context& context, const Shape& shape, const Parts& parts);
   ~Stepper();
 
-  bool decode(const llama_batch& batch);
+  bool decode(const llama_batch& batch, int adapter);
   bool encode(const llama_batch& batch);
   // For the rehearsal: see RepeatSkipper.
   void skip_repeats(bool skips);
+  // And see PagedMemory.
+  void set_least_span(int cells);
 
   bool has_page_tables() const;
   bool has_paged_attention() const;
+  // Whether attention is two plain products on CUDA. cuBLAS then gets a copy of all its scores in the scratch
+  // pool.
+  bool pools_scores() const;
   // Whether this graph gives a token the same bits in any step.
   bool is_batch_invariant(ggml_cgraph& graph) const;
-  // Its tables and scratch.
-  int64_t bytes() const;
+  // Its tables and scratch, on the host and on a back end's GPU. The latter counts the CUDA plug-in's scratch
+  // pool.
+  int64_t host_bytes() const;
+  int64_t gpu_bytes(ggml_backend_t backend) const;
 
  private:
   struct State;

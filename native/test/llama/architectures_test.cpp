@@ -1,6 +1,5 @@
-// Each kind of model gives llama.cpp's own logits with our page tables, and with our kernels too.
-#include <cmath>
-
+// Each kind of model gives llama.cpp's own logits with our page tables, with padded steps, and with our
+// kernels.
 #include "llama/internals/members.h"
 #include "test/llama/rig.h"
 
@@ -16,35 +15,13 @@ struct Case {
   double tolerance;
 };
 
-// Sequences that share a prefix, grow side by side, shrink, and reuse each other's cells.
-std::vector<float> logits_of_a_busy_run(LlamaRig& rig) {
-  if (llama_model_has_encoder(rig.model.get())) rig.encode({0, 1, 2});
-  std::vector<float> logits = rig.decode(tokens_of(0, 0, 50) + tokens_of(2, 0, 11));
-  llama_memory_seq_cp(rig.memory(), 0, 1, 0, 21);
-  for (int at = 0; at < 20; ++at)
-    logits = logits + rig.decode(tokens_of(0, 50 + at, 51 + at) + tokens_of(1, 21 + at, 22 + at));
-  llama_memory_seq_rm(rig.memory(), 0, 0, -1);
-  llama_memory_seq_rm(rig.memory(), 1, 38, -1);
-  return logits + rig.decode(tokens_of(2, 11, 60) + tokens_of(1, 38, 45));
-}
-
-double relative_difference(const std::vector<float>& a, const std::vector<float>& b) {
-  double difference = 0;
-  double size = 0;
-  for (size_t at = 0; at < a.size(); ++at) {
-    difference += std::abs(a[at] - b.at(at));
-    size += std::abs(a[at]);
-  }
-  return difference / size;
-}
-
 class Architecture : public testing::TestWithParam<Case> {};
 
 TEST_P(Architecture, GivesLlamaCppsOwnLogits) {
   const Case& expected = GetParam();
   LlamaRig stock(expected.model, Parts::kStock);
   const std::vector<float> reference = logits_of_a_busy_run(stock);
-  for (const Parts parts : {Parts::kPageTables, Parts::kPageTablesAndKernels}) {
+  for (const Parts parts : {Parts::kPageTables, Parts::kPaddedPageTables, Parts::kPageTablesAndKernels}) {
     LlamaRig rig(expected.model, parts);
     const Stepper& stepper = rig.stepper.value();  // NOLINT(bugprone-unchecked-optional-access)
     const bool has_kernels = parts == Parts::kPageTablesAndKernels;

@@ -5,7 +5,9 @@
 #include <gtest/gtest.h>
 #include <llama-cpp.h>
 
+#include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,7 +19,7 @@
 
 namespace plateau {
 
-enum class Parts : uint8_t { kStock, kPageTables, kPageTablesAndKernels };
+enum class Parts : uint8_t { kStock, kPageTables, kPaddedPageTables, kPageTablesAndKernels };
 
 inline std::string model_path(const std::string& name) {
   start_backend(LLAMA_LIBRARIES);
@@ -40,9 +42,11 @@ inline llama_model_ptr load_model(const std::string& name, bool panels) {
 class LlamaRig {
  public:
   static constexpr Shape kShape{4, 128, 512, 64, 64, 0, true};
+  // Sees each node of each step, just after it has run.
+  using Observer = std::function<void(LlamaRig&, const ggml_tensor&)>;
 
-  LlamaRig(const std::string& name, Parts parts, int threads = 1)
-      : model(load_model(name, parts == Parts::kPageTablesAndKernels)) {
+  LlamaRig(const std::string& name, Parts parts, int threads = 1, Observer observer = {})
+      : model(load_model(name, parts == Parts::kPageTablesAndKernels)), observer_(std::move(observer)) {
     llama_context_params params = llama_context_default_params();
     params.n_ctx = kShape.kv_tokens;
     params.n_batch = params.n_ubatch = kShape.step_tokens;
@@ -50,17 +54,27 @@ class LlamaRig {
     params.n_threads = params.n_threads_batch = threads;
     params.kv_unified = params.swa_full = true;
     params.no_perf = false;
+    if (observer_) {
+      params.cb_eval_user_data = this;
+      params.cb_eval = [](ggml_tensor* node, bool is_asking, void* data) {
+        auto& rig = *static_cast<LlamaRig*>(data);
+        if (!is_asking) rig.observer_(rig, *node);
+        return true;
+      };
+    }
     context.reset(llama_init_from_model(model.get(), params));
+    if (parts == Parts::kPaddedPageTables) padding.emplace(kShape, kShape.kv_tokens);
+    const CpuKernels* kernels = parts == Parts::kPageTablesAndKernels ? chosen_cpu_kernels() : nullptr;
     if (parts != Parts::kStock)
-      stepper.emplace(*context, kShape, parts == Parts::kPageTables ? nullptr : chosen_cpu_kernels(),
-                      threads);
+      stepper.emplace(*context, kShape, Stepper::Parts{kernels, threads, "", padding ? &*padding : nullptr});
   }
 
   // The logits of all the tokens, one after another.
   std::vector<float> decode(const std::vector<StepToken>& tokens) {
     batch.clear();
     for (const StepToken& token : tokens) batch.add(token.token, token.position, {&token.sequence, 1}, true);
-    EXPECT_TRUE(stepper ? stepper->decode(batch.view()) : llama_decode(context.get(), batch.view()) == 0);
+    if (padding) batch.pad(*padding);
+    EXPECT_TRUE(stepper ? stepper->decode(batch.view(), 0) : llama_decode(context.get(), batch.view()) == 0);
     const float* logits = llama_get_logits(context.get());
     return {logits, logits + tokens.size() * llama_vocab_n_tokens(llama_model_get_vocab(model.get()))};
   }
@@ -74,9 +88,13 @@ class LlamaRig {
   llama_memory_t memory() const { return llama_get_memory(context.get()); }
 
   llama_model_ptr model;
+  std::optional<cuda::Padding> padding;
   std::optional<Stepper> stepper;
   llama_context_ptr context;
   Batch batch{static_cast<size_t>(kShape.step_tokens)};
+
+ private:
+  Observer observer_;
 };
 
 // Positions [begin, end) of a sequence. Sequences agree on their first 21 tokens.
@@ -91,6 +109,28 @@ template <typename Item>
 std::vector<Item> operator+(std::vector<Item> first, const std::vector<Item>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+// Sequences that share a prefix, grow side by side, shrink, and reuse each other's cells.
+inline std::vector<float> logits_of_a_busy_run(LlamaRig& rig) {
+  if (llama_model_has_encoder(rig.model.get())) rig.encode({0, 1, 2});
+  std::vector<float> logits = rig.decode(tokens_of(0, 0, 50) + tokens_of(2, 0, 11));
+  llama_memory_seq_cp(rig.memory(), 0, 1, 0, 21);
+  for (int at = 0; at < 20; ++at)
+    logits = logits + rig.decode(tokens_of(0, 50 + at, 51 + at) + tokens_of(1, 21 + at, 22 + at));
+  llama_memory_seq_rm(rig.memory(), 0, 0, -1);
+  llama_memory_seq_rm(rig.memory(), 1, 38, -1);
+  return logits + rig.decode(tokens_of(2, 11, 60) + tokens_of(1, 38, 45));
+}
+
+inline double relative_difference(const std::vector<float>& a, const std::vector<float>& b) {
+  double difference = 0;
+  double size = 0;
+  for (size_t at = 0; at < a.size(); ++at) {
+    difference += std::abs(a[at] - b.at(at));
+    size += std::abs(a[at]);
+  }
+  return difference / size;
 }
 
 }  // namespace plateau

@@ -1,6 +1,7 @@
 // The life of a supervisor's engine process: started on demand, watched, and started again when it dies.
 import { setTimeout as sleep } from "node:timers/promises";
 import { openChildLink } from "../../addon/link-child.js";
+import type { SessionOptions } from "../../engine/session.js";
 import type { EngineSetup } from "../../engine/setup.js";
 import { messageOf, PlateauError } from "../../protocol/errors.js";
 import { repeat } from "../../system/repeat.js";
@@ -50,11 +51,16 @@ export class EngineProcess {
   /** Set while no engine can be loaded. */
   #unavailable: { message: string; retryAt: number; pauseMs: number } | undefined;
 
+  /** What the user set, if anything. `setup` comes to hold the first plan's. */
+  readonly #givenKvTokens: number | undefined;
+
   /** Call `start` next. */
   constructor(
     private setup: EngineSetup,
     private readonly options: ProcessOptions,
-  ) {}
+  ) {
+    this.#givenKvTokens = setup.session.kvTokens;
+  }
 
   get model(): ServedModel {
     return this.#facts.model;
@@ -103,12 +109,26 @@ export class EngineProcess {
     await engine.loaded.session.close();
   }
 
-  /** The first load. Jobs are accepted against its plan, so every later load must have the same shape. */
+  /** The first load. */
   async start(signal?: AbortSignal): Promise<void> {
-    const { plan } = (await this.#load(signal)).loaded;
-    const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
-    this.setup = { ...this.setup, session: { ...this.setup.session, slots, context, kvTokens, stepTokens } };
+    await this.#load(signal);
     void repeat(CHECK_FILES_MS, this.#closing.signal, () => this.#checkWhileDown());
+  }
+
+  #forNextLoad(session: Partial<SessionOptions>): void {
+    this.setup = { ...this.setup, session: { ...this.setup.session, ...session } };
+  }
+
+  /**
+   * Under the same plan, the same traffic would pass the ceiling again, and the engine would restart for ever. So the
+   * next plan has room for the overshoot, which doubles at each try. Only the pool may shrink to make that room.
+   */
+  #carryOvershoot({ overshootBytes }: Watchdog): void {
+    const { carriedBytes: earlier = [] } = this.setup.session;
+    const carriedBytes = overshootBytes.map((bytes, at) =>
+      bytes > 0 ? 2 * (bytes + (earlier[at] ?? 0)) : (earlier[at] ?? 0),
+    );
+    this.#forNextLoad({ carriedBytes, kvTokens: this.#givenKvTokens });
   }
 
   async #checkFiles(): Promise<void> {
@@ -145,6 +165,9 @@ export class EngineProcess {
     const { loaded, stats } = await this.#openBeforeDeadline(signal);
     const { model, plan, session } = loaded;
     const { link } = session;
+    // Jobs are accepted against this plan, so the next load must have the same shape.
+    const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
+    this.#forNextLoad({ slots, context, kvTokens, stepTokens });
     const watchdog = new Watchdog(loaded, stats, hangTimeoutMs, {
       onHang: () => {
         log.error(
@@ -234,6 +257,7 @@ export class EngineProcess {
       return;
     }
     if (engine.endCause === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
+    if (engine.endCause === "ceiling") this.#carryOvershoot(engine.watchdog);
     this.#restarts[engine.endCause]++;
     this.#state = "restarting";
     // A failure is logged, and makes the engine unavailable.

@@ -15,6 +15,8 @@ export interface Alarms {
 export class Watchdog {
   stats: EngineStats;
   memory: ProcessMemory | null;
+  /** For the host and then each GPU: the most by which it has been over its ceiling. */
+  overshootBytes: number[] = [];
   #asking = false;
   #overCeiling = false;
   /** Counted in ticks and not by the clock, so that a worker that was paused does not blame its engine. */
@@ -68,6 +70,9 @@ export class Watchdog {
         ceiling: ceiling_bytes,
       })),
     ];
+    this.overshootBytes = devices.map(({ used, ceiling }, at) =>
+      Math.max(this.overshootBytes[at] ?? 0, used - ceiling),
+    );
     const over = devices.find(({ used, ceiling }) => used > ceiling);
     if (!over || this.#overCeiling) return;
     this.#overCeiling = true;

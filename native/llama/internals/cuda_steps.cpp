@@ -1,0 +1,117 @@
+#include "llama/internals/cuda_steps.h"
+
+#include <ggml-backend-impl.h>
+#include <ggml-impl.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "llama/internals/import_table.h"
+#include "llama/internals/nodes.h"
+
+namespace plateau {
+namespace {
+
+// The start of ggml_backend_cuda_context, whose header only nvcc can read. The trial of the kernel at
+// start-up would fail if it differed.
+struct CudaContext {
+  int device;
+  std::string name;
+  void* copy_event;
+  // ggml forks to a device's other streams only for products, and only when asked to.
+  void* streams[16][8];
+};
+
+// The plug-in's calls carry no argument of ours. Other users of it in this process find this null.
+thread_local CudaSteps* current = nullptr;
+
+}  // namespace
+
+struct CudaSteps::Hooks {
+  static ggml_status compute(ggml_backend_t backend, ggml_cgraph* split) {
+    return current != nullptr ? current->compute_split(backend, *split) : original().compute(backend, split);
+  }
+
+  static void attend(CudaContext& context, ggml_tensor* node) {
+    if (current == nullptr || current->attention_ == nullptr || !is_cache(node->src[1]))
+      return original().attend(context, node);
+    current->attention_->launch(current->backend_, *node, context.streams[context.device][0]);
+  }
+
+  static int grow_pool(void* handle, size_t bytes, const void* properties, unsigned long long flags) {
+    if (current != nullptr) current->pool_bytes_.at(current->backend_) += static_cast<int64_t>(bytes);
+    return original().grow_pool(handle, bytes, properties, flags);
+  }
+
+  // The plug-in reads the clock only to drop graphs that have not been used lately, also between steps.
+  static int64_t stopped_clock() { return 0; }
+
+  struct Originals {
+    decltype(&Hooks::compute) compute;
+    decltype(&Hooks::attend) attend;
+    decltype(&Hooks::grow_pool) grow_pool;
+  };
+
+  // The first call installs the hooks, and must name one of the plug-in's back ends.
+  static const Originals& original(ggml_backend_t backend = nullptr) {
+    static const Originals originals = [&] {
+      const auto redirect = [&]<typename Function>(const char* symbol, Function* hook) {
+        return reinterpret_cast<Function*>(redirect_import(
+            reinterpret_cast<void*>(backend->iface.graph_compute), symbol, reinterpret_cast<void*>(hook)));
+      };
+      redirect("ggml_time_us", stopped_clock);
+      return Originals{
+          backend->iface.graph_compute,
+          redirect("_Z24ggml_cuda_flash_attn_extR25ggml_backend_cuda_contextP11ggml_tensor", attend),
+          redirect("cuMemCreate", grow_pool)};
+    }();
+    return originals;
+  }
+};
+
+bool is_cuda(ggml_backend_dev_t device) {
+  return std::string_view(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "CUDA";
+}
+
+CudaSteps::CudaSteps(const std::vector<ggml_backend_t>& backends) {
+  Hooks::original(backends.front());
+  for (ggml_backend_t backend : backends) {
+    backend->iface.graph_compute = Hooks::compute;
+    pool_bytes_[backend] = 0;
+  }
+}
+
+bool CudaSteps::run(std::optional<Kind> kind, CudaAttention* attention,
+                    const std::function<bool()>& compute) {
+  kind_ = kind;
+  attention_ = attention;
+  splits_ = 0;
+  current = this;
+  const std::unique_ptr<CudaSteps, void (*)(CudaSteps*)> leave(this, [](CudaSteps*) { current = nullptr; });
+  return compute();
+}
+
+ggml_status CudaSteps::compute_split(ggml_backend_t backend, const ggml_cgraph& split) {
+  backend_ = backend;
+  if (attention_ != nullptr) attention_->upload_plan(backend);
+
+  ggml_cgraph keyed = split;
+  if (!kind_) {
+    // ggml captures a graph that it finds unchanged, by its id or node by node.
+    keyed.uid = 0;
+    ++changing_node_.ne[0];
+  }
+  nodes_.assign(1, kind_ ? &key_nodes_[{*kind_, splits_++}] : &changing_node_);
+  nodes_.insert(nodes_.end(), split.nodes, split.nodes + split.n_nodes);
+  keyed.nodes = nodes_.data();
+  keyed.n_nodes = keyed.size = static_cast<int>(nodes_.size());
+  return Hooks::original().compute(backend, &keyed);
+}
+
+int64_t CudaSteps::pool_bytes(ggml_backend_t backend) const {
+  const auto found = pool_bytes_.find(backend);
+  return found != pool_bytes_.end() ? found->second : 0;
+}
+
+}  // namespace plateau

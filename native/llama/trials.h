@@ -1,0 +1,16 @@
+// Small trials of a GPU, made before any model is loaded. ggml ends the process on a device's error, so they
+// are for a process that can be thrown away.
+#pragma once
+
+#include <string>
+
+namespace plateau {
+
+// Launches a few kernels. A plug-in that has no code for the card lists it all the same, and fails only here.
+void try_kernels(const std::string& gpu);
+
+// Runs our attention just as a step would: launched, captured into a CUDA graph, and replayed.
+// Throws unless every answer is the reference's.
+void try_attention(const std::string& gpu, const std::string& kernel_path);
+
+}  // namespace plateau

@@ -1,0 +1,60 @@
+// Chooses between the CPU and the GPU plug-ins, and says why one was passed over.
+import { existsSync } from "node:fs";
+import { addonPath } from "../../addon/addon-build.js";
+import { pluginFiles } from "../../addon/llama-source.js";
+import { messageOf } from "../../protocol/errors.js";
+import type { OnProgress } from "../../system/progress.js";
+import type { Device } from "../options.js";
+import { chooseCuda } from "./cuda.js";
+import type { Backend, Plugin } from "./gpus.js";
+import { pluginFailure } from "./trial.js";
+
+/** All of it has been tried on this machine. */
+export interface DeviceChoice {
+  /** Missing for the CPU. */
+  plugin?: Plugin;
+  /** The file of our CUDA attention kernel. */
+  cudaKernel?: string;
+  /** Why `auto` did not use each back end that it tried, and why our kernel is not in use. */
+  notices: string[];
+}
+
+/** A trial of Vulkan starts every installed driver, so `auto` first looks for a card. */
+function mayHaveVulkanDevice(): boolean {
+  const nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+  return process.env.GGML_VK_VISIBLE_DEVICES !== undefined || nodes.some(existsSync);
+}
+
+/** Throws the reason that the back end cannot be used. */
+async function chooseBackend(backend: Backend, onProgress?: OnProgress): Promise<DeviceChoice> {
+  if (backend === "cuda") return chooseCuda(onProgress);
+  const [path] = backend === "metal" ? [""] : pluginFiles(backend);
+  if (path === undefined) throw new Error("its plug-in is not installed");
+  const plugin = { backend, path };
+  const failure = await pluginFailure(plugin);
+  if (failure) throw new Error(failure);
+  return { plugin, notices: [] };
+}
+
+/** It may build a plug-in, which takes minutes and reports to `onProgress`. */
+export async function chooseDevice(device: Device = "auto", onProgress?: OnProgress): Promise<DeviceChoice> {
+  if (device === "cpu") return { notices: [] };
+  // Should the addon not build, that is the error, and no fault of a back end's.
+  await addonPath();
+
+  const automatic: Backend[] = process.platform === "darwin" ? ["metal"] : ["cuda", "vulkan"];
+  const notices: string[] = [];
+  for (const backend of device === "auto" ? automatic : [device]) {
+    try {
+      if (device === "auto" && backend === "vulkan" && !mayHaveVulkanDevice())
+        throw new Error("this machine shows no GPU");
+      const choice = await chooseBackend(backend, onProgress);
+      return { ...choice, notices: [...notices, ...choice.notices] };
+    } catch (error) {
+      const reason = messageOf(error).replace(/\.?$/, ".");
+      if (device !== "auto") throw new Error(`--device ${device} cannot be used: ${reason}`);
+      notices.push(`Not using ${backend}: ${reason}`);
+    }
+  }
+  return { notices };
+}

@@ -1,0 +1,76 @@
+// Finds a CUDA plug-in and an attention kernel that run on this machine's cards, and builds them if it must.
+import { buildAttention, buildPlugin, builtAttention, builtPlugin } from "../../addon/cuda/build.js";
+import { type Architecture, architectureNames, findToolkit } from "../../addon/cuda/toolkit.js";
+import { pluginFiles } from "../../addon/llama-source.js";
+import { messageOf } from "../../protocol/errors.js";
+import type { OnProgress } from "../../system/progress.js";
+import type { DeviceChoice } from "./choice.js";
+import type { Plugin } from "./gpus.js";
+import { attentionFailure, inThrowawayEngine, pluginFailure } from "./trial.js";
+
+/** Our kernel copies asynchronously, which cards have done since the A100. */
+const LEAST_ARCHITECTURE = 80;
+/** Another build would meet the same fate. */
+const CARD_IS_TAKEN = /out of memory|busy or unavailable/;
+const INSTALL_TOOLKIT = "Install NVIDIA's CUDA toolkit, with nvcc on the path or in CUDA_HOME";
+
+/** The runtime's messages leave out their numbers, and this one also what it means. */
+function explain(failure: string): string {
+  const isTooNew = failure.includes("PTX was compiled with an unsupported toolchain");
+  return isTooNew
+    ? `${failure} (error 222: the driver is older than the plug-in's code for this card)`
+    : failure;
+}
+
+/** One that was built here has machine code for the cards, so it comes first. */
+async function findPlugin(cards: Architecture[], onProgress?: OnProgress): Promise<Plugin> {
+  const failures: string[] = [];
+  async function runs(path: string): Promise<boolean> {
+    const failure = await pluginFailure({ backend: "cuda", path });
+    if (failure) failures.push(`${path}: ${explain(failure)}.`);
+    return !failure;
+  }
+
+  const built = builtPlugin(cards);
+  for (const path of [...(built ? [built] : []), ...pluginFiles("cuda")]) {
+    if (await runs(path)) return { backend: "cuda", path };
+  }
+  const toolkit = findToolkit();
+  const buildMayHelp = !built && !failures.some((failure) => CARD_IS_TAKEN.test(failure));
+  if (buildMayHelp && toolkit) {
+    const path = await buildPlugin(toolkit, cards, onProgress).catch((error) => {
+      failures.push(`Building one failed: ${messageOf(error)}`);
+    });
+    if (path && (await runs(path))) return { backend: "cuda", path };
+  }
+  const advice = buildMayHelp && !toolkit ? [`${INSTALL_TOOLKIT}, and Plateau will build one.`] : [];
+  throw new Error(
+    [`it has no plug-in that runs on ${architectureNames(cards)}.`, ...failures, ...advice].join("\n  "),
+  );
+}
+
+/** The kernel's file, once it has given the reference's answers on every card. */
+async function findAttention(plugin: Plugin, cards: Architecture[]): Promise<string> {
+  if (process.env.PLATEAU_CUDA_ATTENTION === "stock") throw new Error("PLATEAU_CUDA_ATTENTION asks for that");
+  if (cards.some((card) => card < LEAST_ARCHITECTURE))
+    throw new Error(`ours needs sm_${LEAST_ARCHITECTURE} or later`);
+  const toolkit = findToolkit();
+  const path = builtAttention(cards) ?? (toolkit && (await buildAttention(toolkit, cards)));
+  if (!path) throw new Error(`ours has not been built. ${INSTALL_TOOLKIT}`);
+  const failure = await attentionFailure(plugin, path);
+  if (failure) throw new Error(`ours failed its trial on this card: ${failure}`);
+  return path;
+}
+
+/** Throws, with the reason, if CUDA cannot be used at all. */
+export async function chooseCuda(onProgress?: OnProgress): Promise<DeviceChoice> {
+  const cards = await inThrowawayEngine((channel) => channel.call<Architecture[]>("cudaCards"));
+  if (cards.length === 0) throw new Error("it found no device");
+  const plugin = await findPlugin(cards, onProgress);
+  try {
+    return { plugin, cudaKernel: await findAttention(plugin, cards), notices: [] };
+  } catch (error) {
+    const notice = `Using llama.cpp's attention, which is much slower with many jobs: ${messageOf(error)}.`;
+    return { plugin, notices: [notice] };
+  }
+}

@@ -1,0 +1,141 @@
+// What the real CUDA plug-in asks of the stub runtime while jobs run: kernels, graphs and memory.
+import { writeFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { MIB, openSupervisor, requestOf } from "../support/engines.js";
+import { generatedModel, headsModel, model8b, t5Model, tinyAdapter } from "../support/models.js";
+import { until } from "../support/processes.js";
+import { loadOnStub, runTraffic, useStub } from "./stub-engine.js";
+
+const eightB = () => model8b({ layers: 2, sparse: true });
+const experts = () => generatedModel({ width: 256, heads: 4, kvHeads: 1, experts: 8, type: "Q8_0" });
+const halves = () => generatedModel({ width: 256, heads: 4, kvHeads: 1, type: "F16" });
+const windows = () => headsModel(256, { architecture: "gemma2", slidingWindow: 64 });
+
+/** Prompts of any length, with every way of using logits. */
+function anyJob(dice, { context, adapters, scores }) {
+  const maxTokens = dice.pick([1, 3, 12]);
+  const fields = dice.pick([
+    {},
+    {},
+    { choices: 3 },
+    { beams: 2 },
+    { logprobs: 2 },
+    scores ? { promptLogprobs: 0 } : {},
+  ]);
+  const adapter = adapters ? dice.pick([null, 0]) : null;
+  return [dice.int(1, dice.pick([8, 150, context - maxTokens])), { maxTokens, adapter, ...fields }];
+}
+
+test.for([
+  { name: "an 8B shape with an adapter", model: eightB, adapters: true, attention: "paged" },
+  { name: "16-bit weights", model: halves, attention: "paged" },
+  { name: "experts", model: experts, attention: "paged" },
+  { name: "windows", model: windows, attention: "paged" },
+  { name: "llama.cpp's attention", model: () => headsModel(128), attention: "stock" },
+  { name: "heads without flash attention", model: () => headsModel(32), attention: "stock" },
+  { name: "T5", model: () => t5Model("Q8_0"), attention: "stock", context: 512 },
+])("no kernel, graph or memory is new after the rehearsal: $name", async (each) => {
+  const { adapters, attention, context = 1200 } = each;
+  const modelPath = await each.model();
+  const adapterPaths = adapters ? [await tinyAdapter(1, { base: modelPath })] : [];
+  const shape = { slots: 64, context, kvTokens: 8192 };
+  const { session, estimate, plan, rehearsal, since } = await loadOnStub({
+    modelPath,
+    adapterPaths,
+    attention,
+    ...shape,
+  });
+  expect(session.attention).toBe(attention);
+  const before = (await session.stats()).devices;
+
+  const traits = { context, adapters, scores: !session.facts.encoderDecoder };
+  for (const [callers, jobsEach] of [
+    [1, 12],
+    [5, 6],
+    [20, 2],
+    [70, 2],
+  ]) {
+    const ends = await runTraffic(session, { callers, jobsEach, seed: callers }, (dice) =>
+      anyJob(dice, traits),
+    );
+    expect(ends.filter((end) => end.ending !== "completed" || end.retainedBytes !== 0)).toEqual([]);
+  }
+  const { kernel, pool, allocation, pinned, graphs, capture, replay } = since();
+  expect({ kernel, pool, allocation, pinned }).toEqual({ kernel: [], pool: [], allocation: [], pinned: [] });
+  expect(replay.length).toBeGreaterThan(0);
+  // llama.cpp's attention spans more cells as the pool fills. A width's graph is then captured again, in its place.
+  expect(graphs.filter((count) => count > Math.max(...rehearsal.graphs))).toEqual([]);
+  if (attention === "paged") expect(capture).toEqual([]);
+
+  expect((await session.stats()).devices).toEqual(before);
+  expect(before[0].usedBytes).toBeLessThanOrEqual(plan.devices[0].ceiling_bytes);
+  expect(plan.devices[0].ceiling_bytes).toBeLessThanOrEqual(estimate.devices[0].ceiling_bytes + 128 * MIB);
+});
+
+test.for([
+  { name: "paged attention", model: eightB, attention: "paged" },
+  { name: "T5", model: () => t5Model("Q8_0"), attention: "stock" },
+])(
+  "nine in ten steps of steady decoding replay a graph: $name",
+  async ({ model, attention }, { annotate }) => {
+    const { session, since } = await loadOnStub({
+      modelPath: await model(),
+      attention,
+      context: 512,
+      kvTokens: 32_768,
+    });
+    // Jobs end and begin all the time, so that the number of sequences keeps changing. Every step counts, prefill too.
+    await runTraffic(session, { callers: 40, jobsEach: 3 }, (dice) => [
+      dice.int(4, 24),
+      { maxTokens: dice.int(20, 200) },
+    ]);
+    const share = since().replay.length / (await session.stats()).steps;
+    await annotate(`${(100 * share).toFixed(1)}% replayed`);
+    expect(share).toBeGreaterThanOrEqual(0.9);
+  },
+);
+
+test("graphs outlast the ten idle seconds after which ggml would drop them", async () => {
+  const modelPath = await headsModel(64);
+  const adapterPaths = [await tinyAdapter(1, { base: modelPath })];
+  const { session, since } = await loadOnStub({ modelPath, adapterPaths, slots: 4, context: 64 });
+  await sleep(10_500);
+  await runTraffic(session, { callers: 1, jobsEach: 1 }, () => [1, { maxTokens: 5, adapter: 0 }]);
+  expect(since()).toMatchObject({ capture: [], replay: { length: 5 } });
+});
+
+test("two GPUs each attend by pages and replay, and keep no copies for pipelining", async () => {
+  const options = {
+    modelPath: await model8b({ layers: 4, sparse: true }),
+    kvTokens: 65_536,
+    tensorSplit: [1, 1],
+  };
+  const two = await loadOnStub({ ...options, gpus: 2 });
+  await runTraffic(two.session, { callers: 1, jobsEach: 1 }, () => [1, { maxTokens: 10 }]);
+  expect(two.session.attention).toBe("paged");
+  expect(two.since()).toMatchObject({ kernel: [], capture: [], replay: { length: 20 } });
+
+  // With llama.cpp's attention the largest input is the mask: 128 MiB here.
+  const masked = await loadOnStub({ ...options, gpus: 2, attention: "stock" });
+  expect(masked.plan.compute_bytes).toBeGreaterThan(128 * MIB);
+  expect(masked.plan.compute_bytes).toBeLessThan(256 * MIB);
+});
+
+test("a neighbour that takes 600 MiB of the card restarts nothing", async () => {
+  const stub = await useStub();
+  const { runner, errors } = await openSupervisor({ device: "cuda", model: await headsModel(64) });
+  const { plan, stats, enginePid } = runner.status();
+  expect(stats.devices[0].usedBytes + 600 * MIB).toBeGreaterThan(plan.devices[0].ceiling_bytes);
+  writeFileSync(stub.neighbour, "");
+  // The guard judges each reading on its next tick, so wait for three.
+  for (let readings = 0; readings < 3; readings++) {
+    const { steps } = runner.status().stats;
+    expect(await runner.run(requestOf({ prompt: "Hello", max_tokens: 4 }))).toMatchObject({
+      status: "completed",
+    });
+    await until(() => runner.status().stats.steps > steps);
+  }
+  expect(errors).toEqual([]);
+  expect(runner.status()).toMatchObject({ enginePid, stats: { devices: stats.devices } });
+});
