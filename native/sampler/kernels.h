@@ -14,7 +14,6 @@ struct Weighing {
 
 struct Kernels {
   const char* name;
-  // Passes over values that are not numbers. Minus infinity if nothing is left.
   // NaN if any value is.
   float (*max)(const float* values, size_t count);
   // Writes the weights, and gives their sum.

@@ -102,6 +102,8 @@ std::optional<Token> Sampler::constrain(std::optional<Token> proposal, std::span
                                         const Sampling& sampling, History history, Constraint& constraint,
                                         Random& random) {
   if (proposal && constraint.allows(*proposal)) return proposal;
+  // The mask could hide a NaN.
+  if (!proposal && has_nan(logits)) return std::nullopt;
   constraint.mask(copy_of(adjusted(logits, sampling, history)));
   return choose(adjusted_, sampling, random);
 }

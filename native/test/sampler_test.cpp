@@ -120,10 +120,12 @@ TEST(Sampler, DrawsFromTheReferenceDistribution) {
     Pattern even;
     even.rest = {&Pattern::kAnyEven, 1};
     for (int draw = 0; draw < kDraws; ++draw) {
-      const Token token = sampler
-                              .draw(given.logits, given.sampling, {given.prompt, given.answer},
-                                    given.even_only ? &even : nullptr, random)
-                              .value_or(-1);
+      const History history{given.prompt, given.answer};
+      auto drawn =
+          sampler.draw(given.logits, given.sampling, history, given.even_only ? &even : nullptr, random);
+      if (given.even_only)
+        drawn = sampler.constrain(drawn, given.logits, given.sampling, history, even, random);
+      const Token token = drawn.value_or(-1);
       ASSERT_GT(expected.at(token), 0) << "token " << token << " should have been cut";
       seen[token] += 1.0 / kDraws;
     }
