@@ -53,8 +53,8 @@ int32_t llama_decode(llama_context* ctx, llama_batch batch) {
   if (holds(batch, "FAULT_GROW_BUFFER_ON_TOKEN")) {
     // Wider than any step that the plan has room for.
     using Reserve = void*(llama_context*, uint32_t tokens, uint32_t sequences, uint32_t outputs);
-    original<Reserve>("llama_graph_reserve")(ctx, 4 * original<decltype(llama_n_batch)>("llama_n_batch")(ctx),
-                                             1, 1);
+    const uint32_t tokens = 4 * original<decltype(llama_n_batch)>("llama_n_batch")(ctx);
+    original<Reserve>("_Z19llama_graph_reserveP13llama_contextjjj")(ctx, tokens, 1, 1);
   }
   const int32_t status = decode(ctx, batch);
   if (holds(batch, "FAULT_NAN_ON_TOKEN")) spoil_logits(ctx, batch);

@@ -120,8 +120,11 @@ test("a planted KV leak shows in the reply's receipt", async () => {
 
 test("a buffer that one job makes grow shows in that job's receipt, and in no other", async () => {
   const { runner } = await openSupervisor({ faults: { growBufferOnToken: 301 } });
-  const retained = async (token) =>
-    (await runner.run(requestOf({ prompt: [token], max_tokens: 1 }))).memory.retained_bytes;
+  async function retained(token) {
+    const { status, memory } = await runner.run(requestOf({ prompt: [token], max_tokens: 1 }));
+    expect(status).toBe("completed");
+    return memory.retained_bytes;
+  }
   expect(await retained(300)).toBe(0);
   expect(await retained(301)).toBeGreaterThan(MIB);
   expect(await retained(302)).toBe(0);
