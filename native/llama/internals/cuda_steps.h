@@ -27,6 +27,7 @@ class CudaSteps {
     int adapter;
     int width;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it sees the 0 that the compiler compares with.
     auto operator<=>(const Kind&) const = default;
   };
 
