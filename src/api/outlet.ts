@@ -11,11 +11,16 @@ const LONGEST_STALL_MS = 300_000;
 /** Text that is not held whole. */
 export type Pieces = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
 
-/** Stops early if `signal` aborts. If `pieces` throws, the connection is cut, so that no reader takes a part for the whole. */
+/**
+ * If `signal` aborts between two pieces, or `pieces` throws, the connection is cut, so that no reader takes a part for
+ * the whole. A lone piece is always written, and the response can then end in order.
+ */
 export async function pour(response: ServerResponse, pieces: Pieces, signal: AbortSignal): Promise<void> {
+  let hasBegun = false;
   try {
     for await (const piece of pieces) {
-      if (signal.aborted) return void response.destroy();
+      if (hasBegun && signal.aborted) return void response.destroy();
+      hasBegun = true;
       if (response.write(piece)) continue;
       const stalled = setTimeout(() => response.destroy(), LONGEST_STALL_MS);
       await once(response, "drain", { signal }).catch(() => {});
