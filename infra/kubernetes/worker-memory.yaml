@@ -11,5 +11,5 @@ spec:
           env:
             - { name: PLATEAU_MAX_MEMORY, value: 666MiB }
           resources:
-            requests: { memory: 1274Mi }
-            limits: { memory: 1274Mi }
+            requests: { memory: 1370Mi }
+            limits: { memory: 1370Mi }

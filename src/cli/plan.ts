@@ -51,6 +51,7 @@ const PROCESS_ROWS = {
   connections_bytes: "Connections",
   bodies_bytes: "Bodies",
   requests_bytes: "Requests",
+  events_bytes: "Logprobs",
   replies_bytes: "Replies",
   answers_bytes: "Answers",
   batches_bytes: "Batches",

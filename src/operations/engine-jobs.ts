@@ -23,6 +23,9 @@ export interface OperationFields extends Scoring {
 /** A reply is built whole in the worker's heap, where a score or a token takes up to this much with its JSON. */
 const SCORE_HEAP_BYTES = 600;
 const TOKEN_HEAP_BYTES = 40;
+/** An event has four typed arrays, and may bring a single token. In those a score takes only its numbers. */
+const EVENT_HEAP_BYTES = 1536;
+const PACKED_SCORE_BYTES = 8;
 /** The largest replies that fit in the worker's plan. */
 export const MAX_REPLY_SCORES = 2 ** 18;
 export const MAX_REPLY_TOKENS = 4_000_000;
@@ -94,10 +97,11 @@ function maxTokensFor(
 
 function largestReply(jobs: EngineJob[], echo: boolean, promptAlternatives: number | null) {
   const scoresEach = (alternatives: number | null) => (alternatives === null ? 0 : 1 + alternatives);
-  const most = { tokens: 0, logprobs: 0 };
+  const most = { tokens: 0, logprobs: 0, events: 0 };
   for (const { prompt, maxTokens, choices, logprobs } of jobs) {
     const tokens = choices * (maxTokens + (echo ? prompt.length : 0));
     most.tokens += tokens;
+    most.events += choices * (maxTokens + 1) + (echo || promptAlternatives !== null ? prompt.length : 0);
     most.logprobs += tokens * scoresEach(logprobs);
     most.logprobs += choices * prompt.length * scoresEach(promptAlternatives);
   }
@@ -143,6 +147,11 @@ export function engineJobsOf(
   }));
   const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);
   checkReplySize(most);
-  work.expectReply(Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES));
+  work.expectReply({
+    replyBytes: Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES),
+    eventBytes: body.stream
+      ? Number.POSITIVE_INFINITY
+      : most.events * EVENT_HEAP_BYTES + most.logprobs * PACKED_SCORE_BYTES,
+  });
   return jobs;
 }

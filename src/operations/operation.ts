@@ -26,6 +26,14 @@ export interface ReplyExtent {
   outputTokenBytes: number;
 }
 
+/** The most of the worker's heap that a reply can take. */
+export interface ReplyHeap {
+  /** Built, and with its JSON. */
+  replyBytes: number;
+  /** As the engine's events. Infinite for a stream, whose events cannot wait. */
+  eventBytes: number;
+}
+
 /** What an operation may use of the model, and of the call that it serves. */
 export interface WorkContext {
   prompter: Prompter;
@@ -39,8 +47,8 @@ export interface WorkContext {
   fingerprint: string;
   adapter: EngineJob["adapter"];
   priority: number;
-  /** Says how much heap the reply can take. That is reserved before the engine jobs start. */
-  expectReply(bytes: number): void;
+  /** The runner reserves this before it is used. */
+  expectReply(heap: ReplyHeap): void;
   onChunk?(chunk: ReplyChunk): void;
 }
 

@@ -39,6 +39,8 @@ export const WORKER_PLAN = {
   runtime_bytes: RUNTIME_BYTES,
   /** The jobs, rows and tokenizer calls in hand, parsed. */
   requests_bytes: 128 * MIB,
+  /** Running jobs' logprobs, as the engine sent them. */
+  events_bytes: 96 * MIB,
   replies_bytes: 176 * MIB,
   side_threads_bytes: SIDE_THREAD_BYTES,
 };

@@ -2,10 +2,10 @@
 import { setMaxListeners } from "node:events";
 import type { EngineJob, JobEnd } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
-import type { Writer } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
+import type { ReplyRoom } from "./reply-room.js";
 import type { Outcome, RunOptions, Timings } from "./runner.js";
 
 type Ending =
@@ -50,7 +50,7 @@ function receiptOf(end: JobEnd): Receipt {
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
   session: Session,
-  { jobs, writer }: { jobs: EngineJob[]; writer: Writer<Reply> },
+  { jobs, writer }: { jobs: EngineJob[]; writer: ReplyRoom },
   { signal: outer, onAdmitted }: RunOptions,
   milestones: Milestones,
 ): Promise<Attempt> {
@@ -96,8 +96,8 @@ export async function runAttempt(
   try {
     const memory = sumReceipts(await Promise.all(jobs.map(submit)));
     if (error !== undefined) return failure(error, memory);
-    if (signal.aborted) return { status: "cancelled", memory };
-    return { status: "completed", result: writer.finish(memory.kv_tokens_shared), memory };
+    const result = signal.aborted ? undefined : await writer.finish(memory.kv_tokens_shared, signal);
+    return result ? { status: "completed", result, memory } : { status: "cancelled", memory };
   } finally {
     outer?.removeEventListener("abort", cancel);
   }

@@ -10,21 +10,20 @@ import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY } from "../protocol/job.js";
 import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
-import { WORKER_PLAN } from "../protocol/process-plan.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { formatBytes } from "../protocol/units.js";
-import { ByteBudget } from "../system/byte-budget.js";
 import { StructuredOutput } from "../tools/structured-output.js";
 import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
+import { ReplyBudgets, ReplyRoom } from "./reply-room.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
 export class LoadedModel {
   readonly model: ServedModel;
   readonly #prompter: Prompter;
   readonly #structured: StructuredOutput;
-  readonly #replies = new ByteBudget(WORKER_PLAN.replies_bytes);
+  readonly #budgets = new ReplyBudgets();
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -74,18 +73,12 @@ export class LoadedModel {
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
-      const prepared = await this.#prepare(request, options);
-      const reservation = await this.#replies.reserve(prepared.replyBytes, options.signal);
-      if (!reservation) return CANCELLED;
-      let held = false;
-      try {
-        const attempt = await runAttempt(this.session, prepared, options, milestones);
-        held = attempt.status === "completed" && options.hold !== undefined;
-        return attempt;
-      } finally {
-        if (held) options.hold?.keep(reservation);
-        else reservation[Symbol.dispose]();
-      }
+      const { jobs, writer, heap } = await this.#prepare(request, options);
+      using room = new ReplyRoom(this.#budgets, writer, heap);
+      if (!(await room.enter(options.signal))) return CANCELLED;
+      const attempt = await runAttempt(this.session, { jobs, writer: room }, options, milestones);
+      if (attempt.status === "completed") options.hold?.keep(room.takeReservation());
+      return attempt;
     } catch (error) {
       if (error instanceof EngineGone) throw error;
       return failure(error);
@@ -117,7 +110,7 @@ export class LoadedModel {
 
   async #prepare({ url, body }: InferenceRequest, { priority = DEFAULT_PRIORITY, onChunk }: RunOptions) {
     const model = body.model ?? this.model.name;
-    let replyBytes = 0;
+    let heap = { replyBytes: 0, eventBytes: 0 };
     const prepared = await operationOf(url).prepare(body, {
       prompter: this.#prompter,
       structured: this.#structured,
@@ -130,11 +123,11 @@ export class LoadedModel {
       adapter: this.#adapterNamed(model),
       priority,
       onChunk,
-      expectReply(bytes) {
-        replyBytes = bytes;
+      expectReply(expected) {
+        heap = expected;
       },
     });
-    return { ...prepared, replyBytes };
+    return { ...prepared, heap };
   }
 
   #adapterNamed(model: string): number | null {

@@ -4,7 +4,7 @@
 export class ReplyHold implements Disposable {
   #reservation: Disposable | undefined;
 
-  keep(reservation: Disposable): void {
+  keep(reservation: Disposable | undefined): void {
     this[Symbol.dispose]();
     this.#reservation = reservation;
   }

@@ -22,9 +22,9 @@ function startLarge(runner, options, more) {
 const openLong = async () =>
   openSupervisor({ model: await longModel(), context: 16_384, kvTokens: 65_536, slots: 4 });
 
-test("large replies wait for each other's bytes, and small ones pass", async () => {
+test("large streams wait for each other's bytes, and small replies pass", async () => {
   const { runner } = await openLong();
-  const [first, second, third] = [startLarge(runner), startLarge(runner), startLarge(runner)];
+  const [first, second, third] = [1, 2, 3].map(() => startLarge(runner, { onChunk() {} }, { stream: true }));
   await until(() => first.admitted);
   expect((await runner.run(SMALL)).status).toBe("completed");
   expect([second.admitted, third.admitted]).toEqual([false, false]);
@@ -34,15 +34,33 @@ test("large replies wait for each other's bytes, and small ones pass", async () 
   for (const job of [first, second, third]) expect((await job.outcome).status).toBe("cancelled");
 });
 
+test("large replies that do not stream run together, as far as their events fit", async () => {
+  const { runner } = await openSupervisor({
+    model: await longModel(),
+    context: 16_384,
+    kvTokens: 131_072,
+    slots: 8,
+  });
+  const jobs = Array.from({ length: 6 }, () => startLarge(runner));
+  await until(() => jobs[4].admitted);
+  await runner.run(SMALL);
+  expect(jobs[5].admitted).toBe(false);
+  for (const job of jobs) job.stop();
+  for (const job of jobs) expect((await job.outcome).status).toBe("cancelled");
+});
+
 test("a finished reply keeps its bytes until its hold is disposed", async () => {
   const { ReplyHold } = await import("../../dist/runner/reply-hold.js");
   const { runner } = await openLong();
   const hold = new ReplyHold();
   const stopsAtOnce = { stop: "A", logit_bias: { 65: 100 } };
   expect((await startLarge(runner, { hold }, stopsAtOnce).outcome).status).toBe("completed");
-  const next = startLarge(runner, {}, stopsAtOnce);
-  await runner.run(SMALL);
-  expect(next.admitted).toBe(false);
+  const [next, givenUp] = [startLarge(runner, {}, stopsAtOnce), startLarge(runner, {}, stopsAtOnce)];
+  await until(() => next.admitted && givenUp.admitted);
+  await runner.run(requestOf(tokens(50)));
+  givenUp.stop();
+  expect((await givenUp.outcome).status).toBe("cancelled");
+  expect(await Promise.race([next.outcome, "waits"])).toBe("waits");
   hold[Symbol.dispose]();
   expect((await next.outcome).status).toBe("completed");
 });
