@@ -113,6 +113,7 @@ class Calls {
 
 Host::Host(std::function<void()> on_readable, std::function<void()> on_closed)
     : outbox_(kOutboxBytes, std::move(on_readable)), thread_([this, on_closed = std::move(on_closed)] {
+        keep_large_blocks_off_the_heap();
         serve();
         trim_heap();
         on_closed();

@@ -136,6 +136,15 @@ void quantize(const std::string& input_path, const std::string& output_path, con
   }
 }
 
+void keep_large_blocks_off_the_heap() {
+#ifdef __GLIBC__
+  constexpr int kLargeBytes = 1 << 20;
+  if (std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr) return;
+  mallopt(M_MMAP_THRESHOLD, kLargeBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kLargeBytes);
+#endif
+}
+
 void trim_heap() {
 #ifdef __GLIBC__
   malloc_trim(0);

@@ -47,5 +47,8 @@ void quantize(const std::string& input_path, const std::string& output_path, con
 
 // Has the C library give its free pages back to the system.
 void trim_heap();
+// glibc learns from each large block that is freed to keep the next, up to 64 MiB for a thread, where
+// `trim_heap` cannot reach. This stops that for the whole process, unless its environment has set a limit.
+void keep_large_blocks_off_the_heap();
 
 }  // namespace plateau
