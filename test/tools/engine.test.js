@@ -3,7 +3,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { modelContent, recipeOf } from "../../dist/check/models/generate.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
 import { Engine } from "../../dist/runner/engine.js";
@@ -197,13 +197,19 @@ test.each([
   "GLM-4.6",
 ])("%s: calls are made and streamed, and its template takes them back with their results", async (name) => {
   const engine = await openEngine({ ...ROOMY, model: await modelWithTemplateOf(name) });
+  // Some templates write the date, and the model's answer would change with it.
+  vi.setSystemTime("2026-01-15");
+  onTestFinished(() => vi.useRealTimers());
   // Left to itself, a random model may go on calling for ever.
   const logit_bias = { [TINY.endOfText]: 6, [bytesOf("]")[0]]: 6 };
   for (let seed = 0; seed < 3; seed++) {
     const body = ask({ tool_choice: "required", seed, max_tokens: 1500, temperature: 2, logit_bias });
     const choice = await plainAndStreamed(engine, body);
     const calls = expectCalls(choice);
-    const prompt = await promptOf(engine, withResults(body, choice.message, "RESULT_17"));
+    const prompt = await promptOf(
+      engine,
+      withResults({ ...body, max_tokens: 1 }, choice.message, "RESULT_17"),
+    );
     const turn = prompt.slice(prompt.indexOf("Go on."));
     for (const call of calls) expect(turn).toContain(call.function.name);
     expect(turn.split("RESULT_17")).toHaveLength(calls.length + 1);
