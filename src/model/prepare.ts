@@ -8,14 +8,14 @@ import { checkAdapter, checkModel } from "./gguf/check.js";
 import { chooseGguf, ggufModels, noSuchGguf, type Quantize } from "./gguf/quant.js";
 import { partsOf, readAllParts, stemOf } from "./gguf/split.js";
 import { cachedFile, digestOf, modelCache, removeEntries } from "./hub/cache.js";
-import type { HubAccess } from "./hub/client.js";
+import { type HubAccess, hubAccess } from "./hub/environment.js";
 import { isHubName, parseHubName } from "./hub/name.js";
 import { pinned } from "./hub/pins.js";
 
 export interface SourceOptions {
   cacheDir?: string;
   onProgress?: OnProgress;
-  /** By default, HF_ENDPOINT and HF_TOKEN, as for every Hugging Face client. */
+  /** By default, as the environment says. */
   hub?: HubAccess;
   /** Ask the hub for a newer version of what is in the cache. */
   refresh?: boolean;
@@ -32,11 +32,12 @@ export interface PreparedModel {
 }
 
 function withDefaults<Options extends SourceOptions>(options: Options) {
-  const { HF_ENDPOINT, HF_TOKEN } = process.env;
+  const hub = options.hub ?? hubAccess();
   return {
     ...options,
+    hub,
+    refresh: options.refresh && !hub.offline,
     cache: modelCache(resolve(options.cacheDir ?? defaultCacheDir())),
-    hub: options.hub ?? { url: HF_ENDPOINT || "https://huggingface.co", token: HF_TOKEN?.trim() },
   };
 }
 
@@ -52,8 +53,13 @@ function existing(path: string): string {
 
 /** Imports a folder once for each state of its files. The import of an earlier state is removed. */
 function importOnce(cache: string, folder: string, variant: string, make: (draft: string) => Promise<void>) {
-  const state = readdirSync(folder)
-    .filter((name) => /\.(json|jinja|safetensors)$/.test(name))
+  const names = readdirSync(folder);
+  const readsSentencePiece = !names.includes("tokenizer.json");
+  const state = names
+    .filter(
+      (name) =>
+        /\.(json|jinja|safetensors)$/.test(name) || (readsSentencePiece && name === "tokenizer.model"),
+    )
     .sort()
     .map((name) => {
       const stats = statSync(join(folder, name), { throwIfNoEntry: false });
@@ -78,7 +84,7 @@ async function fromFolder(
 ): Promise<PreparedModel> {
   const names = readdirSync(folder);
   const name = basename(folder);
-  if (names.includes("config.json") && names.some((file) => /^model.*\.safetensors/.test(file))) {
+  if (names.includes("config.json") && names.some((file) => /^(gptq_)?model.*\.safetensors/.test(file))) {
     const path = await importOnce(withDefaults(options).cache, folder, quant ?? "", async (draft) => {
       const { importCheckpoint } = await import("./import/checkpoint.js");
       await importCheckpoint(folder, draft, { ...options, name, quant });
@@ -90,7 +96,7 @@ async function fromFolder(
   if (chosen) return { path: join(folder, chosen), name };
   if (models.length > 0) throw noSuchGguf(folder, models, quant);
   if (names.includes("adapter_config.json")) throw new Error(`${folder} is an adapter. Give it with --lora.`);
-  const { NotImportable } = await import("./import/refusal.js");
+  const { NotImportable } = await import("./checkpoint/refusal.js");
   throw new NotImportable(folder, "it has no GGUF file, and no config.json with model.safetensors");
 }
 

@@ -27,6 +27,7 @@ const NAMES = [
   "llama",
   "llama-3",
   "llama-linear",
+  "internlm3",
   "mistral",
   "mixtral",
   "qwen2",

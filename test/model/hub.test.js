@@ -188,6 +188,26 @@ describe("what a repository gives", () => {
     expect(hub.downloads()).toHaveLength(1);
   });
 
+  test.each(["eagle3-m", "mtp-m", "dflash-m", "dspark-m", "m-mmproj"])(
+    "the model, and not the %s file beside it",
+    async (extra) => {
+      const { pull } = await setUp({ [`${extra}-Q8_0.gguf`]: OTHER, "a-long-name-Q8_0.gguf": MODEL });
+      for (const quant of ["", ":Q8_0"]) expect(holds(await pull(`hf:acme/m${quant}`), MODEL)).toBe(true);
+    },
+  );
+
+  test("a file that is named like a draft, if it is alone or named whole", async () => {
+    const draft = { "m-mtp-Q8_0.gguf": OTHER };
+    expect(holds(await (await setUp(draft)).pull(), OTHER)).toBe(true);
+    const { pull } = await setUp({ ...draft, "m-Q8_0.gguf": MODEL });
+    expect(holds(await pull("hf:acme/m:m-mtp-Q8_0.gguf"), OTHER)).toBe(true);
+  });
+
+  test("a checkpoint whose tokenizer is a tokenizer.model", async () => {
+    const { pull } = await setUp(await checkpointFiles("internlm3-tokenizer"));
+    expect(readGguf((await pull()).path).metadata.get("tokenizer.ggml.model")).toBe("llama");
+  });
+
   test("a missing quant gets the list of those that are there", async () => {
     await expectOneLine(
       (await setUp(many)).pull("hf:acme/m:Q2_K"),
@@ -211,9 +231,9 @@ describe("what a repository gives", () => {
 
   test.each([
     [
-      { quantization_config: { quant_method: "awq" } },
+      { quantization_config: { quant_method: "hqq" } },
       "",
-      /^hf:acme\/m cannot be imported: .*with awq.*GGUF/,
+      /^hf:acme\/m cannot be imported: .*with hqq.*GGUF/,
     ],
     [{ model_type: "gemma3" }, "", /^hf:acme\/m cannot be imported: its architecture is "gemma3".*GGUF/],
     [{}, ":Q9", /cannot quantize to Q9. Choose one of .*Q8_0/],

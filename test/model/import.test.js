@@ -3,12 +3,14 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { readSafetensors } from "../../dist/model/checkpoint/safetensors.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
-import { readSafetensors } from "../../dist/model/import/safetensors.js";
 import { widened } from "../../dist/model/import/tensors.js";
 import { prepareAdapter, prepareModel } from "../../dist/model/prepare.js";
 import { slidingWindowModel } from "../support/models.js";
 import { adapterFiles, checkpoint, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";
+import { configOf } from "../support/models-quantized.js";
+import { encodeSafetensors } from "../support/models-safetensors.js";
 import { expectOneLine, scratchFolder } from "./scratch.js";
 
 const POINTER = Buffer.from("version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
@@ -23,6 +25,12 @@ const edited = (files, name, fields) => ({ ...files, [name]: { ...files[name], .
 const metadataOf = async (files) => readGguf(await imported(files), { arrays: true }).metadata;
 const without = (pattern) => ({ editRows: (rows) => rows.filter(([name]) => !pattern.test(name)) });
 const plus = (...extra) => ({ editRows: (rows) => [...rows, ...extra] });
+
+async function tensorsOf(files) {
+  const stored = await readSafetensors(join(await writeFolder(scratchFolder(), files), "model.safetensors"));
+  const read = async ([name, tensor]) => [name, { ...tensor, bytes: await tensor.read() }];
+  return Object.fromEntries(await Promise.all([...stored].map(read)));
+}
 
 const LLAMA = await checkpointFiles("llama");
 
@@ -90,6 +98,26 @@ describe("an import", () => {
     expect(metadata.get("tokenizer.ggml.token_type").slice(506)).toEqual([1, 3, 3, 3, 3, 4]);
   });
 
+  test("ties the head as transformers does: either matrix serves as both, unless two differ", async () => {
+    const {
+      "model.embed_tokens.weight": embeddings,
+      "lm_head.weight": head,
+      ...layers
+    } = await tensorsOf(LLAMA);
+    const importWith = async (tensors, tie_word_embeddings = true) => {
+      const files = edited(LLAMA, "config.json", { tie_word_embeddings });
+      return readFileSync(
+        await imported({ ...files, "model.safetensors": encodeSafetensors({ ...layers, ...tensors }) }),
+      );
+    };
+    const tied = await importWith({ "model.embed_tokens.weight": embeddings });
+    const twice = { "model.embed_tokens.weight": embeddings, "lm_head.weight": embeddings };
+    expect((await importWith(twice)).equals(tied)).toBe(true);
+    expect((await importWith({ "lm_head.weight": embeddings })).equals(tied)).toBe(true);
+    const differing = { ...twice, "lm_head.weight": head };
+    expect((await importWith(differing)).equals(await importWith(differing, false))).toBe(true);
+  });
+
   test("widens the edges of F16 exactly", async () => {
     const bits = Uint16Array.of(0x0001, 0x03ff, 0x0400, 0x3c00, 0xc000, 0x7bff, 0x8000, 0xfc00, 0x7e00);
     const { value } = await widened({ type: "F16", shape: [9], pieces: () => [new Uint8Array(bits.buffer)] })
@@ -101,11 +129,26 @@ describe("an import", () => {
 });
 
 describe("a checkpoint that cannot be imported", () => {
+  const compressed = (fields) => ({
+    ...configOf("W4A16"),
+    config_groups: { all: { weights: {} } },
+    ...fields,
+  });
+
   test.each([
     [{ model_type: "mamba" }, /its architecture is "mamba"/],
-    [{ quantization_config: { quant_method: "awq", bits: 4 } }, /already quantized, with awq/],
-    [{ quantization_config: { quant_method: "gptq" } }, /already quantized, with gptq/],
-    [{ quantization_config: { quant_method: "fp8" } }, /already quantized, with fp8/],
+    ...[
+      [{ quant_method: "bitsandbytes" }, /with bitsandbytes/],
+      [{ quant_method: "constructor" }, /with constructor/],
+      [{ bits: 4 }, /with an unnamed method/],
+      [{ quant_method: "awq", version: "gemv" }, /AWQ in its gemv form/],
+      [{ quant_method: "gptq", bits: 3 }, /3-bit GPTQ/],
+      [{ quant_method: "gptq", checkpoint_format: "marlin" }, /GPTQ in its marlin form/],
+      [{ quant_method: "smooth_quant", quant_dtype: "int4" }, /smooth_quant in int4/],
+      [compressed({ format: "nvfp4-pack-quantized" }), /compressed-tensors' nvfp4-pack-quantized/],
+      [compressed({ sparsity_config: { format: "sparse-24-bitmask" } }), /sparse-24-bitmask/],
+      [compressed({ transform_config: { config_groups: {} } }), /compressed-tensors' transforms/],
+    ].map(([quantization_config, reason]) => [{ quantization_config }, reason]),
     [{ hidden_act: "gelu" }, /its activation is gelu/],
     [{ rope_scaling: { rope_type: "longrope" } }, /its RoPE scaling is longrope/],
     [{ rope_scaling: { rope_type: "yarn", factor: 2, mscale: 0.7 } }, /RoPE settings include mscale/],
@@ -128,6 +171,11 @@ describe("a checkpoint that cannot be imported", () => {
       ],
       ["config.json", { model_type: "llama" }, /config\.json: .*required.*hidden_size/],
       ["config.json", { ...LLAMA["config.json"], num_hidden_layers: 3 }, /no weights for blk\.2/],
+      [
+        "config.json",
+        { ...LLAMA["config.json"], intermediate_size: 32 },
+        /gate_proj has weights of \[96, 64\]/,
+      ],
       ["tokenizer.json", undefined, /has no tokenizer\.json/],
       ["tokenizer.json", POINTER, /tokenizer\.json is a Git LFS pointer/],
       [
@@ -148,6 +196,18 @@ describe("a checkpoint that cannot be imported", () => {
     ].map(([name, content, message]) => [name, message, content]),
   )("for its %s says %s", async (name, message, content) => {
     await expectOneLine(imported({ ...LLAMA, [name]: content }), message);
+  });
+
+  test("says what is wrong with a tokenizer.model", async () => {
+    const files = await checkpointFiles("internlm3-tokenizer");
+    const withModel = (bytes) => imported({ ...files, "tokenizer.model": bytes });
+    await expectOneLine(withModel(POINTER), /tokenizer\.model is a Git LFS pointer/);
+    for (const bytes of [
+      files["tokenizer.model"].subarray(0, 100_000),
+      Buffer.from("IQ== 0\nIg== 1\n"),
+      Buffer.alloc(0),
+    ])
+      await expectOneLine(withModel(bytes), /tokenizer\.model is not a SentencePiece model, or is truncated/);
   });
 
   test("names a missing shard, a missing expert and a tensor that it would lose", async () => {

@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import { fileBytes } from "../support/models-checkpoints.js";
 
 const PAGE_FILES = 3;
+const COMMIT = "c".repeat(40);
 
 function entry(path, bytes) {
   const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
@@ -21,10 +22,16 @@ export async function listen(handle) {
 
 /**
  * `revisions` maps "owner/repo@revision" to files by path. `hub.send(response, bytes)` writes each file's
- * body, and a test may replace it. `hub.requests` has the path and the headers of every request.
+ * body, and a test may replace it. `hub.requests` has the path and the headers of every request. Each of
+ * `hub.refusals`, a status and headers, answers one request first.
  */
 export async function startHub(revisions) {
-  const hub = { requests: [], honoursRange: true, send: (response, bytes) => response.end(bytes) };
+  const hub = {
+    requests: [],
+    refusals: [],
+    honoursRange: true,
+    send: (response, bytes) => response.end(bytes),
+  };
 
   function list(response, files, url) {
     const from = Number(url.searchParams.get("cursor"));
@@ -41,17 +48,26 @@ export async function startHub(revisions) {
     hub.send(response, bytes.subarray(from));
   }
 
-  const server = await listen(({ url: target, headers }, response) => {
+  /** Hugging Face's own client asks for a file's commit and checksum first. */
+  function describe(response, path, bytes) {
+    const { oid, lfs } = entry(path, bytes);
+    const headers = { "x-repo-commit": COMMIT, etag: `"${lfs?.oid ?? oid}"`, "content-length": bytes.length };
+    response.writeHead(200, headers).end();
+  }
+
+  const server = await listen(({ url: target, method, headers }, response) => {
     const url = new URL(target, hub.url);
     const [, repository, route, revision, path] =
       /^(?:\/api\/models)?\/(.+?\/.+?)\/(tree|resolve)\/([^/]+)\/?(.*)$/
         .exec(url.pathname)
         .map(decodeURIComponent);
     hub.requests.push({ path, headers });
-    const files = revisions[`${repository}@${revision}`];
-    if (!files || (hub.token && headers.authorization !== `Bearer ${hub.token}`))
+    const files = revisions[`${repository}@${revision === COMMIT ? "main" : revision}`];
+    if (hub.refusals.length > 0) response.writeHead(...hub.refusals.shift()).end();
+    else if (!files || (hub.token && headers.authorization !== `Bearer ${hub.token}`))
       response.writeHead(401).end();
     else if (route === "tree") list(response, files, url);
+    else if (method === "HEAD") describe(response, path, fileBytes(files[path]));
     else serve(response, fileBytes(files[path]), headers.range);
   });
   hub.downloads = () => hub.requests.filter(({ path }) => path !== "");

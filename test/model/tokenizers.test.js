@@ -4,8 +4,9 @@ import { parseRequest } from "../../dist/operations/accept.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { realModel, t5Model } from "../support/models.js";
-import { checkpoint } from "../support/models-checkpoints.js";
+import { checkpoint, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";
 import { expected } from "./compare.js";
+import { scratchFolder } from "./scratch.js";
 
 async function expectSameIds(model, { chats = [], texts = [] }) {
   const prompts = await openWithoutWeights({ model, device: "cpu", threads: 1, slots: 1, context: 256 });
@@ -30,9 +31,14 @@ test("flan-t5-small reads texts as the same ids", async () => {
   await expectSameIds(await t5Model(), expected("flan-t5"));
 });
 
-test.each(["qwen2", "llama3", "llama2", "mistral"])(
+test.each(["qwen2", "llama3", "llama2", "mistral", "internlm3"])(
   "the %s kind of tokenizer gives the same ids",
   async (kind) => {
     await expectSameIds(await checkpoint(`${kind}-tokenizer`), expected("tokenizers")[`${kind}-tokenizer`]);
   },
 );
+
+test.each(["llama2", "mistral"])("%s's tokenizer.model gives the ids of its tokenizer.json", async (kind) => {
+  const files = await checkpointFiles(`${kind}-tokenizer`, { tokenizer: `${kind}Model` });
+  await expectSameIds(await writeFolder(scratchFolder(), files), expected("tokenizers")[`${kind}-tokenizer`]);
+});

@@ -1,6 +1,8 @@
 """Writes test/expected from transformers and PEFT. The tests read those files, and need no Python.
 
-    pip install -r test/oracle/requirements.txt && npm run build && python test/oracle/main.py [NAME ...]
+    pip install -r test/oracle/requirements.txt
+    pip install --no-deps --no-build-isolation --target build/makers -r test/oracle/makers.txt
+    npm run build && python test/oracle/main.py [NAME ...]
 """
 
 import json
@@ -10,11 +12,13 @@ import sys
 from pathlib import Path
 
 import peft
+import quantized
+import sentencepiece
 import torch
 import transformers
 from conversations import CONVERSATIONS, DECODER_BEAMS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
 from reference import beam_search, greedy, load, routes_firmly, scored, with_adapter
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, LlamaConfig
 
 HERE = Path(__file__).parent
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -75,6 +79,10 @@ def generated(paths):
     for name, folder in paths["checkpoints"].items():
         if name.endswith("-tokenizer"):
             continue
+        if name == "internlm3":
+            # Its code is not in transformers, and is Llama's under other names.
+            results[name] = tiny_results(load(folder, config=LlamaConfig.from_json_file(f"{folder}/config.json")))
+            continue
         results[name] = tiny_results(load(folder))
         if name in paths["adapters"]:
             results[f"{name}-lora"] = tiny_results(with_adapter(load(folder), paths["adapters"][name]))
@@ -87,16 +95,38 @@ def generated(paths):
     return results
 
 
+def by_sentencepiece(folder):
+    """InternLM3's tokenizer class is not in transformers. It puts <s> first, and leaves text to SentencePiece."""
+    model = sentencepiece.SentencePieceProcessor(model_file=f"{folder}/tokenizer.model")
+    plain = [text for text in TEXTS if "<s>" not in text and "</s>" not in text and "<|im_" not in text]
+    return {"texts": [{"text": text, "tokens": [model.bos_id(), *model.encode(text)]} for text in plain]}
+
+
 def tokenizers(paths):
     results = {}
     for name, folder in paths["checkpoints"].items():
-        if name.endswith("-tokenizer"):
+        if name == "internlm3-tokenizer":
+            results[name] = by_sentencepiece(folder)
+        elif name.endswith("-tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(folder)
             results[name] = {
                 "texts": [{"text": text, "tokens": tokenizer.encode(text)} for text in TEXTS],
                 "chats": [{"messages": turns, "prompt": rendered(tokenizer, turns)} for turns in CONVERSATIONS[:3]],
             }
     return results
+
+
+def quantized_checkpoints(paths):
+    given, tokenizer = paths["quantized"], AutoTokenizer.from_pretrained(SMOLLM2)
+    model = load(SMOLLM2)
+    answers = [greedy(model, rendered(tokenizer, messages), 32) for messages in CONVERSATIONS[:4]]
+    mixtral = paths["checkpoints"]["mixtral"]
+    draw = random.Random(1)
+    for_experts = {name: given["recipes"][name] for name in given["forExperts"]}
+    return {
+        "smollm2": quantized.results(given["smollm2"], given["recipes"], [each["prompt"] + each["tokens"] for each in answers]),
+        "mixtral": quantized.results(mixtral, for_experts, [[draw.randrange(3, 56) for _ in range(16)] for _ in range(40)]),
+    }
 
 
 def layout(value, indent=""):
@@ -113,6 +143,7 @@ def layout(value, indent=""):
 
 def main():
     makers = {"smollm2": smollm2, "flan-t5": flan_t5, "generated": generated, "tokenizers": tokenizers}
+    makers["quantized"] = quantized_checkpoints
     paths = json.loads(subprocess.check_output(["node", HERE / "inputs.js"]))
     made_with = ", ".join(f"{package.__name__} {package.__version__}" for package in (transformers, peft, torch))
     torch.set_grad_enabled(False)

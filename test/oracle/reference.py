@@ -12,7 +12,7 @@ ROUTER_MARGIN = 0.005
 
 
 def load(source, **options):
-    is_t5 = "gguf_file" not in options and AutoConfig.from_pretrained(source).is_encoder_decoder
+    is_t5 = not {"gguf_file", "config"} & options.keys() and AutoConfig.from_pretrained(source).is_encoder_decoder
     loader = AutoModelForSeq2SeqLM if is_t5 else AutoModelForCausalLM
     model, report = loader.from_pretrained(
         source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **options

@@ -45,6 +45,15 @@ export const CHECKPOINTS = {
   "llama-linear": {
     config: { ...DECODER, model_type: "llama", rope_scaling: { type: "linear", factor: 2 } },
   },
+  internlm3: {
+    config: {
+      ...DECODER,
+      model_type: "internlm3",
+      rope_theta: 5e7,
+      rope_scaling: { rope_type: "dynamic", factor: 6 },
+    },
+    dtype: "BF16",
+  },
   mistral: { config: { ...DECODER, model_type: "mistral", head_dim: 32, sliding_window: 128 }, dtype: "F16" },
   mixtral: {
     config: { ...DECODER, model_type: "mixtral", num_local_experts: 4, num_experts_per_tok: 2 },
@@ -82,6 +91,7 @@ export const CHECKPOINTS = {
   "llama3-tokenizer": { config: { ...NARROW, model_type: "llama" }, tokenizer: "llama3" },
   "llama2-tokenizer": { config: { ...NARROW, model_type: "llama" }, tokenizer: "llama2" },
   "mistral-tokenizer": { config: { ...NARROW, model_type: "llama" }, tokenizer: "mistral" },
+  "internlm3-tokenizer": { config: { ...NARROW, model_type: "internlm3" }, tokenizer: "internlm3" },
 };
 
 const SMOLLM2 = {
@@ -141,12 +151,12 @@ function weightFiles(rows, { dtype, shards = 1, seed }) {
 /** A checkpoint's files by name, for a test to change: a Buffer, or a value to be written as JSON. */
 export async function checkpointFiles(name, changes = {}) {
   const { tokenizer = "tiny", editRows = (rows) => rows, ...recipe } = { ...CHECKPOINTS[name], ...changes };
-  const { size, json, config: settings } = await TOKENIZERS[tokenizer]();
-  const eos_token_id = json.added_tokens.find((token) => token.content === settings.eos_token).id;
+  const { size, json, model, config: settings } = await TOKENIZERS[tokenizer]();
+  const eos_token_id = json?.added_tokens.find((token) => token.content === settings.eos_token).id ?? 2;
   const config = { ...recipe.config, vocab_size: size, bos_token_id: null, eos_token_id };
   return {
     "config.json": config,
-    "tokenizer.json": { version: "1.0", ...json },
+    ...(json ? { "tokenizer.json": { version: "1.0", ...json } } : { "tokenizer.model": model }),
     "tokenizer_config.json": settings,
     ...weightFiles(editRows(checkpointRows(config)), recipe),
   };

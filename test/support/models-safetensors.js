@@ -17,10 +17,18 @@ const ENCODERS = {
 
 /** The bytes of a file, from rows of [name, shape, gain]. */
 export function safetensorsFile(rows, { seed = 1, dtype = "F32" } = {}) {
+  const tensors = rows.map(([name, shape, gain]) => {
+    const bytes = bytesOf(ENCODERS[dtype](randomFloats(seed, name, shape, spreadOf(name, shape, gain))));
+    return [name, { dtype, shape, bytes }];
+  });
+  return encodeSafetensors(Object.fromEntries(tensors));
+}
+
+/** The bytes of a file, from tensors by name. */
+export function encodeSafetensors(tensors) {
   const header = { __metadata__: { format: "pt" } };
   let end = 0;
-  const data = rows.map(([name, shape, gain]) => {
-    const bytes = bytesOf(ENCODERS[dtype](randomFloats(seed, name, shape, spreadOf(name, shape, gain))));
+  const data = Object.entries(tensors).map(([name, { dtype, shape, bytes }]) => {
     header[name] = { dtype, shape, data_offsets: [end, end + bytes.length] };
     end += bytes.length;
     return bytes;

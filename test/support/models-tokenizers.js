@@ -1,4 +1,5 @@
 // The tokenizer files of generated checkpoints, in the forms that published models have them.
+import protobuf from "protobufjs";
 import {
   CHAT_TEMPLATE,
   CONTROL_TOKENS,
@@ -8,6 +9,7 @@ import {
 import { realVocabulary } from "./models-vocabulary.js";
 
 const CONTROL = 3;
+const USER_DEFINED = 4;
 const UNUSED = 5;
 
 const words = (digits) =>
@@ -77,7 +79,42 @@ async function sentencePiece(scheme, chat_template) {
   };
 }
 
-/** Each gives the number of embedding rows, tokenizer.json and tokenizer_config.json. */
+/** A tokenizer.model: BPE with byte fallback, and no normalizing. A field's tag is 8 x its number + its wire type. */
+function sentencePieceModel({ tokens, scores, types }, { addsSpace }) {
+  const writer = protobuf.Writer.create();
+  for (const [id, text] of tokens.entries())
+    writer
+      .uint32(10)
+      .fork()
+      .uint32(10)
+      .string(text)
+      .uint32(21)
+      .float(scores[id])
+      .uint32(24)
+      .int32(types[id])
+      .ldelim();
+  writer.uint32(18).fork().uint32(24).int32(2).uint32(280).bool(true).ldelim();
+  writer
+    .uint32(26)
+    .fork()
+    .uint32(10)
+    .string("identity")
+    .uint32(24)
+    .bool(addsSpace)
+    .uint32(32)
+    .bool(false)
+    .ldelim();
+  return Buffer.from(writer.finish());
+}
+
+/** The same tokenizer, with a tokenizer.model in place of its tokenizer.json. */
+async function asModelFile(tokenizer) {
+  const { size, config } = await tokenizer;
+  const model = sentencePieceModel(await realVocabulary("llama-spm"), { addsSpace: true });
+  return { size, model, config: { ...config, add_bos_token: true } };
+}
+
+/** Each gives the number of embedding rows, tokenizer.json or tokenizer.model, and tokenizer_config.json. */
 export const TOKENIZERS = {
   tiny() {
     const bpe = tinyBpe();
@@ -144,6 +181,29 @@ export const TOKENIZERS = {
       "always",
       "{% for m in messages %}{{ bos_token }}{{ m.content }}{{ eos_token }}{% endfor %}",
     ),
+
+  llama2Model: () => asModelFile(TOKENIZERS.llama2()),
+  mistralModel: () => asModelFile(TOKENIZERS.mistral()),
+
+  /** No leading space, runs of spaces as user-defined pieces, and turn markers past SentencePiece's own pieces. */
+  async internlm3() {
+    const { tokens, scores, types } = await realVocabulary("llama-spm");
+    const marked = types.map((type, id) => (/^▁{2,}$/.test(tokens[id]) ? USER_DEFINED : type));
+    const markers = ["<|im_start|>", "<|im_end|>"].map((content, at) => [
+      tokens.length + at,
+      { content, special: true },
+    ]);
+    return {
+      size: tokens.length + 32,
+      model: sentencePieceModel({ tokens, scores, types: marked }, { addsSpace: false }),
+      config: {
+        tokenizer_class: "InternLM3Tokenizer",
+        ...{ bos_token: "<s>", eos_token: "</s>", unk_token: "<unk>", add_prefix_space: true },
+        added_tokens_decoder: Object.fromEntries(markers),
+        chat_template: `{{ bos_token }}${CHAT_TEMPLATE}`,
+      },
+    };
+  },
 
   unigram() {
     const letters = [..."abcdefghijklmnopqrstuvwxyz"];

@@ -8,7 +8,12 @@ import { quantize } from "../../dist/engine/quantize.js";
 import { aligned, tensorBytes } from "../../dist/model/gguf/format.js";
 import { encodeHeader, writeGguf } from "../../dist/model/gguf/writer.js";
 import { cachedFile } from "../../dist/model/hub/cache.js";
+import { HubClient } from "../../dist/model/hub/client.js";
+import { download } from "../../dist/model/hub/download.js";
+import { hubAccess } from "../../dist/model/hub/environment.js";
+import { parseHubName } from "../../dist/model/hub/name.js";
 import { prepareModel } from "../../dist/model/prepare.js";
+import { makeOnce } from "../../dist/system/build-step.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { ON_GPU } from "./device.js";
 import { TEST_ARCHITECTURES } from "./models-architectures.js";
@@ -108,6 +113,21 @@ async function fromHub(spec) {
 
 /** Real weights, downloaded and imported by the product. Ask for "F32" to compare with transformers. */
 export const realModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-135M-Instruct:${quant}`);
+
+/** The folder of the checkpoint that `realModel` is made from. */
+export async function realCheckpoint() {
+  const folder = join(defaultCacheDir(), "test-checkpoints", "SmolLM2-135M-Instruct");
+  await makeOnce(`${folder}.ready`, async () => {
+    const hub = new HubClient(parseHubName("hf:HuggingFaceTB/SmolLM2-135M-Instruct"), hubAccess());
+    const wanted = (await hub.files()).filter(({ path }) =>
+      /^(config|model|tokenizer\w*)\.(json|safetensors)$/.test(path),
+    );
+    for (const file of wanted) await download(hub, file, join(folder, file.path));
+    await hub.close();
+    await writeFile(`${folder}.ready`, "");
+  });
+  return folder;
+}
 
 export const defaultModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:${quant}`);
 

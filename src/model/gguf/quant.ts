@@ -32,14 +32,22 @@ export function checkQuant(quant: string | undefined): void {
 
 const labelOf = (path: string) => basename(stemOf(path)).toUpperCase();
 
+/** Drafts for speculative decoding, which llama.cpp's convention puts beside their model, count only when alone. */
+function withoutDrafts(models: string[]): string[] {
+  const others = models.filter((path) => !/(^|[-_.])(mtp|eagle3|dflash|dspark)-/.test(basename(path)));
+  return others.length > 0 ? others : models;
+}
+
 /** The first part of each model among these files. Image projectors and importance matrices are no models. */
 export function ggufModels(paths: string[]): string[] {
-  const isModel = (path: string) => /\.gguf$/i.test(path) && !/^MMPROJ|(^|[-_.])IMATRIX$/.test(labelOf(path));
+  const isModel = (path: string) => /\.gguf$/i.test(path) && !/MMPROJ|(^|[-_.])IMATRIX$/.test(labelOf(path));
   return paths.filter((path) => isModel(path) && partsOf(path)[0] === path).sort();
 }
 
 /** `quant` is the end of a file's name, such as Q4_K_M, or all of it. Of several matches, the shortest wins. */
-export function chooseGguf(models: string[], quant: string | undefined): string | undefined {
+export function chooseGguf(all: string[], quant: string | undefined): string | undefined {
+  const isNamedWhole = quant !== undefined && all.some((path) => labelOf(path) === labelOf(quant));
+  const models = isNamedWhole ? all : withoutDrafts(all);
   for (const wanted of quant ? [labelOf(quant)] : PREFERRED_QUANTS) {
     const matches = models.filter((path) =>
       ["-", ".", "_"].some((separator) => `-${labelOf(path)}`.endsWith(separator + wanted)),
@@ -50,7 +58,7 @@ export function chooseGguf(models: string[], quant: string | undefined): string 
 }
 
 export function noSuchGguf(source: string, models: string[], quant: string | undefined): Error {
-  const labels = [...new Set(models.map((path) => labelOf(path).split(/[-.]/).at(-1)))];
+  const labels = [...new Set(withoutDrafts(models).map((path) => labelOf(path).split(/[-.]/).at(-1)))];
   const problem = quant ? `has no ${quant} file` : "has several GGUF files";
   return new Error(`${source} ${problem}. End its name with one of :${labels.join(", :")}.`);
 }

@@ -37,6 +37,13 @@ export interface TensorData<Type extends TensorType = TensorType> {
   pieces(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 }
 
+export const PIECE_BYTES = 2 ** 20;
+
+export interface RowTensor<Type extends TensorType = TensorType> extends TensorData<Type> {
+  /** Given the size of some rows, every piece but the last has exactly that size. Any piece has whole blocks. */
+  pieces(pieceBytes?: number): AsyncIterable<Uint8Array>;
+}
+
 const u32 = (value: number) => bytesOf(Uint32Array.of(value));
 const u64 = (value: number) => bytesOf(BigUint64Array.of(BigInt(value)));
 

@@ -1,22 +1,43 @@
 // Talks to a Hugging Face hub: lists a repository's files, and asks for one of them.
+import { setTimeout as sleep } from "node:timers/promises";
 import { HubApiError, listFiles } from "@huggingface/hub";
+import pRetry from "p-retry";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
 import { reasonOf } from "../../protocol/errors.js";
+import type { OnProgress } from "../../system/progress.js";
+import type { HubAccess } from "./environment.js";
 import type { HubName } from "./name.js";
 
 const MAX_FILES = 100_000;
-
-export interface HubAccess {
-  url: string;
-  token?: string;
-}
+/** Five attempts in a row that bring nothing end a listing or a download. */
+export const BACKOFF = { retries: 4, minTimeout: 250 };
+/** The hub counts requests in windows of five minutes. */
+const MOST_WAIT_SECONDS = 900;
 
 export interface HubFile {
   path: string;
   sizeBytes: number;
   /** SHA-256 for a large file, and Git's own SHA-1 for a small one. */
   checksum: string;
+  /** Where it already is, if it was listed from Hugging Face's cache. */
+  localPath?: string;
 }
+
+/** The hub did not answer, as against one that refused. */
+export class HubAway extends Error {}
+
+export const mayPass = (status: number) => status >= 500 || status === 429 || status === 408;
+
+/** How long a busy hub asks us to wait: in Retry-After as seconds or a date, or as `t` in RateLimit. */
+function secondsToWait({ status, headers }: Response): number | undefined {
+  const asked = headers.get("retry-after") ?? /\bt=(\d+)/.exec(headers.get("ratelimit") ?? "")?.[1];
+  if (!asked || (status !== 429 && status !== 503)) return undefined;
+  const seconds = /^\d+$/.test(asked) ? Number(asked) : (Date.parse(asked) - Date.now()) / 1000;
+  return Number.isNaN(seconds) ? undefined : Math.max(1, Math.ceil(seconds));
+}
+
+/** The hub wants a longer wait than we give it. */
+export class RateLimited extends Error {}
 
 /** A file's path becomes a path in the cache, so it must stay inside it. */
 const isPlainPath = (path: string) => path.split(/[/\\]/).every((part) => !["", ".", ".."].includes(part));
@@ -28,12 +49,17 @@ export class HubClient {
 
   constructor(
     readonly name: HubName,
-    private readonly access: HubAccess,
+    readonly access: HubAccess,
+    private readonly onProgress?: OnProgress,
   ) {
     this.#url = access.url.replace(/\/+$/, "");
   }
 
-  async files(): Promise<HubFile[]> {
+  files(): Promise<HubFile[]> {
+    return pRetry(() => this.#list(), { ...BACKOFF, shouldRetry: ({ error }) => error instanceof HubAway });
+  }
+
+  async #list(): Promise<HubFile[]> {
     const { repository: repo, revision } = this.name;
     const request = (url: string, init: RequestInit) =>
       this.#fetch(url, init.headers as Record<string, string>);
@@ -53,7 +79,10 @@ export class HubClient {
       }
     } catch (error) {
       if (error instanceof HubApiError) throw this.refusal(error.statusCode);
-      throw new Error(`hf:${repo} could not be listed at ${this.#url}: ${reasonOf(error)}.`);
+      if (error instanceof RateLimited) throw error;
+      throw new (files.length > MAX_FILES ? Error : HubAway)(
+        `hf:${repo} could not be listed at ${this.#url}: ${reasonOf(error)}.`,
+      );
     }
     return files;
   }
@@ -70,9 +99,11 @@ export class HubClient {
   /** The hub answers 401 for a repository that does not exist, too. */
   refusal(status: number): Error {
     const advice = [401, 403, 404].includes(status)
-      ? "Check the name. A private or gated model needs HF_TOKEN, from an account that has access."
+      ? "Check the name. A private or gated model needs `hf auth login` or HF_TOKEN, for an account that has access."
       : "Try again later.";
-    return new Error(`${this.#url} answered ${status} for hf:${this.name.repository}. ${advice}`);
+    return new (mayPass(status) ? HubAway : Error)(
+      `${this.#url} answered ${status} for hf:${this.name.repository}. ${advice}`,
+    );
   }
 
   close(): Promise<void> {
@@ -80,11 +111,22 @@ export class HubClient {
   }
 
   /** The token goes to the hub alone. fetch also drops it at a redirect to another origin. */
-  #fetch(url: string, headers: Record<string, string>): Promise<Response> {
+  async #fetch(url: string, headers: Record<string, string>): Promise<Response> {
     const token = url.startsWith(`${this.#url}/`) && this.access.token;
-    return fetch(url, {
-      headers: { ...headers, ...(token && { authorization: `Bearer ${token}` }) },
-      dispatcher: this.#dispatcher,
-    });
+    for (let waited = 0; ; ) {
+      const response = await fetch(url, {
+        headers: { ...headers, ...(token && { authorization: `Bearer ${token}` }) },
+        dispatcher: this.#dispatcher,
+      });
+      const seconds = secondsToWait(response);
+      if (seconds === undefined) return response;
+      await response.body?.cancel();
+      waited += seconds;
+      const asks = `${this.#url} limits our requests, and asks for a wait of ${seconds} s`;
+      if (waited > MOST_WAIT_SECONDS)
+        throw new RateLimited(`${asks}. Try again then, or log in for a higher limit.`);
+      this.onProgress?.({ task: asks });
+      await sleep(1000 * seconds);
+    }
   }
 }

@@ -7,16 +7,14 @@ import pRetry from "p-retry";
 import { reasonOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
 import { moveIntoPlace } from "./cache.js";
-import type { HubClient, HubFile } from "./client.js";
-
-/** Five attempts in a row that bring no new byte end the download. */
-const BACKOFF = { retries: 4, minTimeout: 250 };
+import { BACKOFF, type HubClient, type HubFile, mayPass, RateLimited } from "./client.js";
+import { linkFile, sharedBlob } from "./shared-cache.js";
 
 /** A failure that another attempt may get past. */
 class Interrupted extends Error {}
 
 function interrupted(error: unknown): never {
-  throw new Interrupted(reasonOf(error));
+  throw error instanceof RateLimited ? error : new Interrupted(reasonOf(error));
 }
 
 async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
@@ -24,9 +22,7 @@ async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes
   const { status, headers, body } = await hub.get(file, savedBytes).catch(interrupted);
   if ((status !== 200 && status !== 206) || !body) {
     await body?.cancel();
-    throw status >= 500 || status === 429 || status === 408
-      ? new Interrupted(`status ${status}`)
-      : hub.refusal(status);
+    throw mayPass(status) ? new Interrupted(`status ${status}`) : hub.refusal(status);
   }
   // A server that ignores Range starts again from the first byte.
   let at = status === 206 ? Number(/^bytes (\d+)-/.exec(headers.get("content-range") ?? "")?.[1]) : 0;
@@ -87,6 +83,13 @@ export async function download(
 ): Promise<void> {
   if (existsSync(path)) return;
   await mkdir(dirname(path), { recursive: true });
+  if (file.localPath) return linkFile(file.localPath, path);
+  const { sharedCache } = hub.access;
+  const blob = sharedCache && sharedBlob(sharedCache, hub.name, file);
+  if (blob) {
+    onProgress?.({ task: `Checking ${file.path} in Hugging Face's cache` });
+    if (await isIntact(blob, file)) return linkFile(blob, path);
+  }
   const partial = `${path}.partial`;
   const task = `Downloading ${hub.name.repository}/${file.path}`;
   // A power cut can corrupt a partial file, so after a wrong checksum the download starts once more from byte 0.

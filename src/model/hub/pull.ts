@@ -2,16 +2,20 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { basename, join } from "node:path";
+import { NotImportable } from "../checkpoint/refusal.js";
+import { INDEX_FILE, weightFiles, weightsEntry } from "../checkpoint/safetensors.js";
 import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../gguf/quant.js";
 import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
-import { DESCRIPTION_FILES, type ImportOptions, importCheckpoint, readFamily } from "../import/checkpoint.js";
-import { NotImportable } from "../import/refusal.js";
-import { INDEX_FILE, WEIGHTS_FILE, weightFiles } from "../import/safetensors.js";
+import { type ImportOptions, importCheckpoint, readConfigs } from "../import/checkpoint.js";
+import { SETTINGS_FILES } from "../import/quantized/scheme.js";
+import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
 import { cachedFile, digestOf } from "./cache.js";
-import { type HubAccess, HubClient, type HubFile } from "./client.js";
+import { HubAway, HubClient, type HubFile } from "./client.js";
 import { download } from "./download.js";
+import type { HubAccess } from "./environment.js";
 import type { HubName } from "./name.js";
+import { sharedFiles } from "./shared-cache.js";
 
 type PullOptions = Omit<ImportOptions, "quant">;
 
@@ -32,16 +36,33 @@ class Snapshot {
   paths = () => [...this.files.keys()];
 
   folderFor(paths: string[]): string {
-    return join(this.home, digestOf(paths.map((path) => this.files.get(path))));
+    const contents = paths.map((path) => ({ ...this.files.get(path), localPath: undefined }));
+    return join(this.home, digestOf(contents));
   }
 
   async fetch(paths: string[], folder: string, { quietly = false } = {}): Promise<void> {
     const missing = paths.find((path) => !this.has(path));
-    if (missing) throw new Error(`${this.label} has no ${missing}.`);
+    const isPartial = [...this.files.values()].some((file) => file.localPath);
+    if (missing)
+      throw new Error(`${this.label} has no ${missing}${isPartial ? " in Hugging Face's cache" : ""}.`);
     for (const path of paths) {
       const onProgress = quietly ? undefined : this.options.onProgress;
       await download(this.hub, this.files.get(path) as HubFile, join(folder, path), onProgress);
     }
+  }
+}
+
+/** Offline, or when the hub is away, Hugging Face's cache stands in for it. */
+async function listFiles(hub: HubClient, onProgress: PullOptions["onProgress"]): Promise<HubFile[]> {
+  const { offline, sharedCache } = hub.access;
+  try {
+    if (!offline) return await hub.files();
+    throw new HubAway(`HF_HUB_OFFLINE is set, and hf:${hub.name.repository} is in no cache.`);
+  } catch (error) {
+    const files = error instanceof HubAway && sharedCache ? sharedFiles(sharedCache, hub.name) : [];
+    if (files.length === 0) throw error;
+    onProgress?.({ task: `Taking ${hub.name.repository} from Hugging Face's cache, without asking the hub` });
+    return files;
   }
 }
 
@@ -51,9 +72,9 @@ async function withSnapshot(
   options: Pick<PullOptions, "onProgress"> & { hub: HubAccess },
   work: (snapshot: Snapshot) => Promise<string>,
 ): Promise<string> {
-  const hub = new HubClient(name, options.hub);
+  const hub = new HubClient(name, options.hub, options.onProgress);
   try {
-    const files = new Map((await hub.files()).map((file) => [file.path, file]));
+    const files = new Map((await listFiles(hub, options.onProgress)).map((file) => [file.path, file]));
     return await work(new Snapshot(hub, files, home, options));
   } catch (error) {
     throw error instanceof NotImportable ? new NotImportable(`hf:${name.repository}`, error.reason) : error;
@@ -62,12 +83,11 @@ async function withSnapshot(
   }
 }
 
-async function pullCheckpoint(snapshot: Snapshot, options: ImportOptions): Promise<string> {
+async function pullCheckpoint(snapshot: Snapshot, entry: string, options: ImportOptions): Promise<string> {
   checkQuant(options.quant);
-  // Some repositories hold the same weights twice: whole, and in shards.
-  const description = DESCRIPTION_FILES.filter(snapshot.has).filter(
-    (path) => path !== INDEX_FILE || !snapshot.has(WEIGHTS_FILE),
-  );
+  const configs = ["config.json", ...Object.keys(SETTINGS_FILES).filter(snapshot.has)];
+  const index = entry === INDEX_FILE ? [entry] : [];
+  const description = [...configs, ...index, ...tokenizerFiles(snapshot.label, snapshot.has)];
   const folder = snapshot.folderFor([
     ...description,
     ...snapshot.paths().filter((path) => path.endsWith(".safetensors")),
@@ -76,11 +96,10 @@ async function pullCheckpoint(snapshot: Snapshot, options: ImportOptions): Promi
   const path = join(folder, `${basename(options.name)}-${options.quant ?? "original"}.gguf`);
   if (existsSync(path)) return path;
 
-  await snapshot.fetch(["config.json"], source, { quietly: true });
-  readFamily(source);
-  if (!snapshot.has("tokenizer.json")) throw new NotImportable(source, "it has no tokenizer.json");
+  await snapshot.fetch(configs, source, { quietly: true });
+  readConfigs(source);
   await snapshot.fetch(description, source, { quietly: true });
-  await snapshot.fetch(weightFiles(source), source);
+  await snapshot.fetch(weightFiles(source, entry), source);
   await cachedFile(path, (draft) => importCheckpoint(source, draft, options));
   await rm(source, { recursive: true });
   return path;
@@ -100,9 +119,8 @@ export function pullModel(
       await snapshot.fetch(parts, snapshot.folderFor(parts));
       return join(snapshot.folderFor(parts), chosen);
     }
-    if (snapshot.has(WEIGHTS_FILE) || snapshot.has(INDEX_FILE)) {
-      return pullCheckpoint(snapshot, { ...options, quant: name.quant });
-    }
+    const entry = weightsEntry(snapshot.paths());
+    if (entry) return pullCheckpoint(snapshot, entry, { ...options, quant: name.quant });
     if (models.length > 0) throw noSuchGguf(snapshot.label, models, name.quant);
     if (snapshot.has(ADAPTER_FILES[0]))
       throw new Error(`${snapshot.label} is an adapter. Give it with --lora.`);

@@ -2,12 +2,12 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import Type, { type Static } from "typebox";
+import { readJson } from "../checkpoint/json-file.js";
+import { floatTensor, readSafetensors } from "../checkpoint/safetensors.js";
 import type { GgufHeader } from "../gguf/reader.js";
 import { writeGguf } from "../gguf/writer.js";
 import { Positive } from "./family.js";
-import { readJson } from "./json-file.js";
 import { ARCHITECTURES, Arrangement } from "./layout.js";
-import { readSafetensors } from "./safetensors.js";
 import { widened } from "./tensors.js";
 
 export const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"] as const;
@@ -80,11 +80,10 @@ export async function importAdapter(folder: string, path: string, { metadata }: 
     const [, module = "", side] = /^(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight$/.exec(name) ?? [];
     // GGUF has one alpha for a whole adapter, so each module's own scale goes into its second matrix.
     const scale = side === "B" ? scaleOf(config, module, tensor.shape[1] ?? 1) : 1;
-    if (
-      !arrangement.add(module, `weight.lora_${side?.toLowerCase()}`, tensor, (part) => widened(part, scale))
-    ) {
+    if (!arrangement.nameOf(module)) {
       throw refusal(folder, `${name} is not a LoRA matrix of a linear layer in a ${architecture} model`);
     }
+    arrangement.add(module, `weight.lora_${side?.toLowerCase()}`, widened(floatTensor(tensor), scale));
   }
   const keys = {
     "general.architecture": architecture,

@@ -1,14 +1,15 @@
-// Llama, Mistral, Mixtral, Qwen2 and Qwen3: one decoder, with small differences.
+// Llama, InternLM3, Mistral, Mixtral, Qwen2 and Qwen3: one decoder, with small differences.
 import Type, { type Static } from "typebox";
+import { readJson } from "../checkpoint/json-file.js";
+import { NotImportable } from "../checkpoint/refusal.js";
 import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
-import { readJson } from "./json-file.js";
-import { NotImportable } from "./refusal.js";
 import { RopeFields, readRope } from "./rope.js";
 import { vector } from "./tensors.js";
 
 /** Each `model_type`, with the defaults that transformers gives it. */
 const DECODERS = {
   llama: { architecture: "llama", ropeBase: 1e4, epsilon: 1e-6 },
+  internlm3: { architecture: "llama", ropeBase: 1e4, epsilon: 1e-6 },
   mistral: { architecture: "llama", ropeBase: 1e4, epsilon: 1e-6 },
   mixtral: { architecture: "llama", ropeBase: 1e6, epsilon: 1e-5 },
   qwen2: { architecture: "qwen2", ropeBase: 1e4, epsilon: 1e-6 },
@@ -16,6 +17,8 @@ const DECODERS = {
 } as const;
 
 type DecoderType = keyof typeof DECODERS;
+
+export const DECODER_TYPES = Object.keys(DECODERS);
 
 export const isDecoderType = (type: string): type is DecoderType => Object.hasOwn(DECODERS, type);
 
@@ -38,7 +41,9 @@ const Config = Type.Object({
 
 /** llama.cpp runs these architectures with full attention, which equals sliding-window attention only for texts within the window. */
 function windowTokens(type: DecoderType, config: Static<typeof Config>): number {
-  const slides = type.startsWith("qwen") ? config.use_sliding_window : type !== "llama";
+  const slides = type.startsWith("qwen")
+    ? config.use_sliding_window
+    : type === "mistral" || type === "mixtral";
   return (slides && config.sliding_window) || Number.POSITIVE_INFINITY;
 }
 
@@ -58,23 +63,33 @@ export function decoderFamily(type: DecoderType, configPath: string): Family {
   }
   const experts = type === "mixtral" ? (config.num_local_experts ?? 8) : undefined;
   const expertsUsed = experts && (config.num_experts_per_tok ?? 2);
-  const layer = [
-    ...["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm"],
-    ...["ffn_gate", "ffn_up", "ffn_down"].map((name) => (experts ? `${name}_exps` : name)),
-  ];
+  const { hidden_size: width, intermediate_size: inner, num_attention_heads: heads } = config;
+  const kvHeads = config.num_key_value_heads ?? heads;
+  const ofExperts = experts ? "_exps" : "";
+  const layer: Record<string, number[]> = {
+    attn_norm: [width],
+    attn_q: [heads * headSize, width],
+    attn_k: [kvHeads * headSize, width],
+    attn_v: [kvHeads * headSize, width],
+    attn_output: [width, heads * headSize],
+    ffn_norm: [width],
+    [`ffn_gate${ofExperts}`]: [inner, width],
+    [`ffn_up${ofExperts}`]: [inner, width],
+    [`ffn_down${ofExperts}`]: [width, inner],
+  };
 
   return {
     architecture,
     headSize,
     keys: {
       context_length: Math.min(rope.contextTokens, windowTokens(type, config)),
-      embedding_length: config.hidden_size,
+      embedding_length: width,
       block_count: config.num_hidden_layers,
-      feed_forward_length: config.intermediate_size,
+      feed_forward_length: inner,
       expert_count: experts,
       expert_used_count: expertsUsed,
-      "attention.head_count": config.num_attention_heads,
-      "attention.head_count_kv": config.num_key_value_heads ?? config.num_attention_heads,
+      "attention.head_count": heads,
+      "attention.head_count_kv": kvHeads,
       "attention.key_length": headSize,
       "attention.value_length": headSize,
       "attention.layer_norm_rms_epsilon": { f32: config.rms_norm_eps ?? epsilon },
@@ -83,11 +98,11 @@ export function decoderFamily(type: DecoderType, configPath: string): Family {
     required: [
       "output_norm.weight",
       ...(config.tie_word_embeddings ? [] : ["output.weight"]),
-      ...layerWeights("blk", config.num_hidden_layers, layer),
+      ...layerWeights("blk", config.num_hidden_layers, Object.keys(layer)),
     ],
+    tiesHead: config.tie_word_embeddings,
+    shapeOf: (name) => layer[name.replace(/^blk\.\d+\./, "")],
     finish(tensors) {
-      // Some checkpoints store the tied matrix twice.
-      if (config.tie_word_embeddings) tensors.delete("output.weight");
       if (rope.divisors) tensors.set("rope_freqs.weight", vector(rope.divisors));
     },
   };

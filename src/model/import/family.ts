@@ -1,8 +1,7 @@
 // What the import needs to know about one family of models, once its config.json has been read.
 import Type from "typebox";
-import type { Metadata } from "../gguf/writer.js";
+import type { Metadata, TensorData } from "../gguf/writer.js";
 import type { Architecture } from "./layout.js";
-import type { FloatTensor } from "./tensors.js";
 
 export interface Family {
   architecture: Architecture;
@@ -11,8 +10,14 @@ export interface Family {
   keys: Metadata;
   /** Tensors that a whole checkpoint has, by their GGUF names. */
   required: string[];
-  /** Adds, drops or changes tensors, once all are under their GGUF names. */
-  finish(tensors: Map<string, FloatTensor>): void;
+  /** Whether the config says that the output matrix is the embeddings. */
+  tiesHead?: boolean;
+  /** What some norms are multiplied by, by the GGUF names of their modules. */
+  factors?: Record<string, number>;
+  /** The shape that the config gives a module's weights, or one expert's, if it does. */
+  shapeOf?(ggufName: string): number[] | undefined;
+  /** Adds or drops tensors, once all are under their GGUF names. */
+  finish(tensors: Map<string, TensorData>): void;
 }
 
 export const Size = Type.Integer({ minimum: 1, maximum: 2 ** 31 });

@@ -1,6 +1,6 @@
 // Where each module of a transformers model goes in a GGUF file. Checkpoints and adapters both follow it.
-import type { StoredTensor } from "./safetensors.js";
-import { type FloatTensor, interleavedHeads, stacked } from "./tensors.js";
+import type { RowTensor, TensorData } from "../gguf/writer.js";
+import { interleavedHeads, stacked } from "./tensors.js";
 
 export const ARCHITECTURES = ["llama", "qwen2", "qwen3", "t5"] as const;
 export type Architecture = (typeof ARCHITECTURES)[number];
@@ -70,11 +70,13 @@ const T5: Layout = {
   ...t5Stack("decoder", "dec", [T5_SELF, t5Attention("EncDecAttention", "cross_attn"), T5_FEED_FORWARD]),
 };
 
+const NUMBERS = /(?<=\b(?:layers|block|experts)\.)\d+/g;
+
 /** The GGUF tensors of one file, gathered from modules that come in any order. */
 export class Arrangement {
   readonly #layout: Map<string, string>;
   /** One entry for each expert, or just one. */
-  readonly #parts = new Map<string, Map<number, FloatTensor>>();
+  readonly #parts = new Map<string, Map<number, TensorData>>();
 
   constructor(
     private readonly source: string,
@@ -84,17 +86,16 @@ export class Arrangement {
     this.#layout = new Map(Object.entries(architecture === "t5" ? T5 : DECODER));
   }
 
-  /** Stores a module's tensor under its GGUF name plus `suffix`. False means that the layout has no such module. */
-  add(module: string, suffix: string, tensor: StoredTensor, change = (same: FloatTensor) => same): boolean {
-    const numbers: number[] = [];
-    const pattern = module.replace(/(?<=\b(?:layers|block|experts)\.)\d+/g, (number) => {
-      numbers.push(Number(number));
-      return "#";
-    });
-    const [layer, expert = 0] = numbers;
-    const ggufName = this.#layout.get(pattern)?.replace("#", String(layer));
-    if (!ggufName) return false;
+  /** A module's GGUF name, if the layout has such a module. */
+  nameOf(module: string): string | undefined {
+    const [layer] = module.match(NUMBERS) ?? [];
+    return this.#layout.get(module.replace(NUMBERS, "#"))?.replace("#", String(Number(layer)));
+  }
 
+  /** Stores a tensor of a module that has a GGUF name, under that name plus `suffix`. */
+  add(module: string, suffix: string, tensor: RowTensor): void {
+    const ggufName = this.nameOf(module) as string;
+    const expert = Number(module.match(NUMBERS)?.[1] ?? 0);
     // An adapter's first matrix has a row for each rank, not for each output.
     const rotates =
       this.architecture === "llama" && /attn_[qk]$/.test(ggufName) && !suffix.endsWith("lora_a");
@@ -104,18 +105,17 @@ export class Arrangement {
       );
     }
     const name = `${ggufName}.${suffix}`;
-    const arranged = change(rotates ? interleavedHeads(tensor, this.headSize) : tensor);
+    const arranged = rotates ? interleavedHeads(tensor, this.headSize) : tensor;
     this.#parts.set(name, (this.#parts.get(name) ?? new Map()).set(expert, arranged));
-    return true;
   }
 
-  tensors(): Map<string, FloatTensor> {
+  tensors(): Map<string, TensorData> {
     return new Map([...this.#parts].map(([name, parts]) => [name, this.#joined(name, parts)]));
   }
 
-  #joined(name: string, parts: Map<number, FloatTensor>): FloatTensor {
+  #joined(name: string, parts: Map<number, TensorData>): TensorData {
     const [first, ...rest] = Array.from({ length: parts.size }, (_, expert) => parts.get(expert));
-    const isLikeFirst = (part?: FloatTensor): part is FloatTensor =>
+    const isLikeFirst = (part?: TensorData): part is TensorData =>
       part?.type === first?.type && String(part?.shape) === String(first?.shape);
     if (!first || !rest.every(isLikeFirst)) {
       throw new Error(`${this.source} is incomplete: the experts of ${name} are not all there in one shape.`);

@@ -1,9 +1,8 @@
 // T5 and Flan-T5.
 import Type from "typebox";
+import { readJson } from "../checkpoint/json-file.js";
+import { NotImportable } from "../checkpoint/refusal.js";
 import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
-import { readJson } from "./json-file.js";
-import { NotImportable } from "./refusal.js";
-import { widened } from "./tensors.js";
 
 /** llama.cpp has this figure built in. */
 const MAX_DISTANCE = 128;
@@ -69,12 +68,11 @@ export function t5Family(configPath: string): Family {
       ...layerWeights("enc.blk", config.num_layers, layer),
       ...layerWeights("dec.blk", decoderLayers, [...layer, ...attention.map((name) => `cross_${name}`)]),
     ],
+    // The first T5 scales its last hidden state and llama.cpp does not, so the last norm takes the factor.
+    factors: { "dec.output_norm": scalesOutput ? config.d_model ** -0.5 : 1 },
     finish(tensors) {
       // Old checkpoints carry this table, and nothing reads it.
       tensors.delete("dec.blk.0.cross_attn_rel_b.weight");
-      // The first T5 scales its last hidden state and llama.cpp does not, so the last norm takes the factor.
-      const norm = tensors.get("dec.output_norm.weight");
-      if (norm && scalesOutput) tensors.set("dec.output_norm.weight", widened(norm, config.d_model ** -0.5));
     },
   };
 }

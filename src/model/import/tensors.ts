@@ -1,49 +1,45 @@
 // The changes that tensors undergo on their way into a GGUF file. Each works on one piece at a time.
-import { bytesOf, tensorBytes } from "../gguf/format.js";
-import type { TensorData } from "../gguf/writer.js";
-import type { FloatType, StoredTensor } from "./safetensors.js";
+import { createHash } from "node:crypto";
+import { BLOCK_VALUES, BlockWriter } from "../gguf/blocks.js";
+import { type FloatType, floatsOf } from "../gguf/floats.js";
+import { bytesOf, type TensorType, tensorBytes } from "../gguf/format.js";
+import type { RowTensor, TensorData } from "../gguf/writer.js";
 
-export type FloatTensor = TensorData<FloatType>;
-
-function halfValue(bits: number): number {
-  const exponent = (bits >> 10) & 31;
-  const fraction = (bits & 1023) / 1024;
-  const special = fraction === 0 ? Number.POSITIVE_INFINITY : Number.NaN;
-  const finite = exponent === 0 ? fraction * 2 ** -14 : (1 + fraction) * 2 ** (exponent - 15);
-  return (bits & 0x8000 ? -1 : 1) * (exponent === 31 ? special : finite);
-}
-
-const HALF_VALUES = Float32Array.from({ length: 2 ** 16 }, (_, bits) => halfValue(bits));
-
-function floatsOf(piece: Uint8Array, type: FloatType): Float32Array {
-  if (type === "F32") return new Float32Array(piece.buffer, piece.byteOffset, piece.length / 4);
-  const halves = new Uint16Array(piece.buffer, piece.byteOffset, piece.length / 2);
-  const floats = new Float32Array(halves.length);
-  const bits = new Uint32Array(floats.buffer);
-  for (let index = 0; index < halves.length; index++) {
-    const half = halves[index] as number;
-    if (type === "BF16") bits[index] = half << 16;
-    else floats[index] = HALF_VALUES[half] as number;
+/** Turns the values of each piece into another type. */
+function converted<Type extends TensorType>(
+  tensor: RowTensor<FloatType>,
+  type: Type,
+  convert: (values: Float32Array) => Uint8Array,
+): RowTensor<Type> {
+  const blockBytes = (of: TensorType) => tensorBytes({ type: of, shape: [BLOCK_VALUES] });
+  async function* pieces(pieceBytes?: number) {
+    const storedBytes = pieceBytes && (pieceBytes * blockBytes(tensor.type)) / blockBytes(type);
+    for await (const piece of tensor.pieces(storedBytes)) yield convert(floatsOf(piece, tensor.type));
   }
-  return floats;
+  return { type, shape: tensor.shape, pieces };
 }
 
 /** The same values as F32, times `scale`. */
-export function widened(tensor: FloatTensor, scale = 1): FloatTensor {
-  async function* pieces() {
-    for await (const piece of tensor.pieces()) {
-      const floats = floatsOf(piece, tensor.type);
-      yield bytesOf(scale === 1 ? floats : floats.map((value) => value * scale));
-    }
-  }
-  return { type: "F32", shape: tensor.shape, pieces };
+export function widened(tensor: RowTensor<FloatType>, scale = 1): RowTensor<"F32"> {
+  return converted(tensor, "F32", (values) =>
+    bytesOf(scale === 1 ? values : values.map((value) => value * scale)),
+  );
+}
+
+/** The nearest values in Q8_0. `name` is for an error. */
+export function rounded(tensor: RowTensor<FloatType>, name: string): RowTensor<"Q8_0"> {
+  return converted(tensor, "Q8_0", (values) => {
+    const blocks = new BlockWriter(name, tensorBytes({ type: "Q8_0", shape: [values.length] }));
+    for (let from = 0; from < values.length; from += BLOCK_VALUES) blocks.roundedBytes(values, from);
+    return blocks.bytes;
+  });
 }
 
 /**
  * transformers rotates row i of a head with row i + half, and llama.cpp's `llama` architecture rotates
  * neighbours. So the two halves of each head are interleaved.
  */
-export function interleavedHeads(tensor: StoredTensor, headSize: number): FloatTensor {
+export function interleavedHeads(tensor: RowTensor, headSize: number): TensorData {
   const rowBytes = tensorBytes({ type: tensor.type, shape: tensor.shape.slice(1) });
   async function* pieces() {
     for await (const head of tensor.pieces(headSize * rowBytes)) {
@@ -59,13 +55,22 @@ export function interleavedHeads(tensor: StoredTensor, headSize: number): FloatT
 }
 
 /** Tensors of one type and shape, along a new first dimension. */
-export function stacked(first: FloatTensor, rest: FloatTensor[]): FloatTensor {
+export function stacked(first: TensorData, rest: TensorData[]): TensorData {
   async function* pieces() {
     for (const tensor of [first, ...rest]) yield* tensor.pieces();
   }
   return { type: first.type, shape: [1 + rest.length, ...first.shape], pieces };
 }
 
-export function vector(values: Float32Array): FloatTensor {
+export function vector(values: Float32Array): TensorData {
   return { type: "F32", shape: [values.length], pieces: () => [bytesOf(values)] };
+}
+
+export async function areEqual(first: TensorData, second: TensorData): Promise<boolean> {
+  async function digestOf(tensor: TensorData): Promise<string> {
+    const hash = createHash("sha256");
+    for await (const piece of tensor.pieces()) hash.update(piece);
+    return hash.digest("hex");
+  }
+  return (await digestOf(first)) === (await digestOf(second));
 }

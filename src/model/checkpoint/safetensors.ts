@@ -1,25 +1,31 @@
 // Lists the tensors of safetensors files, and reads each one in pieces when it is asked for.
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import Type from "typebox";
-import { tensorBytes } from "../gguf/format.js";
-import type { TensorData } from "../gguf/writer.js";
+import { FLOAT_TYPES, type FloatType, floatsOf } from "../gguf/floats.js";
+import { elementCount } from "../gguf/format.js";
+import { PIECE_BYTES, type RowTensor } from "../gguf/writer.js";
 import { LFS_POINTER, parseJson, readJson } from "./json-file.js";
 import { NotImportable } from "./refusal.js";
 
-export const WEIGHTS_FILE = "model.safetensors";
+const WEIGHTS_FILE = "model.safetensors";
 export const INDEX_FILE = "model.safetensors.index.json";
 
-const FLOAT_TYPES = ["F32", "F16", "BF16"] as const;
+/** What AutoGPTQ calls its one file of weights. */
+const AUTO_GPTQ_FILE = /^gptq_model[^/]*\.safetensors$/;
 const MAX_HEADER_BYTES = 100_000_000;
-const PIECE_BYTES = 2 ** 20;
 
-export type FloatType = (typeof FLOAT_TYPES)[number];
-
-export interface StoredTensor extends TensorData<FloatType> {
+export interface StoredTensor {
+  /** Of the file. */
+  path: string;
+  name: string;
+  dtype: string;
+  shape: number[];
   /** Every piece but the last has exactly this size. */
   pieces(pieceBytes?: number): AsyncIterable<Uint8Array>;
+  /** All of it at once. */
+  read(): Promise<Buffer>;
 }
 
 const Count = Type.Integer({ minimum: 0 });
@@ -54,10 +60,10 @@ async function readHeader(path: string) {
   const file = await open(path);
   try {
     const { size } = await file.stat();
-    const need = (bytes: number) => {
+    const need = (bytes: number, part: string) => {
       if (bytes <= size) return;
       throw new Error(
-        `${path} is truncated: it has ${size} bytes and needs at least ${bytes}. Download it again.`,
+        `${path} is truncated: it has ${size} bytes, and ${part} ends at ${bytes}. Download it again.`,
       );
     };
     const { buffer: opening } = await file.read(Buffer.alloc(LFS_POINTER.length), 0, LFS_POINTER.length, 0);
@@ -65,12 +71,13 @@ async function readHeader(path: string) {
       throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
     const headerBytes = Number(opening.readBigUInt64LE());
     if (headerBytes > MAX_HEADER_BYTES) throw new Error(`${path} is not a safetensors file.`);
-    need(8 + headerBytes);
+    need(8 + headerBytes, "its header");
     const { buffer: text } = await file.read(Buffer.alloc(headerBytes), 0, headerBytes, 8);
     const entries = Object.entries(parseJson(path, text.toString(), Header)).filter(
       ([name]) => name !== "__metadata__",
     );
-    need(8 + headerBytes + entries.reduce((end, [, entry]) => Math.max(end, entry.data_offsets[1]), 0));
+    const byPlace = entries.toSorted(([, a], [, b]) => a.data_offsets[1] - b.data_offsets[1]);
+    for (const [name, { data_offsets: offsets }] of byPlace) need(8 + headerBytes + offsets[1], name);
     return { entries, dataStart: 8 + headerBytes };
   } finally {
     await file.close();
@@ -81,23 +88,51 @@ export async function readSafetensors(path: string): Promise<Map<string, StoredT
   const { entries, dataStart } = await readHeader(path);
   const tensors = new Map<string, StoredTensor>();
   for (const [name, { dtype, shape, data_offsets: offsets }] of entries) {
-    const type = FLOAT_TYPES.find((candidate) => candidate === dtype);
-    if (!type)
-      throw new NotImportable(path, `${name} is ${dtype}, and only F32, F16 and BF16 weights are read`);
     const [start, end] = offsets;
-    if (end - start !== tensorBytes({ type, shape })) {
+    // Every type's name has its bits, as I32 and F8_E4M3 do, but for BOOL.
+    if (8 * (end - start) !== elementCount(shape) * Number(/\d+/.exec(dtype)?.[0] ?? 8)) {
       throw new Error(`${path} is damaged: the data of ${name} does not match its shape.`);
     }
     const pieces = (pieceBytes = PIECE_BYTES) =>
       readRange(path, dataStart + start, dataStart + end, pieceBytes);
-    tensors.set(name, { type, shape, pieces });
+    async function read(): Promise<Buffer> {
+      for await (const whole of pieces(end - start)) return whole;
+      return Buffer.alloc(0);
+    }
+    tensors.set(name, { path, name, dtype, shape, pieces, read });
   }
   return tensors;
 }
 
+export function floatTensor({ path, name, dtype, shape, pieces }: StoredTensor): RowTensor<FloatType> {
+  const type = FLOAT_TYPES.find((candidate) => candidate === dtype);
+  if (type) return { type, shape, pieces };
+  throw new NotImportable(path, `${name} is ${dtype}, where F32, F16 or BF16 is expected`);
+}
+
+export async function readFloats(tensor: StoredTensor): Promise<Float32Array> {
+  return floatsOf(await tensor.read(), floatTensor(tensor).type);
+}
+
+export async function readWords(tensor: StoredTensor): Promise<Int32Array> {
+  const bytes = await tensor.read();
+  return new Int32Array(bytes.buffer, bytes.byteOffset, bytes.length / 4);
+}
+
+/** Of a checkpoint's files, the one that holds its weights or lists their shards. Some have both, and the first will do. */
+export function weightsEntry(names: string[]): string | undefined {
+  return (
+    [WEIGHTS_FILE, INDEX_FILE].find((name) => names.includes(name)) ??
+    names.find((name) => AUTO_GPTQ_FILE.test(name))
+  );
+}
+
 /** The names of the files that hold a checkpoint's weights. */
-export function weightFiles(folder: string): string[] {
-  const index = join(folder, INDEX_FILE);
-  if (existsSync(join(folder, WEIGHTS_FILE)) || !existsSync(index)) return [WEIGHTS_FILE];
+export function weightFiles(
+  folder: string,
+  entry = weightsEntry(readdirSync(folder)) ?? WEIGHTS_FILE,
+): string[] {
+  if (entry !== INDEX_FILE) return [entry];
+  const index = join(folder, entry);
   return [...new Set(Object.values(readJson(index, Index).weight_map))].sort();
 }

@@ -1,13 +1,13 @@
 // Tells which of llama.cpp's tokenizers does what a tokenizer.json describes.
 import Type, { type Static } from "typebox";
-import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../gguf/text-rules.js";
-import type { Metadata } from "../gguf/writer.js";
-import { NotImportable } from "./refusal.js";
-
-export const AddedToken = Type.Object({ content: Type.String(), special: Type.Optional(Type.Boolean()) });
+import { readJson } from "../../checkpoint/json-file.js";
+import { NotImportable } from "../../checkpoint/refusal.js";
+import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../../gguf/text-rules.js";
+import type { Metadata } from "../../gguf/writer.js";
+import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
 
 /** The vocabulary and the merges are too long to check by schema. `tokenTable` checks what it uses. */
-export const TokenizerJson = Type.Object({
+const TokenizerJson = Type.Object({
   added_tokens: Type.Optional(Type.Array(Type.Object({ id: Type.Integer(), ...AddedToken.properties }))),
   normalizer: Type.Optional(Type.Unknown()),
   pre_tokenizer: Type.Optional(Type.Unknown()),
@@ -21,7 +21,7 @@ export const TokenizerJson = Type.Object({
     byte_fallback: Type.Optional(Type.Boolean()),
   }),
 });
-export type TokenizerJson = Static<typeof TokenizerJson>;
+type TokenizerJson = Static<typeof TokenizerJson>;
 
 /** One stage of normalizing, splitting or post-processing. */
 interface Stage {
@@ -38,7 +38,7 @@ interface Stage {
   single?: { SpecialToken?: { id: string } }[];
 }
 
-export function stagesOf(part: unknown): Stage[] {
+function stagesOf(part: unknown): Stage[] {
   if (!part) return [];
   const { normalizers, pretokenizers, processors } = part as Stage;
   const inner = normalizers ?? pretokenizers ?? processors;
@@ -85,8 +85,7 @@ function scoresFromMerges(tokens: string[], merges: string[]): Float32Array {
   return Float32Array.from(tokens, (token) => -(ranks.get(token) ?? merges.length));
 }
 
-/** The `tokenizer.ggml` keys that say how text becomes these tokens, without that prefix. */
-export function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): Metadata {
+function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): Metadata {
   const { vocab, byte_fallback: byteFallback } = json.model;
   const normalizers = stagesOf(json.normalizer);
   const splitters = stagesOf(json.pre_tokenizer);
@@ -114,11 +113,38 @@ export function algorithmKeys(source: string, json: TokenizerJson, tokens: strin
   return { model: "gpt2", pre, merges };
 }
 
-export function textRuleKeys(json: TokenizerJson): Metadata {
+function textRuleKeys(json: TokenizerJson): Metadata {
   const metaspace = stagesOf(json.pre_tokenizer).find((stage) => stage.type === "Metaspace");
   const hasScheme = json.model.byte_fallback && metaspace && addsSpace([metaspace]);
   return {
     [NORMAL_FORM_KEY]: stagesOf(json.normalizer).find((stage) => stage.type === "NFC")?.type,
     [SPACE_SCHEME_KEY]: hasScheme ? String(metaspace.prepend_scheme ?? "always") : undefined,
+  };
+}
+
+function* piecesOf({ model: { vocab, byte_fallback: byteFallback } }: TokenizerJson) {
+  const entries = Array.isArray(vocab)
+    ? vocab.map((entry, id) => [entry?.[0], id] as const)
+    : Object.entries(vocab);
+  for (const [text, id] of entries) {
+    yield {
+      id,
+      text,
+      type: byteFallback && /^<0x[0-9A-F]{2}>$/.test(text) ? TOKEN_TYPES.byte : TOKEN_TYPES.normal,
+    };
+  }
+}
+
+export function readTokenizerJson(path: string): Algorithm {
+  const json = readJson(path, TokenizerJson);
+  const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single))?.single;
+  return {
+    source: path,
+    pieces: piecesOf(json),
+    added: json.added_tokens ?? [],
+    opening: frame?.at(0)?.SpecialToken?.id,
+    closing: frame?.at(-1)?.SpecialToken?.id,
+    keys: (tokens) => algorithmKeys(path, json, tokens),
+    textRules: textRuleKeys(json),
   };
 }

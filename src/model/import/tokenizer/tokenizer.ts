@@ -2,23 +2,36 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import Type, { type Static } from "typebox";
-import type { Metadata } from "../gguf/writer.js";
-import { readJson, readOptionalJson, readText } from "./json-file.js";
-import { NotImportable } from "./refusal.js";
-import { AddedToken, algorithmKeys, stagesOf, TokenizerJson, textRuleKeys } from "./tokenizer-json.js";
+import { readJson, readOptionalJson, readText } from "../../checkpoint/json-file.js";
+import { NotImportable } from "../../checkpoint/refusal.js";
+import type { Metadata } from "../../gguf/writer.js";
+import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
+import { readSentencePiece } from "./sentencepiece.js";
+import { readTokenizerJson } from "./tokenizer-json.js";
 
 const TEMPLATE_FILES = {
   default: "chat_template.jinja",
   tool_use: "additional_chat_templates/tool_use.jinja",
 };
 
-export const TOKENIZER_FILES = [
-  ...["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
-  ...Object.values(TEMPLATE_FILES),
-];
+/** The first that a checkpoint has is read. */
+const ALGORITHM_FILES = ["tokenizer.json", "tokenizer.model"];
 
-/** llama_token_type in llama.h. */
-const TYPES = { normal: 1, unknown: 2, control: 3, added: 4, unused: 5, byte: 6 };
+/** Of the files that a checkpoint has, those that the import reads for its tokenizer. */
+export function tokenizerFiles(
+  source: string,
+  has: (name: string) => boolean,
+): [algorithm: string, ...others: string[]] {
+  const algorithm = ALGORITHM_FILES.find(has);
+  if (!algorithm) throw new NotImportable(source, `it has no ${ALGORITHM_FILES.join(" or ")}`);
+  const others = [
+    ...["tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
+    ...Object.values(TEMPLATE_FILES),
+    ...(algorithm === "tokenizer.model" ? ["added_tokens.json"] : []),
+  ];
+  return [algorithm, ...others.filter(has)];
+}
+
 /** Some models leave their turn markers unmarked, which would let users' text spell them. */
 const LOOKS_LIKE_CONTROL = /^<[|｜].+[|｜]>$/;
 
@@ -41,9 +54,9 @@ const TokenIds = Type.Object({
 });
 
 /** Every row of the embedding matrix needs a token, and matrices are often padded. */
-function tokenTable(source: string, json: TokenizerJson, settings: Settings, size: number) {
+function tokenTable({ source, pieces, added }: Algorithm, settings: Settings, size: number) {
   const tokens = Array.from({ length: size }, (_, id) => `[PAD${id}]`);
-  const types = new Int32Array(size).fill(TYPES.unused);
+  const types = new Int32Array(size).fill(TOKEN_TYPES.unused);
   const put = (id: number, text: unknown, type: number) => {
     if (typeof text !== "string" || !Number.isInteger(id) || id < 0 || id >= size) {
       throw new Error(
@@ -54,40 +67,34 @@ function tokenTable(source: string, json: TokenizerJson, settings: Settings, siz
     types[id] = type;
   };
 
-  const { vocab, byte_fallback: byteFallback } = json.model;
-  const entries = Array.isArray(vocab)
-    ? vocab.map((entry, id) => [entry?.[0], id] as const)
-    : Object.entries(vocab);
-  for (const [text, id] of entries) {
-    put(id, text, byteFallback && /^<0x[0-9A-F]{2}>$/.test(text) ? TYPES.byte : TYPES.normal);
-  }
+  for (const { id, text, type } of pieces) put(id, text, type);
   const configured = Object.entries(settings.added_tokens_decoder ?? {}).map(([id, token]) => ({
     ...token,
     id: +id,
   }));
-  for (const { id, content, special } of [...(json.added_tokens ?? []), ...configured]) {
+  for (const { id, content, special } of [...added, ...configured]) {
     // Fine-tuners often add a padding token without a row for it.
     if (id < size)
-      put(id, content, special || LOOKS_LIKE_CONTROL.test(content) ? TYPES.control : TYPES.added);
+      put(id, content, special || LOOKS_LIKE_CONTROL.test(content) ? TOKEN_TYPES.control : TOKEN_TYPES.added);
   }
   // llama.cpp would abort on this with a failed assertion.
   if (new Set(tokens).size < size) throw new Error(`${source} gives two tokens the same text.`);
   return { tokens, types };
 }
 
-function specialKeys(folder: string, json: TokenizerJson, settings: Settings, tokens: string[]) {
+const textOf = (token: Settings["bos_token"]) => (typeof token === "string" ? token : token?.content);
+
+function specialKeys(folder: string, algorithm: Algorithm, settings: Settings, tokens: string[]) {
   const known = (id?: number) => (id !== undefined && id >= 0 && id < tokens.length ? id : undefined);
   const idOf = (token: Settings["bos_token"]) =>
-    token ? known(tokens.indexOf(typeof token === "string" ? token : token.content)) : undefined;
+    token ? known(tokens.indexOf(textOf(token) as string)) : undefined;
   const model = {
     ...readJson(join(folder, "config.json"), TokenIds),
     ...readOptionalJson(join(folder, "generation_config.json"), TokenIds),
   };
   const ends = new Set([idOf(settings.eos_token), model.eos_token_id].flat().map(known));
   const [eos, eot, eom] = [...ends].filter((id) => id !== undefined);
-  const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single))?.single;
-  const opening = idOf(frame?.at(0)?.SpecialToken?.id);
-  const closing = idOf(frame?.at(-1)?.SpecialToken?.id);
+  const [opening, closing] = [idOf(algorithm.opening), idOf(algorithm.closing)];
   return {
     bos_token_id: opening ?? idOf(settings.bos_token) ?? known(model.bos_token_id),
     eos_token_id: eos,
@@ -109,23 +116,24 @@ function chatTemplate(folder: string, name: keyof typeof TEMPLATE_FILES, { chat_
 }
 
 export function readTokenizer(folder: string, vocabularySize: number): Metadata {
-  const path = join(folder, "tokenizer.json");
-  if (!existsSync(path)) throw new NotImportable(folder, "it has no tokenizer.json");
-  const json = readJson(path, TokenizerJson);
+  const [file] = tokenizerFiles(folder, (name) => existsSync(join(folder, name)));
   const settings = {
     ...readOptionalJson(join(folder, "special_tokens_map.json"), Settings),
     ...readOptionalJson(join(folder, "tokenizer_config.json"), Settings),
   };
-  const { tokens, types } = tokenTable(path, json, settings, vocabularySize);
-  const special = specialKeys(folder, json, settings, tokens);
-  const algorithm = algorithmKeys(folder, json, tokens);
-  if (algorithm.model !== "gpt2" && special.unknown_token_id !== undefined) {
-    types[special.unknown_token_id] = TYPES.unknown;
+  const named = { bos: textOf(settings.bos_token), eos: textOf(settings.eos_token) };
+  const path = join(folder, file);
+  const algorithm = file === "tokenizer.json" ? readTokenizerJson(path) : readSentencePiece(path, named);
+  const { tokens, types } = tokenTable(algorithm, settings, vocabularySize);
+  const special = specialKeys(folder, algorithm, settings, tokens);
+  const algorithmKeys = algorithm.keys(tokens);
+  if (algorithmKeys.model !== "gpt2" && special.unknown_token_id !== undefined) {
+    types[special.unknown_token_id] = TOKEN_TYPES.unknown;
   }
-  const keys = { ...algorithm, tokens, token_type: types, ...special };
+  const keys = { ...algorithmKeys, tokens, token_type: types, ...special };
   return {
     ...Object.fromEntries(Object.entries(keys).map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
-    ...textRuleKeys(json),
+    ...algorithm.textRules,
     "tokenizer.chat_template": chatTemplate(folder, "default", settings),
     "tokenizer.chat_template.tool_use": chatTemplate(folder, "tool_use", settings),
   };

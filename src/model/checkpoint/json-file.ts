@@ -8,18 +8,21 @@ import { decodeUnicode } from "../../system/encoding.js";
 const MAX_FILE_BYTES = 2 ** 28;
 export const LFS_POINTER = "version https://git-lfs";
 
-export function readText(path: string): string {
+export function readBytes(path: string): Buffer {
   if (!existsSync(path)) throw new Error(`${path} is missing.`);
   if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`${path} is over 256 MiB, too large to read.`);
   const bytes = readFileSync(path);
-  let text: string;
+  if (bytes.toString("latin1", 0, LFS_POINTER.length) !== LFS_POINTER) return bytes;
+  throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
+}
+
+export function readText(path: string): string {
+  const bytes = readBytes(path);
   try {
-    text = decodeUnicode(bytes);
+    return decodeUnicode(bytes);
   } catch (error) {
     throw new Error(`${path} cannot be read: ${messageOf(error)}.`);
   }
-  if (text.startsWith(LFS_POINTER)) throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
-  return text;
 }
 
 /** In these files a null field means the same as a missing one. */
@@ -36,10 +39,19 @@ export function parseJson<Schema extends TSchema>(
   let value: unknown;
   try {
     // Python writes Infinity and NaN bare. As strings they pass in a field that nothing reads, and in no other.
-    value = withoutNulls(JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(-?Infinity|NaN)(?=,?$)/gm, '$1"$2"')));
+    value = JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(-?Infinity|NaN)(?=,?$)/gm, '$1"$2"'));
   } catch (error) {
     throw new Error(`${path} is not valid JSON: ${messageOf(error).replace(/\s+/g, " ")}`);
   }
+  return checkJson(path, value, schema);
+}
+
+export function checkJson<Schema extends TSchema>(
+  path: string,
+  parsed: unknown,
+  schema: Schema,
+): Static<Schema> {
+  const value = withoutNulls(parsed);
   if (Value.Check(schema, value)) return value;
   const [problem] = Value.Errors(schema, value);
   const field = problem?.instancePath.slice(1).replaceAll("/", ".");
