@@ -1,6 +1,7 @@
 // The package's exports: a client for the API, a producer for the queue, and the engine in the caller's process.
 export { Client, type ClientOptions, type JobEvent } from "./client/client.js";
 export { Producer, type ProducerOptions } from "./client/producer.js";
+export type { Job, JobId, JobSubmission } from "./client/typed-job.js";
 export type { EngineOptions } from "./plan/options.js";
 export { PlateauError } from "./protocol/errors.js";
 export type { ModelInfo, WorkerInfo } from "./protocol/fleet.js";
@@ -8,6 +9,4 @@ export type { JobStatus } from "./protocol/job.js";
 export type { Receipt } from "./protocol/receipt.js";
 export type { ChatReply, CompletionReply, ReplyChunk } from "./protocol/reply.js";
 export type { ChatBody, CompletionBody } from "./protocol/request-schema.js";
-export type { Job } from "./queue/job-record.js";
-export type { JobSubmission } from "./queue/submission.js";
 export { Engine } from "./runner/engine.js";

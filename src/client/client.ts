@@ -1,12 +1,11 @@
 // A typed client for the job routes. For OpenAI's routes, use OpenAI's own SDK.
 import { randomUUID } from "node:crypto";
+import type { OperationUrl } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
-import type { ReplyChunk } from "../protocol/reply.js";
-import type { Job } from "../queue/job-record.js";
-import type { JobSubmission } from "../queue/submission.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
+import type { ChunkOf, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
 
 export interface ClientOptions {
   /** The default is http://127.0.0.1:8080. */
@@ -22,9 +21,9 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export type JobEvent =
-  | { type: "status"; job: Job }
-  | { type: "chunk"; chunk: ReplyChunk }
+export type JobEvent<Url extends OperationUrl = OperationUrl> =
+  | { type: "status"; job: Job<Url> }
+  | { type: "chunk"; chunk: ChunkOf<Url> }
   /** The job started over, so the chunks so far are void. */
   | { type: "restart" };
 
@@ -47,24 +46,30 @@ export class Client {
   }
 
   /** Without an `idempotencyKey` one is made, so that a retry never makes a second job. */
-  submit(job: JobSubmission, options: CallOptions & { idempotencyKey?: string } = {}): Promise<Job> {
+  submit<Url extends OperationUrl>(
+    job: JobSubmission<Url>,
+    options: CallOptions & { idempotencyKey?: string } = {},
+  ): Promise<SubmittedJob<Url>> {
     const headers = { "idempotency-key": options.idempotencyKey ?? randomUUID() };
     return this.#json("POST", "/jobs", { signal: options.signal, headers, body: job });
   }
 
-  get(id: string, options?: CallOptions): Promise<Job> {
+  get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("GET", jobPath(id), options);
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
-  async wait(id: string, options?: CallOptions): Promise<Job> {
+  async wait<Url extends OperationUrl = OperationUrl>(
+    id: JobId<Url>,
+    options?: CallOptions,
+  ): Promise<Job<Url>> {
     for (;;) {
-      const job = await this.#json<Job>("GET", `${jobPath(id)}?wait=${POLL_SECONDS}`, options);
+      const job = await this.#json<Job<Url>>("GET", `${jobPath(id)}?wait=${POLL_SECONDS}`, options);
       if (job.finished_at !== null) return job;
     }
   }
 
-  cancel(id: string, options?: CallOptions): Promise<Job> {
+  cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("POST", `${jobPath(id)}/cancel`, options);
   }
 
@@ -78,7 +83,10 @@ export class Client {
   }
 
   /** Ends after the job's final status. A stream that breaks is resumed after its last event. */
-  async *events(id: string, { signal }: CallOptions = {}): AsyncGenerator<JobEvent> {
+  async *events<Url extends OperationUrl = OperationUrl>(
+    id: JobId<Url>,
+    { signal }: CallOptions = {},
+  ): AsyncGenerator<JobEvent<Url>> {
     let lastId = "0";
     let stream: ReturnType<typeof readServerEvents> | undefined;
 

@@ -1,16 +1,17 @@
 // Adds jobs straight to the queue in Redis, with the API's checks and limits but no API process.
 import { json } from "node:stream/consumers";
-import type { Reply } from "../operations/registry.js";
+import type { OperationUrl, Reply } from "../operations/registry.js";
 import { DEFAULT_OWNER, OWNER } from "../protocol/job.js";
 import { submitJob } from "../queue/intake.js";
-import { type Job, type JobRecord, jobOf } from "../queue/job-record.js";
+import { type JobRecord, jobOf } from "../queue/job-record.js";
 import { Jobs } from "../queue/jobs.js";
 import { PREFIX } from "../queue/keys.js";
 import { readPolicy } from "../queue/policy.js";
 import { asOutage, connectRedis } from "../queue/redis.js";
 import { openStore, type Store } from "../queue/store.js";
-import { type JobSubmission, parseSubmission } from "../queue/submission.js";
+import { parseSubmission } from "../queue/submission.js";
 import { AttemptLog, deliveryOf } from "../webhook/delivery.js";
+import type { Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
 
 export interface ProducerOptions {
   /** A redis:// or rediss:// URL, or the path of a unix socket. */
@@ -42,26 +43,34 @@ export class Producer implements AsyncDisposable {
   }
 
   /** Throws the PlateauError that the API would answer with. A webhook's address is judged at delivery. */
-  submit(job: JobSubmission, { idempotencyKey, traceparent }: ProducerSubmitOptions = {}): Promise<Job> {
-    return this.#show(async () => {
+  submit<Url extends OperationUrl>(
+    job: JobSubmission<Url>,
+    { idempotencyKey, traceparent }: ProducerSubmitOptions = {},
+  ): Promise<SubmittedJob<Url>> {
+    return this.#show<Url>(async () => {
       const policy = await readPolicy(this.#store.redis);
       const caller = { owner: this.#owner, carrier: { traceparent }, idempotencyKey };
       return (await submitJob(this.#store, parseSubmission(job, policy.limits, caller), policy)).record;
     });
   }
 
-  get(id: string): Promise<Job> {
+  get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
     return this.#show(() => this.#jobs.get(this.#owner, id));
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
-  async wait(id: string, { signal }: { signal?: AbortSignal } = {}): Promise<Job> {
-    const job = await this.#show(() => this.#jobs.wait(this.#owner, id, Number.POSITIVE_INFINITY, signal));
+  async wait<Url extends OperationUrl = OperationUrl>(
+    id: JobId<Url>,
+    { signal }: { signal?: AbortSignal } = {},
+  ): Promise<Job<Url>> {
+    const job = await this.#show<Url>(() =>
+      this.#jobs.wait(this.#owner, id, Number.POSITIVE_INFINITY, signal),
+    );
     signal?.throwIfAborted();
     return job;
   }
 
-  cancel(id: string): Promise<Job> {
+  cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
     return this.#show(() => this.#jobs.cancel(this.#owner, id));
   }
 
@@ -75,13 +84,13 @@ export class Producer implements AsyncDisposable {
     return this.close();
   }
 
-  async #show(find: () => Promise<JobRecord>): Promise<Job> {
+  async #show<Url extends OperationUrl>(find: () => Promise<JobRecord>): Promise<Job<Url>> {
     try {
       const record = await find();
       const attempts = record.webhookUrl && (await new AttemptLog(this.#store.redis, PREFIX).read(record.id));
       const result =
         record.longResultBytes > 0 ? ((await json(this.#jobs.longResult(record))) as Reply) : record.result;
-      return jobOf({ ...record, result }, attempts ? deliveryOf(record.id, attempts) : null);
+      return jobOf({ ...record, result }, attempts ? deliveryOf(record.id, attempts) : null) as Job<Url>;
     } catch (error) {
       throw asOutage(error) ?? error;
     }

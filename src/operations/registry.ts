@@ -11,7 +11,10 @@ export const OPERATIONS = [chat, completion];
 type Registered = (typeof OPERATIONS)[number];
 export type OperationUrl = Registered["url"];
 export type OperationBody = Parameters<Registered["check"]>[0];
-export type Reply = ReturnType<Awaited<ReturnType<Registered["prepare"]>>["writer"]["finish"]>;
+export type ReplyOf<Url extends OperationUrl> = ReturnType<
+  Awaited<ReturnType<Extract<Registered, { url: Url }>["prepare"]>>["writer"]["finish"]
+>;
+export type Reply = ReplyOf<OperationUrl>;
 
 export function findOperation(url: unknown): Operation<string, RequestBody, Reply> | undefined {
   return OPERATIONS.find((operation) => operation.url === url);

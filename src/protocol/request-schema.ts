@@ -120,3 +120,15 @@ export const CompletionBody = Type.Object({
   echo: maybe(Type.Boolean(), "Puts the prompt, and with logprobs its scores, before the answer."),
 });
 export type CompletionBody = Static<typeof CompletionBody>;
+
+// The `openai` package's types allow more than we serve, such as images. Such a body compiles, and is checked as it runs.
+export type SdkChatBody = Omit<ChatBody, "messages" | "tools" | "tool_choice" | "response_format"> & {
+  messages: { role: string; content?: unknown }[];
+  tools?: { type: string }[];
+  tool_choice?: string | { type: string };
+  response_format?: { type: string };
+};
+export type SdkCompletionBody = Omit<CompletionBody, "prompt"> & {
+  prompt: CompletionBody["prompt"] | null;
+};
+export type SdkBody = SdkChatBody | SdkCompletionBody;

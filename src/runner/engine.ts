@@ -10,9 +10,9 @@ import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
-import type { ChatReply, CompletionReply } from "../protocol/reply.js";
+import type { ChatChunk, ChatReply, CompletionChunk, CompletionReply } from "../protocol/reply.js";
 import { CHAT_URL, COMPLETION_URL, type InferenceRequest } from "../protocol/request.js";
-import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
+import type { ChatBody, CompletionBody, SdkChatBody, SdkCompletionBody } from "../protocol/request-schema.js";
 import { readProcessMemory } from "../system/process-memory.js";
 import { CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
 import { LoadedModel } from "./loaded-model.js";
@@ -57,12 +57,18 @@ export class Engine implements Runner {
   }
 
   /** Takes the body of POST /v1/chat/completions. Throws a PlateauError, or the reason of an aborted signal. */
-  chat(body: ChatBody, options?: RunOptions): Promise<ChatReply & { memory: Receipt }> {
+  chat(
+    body: ChatBody | SdkChatBody,
+    options?: RunOptions<ChatChunk>,
+  ): Promise<ChatReply & { memory: Receipt }> {
     return this.#reply({ url: CHAT_URL, body }, options);
   }
 
   /** Takes the body of POST /v1/completions. Throws as `chat` does. */
-  complete(body: CompletionBody, options?: RunOptions): Promise<CompletionReply & { memory: Receipt }> {
+  complete(
+    body: CompletionBody | SdkCompletionBody,
+    options?: RunOptions<CompletionChunk>,
+  ): Promise<CompletionReply & { memory: Receipt }> {
     return this.#reply({ url: COMPLETION_URL, body }, options);
   }
 

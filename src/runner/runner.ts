@@ -21,7 +21,7 @@ export interface ServedModel {
   eosToken: string | null;
 }
 
-export interface RunOptions {
+export interface RunOptions<Chunk = ReplyChunk> {
   signal?: AbortSignal;
   /** Lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
@@ -30,7 +30,7 @@ export interface RunOptions {
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
   /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */
-  onChunk?(chunk: ReplyChunk): void;
+  onChunk?(chunk: Chunk): void;
   /** The engine died and the job starts over, so the chunks so far are void. */
   onRestart?(): void;
 }

@@ -1,0 +1,28 @@
+// Types that carry a job's URL from its submission to its result and chunks, so that callers need not narrow them.
+import type { OperationUrl, ReplyOf } from "../operations/registry.js";
+import type { ChatChunk, CompletionChunk } from "../protocol/reply.js";
+import type { CHAT_URL } from "../protocol/request.js";
+import type { SdkBody } from "../protocol/request-schema.js";
+import type { Job as AnyJob } from "../queue/job-record.js";
+import type { JobSubmission as AnySubmission } from "../queue/submission.js";
+
+declare const url: unique symbol;
+
+/** A string, whose type remembers the URL. For an id that was stored, name it: `get<"/v1/completions">(id)`. */
+export type JobId<Url extends OperationUrl = OperationUrl> = string & { readonly [url]?: Url };
+
+export interface Job<Url extends OperationUrl = OperationUrl> extends Omit<AnyJob, "id" | "result"> {
+  id: JobId<Url>;
+  result: ReplyOf<Url> | null;
+}
+
+/** A new job, whose variable can go on to hold any job. */
+export type SubmittedJob<Url extends OperationUrl> = Omit<Job, "id"> & { id: JobId<Url> };
+
+export interface JobSubmission<Url extends OperationUrl = OperationUrl>
+  extends Omit<AnySubmission, "url" | "body"> {
+  url: Url;
+  body: AnySubmission["body"] | SdkBody;
+}
+
+export type ChunkOf<Url extends OperationUrl> = Url extends typeof CHAT_URL ? ChatChunk : CompletionChunk;
