@@ -6,19 +6,21 @@ ARG NVCC_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 
 FROM ${NODE_IMAGE} AS node
 
-FROM node AS build
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends cmake g++ git make \
-    && rm -rf /var/lib/apt/lists/*
+FROM node AS compiled
 WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY tsconfig.json ./
 COPY src src
 COPY assets assets
+RUN npx tsc && npm prune --omit=dev --ignore-scripts && rm -rf src
+
+FROM compiled AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake g++ git make \
+    && rm -rf /var/lib/apt/lists/*
 COPY native native
-RUN npx tsc && npm prune --omit=dev --ignore-scripts
-# These would otherwise be compiled on first use, and the final images have no compiler.
+# These would otherwise be fetched and compiled on first use, and the final images have no compiler.
 ENV XDG_CACHE_HOME=/app/cache
 RUN node --input-type=module -e "await (await import('/app/dist/addon/addon-build.js')).addonPath()" \
     && node --input-type=module -e "await (await import('/app/dist/check/plain-llama.js')).plainLlamaPath()"
@@ -32,19 +34,14 @@ ENV XDG_CACHE_HOME=/app/cache
 RUN node /app/dist/cli/main.js build-cuda --arch ${CUDA_ARCHITECTURES}
 
 FROM build AS files
-RUN rm -rf src cache/plateau/llama.cpp-* node_modules/node-llama-cpp/llama node_modules/@node-llama-cpp/*-vulkan
+RUN rm -rf cache/plateau/llama.cpp-*
 
 FROM files AS files-cuda
+RUN node --input-type=module -e "await (await import('/app/dist/addon/llama-source.js')).prebuiltPlugin('CUDA 13')"
 COPY --from=machine-code /app/cache/plateau/cuda cache/plateau/cuda
 
-FROM files AS files-cpu
-RUN rm -rf node_modules/@node-llama-cpp/*-cuda*
-
-FROM files AS files-api
-RUN rm -rf cache native node_modules/@node-llama-cpp node_modules/node-llama-cpp
-
 FROM node AS api
-COPY --from=files-api /app /app
+COPY --from=compiled /app /app
 RUN ln -s /app/dist/cli/main.js /usr/local/bin/plateau \
     && chmod +x /app/dist/cli/main.js \
     && install -d -o 1000 -g 1000 /data
@@ -71,7 +68,7 @@ FROM node AS cpu
 RUN apt-get update \
     && apt-get install -y --no-install-recommends redis-server \
     && rm -rf /var/lib/apt/lists/*
-COPY --from=files-cpu /app /app
+COPY --from=files /app /app
 RUN ln -s /app/dist/cli/main.js /usr/local/bin/plateau \
     && chmod +x /app/dist/cli/main.js \
     && install -d -o 1000 -g 1000 /data /models

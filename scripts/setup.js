@@ -1,5 +1,5 @@
 // Brings a fresh clone to where it can do a task: system packages, npm packages, and the compiled source.
-// Usage: node scripts/setup.js start|bundle|test|lint. It uses nothing but Node, since it runs before any install.
+// Usage: node scripts/setup.js pack|start|bundle|test|lint. It uses nothing but Node, since it runs before any install.
 import { spawnSync } from "node:child_process";
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
@@ -18,6 +18,7 @@ const BUNDLE = { ...BUILD, "redis-server": "redis-server --version", "xz-utils":
 const GOOGLETEST = { "libgtest-dev": "echo '#include <gtest/gtest.h>' | c++ -std=c++20 -E -x c++ -" };
 const VENV = { "python3-venv": "python3 -c 'import ensurepip'" };
 const NEEDS = {
+  pack: {},
   // `plateau serve` gets its own Redis.
   start: BUILD,
   bundle: BUNDLE,
@@ -58,15 +59,28 @@ function installSystemPackages(needs) {
   run(isRoot ? "sh" : "sudo", [...(isRoot ? [] : ["sh"]), "-c", script]);
 }
 
+const TSC = join(ROOT, "node_modules", ".bin", "tsc");
+// As a script of `npm pack --dry-run` or `npm install --global`, this inherits that command's settings.
+const FLAGS = [
+  "--ignore-scripts",
+  "--no-audit",
+  "--no-fund",
+  "--include=dev",
+  "--global=false",
+  "--dry-run=false",
+];
+// `npm pack` prints the tarball's name, and nothing else may come with it.
+const TO_STDERR = { stdio: ["inherit", 2, 2] };
+
 function installNodePackages() {
+  // Other package managers do not write this file.
   const installed = join(ROOT, "node_modules", ".package-lock.json");
   const changedAt = (path) => statSync(path).mtimeMs;
-  if (!existsSync(installed)) run("npm", ["ci", "--ignore-scripts", "--no-audit", "--no-fund"]);
-  else if (changedAt(installed) < changedAt(join(ROOT, "package-lock.json"))) {
-    run("npm", ["install", "--ignore-scripts", "--no-audit", "--no-fund"]);
-  }
+  if (!existsSync(TSC)) run("npm", ["ci", ...FLAGS], TO_STDERR);
+  else if (existsSync(installed) && changedAt(installed) < changedAt(join(ROOT, "package-lock.json")))
+    run("npm", ["install", ...FLAGS], TO_STDERR);
 }
 
 installSystemPackages(NEEDS[process.argv[2]]);
 installNodePackages();
-run(join(ROOT, "node_modules", ".bin", "tsc"), []);
+run(TSC, []);

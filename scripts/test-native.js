@@ -2,7 +2,7 @@
 // Usage: node scripts/test-native.js [address|thread|llama|arm64]...
 import { join } from "node:path";
 import { addonDefinitions } from "../dist/addon/addon-build.js";
-import { packageFolder } from "../dist/addon/llama-source.js";
+import { binaries } from "../dist/addon/packages.js";
 import { linkNativeTestModels } from "../test/support/models-native.js";
 import { build } from "./native-build.js";
 import { run } from "./run.js";
@@ -30,7 +30,7 @@ const CHECKS = {
     if (process.arch === "arm64") return;
     const folder = build("arm64", {
       ...(await addonDefinitions()),
-      LLAMA_LIBRARIES: join(packageFolder("@node-llama-cpp/linux-arm64"), "bins", "linux-arm64"),
+      LLAMA_LIBRARIES: await binaries("linux-arm64"),
       CMAKE_SYSTEM_NAME: "Linux",
       CMAKE_SYSTEM_PROCESSOR: "aarch64",
       CMAKE_CXX_COMPILER: "aarch64-linux-gnu-g++",

@@ -35,8 +35,9 @@ export async function llamaServerPath() {
       "-j",
       `${availableParallelism()}`,
     ]);
-    for (const name of readdirSync(llamaLibraries()).filter((file) => file.startsWith("libggml-cpu"))) {
-      await copyFile(join(llamaLibraries(), name), join(folder, "bin", basename(name)));
+    const libraries = await llamaLibraries();
+    for (const name of readdirSync(libraries).filter((file) => file.startsWith("libggml-cpu"))) {
+      await copyFile(join(libraries, name), join(folder, "bin", basename(name)));
     }
     await writeFile(`${folder}.ready`, "");
   });

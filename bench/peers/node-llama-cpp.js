@@ -1,7 +1,9 @@
 // node-llama-cpp as a peer: a context with one sequence for each slot, each taking the next job when it is free.
-// Reads its work as JSON on standard input, and prints its figures.
+// Reads its work as JSON on standard input, and prints its figures. Its argument is the package's folder.
+import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { getLlama, LlamaGrammarEvaluationState } from "node-llama-cpp";
+
+const { getLlama, LlamaGrammarEvaluationState } = await import(join(process.argv[2], "dist/index.js"));
 
 const { model: modelPath, device, threads, slots, slotTokens, jobs } = await json(process.stdin);
 const gpu = device === "cpu" ? false : device;

@@ -1,6 +1,7 @@
 // Each contender runs a workload in fresh processes, and gives { seconds, computed, generated, peakBytes }.
 // Loading and one warm-up request are outside the time.
 import { execFile } from "node:child_process";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { Template } from "@huggingface/jinja";
@@ -11,7 +12,7 @@ import { readGguf } from "../../dist/model/gguf/reader.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startService } from "../../test/support/service.js";
-import { RELEASE_1, serviceStarterOf } from "../peers/earlier-plateau.js";
+import { builtFolderOf, RELEASE_1, serviceStarterOf } from "../peers/earlier-plateau.js";
 import { startLlamaServer } from "../peers/llama-server.js";
 import { NO_TELEMETRY, openvinoCommand } from "../peers/openvino.js";
 import { pluginFor } from "../peers/plugin.js";
@@ -154,7 +155,11 @@ export const PEERS = {
       { ...workload, bodies: workload.bodies.map((body) => ({ ...body, max_tokens: 96 })) },
       setting,
     ),
-  "node-llama-cpp": (workload, setting) => inProcess([process.execPath, [NODE_LLAMA_CPP]], workload, setting),
+  async "node-llama-cpp"(workload, setting) {
+    // Release 1 depends on it, at the version that our libraries come from.
+    const installed = join(await builtFolderOf(RELEASE_1), "node_modules/node-llama-cpp");
+    return inProcess([process.execPath, [NODE_LLAMA_CPP, installed]], workload, setting);
+  },
   "bare loop": plainLoop,
   "Plateau, sharing off": (workload, setting) => plateau(workload, setting, ["--no-prefix-sharing"]),
   "Plateau, greedy": ({ bodies }, setting) =>

@@ -7,7 +7,7 @@ import { Command } from "commander";
 import { integer, repeatedFlag } from "../../dist/cli/flags.js";
 import { formatBytes } from "../../dist/protocol/units.js";
 import { ROOT } from "../run.js";
-import { copyBuiltCuda, copyCudaSource } from "./cuda.js";
+import { copyBuiltCuda, copyCudaSource, copyLibraries } from "./llama.js";
 import { copyPackages } from "./packages.js";
 import { copyPrograms } from "./programs.js";
 
@@ -20,8 +20,9 @@ async function fill(bundle, cards) {
   if (cards) copyBuiltCuda(bundle, cards);
   const filter = (path) => path !== join(ROOT, "native/test") && !/\.(map|d\.ts)$/.test(path);
   for (const name of OWN_FILES) cpSync(join(ROOT, name), join(bundle, name), { recursive: true, filter });
+  copyPackages(bundle);
   // A bundle for a named NVIDIA card has no use for Vulkan.
-  copyPackages(bundle, { withVulkan: !cards });
+  await copyLibraries(bundle, { withVulkan: !cards });
   await copyCudaSource(bundle);
   await copyPrograms(bundle);
 }

@@ -1,11 +1,11 @@
 // The npm packages that a bundle needs, without what only an editor, a debugger or a compiler reads.
 import { cpSync, readFileSync, statSync } from "node:fs";
-import { basename, dirname, join, relative } from "node:path";
-import { llamaLibraries, packageFolder, pluginFiles } from "../../dist/addon/llama-source.js";
+import { basename, join, relative } from "node:path";
+import { packageFolder } from "../../dist/addon/packages.js";
 import { ROOT } from "../run.js";
 
-/** The first two compile the addon. Of the third, Plateau loads some libraries and none of the code. */
-const NOT_IMPORTED = ["cmake-js", "node-addon-api", "node-llama-cpp"];
+/** These compile the addon. */
+const NOT_IMPORTED = ["cmake-js", "node-addon-api"];
 const NOT_RUN = /\.(map|[cm]?ts|md)$/;
 const FOR_BROWSERS = "/jschardet/dist";
 const LEGAL = /^(licen[cs]e|notice|copying)/i;
@@ -32,17 +32,7 @@ function isNeeded(path) {
 }
 
 /** Each package keeps its place, so that Node resolves every import as it does here. */
-export function copyPackages(bundle, { withVulkan }) {
-  const copy = (path, filter) =>
-    cpSync(path, join(bundle, relative(ROOT, path)), { recursive: true, filter });
-  for (const folder of addDependencies(ROOT, new Set())) copy(folder, isNeeded);
-
-  copy(llamaLibraries(), (path) => !/llama-(common|addon)/.test(basename(path)));
-  const vulkan = withVulkan ? pluginFiles("vulkan") : [];
-  for (const plugin of vulkan) copy(plugin);
-  // A package's binaries are in bins/VARIANT.
-  const binaries = [llamaLibraries(), ...vulkan.map(dirname)].map((folder) => join(folder, "../.."));
-  for (const folder of [packageFolder("node-llama-cpp"), ...binaries]) {
-    for (const file of ["package.json", "LICENSE"]) copy(join(folder, file));
-  }
+export function copyPackages(bundle) {
+  for (const folder of addDependencies(ROOT, new Set()))
+    cpSync(folder, join(bundle, relative(ROOT, folder)), { recursive: true, filter: isNeeded });
 }

@@ -1,21 +1,21 @@
 // The programs of a bundle: Node, Redis, what Plateau compiles on first use, and the scripts that start them.
 import { execFileSync } from "node:child_process";
 import { cpSync, mkdirSync, writeFileSync } from "node:fs";
-import { basename, dirname, join, relative } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { addonPath } from "../../dist/addon/addon-build.js";
 import { llamaLibraries } from "../../dist/addon/llama-source.js";
 import { plainLlamaPath } from "../../dist/check/plain-llama.js";
-import { ROOT } from "../run.js";
+import { inBundle } from "./llama.js";
 
 /** glibc and the C++ runtime come from the host, whose GPU driver needs the host's own. */
 const FROM_HOST = /^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so)/;
 
-// Plateau finds its Redis, llama.cpp's source and built CUDA code in its cache, so the bundle brings a cache.
-const PLATEAU_LAUNCHER = `#!/bin/sh
+// Plateau finds its Redis, llama.cpp and built CUDA code in its cache, so the bundle brings a cache.
+const plateauLauncher = (libraries) => `#!/bin/sh
 self=$(readlink -f "$0")
 root=\${self%/bin/*}
 export XDG_CACHE_HOME="$root/cache" MALLOC_ARENA_MAX=2
-export LD_LIBRARY_PATH="$root/${relative(ROOT, llamaLibraries())}:$root/prebuilt/node\${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export LD_LIBRARY_PATH="$root/${inBundle(libraries)}:$root/prebuilt/node\${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 exec "$root/prebuilt/node/node" "$root/dist/cli/main.js" "$@"
 `;
 
@@ -51,6 +51,6 @@ export async function copyPrograms(bundle) {
   copyWithLibraries(output("sh", ["-c", "command -v redis-server"]).trim(), "redis-server", bundle);
   copyStripped(await addonPath(), join(bundle, "prebuilt/plateau.node"));
   copyStripped(await plainLlamaPath(), join(bundle, "prebuilt/plain-llama"));
-  writeScript(join(bundle, "bin/plateau"), PLATEAU_LAUNCHER);
+  writeScript(join(bundle, "bin/plateau"), plateauLauncher(await llamaLibraries()));
   writeScript(join(bundle, "cache/plateau/redis/redis-server"), REDIS_LAUNCHER);
 }

@@ -9,15 +9,14 @@ import { fileURLToPath } from "node:url";
 import { messageOf } from "../protocol/errors.js";
 import { makeOnce, runTool } from "../system/build-step.js";
 import { defaultCacheDir } from "../system/cache-dir.js";
-import { llamaLibraries, llamaSource, packageFolder } from "./llama-source.js";
+import { llamaLibraries, llamaSource } from "./llama-source.js";
+import { PREBUILT_FOLDER, packageFolder } from "./packages.js";
 
 export const NATIVE_FOLDER = fileURLToPath(new URL("../../native", import.meta.url));
-/** Only a bundle has this folder. It holds what would otherwise be compiled on first use. */
-export const PREBUILT_FOLDER = fileURLToPath(new URL("../../prebuilt", import.meta.url));
 
 /** Changes whenever the addon would: with its source, or with the place of the libraries that it links. */
-function fingerprint(): string {
-  const hash = createHash("sha256").update(llamaLibraries());
+function fingerprint(libraries: string): string {
+  const hash = createHash("sha256").update(libraries);
   const files = readdirSync(NATIVE_FOLDER, { recursive: true, encoding: "utf8" });
   for (const file of files.filter((name) => /^(?!test\/|check\/).*\.(h|cpp|txt)$/.test(name)).sort()) {
     hash.update(file).update(readFileSync(join(NATIVE_FOLDER, file)));
@@ -29,7 +28,7 @@ function fingerprint(): string {
 export async function addonDefinitions(): Promise<Record<string, string | undefined>> {
   return {
     LLAMA_SOURCE: await llamaSource(),
-    LLAMA_LIBRARIES: llamaLibraries(),
+    LLAMA_LIBRARIES: await llamaLibraries(),
     NODE_ADDON_API: packageFolder("node-addon-api"),
     NODE_API_HEADERS: packageFolder(
       "node-api-headers",
@@ -39,12 +38,10 @@ export async function addonDefinitions(): Promise<Record<string, string | undefi
 }
 
 async function compile(target: string): Promise<void> {
+  const definitions = Object.entries(await addonDefinitions()).map(([name, value]) => `--CD${name}=${value}`);
   console.error("Building Plateau's addon. This happens once, and takes about a minute.");
   const scratch = await mkdtemp(join(dirname(target), "build-"));
   try {
-    const definitions = Object.entries(await addonDefinitions()).map(
-      ([name, value]) => `--CD${name}=${value}`,
-    );
     const cmakeJs = createRequire(import.meta.url).resolve("cmake-js/bin/cmake-js");
     const jobs = String(Math.min(availableParallelism(), 8));
     const args = ["compile", "--directory", NATIVE_FOLDER, "--out", scratch, "--parallel", jobs];
@@ -61,7 +58,7 @@ let knownFingerprint: string | undefined;
 
 export async function addonPath(): Promise<string> {
   if (existsSync(PREBUILT_FOLDER)) return join(PREBUILT_FOLDER, "plateau.node");
-  knownFingerprint ??= fingerprint();
+  knownFingerprint ??= fingerprint(await llamaLibraries());
   const target = join(defaultCacheDir(), "addon", `plateau-${knownFingerprint}.node`);
   return makeOnce(target, () => compile(target));
 }

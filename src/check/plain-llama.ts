@@ -5,8 +5,9 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { rename } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { NATIVE_FOLDER, PREBUILT_FOLDER } from "../addon/addon-build.js";
+import { NATIVE_FOLDER } from "../addon/addon-build.js";
 import { llamaLibraries, llamaSource } from "../addon/llama-source.js";
+import { PREBUILT_FOLDER } from "../addon/packages.js";
 import type { TokenId } from "../addon/wire.js";
 import { makeOnce, runTool } from "../system/build-step.js";
 import { defaultCacheDir } from "../system/cache-dir.js";
@@ -44,7 +45,7 @@ export interface Timing {
 
 async function compile(target: string): Promise<void> {
   const source = await llamaSource();
-  const libraries = llamaLibraries();
+  const libraries = await llamaLibraries();
   const headers = ["include", "ggml/include", "vendor"].map((folder) => `-I${join(source, folder)}`);
   const linked = readdirSync(libraries)
     .filter((name) => /^lib(llama|ggml|ggml-base)\./.test(name))
@@ -56,16 +57,17 @@ async function compile(target: string): Promise<void> {
 
 export async function plainLlamaPath(): Promise<string> {
   if (existsSync(PREBUILT_FOLDER)) return join(PREBUILT_FOLDER, "plain-llama");
-  const hash = createHash("sha256").update(llamaLibraries());
+  const hash = createHash("sha256").update(await llamaLibraries());
   for (const file of readdirSync(SOURCE_FOLDER).sort()) hash.update(readFileSync(join(SOURCE_FOLDER, file)));
   const target = join(defaultCacheDir(), "addon", `plain-llama-${hash.digest("hex").slice(0, 16)}`);
   return makeOnce(target, () => compile(target));
 }
 
 async function run<Result>(task: object): Promise<Result> {
+  const libraries = await llamaLibraries();
   const running = promisify(execFile)(await plainLlamaPath(), { maxBuffer: 16 * 2 ** 20 });
   // The pipe breaks only if the program has ended, which is reported below.
-  running.child.stdin?.on("error", () => {}).end(JSON.stringify({ ...task, libraries: llamaLibraries() }));
+  running.child.stdin?.on("error", () => {}).end(JSON.stringify({ ...task, libraries }));
   const { stdout } = await running.catch(({ stderr, signal, message }) => {
     throw new Error(`Plain llama.cpp failed: ${stderr?.trim() || signal || message}`);
   });

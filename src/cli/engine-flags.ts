@@ -1,6 +1,7 @@
 // The flags of every command that opens an engine or checks requests.
 import type { Command } from "commander";
-import { DEVICES, type EngineOptions, RANGES } from "../plan/options.js";
+import { DEVICES } from "../plan/device/gpus.js";
+import { type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { addFlags, decimal, flag, integer, repeatedFlag, size } from "./flags.js";
 

@@ -1,6 +1,7 @@
-#!/usr/bin/env -S MALLOC_ARENA_MAX=2 node
+#!/usr/bin/env -S env MALLOC_ARENA_MAX=2 node
 // The `plateau` command. Only the chosen command's code is loaded, so that a process holds nothing it does not run.
-// The first line caps glibc's per-thread heaps, each of which keeps what it frees.
+// The first line caps glibc's per-thread heaps, each of which keeps what it frees. It has a second `env`
+// because pnpm's launcher takes the first word after -S for the program.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { messageOf } from "../protocol/errors.js";

@@ -1,8 +1,7 @@
 // How an engine is configured. Each option is also a flag: `kvTokens` is `--kv-tokens`.
-import type { Limits } from "../protocol/limits.js";
 
-export const DEVICES = ["auto", "cpu", "cuda", "vulkan", "metal"] as const;
-export type Device = (typeof DEVICES)[number];
+import type { Limits } from "../protocol/limits.js";
+import { DEVICES, type Device } from "./device/gpus.js";
 
 /** Bytes, a size such as "6GB", or a fraction (at most 1) of what is free. */
 export type MemoryBudget = number | string;

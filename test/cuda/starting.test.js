@@ -5,7 +5,7 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { addonPath } from "../../dist/addon/addon-build.js";
 import { buildAttention } from "../../dist/addon/cuda/build.js";
 import { findToolkit, suitsCards } from "../../dist/addon/cuda/toolkit.js";
-import { llamaSource, pluginFiles } from "../../dist/addon/llama-source.js";
+import { llamaSource, prebuiltPlugin } from "../../dist/addon/llama-source.js";
 import { chooseDevice } from "../../dist/plan/device/choice.js";
 import { gpusToUse } from "../../dist/plan/device/gpus.js";
 import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
@@ -16,7 +16,7 @@ import { requestOf, SMALL } from "../support/engines.js";
 import { headsModel } from "../support/models.js";
 import { useStub } from "./stub-engine.js";
 
-const PREBUILT = "node_modules";
+const PREBUILT = "/binaries-";
 const HELLO = requestOf({ prompt: "Hello", max_tokens: 4, ignore_eos: true });
 
 async function supervise(options) {
@@ -28,9 +28,9 @@ async function supervise(options) {
   return { runner, logged };
 }
 
-/** A cache that has the addon and llama.cpp's source, and nothing that was built for a card. */
+/** A cache that has the addon and llama.cpp, and nothing that was built for a card. */
 async function useFreshCache() {
-  await Promise.all([addonPath(), llamaSource()]);
+  await Promise.all([addonPath(), llamaSource(), prebuiltPlugin("CUDA 13")]);
   const usual = defaultCacheDir();
   vi.stubEnv("XDG_CACHE_HOME", scratchFolder());
   mkdirSync(defaultCacheDir());
@@ -39,7 +39,7 @@ async function useFreshCache() {
 }
 
 /** Building the real plug-in takes an hour. This nvcc "links" a prebuilt one, and gives the file that lists its calls. */
-function useFakeNvcc() {
+async function useFakeNvcc() {
   const [real, home] = [findToolkit().nvcc, scratchFolder()];
   for (const folder of ["bin", "lib"]) mkdirSync(join(home, folder));
   for (const name of ["cudart", "cublas"]) writeFileSync(join(home, "lib", `lib${name}.so.13`), "");
@@ -47,7 +47,7 @@ function useFakeNvcc() {
     [ "$1" = -fatbin ] && exec '${real}' "$@"
     echo "$*" >> '${home}/calls'
     for output; do :; done
-    exec ln -s '${pluginFiles("cuda")[0]}' "$output"`;
+    exec ln -s '${await prebuiltPlugin("CUDA 13")}' "$output"`;
   writeFileSync(join(home, "bin", "nvcc"), script);
   chmodSync(join(home, "bin", "nvcc"), 0o755);
   vi.stubEnv("CUDA_HOME", home);
@@ -75,7 +75,7 @@ describe("a driver that refuses the prebuilt plug-in's PTX", () => {
   test("gets a plug-in built for its card, once, with progress", async () => {
     await useStub({ refusesPtxIn: PREBUILT });
     await useFreshCache();
-    const calls = useFakeNvcc();
+    const calls = await useFakeNvcc();
     const progress = [];
     const choice = await chooseDevice("cuda", ({ files }) => progress.push(files.done / files.total));
     expect(choice).toMatchObject({ plugin: { path: expect.stringMatching(/sm_90\.so$/) }, notices: [] });

@@ -79,10 +79,14 @@ describe("on the host", () => {
 describe("on devices", () => {
   const hidden = { CUDA_VISIBLE_DEVICES: "", VK_ICD_FILENAMES: "/dev/null" };
 
-  test("a named device that cannot be used is an error, and `auto` says why it passed one over", async () => {
+  test("a named device that cannot be used is an error, and with no GPU `auto` says so in one line", async () => {
     const named = await plan(["--device", "cuda"], hidden);
     expect(named).toEqual({ code: 1, output: expect.stringMatching(/--device cuda cannot be used: it/) });
-    expect(await plan([], hidden)).toEqual({ code: 0, output: expect.stringMatching(/Not using cuda: it/) });
+    const { code, output } = await plan([], hidden);
+    expect(code).toBe(0);
+    expect(output.match(/^.*(GPU|cuda|vulkan).*$/gm)).toEqual([
+      "No GPU was found, so the model runs on the CPU.",
+    ]);
   });
 
   test("--tensor-split divides the layers, and the fuller device bounds the pool", async () => {

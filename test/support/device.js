@@ -1,5 +1,5 @@
 // The one setting from which tests and benchmarks take their device.
-import { DEVICES } from "../../dist/plan/options.js";
+import { DEVICES } from "../../dist/plan/device/gpus.js";
 
 export const TEST_DEVICES = DEVICES.filter((name) => name !== "auto");
 

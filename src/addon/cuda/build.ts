@@ -65,7 +65,7 @@ async function linkPlugin(
   await writeFile(`${driver}.c`, "");
   await nvcc(toolkit, ["-shared", "-cudart=none", "-Xlinker=-soname=libcuda.so.1", `${driver}.c`], driver);
   const ours = [toolkitLibrary(toolkit, "cudart"), toolkitLibrary(toolkit, "cublas")];
-  const libraries = [join(llamaLibraries(), "libggml-base.so"), ...ours, driver];
+  const libraries = [join(await llamaLibraries(), "libggml-base.so"), ...ours, driver];
   const linker = ["--no-as-needed", ...libraries, "--strip-all", "--enable-new-dtags"];
   linker.push(`-rpath=${join(ours[0] as string, "..")}`);
   await nvcc(

@@ -1,12 +1,11 @@
 // Chooses between the CPU and the GPU plug-ins, and says why one was passed over.
 import { existsSync } from "node:fs";
 import { addonPath } from "../../addon/addon-build.js";
-import { pluginFiles } from "../../addon/llama-source.js";
+import { prebuiltPlugin } from "../../addon/llama-source.js";
 import { messageOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
-import type { Device } from "../options.js";
 import { chooseCuda } from "./cuda.js";
-import type { Backend, Plugin } from "./gpus.js";
+import type { Backend, Device, Plugin } from "./gpus.js";
 import { pluginFailure } from "./trial.js";
 
 /** All of it has been tried on this machine. */
@@ -15,9 +14,12 @@ export interface DeviceChoice {
   plugin?: Plugin;
   /** The file of our CUDA attention kernel. */
   cudaKernel?: string;
-  /** Why `auto` did not use each back end that it tried, and why our kernel is not in use. */
+  /** Why `auto` passed over a GPU, and why our kernel is not in use. */
   notices: string[];
 }
+
+/** How each back end says that there is no GPU of its kind, as against one that does not work. */
+const ABSENT = /found no (NVIDIA driver|device)|CUDA error 100 |shows no GPU/;
 
 /** A trial of Vulkan starts every installed driver, so `auto` first looks for a card. */
 function mayHaveVulkanDevice(): boolean {
@@ -28,9 +30,7 @@ function mayHaveVulkanDevice(): boolean {
 /** Throws the reason that the back end cannot be used. */
 async function chooseBackend(backend: Backend, onProgress?: OnProgress): Promise<DeviceChoice> {
   if (backend === "cuda") return chooseCuda(onProgress);
-  const [path] = backend === "metal" ? [""] : pluginFiles(backend);
-  if (path === undefined) throw new Error("its plug-in is not installed");
-  const plugin = { backend, path };
+  const plugin = { backend, path: backend === "metal" ? "" : await prebuiltPlugin("Vulkan") };
   const failure = await pluginFailure(plugin);
   if (failure) throw new Error(failure);
   return { plugin, notices: [] };
@@ -53,8 +53,9 @@ export async function chooseDevice(device: Device = "auto", onProgress?: OnProgr
     } catch (error) {
       const reason = messageOf(error).replace(/\.?$/, ".");
       if (device !== "auto") throw new Error(`--device ${device} cannot be used: ${reason}`);
-      notices.push(`Not using ${backend}: ${reason}`);
+      if (!ABSENT.test(reason)) notices.push(`Not using ${backend}: ${reason}`);
     }
   }
+  if (notices.length === 0) onProgress?.({ task: "No GPU was found, so the model runs on the CPU." });
   return { notices };
 }

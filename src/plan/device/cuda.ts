@@ -1,7 +1,7 @@
 // Finds a CUDA plug-in and an attention kernel that run on this machine's cards, and builds them if it must.
 import { buildAttention, buildPlugin, builtAttention, builtPlugin } from "../../addon/cuda/build.js";
 import { type Architecture, architectureNames, findToolkit } from "../../addon/cuda/toolkit.js";
-import { pluginFiles } from "../../addon/llama-source.js";
+import { prebuiltPlugin } from "../../addon/llama-source.js";
 import { messageOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
 import type { DeviceChoice } from "./choice.js";
@@ -25,24 +25,30 @@ function explain(failure: string): string {
 /** One that was built here has machine code for the cards, so it comes first. */
 async function findPlugin(cards: Architecture[], onProgress?: OnProgress): Promise<Plugin> {
   const failures: string[] = [];
-  async function runs(path: string): Promise<boolean> {
-    const failure = await pluginFailure({ backend: "cuda", path });
-    if (failure) failures.push(`${path}: ${explain(failure)}.`);
-    return !failure;
+  /** Getting a plug-in may mean a download or a build, and that may fail too. */
+  async function tried(getting: Promise<string>, lead = ""): Promise<Plugin | undefined> {
+    const path = await getting.catch((error) => void failures.push(lead + messageOf(error)));
+    if (!path) return undefined;
+    const plugin: Plugin = { backend: "cuda", path };
+    const failure = await pluginFailure(plugin);
+    if (!failure) return plugin;
+    failures.push(`${path}: ${explain(failure)}.`);
+    return undefined;
   }
 
   const built = builtPlugin(cards);
-  for (const path of [...(built ? [built] : []), ...pluginFiles("cuda")]) {
-    if (await runs(path)) return { backend: "cuda", path };
-  }
+  const atHand =
+    (built && (await tried(Promise.resolve(built)))) ||
+    (await tried(prebuiltPlugin("CUDA 13"))) ||
+    (await tried(prebuiltPlugin("CUDA 12")));
+  if (atHand) return atHand;
   const toolkit = findToolkit();
   const buildMayHelp = !built && !failures.some((failure) => CARD_IS_TAKEN.test(failure));
-  if (buildMayHelp && toolkit) {
-    const path = await buildPlugin(toolkit, cards, onProgress).catch((error) => {
-      failures.push(`Building one failed: ${messageOf(error)}`);
-    });
-    if (path && (await runs(path))) return { backend: "cuda", path };
-  }
+  const fresh =
+    buildMayHelp &&
+    toolkit &&
+    (await tried(buildPlugin(toolkit, cards, onProgress), "Building one failed: "));
+  if (fresh) return fresh;
   const advice = buildMayHelp && !toolkit ? [`${INSTALL_TOOLKIT}, and Plateau will build one.`] : [];
   throw new Error(
     [`it has no plug-in that runs on ${architectureNames(cards)}.`, ...failures, ...advice].join("\n  "),

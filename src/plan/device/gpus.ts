@@ -1,8 +1,9 @@
 // Starts llama.cpp in an engine, on one GPU plug-in, and lists that plug-in's GPUs.
 import type { Channel } from "../../addon/channel.js";
 import { llamaLibraries } from "../../addon/llama-source.js";
-import type { Device } from "../options.js";
 
+export const DEVICES = ["auto", "cpu", "cuda", "vulkan", "metal"] as const;
+export type Device = (typeof DEVICES)[number];
 export type Backend = Exclude<Device, "auto" | "cpu">;
 
 export interface Plugin {
@@ -21,7 +22,7 @@ export interface Gpu {
 
 /** With no plug-in, the engine has the CPU alone. Throws, with the reason, if a plug-in gives no GPU. */
 export async function startBackend(channel: Channel, plugin?: Plugin): Promise<Gpu[]> {
-  await channel.call("start", { libraries: llamaLibraries() });
+  await channel.call("start", { libraries: await llamaLibraries() });
   if (!plugin) return [];
   const fields = { backend: plugin.backend, plugin: plugin.path };
   const { gpus, problem } = await channel.call<{ gpus: Gpu[]; problem: string }>("gpus", fields);

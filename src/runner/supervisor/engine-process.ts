@@ -167,7 +167,9 @@ export class EngineProcess {
     const { link } = session;
     // Jobs are accepted against this plan, so the next load must have the same shape.
     const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
-    this.#forNextLoad({ slots, context, kvTokens, stepTokens });
+    // The device's notices have been logged, and once is enough.
+    const deviceChoice = { ...this.setup.session.deviceChoice, notices: [] };
+    this.#forNextLoad({ slots, context, kvTokens, stepTokens, deviceChoice });
     const watchdog = new Watchdog(loaded, stats, hangTimeoutMs, {
       onHang: () => {
         log.error(

@@ -1,12 +1,20 @@
-// What a bundle needs to run on an NVIDIA card: the source to build for it, or code that is already built.
+// What a bundle has of llama.cpp: its libraries, and for an NVIDIA card the source or code that is already built.
 import { cpSync, readdirSync } from "node:fs";
-import { join, relative } from "node:path";
+import { basename, join, relative } from "node:path";
 import { builtAttention, builtPlugin } from "../../dist/addon/cuda/build.js";
-import { llamaSource } from "../../dist/addon/llama-source.js";
+import { llamaLibraries, llamaSource, prebuiltPlugin } from "../../dist/addon/llama-source.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
-function copyToCache(path, bundle) {
-  cpSync(path, join(bundle, "cache/plateau", relative(defaultCacheDir(), path)), { recursive: true });
+/** Where a file of this machine's cache goes, from the bundle's root. */
+export const inBundle = (path) => join("cache/plateau", relative(defaultCacheDir(), path));
+
+function copyToCache(path, bundle, filter) {
+  cpSync(path, join(bundle, inBundle(path)), { recursive: true, filter });
+}
+
+export async function copyLibraries(bundle, { withVulkan }) {
+  copyToCache(await llamaLibraries(), bundle, (path) => !/llama-(common|addon)/.test(basename(path)));
+  if (withVulkan) copyToCache(await prebuiltPlugin("Vulkan"), bundle);
 }
 
 export async function copyCudaSource(bundle) {
