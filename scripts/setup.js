@@ -69,7 +69,7 @@ const FLAGS = [
   "--global=false",
   "--dry-run=false",
 ];
-// `npm pack` prints the tarball's name, and nothing else may come with it.
+// Callers of `npm pack --silent` take all of its output for the tarball's name.
 const TO_STDERR = { stdio: ["inherit", 2, 2] };
 
 function installNodePackages() {

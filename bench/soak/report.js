@@ -38,7 +38,7 @@ export function heavyTableOf({ plan, phases, bystander }) {
   const { jobs, slowestProbeMs } = bystander;
   return [
     ...lines,
-    `The bystander ran ${count(jobs)} jobs, and waited at most ${Math.round(slowestProbeMs)} ms for /readyz.`,
+    `The bystander ran ${count(jobs)} jobs, and waited at most ${Math.round(slowestProbeMs)} ms for /readyz, this program's own stalls included.`,
   ].join("\n");
 }
 

@@ -24,7 +24,7 @@ const QUIET = { npm_config_audit: "false", npm_config_fund: "false", npm_config_
 
 const scratch = mkdtempSync(join(tmpdir(), "plateau-install-"));
 const clone = join(scratch, "clone");
-const sources = { "a git URL": `git+file://${clone}` };
+const sources = {};
 
 async function run([program, ...args], cwd) {
   const env = { ...process.env, ...QUIET, npm_config_prefer_offline: "true" };
@@ -43,7 +43,11 @@ beforeAll(async () => {
   const git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"];
   for (const args of [["init"], ["add", "."], ["commit", "--message=test"]])
     await run([...git, ...args], clone);
-  sources["a tarball"] = join(scratch, await run(["npm", "pack", "--pack-destination", scratch], clone));
+  sources["a git URL"] = `git+file://${clone}#${await run(["git", "rev-parse", "HEAD"], clone)}`;
+  sources["a tarball"] = join(
+    scratch,
+    await run(["npm", "pack", "--silent", "--pack-destination", scratch], clone),
+  );
   await addonPath();
 });
 afterAll(() => rmSync(scratch, { recursive: true }), 300_000);
@@ -59,10 +63,10 @@ const APPLICATION = `
   await engine.close();`;
 
 test.concurrent.for([
-  ["a tarball", "npm", ["npm", "install", "--ignore-scripts"]],
-  ["a tarball", "pnpm", [...PNPM, "add"]],
-  ["a git URL", "npm", ["npm", "install"]],
-  ["a git URL", "pnpm", [...PNPM, "add", "--allow-build=plateau-worker"]],
+  ["a tarball", "npm", () => ["npm", "install", "--ignore-scripts"]],
+  ["a tarball", "pnpm", () => [...PNPM, "add"]],
+  ["a git URL", "npm", () => ["npm", "install"]],
+  ["a git URL", "pnpm", (url) => [...PNPM, "add", `--allow-build=plateau-worker@${url}`]],
 ])(
   "from %s with %s, it is small and runs a job",
   { timeout: 900_000 },
@@ -71,7 +75,7 @@ test.concurrent.for([
     mkdirSync(app);
     writeFileSync(join(app, "package.json"), JSON.stringify({ type: "module" }));
     writeFileSync(join(app, "main.js"), APPLICATION);
-    await run([...command, sources[source]], app);
+    await run([...command(sources[source]), sources[source]], app);
     const megabytes = Number.parseInt(await run(["du", "-sm", "--apparent-size", "node_modules"], app), 10);
     await context.annotate(`${megabytes} MiB`);
     expect(megabytes).toBeLessThan(150);
