@@ -45,22 +45,21 @@ export function randomPrompt(name: string, length: number): TokenId[] {
   return [...randomBytes(1, name, length)];
 }
 
-/** Greedy and deaf to end tokens, unless `fields` says otherwise. Throws if the engine fails or refuses the job. */
+/** Greedy and deaf to end tokens, unless the fields say otherwise. */
+export function engineJob(prompt: TokenId[], { sampling, ...fields }: JobFields = {}): EngineJob {
+  return { ...DEFAULTS, ...fields, prompt: Int32Array.from(prompt), sampling: { ...GREEDY, ...sampling } };
+}
+
+/** Throws if the engine fails or refuses the job. */
 export async function runJob(
   session: Session,
   prompt: TokenId[],
-  { sampling, ...fields }: JobFields,
+  fields: JobFields,
   hooks: { signal?: AbortSignal; onProgress?(progress: Progress): void } = {},
 ): Promise<JobResult> {
-  const job = {
-    ...DEFAULTS,
-    ...fields,
-    prompt: Int32Array.from(prompt),
-    sampling: { ...GREEDY, ...sampling },
-  };
   const answer: TokenId[] = [];
   const logprobs: number[] = [];
-  const end = await session.submit(job, {
+  const end = await session.submit(engineJob(prompt, fields), {
     signal: hooks.signal,
     onPromptScores: (scores) => logprobs.push(...scores.logprobs),
     onProgress(progress) {

@@ -1,6 +1,7 @@
 // Sessions on an engine process, and jobs in the engine's own terms.
 import { vi } from "vitest";
 import { openChildLink } from "../../dist/addon/link-child.js";
+import { engineJob } from "../../dist/check/jobs.js";
 import { Session } from "../../dist/engine/session.js";
 import { DEVICE } from "../support/device.js";
 import { Dice } from "../support/dice.js";
@@ -28,41 +29,9 @@ export function randomTokens(seed, length) {
   return Array.from({ length }, () => dice.int(0, 499));
 }
 
-const GREEDY = {
-  temperature: 0,
-  topK: 0,
-  topP: 1,
-  minP: 0,
-  repetitionPenalty: 1,
-  presencePenalty: 0,
-  frequencyPenalty: 0,
-  logitBias: [],
-  seed: 1,
-  ignoreEos: true,
-};
-
-const DEFAULTS = {
-  maxTokens: 8,
-  choices: 1,
-  beams: 1,
-  lengthPenalty: 1,
-  stop: [],
-  logprobs: null,
-  promptLogprobs: null,
-  grammar: null,
-  adapter: null,
-  priority: 0,
-  stream: false,
-};
-
 /** The job's end, with each choice's tokens and the prompt's logprobs. */
-export async function runJob(session, prompt, { sampling, ...fields } = {}, { signal, onProgress } = {}) {
-  const job = {
-    ...DEFAULTS,
-    ...fields,
-    prompt: Int32Array.from(prompt),
-    sampling: { ...GREEDY, ...sampling },
-  };
+export async function runJob(session, prompt, fields, { signal, onProgress } = {}) {
+  const job = engineJob(prompt, fields);
   const answers = Array.from({ length: job.choices }, () => []);
   const scores = [];
   const end = await session.submit(job, {

@@ -233,7 +233,7 @@ describe("what a repository gives", () => {
     [
       { quantization_config: { quant_method: "hqq" } },
       "",
-      /^hf:acme\/m cannot be imported: .*with hqq.*GGUF/,
+      /^hf:acme\/m cannot be imported: .*with "hqq".*GGUF/,
     ],
     [{ model_type: "gemma3" }, "", /^hf:acme\/m cannot be imported: its architecture is "gemma3".*GGUF/],
     [{}, ":Q9", /cannot quantize to Q9. Choose one of .*Q8_0/],

@@ -138,8 +138,8 @@ describe("a checkpoint that cannot be imported", () => {
   test.each([
     [{ model_type: "mamba" }, /its architecture is "mamba"/],
     ...[
-      [{ quant_method: "bitsandbytes" }, /with bitsandbytes/],
-      [{ quant_method: "constructor" }, /with constructor/],
+      [{ quant_method: "bitsandbytes" }, /with "bitsandbytes"/],
+      [{ quant_method: "constructor" }, /with "constructor"/],
       [{ bits: 4 }, /with an unnamed method/],
       [{ quant_method: "awq", version: "gemv" }, /AWQ in its gemv form/],
       [{ quant_method: "gptq", bits: 3 }, /3-bit GPTQ/],

@@ -76,7 +76,7 @@ export async function readWeights(
     }
     if (quant === "F32" || ALWAYS_F32.test(`${ggufName}.${part}`))
       return widened(tensor, family.factors?.[ggufName]);
-    if (!scheme || quant || (tensor.shape[1] ?? 1) % BLOCK_VALUES !== 0)
+    if (matrices.size === 0 || quant || (tensor.shape[1] ?? 1) % BLOCK_VALUES !== 0)
       return matrix ? tensorOf(matrix, "F16") : tensor;
     // What the maker left unquantized goes to Q8_0, so that all products run on one family of kernels.
     const result = matrix ? tensorOf(matrix, blockTypeOf(module)) : rounded(tensor, module.label);

@@ -164,8 +164,7 @@ export async function gptqMatrix(
 async function scaleGrid(
   module: Module,
   scales: StoredTensor,
-  rows: number,
-  columns: number,
+  [rows, columns]: [number, number],
   sizes: number[],
 ) {
   const [height = 1, groups = 1, ...rest] = scales.shape;
@@ -190,13 +189,8 @@ export async function packedMatrix(module: Module, groupSizes: number[]): Promis
   if (!bits) throw module.misfit(packed, `does not hold 4 or 8 bits for each of ${columns} columns`);
   const perWord = 32 / bits;
   const scales = module.take("weight_scale", FLOAT_TYPES);
-  const { groups, indexOf, fillsBlocks, groupOf } = await scaleGrid(
-    module,
-    scales,
-    rows,
-    columns,
-    groupSizes,
-  );
+  const grid = await scaleGrid(module, scales, [rows, columns], groupSizes);
+  const { groups, indexOf, fillsBlocks, groupOf } = grid;
   const zeros = module.takeIfThere("weight_zero_point", WORDS, [Math.ceil(rows / perWord), groups]);
 
   const load = async () => {
@@ -233,13 +227,8 @@ export async function byteMatrix(module: Module, groupSizes: number[]): Promise<
   const stored = module.take("weight", BYTES, [ANY, ANY]);
   const [rows, columns] = stored.shape as [number, number];
   const scales = module.take(SCALE_NAMES.find((name) => module.has(name)) ?? "weight_scale", FLOAT_TYPES);
-  const { groups, indexOf, fillsBlocks, groupOf } = await scaleGrid(
-    module,
-    scales,
-    rows,
-    columns,
-    groupSizes,
-  );
+  const grid = await scaleGrid(module, scales, [rows, columns], groupSizes);
+  const { groups, indexOf, fillsBlocks, groupOf } = grid;
   const zeros = module.takeIfThere("weight_zero_point", [stored.dtype], scales.shape);
   const values = BYTE_VALUES[stored.dtype] as Float32Array;
 

@@ -135,7 +135,7 @@ function findSettings(folder: string) {
   const source = join(folder, "config.json");
   const { quantization_config, compression_config } = readJson(source, Config);
   const fields = quantization_config ?? compression_config;
-  if (fields) return { source, fields, method: fields.quant_method ?? "an unnamed method" };
+  if (fields) return { source, fields, method: fields.quant_method ?? "" };
   for (const [name, method] of Object.entries(SETTINGS_FILES)) {
     const source = join(folder, name);
     if (!existsSync(source)) continue;
@@ -156,5 +156,8 @@ export function readScheme(folder: string): Scheme | undefined {
     );
   };
   const read: Settings["read"] = (schema) => checkJson(found.source, found.fields, schema);
-  return METHODS.get(found.method.toLowerCase())?.({ read, refuse }) ?? refuse(found.method);
+  return (
+    METHODS.get(found.method.toLowerCase())?.({ read, refuse }) ??
+    refuse(found.method ? JSON.stringify(found.method) : "an unnamed method")
+  );
 }
