@@ -1,12 +1,11 @@
 // Runs a small and a large batch on the tiny model, and fails unless time is linear and memory flat. Linux only.
-import { createWriteStream, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { mkdtemp, open, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { pipeline } from "node:stream/promises";
 import { Command } from "commander";
 import { addonPath } from "../../dist/addon/addon-build.js";
-import { joinLines } from "../../dist/batch/lines.js";
+import { replaceFile } from "../../dist/batch/line-file.js";
 import { integer } from "../../dist/cli/flags.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { DEVICE } from "../../test/support/device.js";
@@ -81,7 +80,7 @@ function watch(pids) {
 
 async function measure(rows, folder) {
   const [input, output] = ["in", "out"].map((name) => join(folder, `${name}-${rows}.jsonl`));
-  await pipeline(joinLines(inputLines(rows)), createWriteStream(input));
+  await replaceFile(input, inputLines(rows));
   const fleet = settings.hosted ? await startFleet({ workerFlags: ENGINE }) : undefined;
   try {
     const where = fleet

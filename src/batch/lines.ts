@@ -110,15 +110,3 @@ export async function* copyLines(
   }
   if (filled > 0) yield block.subarray(0, filled);
 }
-
-/** The reverse of `splitLines`, for a stream: a write for each line would cost more than the line. */
-export async function* joinLines(lines: AsyncIterable<string> | Iterable<string>): AsyncGenerator<Buffer> {
-  let block = "";
-  for await (const line of lines) {
-    block += `${line}\n`;
-    if (block.length < BLOCK_BYTES) continue;
-    yield Buffer.from(block);
-    block = "";
-  }
-  if (block) yield Buffer.from(block);
-}

@@ -1,4 +1,5 @@
 // Checkpoints in each quantization scheme, against transformers on their dequantized weights.
+import { statSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
 import { quantize } from "../../dist/engine/quantize.js";
 import { prepareModel } from "../../dist/model/prepare.js";
@@ -56,3 +57,17 @@ describe.each([
     expect(await difference(expanded.path, cases)).toBeLessThan(TOLERANCE);
   });
 });
+
+test.each(["F16", "BF16", "Q8_0"])(
+  "with :%s, a quantized checkpoint is stored in that type",
+  async (quant) => {
+    const { plain, schemes } = expected("quantized").mixtral;
+    const folder = scratchFolder();
+    await quantizeFolder(await checkpoint("mixtral"), folder, schemes[0].name);
+    const { path } = await prepareModel(`${folder}:${quant}`, { cacheDir: scratchFolder(), quantize });
+    const unquantized = await imported(`${await checkpoint("mixtral")}:${quant}`);
+    expect(statSync(path).size).toBe(statSync(unquantized).size);
+    const cases = plain.map(({ prompt }, index) => ({ prompt, logprobs: schemes[0].logprobs[index] }));
+    expect(await difference(path, cases)).toBeLessThan((await difference(unquantized, plain)) + ALLOWANCE);
+  },
+);

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { truncate, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { modelContent, QWEN3_8B, recipeOf, writeAdapter } from "../../dist/check/models/generate.js";
 import { quantize } from "../../dist/engine/quantize.js";
 import { aligned, tensorBytes } from "../../dist/model/gguf/format.js";
@@ -114,20 +114,22 @@ async function fromHub(spec) {
 /** Real weights, downloaded and imported by the product. Ask for "F32" to compare with transformers. */
 export const realModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-135M-Instruct:${quant}`);
 
-/** The folder of the checkpoint that `realModel` is made from. */
-export async function realCheckpoint() {
-  const folder = join(defaultCacheDir(), "test-checkpoints", "SmolLM2-135M-Instruct");
+/** A folder with those files of a repository whose paths match. */
+export async function hubFolder(repository, pattern) {
+  const folder = join(defaultCacheDir(), "test-checkpoints", basename(repository));
   await makeOnce(`${folder}.ready`, async () => {
-    const hub = new HubClient(parseHubName("hf:HuggingFaceTB/SmolLM2-135M-Instruct"), hubAccess());
-    const wanted = (await hub.files()).filter(({ path }) =>
-      /^(config|model|tokenizer\w*)\.(json|safetensors)$/.test(path),
-    );
+    const hub = new HubClient(parseHubName(`hf:${repository}`), hubAccess());
+    const wanted = (await hub.files()).filter(({ path }) => pattern.test(path));
     for (const file of wanted) await download(hub, file, join(folder, file.path));
     await hub.close();
     await writeFile(`${folder}.ready`, "");
   });
   return folder;
 }
+
+/** The checkpoint that `realModel` is made from. */
+export const realCheckpoint = () =>
+  hubFolder("HuggingFaceTB/SmolLM2-135M-Instruct", /^(config|model|tokenizer\w*)\.(json|safetensors)$/);
 
 export const defaultModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:${quant}`);
 
