@@ -95,6 +95,8 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
     files.push(file);
     fingerprints[adapter] = systemFingerprint(base, file);
   }
+  if (plan.device !== "cpu" && !deviceChoice.plugin && deviceChoice.notices.length === 0)
+    onProgress?.({ task: "No GPU was found, so the model runs on the CPU." });
   const adapterPaths = files.slice(1).map((file) => file.path);
   const given = Object.entries(plan.limits ?? {}).filter(([, limit]) => limit !== undefined);
   const limits = { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };

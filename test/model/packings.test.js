@@ -227,7 +227,9 @@ test("an expert whose act-order moved no column is stored like the others", asyn
   expect(await sizeWith(edit)).toBe(await sizeWith());
 });
 
-test("an import's peak memory does not grow with the number of layers", async ({ annotate }) => {
+test("an import's peak memory does not grow with the number of layers", { timeout: 600_000 }, async ({
+  annotate,
+}) => {
   const size = { hidden_size: 1024, intermediate_size: 2048, num_hidden_layers: 1 };
   const source = await writeFolder(
     scratchFolder(),
@@ -250,8 +252,9 @@ test("an import's peak memory does not grow with the number of layers", async ({
     const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
     return 1024 * Number((await promisify(execFile)(process.execPath, args)).stdout);
   }
-  // A layer takes 4.7 MiB, so the second import reads 225 MiB more.
-  const [few, many] = [await peakWith(16), await peakWith(64)];
-  await annotate(`${(few / MIB).toFixed(0)} MiB for 16 layers, and ${(many / MIB).toFixed(0)} for 64`);
+  // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
+  // the level at which V8 collects buffers, which a shorter one may or may not do.
+  const [few, many] = [await peakWith(48), await peakWith(144)];
+  await annotate(`${(few / MIB).toFixed(0)} MiB for 48 layers, and ${(many / MIB).toFixed(0)} for 144`);
   expect(many - few).toBeLessThan(24 * MIB);
 });

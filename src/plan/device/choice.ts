@@ -56,6 +56,5 @@ export async function chooseDevice(device: Device = "auto", onProgress?: OnProgr
       if (!ABSENT.test(reason)) notices.push(`Not using ${backend}: ${reason}`);
     }
   }
-  if (notices.length === 0) onProgress?.({ task: "No GPU was found, so the model runs on the CPU." });
   return { notices };
 }
