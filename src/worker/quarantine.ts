@@ -5,8 +5,8 @@ import type { HeldEntry } from "../queue/held-entry.js";
 import { EngineLock } from "../runner/supervisor/engine-lock.js";
 
 /** One loss is an ordinary crash, after which all of a worker's items should run side by side again. */
-export const LOSSES_TO_SUSPECT = 2;
-export const MOST_LOSSES_ALONE = 3;
+const LOSSES_TO_SUSPECT = 2;
+const MOST_LOSSES_ALONE = 3;
 
 const WORKER_LOST = new PlateauError(
   500,

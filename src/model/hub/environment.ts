@@ -25,6 +25,7 @@ export function hubAccess(env = process.env): HubAccess {
       : undefined;
   return {
     url: env.HF_ENDPOINT || "https://huggingface.co",
+    // Read only for a request, so that a local model starts even where the file cannot be read.
     get token() {
       return (env.HF_TOKEN || env.HUGGING_FACE_HUB_TOKEN || savedToken())?.trim();
     },
