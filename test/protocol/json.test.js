@@ -20,7 +20,7 @@ const { text: jsonText } = fc.letrec((tie) => {
 
 test("compact JSON is written back as it was read", () => {
   fc.assert(
-    fc.property(jsonText, (text) => expect(stringifyJson(parseJson(text))).toBe(text)),
+    fc.property(jsonText, (text) => stringifyJson(parseJson(text)) === text),
     { seed: 17, numRuns: 2000 },
   );
 });
