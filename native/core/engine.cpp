@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/pooling.h"
+#include "core/prober.h"
 #include "core/refusal.h"
 
 namespace plateau {
@@ -50,6 +52,17 @@ void Engine::cancel(JobId id) {
     if (job->request->id == id) job->outcome = kCancelled;
   }
   retire_ended();
+}
+
+void Engine::probe(JobId id, Probes probes) {
+  const auto jobs = live_.jobs();
+  const auto job = std::ranges::find_if(jobs, [&](const Job* each) { return each->request->id == id; });
+  if (job != jobs.end() && (*job)->awaits_probes) start_probes(**job, std::move(probes), model_);
+  retire_ended();
+}
+
+bool Engine::awaits_probes() const {
+  return !live_.jobs().empty() && std::ranges::all_of(live_.jobs(), &Job::awaits_probes);
 }
 
 void Engine::step() {
@@ -116,12 +129,17 @@ void Engine::run(const Step& step) {
       job.outcome = kStepFailed;
     } else if (piece.sequence == nullptr) {
       record_prefill(piece);
-      if (live_.ledger().computed(job.lease()) < std::ssize(job.prefix)) continue;
+      const bool is_last = live_.ledger().computed(job.lease()) == std::ssize(job.prefix);
+      if (shape_.embeds()) pool(piece, is_last, shape_.pooling, model_, listener_);
+      if (!is_last) continue;
       for (Sequence* sequence : job.sequences) sequence->logits_index = logits_index;
     } else {
       piece.sequence->fed += piece.count;
-      piece.sequence->logits_index = logits_index;
       job.add_answer_cells(piece.count);
+      if (job.probes)
+        score_probe(piece, model_, generator_.sampler(), listener_);
+      else
+        piece.sequence->logits_index = logits_index;
     }
   }
 }
@@ -151,7 +169,7 @@ void Engine::catch_up(Job& job) {
 }
 
 void Engine::generate(Job& job) {
-  if (job.outcome || live_.ledger().computed(job.lease()) < job.prefill_cells) return;
+  if (job.outcome || job.probes || live_.ledger().computed(job.lease()) < job.prefill_cells) return;
   if (!job.generating) {
     for (const SequenceId id : job.ids.subspan(1)) model_.share(job.lease(), id, 0, job.prefill_cells);
     job.generating = true;

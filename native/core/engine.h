@@ -38,12 +38,16 @@ class Engine {
   void submit(std::unique_ptr<const Request> request);
   // Does nothing if the job has ended.
   void cancel(JobId id);
+  // For a job that awaits them. Does nothing if the job has ended.
+  void probe(JobId id, Probes probes);
   // Starts the waiting jobs that the pool can take.
   void admit();
   // Chooses tokens, runs the model on them, samples, and retires the jobs that end.
   void step();
 
   bool idle() const { return waiting_.empty() && live_.jobs().empty(); }
+  // Whether a step would find nothing to run until a caller sends probes.
+  bool awaits_probes() const;
   Stats stats() const;
 
  private:

@@ -76,8 +76,10 @@ void Generator::score(Draw& draw, Sampler& sampler) {
 
 void Generator::propose(Draw& draw, Sampler& sampler) {
   Sequence& sequence = *draw.sequence;
-  draw.token = sampler.draw(draw.logits, draw.job->request->sampling, {draw.job->prefix, sequence.answer()},
-                            sequence.constraint, sequence.random);
+  draw.token = sequence.dictated > 0 ? sequence.tokens[sequence.generated]
+                                     : sampler.draw(draw.logits, draw.job->request->sampling,
+                                                    {draw.job->prefix, sequence.answer()},
+                                                    sequence.constraint, sequence.random);
   score(draw, sampler);
 }
 
@@ -105,8 +107,9 @@ void Generator::extend(Job& job) {
     for (int choice = 0; choice < job.request->choices && !job.outcome; ++choice) extend_choice(job, choice);
   }
   const auto finished = [](const Sequence* sequence) { return sequence->finish != Finish::kNone; };
-  if (!job.outcome && std::all_of(job.sequences.begin(), job.sequences.end(), finished))
-    job.outcome = Outcome{};
+  if (job.outcome || !std::ranges::all_of(job.sequences, finished)) return;
+  job.awaits_probes = job.request->probe_tokens > 0;
+  if (!job.awaits_probes) job.outcome = Outcome{};
 }
 
 // Every token is drawn as it would be without a draft. A draft only saves steps: while the tokens agree with
@@ -140,7 +143,9 @@ void Generator::extend_choice(Job& job, int choice) {
 
 void Generator::accept(Job& job, int choice, Draw& draw) {
   Sequence& sequence = *job.sequences[choice];
-  if (sequence.constraint != nullptr) {
+  if (sequence.dictated > 0) {
+    --sequence.dictated;
+  } else if (sequence.constraint != nullptr) {
     const std::optional<Token> proposal = draw.token;
     draw.token =
         samplers_[0].constrain(proposal, draw.logits, job.request->sampling, {job.prefix, sequence.answer()},
@@ -180,24 +185,36 @@ void Generator::append(Job& job, Sequence& sequence, Token token) {
     sequence.finish = Finish::kStop;
     return;
   }
-  if (!vocabulary_.is_control(token)) sequence.text.add(vocabulary_.piece(token));
+  const Request& request = *job.request;
+  const bool may_stop = !request.sampling.must_go_on(sequence.generated - 1);
+  const std::string_view text = vocabulary_.is_control(token) ? "" : vocabulary_.piece(token);
+  if (may_stop)
+    sequence.text.add(text);
+  else
+    sequence.text.skip(text);
+  const bool is_stop = may_stop && std::ranges::find(request.stop_tokens, token) != request.stop_tokens.end();
   if (constraint != nullptr) constraint->accept(token);
   if (exhausted(&sequence)) {
     job.outcome = kGrammarTooComplex;
-  } else if (sequence.text.stopped() || (constraint != nullptr && constraint->finished())) {
+  } else if (is_stop || sequence.text.stopped() || (constraint != nullptr && constraint->finished())) {
     sequence.finish = Finish::kStop;
-  } else if (sequence.generated == job.request->max_tokens) {
+  } else if (sequence.generated == request.max_tokens) {
     sequence.finish = sequence.text.has_match() ? Finish::kStop : Finish::kLength;
   }
 }
 
-// Forced tokens need no logits, so they all go into one step. That leaves them without logprobs.
+// Forced tokens need no logits, so they all go into one step. With logprobs they are the same tokens, so that
+// the answer is the same, but each waits for the logits that score it.
 void Generator::append_forced(Job& job, Sequence& sequence) {
-  if (sequence.constraint == nullptr || job.request->logprobs) return;
+  if (sequence.constraint == nullptr || sequence.dictated > 0) return;
   const auto going = [&] { return sequence.finish == Finish::kNone && !job.outcome; };
   while (going()) {
-    const auto room = sequence.tokens.subspan(sequence.generated);
+    const auto room = sequence.tokens.first(job.request->max_tokens).subspan(sequence.generated);
     const auto forced = room.first(sequence.constraint->forced(room));
+    if (job.request->logprobs) {
+      sequence.dictated = static_cast<int>(forced.size());
+      return;
+    }
     if (forced.empty()) return;
     for (size_t at = 0; at < forced.size() && going(); ++at) append(job, sequence, forced[at]);
   }

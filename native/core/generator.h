@@ -28,6 +28,8 @@ class Generator {
   // For a job that is past its prefill. Sets the job's outcome when it is over.
   void extend(Job& job);
 
+  // That of the engine's own thread.
+  Sampler& sampler() { return samplers_[0]; }
   int64_t tokens_generated() const { return tokens_generated_; }
   int64_t draft_tokens_accepted() const { return draft_tokens_accepted_; }
 

@@ -1,4 +1,4 @@
-// A running job. Apart from its request, all that it points to lives in the arenas of its slots.
+// A running job. Apart from its request and probes, all that it points to lives in the arenas of its slots.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "core/constraint.h"
 #include "core/listener.h"
 #include "core/model.h"
+#include "core/probes.h"
 #include "core/request.h"
 #include "core/text.h"
 #include "sampler/random.h"
@@ -22,11 +23,14 @@ constexpr int kMostDraftTokens = 3;
 // One choice, or one beam.
 struct Sequence {
   SequenceId id = 0;
-  // Room for `max_tokens`. Of the `generated`, the model has seen `fed`, and the listener `reported`.
+  // Room for the longest answer. Of the `generated`, the model has seen `fed`, and the listener `reported`.
   std::span<Token> tokens;
   int generated = 0;
   int fed = 0;
   int reported = 0;
+  // While logprobs are asked for: how many tokens after those its grammar has dictated. Each waits for its
+  // score.
+  int dictated = 0;
   // Where the last step has the logits for its next token.
   int logits_index = kNoLogits;
   // Which of the generator's draws was made from them.
@@ -62,6 +66,11 @@ struct Job {
   int peak_answer_cells = 0;
   // Its last request for cells was refused. It sits out steps until another job has given some back.
   bool stalled = false;
+  // Its answers have ended, and its caller has yet to send probes.
+  bool awaits_probes = false;
+  std::optional<Probes> probes;
+  // The sum of its tokens' outputs so far, for mean pooling.
+  std::span<float> vector;
   // The model's buffers, when it was admitted.
   int64_t first_buffer_bytes = 0;
   // Set when the job should leave the live batch.

@@ -15,9 +15,11 @@ constexpr int kLeastParkedCells = 16;
 constexpr size_t kParkingSearchDepth = 256;
 
 size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
+  const size_t lists = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots);
+  if (shape.embeds())
+    return lists + Arena::bytes_for<Sequence>(1) + Arena::bytes_for<float>(shape.vector_width);
   const size_t all_scores = shape.context * Scores::row_bytes(shape.max_top_logprobs);
-  const size_t job = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots) +
-                     Scores::arena_bytes(0, 0) + std::min(all_scores, kKeptScoreBytes);
+  const size_t job = lists + Scores::arena_bytes(0, 0) + std::min(all_scores, kKeptScoreBytes);
   const size_t sequence = Arena::bytes_for<Sequence>(1) + Arena::bytes_for<Token>(shape.context) +
                           Arena::bytes_for<int>(kMaxStops);
   return job + sequence + std::max(grammars.max_arena_bytes(), BeamSearch::arena_bytes(shape));
@@ -47,7 +49,7 @@ Claim LiveBatch::claim_of(const Request& request) const {
   if (request.prompt_logprobs) {
     shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
   }
-  const int64_t answer_cells = int64_t{request.sequences()} * request.max_tokens;
+  const int64_t answer_cells = request.sequences() * request.longest_answer();
   return {prefix, answer_cells, static_cast<int>(shareable), request.adapter, request.prompt_logprobs};
 }
 
@@ -92,7 +94,7 @@ Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int i
   Arena& arena = slots_.arena(id);
   Sequence& sequence = arena.take<Sequence>(1)[0];
   sequence.id = id;
-  sequence.tokens = arena.take<Token>(request.max_tokens);
+  sequence.tokens = arena.take<Token>(request.longest_answer());
   sequence.random = Random(request.sampling.seed, index);
   sequence.text = TextScanner(request.stops, arena.take<int>(request.stops.size()));
   if (!request.grammar.empty()) sequence.constraint = grammars_.start(request.grammar, arena);
@@ -108,13 +110,14 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
   job.prefix = claim.prefix;
   job.first_buffer_bytes = model_.buffer_bytes();
   const int last = static_cast<int>(claim.prefix.size()) - 1;
-  job.prefill_cells = request->max_tokens > 0 ? last + 1 : claim.scoring ? last : 0;
+  job.prefill_cells = request->max_tokens > 0 || shape_.embeds() ? last + 1 : claim.scoring ? last : 0;
   job.ids = slots_.arena(lease).take<SequenceId>(count);
   job.sequences = slots_.arena(lease).take<Sequence*>(count);
   for (int index = 0; index < count; ++index) {
     job.ids[index] = index == 0 ? lease : slots_.take();
     job.sequences[index] = start_sequence(job.ids[index], *request, index);
   }
+  if (shape_.pooling == Pooling::kMean) job.vector = slots_.arena(lease).take<float>(shape_.vector_width);
   job.request = std::move(request);
   if (job.request->beams > 1) job.beams = BeamSearch::start(job, slots_);
 
@@ -158,10 +161,13 @@ void LiveBatch::unpark(const Request& request) {
 Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
   const SequenceId lease = job.lease();
   Receipt receipt;
-  receipt.kv_tokens_shared = job.shared_cells;
-  receipt.kv_tokens_reserved = std::ssize(job.prefix) + ledger_.claim(lease).answer_cells - job.shared_cells;
-  receipt.kv_tokens_peak = ledger_.computed(lease) - job.shared_cells + job.peak_answer_cells;
-  receipt.kv_bytes_peak = receipt.kv_tokens_peak * model_.traits().cell_bytes;
+  if (shape_.pooling != Pooling::kWholePrompt) {
+    receipt.kv_tokens_shared = job.shared_cells;
+    receipt.kv_tokens_reserved =
+        std::ssize(job.prefix) + ledger_.claim(lease).answer_cells - job.shared_cells;
+    receipt.kv_tokens_peak = ledger_.computed(lease) - job.shared_cells + job.peak_answer_cells;
+    receipt.kv_bytes_peak = receipt.kv_tokens_peak * model_.traits().cell_bytes;
+  }
 
   if (job.outcome && job.outcome->ending == Ending::kCompleted && job.request->max_tokens > 0) {
     for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);

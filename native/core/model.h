@@ -44,7 +44,7 @@ class Model {
   virtual bool encode(std::span<const EncoderInput> inputs, int adapter) = 0;
   // Each token takes one cell. A failure may leave some of them taken.
   virtual bool decode(std::span<const StepToken> tokens, int adapter) = 0;
-  // For a token of the last decode, by its index there.
+  // For a token of the last decode, by its index there. An embedding model gives a vector in their place.
   virtual std::span<const float> logits(int index) = 0;
 
   // `to` comes to hold the very cells that `from` holds in [begin, end).

@@ -28,6 +28,9 @@ Result check_tokens(const Request& request, const Vocabulary& vocabulary) {
   for (const auto& [token, bias] : request.sampling.logit_bias) {
     if (!vocabulary.contains(token)) return stray("logit_bias", token);
   }
+  for (const Token token : request.sampling.ending_tokens) {
+    if (!vocabulary.contains(token)) return stray("stop_token_ids", token);
+  }
   return std::nullopt;
 }
 
@@ -41,8 +44,8 @@ bool in_range(const Sampling& sampling) {
 
 Result check_options(const Request& request, const Shape& shape, const ModelTraits& traits) {
   constexpr const char* kCode = "invalid_value";
-  if (request.max_tokens < 0 || request.choices < 1 || request.beams < 1 || !in_range(request.sampling) ||
-      !(std::abs(request.length_penalty) <= 10)) {
+  if (request.max_tokens < 0 || request.probe_tokens < 0 || request.choices < 1 || request.beams < 1 ||
+      !in_range(request.sampling) || !(std::abs(request.length_penalty) <= 10)) {
     return refuse(kCode, "A count or a sampling setting is out of its range.");
   }
   const auto is_empty = [](const StopString& stop) { return stop.size() == 0; };
@@ -58,10 +61,16 @@ Result check_options(const Request& request, const Shape& shape, const ModelTrai
   if (request.adapter < kNoAdapter || request.adapter >= traits.adapters) {
     return refuse(kCode, "There is no adapter ", request.adapter, ".");
   }
-  if (request.beams > 1 && (request.choices > request.beams || request.logprobs || !request.stops.empty() ||
-                            !request.grammar.empty())) {
+  if (request.beams > 1 &&
+      (request.choices > request.beams || request.logprobs || !request.stops.empty() ||
+       !request.grammar.empty() || !request.stop_tokens.empty() || request.probe_tokens > 0)) {
     return refuse(kCode,
                   "A beam search takes no stop strings, logprobs or schema, and no n above num_beams.");
+  }
+  if (request.probe_tokens > 0 && request.max_tokens == 0) return refuse(kCode, "Probes need an answer.");
+  if (shape.embeds() && (request.max_tokens > 0 || request.sequences() > 1 || request.prompt_logprobs ||
+                         !request.stops.empty() || !request.grammar.empty())) {
+    return refuse(kCode, "An embedding model takes a prompt, and nothing more.");
   }
   if (traits.decoder_start && request.prompt_logprobs) {
     return refuse(kCode, "An encoder-decoder model cannot score its prompt.");
@@ -71,7 +80,7 @@ Result check_options(const Request& request, const Shape& shape, const ModelTrai
 
 Result check_size(const Request& request, const Shape& shape, const ModelTraits& traits) {
   const int64_t prompt = std::ssize(request.prompt);
-  const int64_t answer = request.max_tokens;
+  const int64_t answer = request.longest_answer();
   if (request.sequences() > shape.slots) {
     return refuse("slots_exceeded", "The job needs ", request.sequences(),
                   " sequences at once, but there are ", shape.slots,
@@ -81,8 +90,9 @@ Result check_size(const Request& request, const Shape& shape, const ModelTraits&
                             ? prompt > std::min(shape.context, shape.step_tokens) || answer > shape.context
                             : prompt + answer > shape.context;
   if (too_long) {
-    return refuse("context_length_exceeded", "The prompt has ", prompt, " tokens and max_tokens is ", answer,
-                  ", but the context holds ", shape.context, ". Shorten either, or raise --context.");
+    return refuse("context_length_exceeded", "This model's maximum context length is ", shape.context,
+                  " tokens. The prompt has ", prompt, " tokens and max_tokens is ", answer,
+                  ". Shorten either, or raise --context.");
   }
   const int64_t prefix = traits.decoder_start ? 1 : prompt;
   if (const int64_t cells = prefix + request.sequences() * answer; cells > shape.kv_tokens) {

@@ -28,16 +28,20 @@ struct Request {
   float length_penalty = 1;
   Sampling sampling;
   std::vector<StopString> stops;
+  std::vector<Token> stop_tokens;
   // How many alternatives go with each token's logprob.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
   std::vector<uint8_t> grammar;
+  // Above 0, the job waits for probes once its answers have ended. They may run this far past `max_tokens`.
+  int probe_tokens = 0;
   int adapter = kNoAdapter;
   // Lower runs sooner.
   int priority = 0;
   bool stream = false;
 
   int sequences() const { return beams > 1 ? beams : choices; }
+  int64_t longest_answer() const { return int64_t{max_tokens} + probe_tokens; }
 };
 
 }  // namespace plateau

@@ -38,7 +38,10 @@ const Step& Scheduler::choose(std::span<Job* const> jobs, Ledger& ledger) {
   choose_adapter(jobs);
   const int draft_tokens = draft_tokens_for_each(jobs);
   for (Job* job : jobs) {
-    if (takes_part(*job) && job->generating) add_answers(*job, draft_tokens, ledger);
+    if (takes_part(*job) && job->generating && !job->probes) add_answers(*job, draft_tokens, ledger);
+  }
+  for (Job* job : jobs) {
+    if (takes_part(*job) && job->probes) add_probe(*job, *job->probes, ledger);
   }
   for (Job* job : jobs) {
     if (takes_part(*job) && !job->generating) add_prefill(*job, ledger);
@@ -112,7 +115,35 @@ void Scheduler::add_draft(const Job& job, Sequence& sequence, int count) {
   }
 }
 
+void Scheduler::add_probe(Job& job, const Probes& probes, Ledger& ledger) {
+  const Probe& probe = probes.list[probes.current];
+  Sequence& sequence = *job.sequences[probe.choice];
+  // A probe's last token is only scored.
+  const int end = sequence.generated - 1;
+  // Each sequence may come to have its own cell for the prompt's last token.
+  job.stalled = !ledger.try_grant(job.lease(), job.answer_cells + end - sequence.fed + job.request->choices);
+  if (job.stalled) return;
+
+  const int first_index = tokens_used();
+  for (int at = sequence.fed; at < end; ++at) {
+    const bool wants_logits = at >= probe.kept - 1;
+    if (is_full(wants_logits)) break;
+    add_token({at < 0 ? job.prefix.back() : sequence.tokens[at], job.prefill_cells + at, sequence.id,
+               wants_logits});
+  }
+  if (tokens_used() > first_index)
+    step_.pieces.push_back({&job, &sequence, first_index, tokens_used() - first_index});
+}
+
+bool Scheduler::is_full(bool wants_logits) const {
+  return tokens_used() == shape_.step_tokens || (wants_logits && outputs_used_ == shape_.step_outputs);
+}
+
 void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
+  if (shape_.pooling == Pooling::kWholePrompt && tokens_used() > 0 &&
+      tokens_used() + job.prefill_cells > std::min(shape_.step_tokens, kMostPackedTokens)) {
+    return;
+  }
   const auto computes_it = [&](const Piece& piece) {
     return piece.sequence == nullptr && ledger.next_is_common(job.lease(), piece.job->lease());
   };
@@ -120,10 +151,11 @@ void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
 
   const int last = static_cast<int>(job.prefix.size()) - 1;
   const bool first_token_is_forced = job.sequences[0]->generated > 0;
+  const bool reads_all = job.request->prompt_logprobs || shape_.pooling == Pooling::kMean;
   const int first_index = tokens_used();
   for (int at = ledger.computed(job.lease()); at < job.prefill_cells; ++at) {
-    const bool wants_logits = at == last ? !first_token_is_forced : job.request->prompt_logprobs.has_value();
-    if (tokens_used() == shape_.step_tokens || (wants_logits && outputs_used_ == shape_.step_outputs)) break;
+    const bool wants_logits = at == last ? !first_token_is_forced : reads_all;
+    if (is_full(wants_logits)) break;
     add_token({job.prefix[at], at, job.lease(), wants_logits});
   }
   if (tokens_used() > first_index)

@@ -35,6 +35,10 @@ class Scheduler {
   // free.
   static constexpr int kDraftStepTokens = 4;
 
+  // An encoder's attention mask grows with the square of a step's width, so prompts are packed only up to
+  // this.
+  static constexpr int kMostPackedTokens = 2048;
+
   // Drafts are safe only where a token's logits do not depend on its step.
   Scheduler(const Shape& shape, bool makes_drafts);
   static size_t bytes_for(const Shape& shape);
@@ -48,8 +52,11 @@ class Scheduler {
   int draft_tokens_for_each(std::span<Job* const> jobs) const;
   void add_answers(Job& job, int draft_tokens, Ledger& ledger);
   void add_draft(const Job& job, Sequence& sequence, int count);
+  void add_probe(Job& job, const Probes& probes, Ledger& ledger);
   void add_prefill(Job& job, const Ledger& ledger);
   void add_token(const StepToken& token);
+  // For one more token.
+  bool is_full(bool wants_logits) const;
   int tokens_used() const { return static_cast<int>(step_.tokens.size()); }
 
   Shape shape_;

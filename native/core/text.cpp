@@ -30,6 +30,11 @@ void TextScanner::add(std::string_view bytes) {
   }
 }
 
+void TextScanner::skip(std::string_view bytes) {
+  bytes_ += std::ssize(bytes);
+  for (const char byte : bytes) follow_character(static_cast<uint8_t>(byte));
+}
+
 void TextScanner::follow_character(uint8_t byte) {
   const int marker_bits = std::countl_one(byte);
   if (marker_bits == 1 && missing_bytes_ > 0) {

@@ -31,6 +31,8 @@ class TextScanner {
   TextScanner(std::span<const StopString> stops, std::span<int> matched) : stops_(stops), matched_(matched) {}
 
   void add(std::string_view bytes);
+  // For text at the start in which no stop string counts.
+  void skip(std::string_view bytes);
 
   bool has_match() const { return match_at_ != kNowhere; }
   // A match is final once no other can start before it. So the cut does not depend on token edges.

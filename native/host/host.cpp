@@ -40,7 +40,8 @@ class Calls {
   std::optional<Json> run(const std::string& op, const Json& call) {
     if (op == "submit") pump().submit(to_request(call));
     if (op == "cancel") pump().cancel(call.at("id"));
-    if (op == "submit" || op == "cancel") return std::nullopt;
+    if (op == "probe") pump().probe(call.at("id"), to_probes(call));
+    if (op == "submit" || op == "cancel" || op == "probe") return std::nullopt;
     if (op == "tokenize") return tokenize(call);
     if (op == "stats") return stats();
     if (op == "gpus") return Json(find_gpus(call.at("backend"), call.at("plugin")));

@@ -9,9 +9,10 @@ namespace plateau {
 using namespace std::chrono_literals;
 
 Pump::Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox,
-           std::function<void()> on_rest)
+           std::function<void()> on_rest, const std::string& turns_file)
     : outbox_(outbox),
       on_rest_(std::move(on_rest)),
+      turns_(turns_file),
       events_(shape, *this),
       workers_(shape.sampler_threads),
       engine_(shape, model, grammars, events_, workers_),
@@ -29,7 +30,8 @@ size_t Pump::bytes_for(const Shape& shape, const Vocabulary& vocabulary, const G
 void Pump::run() {
   std::vector<Command> commands;
   bool resting = true;
-  while (commands_.take(commands, !engine_.idle() ? 0ms : resting ? 1h : 250ms)) {
+  const auto has_work = [&] { return !engine_.idle() && !engine_.awaits_probes(); };
+  while (commands_.take(commands, has_work() ? 0ms : resting ? 1h : 250ms)) {
     if (commands.empty() && engine_.idle()) {
       if (!std::exchange(resting, true)) on_rest_();
       continue;
@@ -38,6 +40,8 @@ void Pump::run() {
     for (Command& command : commands) {
       if (const JobId* id = std::get_if<JobId>(&command))
         engine_.cancel(*id);
+      else if (auto* probes = std::get_if<ProbeCommand>(&command))
+        engine_.probe(probes->first, std::move(probes->second));
       else
         engine_.submit(std::get<0>(std::move(command)));
     }
@@ -46,7 +50,9 @@ void Pump::run() {
     stats_.set(engine_.stats());
     events_.flush();
     if (engine_.idle()) continue;
+    turns_.lock();
     engine_.step();
+    turns_.unlock();
     stats_.set(engine_.stats());
     events_.flush();
   }

@@ -1,4 +1,4 @@
-// The engine's thread. It takes submits and cancels between steps, and sleeps while there is no work.
+// The engine's thread. It takes submits, probes and cancels between steps, and sleeps while there is no work.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "core/engine.h"
+#include "host/cpu_turns.h"
 #include "host/queues.h"
 #include "wire/event_writer.h"
 
@@ -15,24 +16,28 @@ namespace plateau {
 class Pump final : private EventWriter::Sink {
  public:
   // `on_rest` is called, on the engine's thread, when it has had no work for a moment.
-  Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox, std::function<void()> on_rest);
+  Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox, std::function<void()> on_rest,
+       const std::string& turns_file = "");
   // Waits for the step that is running, and drops the jobs.
   ~Pump();
   static size_t bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars);
 
   void submit(std::unique_ptr<const Request> request) { commands_.put(std::move(request)); }
+  void probe(JobId id, Probes probes) { commands_.put(ProbeCommand{id, std::move(probes)}); }
   void cancel(JobId id) { commands_.put(id); }
   // As of the last step, so that a hung engine still answers.
   Stats stats() const { return stats_.get(); }
 
  private:
-  using Command = std::variant<std::unique_ptr<const Request>, JobId>;
+  using ProbeCommand = std::pair<JobId, Probes>;
+  using Command = std::variant<std::unique_ptr<const Request>, JobId, ProbeCommand>;
 
   void run();
   void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }
 
   Outbox& outbox_;
   std::function<void()> on_rest_;
+  CpuTurns turns_;
   EventWriter events_;
   WorkerPool workers_;
   Engine engine_;

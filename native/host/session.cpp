@@ -46,19 +46,20 @@ std::vector<Footprint> Session::footprint_of(const Context& context) {
 
 std::vector<Footprint> Session::measure(const Shape& wanted, int threads) {
   switch_weights(Weights::Mode::kEstimate);
-  return footprint_of(Context(*weights_, vocabulary_, wanted, threads, abandoned_));
+  return footprint_of(*Context::open(*weights_, vocabulary_, wanted, threads, abandoned_));
 }
 
 std::vector<Footprint> Session::load(const Shape& wanted, int threads) {
   switch_weights(Weights::Mode::kResident);
-  context_ = std::make_unique<Context>(*weights_, vocabulary_, wanted, threads, abandoned_);
+  context_ = Context::open(*weights_, vocabulary_, wanted, threads, abandoned_);
   context_->rehearse();
   loaded_ = footprint_of(*context_);
   for (size_t gpu = 0; gpu < source_.gpus.size(); ++gpu) {
     const int64_t taken = first_free_bytes_[gpu] - gpu_free_bytes(source_.gpus[gpu]);
     driver_bytes_.push_back(std::clamp<int64_t>(taken - gpu_buffer_bytes(gpu), 0, kMostDriverBytes));
   }
-  pump_ = std::make_unique<Pump>(context_->shape(), *context_, *grammars_, outbox_, trim_heap);
+  pump_ = std::make_unique<Pump>(context_->shape(), *context_, *grammars_, outbox_, trim_heap,
+                                 source_.turns_file);
   trim_heap();
   return loaded_;
 }

@@ -20,6 +20,8 @@ struct TokenRun {
   int first_token;
   int first_position;
   int tokens;
+  // For an encoder, whose tokens see ahead too: the length of their prompt. Otherwise 0.
+  int prompt_tokens = 0;
 };
 
 // How far back a token sees.

@@ -46,6 +46,7 @@ class Batch {
   }
 
   size_t size() const { return size_; }
+  std::span<const int8_t> outputs() const { return std::span(outputs_).first(size_); }
 
   llama_batch view() {
     return {static_cast<int32_t>(size_), tokens_.data(),    nullptr,        positions_.data(),

@@ -1,24 +1,26 @@
-// The engine's model, on a llama.cpp context with one unified KV pool.
+// The engine's model, on a llama.cpp context. This is what decoders and encoders have in common: the threads,
+// and the accounts of their buffers.
 #pragma once
 
 #include <atomic>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "core/model.h"
 #include "core/shape.h"
-#include "cuda/padding.h"
 #include "llama/weights.h"
 
 struct llama_context;
+struct llama_context_params;
 struct ggml_backend;
 struct ggml_threadpool;
 
 namespace plateau {
 
-class Batch;
 class Stepper;
+namespace cuda {
+class Padding;
+}
 
 // What one device holds. src/protocol/plan.ts has the same parts.
 struct Footprint {
@@ -31,55 +33,59 @@ struct Footprint {
   int64_t reserve_bytes = 0;
 };
 
-class Context final : public Model {
+class Context : public Model {
  public:
   // Completes the wanted shape with what llama.cpp and the model demand of it.
   // Throws if a buffer cannot be had. Once `abandoned` is set, a step on the CPU fails at once.
-  Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& wanted, int threads,
-          const std::atomic<bool>& abandoned);
+  static std::unique_ptr<Context> open(const Weights& weights, const Vocabulary& vocabulary,
+                                       const Shape& wanted, int threads, const std::atomic<bool>& abandoned);
   ~Context() override;
 
   const Shape& shape() const { return shape_; }
   bool has_paged_attention() const;
   // Runs the widest step, or on CUDA every size of step, and makes every buffer resident.
-  void rehearse();
+  virtual void rehearse() = 0;
   // For each device. The compute buffers are those of the largest graph so far.
-  std::vector<Footprint> footprint() const;
+  virtual std::vector<Footprint> footprint() const;
   // The compute buffers and a GPU's scratch, as the last step left them. Any thread may ask.
   int64_t working_bytes(size_t device) const { return working_bytes_[device]; }
 
   const ModelTraits& traits() const override { return traits_; }
   const Vocabulary& vocabulary() const override { return vocabulary_; }
-  bool encode(std::span<const EncoderInput> inputs, int adapter) override;
-  bool decode(std::span<const StepToken> tokens, int adapter) override;
-  std::span<const float> logits(int index) override;
-  void share(SequenceId from, SequenceId to, int begin, int end) override;
-  void truncate(SequenceId sequence, int begin) override;
-  int cells_held(SequenceId sequence) const override;
-  void clear() override;
-  void erase() override;
   int64_t buffer_bytes() const override;
+
+ protected:
+  Context(const Weights& weights, const Vocabulary& vocabulary, const Shape& shape,
+          const std::atomic<bool>& abandoned);
+
+  // `params` has the settings that are particular to the kind of model.
+  void start(llama_context_params params, int threads, const cuda::Padding* padding);
+  bool touch_compute_buffers();
+  void note_working_bytes();
+  // For an embedding model, after a step. `outputs` marks the tokens that gave a vector.
+  void keep_vectors(std::span<const int8_t> outputs);
+  std::span<const float> vector_of(int index) const;
+
+  const Weights& weights() const { return weights_; }
+  llama_context& context() const { return *context_; }
+  Stepper& stepper() const { return *stepper_; }
+  ModelTraits& own_traits() { return traits_; }
+  void stop_sharing_prefixes() { shape_.prefix_sharing = false; }
 
  private:
   void attach_threads(int threads);
-  bool use_adapter(int adapter);
-  bool reserve();
-  bool touch_compute_buffers();
-  bool rehearse_padded_sizes();
   size_t device_of(ggml_backend* backend) const;
-  void note_working_bytes();
 
   const Weights& weights_;
   const Vocabulary& vocabulary_;
   const std::atomic<bool>& abandoned_;
   Shape shape_;
   ModelTraits traits_;
-  int adapter_;
-  // Set on CUDA, where steps are padded.
-  std::optional<cuda::Padding> padding_;
   std::vector<std::atomic<int64_t>> working_bytes_;
   std::vector<ggml_backend*> backends_;
-  std::unique_ptr<Batch> batch_;
+  // The last step's vectors, and which of them each of its tokens gave.
+  std::vector<float> vectors_;
+  std::vector<int> vector_rows_;
   // The context goes first, since it uses these two.
   std::unique_ptr<Stepper> stepper_;
   std::shared_ptr<ggml_threadpool> threads_;

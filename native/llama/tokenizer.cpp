@@ -57,6 +57,8 @@ std::vector<SpecialToken> Tokenizer::special_tokens() const {
 
 std::optional<Token> Tokenizer::bos() const { return if_set(llama_vocab_bos(vocab_)); }
 std::optional<Token> Tokenizer::eos() const { return if_set(llama_vocab_eos(vocab_)); }
+std::optional<Token> Tokenizer::separator() const { return if_set(llama_vocab_sep(vocab_)); }
+bool Tokenizer::is_word_piece() const { return llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_WPM; }
 bool Tokenizer::adds_bos() const { return llama_vocab_get_add_bos(vocab_); }
 bool Tokenizer::adds_eos() const { return llama_vocab_get_add_eos(vocab_); }
 bool Tokenizer::adds_space_prefix() const { return has_space_prefix(*vocab_); }

@@ -29,6 +29,8 @@ class Tokenizer {
   std::vector<SpecialToken> special_tokens() const;
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
+  std::optional<Token> separator() const;
+  bool is_word_piece() const;
   bool adds_bos() const;
   bool adds_eos() const;
   bool adds_space_prefix() const;

@@ -12,6 +12,7 @@
 #include "llama/backend.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/members.h"
+#include "llama/internals/model_task.h"
 #include "llama/internals/panel_buffer.h"
 
 namespace plateau {
@@ -58,6 +59,7 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
     : mode_(mode),
       kernels_(source.gpus.empty() ? chosen_cpu_kernels() : nullptr),
       cuda_kernel_(source.cuda_kernel),
+      shares_cpu_(!source.turns_file.empty()),
       model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
   offer_panel_buffers(kernels_ != nullptr);
@@ -80,9 +82,8 @@ void Weights::refuse_unsupported() const {
   if (llama_model_is_recurrent(model()) || llama_model_is_hybrid(model())) {
     refuse("it is recurrent, and its state cannot be leased by the token.");
   }
-  if (llama_model_is_diffusion(model()) || !llama_model_has_decoder(model())) {
-    refuse("it does not generate text a token at a time.");
-  }
+  if (llama_model_is_diffusion(model())) refuse("it does not generate text a token at a time.");
+  if (const char* problem = task_of(*model()).problem) refuse(problem);
   if (llama_vocab_type(llama_model_get_vocab(model())) == LLAMA_VOCAB_TYPE_NONE)
     refuse("the file has no tokenizer.");
 }
@@ -106,10 +107,15 @@ int64_t Weights::most_kv_tokens() const {
 ModelFacts Weights::facts() const {
   std::array<char, 64> architecture{};
   llama_model_meta_val_str(model(), "general.architecture", architecture.data(), architecture.size());
+  const ModelTask task = task_of(*model());
+  const char* embedding_task = task.head == LLAMA_POOLING_TYPE_RANK ? "rerank" : "embed";
   return {architecture.data(),
           llama_model_n_layer(model()),
           llama_model_n_ctx_train(model()),
-          llama_model_has_encoder(model()),
+          llama_model_has_encoder(model()) && llama_model_has_decoder(model()),
+          task.pooling == Pooling::kNone ? "generate" : embedding_task,
+          task.pooling == Pooling::kWholePrompt,
+          task.vector_width,
           llama_model_n_swa(model()) > 0,
           most_kv_tokens(),
           if_set(llama_model_chat_template(model(), nullptr)),

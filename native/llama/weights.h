@@ -25,6 +25,8 @@ struct ModelSource {
   std::vector<float> split;
   // The file of our CUDA attention kernel, or empty for llama.cpp's attention.
   std::string cuda_kernel;
+  // Set if the CPU is shared with the engines of other models (host/cpu_turns.h).
+  std::string turns_file{};
 };
 
 struct ModelFacts {
@@ -32,6 +34,10 @@ struct ModelFacts {
   int layers;
   int trained_context;
   bool encoder_decoder;
+  // "generate", "embed" or "rerank".
+  std::string task;
+  bool encoder;
+  int vector_width;
   bool sliding_window;
   int64_t most_kv_tokens;
   std::optional<std::string> chat_template;
@@ -52,6 +58,7 @@ class Weights {
   // Ours for the CPU, or null where ggml's run.
   const CpuKernels* kernels() const { return kernels_; }
   bool on_cuda() const;
+  bool shares_cpu() const { return shares_cpu_; }
   const std::string& cuda_kernel() const { return cuda_kernel_; }
   llama_model* model() const { return model_.get(); }
   const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
@@ -69,6 +76,7 @@ class Weights {
   Mode mode_;
   const CpuKernels* kernels_;
   std::string cuda_kernel_;
+  bool shares_cpu_;
   std::vector<ggml_backend_device*> gpus_;
   std::unique_ptr<llama_model, void (*)(llama_model*)> model_;
   // The model frees them.

@@ -42,6 +42,9 @@ std::span<float> Sampler::copy_of(std::span<const float> logits) {
 
 void Sampler::adjust(std::span<float> logits, const Sampling& sampling, History history) {
   for (const auto& [token, bias] : sampling.logit_bias) logits[token] += bias;
+  if (sampling.must_go_on(history.answer.size())) {
+    for (const Token token : sampling.ending_tokens) logits[token] = -kInfinity;
+  }
   if (!sampling.penalizes()) return;
 
   // A count is 1 for a token that was seen at all, plus its uses in the answer.
@@ -86,7 +89,8 @@ std::optional<Token> Sampler::choose(std::span<const float> logits, const Sampli
 
 std::span<const float> Sampler::adjusted(std::span<const float> logits, const Sampling& sampling,
                                          History history) {
-  if (!sampling.penalizes() && sampling.logit_bias.empty()) return logits;
+  if (!sampling.penalizes() && sampling.logit_bias.empty() && !sampling.must_go_on(history.answer.size()))
+    return logits;
   adjust(copy_of(logits), sampling, history);
   return adjusted_;
 }

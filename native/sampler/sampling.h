@@ -11,6 +11,9 @@ namespace plateau {
 
 struct Sampling {
   std::vector<std::pair<Token, float>> logit_bias;
+  // These cannot be drawn until the answer has `min_tokens`.
+  std::vector<Token> ending_tokens;
+  int min_tokens = 0;
   // Over the prompt and the answer.
   float repetition_penalty = 1;
   // Over the answer alone.
@@ -26,6 +29,7 @@ struct Sampling {
 
   // Dividing by a smaller temperature would only overflow.
   bool greedy() const { return temperature < 1e-5F; }
+  bool must_go_on(size_t answer_tokens) const { return std::cmp_less(answer_tokens, min_tokens); }
   bool cuts() const { return top_k > 0 || top_p < 1 || min_p > 0; }
   bool penalizes() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;

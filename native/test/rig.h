@@ -20,6 +20,7 @@ struct Answer {
   std::map<int, std::vector<Token>> tokens;
   std::map<int, std::pair<Finish, int64_t>> ends;
   std::map<int, std::vector<float>> scores;
+  std::vector<float> measures;
 
   bool operator==(const Answer&) const = default;
 };
@@ -106,6 +107,11 @@ class Rig final : private Listener {
     std::vector<Token>& tokens = answer.tokens[progress.choice];
     tokens.insert(tokens.end(), progress.tokens.begin(), progress.tokens.end());
     if (progress.scores) keep(id, progress.choice, *progress.scores);
+  }
+
+  void measured(JobId id, std::span<const float> values) override {
+    const Uncounted uncounted;
+    open_record(id).answer.measures.assign(values.begin(), values.end());
   }
 
   void ended(JobId id, const Outcome& outcome, const Receipt& receipt) override {

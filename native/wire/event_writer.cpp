@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "core/probes.h"
+
 namespace plateau {
 namespace {
 
@@ -26,6 +28,7 @@ EventWriter::EventWriter(const Shape& shape, Sink& sink) : sink_(sink), buffer_(
 
 size_t EventWriter::bytes_for(const Shape& shape) {
   return kFlushBytes + kFieldBytes + shape.context * sizeof(Token) +
+         (shape.vector_width + kMaxProbes) * sizeof(float) +
          kScoreRowsPerFrame * Scores::row_bytes(shape.max_top_logprobs);
 }
 
@@ -66,6 +69,13 @@ void EventWriter::progressed(JobId id, const Progress& progress) {
     put_nil();
   else
     put(progress.finish == Finish::kStop ? "stop" : "length");
+  end();
+}
+
+void EventWriter::measured(JobId id, std::span<const float> values) {
+  begin(id, 2);
+  put_field("event", "measured");
+  put_field("values", std::as_bytes(values));
   end();
 }
 

@@ -33,6 +33,14 @@ inline std::string to_text(const Json& value) {
   return {value.get_binary().begin(), value.get_binary().end()};
 }
 
+template <typename Item>
+std::vector<Item> to_items(const Json& value) {
+  const auto& bytes = value.get_binary();
+  std::vector<Item> items(bytes.size() / sizeof(Item));
+  std::copy_n(bytes.data(), items.size() * sizeof(Item), reinterpret_cast<uint8_t*>(items.data()));
+  return items;
+}
+
 template <typename Items>
 Json binary_of(const Items& items) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(items.data());
@@ -48,6 +56,10 @@ inline Sampling to_sampling(const Json& fields) {
   Sampling sampling;
   for (const Json& entry : fields.at("logitBias"))
     sampling.logit_bias.emplace_back(to_int(entry.at(0)), entry.at(1));
+  if (fields.contains("minTokens")) {
+    sampling.min_tokens = to_int(fields.at("minTokens"));
+    sampling.ending_tokens = to_items<Token>(fields.at("endingTokens"));
+  }
   sampling.repetition_penalty = fields.at("repetitionPenalty");
   sampling.presence_penalty = fields.at("presencePenalty");
   sampling.frequency_penalty = fields.at("frequencyPenalty");
@@ -63,16 +75,15 @@ inline Sampling to_sampling(const Json& fields) {
 inline std::unique_ptr<Request> to_request(const Json& fields) {
   auto request = std::make_unique<Request>();
   request->id = fields.at("id");
-  const auto& prompt = fields.at("prompt").get_binary();
-  request->prompt.resize(prompt.size() / sizeof(Token));
-  std::copy_n(prompt.data(), request->prompt.size() * sizeof(Token),
-              reinterpret_cast<uint8_t*>(request->prompt.data()));
+  request->prompt = to_items<Token>(fields.at("prompt"));
   request->max_tokens = to_int(fields.at("maxTokens"));
   request->choices = to_int(fields.at("choices"));
   request->beams = to_int(fields.at("beams"));
   request->length_penalty = fields.at("lengthPenalty");
   request->sampling = to_sampling(fields.at("sampling"));
   for (const Json& stop : fields.at("stop")) request->stops.emplace_back(to_text(stop));
+  if (fields.contains("stopTokens")) request->stop_tokens = to_items<Token>(fields.at("stopTokens"));
+  if (fields.contains("probeTokens")) request->probe_tokens = to_int(fields.at("probeTokens"));
   request->logprobs = to_optional_int(fields.at("logprobs"));
   request->prompt_logprobs = to_optional_int(fields.at("promptLogprobs"));
   if (const Json& grammar = fields.at("grammar"); !grammar.is_null()) request->grammar = grammar.get_binary();
@@ -80,6 +91,10 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   request->priority = to_int(fields.at("priority"));
   request->stream = fields.at("stream");
   return request;
+}
+
+inline Probes to_probes(const Json& fields) {
+  return {to_items<Probe>(fields.at("list")), to_items<Token>(fields.at("tokens")), {}};
 }
 
 inline Shape to_shape(const Json& fields) {
@@ -95,8 +110,8 @@ inline Shape to_shape(const Json& fields) {
 }
 
 inline ModelSource to_source(const Json& fields) {
-  return {fields.at("path"), fields.at("adapters"), fields.at("gpus"), fields.at("split"),
-          fields.at("cudaKernel")};
+  return {fields.at("path"),  fields.at("adapters"),   fields.at("gpus"),
+          fields.at("split"), fields.at("cudaKernel"), fields.value("turnsFile", "")};
 }
 
 inline void to_json(Json& json, const Gpu& gpu) {
@@ -122,10 +137,15 @@ inline Json describe(const ModelFacts& facts, const Tokenizer& tokenizer, const 
             {"trainedContext", facts.trained_context},
             {"vocabularySize", vocabulary.size()},
             {"encoderDecoder", facts.encoder_decoder},
+            {"task", facts.task},
+            {"encoder", facts.encoder},
+            {"vectorWidth", facts.vector_width},
             {"slidingWindow", facts.sliding_window},
             {"mostKvTokens", facts.most_kv_tokens},
             {"bos", or_null(tokenizer.bos())},
             {"eos", or_null(tokenizer.eos())},
+            {"separator", or_null(tokenizer.separator())},
+            {"wordPiece", tokenizer.is_word_piece()},
             {"addsBos", tokenizer.adds_bos()},
             {"addsEos", tokenizer.adds_eos()},
             {"addsSpacePrefix", tokenizer.adds_space_prefix()},

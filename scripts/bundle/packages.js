@@ -8,6 +8,8 @@ import { ROOT } from "../run.js";
 const NOT_IMPORTED = ["cmake-js", "node-addon-api"];
 const NOT_RUN = /\.(map|[cm]?ts|md)$/;
 const FOR_BROWSERS = "/jschardet/dist";
+/** Of js-tiktoken's tables, we read one. */
+const OTHER_TABLES = /js-tiktoken\/dist\/(index\.|ranks\/(?!cl100k_base\.js))/;
 const LEGAL = /^(licen[cs]e|notice|copying)/i;
 
 /** Adds the folder of every installed package that the one in `folder` depends on, at any depth. */
@@ -28,7 +30,7 @@ function isNeeded(path) {
   const name = basename(path);
   // A nested package is copied in its own turn, if anything depends on it.
   if (statSync(path).isDirectory()) return name !== "node_modules" && !path.endsWith(FOR_BROWSERS);
-  return LEGAL.test(name) || !NOT_RUN.test(name);
+  return LEGAL.test(name) || !(NOT_RUN.test(name) || OTHER_TABLES.test(path));
 }
 
 /** Each package keeps its place, so that Node resolves every import as it does here. */

@@ -81,7 +81,12 @@ export class Channel {
 
   /** The cancelled call still ends with its result. */
   cancel(id: number): void {
-    if (this.#calls.has(id)) this.#link.write(encodeFrame({ op: "cancel", id }));
+    this.tell(id, "cancel");
+  }
+
+  /** Sends more to a call that is still open. */
+  tell(id: number, op: string, fields: object = {}): void {
+    if (this.#calls.has(id)) this.#link.write(encodeFrame({ ...fields, op, id }));
   }
 
   #receive(frame: Frame): void {

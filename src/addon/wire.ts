@@ -1,5 +1,7 @@
 // The messages that cross to the native engine. native/wire/ is the other end.
 
+import type { Task } from "../protocol/task.js";
+
 export type TokenId = number;
 
 export interface ModelFacts {
@@ -9,11 +11,18 @@ export interface ModelFacts {
   vocabularySize: number;
   /** T5 and its kind: the prompt goes to an encoder, so it cannot be echoed, scored or shared. */
   encoderDecoder: boolean;
+  task: Task;
+  /** BERT and its kind: it reads a whole prompt in one step, and has no KV pool. */
+  encoder: boolean;
+  /** Of an embedding, or 1 for a reranker's score. Otherwise 0. */
+  vectorWidth: number;
   slidingWindow: boolean;
   /** The largest pool that the devices can address, whatever memory they have. */
   mostKvTokens: number;
   bos: TokenId | null;
   eos: TokenId | null;
+  separator: TokenId | null;
+  wordPiece: boolean;
   addsBos: boolean;
   addsEos: boolean;
   /** SentencePiece puts a space before each run of text. */
@@ -37,9 +46,12 @@ export interface Sampling {
   /** A safe integer. Each sequence draws from a stream of its own. */
   seed: number;
   ignoreEos: boolean;
+  /** Until an answer has this many tokens, none of `endingTokens` is drawn and no stop string counts. */
+  minTokens?: number;
+  endingTokens?: Int32Array;
 }
 
-/** One prompt, and what to generate from it. */
+/** One prompt, and what to generate from it. An embedding model takes a job that generates nothing. */
 export interface EngineJob {
   prompt: Int32Array;
   /** 0 only scores the prompt. */
@@ -52,6 +64,10 @@ export interface EngineJob {
   sampling: Sampling;
   /** Each of 1 to 1,024 bytes. */
   stop: string[];
+  /** Each ends an answer, and is part of it. */
+  stopTokens?: Int32Array;
+  /** If set, the job waits for probes once its answers have ended. They may run this far past `maxTokens`. */
+  probeTokens?: number;
   /** How many alternatives to give beside each generated token's logprob; null for no logprobs. */
   logprobs: number | null;
   /** The same, for the prompt's tokens. */
@@ -65,6 +81,18 @@ export interface EngineJob {
   /** Report tokens as they come, instead of at the end. */
   stream: boolean;
 }
+
+/** Another way in which a finished answer could have gone on. The engine gives its log-probability. */
+export interface Probe {
+  choice: number;
+  /** It follows this many of the choice's tokens. A job's probes go by rising choice, and then by falling `kept`. */
+  kept: number;
+  tokens: Int32Array;
+}
+
+/** For one job. */
+export const MOST_PROBES = 1024;
+export const MOST_PROBE_TOKENS = 16_384;
 
 /** Raw log-probabilities for a run of tokens. With n alternatives, token i has entries [i*n, (i+1)*n), best first. */
 export interface Scores {

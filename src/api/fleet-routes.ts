@@ -12,16 +12,18 @@ import type { Api, ApiContext } from "./context.js";
 import { ERROR_RESPONSES } from "./errors.js";
 import { Page, pageOf } from "./paging.js";
 
-function modelInfoOf(model: RegisteredModel, id: string): ModelInfo {
+/** `name` is the model or adapter that `id` stands for. */
+function modelInfoOf(model: RegisteredModel, id: string, name = id): ModelInfo {
   return {
     id,
     object: "model",
     created: secondsOf(model.registeredAt),
     owned_by: "plateau",
     parent: id === model.name ? null : model.name,
+    task: model.task,
     max_model_len: model.context,
     default_max_tokens: model.defaultMaxTokens,
-    system_fingerprints: model.liveFingerprints.get(id) ?? [],
+    system_fingerprints: model.liveFingerprints.get(name) ?? [],
   };
 }
 
@@ -49,6 +51,7 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
     jobs_running: stats?.jobsRunning ?? 0,
     jobs_waiting: stats?.jobsWaiting ?? 0,
     restarts,
+    loads: report.status.loads ?? null,
     tokens: {
       prompt_computed: stats?.promptTokensComputed ?? 0,
       prompt_shared: stats?.promptTokensShared ?? 0,
@@ -83,6 +86,8 @@ export function addFleetRoutes(
 ): void {
   const { models, workers, redis } = context;
 
+  const infoOf = (id: string) => models.route(id).then(({ model, name }) => modelInfoOf(model, id, name));
+
   const listed = {
     summary: "List models and adapters",
     response: { 200: Page(ModelInfo), ...ERROR_RESPONSES },
@@ -91,14 +96,20 @@ export function addFleetRoutes(
     const infos = (await models.list()).flatMap((model) => {
       return [model.name, ...model.adapters].map((name) => modelInfoOf(model, name));
     });
-    return pageOf(infos, false);
+    const aliases = models.aliases.filter((alias) => !infos.some(({ id }) => id === alias.name));
+    // One whose model has not come yet is left out.
+    const routed = await Promise.allSettled(aliases.map(({ name }) => infoOf(name)));
+    return pageOf(
+      [...infos, ...routed.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []))],
+      false,
+    );
   });
 
   // A wildcard, since a model's name may hold slashes.
   const params = Type.Object({ "*": Type.String({ description: "The model's name." }) });
   const one = { summary: "Read a model", params, response: { 200: ModelInfo, ...ERROR_RESPONSES } };
   app.get("/v1/models/*", { schema: { ...one, tags: ["openai"] } }, async ({ params: { "*": name } }) => {
-    return modelInfoOf(await models.resolve(name), name);
+    return infoOf(name);
   });
 
   const tags = ["operations"];

@@ -1,5 +1,7 @@
 // Reads query strings and paths, with errors that name the field at fault.
+
 import type { TObject } from "typebox";
+import { stringifyJson } from "../protocol/json.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
 
@@ -25,5 +27,5 @@ export function addInputRules(app: Api): void {
       return { error: error as Error };
     }
   });
-  app.setSerializerCompiler(() => (value) => JSON.stringify(value));
+  app.setSerializerCompiler(() => stringifyJson);
 }

@@ -1,4 +1,5 @@
 // Jobs and replies as JSON in pieces. A long result passes through as it is stored, and is never parsed.
+import { stringifyJson } from "../protocol/json.js";
 import { type JobRecord, jobOf } from "../queue/job-record.js";
 import type { ApiContext } from "./context.js";
 
@@ -6,8 +7,8 @@ type Json = AsyncGenerator<string | Uint8Array>;
 
 export async function* jobJson({ jobs, webhooks }: ApiContext, record: JobRecord): Json {
   const job = jobOf(record, record.webhookUrl === null ? null : await webhooks.delivery(record.id));
-  if (record.longResultBytes === 0) return yield JSON.stringify(job);
-  yield `${JSON.stringify({ ...job, result: undefined }).slice(0, -1)},"result":`;
+  if (record.longResultBytes === 0) return yield stringifyJson(job);
+  yield `${stringifyJson({ ...job, result: undefined }).slice(0, -1)},"result":`;
   yield* jobs.longResult(record);
   yield "}";
 }

@@ -35,6 +35,7 @@ import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
 import { addOperationRoutes } from "./operation-routes.js";
 import { addReference } from "./reference.js";
+import { addResponseRoutes } from "./response-routes.js";
 import { addStatusPage } from "./status-page.js";
 import { addTokenizerRoutes } from "./tokenizer-routes.js";
 import { addWebhookRoutes } from "./webhook-routes.js";
@@ -64,6 +65,7 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   const plan = apiPlan(limits, options.maxConnections);
   await publishPolicy(redis, policy);
   const store = await openStore(redis);
+  store.models.aliases = policy.aliases;
   const jobs = new Jobs(store);
   const readSubject = async (id: string) =>
     id.startsWith("batch_") ? readBatchSubject(redis, id) : subjectOf(await jobs.read(id));
@@ -137,6 +139,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   await addReference(app);
   addJobRoutes(app, context, watchers);
   addOperationRoutes(app, context, callers);
+  addResponseRoutes(app, context, callers, watchers);
   addTokenizerRoutes(app, context, callers);
   await addBatchService(app, context, batches, options.batches);
   addFleetRoutes(app, context, () => notReady);

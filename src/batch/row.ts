@@ -74,10 +74,11 @@ export function unrunResult(row: RowHead, code: string, message: string): RowRes
 }
 
 export function replyOf({ response }: RowResult): Reply | undefined {
-  return response && !("error" in response.body) ? response.body : undefined;
+  return response?.status_code === 200 ? (response.body as Reply) : undefined;
 }
 
 /** Why the row failed, or nothing if it did not. */
 export function failureOf({ response, error }: RowResult): string | undefined {
-  return response && "error" in response.body ? response.body.error.message : error?.message;
+  const failed = response && response.status_code !== 200;
+  return failed ? (response.body as { error: ErrorBody }).error.message : error?.message;
 }

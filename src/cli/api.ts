@@ -8,7 +8,7 @@ import { parseApiKeys } from "../api/auth.js";
 import { runServer, type ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
-import { DEFAULT_POLICY } from "../queue/policy.js";
+import { type Alias, DEFAULT_POLICY } from "../queue/policy.js";
 import { addLimitFlags, limitsFrom } from "./engine-flags.js";
 import { addFlags, flag, integer, milliseconds, repeatedFlag } from "./flags.js";
 import { addBatchFlags } from "./hosted-flags.js";
@@ -25,10 +25,17 @@ export type ApiFlags = Limits &
     port: number;
     dataDir: string;
     apiKey?: string[];
+    alias?: Alias[];
     allowUnauthenticated?: boolean;
     retention: number;
     maxWaiting: number;
   };
+
+function alias(text: string): Alias {
+  const [, name, model] = /^([^=]+)(?:=(.+))?$/.exec(text) ?? [];
+  if (!name) throw new Error("Write it as NAME, or NAME=MODEL.");
+  return { name, model };
+}
 
 export function addApiFlags(command: Command): Command {
   const { retentionMs, maxWaiting } = DEFAULT_POLICY;
@@ -39,6 +46,11 @@ export function addApiFlags(command: Command): Command {
     // Checked after parsing, as a parser's error would print the secret.
     repeatedFlag("--api-key <[owner=]secret>", "a key that requests must carry; repeat it for more", String),
     flag("--allow-unauthenticated", "listen beyond this machine with no --api-key"),
+    repeatedFlag(
+      "--alias <name[=model]>",
+      "another name for a model, such as gpt-4o-mini; repeat it for more",
+      alias,
+    ),
     flag("--retention <time>", "how long results are kept", milliseconds).default(retentionMs, "4d"),
     ...sizeFlags(),
     flag("--max-waiting <n>", "jobs that have not ended", integer(1)).default(maxWaiting),
@@ -71,7 +83,13 @@ export function serverOptionsFrom(command: Command): ServerOptions {
     keys,
     maxConnections: flags.maxConnections,
     dataDir: resolve(flags.dataDir),
-    policy: { retentionMs: retention, maxStoredBytes: maxStored, maxWaiting, limits: limitsFrom(flags) },
+    policy: {
+      retentionMs: retention,
+      maxStoredBytes: maxStored,
+      maxWaiting,
+      limits: limitsFrom(flags),
+      aliases: flags.alias ?? [],
+    },
     webhooks: webhookOptionsFrom(flags),
     batches: flags,
   };

@@ -1,5 +1,6 @@
 // The flags of every command that opens an engine or checks requests.
-import type { Command } from "commander";
+import { existsSync } from "node:fs";
+import type { Command, Option } from "commander";
 import { DEVICES } from "../plan/device/gpus.js";
 import { type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
@@ -13,6 +14,28 @@ function adapter(text: string): [string, string] {
   const [, name, path] = /^([^=]+)=(.+)$/.exec(text) ?? [];
   if (!name || !path) throw new Error("Write it as NAME=PATH.");
   return [name, path];
+}
+
+const MODEL_HELP = "a .gguf file, a Hugging Face folder, or hf:owner/repo[:quant]";
+
+export type ModelsFlags = Omit<EngineFlags, "model"> & { model: string | string[] };
+
+/** A path may hold a comma or an equals sign, so one that exists is taken whole. */
+const isPath = (text: string) => existsSync(text) || existsSync(text.replace(/:\w+$/, ""));
+
+/** For the commands that take several models. Commas separate them too, which is how a variable gives several. */
+export function modelsFlag(): Option {
+  return flag("--model <model>", `${MODEL_HELP}; repeat it for more, with NAME= in front to name one`)
+    .argParser((text: string, earlier: string | string[]) => [
+      ...(Array.isArray(earlier) ? earlier : []),
+      ...(isPath(text) ? [text] : text.split(",").map((each) => each.trim())),
+    ])
+    .default(DEFAULT_MODEL);
+}
+
+export function namedModel(text: string): { model: string; modelName?: string } {
+  const [, modelName, model] = (!isPath(text) && /^([^=]+)=(.+)$/.exec(text)) || [];
+  return model ? { model, modelName } : { model: text };
 }
 
 export function addLimitFlags(command: Command): Command {
@@ -32,11 +55,12 @@ export function addLimitFlags(command: Command): Command {
 }
 
 /** Adds the limit flags too. */
-export function addEngineFlags(command: Command): Command {
+export function addEngineFlags(
+  command: Command,
+  model = flag("--model <model>", MODEL_HELP).default(DEFAULT_MODEL),
+): Command {
   addFlags(command, "Engine:", [
-    flag("--model <model>", "a .gguf file, a Hugging Face folder, or hf:owner/repo[:quant]").default(
-      DEFAULT_MODEL,
-    ),
+    model,
     flag("--model-name <name>", "the name that requests use"),
     repeatedFlag("--lora <name=path>", "a resident adapter: a GGUF file or a PEFT folder", adapter),
     flag("--chat-template <file>", "a Jinja template that replaces the model's"),
@@ -44,7 +68,11 @@ export function addEngineFlags(command: Command): Command {
     flag("--device <device>", "where the model runs").choices(DEVICES).default("auto"),
     repeatedFlag("--tensor-split <shares>", "each GPU's share of the layers, such as 3,1", decimal),
     flag("--threads <n>", "CPU threads", integer(...RANGES.threads)),
-    flag("--slots <n>", "sequences at once (default: 16 on a CPU, 64 on a GPU)", integer(...RANGES.slots)),
+    flag(
+      "--slots <n>",
+      "sequences at once (default: 16 on a CPU, 64 on a GPU or for an encoder)",
+      integer(...RANGES.slots),
+    ),
     flag("--context <tokens>", "tokens in one sequence (default: up to 8,192)", integer(...RANGES.context)),
     flag(
       "--kv-tokens <tokens>",
@@ -78,4 +106,12 @@ export function engineOptionsFrom(flags: EngineFlags): EngineOptions {
     lora,
     limits: limitsFrom(flags),
   };
+}
+
+/** The flags that describe one model are the first one's. The rest hold for all. */
+export function modelOptionsFrom(flags: ModelsFlags): EngineOptions[] {
+  return [flags.model].flat().map((text, index) => {
+    const own = index === 0 ? {} : { modelName: undefined, lora: undefined, chatTemplate: undefined };
+    return engineOptionsFrom({ ...flags, ...own, ...namedModel(text) });
+  });
 }

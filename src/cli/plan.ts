@@ -1,11 +1,23 @@
-// `plateau plan`: the memory plan for these flags. It reads the model's header, and no weights.
+// `plateau plan`: the memory plan for these flags. It reads each model's header, and no weights.
 import type { Command } from "commander";
+import { openChildLink } from "../addon/link-child.js";
+import { prepareEngine } from "../engine/setup.js";
+import { sumOn } from "../plan/allowances.js";
+import { WORKER_BYTES } from "../plan/budget.js";
+import type { EngineOptions } from "../plan/options.js";
 import type { Plan } from "../protocol/plan.js";
-import { type ServePlan, servePlan } from "../protocol/process-plan.js";
+import { type ServePlan, type ServiceSizes, servePlan } from "../protocol/process-plan.js";
 import { formatBytes } from "../protocol/units.js";
-import { openWithoutWeights } from "../runner/loaded-model.js";
+import { LoadedModel } from "../runner/loaded-model.js";
+import { prepareModels } from "../runner/supervisor/model-set.js";
 import { progressReporter } from "../system/progress.js";
-import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+import {
+  addEngineFlags,
+  limitsFrom,
+  type ModelsFlags,
+  modelOptionsFrom,
+  modelsFlag,
+} from "./engine-flags.js";
 import { addFlags, flag } from "./flags.js";
 import { type SizeFlags, sizeFlags } from "./size-flags.js";
 
@@ -70,35 +82,105 @@ function processTable({ worker, api, redis }: ServePlan): string[] {
   return [line("", ["Worker", "API", "Redis"]), ...rows];
 }
 
-function describe(name: string, plan: Plan & ServePlan): string {
+type ModelPlan = Plan & { name: string; task: string; resident: boolean };
+
+function modelLines(plan: ModelPlan): string[] {
+  const pool =
+    plan.kv_bytes > 0 ? `a pool of ${count(plan.kv_tokens)}` : `steps of ${count(plan.step_tokens)}`;
   return [
-    `${name}: ${plan.slots} slots, a context of ${count(plan.context)} tokens, a pool of ${count(plan.kv_tokens)}`,
+    `${plan.name}: ${plan.slots} slots, a context of ${count(plan.context)} tokens, ${pool}`,
     ...plan.devices.map((device) => `${device.name} is ${device.description}`),
     "",
     ...bytesTable(plan),
     "",
+  ];
+}
+
+function serviceLines(plan: ServePlan & { container_bytes: number }): string[] {
+  return [
     ...processTable(plan),
     "",
     `With its worker process, a container needs ${formatBytes(plan.container_bytes)}.`,
     `All of "plateau serve", with its private Redis full, needs ${formatBytes(plan.serve_bytes)}.`,
-    "",
-    "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
-    ...jobsThatFit(plan),
-  ].join("\n");
+  ];
+}
+
+async function planModels(all: EngineOptions[]): Promise<{ plans: ModelPlan[]; ceilings: number[] }> {
+  const open = { onProgress: progressReporter() };
+  const {
+    setups,
+    resident = [],
+    budget = [],
+  } = all.length > 1
+    ? await prepareModels(all, open)
+    : { setups: [await prepareEngine(all[0] as EngineOptions, open)] };
+  const plans: ModelPlan[] = [];
+  for (const [index, setup] of setups.entries()) {
+    const { plan, model, session } = await LoadedModel.open(await openChildLink(), setup, "plan", {});
+    await session.close();
+    plans.push({ name: model.name, task: model.task, resident: resident[index] ?? true, ...plan });
+  }
+  const each = plans.map((plan) => [plan, ...plan.devices].map((place) => place.ceiling_bytes));
+  return { plans, ceilings: budget.map((bytes, device) => Math.min(bytes, sumOn(device, each))) };
+}
+
+function showOne({ name, task, resident, ...own }: ModelPlan, sizes: ServiceSizes) {
+  const plan = { ...own, ...servePlan(own.ceiling_bytes, sizes) };
+  const jobs =
+    plan.kv_bytes > 0
+      ? [
+          "",
+          "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
+          ...jobsThatFit(plan),
+        ]
+      : [];
+  return {
+    json: plan,
+    lines: [...modelLines({ name, task, resident, ...own }), ...serviceLines(plan), ...jobs],
+  };
+}
+
+function showSeveral(models: ModelPlan[], [ceiling_bytes = 0, ...gpus]: number[], sizes: ServiceSizes) {
+  const devices = gpus.map((bytes, at) => ({ name: models[0]?.devices[at]?.name, ceiling_bytes: bytes }));
+  const plan = {
+    ceiling_bytes,
+    devices,
+    container_bytes: ceiling_bytes + WORKER_BYTES,
+    models,
+    ...servePlan(ceiling_bytes, sizes),
+  };
+  const places = [
+    `${formatBytes(ceiling_bytes)} on the host`,
+    ...devices.map((gpu) => `${formatBytes(gpu.ceiling_bytes)} on ${gpu.name}`),
+  ];
+  const turns = models.filter(({ resident }) => !resident).map(({ name }) => name);
+  const who =
+    turns.length === 0
+      ? "All of them stay loaded."
+      : `They do not all fit, so these take turns: ${turns.join(", ")}.`;
+  return {
+    json: plan,
+    lines: [
+      ...models.flatMap(modelLines),
+      `Together the engines hold at most ${places.join(" and ")}. ${who}`,
+      "",
+      ...serviceLines(plan),
+    ],
+  };
 }
 
 export function define(command: Command): void {
-  addFlags(addEngineFlags(command), "API:", sizeFlags())
+  addFlags(addEngineFlags(command, modelsFlag()), "API:", sizeFlags())
     .addOption(flag("--json", "print the plan as JSON"))
-    .action(async (flags: EngineFlags & SizeFlags & { json?: boolean }) => {
-      const opened = await openWithoutWeights(engineOptionsFrom(flags), { onProgress: progressReporter() });
-      await opened.close();
+    .action(async (flags: ModelsFlags & SizeFlags & { json?: boolean }) => {
+      const { plans, ceilings } = await planModels(modelOptionsFrom(flags));
       const sizes = {
         limits: limitsFrom(flags),
         maxConnections: flags.maxConnections,
         maxStoredBytes: flags.maxStored,
       };
-      const plan = { ...opened.plan, ...servePlan(opened.plan.ceiling_bytes, sizes) };
-      console.log(flags.json ? JSON.stringify(plan, null, 2) : describe(opened.model.name, plan));
+      const { json, lines } =
+        plans.length > 1 ? showSeveral(plans, ceilings, sizes) : showOne(plans[0] as ModelPlan, sizes);
+      console.log(flags.json ? JSON.stringify(json, null, 2) : lines.join("\n"));
     });
 }

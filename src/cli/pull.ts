@@ -1,13 +1,13 @@
-// `plateau pull`: downloads and imports a model and its adapters ahead of time, and prints their GGUF files' paths.
+// `plateau pull`: downloads and imports models and adapters ahead of time, and prints their GGUF files' paths.
 import type { Command } from "commander";
 import { quantize } from "../engine/quantize.js";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
 import { progressReporter } from "../system/progress.js";
-import { DEFAULT_MODEL } from "./engine-flags.js";
+import { modelsFlag, namedModel } from "./engine-flags.js";
 import { flag, repeatedFlag } from "./flags.js";
 
 interface PullFlags {
-  model: string;
+  model: string | string[];
   lora?: string[];
   cacheDir?: string;
 }
@@ -18,13 +18,16 @@ const withoutName = (text: string) => text.replace(/^[^=]+=/, "");
 export function define(command: Command): void {
   command
     .argument("[model]", "hf:owner/repo[@revision][:quant], or a Hugging Face folder[:quant]")
-    .addOption(flag("--model <model>", "the same, as other commands take it").default(DEFAULT_MODEL))
-    .addOption(repeatedFlag("--lora <name=path>", "an adapter to prepare for that model", withoutName))
+    .addOption(modelsFlag())
+    .addOption(repeatedFlag("--lora <name=path>", "an adapter to prepare for the first model", withoutName))
     .addOption(flag("--cache-dir <folder>", "where downloaded and imported models are kept"))
     .action(async (model: string | undefined, flags: PullFlags) => {
       const options = { cacheDir: flags.cacheDir, quantize, refresh: true, onProgress: progressReporter() };
-      const { path } = await prepareModel(model ?? flags.model, options);
-      console.log(path);
-      for (const adapter of flags.lora ?? []) console.log(await prepareAdapter(adapter, path, options));
+      for (const [index, text] of [model ?? flags.model].flat().entries()) {
+        const { path } = await prepareModel(namedModel(text).model, options);
+        console.log(path);
+        for (const adapter of index === 0 ? (flags.lora ?? []) : [])
+          console.log(await prepareAdapter(adapter, path, options));
+      }
     });
 }

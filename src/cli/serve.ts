@@ -18,9 +18,9 @@ export function define(command: Command): void {
     return runService("serve", flags, async (service) => {
       const redisUrl = flags.redis ?? (await startPrivateRedis(service, options.dataDir));
       const server = await startServer(service, redisUrl, options);
-      const { worker, model, summary } = await startWorker(service, redisUrl, flags);
+      const { worker, models, summary } = await startWorker(service, redisUrl, flags);
       // No other worker will come for the models that this data folder served before.
-      await (flags.redis ? server.models.list() : server.models.forgetAllBut(model));
+      await (flags.redis ? server.models.list() : server.models.forgetAllBut(models));
       server.modelLoaded();
       service.log.info(`Ready at ${server.url}: ${summary}`);
 

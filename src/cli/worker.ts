@@ -1,17 +1,20 @@
-// `plateau worker`: one engine that takes its model's work from Redis.
+// `plateau worker`: one engine for each model, which takes that model's work from Redis.
 // `plateau serve` uses its flags and its start too.
 import type { Command } from "commander";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";
-import {
-  DEFAULT_HANG_TIMEOUT_MS,
-  DEFAULT_LOAD_TIMEOUT_MS,
-  Supervisor,
-} from "../runner/supervisor/supervisor.js";
+import { openModels } from "../runner/supervisor/model-set.js";
+import { DEFAULT_HANG_TIMEOUT_MS, DEFAULT_LOAD_TIMEOUT_MS } from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
 import { untilAborted } from "../system/until-aborted.js";
 import { runWorker } from "../worker/worker.js";
-import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+import {
+  addEngineFlags,
+  limitsFrom,
+  type ModelsFlags,
+  modelOptionsFrom,
+  modelsFlag,
+} from "./engine-flags.js";
 import { addFlags, flag, integer, repeatedFlag } from "./flags.js";
 import {
   addServiceFlags,
@@ -21,7 +24,7 @@ import {
   timerMilliseconds,
 } from "./service-process.js";
 
-export interface WorkerFlags extends EngineFlags {
+export interface WorkerFlags extends ModelsFlags {
   idleUnload?: number;
   hangTimeout: number;
   loadTimeout: number;
@@ -66,15 +69,15 @@ export function addWorkerFlags(command: Command): Command {
     ),
     flag("--ready-file <path>", "a file written on every heartbeat, for a probe"),
   ]);
-  return addEngineFlags(command);
+  return addEngineFlags(command, modelsFlag());
 }
 
 export async function startWorker(service: ServiceProcess, redisUrl: string, flags: WorkerFlags) {
   const { log, defer, stopping } = service;
-  const engineOptions = engineOptionsFrom(flags);
+  const modelOptions = modelOptionsFrom(flags);
   // Before the model, so that a wrong address is not found out after a long download.
   const redis = await service.connectRedis(redisUrl, "patient");
-  const runner = await Supervisor.open(engineOptions, {
+  const { runners, close } = await openModels(modelOptions, {
     log,
     signal: stopping,
     idleUnloadMs: flags.idleUnload,
@@ -82,9 +85,9 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
     loadTimeoutMs: flags.loadTimeout,
     onProgress: progressReporter(),
   });
-  defer(() => runner.close());
+  defer(close);
   const { lockDuration: lockMs, lookAhead, readyFile } = flags;
-  const starting = runWorker(redis, runner, log, {
+  const starting = runWorker(redis, runners, log, {
     limits: limitsFrom(flags),
     lockMs,
     lookAhead,
@@ -94,9 +97,12 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
   // If Redis went away during the load, the start waits for it.
   const worker = await untilAborted(starting, service.deadline);
 
-  const { device, plan } = runner.status();
-  const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;
-  return { worker, model: runner.model.name, summary: `${runner.model.name} on ${device} (${shape})` };
+  const summaries = runners.map((runner) => {
+    const { device, plan } = runner.status();
+    const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;
+    return `${runner.model.name} on ${device} (${shape})`;
+  });
+  return { worker, models: runners.map(({ model }) => model.name), summary: summaries.join("; ") };
 }
 
 export function define(command: Command): void {

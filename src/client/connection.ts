@@ -1,7 +1,9 @@
 // HTTP to a Plateau server, for `Client` and for `plateau batch --server`: the address, the key, errors and retries.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import pRetry, { type Options } from "p-retry";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
+import { stringifyJson } from "../protocol/json.js";
 
 export interface ConnectionOptions {
   /** With or without /v1 at its end, since OpenAI's SDKs take it with. */
@@ -91,7 +93,7 @@ export class Connection {
     const response = await fetch(this.url + path, {
       method,
       headers: { ...this.#headers, ...(isJson && { "content-type": "application/json" }), ...headers },
-      body: isJson ? JSON.stringify(body) : (body as FormData | undefined),
+      body: isJson ? stringifyJson(body) : (body as FormData | undefined),
       // fetch never removes its listener from a signal, so each call gets a signal of its own.
       signal: signal && AbortSignal.any([signal]),
       // Unless redirects are refused and there is no window, fetch keeps a copy of the whole body in memory.

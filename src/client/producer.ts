@@ -49,6 +49,7 @@ export class Producer implements AsyncDisposable {
   ): Promise<SubmittedJob<Url>> {
     return this.#show<Url>(async () => {
       const policy = await readPolicy(this.#store.redis);
+      this.#store.models.aliases = policy.aliases;
       const caller = { owner: this.#owner, carrier: { traceparent }, idempotencyKey };
       return (await submitJob(this.#store, parseSubmission(job, policy.limits, caller), policy)).record;
     });

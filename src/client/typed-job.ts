@@ -1,8 +1,9 @@
 // Types that carry a job's URL from its submission to its result and chunks, so that callers need not narrow them.
 import type { OperationUrl, ReplyOf } from "../operations/registry.js";
 import type { ChatChunk, CompletionChunk } from "../protocol/reply.js";
-import type { CHAT_URL } from "../protocol/request.js";
+import type { CHAT_URL, COMPLETION_URL } from "../protocol/request.js";
 import type { SdkBody } from "../protocol/request-schema.js";
+import type { RESPONSES_URL, ResponseEvent, SdkResponsesBody } from "../protocol/responses.js";
 import type { Job as AnyJob } from "../queue/job-record.js";
 import type { JobSubmission as AnySubmission } from "../queue/submission.js";
 
@@ -22,7 +23,13 @@ export type SubmittedJob<Url extends OperationUrl> = Omit<Job, "id"> & { id: Job
 export interface JobSubmission<Url extends OperationUrl = OperationUrl>
   extends Omit<AnySubmission, "url" | "body"> {
   url: Url;
-  body: AnySubmission["body"] | SdkBody;
+  body: AnySubmission["body"] | SdkBody | SdkResponsesBody;
 }
 
-export type ChunkOf<Url extends OperationUrl> = Url extends typeof CHAT_URL ? ChatChunk : CompletionChunk;
+export type ChunkOf<Url extends OperationUrl> = Url extends typeof CHAT_URL
+  ? ChatChunk
+  : Url extends typeof RESPONSES_URL
+    ? ResponseEvent
+    : Url extends typeof COMPLETION_URL
+      ? CompletionChunk
+      : never;

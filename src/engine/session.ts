@@ -1,12 +1,32 @@
 // One model in one native engine: its tokenizer from the start, and its jobs once it is loaded.
 import { Channel, type Frame, typedArray } from "../addon/channel.js";
 import type { Link } from "../addon/link.js";
-import type { EngineJob, EngineStats, JobEnd, ModelFacts, Progress, Scores, TokenId } from "../addon/wire.js";
-import { readTextRules, type TextRules } from "../model/gguf/text-rules.js";
+import {
+  type EngineJob,
+  type EngineStats,
+  type JobEnd,
+  MOST_PROBE_TOKENS,
+  MOST_PROBES,
+  type ModelFacts,
+  type Probe,
+  type Progress,
+  type Scores,
+  type TokenId,
+} from "../addon/wire.js";
+import { type EmbeddingRules, embeddingRulesOf } from "../model/gguf/embedding-rules.js";
+import { readGguf } from "../model/gguf/reader.js";
+import { type TextRules, textRulesOf } from "../model/gguf/text-rules.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { type Gpu, gpusToUse, startBackend } from "../plan/device/gpus.js";
 import { checkPlanOptions } from "../plan/options.js";
-import { type Attention, budgetsFor, Planner, type PlannerOptions, REQUEST_BYTES } from "../plan/planner.js";
+import {
+  type Attention,
+  budgetsFor,
+  type Demand,
+  Planner,
+  type PlannerOptions,
+  REQUEST_BYTES,
+} from "../plan/planner.js";
 import type { Plan } from "../protocol/plan.js";
 import { Gate } from "../system/gate.js";
 import { readProcessMemory } from "../system/process-memory.js";
@@ -16,6 +36,8 @@ import { Vocabulary, type VocabularyTable } from "./vocabulary.js";
 export interface SessionOptions extends PlannerOptions {
   modelPath: string;
   adapterPaths?: string[];
+  /** Engines that name the same file take turns at the CPU, a step at a time. */
+  turnsFile?: string;
   /** From `chooseDevice`, for a caller that opens many sessions and wants the trials made once. */
   deviceChoice?: DeviceChoice;
 }
@@ -26,11 +48,15 @@ export interface JobHooks {
   /** Called in order, for the prompt's tokens from the second on, before any progress. */
   onPromptScores?(scores: Scores): void;
   onProgress(progress: Progress): void;
+  /** For a job with `probeTokens`, once all its choices have ended. The job waits, so abort it rather than reject. */
+  probes?(): Promise<Probe[]>;
+  /** The prompt's embedding, or the log-probability of each probe. */
+  onMeasures?(values: Float32Array): void;
 }
 
 type RawScores = Record<keyof Scores, Uint8Array>;
 type JobEvent = Frame &
-  Omit<Progress, "tokens" | "scores"> & { tokens: Uint8Array; scores: RawScores | null };
+  Omit<Progress, "tokens" | "scores"> & { tokens: Uint8Array; scores: RawScores | null; values: Uint8Array };
 
 const TOKENIZING_BYTES = 2 * 2 ** 20;
 
@@ -54,8 +80,12 @@ function scoresOf(raw: RawScores): Scores {
   };
 }
 
-function deliver({ event, choice, tokens, scores, settledBytes, finish }: JobEvent, hooks: JobHooks): void {
+function deliver(
+  { event, choice, tokens, scores, settledBytes, finish, values }: JobEvent,
+  hooks: JobHooks,
+): void {
   if (event === "admitted") hooks.onAdmitted?.();
+  else if (event === "measured") hooks.onMeasures?.(typedArray(Float32Array, values));
   else if (event === "scores") hooks.onPromptScores?.(scoresOf(scores as RawScores));
   else {
     const parsed = { tokens: typedArray(Int32Array, tokens), scores: scores && scoresOf(scores) };
@@ -66,9 +96,20 @@ function deliver({ event, choice, tokens, scores, settledBytes, finish }: JobEve
 /** An upper bound on what a job holds in the engine outside its arenas. */
 function requestBytes(job: EngineJob): number {
   const stops = job.stop.reduce((sum, stop) => sum + 64 + 5 * Buffer.byteLength(stop), 0);
-  return (
-    2048 + job.prompt.byteLength + (job.grammar?.length ?? 0) + 8 * job.sampling.logitBias.length + stops
-  );
+  const listed =
+    8 *
+    (job.sampling.logitBias.length +
+      (job.sampling.endingTokens?.length ?? 0) +
+      (job.stopTokens?.length ?? 0));
+  const probes = job.probeTokens ? 16 * MOST_PROBES + 4 * MOST_PROBE_TOKENS : 0;
+  return 2048 + job.prompt.byteLength + (job.grammar?.length ?? 0) + listed + stops + probes;
+}
+
+function probeFields(probes: Probe[]) {
+  return {
+    list: Int32Array.from(probes.flatMap(({ choice, kept, tokens }) => [choice, kept, tokens.length])),
+    tokens: Int32Array.from(probes.flatMap(({ tokens }) => [...tokens])),
+  };
 }
 
 export class Session {
@@ -85,6 +126,7 @@ export class Session {
     readonly link: Link,
     readonly facts: ModelFacts,
     readonly vocabulary: Vocabulary,
+    readonly embeddingRules: EmbeddingRules,
     private readonly rules: TextRules,
     private readonly channel: Channel,
     private readonly planner: Planner,
@@ -121,14 +163,25 @@ export class Session {
         gpus: gpus.map((gpu) => gpu.name),
         split,
         cudaKernel: choice.cudaKernel ?? "",
+        turnsFile: (gpus.length === 0 && options.turnsFile) || "",
       });
       const heldBytes = async () => [
         (readProcessMemory(link.pid)?.rssBytes ?? 0) - othersBytes,
         ...(await channel.call<EngineStats>("stats")).devices.map((device) => device.usedBytes),
       ];
       const planner = new Planner(channel, { facts, gpus, heldBytes }, budgets, options);
-      const rules = readTextRules(options.modelPath);
-      return new Session(link, facts, new Vocabulary(table), rules, channel, planner, choice, gpus);
+      const header = readGguf(options.modelPath);
+      return new Session(
+        link,
+        facts,
+        new Vocabulary(table),
+        embeddingRulesOf(header),
+        textRulesOf(header),
+        channel,
+        planner,
+        choice,
+        gpus,
+      );
     } catch (error) {
       await link.close();
       throw error;
@@ -137,6 +190,11 @@ export class Session {
 
   plan(): Promise<Plan> {
     return this.planner.plan();
+  }
+
+  /** How much each device may hold, and how much this model needs and could use of it. */
+  demand(): Promise<Demand> {
+    return this.planner.demand();
   }
 
   /** Loads the weights and rehearses. The plan that it gives is final. */
@@ -164,7 +222,13 @@ export class Session {
     const run = async () => {
       if (signal?.aborted) return NEVER_ENTERED;
       const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)) };
-      const call = this.channel.start<JobEnd>("submit", fields, (frame) => deliver(frame as JobEvent, hooks));
+      let unfinished = job.choices;
+      const probe = (probes: Probe[]) => this.channel.tell(call.id, "probe", probeFields(probes));
+      const call = this.channel.start<JobEnd>("submit", fields, (frame) => {
+        deliver(frame as JobEvent, hooks);
+        if (job.probeTokens && (frame as JobEvent).finish && --unfinished === 0)
+          void hooks.probes?.().then(probe);
+      });
       const cancel = () => this.channel.cancel(call.id);
       signal?.addEventListener("abort", cancel);
       return call.result.finally(() => signal?.removeEventListener("abort", cancel));

@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { Template } from "@huggingface/jinja";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
-import { chooseDevice } from "../plan/device/choice.js";
+import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
 import { messageOf } from "../protocol/errors.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
@@ -64,7 +64,11 @@ function systemFingerprint(...files: WeightFile[]): string {
   return `fp_${hash("sha256", files.map((file) => file.fingerprint).join()).slice(0, 12)}`;
 }
 
-async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): Promise<EngineSetup> {
+async function resolveOptions(
+  options: EngineOptions,
+  onProgress?: OnProgress,
+  chosen?: DeviceChoice,
+): Promise<EngineSetup> {
   const {
     model,
     modelName,
@@ -83,7 +87,7 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
   }
   const template = chatTemplate === undefined ? null : await readTemplate(chatTemplate);
 
-  const deviceChoice = await chooseDevice(plan.device, onProgress);
+  const deviceChoice = chosen ? { ...chosen, notices: [] } : await chooseDevice(plan.device, onProgress);
   const prepared = await prepareModel(model, { cacheDir, onProgress, quantize });
   const name = modelName || prepared.name;
   if (Object.hasOwn(lora, name)) throw new Error(`An adapter and the model are both named ${name}.`);
@@ -95,7 +99,7 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
     files.push(file);
     fingerprints[adapter] = systemFingerprint(base, file);
   }
-  if (plan.device !== "cpu" && !deviceChoice.plugin && deviceChoice.notices.length === 0)
+  if (!chosen && plan.device !== "cpu" && !deviceChoice.plugin && deviceChoice.notices.length === 0)
     onProgress?.({ task: "No GPU was found, so the model runs on the CPU." });
   const adapterPaths = files.slice(1).map((file) => file.path);
   const given = Object.entries(plan.limits ?? {}).filter(([, limit]) => limit !== undefined);
@@ -105,11 +109,12 @@ async function resolveOptions(options: EngineOptions, onProgress?: OnProgress): 
   return { session, name, adapters, files, fingerprints, chatTemplate: template, defaultMaxTokens, limits };
 }
 
-/** Chooses the device, and downloads and imports what is missing. */
+/** Chooses the device, unless that is `chosen` for another model already, and downloads and imports what is missing. */
 export async function prepareEngine(
   options: EngineOptions,
   { signal, onProgress }: OpenOptions = {},
+  chosen?: DeviceChoice,
 ): Promise<EngineSetup> {
   signal?.throwIfAborted();
-  return untilAborted(resolveOptions(options, onProgress), signal);
+  return untilAborted(resolveOptions(options, onProgress, chosen), signal);
 }

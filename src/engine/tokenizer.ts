@@ -9,6 +9,8 @@ export interface TokenizeOptions {
   parseSpecial?: boolean;
   /** Whether to add the BOS and EOS that the model expects. One that the parts already have is not doubled. */
   addSpecial?: boolean;
+  /** The text goes on from other text, so it gets no SentencePiece space. */
+  continues?: boolean;
   /** Stop once there are more tokens than this, so that an oversized prompt costs little. */
   limit?: number;
 }
@@ -22,7 +24,7 @@ function* piecesOf(
   parts: readonly (string | TokenId)[],
   { bos, eos, addsBos, addsEos, addsSpacePrefix }: ModelFacts,
   rules: TextRules,
-  addSpecial: boolean,
+  { addSpecial = false, continues: goesOn = false }: TokenizeOptions,
 ): Generator<Piece> {
   if (addSpecial && addsBos && bos !== null && parts[0] !== bos) yield bos;
   for (const [index, part] of parts.entries()) {
@@ -30,7 +32,7 @@ function* piecesOf(
       yield part;
       continue;
     }
-    let continues = rules.skipsSpace(part, index === 0);
+    let continues = (goesOn && index === 0) || rules.skipsSpace(part, index === 0);
     for (const stretch of stretches(part, addsSpacePrefix)) {
       // Buffer.from turns a lone surrogate into U+FFFD.
       yield { text: Buffer.from(rules.normalized(stretch)), continues };
@@ -59,11 +61,12 @@ export async function tokenize(
   facts: ModelFacts,
   rules: TextRules,
   parts: readonly (string | TokenId)[],
-  { parseSpecial = false, addSpecial = false, limit = Number.POSITIVE_INFINITY }: TokenizeOptions,
+  options: TokenizeOptions,
 ): Promise<Int32Array> {
+  const { parseSpecial = false, limit = Number.POSITIVE_INFINITY } = options;
   const runs: Uint8Array[] = [];
   let count = 0;
-  for (const pieces of calls(piecesOf(parts, facts, rules, addSpecial))) {
+  for (const pieces of calls(piecesOf(parts, facts, rules, options))) {
     const run = await channel.call<Uint8Array>("tokenize", { pieces, parseSpecial });
     runs.push(run);
     count += run.length / Int32Array.BYTES_PER_ELEMENT;

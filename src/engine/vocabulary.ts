@@ -30,6 +30,8 @@ export class Vocabulary {
   readonly longestBytes: number;
   /** The control tokens that text can spell, and that users' text therefore must not. */
   readonly specialTokens: SpecialToken[];
+  /** Those that end generation. */
+  readonly endTokens: TokenId[] = [];
   readonly #bytes: Uint8Array;
   readonly #offsets: Uint32Array;
   readonly #kinds: Uint8Array;
@@ -40,6 +42,7 @@ export class Vocabulary {
     this.#kinds = table.kinds;
     this.size = table.kinds.length;
     this.longestBytes = table.kinds.reduce((most, _kind, token) => Math.max(most, this.#lengthOf(token)), 1);
+    for (const [token, kind] of table.kinds.entries()) if (kind === END) this.endTokens.push(token);
     this.specialTokens = table.special
       .map((special) => ({ ...special, text: this.name(special.token) }))
       .filter(({ text }) => text !== "");

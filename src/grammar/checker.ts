@@ -1,6 +1,7 @@
 // Tells whether a given value fits a schema. Enums are filtered with it, and branches told apart.
+import { stringifyJson } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
-import { isMultiple } from "./numbers.js";
+import { isBounded, isMultiple } from "./numbers.js";
 import { type Budget, tooLarge } from "./refusals.js";
 import type { JsonType, Schema } from "./schema.js";
 import {
@@ -20,16 +21,16 @@ const MAX_NESTING = 128;
 export function typeOf(value: unknown): JsonType {
   if (value === null) return "null";
   if (Array.isArray(value)) return "array";
-  return Number.isInteger(value) ? "integer" : (typeof value as JsonType);
+  return Number.isInteger(value) || typeof value === "bigint" ? "integer" : (typeof value as JsonType);
 }
 
 /** The same text for equal values, whatever the order of their keys. */
 export function canonicalJson(value: unknown): string {
-  if (typeof value !== "object") return JSON.stringify(value);
-  const byKey = ([a]: [string, unknown], [b]: [string, unknown]) => (a < b ? -1 : 1);
-  return JSON.stringify(value, (_, part) =>
-    isRecord(part) ? Object.fromEntries(Object.entries(part).sort(byKey)) : part,
-  );
+  if (Array.isArray(value)) return `[${value.map(canonicalJson)}]`;
+  if (!isRecord(value)) return stringifyJson(value);
+  return `{${Object.keys(value)
+    .sort()
+    .map((key) => `${JSON.stringify(key)}:${canonicalJson(value[key])}`)}}`;
 }
 
 export class Checker {
@@ -70,11 +71,9 @@ export class Checker {
     if (typeof value === "string") return this.strings.admits(shape, value);
     if (Array.isArray(value)) return this.#fitsArray(shape, value);
     if (isRecord(value)) return this.#fitsObject(shape, value);
-    if (typeof value !== "number") return true;
+    if (typeof value !== "number" && typeof value !== "bigint") return true;
     const { min, max, steps } = numberLimitsOf(shape);
-    return (
-      Number.isFinite(value) && value >= min && value <= max && steps.every((step) => isMultiple(value, step))
-    );
+    return isBounded(value) && value >= min && value <= max && steps.every((step) => isMultiple(value, step));
   }
 
   /** All values of a shape that has an enum. */

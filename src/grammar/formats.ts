@@ -5,7 +5,16 @@ const DAY = String.raw`(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0
 const DATE = String.raw`(?!0000)(?:\d{4}-${DAY}|${LEAP_YEAR}-02-29)`;
 const CLOCK = String.raw`(?:[01]\d|2[0-3]):[0-5]\d`;
 const TIME = String.raw`${CLOCK}:[0-5]\d(?:\.\d{1,9})?(?:Z|[+-]${CLOCK})`;
-const units = (letters: string) => [...letters].map((letter) => String.raw`(?:\d{1,6}${letter})?`).join("");
+/** RFC 3339 lets a duration start and end at any unit, and skip none between. */
+function units(letters: string): string {
+  const runs = [...letters].map((_, first) =>
+    [...letters.slice(first)].reduceRight(
+      (rest, letter) => String.raw`\d{1,6}${letter}${rest && `(?:${rest})?`}`,
+      "",
+    ),
+  );
+  return `(?:${runs.join("|")})`;
+}
 
 const OCTET = String.raw`(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`;
 const HEX = "[0-9a-fA-F]";
@@ -14,7 +23,8 @@ const groups = (count: number) => (count === 0 ? "" : `(?:${HEX}{1,4}(?::${HEX}{
 const SHORT_IPV6 = Array.from({ length: 8 }, (_, before) => `${groups(before)}::${groups(7 - before)}`);
 
 const LABEL = "[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*";
-const SHORT_LABEL = "[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,28}[a-zA-Z0-9])?";
+/** Two hyphens in the third and fourth places would make it Punycode, which no pattern can check. */
+const SHORT_LABEL = "(?![a-zA-Z0-9-]{2}--)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,28}[a-zA-Z0-9])?";
 const URI_CHAR = String.raw`(?:[\w.~!$&'()*+,;=:@-]|%${HEX}{2})`;
 const AUTHORITY = String.raw`//${LABEL}(?:\.${LABEL})*(?::\d{1,4}|:[1-5]\d{4})?`;
 const URI_END = String.raw`(?:/${URI_CHAR}*)*(?:\?(?:${URI_CHAR}|[/?])*)?(?:#(?:${URI_CHAR}|[/?])*)?`;
@@ -27,12 +37,12 @@ const PATTERNS = {
   date: DATE,
   time: TIME,
   "date-time": `${DATE}T${TIME}`,
-  duration: String.raw`P(?:\d{1,6}W|(?=.)${units("YMD")}(?:T(?=.)${units("HMS")})?)`,
+  duration: String.raw`P(?:\d{1,6}W|${units("YMD")}(?:T${units("HMS")})?|T${units("HMS")})`,
   email: String.raw`[\w'+-]+(?:\.[\w'+-]+)*@(?:${LABEL}\.)+[a-zA-Z]{2,}`,
   hostname: String.raw`${SHORT_LABEL}(?:\.${SHORT_LABEL}){0,7}`,
   ipv4: String.raw`${OCTET}(?:\.${OCTET}){3}`,
   ipv6: `${HEX}{1,4}(?::${HEX}{1,4}){7}|${SHORT_IPV6.join("|")}`,
-  uri: `[a-z][a-z0-9+.-]*:(?:${AUTHORITY}|${URI_CHAR}+)${URI_END}`,
+  uri: `[a-z][a-z0-9+.-]*:(?:${AUTHORITY}|//(?=/)|/?${URI_CHAR}+)${URI_END}`,
   uuid: uuid(HEX, HEX),
   uuid1: uuid("1"),
   uuid3: uuid("3"),

@@ -1,15 +1,17 @@
 // Compiles the JSON schemas of one request into one grammar. Nothing of it outlives the request.
+import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import { isRecord } from "../protocol/request-check.js";
-import type { Effort } from "../system/side-thread.js";
 import { itemsTerm } from "./arrays.js";
-import { inJsonString } from "./char-encoding.js";
+import { automatonTerm } from "./automaton.js";
+import { inJsonString, inUtf8 } from "./char-encoding.js";
 import { Checker } from "./checker.js";
+import { toAutomaton } from "./condition.js";
 import { numberTerm } from "./numbers.js";
 import { entriesTerm, extrasOf, membersOf } from "./objects.js";
 import { keepsType } from "./overlap.js";
 import { compileProgram } from "./program.js";
-import { Budget } from "./refusals.js";
+import type { Budget } from "./refusals.js";
 import { type JsonType, type Schema, SchemaReader } from "./schema.js";
 import { constrains, keywordValues, numberLimitsOf, pathOf, type Shape, Shapes } from "./shape.js";
 import { memoize, Strings } from "./strings.js";
@@ -26,10 +28,10 @@ export const SPACED: Separators = { comma: ", ", colon: ": " };
 
 const QUOTE = text('"');
 
-function serialize(value: unknown, separators: Separators): string {
+export function serialize(value: unknown, separators: Separators): string {
   const { comma, colon } = separators;
   if (Array.isArray(value)) return `[${value.map((item) => serialize(item, separators)).join(comma)}]`;
-  if (!isRecord(value)) return JSON.stringify(value);
+  if (!isRecord(value)) return stringifyJson(value);
   const entries = Object.keys(value).map(
     (key) => JSON.stringify(key) + colon + serialize(value[key], separators),
   );
@@ -42,15 +44,14 @@ export class JsonGrammar {
   readonly #terms = new Map<string, Term>();
   readonly #needed = new Map<Rule, string>();
 
-  constructor(limits: Limits, effort: Effort = "full") {
-    const budget = new Budget(effort);
+  constructor(limits: Limits, budget: Budget) {
     this.#reader = new SchemaReader(limits, budget);
     this.checker = new Checker(new Shapes(limits.maxSchemaDepth, budget), new Strings(budget), budget);
   }
 
-  /** `path` is the schema's place in the request, for refusals. */
-  read(json: unknown, path: string): Schema {
-    return this.#reader.read(json, path);
+  /** `path` is the schema's place in the request, for refusals. With `dropped`, what cannot be enforced is left out. */
+  read(json: unknown, path: string, dropped?: ReadonlySet<string>): Schema {
+    return this.#reader.read(json, path, dropped);
   }
 
   /** `term`, with a refusal under `path` if it turns out to match nothing. */
@@ -70,6 +71,12 @@ export class JsonGrammar {
     return memoize(this.#terms, separators.comma + separators.colon + ids.join(), () =>
       call(() => this.valueOfShapes(this.checker.shapes.of(schemas), separators)),
     );
+  }
+
+  /** Plain text that the pattern matches from end to end. */
+  matching(pattern: string, path: string): Term {
+    const { strings, budget } = this.checker;
+    return automatonTerm(toAutomaton(strings.patterns.wholeCondition(pattern, path), budget, path), inUtf8);
   }
 
   valueOfShapes(shapes: Shape[], separators: Separators): Term {

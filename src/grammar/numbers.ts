@@ -6,11 +6,16 @@ import { type CharSet, range } from "./char-set.js";
 import type { Budget } from "./refusals.js";
 import { byte, call, choice, NEVER, optional, repeat, sequence, type Term, text } from "./term.js";
 
+/** An integer over 2^53 is a bigint. */
+export type Numeric = number | bigint;
+
+export const isBounded = (value: Numeric) => typeof value === "bigint" || Number.isFinite(value);
+
 /** The bounds are inclusive, and infinite where there is none. A number is a multiple of all `steps`. */
 export interface NumberLimits {
-  min: number;
-  max: number;
-  steps: number[];
+  min: Numeric;
+  max: Numeric;
+  steps: Numeric[];
 }
 
 // Limits, so that a model which repeats a digit has to stop. They hold any 64-bit integer, and a double's precision.
@@ -30,7 +35,8 @@ const ANY_NUMBER = call(() =>
 );
 
 /** The next double above. An exclusive bound needs it, since a decimal that is just above may parse as equal. */
-export function justAbove(value: number): number {
+export function justAbove(value: Numeric): Numeric {
+  if (typeof value === "bigint") return value + 1n;
   if (!Number.isFinite(value)) return value;
   const double = Float64Array.of(value + 0);
   const bits = new BigInt64Array(double.buffer);
@@ -39,23 +45,24 @@ export function justAbove(value: number): number {
 }
 
 /** The value as it is written: `digits` times ten to the `exponent`. */
-function decimal(value: number): { digits: bigint; exponent: number } {
+function decimal(value: Numeric): { digits: bigint; exponent: number } {
+  if (typeof value === "bigint") return { digits: value, exponent: 0 };
   const [mantissa = "", power] = value.toExponential().split("e");
   const [whole, fraction = ""] = mantissa.split(".");
   return { digits: BigInt(whole + fraction), exponent: Number(power) - fraction.length };
 }
 
-const placesIn = (value: number) => Math.max(0, -decimal(value).exponent);
+const placesIn = (value: Numeric) => Math.max(0, -decimal(value).exponent);
 
 /** The value in units of the last of `places`, rounded up. */
-function unitsAbove(value: number, places: number): bigint {
+function unitsAbove(value: Numeric, places: number): bigint {
   const { digits, exponent } = decimal(value);
   const scale = 10n ** BigInt(Math.abs(exponent + places));
   if (exponent + places >= 0) return digits * scale;
   return digits / scale + (digits % scale > 0n ? 1n : 0n);
 }
 
-export function isMultiple(value: number, step: number): boolean {
+export function isMultiple(value: Numeric, step: Numeric): boolean {
   const places = Math.max(placesIn(value), placesIn(step));
   return unitsAbove(value, places) % unitsAbove(step, places) === 0n;
 }
@@ -127,28 +134,29 @@ function magnitudes(low: bigint, high: bigint, step: bigint, places: number): Ma
 
 /** Decimal places: enough for bounds as small as 1e-30. An exclusive bound of 0 arrives as MIN_VALUE, and adds none. */
 function placesFor({ min, max, steps }: NumberLimits): number {
-  if (steps.length > 0) return steps.some(Number.isInteger) ? 0 : Math.max(...steps.map(placesIn));
-  const bounds = [min, max].filter((bound) => Number.isFinite(bound) && Math.abs(bound) > Number.MIN_VALUE);
+  if (steps.length > 0)
+    return steps.some((step) => placesIn(step) === 0) ? 0 : Math.max(...steps.map(placesIn));
+  const bounds = [min, max].filter((bound) => isBounded(bound) && Math.abs(Number(bound)) > Number.MIN_VALUE);
   return Math.max(FRACTION_DIGITS, ...bounds.map(placesIn));
 }
 
 export function numberTerm(limits: NumberLimits, budget: Budget, path: string): Term {
   const { min, max, steps } = limits;
   if (min > max || min === Number.POSITIVE_INFINITY || max === Number.NEGATIVE_INFINITY) return NEVER;
-  if (steps.length === 0 && !Number.isFinite(min) && !Number.isFinite(max)) return ANY_NUMBER;
+  if (steps.length === 0 && !isBounded(min) && !isBounded(max)) return ANY_NUMBER;
 
   const places = placesFor(limits);
   const finest = Math.max(places, ...steps.map(placesIn));
   const common = steps.map((step) => unitsAbove(step, finest)).reduce(lcm, 1n);
   const step = common / 10n ** BigInt(finest - places);
 
-  const sameSign = (sign: string, from: number, to: number): Term => {
+  const sameSign = (sign: string, from: Numeric, to: Numeric): Term => {
     const lowest = sign === "-" ? 1n : 0n;
     const above = from > 0 ? unitsAbove(from, places) : 0n;
     const low = above > lowest ? above : lowest;
     // A multiple must stay one when it is read into a double.
     const cap = step > 1n ? BigInt(Number.MAX_SAFE_INTEGER) : 10n ** BigInt(WHOLE_DIGITS + places) - 1n;
-    let high = Number.isFinite(to) ? -unitsAbove(-to, places) : cap + 10n * low;
+    let high = isBounded(to) ? -unitsAbove(-to, places) : cap + 10n * low;
     if (step > 1n && high > cap) high = cap;
     if (low > high) return NEVER;
     return sequence(

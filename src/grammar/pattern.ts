@@ -40,9 +40,10 @@ function parse(source: string, path: string): AST.Pattern {
   try {
     return parser.parsePattern(source, 0, source.length, { unicode: true });
   } catch (error) {
-    // Patterns from Python often escape what needs no escape, which only the older syntax lets pass.
+    // The older syntax takes a needless escape, a lone brace or a class such as [\w-.], as Python does. But it would
+    // read what only Python means, such as \Z or {,3}, as plain characters.
     const problem = messageOf(error).split(": ").at(-1);
-    if (/\\[A-Zpz]/.test(source.replace(/\\[\\DSW]/g, "")) || problem !== "Invalid escape") {
+    if (/\\[A-Zpz]|(?<!\\)\{,\d+\}/.test(source.replace(/\\[\\DSW]/g, ""))) {
       throw invalid(path, `is not a JavaScript regular expression: ${problem}.`);
     }
   }
@@ -64,6 +65,11 @@ export class Patterns {
   condition(source: string, path: string): Condition {
     this.budget.spend(4 * source.length, path);
     return somewhere(this.#alternatives(parse(source, path), ANYTHING, path));
+  }
+
+  wholeCondition(source: string, path: string): Condition {
+    this.budget.spend(4 * source.length, path);
+    return this.#alternatives(parse(source, path), AT_END, path);
   }
 
   #alternatives(group: { alternatives: AST.Alternative[] }, next: Condition, path: string): Condition {

@@ -1,7 +1,11 @@
 // Reads an untrusted JSON schema into a checked graph, without recursion.
+
 import { unescape as unescapeUri } from "node:querystring";
+import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import { isRecord, quote, shorten } from "../protocol/request-check.js";
+import { FORMAT_PATTERNS } from "./formats.js";
+import type { Numeric } from "./numbers.js";
 import { type Budget, invalid, tooLarge, unsupported } from "./refusals.js";
 
 export const JSON_TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
@@ -9,7 +13,7 @@ export type JsonType = (typeof JSON_TYPES)[number];
 
 const COUNTS = ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"] as const;
 const BOUNDS = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"] as const;
-export type NumericKeyword = (typeof COUNTS)[number] | (typeof BOUNDS)[number];
+export type CountKeyword = (typeof COUNTS)[number];
 
 /** Every other keyword that constrains a value. Names that JSON Schema does not define are ignored, as it says. */
 const UNSUPPORTED_KEYWORDS =
@@ -18,7 +22,8 @@ const UNSUPPORTED_KEYWORDS =
   formatExclusiveMinimum formatExclusiveMaximum`.split(/\s+/);
 
 /** The keywords of all drafts, in the spelling of 2020-12. `$ref` is one of `allOf`, and `const` an `enum`. */
-export interface Schema extends Partial<Record<NumericKeyword, number>> {
+export interface Schema
+  extends Partial<Record<CountKeyword, number> & Record<(typeof BOUNDS)[number], Numeric>> {
   id: number;
   path: string;
   /** With "number" it also holds "integer". */
@@ -53,8 +58,9 @@ interface Source {
 
 const isString = (value: unknown): value is string => typeof value === "string";
 const isBoolean = (value: unknown): value is boolean => typeof value === "boolean";
-const isNumber = (value: unknown): value is number => Number.isFinite(value);
-const isCount = (value: unknown): value is number => Number.isInteger(value) && (value as number) >= 0;
+const isNumber = (value: unknown): value is Numeric => Number.isFinite(value) || typeof value === "bigint";
+const isCount = (value: unknown): value is Numeric =>
+  (Number.isInteger(value) || typeof value === "bigint") && (value as Numeric) >= 0;
 const isList = (value: unknown): value is unknown[] => Array.isArray(value);
 const isFilledList = (value: unknown): value is unknown[] => isList(value) && value.length > 0;
 const isNames = (value: unknown): value is string[] => isList(value) && value.every(isString);
@@ -86,7 +92,10 @@ function readValues(source: Source, schema: Schema): void {
   schema.uniqueItems = take(source, "uniqueItems", isBoolean, "true or false");
   schema.pattern = take(source, "pattern", isString, "a string");
   schema.format = take(source, "format", isString, "a string");
-  for (const keyword of COUNTS) schema[keyword] = take(source, keyword, isCount, "an integer of at least 0");
+  for (const keyword of COUNTS) {
+    const count = take(source, keyword, isCount, "an integer of at least 0");
+    schema[keyword] = typeof count === "bigint" ? Number(count) : count;
+  }
   for (const keyword of BOUNDS) {
     if (keyword.startsWith("exclusive") && isBoolean(json[keyword])) continue;
     schema[keyword] = take(source, keyword, isNumber, "a number");
@@ -114,6 +123,17 @@ function follow(reference: string, { path, base }: Source): { json: unknown; pat
   return target;
 }
 
+/** A subschema without the keywords that cannot be enforced: those that never can, and those at the `dropped` paths. */
+function loosened({ json, path }: Source, dropped: ReadonlySet<string>): Source["json"] {
+  const isKept = ([keyword, value]: [string, unknown]) => {
+    if (keyword === "format" && isString(value)) return FORMAT_PATTERNS.has(value) || value === "int32";
+    return !UNSUPPORTED_KEYWORDS.includes(keyword) && !dropped.has(`${path}.${keyword}`);
+  };
+  const kept = Object.fromEntries(Object.entries(json).filter(isKept));
+  // The branches of a oneOf can still be followed, if not kept apart.
+  return { anyOf: kept.oneOf ? undefined : json.oneOf, ...kept };
+}
+
 /** Reads the schemas of one request. */
 export class SchemaReader {
   #count = 0;
@@ -125,9 +145,9 @@ export class SchemaReader {
     private readonly budget: Budget,
   ) {}
 
-  /** `json` must have passed the check of its JSON depth. */
-  read(json: unknown, path: string): Schema {
-    const bytes = Buffer.byteLength(JSON.stringify(json) ?? "");
+  /** `json` must have passed the check of its JSON depth. With `dropped`, it is loosened. */
+  read(json: unknown, path: string, dropped?: ReadonlySet<string>): Schema {
+    const bytes = Buffer.byteLength(stringifyJson(json) ?? "");
     if (bytes > this.limits.maxSchemaBytes) {
       throw tooLarge(
         path,
@@ -137,6 +157,7 @@ export class SchemaReader {
     this.#found.clear();
     const root = this.#visit(json, path, { depth: 0, base: { json, path } });
     for (const [source, schema] of this.#found.values()) {
+      if (dropped) source.json = loosened(source, dropped);
       const refused = UNSUPPORTED_KEYWORDS.find((keyword) => source.json[keyword] !== undefined);
       if (refused) throw unsupported(`${source.path}.${refused}`);
       readValues(source, schema);

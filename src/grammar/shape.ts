@@ -1,8 +1,8 @@
 // Resolves $ref, allOf, anyOf, oneOf and not into disjunctive normal form. Schemas become a list of shapes, of which
 // a value must fit one. A shape is a conjunction of schemas that have no alternatives left.
-import { justAbove, type NumberLimits } from "./numbers.js";
+import { justAbove, type NumberLimits, type Numeric } from "./numbers.js";
 import { type Budget, invalid, tooLarge } from "./refusals.js";
-import { JSON_TYPES, type JsonType, type NumericKeyword, type Schema } from "./schema.js";
+import { type CountKeyword, JSON_TYPES, type JsonType, type Schema } from "./schema.js";
 
 /** The matcher follows alternatives side by side, and has room for twice this many. */
 export const MAX_ALTERNATIVES = 1024;
@@ -36,11 +36,11 @@ export function keywordValues<K extends keyof Schema>(
   return parts.map((part) => part[keyword]).filter((value) => value != null);
 }
 
-export function largest(shape: Shape, keyword: NumericKeyword, floor = 0): number {
-  return keywordValues(shape, keyword).reduce((a, b) => Math.max(a, b), floor);
+export function largest(shape: Shape, keyword: CountKeyword): number {
+  return keywordValues(shape, keyword).reduce((a, b) => Math.max(a, b), 0);
 }
 
-export function smallest(shape: Shape, keyword: NumericKeyword): number {
+export function smallest(shape: Shape, keyword: CountKeyword): number {
   return keywordValues(shape, keyword).reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY);
 }
 
@@ -56,16 +56,22 @@ export function constrains(shape: Shape, type: JsonType): boolean {
   return keywords.some((keyword) => keywordValues(shape, keyword).length > 0);
 }
 
+/** Math.min and subtraction do not take a number together with a bigint. */
+const ascending = (a: Numeric, b: Numeric) => Number(a > b) - Number(a < b);
+
 export function numberLimitsOf(shape: Shape): NumberLimits {
-  const none = Number.NEGATIVE_INFINITY;
   const int32 = keywordValues(shape, "format").includes("int32") ? 2 ** 31 : Number.POSITIVE_INFINITY;
+  const lows = [
+    ...keywordValues(shape, "minimum"),
+    ...keywordValues(shape, "exclusiveMinimum").map(justAbove),
+  ];
+  const highs = [
+    ...keywordValues(shape, "maximum"),
+    ...keywordValues(shape, "exclusiveMaximum").map((bound) => -justAbove(-bound)),
+  ];
   return {
-    min: Math.max(
-      largest(shape, "minimum", none),
-      justAbove(largest(shape, "exclusiveMinimum", none)),
-      -int32,
-    ),
-    max: Math.min(smallest(shape, "maximum"), -justAbove(-smallest(shape, "exclusiveMaximum")), int32 - 1),
+    min: [-int32, ...lows].sort(ascending).at(-1) as Numeric,
+    max: [int32 - 1, ...highs].sort(ascending)[0] as Numeric,
     steps: [...new Set(keywordValues(shape, "multipleOf"))],
   };
 }

@@ -7,6 +7,7 @@ import { firstPass } from "../batch/first-pass.js";
 import { readRequestLines } from "../batch/input/request-lines.js";
 import { TextFile } from "../batch/input/text-file.js";
 import { draftOf, replaceFile } from "../batch/line-file.js";
+import { taskOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
@@ -88,7 +89,7 @@ const checkFileAside = defineTask(import.meta.url, checkFileOnThread, new SideTh
 
 /** Throws a file fault when the file as a whole cannot be used. */
 export async function validate({ models, signal, ...job }: Validation): Promise<Found> {
-  const nameOf: NameOf = (name) => models.resolve(name).then((model) => name ?? model.name);
+  const nameOf: NameOf = (name) => models.route(name, taskOf(job.endpoint)).then((route) => route.name);
   try {
     const bytes = await stat(job.inputPath).then(
       ({ size }) => size,

@@ -53,7 +53,8 @@ function existing(path: string): string {
 
 /** Imports a folder once for each state of its files. The import of an earlier state is removed. */
 function importOnce(cache: string, folder: string, variant: string, make: (draft: string) => Promise<void>) {
-  const names = readdirSync(folder);
+  const pooling = join("1_Pooling", "config.json");
+  const names = [...readdirSync(folder), ...(existsSync(join(folder, pooling)) ? [pooling] : [])];
   const readsSentencePiece = !names.includes("tokenizer.json");
   const state = names
     .filter(

@@ -2,50 +2,43 @@
 import type { Progress } from "../addon/wire.js";
 import type { ChatChunk, ChatLogprobs, ChatReply, Usage } from "../protocol/reply.js";
 import type { ChatBody } from "../protocol/request-schema.js";
-import type { CallParser } from "../tools/call-parser.js";
-import { ChoiceText, withoutSpacePrefix } from "./choice-text.js";
+import type { ReplyParser } from "../tools/reply-parser.js";
 import { chatLogprobs, positionsOf } from "./logprobs.js";
 import { type ReplySettings, ReplyWriter } from "./reply-writer.js";
-
-type Parser = Pick<CallParser, "calls" | "read">;
+import { withoutSpacePrefix } from "./space-prefix.js";
 
 interface Choice {
-  parser: Parser;
+  parser: ReplyParser;
   trim(run: string): string;
+  reasoning: string;
   content: string;
   logprobs: ChatLogprobs | null;
   finish: ChatChunk["choices"][number]["finish_reason"];
 }
 
-function textOnly(text: ChoiceText): Parser {
-  return { calls: [], read: (progress) => ({ content: text.read(progress), toolCalls: [] }) };
-}
-
 export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply> {
   readonly #choices: Choice[] = [];
 
-  constructor(
-    body: ChatBody,
-    settings: ReplySettings,
-    private readonly newCallParser: (() => CallParser) | null,
-  ) {
+  constructor(body: ChatBody, settings: ReplySettings) {
     super(body, settings, "chatcmpl", "chat.completion.chunk");
   }
 
   protected write(_job: number, progress: Progress): void {
     const index = progress.choice;
     const choice = this.#choices[index] ?? this.#begin(index);
-    const { content: run, toolCalls } = choice.parser.read(progress);
+    const { reasoning, content: run, toolCalls } = choice.parser.read(progress);
     const content = choice.trim(run);
     const logprobs = this.#logprobsOf(progress);
+    choice.reasoning += reasoning;
     choice.content += content;
     choice.logprobs?.content.push(...(logprobs?.content ?? []));
     choice.finish =
       progress.finish === "stop" && choice.parser.calls.length > 0 ? "tool_calls" : progress.finish;
     if (!this.streams) return;
 
-    if (content !== "" || toolCalls.length > 0 || logprobs?.content.length) {
+    if (reasoning !== "" || content !== "" || toolCalls.length > 0 || logprobs?.content.length) {
       const delta = {
+        ...(reasoning !== "" && { reasoning_content: reasoning }),
         ...(content !== "" && { content }),
         ...(toolCalls.length > 0 && { tool_calls: toolCalls }),
       };
@@ -55,25 +48,39 @@ export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply> {
   }
 
   protected reply(usage: Usage): ChatReply {
-    const choices = this.#choices.map(({ parser: { calls }, content, logprobs, finish }, index) => ({
-      index,
-      message: {
-        role: "assistant" as const,
-        content: content === "" && calls.length > 0 ? null : content,
-        refusal: null,
-        ...(calls.length > 0 && { tool_calls: calls }),
-      },
-      logprobs,
-      finish_reason: finish ?? "length",
-    }));
+    const choices = this.#choices.map(
+      ({ parser: { calls }, reasoning, content, logprobs, finish }, index) => ({
+        index,
+        message: {
+          role: "assistant" as const,
+          content: content === "" && calls.length > 0 ? null : content,
+          ...(reasoning !== "" && { reasoning_content: reasoning }),
+          refusal: null,
+          ...(calls.length > 0 && { tool_calls: calls }),
+        },
+        logprobs,
+        finish_reason: finish ?? "length",
+        ...this.confidenceField(0, index),
+      }),
+    );
     return { ...this.head, object: "chat.completion", choices, usage, ...this.promptLogprobsField(0) };
   }
 
+  protected answersOf(): string[] {
+    return this.#choices.map(({ content }) => content);
+  }
+
+  protected override usageDetails(): Partial<Usage> {
+    const reasoning_tokens = this.#choices.reduce((sum, { parser }) => sum + parser.reasoningTokens, 0);
+    return this.settings.structure.thinks ? { completion_tokens_details: { reasoning_tokens } } : {};
+  }
+
   #begin(index: number): Choice {
-    const { vocabulary, facts } = this.settings;
+    const { structure, facts } = this.settings;
     const choice = {
-      parser: this.newCallParser?.() ?? textOnly(new ChoiceText(vocabulary)),
+      parser: structure.newParser(),
       trim: facts.addsSpacePrefix ? withoutSpacePrefix() : String,
+      reasoning: "",
       content: "",
       logprobs: this.body.logprobs ? { content: [], refusal: null } : null,
       finish: null,

@@ -1,6 +1,7 @@
 // POST /v1/chat/completions.
+import { stringifyJson } from "../protocol/json.js";
 import { ChatReply } from "../protocol/reply.js";
-import { activeToolsOf, CHAT_URL } from "../protocol/request.js";
+import { activeToolsOf, CHAT_URL, toolUseOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { ChatBody } from "../protocol/request-schema.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
@@ -9,8 +10,49 @@ import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
 import { estimateTokens, extentOf } from "./reply-size.js";
 import { check, checkAlternatives, checkSampling } from "./sampling-checks.js";
+import { refuseFields, refuseStraySchemas } from "./unknown-fields.js";
 
 const alternativesOf = (body: ChatBody) => (body.logprobs ? (body.top_logprobs ?? 0) : null);
+
+/** Ollama's pictures, and two providers' ways to continue a message. */
+const MESSAGE_FIXES = new Map([
+  ["images", "Plateau runs no models that see."],
+  ["prefix", "Use continue_final_message."],
+  ["partial", "Use continue_final_message."],
+]);
+
+function checkMessages(body: ChatBody): void {
+  for (const [index, message] of body.messages.entries()) {
+    if (message.content == null)
+      check(message.role === "assistant", `messages[${index}].content`, "is required.");
+    for (const [name, fix] of MESSAGE_FIXES) {
+      if (name in message)
+        refuseFields(
+          message,
+          `messages[${index}]`,
+          (field, value) => field === name && String(value) !== "",
+          fix,
+        );
+    }
+  }
+  const clash = body.continue_final_message && body.add_generation_prompt;
+  check(!clash, "continue_final_message", "cannot be used with add_generation_prompt set to true.");
+}
+
+function checkTools(body: ChatBody): void {
+  const tools = body.tools ?? [];
+  const names = tools.map((tool) => tool.function.name);
+  for (const [index, tool] of tools.entries()) {
+    const { name } = tool.function;
+    check(names.indexOf(name) === index, `tools[${index}].function.name`, `repeats ${quote(name)}.`);
+    refuseStraySchemas(tool, `tools[${index}]`, "", "function.parameters");
+    refuseStraySchemas(tool.function, `tools[${index}].function`, "parameters", "function.parameters");
+  }
+  const { mode, names: chosen = [] } = toolUseOf(body);
+  for (const name of chosen)
+    check(names.includes(name), "tool_choice", `names ${quote(name)}, which is not in tools.`);
+  check(mode !== "required" || names.length > 0, "tool_choice", 'is "required", but there are no tools.');
+}
 
 export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
   url: CHAT_URL,
@@ -30,24 +72,8 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
     );
     checkAlternatives("top_logprobs", body.top_logprobs, limits);
     check(!body.top_logprobs || body.logprobs === true, "top_logprobs", "needs logprobs set to true.");
-    for (const [index, { role, content }] of body.messages.entries()) {
-      if (content == null) check(role === "assistant", `messages[${index}].content`, "is required.");
-    }
-    const names = (body.tools ?? []).map((tool) => tool.function.name);
-    for (const [index, name] of names.entries()) {
-      check(names.indexOf(name) === index, `tools[${index}].function.name`, `repeats ${quote(name)}.`);
-    }
-    const choice = body.tool_choice ?? "auto";
-    if (typeof choice === "string") {
-      check(
-        choice !== "required" || names.length > 0,
-        "tool_choice",
-        'is "required", but there are no tools.',
-      );
-    } else {
-      const { name } = choice.function;
-      check(names.includes(name), "tool_choice", `names ${quote(name)}, which is not in tools.`);
-    }
+    checkMessages(body);
+    checkTools(body);
   },
 
   sortKey: (body) => [
@@ -58,15 +84,21 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
 
   replyExtent(body) {
     // A chat's prompt shows in its reply only when it is scored.
-    const promptTokens = body.prompt_logprobs == null ? 0 : estimateTokens(JSON.stringify(body.messages));
+    const promptTokens = body.prompt_logprobs == null ? 0 : estimateTokens(stringifyJson(body.messages));
     return extentOf(body, [promptTokens], { alternatives: alternativesOf(body), echo: false });
   },
 
   async prepare(body, context) {
-    const prompt = await context.prompter.chatPrompt(body);
-    const { grammar, newCallParser } = await context.structured.structureOf(body);
-    const fields = { promptField: "messages", alternatives: alternativesOf(body), echo: false, grammar };
+    const { prompt, output } = await context.prompter.chatPrompt(body);
+    const structure = await output.structureOf(body, prompt);
+    const fields = {
+      promptField: "messages",
+      alternatives: alternativesOf(body),
+      echo: false,
+      grammar: structure.grammar,
+    };
     const jobs = engineJobsOf(body, [prompt], context, fields);
-    return { jobs, writer: new ChatWriter(body, { ...context, jobs }, newCallParser) };
+    const end = output.turnEnd ?? context.facts.eos;
+    return { jobs, writer: new ChatWriter(body, { ...context, jobs, structure, end }) };
   },
 };

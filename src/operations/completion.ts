@@ -39,9 +39,12 @@ export const completion: Operation<typeof COMPLETION_URL, CompletionBody, Comple
   replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
   async prepare(body, context) {
-    const prompts = await Promise.all(promptsOf(body).map((prompt) => context.prompter.textPrompt(prompt)));
-    const { grammar } = await context.structured.structureOf(body);
-    const jobs = engineJobsOf(body, prompts, context, { promptField: "prompt", ...scoringOf(body), grammar });
-    return { jobs, writer: new CompletionWriter(body, { ...context, jobs }) };
+    const { prompter, facts } = context;
+    const mayCut = body.truncate_prompt_tokens != null;
+    const prompts = await Promise.all(promptsOf(body).map((prompt) => prompter.textPrompt(prompt, mayCut)));
+    const structure = await prompter.plainOutput.structureOf(body);
+    const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
+    const jobs = engineJobsOf(body, prompts, context, fields);
+    return { jobs, writer: new CompletionWriter(body, { ...context, jobs, structure, end: facts.eos }) };
   },
 };

@@ -1,8 +1,9 @@
 // From a request and its prompts to the engine's jobs: one for each prompt, each known to fit the plan.
-import type { EngineJob, Sampling } from "../addon/wire.js";
-import { badRequest } from "../protocol/errors.js";
+import { type EngineJob, MOST_PROBES, type Sampling } from "../addon/wire.js";
+import { badRequest, contextExceeded } from "../protocol/errors.js";
 import type { Plan } from "../protocol/plan.js";
 import { stopStringsOf } from "../protocol/request.js";
+import { probeTokensFor } from "./confidence.js";
 import type { WorkContext } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
 
@@ -26,6 +27,8 @@ const TOKEN_HEAP_BYTES = 40;
 /** An event has four typed arrays, and may bring a single token. In those a score takes only its numbers. */
 const EVENT_HEAP_BYTES = 1536;
 const PACKED_SCORE_BYTES = 8;
+/** A job's probes, and the probabilities that they give. */
+const CONFIDENCE_HEAP_BYTES = 256 * MOST_PROBES;
 /** The largest replies that fit in the worker's plan. */
 export const MAX_REPLY_SCORES = 2 ** 18;
 export const MAX_REPLY_TOKENS = 4_000_000;
@@ -33,7 +36,7 @@ export const MAX_REPLY_TOKENS = 4_000_000;
 /** Below this, dividing logits by it overflows. */
 const LEAST_TEMPERATURE = 1e-5;
 
-function samplingOf(body: SamplingBody): Sampling {
+function samplingOf(body: Partial<SamplingBody>, { vocabulary }: WorkContext): Sampling {
   // As in transformers, beams are greedy unless sampling is asked for.
   const temperature = body.temperature ?? ((body.num_beams ?? 1) > 1 ? 0 : 1);
   return {
@@ -48,6 +51,10 @@ function samplingOf(body: SamplingBody): Sampling {
     seed:
       body.seed == null ? Math.floor(Math.random() * 2 ** 53) : Number(BigInt.asUintN(53, BigInt(body.seed))),
     ignoreEos: body.ignore_eos ?? false,
+    ...(body.min_tokens && {
+      minTokens: body.min_tokens,
+      endingTokens: Int32Array.from([...vocabulary.endTokens, ...(body.stop_token_ids ?? [])]),
+    }),
   };
 }
 
@@ -64,35 +71,71 @@ function sequencesOf(body: SamplingBody, { slots }: Plan): number {
   throw badRequest("slots_exceeded", message, param);
 }
 
-function maxTokensFor(
+/** The last tokens, as many as `truncate_prompt_tokens` keeps. */
+function truncated(prompt: Int32Array, body: SamplingBody, { plan, facts }: WorkContext): Int32Array {
+  const { truncate_prompt_tokens: kept } = body;
+  if (kept == null) return prompt;
+  const answer = facts.encoderDecoder ? 0 : (body.max_tokens ?? body.max_completion_tokens ?? 1);
+  return prompt.subarray(-(kept > 0 ? kept : Math.max(1, plan.context - answer)));
+}
+
+function lengthsFor(
   body: SamplingBody,
   promptTokens: number,
   promptField: string,
   work: WorkContext,
-): number {
+): Pick<EngineJob, "maxTokens" | "probeTokens"> {
   const { context, kv_tokens: pool } = work.plan;
   const sequences = sequencesOf(body, work.plan);
+  // Probes need at least one cell past the answer.
+  const spare = body.confidence ? 1 : 0;
   // An encoder's prompt takes no KV, and leaves the whole context to the answer.
   const promptCells = work.facts.encoderDecoder ? 1 : promptTokens;
-  const contextLeft = work.facts.encoderDecoder ? context : context - promptTokens;
-  const poolLeft = Math.floor((pool - promptCells) / sequences);
+  const contextLeft = (work.facts.encoderDecoder ? context : context - promptTokens) - spare;
+  const poolLeft = Math.floor((pool - promptCells) / sequences) - spare;
   const given = body.max_tokens ?? body.max_completion_tokens;
-  const maxTokens = given ?? Math.max(1, Math.min(work.defaultMaxTokens, contextLeft, poolLeft));
+  const maxTokens =
+    given ?? Math.max(1, body.min_tokens ?? 0, Math.min(work.defaultMaxTokens, contextLeft, poolLeft));
 
   if (promptTokens > context || maxTokens > contextLeft) {
-    const answer = given == null ? "the answer needs at least 1" : `max_tokens is ${given}`;
-    const message =
-      `The prompt has ${promptTokens} tokens and ${answer}, but the context holds ${context}. ` +
-      "Shorten either, or raise --context.";
-    throw badRequest("context_length_exceeded", message, promptTokens < context ? "max_tokens" : promptField);
+    const answer = given == null ? `the answer needs at least ${maxTokens}` : `max_tokens is ${given}`;
+    const problem = `The prompt has ${promptTokens} tokens and ${answer}. Shorten either, or raise --context.`;
+    throw contextExceeded(context, problem, promptTokens < context ? "max_tokens" : promptField);
   }
   if (maxTokens > poolLeft) {
     const message =
-      `The job could need ${promptCells + sequences * maxTokens} KV tokens (${promptCells} + ${sequences} x ` +
-      `${maxTokens}), but the pool has ${pool}. Lower max_tokens, n or num_beams, or raise --kv-tokens.`;
+      `The job could need ${promptCells + sequences * (maxTokens + spare)} KV tokens (${promptCells} + ${sequences} x ` +
+      `${maxTokens + spare}), but the pool has ${pool}. Lower max_tokens, n or num_beams, or raise --kv-tokens.`;
     throw badRequest("kv_pool_exceeded", message, "max_tokens");
   }
-  return maxTokens;
+  if (!body.confidence) return { maxTokens };
+  return {
+    maxTokens,
+    probeTokens: Math.min(probeTokensFor(body), spare + Math.min(contextLeft, poolLeft) - maxTokens),
+  };
+}
+
+/** A job that generates nothing. */
+export function promptOnlyJob(prompt: Int32Array, work: WorkContext): EngineJob {
+  const { adapter, priority } = work;
+  const nothing = {
+    maxTokens: 0,
+    stop: [],
+    stream: false,
+    logprobs: null,
+    promptLogprobs: null,
+    grammar: null,
+  };
+  return {
+    prompt,
+    choices: 1,
+    beams: 1,
+    lengthPenalty: 1,
+    sampling: samplingOf({}, work),
+    adapter,
+    priority,
+    ...nothing,
+  };
 }
 
 function largestReply(jobs: EngineJob[], echo: boolean, promptAlternatives: number | null) {
@@ -126,32 +169,39 @@ export function engineJobsOf(
   fields: OperationFields,
 ): EngineJob[] {
   work.prompter.checkTokens(Object.keys(body.logit_bias ?? {}).map(Number), "logit_bias");
+  work.prompter.checkTokens(body.stop_token_ids ?? [], "stop_token_ids");
   if (work.facts.encoderDecoder && (fields.echo || body.prompt_logprobs != null)) {
     const param = fields.echo ? "echo" : "prompt_logprobs";
     throw badRequest("unsupported_field", `${param} cannot be used with an encoder-decoder model.`, param);
   }
-  const jobs = prompts.map((prompt) => ({
-    prompt,
-    maxTokens: maxTokensFor(body, prompt.length, fields.promptField, work),
-    choices: body.n ?? 1,
-    beams: body.num_beams ?? 1,
-    lengthPenalty: body.length_penalty ?? 1,
-    sampling: samplingOf(body),
-    stop: stopStringsOf(body),
-    stream: body.stream ?? false,
-    logprobs: fields.alternatives,
-    promptLogprobs: promptAlternativesOf(body, fields),
-    grammar: fields.grammar,
-    adapter: work.adapter,
-    priority: work.priority,
-  }));
+  const jobs = prompts
+    .map((whole) => truncated(whole, body, work))
+    .map((prompt) => ({
+      prompt,
+      ...lengthsFor(body, prompt.length, fields.promptField, work),
+      choices: body.n ?? 1,
+      beams: body.num_beams ?? 1,
+      lengthPenalty: body.length_penalty ?? 1,
+      sampling: samplingOf(body, work),
+      stop: stopStringsOf(body),
+      stopTokens: Int32Array.from(body.stop_token_ids ?? []),
+      stream: body.stream ?? false,
+      logprobs: fields.alternatives,
+      promptLogprobs: promptAlternativesOf(body, fields),
+      grammar: fields.grammar,
+      adapter: work.adapter,
+      priority: work.priority,
+    }));
   const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);
   checkReplySize(most);
   work.expectReply({
-    replyBytes: Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES),
-    eventBytes: body.stream
-      ? Number.POSITIVE_INFINITY
-      : most.events * EVENT_HEAP_BYTES + most.logprobs * PACKED_SCORE_BYTES,
+    replyBytes:
+      Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES) +
+      (body.confidence ? jobs.length * CONFIDENCE_HEAP_BYTES : 0),
+    eventBytes:
+      body.stream || body.confidence
+        ? Number.POSITIVE_INFINITY
+        : most.events * EVENT_HEAP_BYTES + most.logprobs * PACKED_SCORE_BYTES,
   });
   return jobs;
 }

@@ -1,17 +1,20 @@
 // An operation is all that is particular to one URL. The queue, batches, workers and routes see only this interface.
 import type { TObject, TSchema } from "typebox";
-import type { EngineJob, ModelFacts, Progress, Scores } from "../addon/wire.js";
+import type { EngineJob, ModelFacts, Probe, Progress, Scores } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
+import type { EmbeddingRules } from "../model/gguf/embedding-rules.js";
+import type { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import type { Prompter } from "../prompt/prompter.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
-import type { AnyReply, ReplyChunk } from "../protocol/reply.js";
+import type { AnyChunk, AnyReply } from "../protocol/reply.js";
+import type { Task } from "../protocol/task.js";
 import type { Effort } from "../system/side-thread.js";
-import type { StructuredOutput } from "../tools/structured-output.js";
 
 export interface ModelSizes {
   context: number;
   defaultMaxTokens: number;
+  vectorWidth: number;
 }
 
 /** How long a reply can get, as far as that is known without a model. */
@@ -24,6 +27,10 @@ export interface ReplyExtent {
   /** Null for the model's default. */
   maxTokens: number | null;
   outputTokenBytes: number;
+  /** For each value of each prompt's embedding. */
+  vectorValueBytes?: number;
+  /** Of the request's own text that the reply repeats. */
+  echoedBytes?: number;
 }
 
 /** The most of the worker's heap that a reply can take. */
@@ -37,7 +44,9 @@ export interface ReplyHeap {
 /** What an operation may use of the model, and of the call that it serves. */
 export interface WorkContext {
   prompter: Prompter;
-  structured: StructuredOutput;
+  embeddingPrompter: EmbeddingPrompter;
+  embeddingRules: EmbeddingRules;
+  limits: Limits;
   facts: ModelFacts;
   vocabulary: Vocabulary;
   plan: Plan;
@@ -47,20 +56,30 @@ export interface WorkContext {
   fingerprint: string;
   adapter: EngineJob["adapter"];
   priority: number;
+  /** Of the stored job, if the request is one. */
+  jobId?: string;
   /** The runner reserves this before it is used. */
   expectReply(heap: ReplyHeap): void;
-  onChunk?(chunk: ReplyChunk): void;
+  onChunk?(chunk: AnyChunk): void;
 }
 
 /** Builds one reply from the engine's events. `job` is an index into the operation's engine jobs. */
 export interface Writer<Result> {
-  addPromptScores(job: number, scores: Scores): void;
-  addProgress(job: number, progress: Progress): void;
+  addPromptScores?(job: number, scores: Scores): void;
+  addProgress?(job: number, progress: Progress): void;
+  /** For a job with `probeTokens`, after its last progress. */
+  probesOf?(job: number): Promise<Probe[]>;
+  /** The job's embedding, or the log-probability of each of its probes. */
+  addMeasures?(job: number, values: Float32Array): void;
   finish(cachedTokens: number): Result;
 }
 
 export interface Operation<Url extends string, Body, Result extends AnyReply> {
   url: Url;
+  /** It also answers at these, and at its URL without /v1, which is how Azure has it. */
+  otherUrls?: string[];
+  /** The kind of model that it needs. The default is "generate". */
+  task?: Task;
   /** Its `gen_ai.operation.name` in traces. */
   name: string;
   /** For the API reference. */

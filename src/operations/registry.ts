@@ -2,11 +2,15 @@
 import { badRequest } from "../protocol/errors.js";
 import type { RequestBody } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
+import type { Task } from "../protocol/task.js";
 import { chat } from "./chat.js";
 import { completion } from "./completion.js";
+import { embeddings } from "./embeddings.js";
 import type { Operation } from "./operation.js";
+import { rerank } from "./rerank.js";
+import { responses } from "./responses.js";
 
-export const OPERATIONS = [chat, completion];
+export const OPERATIONS = [chat, completion, responses, embeddings, rerank];
 
 type Registered = (typeof OPERATIONS)[number];
 export type OperationUrl = Registered["url"];
@@ -16,14 +20,23 @@ export type ReplyOf<Url extends OperationUrl> = ReturnType<
 >;
 export type Reply = ReplyOf<OperationUrl>;
 
+/** Its own comes first. */
+export function urlsOf({ url, otherUrls = [] }: { url: string; otherUrls?: string[] }): string[] {
+  return [url, url.replace(/^\/v1/, ""), ...otherUrls];
+}
+
 export function findOperation(url: unknown): Operation<string, RequestBody, Reply> | undefined {
-  return OPERATIONS.find((operation) => operation.url === url);
+  return OPERATIONS.find((operation) => urlsOf(operation).some((own) => own === url));
+}
+
+export function taskOf(url: unknown): Task {
+  return findOperation(url)?.task ?? "generate";
 }
 
 /** Throws a 400 for a URL that has none. */
 export function operationOf(url: unknown): Operation<string, RequestBody, Reply> {
   const operation = findOperation(url);
   if (operation) return operation;
-  const urls = OPERATIONS.map((each) => each.url).join(" or ");
-  throw badRequest("invalid_url", `url must be ${urls}, but is ${quote(url)}.`, "url");
+  const urls = OPERATIONS.map((each) => each.url).join(", ");
+  throw badRequest("invalid_url", `url must be one of ${urls}, but is ${quote(url)}.`, "url");
 }

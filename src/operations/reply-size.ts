@@ -7,6 +7,8 @@ import type { SamplingBody } from "./sampling-checks.js";
 const TEXT_BYTES = 8;
 const SCORE_BYTES = 96;
 const CHUNK_BYTES = 256;
+/** An enum of ten values in every five tokens. */
+const CONFIDENCE_BYTES = 64;
 const CHOICE_BYTES = 128;
 const REPLY_BYTES = 512;
 const CHARACTERS_PER_TOKEN = 2;
@@ -14,6 +16,9 @@ const CHARACTERS_PER_TOKEN = 2;
 function scoreBytes(alternatives: number | null | undefined): number {
   return alternatives == null ? 0 : (alternatives + 1) * SCORE_BYTES;
 }
+
+/** The extent of a reply in which nothing is generated. */
+export const NO_TEXT = { choices: 1, promptTokenBytes: 0, maxTokens: 0, outputTokenBytes: 0 };
 
 export function estimateTokens(prompt: string | number[]): number {
   return prompt.length / (typeof prompt === "string" ? CHARACTERS_PER_TOKEN : 1);
@@ -31,7 +36,9 @@ export function extentOf(
     promptTokens,
     promptTokenBytes: scoreBytes(body.prompt_logprobs) + (echo ? tokenBytes : 0),
     maxTokens: body.max_tokens ?? body.max_completion_tokens ?? null,
-    outputTokenBytes: body.stream ? 2 * tokenBytes + CHUNK_BYTES : tokenBytes,
+    outputTokenBytes: body.stream
+      ? 2 * tokenBytes + CHUNK_BYTES
+      : tokenBytes + (body.confidence ? CONFIDENCE_BYTES : 0),
   };
 }
 
@@ -40,7 +47,7 @@ export function estimateReplyBytes(extent: ReplyExtent, model: ModelSizes): numb
   let bytes = 0;
   for (const tokens of extent.promptTokens) {
     bytes += CHOICE_BYTES + Math.min(tokens, model.context) * extent.promptTokenBytes;
-    bytes += maxTokens * extent.outputTokenBytes;
+    bytes += maxTokens * extent.outputTokenBytes + model.vectorWidth * (extent.vectorValueBytes ?? 0);
   }
-  return REPLY_BYTES + Math.ceil(bytes * extent.choices);
+  return REPLY_BYTES + (extent.echoedBytes ?? 0) + Math.ceil(bytes * extent.choices);
 }

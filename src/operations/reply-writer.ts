@@ -1,12 +1,19 @@
 // What the writers of chat and text replies have in common.
 import { randomUUID } from "node:crypto";
-import type { EngineJob, Progress, Scores } from "../addon/wire.js";
-import type { PromptLogprobs, ReplyChunk, Usage } from "../protocol/reply.js";
+import type { EngineJob, Probe, Progress, Scores, TokenId } from "../addon/wire.js";
+import type { Confidence, PromptLogprobs, ReplyChunk, Usage } from "../protocol/reply.js";
+import type { Structure } from "../tools/structured-output.js";
+import { ConfidenceScorer } from "./confidence.js";
 import { type Position, positionsOf, promptLogprobs } from "./logprobs.js";
 import type { WorkContext, Writer } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
 
-export type ReplySettings = WorkContext & { jobs: EngineJob[] };
+export type ReplySettings = WorkContext & {
+  jobs: EngineJob[];
+  structure: Structure;
+  /** The token that the model would write after an answer. */
+  end: TokenId | null;
+};
 
 /** Builds one reply from the events of its jobs. A stream's chunks are the same pieces, sent on as they come. */
 export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends ReplyChunk, Reply>
@@ -15,6 +22,8 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
   protected readonly head: { id: string; created: number; model: string; system_fingerprint: string };
   protected readonly streams: boolean;
   readonly #promptScores: Scores[][];
+  /** One for each job, if the body asks for confidence. */
+  readonly #scorers: ConfidenceScorer[];
   #completionTokens = 0;
 
   constructor(
@@ -32,6 +41,9 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
     };
     this.streams = body.stream === true && settings.onChunk !== undefined;
     this.#promptScores = settings.jobs.map(() => []);
+    this.#scorers = body.confidence
+      ? settings.jobs.map((job) => new ConfidenceScorer(body, job, settings, settings.end))
+      : [];
   }
 
   addPromptScores(job: number, scores: Scores): void {
@@ -40,7 +52,16 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
 
   addProgress(job: number, progress: Progress): void {
     this.#completionTokens += progress.tokens.length;
+    this.#scorers[job]?.addProgress(progress);
     this.write(job, progress);
+  }
+
+  async probesOf(job: number): Promise<Probe[]> {
+    return (await this.#scorers[job]?.probes(this.answersOf(job))) ?? [];
+  }
+
+  addMeasures(job: number, logprobs: Float32Array): void {
+    this.#scorers[job]?.addLogprobs(logprobs);
   }
 
   finish(cachedTokens: number): Reply {
@@ -50,6 +71,7 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
       completion_tokens: this.#completionTokens,
       total_tokens: promptTokens + this.#completionTokens,
       prompt_tokens_details: { cached_tokens: cachedTokens },
+      ...this.usageDetails(),
     };
     if (this.streams && this.body.stream_options?.include_usage) this.send([], usage);
     return this.reply(usage);
@@ -58,6 +80,18 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
   protected abstract write(job: number, progress: Progress): void;
 
   protected abstract reply(usage: Usage): Reply;
+
+  /** The text of each of the job's choices. */
+  protected abstract answersOf(job: number): string[];
+
+  protected usageDetails(): Partial<Usage> {
+    return {};
+  }
+
+  protected confidenceField(job: number, choice: number): { confidence?: Confidence } {
+    const scorer = this.#scorers[job];
+    return scorer ? { confidence: scorer.of(choice) } : {};
+  }
 
   protected send(choices: Chunk["choices"], usage: Usage | null = null): void {
     const chunk = { ...this.head, object: this.chunkKind, choices } as Chunk;

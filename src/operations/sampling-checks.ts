@@ -1,9 +1,12 @@
 // Checks of the fields that chat and text completions share.
+
+import { constraintOf, fieldOf } from "../protocol/constraint.js";
 import { badRequest } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { stopStringsOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
+import { refuseFields, refuseStraySchemas } from "./unknown-fields.js";
 
 export type SamplingBody = ChatBody | CompletionBody;
 
@@ -23,18 +26,70 @@ function checkBeams(body: SamplingBody): void {
   check(beams > 1 || (body.length_penalty ?? 1) === 1, "length_penalty", "needs num_beams above 1.");
   if (beams === 1) return;
   check((body.n ?? 1) <= beams, "n", `is ${body.n}, but there are only ${beams} beams (num_beams).`);
+  const constraint = constraintOf(body);
   const used = {
     stop: stopStringsOf(body).length > 0,
     logprobs: (body.logprobs ?? false) !== false,
-    response_format: (body.response_format?.type ?? "text") !== "text",
+    stop_token_ids: (body.stop_token_ids?.length ?? 0) > 0,
+    ...(constraint && { [fieldOf(constraint)]: true }),
   };
   for (const [field, isUsed] of Object.entries(used)) check(!isUsed, field, "cannot be used with num_beams.");
+}
+
+const STRUCTURED_OUTPUTS = [
+  "choice",
+  "regex",
+  "json",
+  "json_object",
+  "disable_any_whitespace",
+  "disable_fallback",
+];
+
+function checkConstraint(body: SamplingBody): void {
+  const { response_format: format } = body;
+  const home = 'json_schema.schema, with the type "json_schema"';
+  refuseStraySchemas(
+    format,
+    "response_format",
+    { text: "", json_object: "schema", json_schema: "json_schema" }[format?.type ?? "text"],
+    home,
+  );
+  const isOther = (field: string) => !STRUCTURED_OUTPUTS.includes(field);
+  refuseFields(
+    body.structured_outputs,
+    "structured_outputs",
+    isOther,
+    "Say the same with choice, regex or json.",
+  );
+  const kind = constraintOf(body)?.kind;
+  if (!body.confidence) return;
+  check(
+    kind === "json" || kind === "choice",
+    "confidence",
+    "needs a JSON schema, or structured_outputs.choice.",
+  );
+  const used = {
+    stream: body.stream,
+    stop: stopStringsOf(body).length > 0,
+    echo: "echo" in body && body.echo,
+    "a max_tokens of 0": (body.max_tokens ?? body.max_completion_tokens) === 0,
+  };
+  for (const [field, isUsed] of Object.entries(used))
+    check(!isUsed, "confidence", `cannot be used with ${field}.`);
 }
 
 export function checkSampling(body: SamplingBody, limits: Limits): void {
   const { max_tokens: older, max_completion_tokens: newer } = body;
   const agree = older == null || newer == null || older === newer;
   check(agree, "max_tokens", `is ${older}, but max_completion_tokens is ${newer}. Give one of them.`);
+
+  const most = older ?? newer ?? Number.POSITIVE_INFINITY;
+  check(
+    (body.min_tokens ?? 0) <= most,
+    "min_tokens",
+    `is ${body.min_tokens}, over the max_tokens of ${most}.`,
+  );
+  check(body.truncate_prompt_tokens !== 0, "truncate_prompt_tokens", "must be -1, or at least 1.");
 
   const stops = stopStringsOf(body);
   const tooMany = `has ${stops.length} strings, over the limit of ${limits.maxStopStrings} (--max-stop-strings).`;
@@ -52,5 +107,6 @@ export function checkSampling(body: SamplingBody, limits: Limits): void {
   }
   checkAlternatives("prompt_logprobs", body.prompt_logprobs, limits);
   check(!body.stream || body.prompt_logprobs == null, "prompt_logprobs", "cannot be used with stream.");
+  checkConstraint(body);
   checkBeams(body);
 }

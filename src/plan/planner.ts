@@ -38,6 +38,18 @@ export type Attention = "paged" | "stock";
 export interface PlannerOptions extends PlanOptions {
   /** More headroom for each device, the host first, because an earlier engine went over its ceiling. */
   carriedBytes?: number[];
+  /** The options are for several models, so `context` is only the most that any of them gets. */
+  oneOfSeveral?: boolean;
+  /** This model's part of each device's budget, the host first. */
+  allowanceBytes?: number[];
+}
+
+/** Bytes on each device, the host first. */
+export interface Demand {
+  budget: number[];
+  /** With a pool that holds one job of the whole context. */
+  least: number[];
+  wanted: number[];
 }
 
 /** What the engine reports for one device. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
@@ -50,17 +62,19 @@ export interface Subject {
   heldBytes(): Promise<number[]>;
 }
 
-export function budgetsFor(gpus: Gpu[], options: PlanOptions): DeviceBudget[] {
-  const hostBudget = budgetBytes(options.maxMemory, hostFreeBytes(hostMemory()), "--max-memory");
+export function budgetsFor(gpus: Gpu[], options: PlannerOptions): DeviceBudget[] {
+  const [hostAllowance, ...gpuAllowances] = options.allowanceBytes ?? [];
+  const hostBudget =
+    hostAllowance ?? budgetBytes(options.maxMemory, hostFreeBytes(hostMemory()), "--max-memory");
   return [
     { name: "the host", description: "", budgetBytes: hostBudget },
-    ...gpus.map(({ name, description, freeBytes, integrated }) => ({
+    ...gpus.map(({ name, description, freeBytes, integrated }, index) => ({
       name,
       description,
-      includesHost: integrated && isFraction(options.maxDeviceMemory),
+      includesHost: integrated && !options.allowanceBytes && isFraction(options.maxDeviceMemory),
       budgetBytes: Math.min(
         freeBytes,
-        budgetBytes(options.maxDeviceMemory, freeBytes, "--max-device-memory"),
+        gpuAllowances[index] ?? budgetBytes(options.maxDeviceMemory, freeBytes, "--max-device-memory"),
       ),
     })),
   ];
@@ -100,6 +114,18 @@ export class Planner {
   async plan(): Promise<Plan> {
     const shape = await this.#fit();
     return planOf(shape, this.budgets, await this.#measure(shape));
+  }
+
+  async demand(): Promise<Demand> {
+    const wanted = await this.#fit();
+    const least = { ...wanted, kvTokens: this.options.kvTokens ?? Math.min(wanted.kvTokens, wanted.context) };
+    // An integrated GPU's budget has to hold the host's part too.
+    const needed = async (shape: Shape) => {
+      const spare = spareBytes(this.budgets, await this.#measure(shape));
+      return this.budgets.map(({ budgetBytes }, index) => budgetBytes - (spare[index] ?? 0));
+    };
+    const budget = this.budgets.map(({ budgetBytes }) => budgetBytes);
+    return { budget, least: await needed(least), wanted: await needed(wanted) };
   }
 
   /** Loads and rehearses. If the engine really holds more than the budget, the pool shrinks until it fits. */
@@ -150,7 +176,7 @@ export class Planner {
   async #wanted(): Promise<Shape> {
     const { facts } = this.subject;
     const { options } = this;
-    const slots = options.slots ?? (this.#onGpu ? 64 : 16);
+    const slots = options.slots ?? (this.#onGpu || facts.encoder ? 64 : 16);
     const needed = options.kvTokens ?? options.context ?? 0;
     if (needed > facts.mostKvTokens) {
       throw new Error(
@@ -158,7 +184,11 @@ export class Planner {
       );
     }
     const mostTokens = options.kvTokens ?? facts.mostKvTokens;
-    const context = options.context ?? Math.min(8192, facts.trainedContext, mostTokens);
+    const given =
+      options.oneOfSeveral && options.context
+        ? Math.min(options.context, facts.trainedContext)
+        : options.context;
+    const context = given ?? Math.min(8192, facts.trainedContext, mostTokens);
     if (context > facts.trainedContext) {
       throw new Error(
         `--context is ${context}, but the model was trained for ${facts.trainedContext} tokens.`,
@@ -170,7 +200,7 @@ export class Planner {
       );
     }
     // An encoder reads a whole prompt in one step.
-    const leastStep = Math.max(slots, facts.encoderDecoder ? context : 0);
+    const leastStep = Math.max(slots, facts.encoderDecoder || facts.encoder ? context : 0);
     const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
     const kvTokens = options.kvTokens ?? Math.min(slots * context, mostTokens);
     const shape = { slots, context, stepTokens, kvTokens };

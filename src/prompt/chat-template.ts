@@ -1,13 +1,14 @@
 // Renders a chat with the model's own Jinja template, so that only the template writes control tokens.
-import type { Template } from "@huggingface/jinja";
+
 import type { SpecialToken } from "../engine/vocabulary.js";
 import { badRequest, messageOf } from "../protocol/errors.js";
-import { activeToolsOf } from "../protocol/request.js";
+import { parseJson, stringifyJson } from "../protocol/json.js";
+import { activeToolsOf, templateVariablesOf } from "../protocol/request.js";
 import type { ChatBody, Message } from "../protocol/request-schema.js";
 import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
-import { type Filter, templateMessage, templateTool } from "./chat-messages.js";
+import { type Filter, templateMessage, templateTool, textOf } from "./chat-messages.js";
 import { ControlTokens, type Parts } from "./control-tokens.js";
-import { parseJinja } from "./jinja.js";
+import { parseJinja, type Render } from "./jinja.js";
 
 export interface TemplateSettings {
   specialTokens: readonly SpecialToken[];
@@ -17,6 +18,12 @@ export interface TemplateSettings {
 }
 
 const RESERVED = ["messages", "tools", "add_generation_prompt", "bos_token", "eos_token"];
+
+/** How some templates read a message's thinking. */
+const THOUGHT_FIELD = /\bmessage\.(thinking|reasoning)\b/;
+
+/** Ends the message that is to be continued, so that the rendering can be cut there. It is a noncharacter. */
+const CUT = "\ufdd1";
 
 /** Jinja wraps each value in an object of several hundred bytes. */
 const MAX_VALUES = 100_000;
@@ -52,16 +59,19 @@ function checkValueCount(variables: object): void {
 const controlsIn = (parts: Parts) => parts.filter((part) => typeof part === "number").join();
 
 export class ChatTemplate {
-  readonly #template: Template;
+  readonly #render: Render;
+  readonly #thoughtField: string;
   readonly #knowsDeveloper: boolean;
   readonly #controls: ControlTokens;
 
   /** Throws if the source is not Jinja. */
   constructor(
-    private readonly source: string,
+    readonly source: string,
     private readonly settings: TemplateSettings,
   ) {
-    this.#template = parseJinja(source);
+    this.#render = parseJinja(source);
+    const readsOther = source.includes("reasoning_content") ? null : THOUGHT_FIELD.exec(source);
+    this.#thoughtField = readsOther?.[1] ?? "reasoning_content";
     this.#controls = new ControlTokens(settings.specialTokens);
     this.#knowsDeveloper = /["']developer["']/.test(source);
   }
@@ -70,24 +80,35 @@ export class ChatTemplate {
   render(variables: object): string {
     const { bosToken, eosToken } = this.settings;
     const standard = { tools: null, documents: null, bos_token: bosToken ?? "", eos_token: eosToken ?? "" };
-    return this.#template.render({ ...standard, ...variables });
+    return this.#render({ ...standard, ...variables });
   }
 
   /** `plainParts`, or `safeParts` when given those. A large chat is rendered on the side thread. */
   async parts(body: ChatBody, plain?: Parts): Promise<Parts> {
-    const { messages, tools, tool_choice, chat_template_kwargs } = body;
-    const chat = { messages, tools, tool_choice, chat_template_kwargs };
+    const { messages, tools, tool_choice, add_generation_prompt, continue_final_message } = body;
+    const chat_template_kwargs = templateVariablesOf(body);
+    const chat = {
+      messages,
+      tools,
+      tool_choice,
+      chat_template_kwargs,
+      add_generation_prompt,
+      continue_final_message,
+    };
     if (!exceeds(chat, LIGHT_VALUES, LIGHT_BYTES))
       return plain ? this.safeParts(chat, plain) : this.plainParts(chat);
     const { source, settings } = this;
-    return (await renderAside({ source, settings, chat, plain }, { heavy: true })) ?? (plain as Parts);
+    return (
+      (await renderAside({ source, settings, chatJson: stringifyJson(chat), plain }, { heavy: true })) ??
+      (plain as Parts)
+    );
   }
 
   /** The chat as transformers renders it, where a user's text may still spell a control token. */
   plainParts(body: ChatBody): Parts {
     const variables = this.#variables(body, (value) => value);
     checkValueCount(variables);
-    return this.#controls.split(this.#renderOrRefuse(variables));
+    return this.#controls.split(this.#renderOrRefuse(variables, body));
   }
 
   /**
@@ -104,13 +125,16 @@ export class ChatTemplate {
       return defused;
     });
     if (!needsDefusing) return plain;
-    const defused = controls.splitDefused(this.#renderOrRefuse(variables));
+    const defused = controls.splitDefused(this.#renderOrRefuse(variables, body));
     return controlsIn(plain) === controlsIn(defused) ? plain : defused;
   }
 
-  #renderOrRefuse(variables: object): string {
+  #renderOrRefuse(variables: object, body: ChatBody): string {
     try {
-      return this.render(variables);
+      const text = this.render(variables);
+      if (!body.continue_final_message) return text;
+      if (!text.includes(CUT)) throw new Error("it leaves out the message that is to be continued");
+      return text.slice(0, text.lastIndexOf(CUT));
     } catch (error) {
       const reason = messageOf(error).slice(0, 400);
       throw badRequest("chat_template_error", `The chat template refused the request: ${reason}`, "messages");
@@ -123,14 +147,18 @@ export class ChatTemplate {
       const param = `chat_template_kwargs.${name}`;
       throw badRequest("invalid_value", `${param} cannot be set. Leave it out.`, param);
     });
+    const last = body.messages.at(-1) as Message;
+    const messages = body.continue_final_message
+      ? body.messages.with(-1, { ...last, content: textOf(last.content) + CUT })
+      : body.messages;
     const tools = activeToolsOf(body).map((tool) => templateTool(tool, filter));
     return {
       ...Object.fromEntries(extras),
-      messages: body.messages.map((message) =>
-        templateMessage(this.#withKnownRole(message), filter, this.settings.maxJsonDepth),
+      messages: messages.map((message) =>
+        templateMessage(this.#withKnownRole(message), filter, this.settings.maxJsonDepth, this.#thoughtField),
       ),
       tools: tools.length > 0 ? tools : null,
-      add_generation_prompt: true,
+      add_generation_prompt: body.add_generation_prompt ?? !body.continue_final_message,
     };
   }
 
@@ -143,10 +171,11 @@ export class ChatTemplate {
 export function renderLargeChat(given: {
   source: string;
   settings: TemplateSettings;
-  chat: ChatBody;
+  chatJson: string;
   plain?: Parts;
 }): Parts | null {
-  const { chat, plain } = given;
+  const { plain } = given;
+  const chat = parseJson(given.chatJson) as ChatBody;
   const template = new ChatTemplate(given.source, given.settings);
   const parts = plain ? template.safeParts(chat, plain) : template.plainParts(chat);
   return parts === plain ? null : parts;

@@ -1,6 +1,8 @@
 // Finds the control tokens that a text spells, and keeps users' text from spelling any.
+
 import type { TokenId } from "../addon/wire.js";
 import type { SpecialToken } from "../engine/vocabulary.js";
+import { orderedObject } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
 
 /** Runs of plain text, and the control tokens between them. */
@@ -65,7 +67,7 @@ export class ControlTokens {
     const before = Object.entries(value);
     const after = before.map(([key, child]) => [this.#defuseText(key), this.defuse(child)] as const);
     if (after.every(([key, child], at) => key === before[at]?.[0] && child === before[at]?.[1])) return value;
-    return (Array.isArray(value) ? after.map(([, child]) => child) : Object.fromEntries(after)) as T;
+    return (Array.isArray(value) ? after.map(([, child]) => child) : orderedObject(after)) as T;
   }
 
   /** Splits a text that was made from defused values, and gives those their own spelling back. */

@@ -2,33 +2,31 @@
 import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import type { EngineSetup } from "../engine/setup.js";
-import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
-import { activeToolsOf } from "../protocol/request.js";
+import { badRequest, contextExceeded, type PlateauError } from "../protocol/errors.js";
 import type { ChatBody } from "../protocol/request-schema.js";
-import type { RenderChat } from "../tools/structured-output.js";
-import { ChatTemplate, type TemplateSettings } from "./chat-template.js";
+import { StructuredOutput } from "../tools/structured-output.js";
+import { ChatFormats } from "./chat-formats.js";
 import { ControlTokens, type Parts } from "./control-tokens.js";
 
-/** A model whose template is missing or unreadable still serves text completions. */
-function compile(source: string | null, settings: TemplateSettings): ChatTemplate | PlateauError {
-  const fix = "Start with --chat-template FILE, or use /v1/completions.";
-  if (!source) return badRequest("no_chat_template", `The model has no chat template. ${fix}`, "messages");
-  try {
-    return new ChatTemplate(source, settings);
-  } catch (error) {
-    const message = `The model's chat template cannot be read (${messageOf(error)}). ${fix}`;
-    return badRequest("no_chat_template", message, "messages");
-  }
+const lengthOf = (part: Parts[number]) => (typeof part === "string" ? part.length : 1);
+
+/** The end of the parts, from so many characters back. */
+function lastCharacters(parts: Parts, characters: number): Parts {
+  let first = parts.length;
+  let left = characters;
+  while (first > 0 && left > 0) left -= lengthOf(parts[--first] as Parts[number]);
+  return parts
+    .slice(first)
+    .map((part, at) => (at === 0 && left < 0 && typeof part === "string" ? part.slice(-left) : part));
 }
 
 export class Prompter {
   readonly bosToken: string | null;
   readonly eosToken: string | null;
-  /** The template that requests with tools use, for working out its format of a call. */
-  readonly renderWithTools: RenderChat | null;
+  /** For text completions, which have no template. */
+  readonly plainOutput: StructuredOutput;
   readonly #controls: ControlTokens;
-  readonly #template: ChatTemplate | PlateauError;
-  readonly #toolTemplate: ChatTemplate | PlateauError;
+  readonly #formats: ChatFormats;
 
   constructor(
     private readonly session: Session,
@@ -46,17 +44,20 @@ export class Prompter {
       eosToken,
       maxJsonDepth: limits.maxJsonDepth,
     };
-    this.#template = compile(chatTemplate ?? facts.chatTemplate, settings);
-    const forTools =
-      !chatTemplate && facts.toolTemplate ? compile(facts.toolTemplate, settings) : this.#template;
-    this.#toolTemplate = forTools;
-    this.renderWithTools = forTools instanceof ChatTemplate ? (chat) => forTools.render(chat) : null;
+    this.#formats = new ChatFormats(session, { chatTemplate, limits }, settings);
+    this.plainOutput = new StructuredOutput(null, vocabulary, limits);
   }
 
-  /** Throws a 400 for a prompt that is empty, or has a token that the model lacks. */
-  async textPrompt(prompt: string | TokenId[]): Promise<Int32Array> {
-    if (typeof prompt === "string") return this.#tokenize(this.textParts(prompt), "prompt", true);
+  /** Throws a 400 for a prompt that is empty, or has a token that the model lacks. With `mayCut`, only its end matters. */
+  async textPrompt(prompt: string | TokenId[], mayCut = false): Promise<Int32Array> {
+    if (typeof prompt === "string")
+      return this.#tokenize(this.textParts(prompt), "prompt", { addSpecial: true, mayCut });
     return Int32Array.from(this.checkTokens(prompt, "prompt"));
+  }
+
+  /** Text that goes on from an answer's tokens. */
+  continuation(text: string): Promise<Int32Array> {
+    return this.session.tokenize([text], { continues: true });
   }
 
   /** Raw text may spell control tokens: it has no other way to hold them. */
@@ -72,42 +73,40 @@ export class Prompter {
     throw badRequest("invalid_token", message, param);
   }
 
-  async chatPrompt(body: ChatBody): Promise<Int32Array> {
-    const template = activeToolsOf(body).length > 0 ? this.#toolTemplate : this.#template;
-    if (template instanceof PlateauError) throw template;
+  /** The prompt, and how replies to it are written. */
+  async chatPrompt(body: ChatBody): Promise<{ prompt: Int32Array; output: StructuredOutput }> {
+    const { template, output } = this.#formats.of(body);
+    const mayCut = body.truncate_prompt_tokens != null;
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.
     if (body.messages.length > this.context) throw this.#tooLong(body.messages.length, "messages");
     // Its length is checked first, since defusing megabytes of brackets takes seconds.
     const plain = await template.parts(body);
-    const tokens = await this.#tokenize(plain, "messages");
+    const tokens = await this.#tokenize(plain, "messages", { mayCut });
     const safe = await template.parts(body, plain);
-    return safe === plain ? tokens : this.#tokenize(safe, "messages");
+    return { prompt: safe === plain ? tokens : await this.#tokenize(safe, "messages", { mayCut }), output };
   }
 
-  async #tokenize(parts: Parts, param: string, addSpecial = false): Promise<Int32Array> {
-    this.#checkLength(parts, param);
+  async #tokenize(parts: Parts, param: string, { addSpecial = false, mayCut = false }): Promise<Int32Array> {
+    const { longestBytes } = this.session.vocabulary;
+    // Long runs of one character make few tokens but are slow to tokenize, so the limit on tokens comes too late.
+    const leastTokens = Math.ceil(
+      parts.reduce((sum: number, part) => sum + lengthOf(part), 0) / longestBytes,
+    );
+    if (!mayCut && leastTokens > this.context) throw this.#tooLong(leastTokens, param);
     // Counting on to twice the context gives a near miss its exact length.
-    const limit = 2 * this.context;
-    const tokens = await this.session.tokenize(parts, { limit, addSpecial });
+    const limit = mayCut ? Number.POSITIVE_INFINITY : 2 * this.context;
+    const kept = mayCut ? lastCharacters(parts, (this.context + 2) * longestBytes) : parts;
+    const tokens = await this.session.tokenize(kept, { limit, addSpecial });
     if (tokens.length > limit) throw this.#tooLong(tokens.length, param);
     if (tokens.length === 0) throw badRequest("empty_prompt", "The prompt has no tokens.", param);
     return tokens;
   }
 
-  /** Long runs of one character make few tokens but are slow to tokenize, so the limit on tokens comes too late. */
-  #checkLength(parts: Parts, param: string): void {
-    const characters = parts.reduce(
-      (sum: number, part) => sum + (typeof part === "string" ? part.length : 1),
-      0,
-    );
-    const leastTokens = Math.ceil(characters / this.session.vocabulary.longestBytes);
-    if (leastTokens > this.context) throw this.#tooLong(leastTokens, param);
-  }
-
   #tooLong(leastTokens: number, param: string): PlateauError {
-    const message =
-      `The prompt has at least ${leastTokens} tokens, but the context holds ${this.context}. ` +
-      "Shorten it, or raise --context.";
-    return badRequest("context_length_exceeded", message, param);
+    return contextExceeded(
+      this.context,
+      `The prompt has at least ${leastTokens} tokens. Shorten it, or raise --context.`,
+      param,
+    );
   }
 }

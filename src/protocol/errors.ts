@@ -36,6 +36,12 @@ export function badRequest(code: string, message: string, param: string | null =
   return new PlateauError(400, code, message, param);
 }
 
+/** LiteLLM and others know this error by its first words. */
+export function contextExceeded(context: number, problem: string, param: string): PlateauError {
+  const message = `This model's maximum context length is ${context} tokens. ${problem}`;
+  return badRequest("context_length_exceeded", message, param);
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

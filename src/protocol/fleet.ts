@@ -2,13 +2,18 @@
 import { type Static, Type } from "typebox";
 import { Plan } from "./plan.js";
 import { nullable } from "./schema.js";
+import { TASKS } from "./task.js";
 
 export const ModelInfo = Type.Object({
   id: Type.String(),
   object: Type.Literal("model"),
   created: Type.Integer(),
   owned_by: Type.String(),
-  parent: nullable(Type.String(), "For an adapter, the model under it."),
+  parent: nullable(
+    Type.String(),
+    "For an adapter, the model under it. For an alias, the model that it names.",
+  ),
+  task: Type.Enum(TASKS),
   max_model_len: Type.Integer({ description: "Tokens in one sequence, prompt and answer together." }),
   default_max_tokens: Type.Integer({ description: "For a request without max_tokens." }),
   system_fingerprints: Type.Array(Type.String(), {
@@ -41,6 +46,10 @@ export const WorkerInfo = Type.Object({
   jobs_running: Type.Integer(),
   jobs_waiting: Type.Integer({ description: "In the engine, but not yet admitted." }),
   restarts: Type.Object({ crash: Type.Integer(), hang: Type.Integer(), ceiling: Type.Integer() }),
+  loads: nullable(
+    Type.Integer(),
+    "How often its weights have been loaded: at the start, and after a swap, a restart or an idle unload.",
+  ),
   tokens: Type.Object(
     { prompt_computed: Type.Integer(), prompt_shared: Type.Integer(), generated: Type.Integer() },
     { description: "Since the present engine was loaded." },

@@ -1,6 +1,8 @@
 // What a caller submits as a job, and the statuses that a job goes through.
+
 import { type Static, Type } from "typebox";
 import { badRequest, PlateauError } from "./errors.js";
+import { stringifyJson } from "./json.js";
 import { maybe } from "./schema.js";
 
 export const DEFAULT_OWNER = "default";
@@ -28,7 +30,7 @@ export const Metadata = Type.Unsafe<Record<string, unknown>>({
 export type Metadata = Static<typeof Metadata>;
 
 export function checkMetadata(metadata: unknown): void {
-  const bytes = Buffer.byteLength(JSON.stringify(metadata ?? {}));
+  const bytes = Buffer.byteLength(stringifyJson(metadata ?? {}));
   if (bytes <= MAX_METADATA_BYTES) return;
   const message = `metadata has ${bytes} bytes, over the limit of ${MAX_METADATA_BYTES}.`;
   throw badRequest("invalid_value", message, "metadata");

@@ -1,6 +1,7 @@
 // Parses JSON that a user sent, once its bytes have shown that this takes a bounded amount of memory.
 import { isUtf8 } from "node:buffer";
 import { badRequest, messageOf, type PlateauError } from "./errors.js";
+import { parseJson } from "./json.js";
 import type { Limits } from "./limits.js";
 import { jsonTooDeep } from "./request-check.js";
 
@@ -49,7 +50,7 @@ export function parseBody(bytes: Uint8Array, { maxJsonDepth }: Limits): unknown 
   if (fault) throw fault;
   try {
     // The decoder drops a byte-order mark.
-    return JSON.parse(new TextDecoder().decode(bytes));
+    return parseJson(new TextDecoder().decode(bytes));
   } catch (error) {
     throw badRequest("invalid_json", `The body is not JSON: ${messageOf(error)}`);
   }

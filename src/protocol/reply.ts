@@ -1,6 +1,7 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
 import { type Static, Type } from "typebox";
 import { ToolCall } from "./request-schema.js";
+import type { ResponseEvent, ResponseUsage } from "./responses.js";
 import { nullable } from "./schema.js";
 
 const Usage = Type.Object({
@@ -10,6 +11,9 @@ const Usage = Type.Object({
   prompt_tokens_details: Type.Object({
     cached_tokens: Type.Integer({ description: "Prompt tokens that were shared and not computed." }),
   }),
+  completion_tokens_details: Type.Optional(
+    Type.Object({ reasoning_tokens: Type.Integer() }, { description: "Only where the model may think." }),
+  ),
 });
 export type Usage = Static<typeof Usage>;
 
@@ -39,6 +43,12 @@ const PromptLogprobs = Type.Array(nullable(Type.Record(Type.String(), RankedToke
 });
 export type PromptLogprobs = Static<typeof PromptLogprobs>;
 
+const Confidence = Type.Record(Type.String(), Type.Record(Type.String(), Type.Number()), {
+  description:
+    "For the JSON Pointer of each enum or boolean in the answer, the probability of each allowed value.",
+});
+export type Confidence = Static<typeof Confidence>;
+
 const head = {
   id: Type.String(),
   created: Type.Integer(),
@@ -59,11 +69,13 @@ export const ChatReply = Type.Object({
       message: Type.Object({
         role: Type.Literal("assistant"),
         content: nullable(Type.String()),
+        reasoning_content: Type.Optional(Type.String()),
         refusal: Type.Null(),
         tool_calls: Type.Optional(Type.Array(ToolCall)),
       }),
       logprobs: nullable(ChatLogprobs),
       finish_reason: ChatFinish,
+      confidence: Type.Optional(Confidence),
     }),
   ),
   usage: Usage,
@@ -80,6 +92,7 @@ export const CompletionReply = Type.Object({
       text: Type.String(),
       logprobs: nullable(CompletionLogprobs),
       finish_reason: CompletionFinish,
+      confidence: Type.Optional(Confidence),
       prompt_logprobs: Type.Optional(PromptLogprobs),
     }),
   ),
@@ -92,12 +105,16 @@ export interface AnyReply {
   id?: string;
   model: string;
   choices?: { finish_reason: string }[];
-  usage: Partial<Usage>;
+  usage: Partial<Usage & ResponseUsage> | null;
 }
 
-export function tokenCountsOf({ usage }: AnyReply): { input: number; output: number; cached: number } {
-  const cached = usage.prompt_tokens_details?.cached_tokens ?? 0;
-  return { input: usage.prompt_tokens ?? 0, output: usage.completion_tokens ?? 0, cached };
+export function tokenCountsOf(reply: AnyReply): { input: number; output: number; cached: number } {
+  const usage = reply.usage ?? {};
+  return {
+    input: usage.prompt_tokens ?? usage.input_tokens ?? 0,
+    output: usage.completion_tokens ?? usage.output_tokens ?? 0,
+    cached: (usage.prompt_tokens_details ?? usage.input_tokens_details)?.cached_tokens ?? 0,
+  };
 }
 
 /** The first delta of a call has its id and name; later ones add to its arguments. */
@@ -123,7 +140,7 @@ export type ChatChunk = Chunk<
   "chat.completion.chunk",
   {
     index: number;
-    delta: { role?: "assistant"; content?: string; tool_calls?: ToolCallDelta[] };
+    delta: { role?: "assistant"; content?: string; reasoning_content?: string; tool_calls?: ToolCallDelta[] };
     logprobs: ChatLogprobs | null;
     finish_reason: Static<typeof ChatFinish> | null;
   }
@@ -140,3 +157,6 @@ export type CompletionChunk = Chunk<
 >;
 
 export type ReplyChunk = ChatChunk | CompletionChunk;
+
+/** One piece of any operation's stream. */
+export type AnyChunk = ReplyChunk | ResponseEvent;

@@ -113,7 +113,9 @@ function unionFault(schema: Keywords, value: unknown, path: string): PlateauErro
   const likely = branchesOf(schema).filter((branch) => resembles(branch, value));
   if (likely.length <= 1 || !isRecord(value)) return likely[0] && fault(likely[0], value, path);
   const tags = likely.map((branch) => branch.properties?.type ?? {});
-  const meant = likely[tags.findIndex((tag) => tag.const === value.type)];
+  const untagged =
+    value.type === undefined ? likely.find(({ required }) => !required?.includes("type")) : undefined;
+  const meant = untagged ?? likely[tags.findIndex((tag) => tag.const === value.type)];
   return meant ? fault(meant, value, path) : mismatch({ anyOf: tags }, value.type, `${path}.type`);
 }
 

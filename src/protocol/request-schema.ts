@@ -1,20 +1,11 @@
 // The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
-import { type Static, type TSchema, Type } from "typebox";
-import { maybe } from "./schema.js";
-
-const INT32_MAX = 2 ** 31 - 1;
+import { type Static, Type } from "typebox";
+import { integer, JsonObject, maybe, number, record } from "./schema.js";
 
 /** Prompts in a list, times `n`. */
 export const MAX_CHOICES = 2048;
 
-const number = (minimum: number, maximum: number) => Type.Number({ minimum, maximum });
-const integer = (minimum: number, maximum = INT32_MAX) => Type.Integer({ minimum, maximum });
-/** `Type.Record` does not check a key that holds a line break. */
-const record = <T extends TSchema>(values: T, options = {}) =>
-  Type.Unsafe<Record<string, Static<T>>>({ type: "object", additionalProperties: values, ...options });
-
-const JsonObject = record(Type.Unknown());
-const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
+export const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
 
 const Part = Type.Union([
   Type.Object({ type: Type.Literal("text"), text: Type.String() }),
@@ -33,6 +24,7 @@ const Message = Type.Object({
   content: maybe(Type.Union([Type.String(), Type.Array(Part)])),
   name: maybe(Type.String()),
   reasoning_content: maybe(Type.String()),
+  reasoning: maybe(Type.String(), "The same as reasoning_content."),
   tool_calls: maybe(Type.Array(ToolCall)),
   tool_call_id: maybe(Type.String()),
   audio: Type.Optional(Type.Null()),
@@ -51,15 +43,26 @@ const Tool = Type.Object({
 });
 export type Tool = Static<typeof Tool>;
 
+const NamedFunction = Type.Object({
+  type: Type.Literal("function"),
+  function: Type.Object({ name: FunctionName }),
+});
 const ToolChoice = Type.Union([
   Type.Enum(["none", "auto", "required"]),
-  Type.Object({ type: Type.Literal("function"), function: Type.Object({ name: FunctionName }) }),
+  NamedFunction,
+  Type.Object({
+    type: Type.Literal("allowed_tools"),
+    allowed_tools: Type.Object({
+      mode: Type.Enum(["auto", "required"]),
+      tools: Type.Array(NamedFunction, { minItems: 1, maxItems: 128 }),
+    }),
+  }),
 ]);
 export type ToolChoice = Static<typeof ToolChoice>;
 
 const ResponseFormat = Type.Union([
   Type.Object({ type: Type.Literal("text") }),
-  Type.Object({ type: Type.Literal("json_object") }),
+  Type.Object({ type: Type.Literal("json_object"), schema: maybe(JsonObject) }),
   Type.Object({
     type: Type.Literal("json_schema"),
     json_schema: Type.Object({
@@ -72,8 +75,33 @@ const ResponseFormat = Type.Union([
 ]);
 export type ResponseFormat = Static<typeof ResponseFormat>;
 
+const Choices = maybe(
+  Type.Array(Type.String({ minLength: 1 }), { minItems: 1, maxItems: 1024 }),
+  "The answer is one of these.",
+);
+const Regex = maybe(Type.String(), "The whole answer matches this pattern.");
+const SchemaOrText = maybe(Type.Union([JsonObject, Type.String()]), "A JSON schema, or its text.");
+const StructuredOutputs = Type.Object({
+  choice: Choices,
+  regex: Regex,
+  json: SchemaOrText,
+  json_object: maybe(Type.Boolean()),
+});
+
+export const ModelName = maybe(
+  Type.String(),
+  "A served model or adapter. May be left out when one of the right kind is served.",
+);
+
+const TokenIds = Type.Array(integer(0), { minItems: 1 });
+const list = { minItems: 1, maxItems: MAX_CHOICES };
+export const Prompts = (description: string) =>
+  Type.Union([Type.String(), TokenIds, Type.Array(Type.String(), list), Type.Array(TokenIds, list)], {
+    description,
+  });
+
 const shared = {
-  model: maybe(Type.String(), "A served model or adapter. May be left out when one model is served."),
+  model: ModelName,
   max_tokens: maybe(integer(0), "0 scores the prompt and generates nothing."),
   max_completion_tokens: maybe(integer(0), "The same as max_tokens."),
   n: maybe(integer(1, 128), "Answers for each prompt. Each takes a slot."),
@@ -87,9 +115,24 @@ const shared = {
   logit_bias: maybe(record(number(-100, 100), { maxProperties: 1024 }), "Keys are token ids."),
   seed: maybe(integer(-(2 ** 63), 2 ** 64), "Reproduces an answer under the same batching."),
   stop: maybe(Type.Union([Type.String(), Type.Array(Type.String())])),
+  stop_token_ids: maybe(Type.Array(integer(0), { maxItems: 1024 })),
+  min_tokens: maybe(integer(0), "Nothing but a schema ends an answer before it has this many tokens."),
+  skip_special_tokens: maybe(Type.Boolean(), "False spells out the control tokens that the model writes."),
+  truncate_prompt_tokens: maybe(
+    integer(-1),
+    "Keeps only this many tokens, from the prompt's end. -1 keeps what fits.",
+  ),
   ignore_eos: maybe(Type.Boolean()),
   prompt_logprobs: maybe(integer(0), "Scores each prompt token, with this many alternatives."),
   response_format: maybe(ResponseFormat),
+  structured_outputs: maybe(StructuredOutputs),
+  guided_choice: Choices,
+  guided_regex: Regex,
+  guided_json: SchemaOrText,
+  confidence: maybe(
+    Type.Boolean(),
+    "Gives the probability of each value of each enum or boolean in the answer.",
+  ),
   num_beams: maybe(integer(1, 128)),
   length_penalty: maybe(number(-10, 10), "For beams: the power of the length that divides a score."),
   stream: maybe(Type.Boolean()),
@@ -104,17 +147,19 @@ export const ChatBody = Type.Object({
   tools: maybe(Type.Array(Tool, { maxItems: 128 })),
   tool_choice: maybe(ToolChoice),
   parallel_tool_calls: maybe(Type.Boolean()),
+  reasoning_effort: maybe(
+    Type.String({ maxLength: 32 }),
+    'For the chat template. "none" turns thinking off.',
+  ),
+  verbosity: maybe(Type.String({ maxLength: 32 }), "For the chat template."),
+  add_generation_prompt: maybe(Type.Boolean()),
+  continue_final_message: maybe(Type.Boolean(), "The answer goes on from the last message's text."),
   chat_template_kwargs: maybe(JsonObject, "Extra variables for the chat template."),
 });
 export type ChatBody = Static<typeof ChatBody>;
 
-const TokenIds = Type.Array(integer(0), { minItems: 1 });
-const list = { minItems: 1, maxItems: MAX_CHOICES };
-
 export const CompletionBody = Type.Object({
-  prompt: Type.Union([Type.String(), TokenIds, Type.Array(Type.String(), list), Type.Array(TokenIds, list)], {
-    description: "Text, token ids, or a list of either. Nothing is added to token ids.",
-  }),
+  prompt: Prompts("Text, token ids, or a list of either. Nothing is added to token ids."),
   ...shared,
   logprobs: maybe(integer(0), "Gives each token's logprob, with this many alternatives."),
   echo: maybe(Type.Boolean(), "Puts the prompt, and with logprobs its scores, before the answer."),

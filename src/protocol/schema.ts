@@ -1,5 +1,5 @@
 // Parts that many schemas share.
-import { type TSchema, Type } from "typebox";
+import { type Static, type TSchema, Type } from "typebox";
 
 export const nullable = <T extends TSchema>(schema: T, description?: string) =>
   Type.Union([schema, Type.Null()], description ? { description } : {});
@@ -7,6 +7,16 @@ export const nullable = <T extends TSchema>(schema: T, description?: string) =>
 /** OpenAI reads null as absent. */
 export const maybe = <T extends TSchema>(schema: T, description?: string) =>
   Type.Optional(nullable(schema, description));
+
+const INT32_MAX = 2 ** 31 - 1;
+
+export const number = (minimum: number, maximum: number) => Type.Number({ minimum, maximum });
+export const integer = (minimum: number, maximum = INT32_MAX) => Type.Integer({ minimum, maximum });
+/** `Type.Record` does not check a key that holds a line break. */
+export const record = <T extends TSchema>(values: T, options = {}) =>
+  Type.Unsafe<Record<string, Static<T>>>({ type: "object", additionalProperties: values, ...options });
+
+export const JsonObject = record(Type.Unknown());
 
 export const IdParams = Type.Object({ id: Type.String() });
 

@@ -1,6 +1,8 @@
 // A BullMQ Worker that is driven by hand, with the parts of its own loop that this would otherwise skip.
+
 import { type Job, type JobJson, Worker } from "bullmq";
 import type { Redis } from "ioredis";
+import { parseJson } from "../protocol/json.js";
 import { defineScript } from "./redis.js";
 
 /** An item of a BullMQ queue, with the size of its data as JSON. */
@@ -73,7 +75,7 @@ export class EntrySource extends Worker<unknown> {
   protected override createJob(json: JobJson, id: string): Entry {
     const entry = super.createJob({ ...json, data: "null" }, id);
     try {
-      entry.data = JSON.parse(json.data);
+      entry.data = parseJson(json.data);
     } catch {
       entry.data = undefined;
     }

@@ -1,9 +1,12 @@
 // Puts a job into Redis: its record, and then the queue entry that points a worker to the record.
+import type { PackedRequest } from "../operations/accept.js";
+import { taskOf } from "../operations/registry.js";
 import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import { storageFull } from "./budget.js";
+import { withEarlierResponses } from "./conversations.js";
 import { newId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
 import { create, RECORD_BYTES, type Refusal } from "./job-scripts.js";
@@ -44,23 +47,23 @@ export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "model
   await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION }, options);
 }
 
+/** A worker knows no aliases. Of two equal keys the last counts, so the name is replaced without parsing the body. */
+function bodyFor({ json, model }: PackedRequest, name: string): Buffer {
+  const body = Buffer.from(json.buffer, json.byteOffset, json.length);
+  if (model === undefined || model === name) return body;
+  return Buffer.concat([body.subarray(0, -"}".length), Buffer.from(`,"model":${JSON.stringify(name)}}`)]);
+}
+
 export async function submitJob(
-  { redis, queues, models }: Store,
+  store: Store,
   submission: Submission,
   policy: Policy,
 ): Promise<{ record: JobRecord; repeated: boolean }> {
-  const {
-    request,
-    owner,
-    priority,
-    timeoutMs,
-    idempotency,
-    direct,
-    webhookUrl = "",
-    metadata = "{}",
-  } = submission;
-  const model = await models.resolve(request.model);
-  const body = Buffer.from(request.json.buffer, request.json.byteOffset, request.json.length);
+  const { redis, queues, models } = store;
+  const { owner, priority, timeoutMs, idempotency, direct, webhookUrl = "", metadata = "{}" } = submission;
+  const request = await withEarlierResponses(store, owner, submission.request, policy.limits.maxRequestBytes);
+  const { model, name } = await models.route(request.model, taskOf(request.url));
+  const body = bodyFor(request, name);
   const requestBytes = body.length;
   const keptBytes = RECORD_BYTES + Buffer.byteLength(metadata + webhookUrl);
   const bytes = keptBytes + requestBytes + estimateReplyBytes(request.reply, model);
@@ -88,6 +91,7 @@ export async function submitJob(
     webhook: webhookUrl,
     retention: direct ? timeoutMs : policy.retentionMs,
     direct: direct ? 1 : "",
+    ...(request.response?.stored && { response: request.response.background ? "background" : "stored" }),
   };
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
     // Both are sent at once, to share one disk sync. If only the record arrives, the sweeper adds the entry.

@@ -1,8 +1,10 @@
 // A job as Redis holds it, and as callers see it.
+
 import { type Static, Type } from "typebox";
 import { OPERATIONS, type Reply } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
 import { JOB_STATUSES, type JobStatus, Metadata } from "../protocol/job.js";
+import { parseJson } from "../protocol/json.js";
 import { Receipt } from "../protocol/receipt.js";
 import { nullable, Seconds, secondsOf } from "../protocol/schema.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
@@ -33,12 +35,14 @@ export interface JobRecord {
   /** With the HTTP status that a direct call answers with. */
   failure: { status: number; error: ErrorBody } | null;
   memory: Receipt | null;
+  /** Set if it can be read under /v1/responses too. */
+  response: "stored" | "background" | null;
 }
 
 /** The fields of a job's hash that make its record. The request is not among them: only a claim reads it. */
 export const RECORD_FIELDS = [
   ...["v", "id", "owner", "model", "url", "priority", "status", "created", "started", "finished"],
-  ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory", "result_bytes"],
+  ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory", "result_bytes", "response"],
 ] as const;
 
 /**
@@ -68,13 +72,14 @@ export function recordOf(values: RecordValues): JobRecord {
     startedAt: json("started"),
     finishedAt: json("finished"),
     attempts: json("attempts") ?? 0,
-    metadata: json("metadata") ?? {},
+    metadata: parseJson(text("metadata") ?? "{}") as Metadata,
     webhookUrl: text("webhook"),
     trace: json("trace") ?? undefined,
     result: json("result"),
     longResultBytes: json("result_bytes") ?? 0,
     failure: json("failure"),
     memory: json("memory"),
+    response: text("response") as JobRecord["response"],
   };
 }
 

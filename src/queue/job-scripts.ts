@@ -60,10 +60,13 @@ local function finish(id, status, result, failure, memory)
   local now = now_ms()
   local retention, webhook, metadata, streamed = read(id, "retention", "webhook", "metadata", "chunk_bytes")
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
-  redis.call("HDEL", key("job", id), "request", "holder", "stop")
+  redis.call("HDEL", key("job", id), "holder", "stop")
+  -- A stored response keeps its request, since a later one may go on from it.
+  if status ~= "completed" or not read(id, "response") then redis.call("HDEL", key("job", id), "request") end
+  local request = redis.call("HSTRLEN", key("job", id), "request")
   write(id, "status", status, "finished", now, "failure", failure, "memory", memory)
   store_result(id, result)
-  charge(id, ${RECORD_BYTES} + #webhook + #metadata + #result + #failure + (streamed or 0))
+  charge(id, ${RECORD_BYTES} + #webhook + #metadata + request + #result + #failure + (streamed or 0))
   redis.call("ZREM", key("deadlines"), id)
   redis.call("ZADD", key("retained"), now + retention, id)
   if webhook ~= "" then owe_webhook(key("webhook-outbox"), id, webhook) end

@@ -1,9 +1,11 @@
 // The models that workers have served. They stay registered, so that jobs can wait while no worker is up.
 import type { Redis } from "ioredis";
 import { badRequest, PlateauError } from "../protocol/errors.js";
+import { MODEL_KINDS, type Task, wrongTask } from "../protocol/task.js";
 import type { ServedModel } from "../runner/runner.js";
 import { fingerprintsByName } from "../telemetry/fleet.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
+import type { Alias } from "./policy.js";
 import { defineScript } from "./redis.js";
 import { Workers } from "./workers.js";
 
@@ -20,9 +22,18 @@ const ADAPTER_KEPT_MS = 60_000;
 /** A script, as only those may write at maxmemory. */
 const register = defineScript(`redis.call(args.command, key("models"), args.name, args.record)`);
 
-function find(models: RegisteredModel[], name: string | undefined): RegisteredModel | undefined {
-  if (name === undefined) return models.length === 1 ? models[0] : undefined;
-  return models.find((model) => model.name === name) ?? models.find((model) => model.adapters.includes(name));
+/** Without a name, the only model of the kind. One that is alone is taken whatever its kind, to be refused for it. */
+function find(
+  models: RegisteredModel[],
+  name: string | undefined,
+  task: Task = "generate",
+): RegisteredModel | undefined {
+  if (name !== undefined)
+    return (
+      models.find((model) => model.name === name) ?? models.find((model) => model.adapters.includes(name))
+    );
+  const suited = models.length === 1 ? models : models.filter((model) => model.task === task);
+  return suited.length === 1 ? suited[0] : undefined;
 }
 
 /** The record is of the last worker to start. While workers are up, the sizes are the largest of theirs. */
@@ -41,11 +52,41 @@ function withOffers(record: RegisteredModel, allOffers: ServedModel[]): Register
   };
 }
 
+function notServed(
+  models: RegisteredModel[],
+  name: string | undefined,
+  task: Task = "generate",
+): PlateauError {
+  if (models.length === 0)
+    return new PlateauError(503, "no_model", "No worker has loaded a model yet. Try again once one has.");
+  const namesOf = (some: RegisteredModel[]) =>
+    some.flatMap((each) => [each.name, ...each.adapters]).join(", ");
+  const suited = models.filter((model) => model.task === task);
+  if (name === undefined && suited.length > 0)
+    return badRequest(
+      "model_required",
+      `Several models are served, so name one: ${namesOf(suited)}.`,
+      "model",
+    );
+  const wanted =
+    name === undefined
+      ? `The request needs ${MODEL_KINDS[task]}, and one`
+      : `The model ${JSON.stringify(name.slice(0, 200))}`;
+  return new PlateauError(
+    404,
+    "model_not_found",
+    `${wanted} is not served. These are: ${namesOf(models)}.`,
+    "model",
+  );
+}
+
 function recordOf(model: ServedModel): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...model, registeredAt: Date.now() });
 }
 
 export class Models {
+  /** From the policy. A served name comes before an alias. */
+  aliases: Alias[] = [];
   #known: RegisteredModel[] = [];
   #readAt = 0;
   #seenAdapters: { model: string; adapter: string; at: number }[] = [];
@@ -61,8 +102,8 @@ export class Models {
     await register(this.redis, { command: "HSETNX", name: model.name, record: recordOf(model) });
   }
 
-  async forgetAllBut(name: string): Promise<void> {
-    const others = (await this.redis.hkeys(key("models"))).filter((other) => other !== name);
+  async forgetAllBut(names: string[]): Promise<void> {
+    const others = (await this.redis.hkeys(key("models"))).filter((other) => !names.includes(other));
     if (others.length > 0) await this.redis.hdel(key("models"), ...others);
     await this.list();
   }
@@ -74,7 +115,10 @@ export class Models {
     ]);
     this.#noteAdapters(offers);
     const models = records.map((text) => {
-      const { v, ...model } = JSON.parse(text) as RegisteredModel & { v: unknown };
+      // Release 1 served only models that generate.
+      const { v, ...model } = { task: "generate", vectorWidth: 0, ...JSON.parse(text) } as RegisteredModel & {
+        v: unknown;
+      };
       checkVersion(`The model "${model.name}" in Redis`, v);
       const seen = this.#seenAdapters.filter((each) => each.model === model.name).map((each) => each.adapter);
       return { ...withOffers(model, offers), adapters: [...new Set([...model.adapters, ...seen])] };
@@ -84,22 +128,28 @@ export class Models {
     return this.#known;
   }
 
-  /** The model whose queues serve `name`, which may be an adapter's. */
+  /**
+   * The model whose queues serve a request, and the name that its worker knows: the model's or an adapter's.
+   * With a `task`, a model of another kind is refused.
+   */
+  async route(given: string | undefined, task?: Task): Promise<{ model: RegisteredModel; name: string }> {
+    const isFresh = Date.now() - this.#readAt < FRESH_MS;
+    const models = isFresh && find(this.#known, this.#unalias(given), task) ? this.#known : await this.list();
+    const name = this.#unalias(given);
+    const model =
+      find(models, name, task) ?? (name === undefined ? await this.#onlyLive(models, task) : undefined);
+    if (!model) throw notServed(models, name, task);
+    if (task && model.task !== task) throw wrongTask(name ?? model.name, model.task, task);
+    return { model, name: name ?? model.name };
+  }
+
   async resolve(name: string | undefined): Promise<RegisteredModel> {
-    const known = Date.now() - this.#readAt < FRESH_MS && find(this.#known, name);
-    if (known) return known;
-    const models = await this.list();
-    const model = find(models, name) ?? (name === undefined ? await this.#onlyLive(models) : undefined);
-    if (model) return model;
-    if (models.length === 0) {
-      throw new PlateauError(503, "no_model", "No worker has loaded a model yet. Try again once one has.");
-    }
-    const served = models.flatMap((each) => [each.name, ...each.adapters]).join(", ");
-    if (name === undefined) {
-      throw badRequest("model_required", `Several models are served, so name one: ${served}.`, "model");
-    }
-    const message = `The model ${JSON.stringify(name.slice(0, 200))} is not served. These are: ${served}.`;
-    throw new PlateauError(404, "model_not_found", message, "model");
+    return (await this.route(name)).model;
+  }
+
+  #unalias(name: string | undefined): string | undefined {
+    const alias = this.aliases.find((each) => each.name === name);
+    return alias && !find(this.#known, name) ? alias.model : name;
   }
 
   #noteAdapters(offers: ServedModel[]): void {
@@ -116,11 +166,12 @@ export class Models {
   }
 
   /** A model that was served once and then replaced should not make every request name the new one. */
-  async #onlyLive(models: RegisteredModel[]): Promise<RegisteredModel | undefined> {
+  async #onlyLive(models: RegisteredModel[], task?: Task): Promise<RegisteredModel | undefined> {
     const live = new Set((await new Workers(this.redis).list()).map((worker) => worker.model));
     return find(
       models.filter((model) => live.has(model.name)),
       undefined,
+      task,
     );
   }
 }

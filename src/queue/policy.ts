@@ -3,11 +3,18 @@ import type { Redis } from "ioredis";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { key } from "./keys.js";
 
+/** Another name for a model. Without `model`, it is for the only one of the kind that a request needs. */
+export interface Alias {
+  name: string;
+  model?: string;
+}
+
 export interface Policy {
   retentionMs: number;
   maxStoredBytes: number;
   maxWaiting: number;
   limits: Limits;
+  aliases: Alias[];
 }
 
 export const DEFAULT_POLICY: Readonly<Policy> = {
@@ -15,6 +22,7 @@ export const DEFAULT_POLICY: Readonly<Policy> = {
   maxStoredBytes: 2 ** 30,
   maxWaiting: 100_000,
   limits: DEFAULT_LIMITS,
+  aliases: [],
 };
 
 export async function publishPolicy(redis: Redis, policy: Policy): Promise<void> {

@@ -1,10 +1,12 @@
 // Turns what a caller sent into a job that is ready to be stored. The API and the producer both come this way.
+
 import { createHash } from "node:crypto";
 import { type Static, Type } from "typebox";
 import { acceptRequest, type PackedRequest, packRequest } from "../operations/accept.js";
 import { OPERATIONS, type OperationBody, type OperationUrl } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
 import { checkMetadata, DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS, JOB_SETTINGS } from "../protocol/job.js";
+import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
 import type { Effort } from "../system/side-thread.js";
@@ -45,8 +47,12 @@ export interface Submission extends Caller {
 
 /** Two bodies that differ only in the order of their keys are the same body. */
 function digest(value: unknown): string {
-  const sorted = (_key: string, item: unknown) =>
-    isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item;
+  const sorted = (_key: string, item: unknown) => {
+    if (typeof item === "bigint") return String(item);
+    return isRecord(item)
+      ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : item;
+  };
   return createHash("sha256").update(JSON.stringify(value, sorted)).digest("base64url");
 }
 
@@ -73,7 +79,7 @@ export function parseSubmission(
     request: packRequest(acceptRequest(url, body, limits, effort)),
     priority: priority ?? DEFAULT_PRIORITY,
     timeoutMs: Math.ceil(1000 * (timeout_seconds ?? DEFAULT_TIMEOUT_SECONDS)),
-    metadata: JSON.stringify(metadata ?? {}),
+    metadata: stringifyJson(metadata ?? {}),
     webhookUrl: webhook_url ?? undefined,
     idempotency: idempotencyKey === undefined ? undefined : idempotencyOf(caller.owner, idempotencyKey, sent),
   };

@@ -81,6 +81,12 @@ export async function runAttempt(
       signal,
       onAdmitted: () => guarded(admit),
       onPromptScores: (scores) => guarded(() => writer.addPromptScores(index, scores)),
+      onMeasures: (values) => guarded(() => writer.addMeasures(index, values)),
+      probes: () =>
+        writer.probesOf(index).catch((cause) => {
+          fail(cause);
+          return [];
+        }),
       onProgress(progress) {
         if (progress.tokens.length > 0) milestones.firstTokenAt ??= Date.now();
         guarded(() => writer.addProgress(index, progress));

@@ -6,13 +6,29 @@ import { type OpenOptions, prepareEngine } from "../engine/setup.js";
 import { parseRequest } from "../operations/accept.js";
 import type { Reply } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
+import {
+  EMBEDDINGS_URL,
+  type EmbeddingsBody,
+  type EmbeddingsReply,
+  type FloatEmbeddingsReply,
+  RERANK_URL,
+  type RerankBody,
+  type RerankReply,
+} from "../protocol/embeddings.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
-import type { ChatChunk, ChatReply, CompletionChunk, CompletionReply } from "../protocol/reply.js";
+import type { AnyChunk, ChatChunk, ChatReply, CompletionChunk, CompletionReply } from "../protocol/reply.js";
 import { CHAT_URL, COMPLETION_URL, type InferenceRequest } from "../protocol/request.js";
 import type { ChatBody, CompletionBody, SdkChatBody, SdkCompletionBody } from "../protocol/request-schema.js";
+import {
+  RESPONSES_URL,
+  type ResponseEvent,
+  type ResponseReply,
+  type ResponsesBody,
+  type SdkResponsesBody,
+} from "../protocol/responses.js";
 import { readProcessMemory } from "../system/process-memory.js";
 import { CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
 import { LoadedModel } from "./loaded-model.js";
@@ -70,6 +86,29 @@ export class Engine implements Runner {
     options?: RunOptions<CompletionChunk>,
   ): Promise<CompletionReply & { memory: Receipt }> {
     return this.#reply({ url: COMPLETION_URL, body }, options);
+  }
+
+  /** Takes the body of POST /v1/responses. Nothing is stored. Throws as `chat` does. */
+  respond(
+    body: ResponsesBody | SdkResponsesBody,
+    options?: RunOptions<ResponseEvent>,
+  ): Promise<ResponseReply & { memory: Receipt }> {
+    return this.#reply({ url: RESPONSES_URL, body }, options);
+  }
+
+  /** Takes the body of POST /v1/embeddings. Throws as `chat` does. */
+  embed(
+    body: EmbeddingsBody & { encoding_format?: "float" },
+    options?: RunOptions,
+  ): Promise<FloatEmbeddingsReply & { memory: Receipt }>;
+  embed(body: EmbeddingsBody, options?: RunOptions): Promise<EmbeddingsReply & { memory: Receipt }>;
+  embed(body: EmbeddingsBody, options?: RunOptions): Promise<EmbeddingsReply & { memory: Receipt }> {
+    return this.#reply({ url: EMBEDDINGS_URL, body }, options);
+  }
+
+  /** Takes the body of POST /v1/rerank. Throws as `chat` does. */
+  rerank(body: RerankBody, options?: RunOptions): Promise<RerankReply & { memory: Receipt }> {
+    return this.#reply({ url: RERANK_URL, body }, options);
   }
 
   async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
@@ -139,7 +178,7 @@ export class Engine implements Runner {
 
   async #reply<R extends Reply>(
     request: InferenceRequest,
-    options?: RunOptions,
+    options?: RunOptions<AnyChunk>,
   ): Promise<R & { memory: Receipt }> {
     const outcome = await this.run(request, options);
     if (outcome.status === "completed") return { ...(outcome.result as R), memory: outcome.memory };

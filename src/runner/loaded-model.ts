@@ -3,34 +3,44 @@ import { EngineGone, type Link } from "../addon/link.js";
 import { openChildLink } from "../addon/link-child.js";
 import { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
-import { operationOf } from "../operations/registry.js";
+import { operationOf, taskOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
+import { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import { Prompter } from "../prompt/prompter.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY } from "../protocol/job.js";
+import type { Limits } from "../protocol/limits.js";
 import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
+import type { AnyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
+import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
-import { StructuredOutput } from "../tools/structured-output.js";
 import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
 import { ReplyBudgets, ReplyRoom } from "./reply-room.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
+interface LoadOptions {
+  log?: EngineLog;
+  signal?: AbortSignal;
+  /** The models of one worker share them. */
+  budgets?: ReplyBudgets;
+}
+
 export class LoadedModel {
   readonly model: ServedModel;
   readonly #prompter: Prompter;
-  readonly #structured: StructuredOutput;
-  readonly #budgets = new ReplyBudgets();
+  readonly #embeddingPrompter: EmbeddingPrompter;
+  readonly #limits: Limits;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
     link: Link,
     setup: EngineSetup,
     depth: "plan" | "load",
-    { log = WARNINGS_TO_STDERR, signal }: { log?: EngineLog; signal?: AbortSignal },
+    { log = WARNINGS_TO_STDERR, signal, budgets = new ReplyBudgets() }: LoadOptions,
   ): Promise<LoadedModel> {
     const kill = () => link.kill();
     signal?.addEventListener("abort", kill);
@@ -38,7 +48,7 @@ export class LoadedModel {
       signal?.throwIfAborted();
       const session = await Session.open(link, setup.session);
       for (const notice of session.notices) log.warn({}, notice);
-      return new LoadedModel(session, setup, await session[depth]());
+      return new LoadedModel(session, setup, await session[depth](), budgets);
     } catch (error) {
       await link.close();
       throw signal?.aborted ? signal.reason : error;
@@ -51,13 +61,16 @@ export class LoadedModel {
     readonly session: Session,
     setup: EngineSetup,
     readonly plan: Plan,
+    private readonly budgets: ReplyBudgets,
   ) {
     const { name, adapters, fingerprints, defaultMaxTokens, limits } = setup;
     const { slots, context, kv_tokens: kvTokens } = plan;
     this.#prompter = new Prompter(session, setup, context);
-    const { bosToken, eosToken, renderWithTools } = this.#prompter;
+    const { bosToken, eosToken } = this.#prompter;
     this.model = {
       name,
+      task: session.facts.task,
+      vectorWidth: session.facts.vectorWidth,
       adapters,
       fingerprints,
       slots,
@@ -67,14 +80,15 @@ export class LoadedModel {
       bosToken,
       eosToken,
     };
-    this.#structured = new StructuredOutput(renderWithTools, session.vocabulary, limits);
+    this.#embeddingPrompter = new EmbeddingPrompter(session, context);
+    this.#limits = limits;
   }
 
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
       const { jobs, writer, heap } = await this.#prepare(request, options);
-      using room = new ReplyRoom(this.#budgets, writer, heap);
+      using room = new ReplyRoom(this.budgets, writer, heap);
       if (!(await room.enter(options.signal))) return CANCELLED;
       const attempt = await runAttempt(this.session, { jobs, writer: room }, options, milestones);
       if (attempt.status === "completed") options.hold?.keep(room.takeReservation());
@@ -108,21 +122,29 @@ export class LoadedModel {
     return this.session.close();
   }
 
-  async #prepare({ url, body }: InferenceRequest, { priority = DEFAULT_PRIORITY, onChunk }: RunOptions) {
+  async #prepare(
+    { url, body }: InferenceRequest,
+    { priority = DEFAULT_PRIORITY, onChunk, jobId }: RunOptions,
+  ) {
     const model = body.model ?? this.model.name;
+    const adapter = this.#adapterNamed(model);
+    if (taskOf(url) !== this.model.task) throw wrongTask(model, this.model.task, taskOf(url));
     let heap = { replyBytes: 0, eventBytes: 0 };
     const prepared = await operationOf(url).prepare(body, {
       prompter: this.#prompter,
-      structured: this.#structured,
+      embeddingPrompter: this.#embeddingPrompter,
+      embeddingRules: this.session.embeddingRules,
+      limits: this.#limits,
       facts: this.session.facts,
       vocabulary: this.session.vocabulary,
       plan: this.plan,
       defaultMaxTokens: this.model.defaultMaxTokens,
       model,
       fingerprint: String(this.model.fingerprints[model]),
-      adapter: this.#adapterNamed(model),
+      adapter,
+      jobId,
       priority,
-      onChunk,
+      onChunk: onChunk as RunOptions<AnyChunk>["onChunk"],
       expectReply(expected) {
         heap = expected;
       },
@@ -144,6 +166,5 @@ export async function openWithoutWeights(
   options: EngineOptions,
   open: OpenOptions = {},
 ): Promise<Omit<LoadedModel, "attempt">> {
-  const setup = await prepareEngine(options, open);
-  return LoadedModel.open(await openChildLink(), setup, "plan", open);
+  return LoadedModel.open(await openChildLink(), await prepareEngine(options, open), "plan", open);
 }

@@ -1,7 +1,7 @@
 // A reply's room in the worker's memory plan. Most replies reserve their longest form before their job starts. One with
 // many logprobs is several times smaller as the engine's events, so it is kept as those, and reserves the rest at its end.
 import { setImmediate } from "node:timers/promises";
-import type { Progress, Scores } from "../addon/wire.js";
+import type { Probe, Progress, Scores } from "../addon/wire.js";
 import type { ReplyHeap, Writer } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { WORKER_PLAN } from "../protocol/process-plan.js";
@@ -35,12 +35,20 @@ export class ReplyRoom implements Disposable {
   }
 
   addPromptScores(job: number, scores: Scores): void {
-    this.writer.addPromptScores(job, scores);
+    this.writer.addPromptScores?.(job, scores);
   }
 
   addProgress(job: number, progress: Progress): void {
-    if (this.#forReply) this.writer.addProgress(job, progress);
-    else this.#keptEvents.push(() => this.writer.addProgress(job, progress));
+    if (this.#forReply) this.writer.addProgress?.(job, progress);
+    else this.#keptEvents.push(() => this.writer.addProgress?.(job, progress));
+  }
+
+  async probesOf(job: number): Promise<Probe[]> {
+    return (await this.writer.probesOf?.(job)) ?? [];
+  }
+
+  addMeasures(job: number, values: Float32Array): void {
+    this.writer.addMeasures?.(job, values);
   }
 
   /** Undefined if `signal` aborts while it waits for room. */

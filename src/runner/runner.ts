@@ -6,10 +6,14 @@ import type { Plan } from "../protocol/plan.js";
 import type { Receipt } from "../protocol/receipt.js";
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
+import type { Task } from "../protocol/task.js";
 import type { ReplyHold } from "./reply-hold.js";
 
 export interface ServedModel {
   name: string;
+  task: Task;
+  /** Of an embedding model's vectors. */
+  vectorWidth: number;
   adapters: string[];
   /** The `system_fingerprint` of the model and of each adapter, by served name. */
   fingerprints: Record<string, string>;
@@ -25,6 +29,8 @@ export interface RunOptions<Chunk = ReplyChunk> {
   signal?: AbortSignal;
   /** Lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
+  /** Of the stored job, if the request is one. A response takes its id from it. */
+  jobId?: string;
   /** Without one, the reply's bytes go back to the budget as soon as it is returned. */
   hold?: ReplyHold;
   /** The job holds its lease and is running. */
@@ -65,6 +71,8 @@ export interface RunnerStatus {
   /** The latest reading; null while no engine is loaded. */
   stats: EngineStats | null;
   restarts: { crash: number; hang: number; ceiling: number };
+  /** How often the weights have been loaded. A worker of release 1 does not say. */
+  loads?: number;
 }
 
 export interface Runner {

@@ -1,17 +1,11 @@
 // Learns how a model writes tool calls, by probing: its chat template renders calls with known names and values,
 // and the markup is whatever stands between them.
 import type { TokenId } from "../addon/wire.js";
-import type { Vocabulary } from "../engine/vocabulary.js";
 import { COMPACT, type Separators, SPACED } from "../grammar/json-grammar.js";
 import { messageOf } from "../protocol/errors.js";
 import { commonPrefixLength } from "../system/common-prefix.js";
-import { ID_SYMBOL, isByte, leadingBytes, Symbols, type SymbolTerms } from "./symbols.js";
-
-export type RenderChat = (chat: {
-  messages: object[];
-  tools: object[];
-  add_generation_prompt: boolean;
-}) => string;
+import { ID_SYMBOL, isByte, leadingBytes, type Symbols, type SymbolTerms } from "./symbols.js";
+import type { RenderChat } from "./thinking-format.js";
 
 /** Each argument is `beforeKey`, its key, `beforeText` and a bare string or `beforeJson` and JSON, `afterValue`. */
 export interface Tags {
@@ -49,6 +43,8 @@ export type CallMarkup = Omit<CallFormat, "symbols"> & {
 };
 
 export const NAME_SYMBOL = /[\w.-]/;
+
+export const NO_PLACE = "has no place for tools";
 
 const NAME = "probe_one";
 const OTHER_NAME = "probe_two";
@@ -149,8 +145,7 @@ function betweenCalls(one: string, two: string, { opening, closing }: Parts): st
 }
 
 /** The format, or else what is wrong with the template. */
-export function learnCallFormat(render: RenderChat, vocabulary: Vocabulary): CallFormat | string {
-  const symbols = new Symbols(vocabulary);
+export function learnCallFormat(render: RenderChat, symbols: Symbols): CallFormat | string {
   const question = { role: "user", content: "Which one?" };
   const chat = (messages: object[], add_generation_prompt: boolean) =>
     symbols.encode(render({ messages: [question, ...messages], tools: TOOLS, add_generation_prompt }));
@@ -159,7 +154,7 @@ export function learnCallFormat(render: RenderChat, vocabulary: Vocabulary): Cal
   let one: string;
   let afterText: string;
   try {
-    if (!chat([], true).includes(OTHER_NAME)) return "has no place for tools";
+    if (!chat([], true).includes(OTHER_NAME)) return NO_PLACE;
     one = writtenCalls(reply, symbols, 1);
     afterText = reply({ content: CONTENT }).split(CONTENT)[1] ?? "";
   } catch (error) {

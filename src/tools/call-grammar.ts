@@ -1,4 +1,4 @@
-// The grammar of a reply that may call tools, in the model's own format.
+// The grammar of a reply that may think first and may call tools, in the model's own formats.
 import { type CharSet, range, rangesOf, subtract } from "../grammar/char-set.js";
 import {
   byte,
@@ -7,6 +7,7 @@ import {
   controlToken,
   EMPTY,
   jump,
+  NEVER,
   optional,
   type Rule,
   repeat,
@@ -15,7 +16,8 @@ import {
   text,
 } from "../grammar/term.js";
 import type { CallMarkup } from "./call-format.js";
-import { isByte, overlap } from "./symbols.js";
+import { isByte, overlap, type SymbolTerms } from "./symbols.js";
+import type { Thinking } from "./thinking-format.js";
 
 const ANY_BYTE = range(0, 0xff);
 const ANY_TEXT = repeat(byte(0, 0xff));
@@ -36,22 +38,43 @@ export function wholeCalls({ symbols, trigger, lead }: CallMarkup, calls: Term):
   return sequence(lead === null ? EMPTY : optional(controlToken(lead)), symbols.term(trigger), calls);
 }
 
+/**
+ * Any text, and `rest` once that has come to `marker`. `end` is EMPTY if the text may end without one. With `onlyAtStart`,
+ * a marker that comes later is text too.
+ */
+function scanFor(symbols: SymbolTerms, marker: string, rest: Term, end: Term, onlyAtStart = false): Term {
+  const notable = [...new Set(marker)];
+  const others = oneOfBytes(notable.map((symbol) => range(symbol.charCodeAt(0))).reduce(subtract, ANY_BYTE));
+  const plainText: Rule = () => ANY_TEXT;
+  // The Knuth-Morris-Pratt automaton: one rule for each length of the marker that the text so far ends with.
+  const rules: Rule[] = Array.from(marker, (expected, matched) => () => {
+    const after = (symbol: string) => {
+      if (onlyAtStart && symbol !== expected) return jump(plainText);
+      const next = rules[overlap(marker.slice(0, matched) + symbol, marker)];
+      return next ? jump(next) : rest;
+    };
+    const restarts = notable.map((symbol) => sequence(symbols.term(symbol), after(symbol)));
+    return choice([sequence(others, jump(onlyAtStart ? plainText : (rules[0] as Rule))), ...restarts, end]);
+  });
+  return call(rules[0] as Rule);
+}
+
 /** Any text. If it comes to the trigger, `calls` must follow. */
 export function textOrCalls({ symbols, trigger, bare }: CallMarkup, calls: Term): Term {
   if (!isByte(trigger)) return sequence(ANY_TEXT, optional(sequence(symbols.term(trigger), calls)));
+  return scanFor(symbols, trigger, calls, EMPTY, bare);
+}
 
-  const notable = [...new Set(trigger)];
-  const others = oneOfBytes(notable.map((symbol) => range(symbol.charCodeAt(0))).reduce(subtract, ANY_BYTE));
-  const plainText: Rule = () => ANY_TEXT;
-  // The Knuth-Morris-Pratt automaton: one rule for each length of the trigger that the text so far ends with.
-  const rules: Rule[] = Array.from(trigger, (expected, matched) => () => {
-    const after = (symbol: string) => {
-      if (bare && symbol !== expected) return jump(plainText);
-      const next = rules[overlap(trigger.slice(0, matched) + symbol, trigger)];
-      return next ? jump(next) : calls;
-    };
-    const restarts = notable.map((symbol) => sequence(symbols.term(symbol), after(symbol)));
-    return choice([sequence(others, bare ? jump(plainText) : jump(rules[0] as Rule)), ...restarts, EMPTY]);
-  });
-  return call(rules[0] as Rule);
+/** Free thinking, and then `answer`. Unless the prompt has opened it, the thinking may be left out. */
+export function afterThinking(
+  symbols: SymbolTerms,
+  { open, close, answerLead, isOpen }: Thinking,
+  answer: Term,
+): Term {
+  const once = call(() => answer);
+  const gap = repeat(choice([text("\n"), text(" ")]), 0, 2);
+  const thought = scanFor(symbols, close, sequence(gap, once), NEVER);
+  return isOpen
+    ? thought
+    : choice([sequence(symbols.term(open), thought), sequence(symbols.term(answerLead), once)]);
 }

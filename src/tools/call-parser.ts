@@ -1,13 +1,12 @@
-// Splits one choice's tokens into content and tool calls, as they arrive. It is a recursive-descent parser written
+// Splits the symbols of an answer into content and tool calls, as they arrive. It is a recursive-descent parser written
 // as generators, which yield to wait for more tokens. The grammar has enforced the format, so there are no errors.
 import { randomInt } from "node:crypto";
-import { StringDecoder } from "node:string_decoder";
-import type { Progress } from "../addon/wire.js";
 import { bytesOf } from "../grammar/term.js";
 import type { ToolCallDelta } from "../protocol/reply.js";
 import type { ToolCall } from "../protocol/request-schema.js";
 import { type CallFormat, NAME_SYMBOL, type Tags } from "./call-format.js";
-import { ID_SYMBOL, isByte, overlap, textOf } from "./symbols.js";
+import { SymbolDecoder } from "./settled-text.js";
+import { ID_SYMBOL, overlap, textOf } from "./symbols.js";
 import type { JsonPatterns } from "./tagged-arguments.js";
 
 type Step<T = void> = Generator<void, T>;
@@ -25,12 +24,8 @@ function trailingSpaceAt(symbols: string, end: number): number {
 export class CallParser {
   readonly calls: ToolCall[] = [];
   readonly #steps = this.#reply();
-  readonly #decoder = new StringDecoder();
-  /** Text that may yet turn out to be a stop string. */
-  #unsettled = "";
-  /** Text that is final, and not yet parsed. */
+  readonly #decoder = new SymbolDecoder();
   #unread = "";
-  #settledBytes = 0;
   #finished = false;
   #delta: { content: string; toolCalls: ToolCallDelta[] } = { content: "", toolCalls: [] };
 
@@ -41,22 +36,9 @@ export class CallParser {
     private readonly onlyAtStart: boolean,
   ) {}
 
-  read({ tokens, settledBytes, finish }: Progress): { content: string; toolCalls: ToolCallDelta[] } {
-    const { symbols } = this.format;
-    for (const token of tokens) {
-      const piece = Buffer.from(symbols.vocabulary.piece(token)).toString("latin1");
-      this.#unsettled += piece || (symbols.vocabulary.isEnd(token) ? "" : symbols.ofControl(token));
-    }
-    let end = 0;
-    for (; end < this.#unsettled.length; end++) {
-      if (!isByte(this.#unsettled.charAt(end))) continue;
-      if (this.#settledBytes === settledBytes) break;
-      this.#settledBytes++;
-    }
-    this.#unread += this.#unsettled.slice(0, end);
-    this.#unsettled = this.#unsettled.slice(end);
-    this.#finished = finish !== null;
-
+  read(symbols: string, finished: boolean): { content: string; toolCalls: ToolCallDelta[] } {
+    this.#unread += symbols;
+    this.#finished = finished;
     this.#delta = { content: "", toolCalls: [] };
     this.#steps.next();
     return this.#delta;
@@ -83,7 +65,7 @@ export class CallParser {
   *#content(): Step {
     const { trigger } = this.format;
     const emit = (length: number) => {
-      this.#delta.content += this.#decode(this.#take(length));
+      this.#delta.content += this.#decoder.write(this.#take(length));
     };
     if (this.onlyAtStart) {
       while (!this.#finished && this.#unread.length < trigger.length && trigger.startsWith(this.#unread))
@@ -112,9 +94,9 @@ export class CallParser {
         else if (inString) escaped = symbol === "\\";
         else if ("{[".includes(symbol)) depth++;
         else if ("}]".includes(symbol) && --depth === 0)
-          return this.#addArguments(this.#decode(this.#take(at + 1)));
+          return this.#addArguments(this.#decoder.write(this.#take(at + 1)));
       }
-      this.#addArguments(this.#decode(this.#take(this.#unread.length)));
+      this.#addArguments(this.#decoder.write(this.#take(this.#unread.length)));
     }
   }
 
@@ -142,7 +124,7 @@ export class CallParser {
     }
     for (this.#addArguments('"'); ; yield) {
       const ended = this.#unread.includes(end);
-      const quoted = JSON.stringify(this.#decode(this.#take(this.#before(end).length)));
+      const quoted = JSON.stringify(this.#decoder.write(this.#take(this.#before(end).length)));
       this.#addArguments(quoted.slice(1, ended ? undefined : -1));
       if (ended) return;
     }
@@ -178,14 +160,9 @@ export class CallParser {
     return taken;
   }
 
-  #decode(symbols: string): string {
-    const bytes = Buffer.from(symbols.replace(/[\u0100-\uffff]/g, ""), "latin1");
-    return this.#decoder.write(bytes);
-  }
-
   #beginCall(name: string): void {
     // A broken character at the end of the content must not run into the arguments.
-    this.#delta.content += this.#decoder.end();
+    this.#delta.content += this.#decoder.write("", true);
     const id = this.format.writesIds ? randomId(9) : `call_${randomId(24)}`;
     const index = this.calls.push({ id, type: "function", function: { name, arguments: "" } }) - 1;
     this.#delta.toolCalls.push({ index, id, type: "function", function: { name, arguments: "" } });

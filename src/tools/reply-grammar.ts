@@ -1,24 +1,44 @@
-// From a request's response_format and tools to the grammar that its reply must follow. It needs no more than plain
+// From a request's constraint and tools to the grammar that its reply must follow. It needs no more than plain
 // data, so a costly one can be compiled on a side thread.
 import type { TokenId } from "../addon/wire.js";
 import { COMPACT, JsonGrammar } from "../grammar/json-grammar.js";
+import { Budget } from "../grammar/refusals.js";
 import type { Schema } from "../grammar/schema.js";
-import { choice, type Term } from "../grammar/term.js";
+import { choice, oneOfTexts, type Term } from "../grammar/term.js";
+import {
+  AN_OBJECT,
+  type Constraint,
+  type ConstraintFields,
+  constraintOf,
+  fieldOf,
+} from "../protocol/constraint.js";
+import { PlateauError } from "../protocol/errors.js";
+import { parseJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
+import { toolUseOf } from "../protocol/request.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import { defineTask, type Effort } from "../system/side-thread.js";
 import type { CallMarkup } from "./call-format.js";
-import { callsTerm, textOrCalls, wholeCalls } from "./call-grammar.js";
+import { afterThinking, callsTerm, textOrCalls, wholeCalls } from "./call-grammar.js";
 import { SymbolTerms } from "./symbols.js";
 import { type JsonPatterns, taggedArguments } from "./tagged-arguments.js";
+import type { Thinking } from "./thinking-format.js";
 
-export type Fields = Pick<ChatBody, "response_format" | "tools" | "tool_choice" | "parallel_tool_calls">;
+export type Fields = ConstraintFields & Pick<ChatBody, "tools" | "tool_choice" | "parallel_tool_calls">;
+
+/** How the model writes a reply. */
+export interface Markup {
+  /** The tokens that its symbols stand for. */
+  controls: TokenId[];
+  /** Without it the tools' schemas are only checked, and the grammar is of no use. */
+  calls?: Omit<CallMarkup, "symbols">;
+  thinking?: Thinking;
+}
 
 export interface GrammarRequest {
   fields: Fields;
   limits: Limits;
-  /** How the model writes calls. Without it the tools' schemas are only checked, and the grammar is of no use. */
-  calls?: Omit<CallMarkup, "symbols"> & { controls: TokenId[] };
+  markup?: Markup;
 }
 
 export interface ReplyGrammar {
@@ -27,64 +47,100 @@ export interface ReplyGrammar {
   patterns: Map<string, JsonPatterns>;
 }
 
-const AN_OBJECT = { type: "object" };
 const NO_PARAMETERS = { properties: {} };
 
-export const wantsJson = (body: Fields) => (body.response_format?.type ?? "text") !== "text";
 export const mayCall = (body: Fields) => body.tool_choice !== "none" && (body.tools?.length ?? 0) > 0;
 
-function contentTerm(json: JsonGrammar, { response_format: format }: Fields): Term {
-  const path = "response_format.json_schema.schema";
-  const schema = json.read(format?.type === "json_schema" ? format.json_schema.schema : AN_OBJECT, path);
-  return json.needed(json.value([schema], COMPACT), path);
+function contentTerm(json: JsonGrammar, constraint: Constraint): Term {
+  const { path } = constraint;
+  if (constraint.kind === "choice") return oneOfTexts([...new Set(constraint.choices)]);
+  if (constraint.kind === "regex") return json.needed(json.matching(constraint.pattern, path), path);
+  return json.needed(json.value([json.read(constraint.schema, path)], COMPACT), path);
 }
 
-/** The tools that the model may call. */
-function toolsOf(json: JsonGrammar, body: Fields): { name: string; schemas: Schema[]; path: string }[] {
-  const chosen = typeof body.tool_choice === "object" ? body.tool_choice?.function.name : undefined;
-  return (body.tools ?? []).flatMap(({ function: { name, parameters } }, index) => {
-    if (name !== (chosen ?? name)) return [];
-    const path = `tools[${index}].function.parameters`;
-    // Many clients send {} for a function that takes nothing.
-    const given = parameters && Object.keys(parameters).length > 0 ? parameters : NO_PARAMETERS;
-    return [{ name, path, schemas: [json.read(given, path), json.read(AN_OBJECT, path)] }];
-  });
+const parametersPath = (index: number) => `tools[${index}].function.parameters`;
+
+/** The tools that the model may call. One that is not strict goes without the keywords at the `dropped` paths. */
+function toolsOf(
+  json: JsonGrammar,
+  body: Fields,
+  dropped: Set<string>,
+): { name: string; schemas: Schema[]; path: string }[] {
+  const { names } = toolUseOf(body);
+  return (mayCall(body) ? (body.tools ?? []) : []).flatMap(
+    ({ function: { name, parameters, strict } }, index) => {
+      if (names && !names.includes(name)) return [];
+      const path = parametersPath(index);
+      // Many clients send {} for a function that takes nothing.
+      const given = parameters && Object.keys(parameters).length > 0 ? parameters : NO_PARAMETERS;
+      return [
+        {
+          name,
+          path,
+          schemas: [json.read(given, path, strict ? undefined : dropped), json.read(AN_OBJECT, path)],
+        },
+      ];
+    },
+  );
 }
 
-function schemasOnly(json: JsonGrammar, body: Fields): ReplyGrammar {
-  const tools = mayCall(body) ? toolsOf(json, body) : [];
-  const terms = tools.map(({ schemas, path }) => json.needed(json.value(schemas, COMPACT), path));
-  if (wantsJson(body)) terms.push(contentTerm(json, body));
-  const grammar = json.compile(choice(terms), mayCall(body) ? "tools" : "response_format");
-  return { grammar, patterns: new Map() };
-}
-
-function withCalls(json: JsonGrammar, body: Fields, format: CallMarkup): ReplyGrammar {
-  const { tags } = format;
+function compile({ fields, markup }: GrammarRequest, json: JsonGrammar, dropped: Set<string>): ReplyGrammar {
+  const symbols = new SymbolTerms(markup?.controls);
+  const format = markup?.calls && { ...markup.calls, symbols };
   const terms = new Map<string, Term>();
   const patterns = new Map<string, JsonPatterns>();
-  for (const { name, schemas, path } of toolsOf(json, body)) {
-    const tagged = tags && taggedArguments(json, schemas, format, tags, path);
-    terms.set(name, json.needed(tagged?.term ?? json.value(schemas, format.separators), path));
+  for (const { name, schemas, path } of toolsOf(json, fields, dropped)) {
+    const tagged = format?.tags && taggedArguments(json, schemas, format, format.tags, path);
+    terms.set(name, json.needed(tagged?.term ?? json.value(schemas, format?.separators ?? COMPACT), path));
     patterns.set(name, tagged?.patterns ?? new Map());
   }
 
-  const toolChoice = body.tool_choice ?? "auto";
-  const calls = callsTerm(
-    format,
-    terms,
-    typeof toolChoice === "string" && body.parallel_tool_calls !== false,
+  const constraint = constraintOf(fields);
+  const content = constraint && contentTerm(json, constraint);
+  let answer = choice([...terms.values(), ...(content ? [content] : [])]);
+  if (format) {
+    const { mode } = toolUseOf(fields);
+    const calls = callsTerm(format, terms, mode !== "one" && fields.parallel_tool_calls !== false);
+    answer = choice([
+      wholeCalls(format, calls),
+      ...(mode === "auto" ? [content ?? textOrCalls(format, calls)] : []),
+    ]);
+  }
+  const reply = markup?.thinking ? afterThinking(symbols, markup.thinking, answer) : answer;
+  return {
+    grammar: json.compile(reply, constraint && !mayCall(fields) ? fieldOf(constraint) : "tools"),
+    patterns,
+  };
+}
+
+/** The path of a keyword that cannot be enforced, if it is in a tool that is not strict. */
+function droppablePath(error: unknown, { tools }: Fields): string | undefined {
+  if (!(error instanceof PlateauError) || !error.param) return undefined;
+  const { code, param } = error;
+  const isLoose = tools?.some(
+    (tool, index) => !tool.function.strict && param.startsWith(`${parametersPath(index)}.`),
   );
-  const alternatives = [wholeCalls(format, calls)];
-  if (toolChoice === "auto")
-    alternatives.push(wantsJson(body) ? contentTerm(json, body) : textOrCalls(format, calls));
-  return { grammar: json.compile(choice(alternatives), "tools"), patterns };
+  return isLoose && (code === "unsupported_schema" || param.endsWith(".pattern")) ? param : undefined;
 }
 
-export function compileReplyGrammar({ fields, limits, calls }: GrammarRequest, effort: Effort): ReplyGrammar {
-  const json = new JsonGrammar(limits, effort);
-  if (!calls) return schemasOnly(json, fields);
-  return withCalls(json, fields, { ...calls, symbols: new SymbolTerms(calls.controls) });
+/** Whether some keywords can be enforced shows only in compiling them. All the tries share one budget. */
+export function compileReplyGrammar(request: GrammarRequest, effort: Effort): ReplyGrammar {
+  const budget = new Budget(effort);
+  const dropped = new Set<string>();
+  for (;;) {
+    try {
+      return compile(request, new JsonGrammar(request.limits, budget), dropped);
+    } catch (error) {
+      const path = droppablePath(error, request.fields);
+      if (path === undefined || dropped.has(path)) throw error;
+      dropped.add(path);
+    }
+  }
 }
 
-export const compileAside = defineTask(import.meta.url, compileReplyGrammar);
+/** The request crosses to the thread as JSON, which keeps the order of its keys. */
+export function compileFromJson(request: string, effort: Effort): ReplyGrammar {
+  return compileReplyGrammar(parseJson(request) as GrammarRequest, effort);
+}
+
+export const compileAside = defineTask(import.meta.url, compileFromJson);

@@ -1,26 +1,49 @@
-// A request's JSON schemas and tools: checked at intake, and compiled for one model when it runs.
+// What shapes a reply: a request's schemas and tools, and the model's marks for thinking and calls. Schemas are checked
+// at intake, and compiled for one chat template when the request runs.
+import type { TokenId } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
+import { constraintOf } from "../protocol/constraint.js";
 import { badRequest } from "../protocol/errors.js";
+import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
+import { templateVariablesOf } from "../protocol/request.js";
+import type { ChatBody } from "../protocol/request-schema.js";
 import { type Effort, TooHeavy } from "../system/side-thread.js";
-import { type CallFormat, learnCallFormat, type RenderChat } from "./call-format.js";
+import { type CallFormat, learnCallFormat, NO_PLACE } from "./call-format.js";
 import { CallParser } from "./call-parser.js";
 import {
   compileAside,
   compileReplyGrammar,
   type Fields,
-  type GrammarRequest,
+  type Markup,
   mayCall,
   type ReplyGrammar,
-  wantsJson,
 } from "./reply-grammar.js";
-
-export type { RenderChat };
+import { ReplyParser } from "./reply-parser.js";
+import { SettledText } from "./settled-text.js";
+import { Symbols } from "./symbols.js";
+import {
+  learnThinkingFormat,
+  learnTurnEnd,
+  type RenderChat,
+  type Thinking,
+  type ThinkingFormat,
+  trimEnd,
+} from "./thinking-format.js";
+import { ThoughtParser } from "./thought-parser.js";
 
 export interface Structure {
   grammar: Uint8Array | null;
-  newCallParser: (() => CallParser) | null;
+  /** Whether the reply may start with thinking. */
+  thinks: boolean;
+  newParser(): ReplyParser;
 }
+
+type Body = Fields &
+  Pick<
+    ChatBody,
+    "skip_special_tokens" | "continue_final_message" | "reasoning_effort" | "chat_template_kwargs"
+  >;
 
 /** Llama 3 often starts a call with this token, though its template does not. */
 const BARE_CALL_LEAD = "<|python_tag|>";
@@ -28,8 +51,22 @@ const BARE_CALL_LEAD = "<|python_tag|>";
 /** Longer schemas are not tried on the event loop, since not all the work on their text counts as steps. */
 const LIGHT_CHARACTERS = 32 * 2 ** 10;
 
-function fieldsOf({ response_format, tools, tool_choice, parallel_tool_calls }: Fields): Fields {
-  return { response_format, tools, tool_choice, parallel_tool_calls };
+/** Of a prompt: enough to hold a mark, and the whitespace after it. */
+const TAIL_TOKENS = 64;
+
+function fieldsOf(body: Fields): Fields {
+  const { response_format, structured_outputs, guided_choice, guided_regex, guided_json } = body;
+  const { tools, tool_choice, parallel_tool_calls } = body;
+  return {
+    response_format,
+    structured_outputs,
+    guided_choice,
+    guided_regex,
+    guided_json,
+    tools,
+    tool_choice,
+    parallel_tool_calls,
+  };
 }
 
 /** A batch's rows mostly share a schema. The last that passed is cached weakly, until the next garbage collection. */
@@ -37,58 +74,100 @@ let lastChecked: WeakRef<{ key: string }> | undefined;
 
 /** Refuses, before a model is known, the schemas that cannot be enforced. */
 export function checkStructuredOutput(body: Fields, limits: Limits, effort: Effort): void {
-  if (!mayCall(body) && !wantsJson(body)) return;
+  if (!mayCall(body) && !constraintOf(body)) return;
   const request = { fields: fieldsOf(body), limits };
-  const key = JSON.stringify(request);
+  const key = stringifyJson(request);
   if (lastChecked?.deref()?.key === key) return;
   if (effort === "light" && key.length > LIGHT_CHARACTERS) throw new TooHeavy();
   compileReplyGrammar(request, effort);
   lastChecked = new WeakRef({ key });
 }
 
-/** For one model. */
+/** For one chat template of one model, or with null for its plain text. */
 export class StructuredOutput {
-  #format: CallFormat | string | undefined;
+  /** The token that ends an answer, if the template writes one. */
+  readonly turnEnd: TokenId | undefined;
+  readonly #symbols: Symbols;
+  readonly #calls: CallFormat | string;
+  readonly #thinking: ThinkingFormat | null;
   /** Cached as `lastChecked` is. Requests that come while it compiles share the work. */
   #latest: WeakRef<{ key: string; compiled: Promise<ReplyGrammar> }> | undefined;
 
-  /** `render` is null if the model has no chat template. */
   constructor(
-    private readonly render: RenderChat | null,
+    template: { source: string; render: RenderChat } | null,
     private readonly vocabulary: Vocabulary,
     private readonly limits: Limits,
-  ) {}
+  ) {
+    const symbols = new Symbols(vocabulary);
+    const render: RenderChat = (variables) => template?.render(variables) ?? "";
+    this.#symbols = symbols;
+    this.#calls = template ? learnCallFormat(render, symbols) : "is missing";
+    this.#thinking = template && learnThinkingFormat(render, template.source, symbols);
+    this.turnEnd = template ? learnTurnEnd(render, symbols) : undefined;
+  }
 
-  async structureOf(body: Fields): Promise<Structure> {
-    if (!mayCall(body)) {
-      return { grammar: wantsJson(body) ? (await this.#compile(body)).grammar : null, newCallParser: null };
-    }
-    const format = this.#callFormat();
-    const { symbols, ...markup } = format;
+  get hasPlaceForTools(): boolean {
+    return this.#calls !== NO_PLACE;
+  }
+
+  /** `prompt` is that of a chat. Its end tells whether the reply starts with thinking. */
+  async structureOf(body: Body, prompt?: Int32Array): Promise<Structure> {
+    const thinking = prompt && this.#thinkingAfter(prompt, body);
+    const format = mayCall(body) ? this.#callFormat() : undefined;
+    const constrained = constraintOf(body) !== undefined;
+    const markup = { controls: this.#symbols.controls, thinking, calls: format && this.#callMarkup(format) };
+    const compiled = format || constrained ? await this.#compile(body, markup) : undefined;
+    const rules = {
+      symbols: format || thinking ? this.#symbols : undefined,
+      spellsOthers: body.skip_special_tokens === false,
+    };
+    return {
+      grammar: compiled?.grammar ?? null,
+      thinks: thinking !== undefined,
+      newParser: () =>
+        new ReplyParser(
+          new SettledText(this.vocabulary, rules),
+          thinking && new ThoughtParser(thinking),
+          format && compiled && new CallParser(format, compiled.patterns, format.bare || constrained),
+        ),
+    };
+  }
+
+  #thinkingAfter(prompt: Int32Array, body: Body): Thinking | undefined {
+    const format = this.#thinking;
+    if (!format) return undefined;
+    const text = new SettledText(this.vocabulary, { symbols: this.#symbols, spellsOthers: false });
+    const tail = trimEnd(
+      Array.from(prompt.subarray(-TAIL_TOKENS), (token) => text.symbolsOf(token)).join(""),
+    );
+    if (tail.endsWith(format.open)) return { ...format, isOpen: true };
+    // gpt-oss thinks whatever it is told.
+    const isOff = templateVariablesOf(body).enable_thinking === false && format.answerLead === "";
+    return isOff || tail.endsWith(format.close) || body.continue_final_message
+      ? undefined
+      : { ...format, isOpen: false };
+  }
+
+  #callMarkup({ symbols: _symbols, ...format }: CallFormat): Markup["calls"] {
     const lead = format.bare
       ? this.vocabulary.specialTokens.find(({ text }) => text === BARE_CALL_LEAD)
       : undefined;
-    const calls = { ...markup, controls: symbols.controls, lead: lead?.token ?? null };
-    const { grammar, patterns } = await this.#compile(body, calls);
-    return { grammar, newCallParser: () => new CallParser(format, patterns, format.bare || wantsJson(body)) };
+    return { ...format, lead: lead?.token ?? null };
   }
 
-  async #compile(body: Fields, calls?: GrammarRequest["calls"]): Promise<ReplyGrammar> {
-    const fields = fieldsOf(body);
-    const key = JSON.stringify(fields);
+  async #compile(body: Fields, markup: Markup): Promise<ReplyGrammar> {
+    const key = stringifyJson({ fields: fieldsOf(body), limits: this.limits, markup });
     let entry = this.#latest?.deref();
     if (entry?.key !== key) {
-      const heavy = key.length > LIGHT_CHARACTERS;
-      entry = { key, compiled: compileAside({ fields, limits: this.limits, calls }, { heavy }) };
+      entry = { key, compiled: compileAside(key, { heavy: key.length > LIGHT_CHARACTERS }) };
       this.#latest = new WeakRef(entry);
     }
     return entry.compiled;
   }
 
   #callFormat(): CallFormat {
-    this.#format ??= this.render ? learnCallFormat(this.render, this.vocabulary) : "is missing";
-    if (typeof this.#format !== "string") return this.#format;
-    const message = `This model's chat template ${this.#format}. Leave out tools, or give a --chat-template with them.`;
+    if (typeof this.#calls !== "string") return this.#calls;
+    const message = `This model's chat template ${this.#calls}. Leave out tools, or give a --chat-template with them.`;
     throw badRequest("tools_not_supported", message, "tools");
   }
 }

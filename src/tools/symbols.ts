@@ -25,7 +25,7 @@ export class SymbolTerms {
     return sequence(...terms);
   }
 
-  protected tokenOf(symbol: string): TokenId {
+  tokenOf(symbol: string): TokenId {
     return this.controls[symbol.charCodeAt(0) - FIRST_CONTROL] ?? -1;
   }
 }

@@ -1,4 +1,5 @@
 // The event that a webhook carries. It depends only on a final state, so every attempt sends the same id and bytes.
+import { stringifyJson } from "../protocol/json.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 
 /** What an event is about: a job or batch in its final state. */
@@ -20,7 +21,7 @@ export type ReadSubject = (id: string) => Promise<Subject | null>;
 const MAX_INLINE_BYTES = 16 * 1024;
 
 function ifSmall(value: unknown): unknown {
-  return value != null && Buffer.byteLength(JSON.stringify(value)) < MAX_INLINE_BYTES ? value : undefined;
+  return value != null && Buffer.byteLength(stringifyJson(value)) < MAX_INLINE_BYTES ? value : undefined;
 }
 
 export function eventIdOf(subjectId: string): string {
@@ -28,7 +29,7 @@ export function eventIdOf(subjectId: string): string {
 }
 
 export function eventBodyOf({ id, kind, status, finishedAt, metadata, result, error }: Subject): string {
-  return JSON.stringify({
+  return stringifyJson({
     id: eventIdOf(id),
     object: "event",
     type: `${kind}.${status}`,

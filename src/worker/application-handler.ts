@@ -3,7 +3,7 @@
 import { UnrecoverableError } from "bullmq";
 import { Type } from "typebox";
 import { parseRequest } from "../operations/accept.js";
-import { OPERATIONS } from "../operations/registry.js";
+import { OPERATIONS, taskOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
@@ -20,6 +20,9 @@ import { parseCarrier } from "../telemetry/trace-context.js";
 import type { WorkerContext } from "./context.js";
 import { isForAnotherWorker } from "./peers.js";
 
+/** One for each of the worker's models. */
+type Members = WorkerContext[];
+
 const Routed = Type.Object({ url: Type.String(), body: Type.Object({}) }, { additionalProperties: false });
 
 function routeOf(data: unknown): { url: string; body: unknown } {
@@ -28,10 +31,10 @@ function routeOf(data: unknown): { url: string; body: unknown } {
     const operation = OPERATIONS.find(({ keyField }) => keyField && data[keyField] != null);
     if (operation) return { url: operation.url, body: data };
   }
-  const fields = OPERATIONS.flatMap(({ keyField }) => keyField ?? []).join(" or ");
+  const fields = OPERATIONS.flatMap(({ keyField }) => keyField ?? []).join(", ");
   throw badRequest(
     "invalid_value",
-    `The job's data must be a JSON object that has ${fields}, or url and body.`,
+    `The job's data must be a JSON object that has one of ${fields}, or url and body.`,
   );
 }
 
@@ -53,18 +56,24 @@ function bullmqErrorOf({ status, code, message }: PlateauError): Error {
   return error;
 }
 
-async function runEntry(
-  { peers, limits, meter }: WorkerContext,
-  held: HeldEntry,
-  verdict?: PlateauError,
-): Promise<void> {
-  const runner = peers.runnerFor(held, "job");
+/** The model that a request names, or else the first of the kind that it needs. Any other is refused by the first. */
+function memberFor(members: Members, request: InferenceRequest | PlateauError): WorkerContext {
+  if (request instanceof PlateauError) return members[0] as WorkerContext;
+  const { model: name } = request.body;
+  const serves = ({ runner: { model } }: WorkerContext) =>
+    name == null ? model.task === taskOf(request.url) : name === model.name || model.adapters.includes(name);
+  return members.find(serves) ?? (members[0] as WorkerContext);
+}
+
+async function runEntry(members: Members, held: HeldEntry, verdict?: PlateauError): Promise<void> {
   const { entry, signal } = held;
   // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
   if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
   using hold = new ReplyHold();
   const claimedAt = Date.now();
-  const request = verdict ?? requestOf(entry, limits);
+  const request = verdict ?? requestOf(entry, (members[0] as WorkerContext).limits);
+  const { peers, meter } = memberFor(members, request);
+  const runner = peers.runnerFor(held, "job");
   const refused = request instanceof PlateauError;
   // BullMQ's order holds among the jobs that wait in the engine too: first those with no priority, which is 0.
   const options = {
@@ -94,10 +103,11 @@ async function runEntry(
   });
 }
 
-export function applicationHandler(context: WorkerContext, queue: QueueAddress): Handler {
+export function applicationHandler(members: Members, queue: QueueAddress): Handler {
+  const { quarantine } = members[0] as WorkerContext;
   return {
     queue,
-    hasRoom: context.hasRoomForJob,
-    process: (held) => context.quarantine.run(held, "job", (verdict) => runEntry(context, held, verdict)),
+    hasRoom: (held) => members.some((member) => member.hasRoomForJob(held)),
+    process: (held) => quarantine.run(held, "job", (verdict) => runEntry(members, held, verdict)),
   };
 }

@@ -1,6 +1,6 @@
 // Sends a running job's status and chunks to Redis in order, one write at a time. The engine never waits for it: chunks that
 // come during a write gather, and go together in the next.
-import type { ReplyChunk } from "../protocol/reply.js";
+import type { AnyChunk } from "../protocol/reply.js";
 import type { Claim } from "../queue/claim.js";
 
 /** Lua can pass on only so many arguments. */
@@ -19,7 +19,7 @@ export class ClaimWriter {
     if (!this.claim.direct) this.#then(() => this.claim.start());
   }
 
-  chunk(chunk: ReplyChunk): void {
+  chunk(chunk: AnyChunk): void {
     if (!this.#gathering || this.#gathering.length === CHUNKS_PER_WRITE) {
       const chunks: string[] = [];
       const position = this.#position;

@@ -1,4 +1,4 @@
-// What a worker hands to the handler of each of its queues.
+// What a worker hands to the handler of each of a model's queues.
 import type { Limits } from "../protocol/limits.js";
 import type { ConsumerContext, Handler } from "../queue/consumer.js";
 import type { Notices } from "../queue/notices.js";
@@ -14,6 +14,8 @@ export interface WorkerContext extends ConsumerContext {
   notices: Notices;
   meter: WorkerMeter;
   limits: Limits;
+  /** How many models the worker has. They share its bounds on what it holds. */
+  modelCount: number;
   /** The rule of each queue of jobs, internal or an application's. */
   hasRoomForJob: Handler["hasRoom"];
 }

@@ -38,12 +38,12 @@ async function answerTo(held: HeldEntry, runner: Runner, deadline: AbortSignal):
   }
 }
 
-export function controlHandler({ redis, runner }: WorkerContext): Handler {
+export function controlHandler({ redis, runner, modelCount }: WorkerContext): Handler {
   return {
     queue: internalQueue("control", runner.model.name),
     isOwnId: (id) => isId("call", id),
     // A call is never admitted to the engine, so it counts as waiting until it is answered.
-    hasRoom: ({ waiting, bytes }) => waiting < AT_ONCE && bytes < MOST_HELD_BYTES,
+    hasRoom: ({ waiting, bytes }) => waiting < AT_ONCE && bytes < MOST_HELD_BYTES / modelCount,
     async process(held) {
       const leftMs = held.entry.timestamp + CALL_DEADLINE_MS - Date.now();
       if (leftMs <= 0) return held.complete();

@@ -1,6 +1,8 @@
 // Runs the jobs that came through the API or the Producer. An entry only points to the job's record in Redis.
+
 import { parseRequest } from "../operations/accept.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
+import { parseJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { Claim } from "../queue/claim.js";
@@ -18,7 +20,7 @@ import { isForAnotherWorker } from "./peers.js";
 
 function parseStored(url: string, body: string, limits: Limits): InferenceRequest | PlateauError {
   try {
-    return parseRequest(url, JSON.parse(body), limits);
+    return parseRequest(url, parseJson(body), limits);
   } catch (error) {
     return error instanceof PlateauError ? error : badRequest("invalid_json", "The stored body is not JSON.");
   }
@@ -36,6 +38,7 @@ async function runClaimed(
     hold,
     signal: held.signal,
     priority: claim.record.priority,
+    jobId: claim.record.id,
     onAdmitted() {
       writer.start();
       held.start();

@@ -1,10 +1,12 @@
 // Runs a hosted batch's rows. An entry names a group of them, and is taken only when the engine has room for another
 // row. So a few long rows never leave the engine idle, and the worker holds none that another could run.
+
 import { setMaxListeners } from "node:events";
 import { finishedResult, type ReadyRow, reject, rejectedResult } from "../batch/row.js";
 import { rowsInFlight, runRow } from "../batch/run-row.js";
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
 import { messageOf, type PlateauError } from "../protocol/errors.js";
+import { stringifyJson } from "../protocol/json.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
@@ -23,6 +25,7 @@ export function rowHandler({
   notices,
   meter,
   log,
+  modelCount,
 }: WorkerContext): Handler {
   const inFlight = new Gate(rowsInFlight(runner.model.slots));
   /** Rows of the held groups that are in flight, or wait at the gate. */
@@ -81,7 +84,7 @@ export function rowHandler({
     try {
       const rows = await store.unfinished(entry.data.rows);
       const running = rows.map(runInTurn);
-      held.bytes += rows.reduce((sum, row) => sum + JSON.stringify(row).length, 0);
+      held.bytes += rows.reduce((sum, row) => sum + stringifyJson(row).length, 0);
       held.start();
       await Promise.all(running);
       if (fault) log.warn({ batch: batchId }, `Batch rows are held up: ${fault}`);
@@ -95,7 +98,8 @@ export function rowHandler({
   return {
     queue: internalQueue("chunks", runner.model.name),
     isOwnId: isRowGroupId,
-    hasRoom: ({ waiting, bytes }) => waiting === 0 && bytes < MOST_HELD_BYTES && rowsHeld < inFlight.capacity,
+    hasRoom: ({ waiting, bytes }) =>
+      waiting === 0 && bytes < MOST_HELD_BYTES / modelCount && rowsHeld < inFlight.capacity,
     process: runGroup,
   };
 }

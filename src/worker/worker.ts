@@ -1,4 +1,4 @@
-// A worker: one engine, a consumer for each of its queues, and a heartbeat. It holds no state.
+// A worker: its models, a consumer for each of their queues, and a heartbeat. It holds no state.
 import { once } from "node:events";
 import { rm, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
@@ -29,9 +29,9 @@ export interface WorkerOptions {
   lockMs: number;
   /** How many jobs of each queue may wait in the engine. They fill a slot at once, and keep a shared prefix alive. */
   lookAhead?: number;
-  /** An application's own queues, to serve beside the model's three. */
+  /** An application's own queues, to serve beside each model's three. */
   applicationQueues: QueueAddress[];
-  /** Written on every heartbeat, and removed while the engine cannot be loaded and at the end, for a probe to look at. */
+  /** Written on every heartbeat, and removed while no engine can be loaded and at the end, for a probe to look at. */
   readyFile?: string;
 }
 
@@ -48,54 +48,56 @@ export interface Worker {
   drain(deadline: AbortSignal): Promise<void>;
 }
 
-/** `redis` is a patient connection. The caller closes it, and the runner, after `drain`. */
+/** `redis` is a patient connection. The caller closes it, and the runners, after `drain`. */
 export async function runWorker(
   redis: Redis,
-  runner: Runner,
+  runners: Runner[],
   log: Logger,
   options: WorkerOptions,
 ): Promise<Worker> {
-  const {
-    limits,
-    lockMs,
-    applicationQueues,
-    readyFile,
-    lookAhead = Math.max(runner.model.slots, 4),
-  } = options;
-  const id = newId("worker");
-  const meter = new WorkerMeter();
+  const { limits, lockMs, applicationQueues, readyFile } = options;
   const draining = new AbortController();
   const stopped = new AbortController();
   const { notices, queues, models, workers } = await openStore(redis, { progress: false });
-  await models.register(runner.model);
-  // Opening a queue sets the length of its events stream.
-  for (const kind of QUEUE_KINDS) queues.get(kind, runner.model.name);
+  for (const { model } of runners) {
+    await models.register(model);
+    // Opening a queue sets the length of its events stream.
+    for (const kind of QUEUE_KINDS) queues.get(kind, model.name);
+  }
   new Sweeper(redis, queues, log).repeat(SWEEP_MS, draining.signal);
 
-  const mostBytes = MOST_HELD_BYTES / (1 + applicationQueues.length);
-  const hasRoomForJob: WorkerContext["hasRoomForJob"] = ({ waiting, bytes }) =>
-    waiting < lookAhead && bytes < mostBytes;
-  const canWork = () => runner.status().state !== "unavailable";
-  const peers = new Peers(runner, { models, workers }, log);
-  const quarantine = new Quarantine();
-  const context = {
-    runner,
-    peers,
-    quarantine,
+  const shared = {
+    quarantine: new Quarantine(),
     redis,
     notices,
-    meter,
     limits,
     log,
     lockMs,
-    hasRoomForJob,
-    canWork,
+    modelCount: runners.length,
   };
-  const handlers = [controlHandler(context), jobHandler(context), rowHandler(context)];
-  for (const queue of applicationQueues) handlers.push(applicationHandler(context, queue));
-  const consumers = handlers.map((handler) => new Consumer(context, handler));
+  const mostBytes = MOST_HELD_BYTES / (runners.length + applicationQueues.length);
+  // To the fleet, each model is a worker of its own.
+  const members = runners.map((runner): WorkerContext & { id: string } => {
+    const { lookAhead = Math.max(runner.model.slots, 4) } = options;
+    return {
+      ...shared,
+      id: newId("worker"),
+      runner,
+      meter: new WorkerMeter(),
+      peers: new Peers(runner, { models, workers }, log),
+      hasRoomForJob: ({ waiting, bytes }) => waiting < lookAhead && bytes < mostBytes,
+      canWork: () => runner.status().state !== "unavailable",
+    };
+  });
+  const whole = { ...shared, canWork: () => members.some((member) => member.canWork()) };
+  const consumers = [
+    ...members.flatMap((member) =>
+      [controlHandler, jobHandler, rowHandler].map((handlerOf) => new Consumer(member, handlerOf(member))),
+    ),
+    ...applicationQueues.map((queue) => new Consumer(whole, applicationHandler(members, queue))),
+  ];
 
-  async function beat(): Promise<void> {
+  async function beatOf({ id, runner, meter, peers }: (typeof members)[number]): Promise<void> {
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
     await Promise.all([
@@ -103,7 +105,12 @@ export async function runWorker(
       models.registerIfMissing(runner.model),
       peers.beat(),
     ]);
-    if (readyFile) await (canWork() ? writeFile(readyFile, id) : rm(readyFile, { force: true }));
+  }
+
+  async function beat(): Promise<void> {
+    await Promise.all(members.map(beatOf));
+    const ids = members.map(({ id }) => id).join("\n");
+    if (readyFile) await (whole.canWork() ? writeFile(readyFile, ids) : rm(readyFile, { force: true }));
     for (const consumer of consumers) consumer.wake();
   }
   await beat();
@@ -114,7 +121,7 @@ export async function runWorker(
     await Promise.all(consumers.map((consumer) => consumer.drain(deadline)));
     stopped.abort();
     await beating;
-    await workers.leave(id);
+    await Promise.all(members.map(({ id }) => workers.leave(id)));
     await queues.close();
   }
 

@@ -33,7 +33,7 @@ async function modelOf(name, controls = TEMPLATES[name]) {
     eosToken: controls[0],
   });
   const vocabulary = byteVocabulary(controls);
-  const output = new StructuredOutput((chat) => template.render(chat), vocabulary, DEFAULT_LIMITS);
+  const output = new StructuredOutput(template, vocabulary, DEFAULT_LIMITS);
 
   const tokensOf = (text) =>
     controls
@@ -71,12 +71,12 @@ async function modelOf(name, controls = TEMPLATES[name]) {
   }
 
   async function constrain(fields) {
-    const { grammar, newCallParser } = await output.structureOf({ tools: TOOLS, ...fields });
+    const { grammar, newParser } = await output.structureOf({ tools: TOOLS, ...fields });
     const machine = new Machine(grammar);
     return {
       accepts: (tokens) => machine.accepts(tokens.map((token) => (token < 256 ? token : 256 + token))),
       walk: (dice) => machine.walk(dice).map((symbol) => (symbol < 256 ? symbol : symbol - 256)),
-      parse: (tokens, dice) => parse(newCallParser(), tokens, dice),
+      parse: (tokens, dice) => parse(newParser(), tokens, dice),
     };
   }
   return { tokensOf, written, constrain };

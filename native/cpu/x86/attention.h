@@ -170,7 +170,7 @@ inline Query start_query(const AttentionTask& task, int number) {
               task.queries + token * task.query_token_stride + head * task.query_head_stride,
               task.outputs + token * task.output_token_stride + ptrdiff_t{head} * task.values.width,
               task.window.first_visible(position),
-              position + 1};
+              greatest(position + 1, task.run.prompt_tokens)};
   if (task.sinks != nullptr) {
     query.peak = task.sinks[head];
     query.weight_sums[0] = 1;

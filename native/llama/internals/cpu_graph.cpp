@@ -75,6 +75,13 @@ void CpuGraph::replace_attention(ggml_cgraph& graph, int index, const PagedAtten
   replace(*graph.nodes[index], attention);
 }
 
+void CpuGraph::replace_encoder_attention(ggml_cgraph& graph) {
+  for (ggml_tensor* node : nodes_of(graph)) {
+    if (const auto attention = runs(*node) ? as_encoder_attention(*node) : std::nullopt)
+      replace(*node, *attention);
+  }
+}
+
 void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
   calls_.clear();
   const ggml_tensor* last_product = nullptr;

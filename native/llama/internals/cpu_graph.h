@@ -27,6 +27,8 @@ class CpuGraph {
 
   // For a new graph whose tensors have their memory. With `masks`, attention is replaced too.
   void replace_nodes(ggml_cgraph& graph, const CellInputs* masks);
+  // The same for an encoder's graph, whose attention reads no pool.
+  void replace_encoder_attention(ggml_cgraph& graph);
   void set_runs(std::span<const TokenRun> runs) { workspace_.runs = runs; }
 
  private:

@@ -12,6 +12,7 @@
 
 #include "core/check.h"
 #include "cpu/huge_pages.h"
+#include "llama/internals/nodes.h"
 #include "llama/internals/private_member.h"
 
 namespace plateau {
@@ -75,6 +76,11 @@ void allocate_in_huge_pages() {
 
 ggml_cgraph* reserve_graph(llama_context& context, int tokens, int sequences, int outputs) {
   return llama_graph_reserve(&context, tokens, sequences, outputs);
+}
+
+bool reads_kv_cache(llama_context& context) {
+  return std::ranges::any_of(nodes_of(*context.get_gf_res_reserve()->get_gf()),
+                             [](const ggml_tensor* node) { return reads(*node, is_cache); });
 }
 
 // llama.cpp would free the scheduler with its buffers, and make them again, in case the graph has outgrown

@@ -39,6 +39,7 @@ void allocate_in_huge_pages();
 
 // Lays out a step's graph, and grows the compute buffers to hold it. Null on failure.
 ggml_cgraph* reserve_graph(llama_context& context, int tokens, int sequences, int outputs);
+bool reads_kv_cache(llama_context& context);
 // `adapter` may be null, for none, and must differ from the one in use. Reserve a graph before the next step.
 void switch_adapter(llama_context& context, llama_adapter_lora* adapter);
 

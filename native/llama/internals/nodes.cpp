@@ -61,6 +61,41 @@ std::optional<LayerCache> layer_cache(const ggml_tensor* view) {
   return LayerCache{data_of<Half>(whole), size(view, 2), size(whole, 1), width};
 }
 
+// The tensor is [width, tokens, heads]. ggml's cast to 16 bits lays it out head by head.
+std::optional<LayerCache> step_cache(const ggml_tensor* tensor) {
+  if (!has_rows_of(tensor, GGML_TYPE_F16) || !ggml_is_contiguous(tensor) ||
+      tensor->ne[0] % AttentionTask::kWidthMultiple != 0) {
+    return std::nullopt;
+  }
+  return LayerCache{data_of<Half>(tensor), size(tensor, 2), size(tensor, 1), size(tensor, 0)};
+}
+
+// Queries are [width, tokens, heads], and the result is [width, heads, tokens].
+std::optional<PagedAttention> as_attention(const ggml_tensor& node, Window window,
+                                           std::optional<LayerCache> (*cache_of)(const ggml_tensor*)) {
+  if (node.op != GGML_OP_FLASH_ATTN_EXT) return std::nullopt;
+  const ggml_tensor* queries = node.src[0];
+  const std::optional<LayerCache> keys = cache_of(node.src[1]);
+  const std::optional<LayerCache> values = cache_of(node.src[2]);
+  if (!keys || !values || keys->heads != values->heads || keys->width != queries->ne[0] ||
+      !has_rows_of(queries, GGML_TYPE_F32) || ggml_get_op_params_f32(&node, kMaxBias) != 0) {
+    return std::nullopt;
+  }
+  return PagedAttention{
+      .keys = *keys,
+      .values = *values,
+      .value_width = size(node.src[2], 0),
+      .heads = size(queries, 2),
+      .window = window,
+      .scale = ggml_get_op_params_f32(&node, kScale),
+      .soft_cap = ggml_get_op_params_f32(&node, kSoftCap),
+      .sinks = data_of<const float>(node.src[4]),
+      .queries = rows_of<const float>(queries),
+      .query_head_stride = stride(queries, 2),
+      .outputs = rows_of<float>(&node, 2),
+  };
+}
+
 }  // namespace
 
 std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph) {
@@ -168,29 +203,12 @@ std::optional<Rope> as_rope(const ggml_tensor& node) {
   };
 }
 
-// Queries are [width, tokens, heads], and the result is [width, heads, tokens].
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window) {
-  if (node.op != GGML_OP_FLASH_ATTN_EXT) return std::nullopt;
-  const ggml_tensor* queries = node.src[0];
-  const std::optional<LayerCache> keys = layer_cache(node.src[1]);
-  const std::optional<LayerCache> values = layer_cache(node.src[2]);
-  if (!keys || !values || keys->heads != values->heads || keys->width != queries->ne[0] ||
-      !has_rows_of(queries, GGML_TYPE_F32) || ggml_get_op_params_f32(&node, kMaxBias) != 0) {
-    return std::nullopt;
-  }
-  return PagedAttention{
-      .keys = *keys,
-      .values = *values,
-      .value_width = size(node.src[2], 0),
-      .heads = size(queries, 2),
-      .window = window,
-      .scale = ggml_get_op_params_f32(&node, kScale),
-      .soft_cap = ggml_get_op_params_f32(&node, kSoftCap),
-      .sinks = data_of<const float>(node.src[4]),
-      .queries = rows_of<const float>(queries),
-      .query_head_stride = stride(queries, 2),
-      .outputs = rows_of<float>(&node, 2),
-  };
+  return as_attention(node, window, layer_cache);
+}
+
+std::optional<PagedAttention> as_encoder_attention(const ggml_tensor& node) {
+  return as_attention(node, {}, step_cache);
 }
 
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks) {

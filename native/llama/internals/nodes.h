@@ -24,6 +24,8 @@ std::optional<Rope> as_rope(const ggml_tensor& node);
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window);
 // With the window of the mask that the node reads.
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks);
+// For an encoder whose mask does no more than keep its prompts apart.
+std::optional<PagedAttention> as_encoder_attention(const ggml_tensor& node);
 // `cache` is how an attention node reads the tensor that this writes.
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache);
 

@@ -9,6 +9,7 @@
 
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
+#include "llama/internals/encoder_step.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/paged_memory.h"
@@ -30,6 +31,8 @@ struct Stepper::State final : GraphHook::Listener {
     cell_inputs.show();
     if (cuda_attention)
       cuda_attention->plan(memory->runs());
+    else if (encoder && cpu)
+      cpu->set_runs(encoder->runs());
     else if (paged_attention && cpu)
       cpu->set_runs(memory->runs());
     else if (memory != nullptr)
@@ -39,6 +42,7 @@ struct Stepper::State final : GraphHook::Listener {
     if (graph == nullptr) return;
     if (skipper) skipper->skip_in(*graph, scheduler_of(context));
     if (cpu) cpu->replace_nodes(*graph, paged_attention ? &cell_inputs : nullptr);
+    if (cpu && encoder && !hparams.is_swa_any() && !hparams.use_alibi) cpu->replace_encoder_attention(*graph);
   }
 
   void add_page_tables(const Shape& shape);
@@ -56,6 +60,7 @@ struct Stepper::State final : GraphHook::Listener {
   PagedMemory* memory = nullptr;
   PageTables::Size tables{};
   const cuda::Padding* padding = nullptr;
+  std::optional<EncoderStep> encoder;
   std::optional<CpuGraph> cpu;
   std::vector<ggml_backend_t> cuda_backends;
   std::optional<CudaSteps> cuda;
@@ -114,7 +119,9 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
   state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
                          return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
                        });
-  if (!PagedMemory::can_replace(context)) return;
+  if (shape.pooling == Pooling::kWholePrompt)
+    state.host_bytes += state.encoder.emplace(context, shape).bytes();
+  if (state.encoder || !PagedMemory::can_replace(context)) return;
 
   state.padding = parts.padding;
   state.add_page_tables(shape);
@@ -138,6 +145,20 @@ bool Stepper::decode(const llama_batch& batch, int adapter) {
 
 bool Stepper::encode(const llama_batch& batch) {
   return state_->run(std::nullopt, [&] { return llama_encode(&state_->context, batch) == 0; });
+}
+
+bool Stepper::encode_prompts(std::span<const StepToken> tokens) {
+  std::optional<EncoderStep>& encoder = state_->encoder;
+  if (!encoder) return false;
+  encoder->lay_out(tokens);
+  return state_->run(std::nullopt, [&] { return encoder->run(); });
+}
+
+void Stepper::read_vectors(std::span<float> vectors) {
+  const llm_graph_result& graph = step_graph_of(state_->context);
+  const ggml_tensor* source = state_->encoder ? graph.get_embd_pooled() : graph.get_embd();
+  ggml_backend_sched_synchronize(scheduler_of(state_->context));
+  ggml_backend_tensor_get(source, vectors.data(), 0, vectors.size_bytes());
 }
 
 void Stepper::set_least_span(int cells) { state_->memory->set_least_span(cells); }

@@ -11,8 +11,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
+#include "core/model.h"
 #include "core/shape.h"
 #include "cpu/kernels.h"
 #include "cuda/padding.h"
@@ -39,6 +41,11 @@ class Stepper {
 
   bool decode(const llama_batch& batch, int adapter);
   bool encode(const llama_batch& batch);
+  // For an encoder alone. Each prompt's tokens lie together, and it gives one vector.
+  bool encode_prompts(std::span<const StepToken> tokens);
+  // Copies the last step's vectors: an encoder's for each prompt, or a decoder's last hidden state for each
+  // token that asked for logits.
+  void read_vectors(std::span<float> vectors);
   // For the rehearsal: see RepeatSkipper.
   void skip_repeats(bool skips);
   // And see PagedMemory.

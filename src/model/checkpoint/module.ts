@@ -3,8 +3,12 @@
 import { join } from "node:path";
 import { readSafetensors, type StoredTensor, weightFiles } from "./safetensors.js";
 
-/** Some exports store RoPE's table. The rest are for quantizing activations and KV, which llama.cpp does its own way. */
-const UNUSED = /^(inv_freq|(input|output|activation|[qkv]|kv|prob)_(scale|zero_point))$/;
+/** Some exports store RoPE's table, or BERT's positions. The rest are for quantizing activations and KV, which llama.cpp does its own way. */
+const UNUSED =
+  /^(inv_freq|position_ids|token_type_ids|(input|output|activation|[qkv]|kv|prob)_(scale|zero_point))$/;
+
+/** The first BERT checkpoints name a norm's parts as TensorFlow did. */
+const OLDER_PARTS: Record<string, string | undefined> = { gamma: "weight", beta: "bias" };
 
 export class Module {
   /** By the last part of the name. */
@@ -60,7 +64,7 @@ export async function readModules(folder: string): Promise<Module[]> {
       if (UNUSED.test(part)) continue;
       const module = modules.get(owner) ?? new Module(folder, owner);
       modules.set(owner, module);
-      module.untaken.set(part, tensor);
+      module.untaken.set((owner.endsWith("LayerNorm") && OLDER_PARTS[part]) || part, tensor);
     }
   }
   return [...modules.values()];

@@ -1,10 +1,17 @@
 // What transformers does to text and llama.cpp's tokenizer does not. An import notes it in keys of our own.
-import { readGguf } from "./reader.js";
+import type { GgufHeader } from "./reader.js";
 
-/** "NFC", or absent. */
+/** "NFC"; "unaccented", as BERT's normalizer has it; or absent. */
 export const NORMAL_FORM_KEY = "plateau.tokenizer.normal_form";
 /** The `prepend_scheme` of a Metaspace tokenizer: "first" or "always". */
 export const SPACE_SCHEME_KEY = "plateau.tokenizer.space_scheme";
+/** WordPiece takes a word of more characters than this as unknown. */
+export const LONGEST_WORD_KEY = "plateau.tokenizer.longest_word";
+
+/** WordPiece's words. It takes each Chinese character alone. */
+const WORD = /[^\s\p{P}\p{Ideographic}$+<=>^`|~]+/gu;
+/** A symbol from 2020, which no WordPiece vocabulary has. */
+const UNKNOWN_WORD = "\u{1fb00}";
 
 export interface TextRules {
   normalized(text: string): string;
@@ -12,12 +19,19 @@ export interface TextRules {
   skipsSpace(text: string, opensPrompt: boolean): boolean;
 }
 
-export function readTextRules(modelPath: string): TextRules {
-  const { metadata } = readGguf(modelPath);
-  const composes = metadata.get(NORMAL_FORM_KEY) === "NFC";
+function inForm(text: string, form: unknown): string {
+  if (form === "unaccented") return text.normalize("NFD").replace(/\p{Mn}/gu, "");
+  return form === "NFC" ? text.normalize("NFC") : text;
+}
+
+export function textRulesOf({ metadata }: GgufHeader): TextRules {
+  const form = metadata.get(NORMAL_FORM_KEY);
   const scheme = metadata.get(SPACE_SCHEME_KEY);
+  const longestWord = Number(metadata.get(LONGEST_WORD_KEY) ?? 0);
+  const known = (word: string) =>
+    word.length > longestWord && [...word].length > longestWord ? UNKNOWN_WORD : word;
   return {
-    normalized: (text) => (composes ? text.normalize("NFC") : text),
+    normalized: (text) => (longestWord > 0 ? inForm(text, form).replace(WORD, known) : inForm(text, form)),
     skipsSpace: (text, opensPrompt) =>
       scheme !== undefined && (/^[ ▁]/.test(text) || (scheme === "first" && !opensPrompt)),
   };

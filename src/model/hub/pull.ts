@@ -9,6 +9,7 @@ import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
 import { type ImportOptions, importCheckpoint, readConfigs } from "../import/checkpoint.js";
 import { SETTINGS_FILES } from "../import/quantized/scheme.js";
+import { SENTENCE_FILES } from "../import/sentence-transformers.js";
 import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
 import { cachedFile, digestOf } from "./cache.js";
 import { HubAway, HubClient, type HubFile } from "./client.js";
@@ -85,7 +86,10 @@ async function withSnapshot(
 
 async function pullCheckpoint(snapshot: Snapshot, entry: string, options: ImportOptions): Promise<string> {
   checkQuant(options.quant);
-  const configs = ["config.json", ...Object.keys(SETTINGS_FILES).filter(snapshot.has)];
+  const configs = [
+    "config.json",
+    ...[...Object.keys(SETTINGS_FILES), ...SENTENCE_FILES].filter(snapshot.has),
+  ];
   const index = entry === INDEX_FILE ? [entry] : [];
   const description = [...configs, ...index, ...tokenizerFiles(snapshot.label, snapshot.has)];
   const folder = snapshot.folderFor([

@@ -9,9 +9,11 @@ import { NotImportable } from "../checkpoint/refusal.js";
 import { type TensorType, tensorBytes } from "../gguf/format.js";
 import { checkQuant, type Quantize } from "../gguf/quant.js";
 import { type TensorData, writeGguf } from "../gguf/writer.js";
+import { BERT_TYPES, bertFamily } from "./bert.js";
 import { DECODER_TYPES, decoderFamily, isDecoderType } from "./decoder.js";
 import type { Family } from "./family.js";
 import { readScheme } from "./quantized/scheme.js";
+import { readSentenceSettings } from "./sentence-transformers.js";
 import { t5Family } from "./t5.js";
 import { readTokenizer } from "./tokenizer/tokenizer.js";
 import { readWeights } from "./weights.js";
@@ -38,10 +40,16 @@ function readFamily(folder: string): Family {
   const path = join(folder, "config.json");
   const { model_type: type } = readJson(path, Type.Object({ model_type: Type.String() }));
   if (type === "t5") return t5Family(path);
-  if (isDecoderType(type)) return decoderFamily(type, path);
+  const sentence = readSentenceSettings(folder);
+  const embedding = (family: Family) => ({
+    ...family,
+    metadata: { ...family.metadata, ...sentence.metadata },
+  });
+  if (isDecoderType(type)) return embedding(decoderFamily(type, path, sentence));
+  if (BERT_TYPES.includes(type)) return embedding(bertFamily(type, path, sentence));
   throw new NotImportable(
     folder,
-    `its architecture is ${JSON.stringify(type)}, not ${DECODER_TYPES.join(", ")} or t5`,
+    `its architecture is ${JSON.stringify(type)}, not ${[...DECODER_TYPES, ...BERT_TYPES].join(", ")} or t5`,
   );
 }
 
@@ -70,6 +78,7 @@ export async function importCheckpoint(folder: string, path: string, options: Im
     ...Object.fromEntries(
       Object.entries(family.keys).map(([key, value]) => [`${architecture}.${key}`, value]),
     ),
+    ...family.metadata,
     ...readTokenizer(folder, shape[0] ?? 0),
   };
 

@@ -4,6 +4,7 @@ import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
 import { RopeFields, readRope } from "./rope.js";
+import type { SentenceSettings } from "./sentence-transformers.js";
 import { vector } from "./tensors.js";
 
 /** Each `model_type`, with the defaults that transformers gives it. */
@@ -47,7 +48,7 @@ function windowTokens(type: DecoderType, config: Static<typeof Config>): number 
   return (slides && config.sliding_window) || Number.POSITIVE_INFINITY;
 }
 
-export function decoderFamily(type: DecoderType, configPath: string): Family {
+export function decoderFamily(type: DecoderType, configPath: string, sentence: SentenceSettings): Family {
   const config = readJson(configPath, Config);
   const { architecture, ropeBase, epsilon } = DECODERS[type];
   const activation = config.hidden_act ?? "silu";
@@ -65,6 +66,7 @@ export function decoderFamily(type: DecoderType, configPath: string): Family {
   const expertsUsed = experts && (config.num_experts_per_tok ?? 2);
   const { hidden_size: width, intermediate_size: inner, num_attention_heads: heads } = config;
   const kvHeads = config.num_key_value_heads ?? heads;
+  const embeds = sentence.poolingType !== undefined;
   const ofExperts = experts ? "_exps" : "";
   const layer: Record<string, number[]> = {
     attn_norm: [width],
@@ -82,7 +84,8 @@ export function decoderFamily(type: DecoderType, configPath: string): Family {
     architecture,
     headSize,
     keys: {
-      context_length: Math.min(rope.contextTokens, windowTokens(type, config)),
+      context_length: Math.min(rope.contextTokens, windowTokens(type, config), sentence.longestInput),
+      pooling_type: sentence.poolingType,
       embedding_length: width,
       block_count: config.num_hidden_layers,
       feed_forward_length: inner,
@@ -95,9 +98,11 @@ export function decoderFamily(type: DecoderType, configPath: string): Family {
       "attention.layer_norm_rms_epsilon": { f32: config.rms_norm_eps ?? epsilon },
       ...rope.keys,
     },
+    // An embedding model is saved without its head, and so without the "model." that sets the rest apart.
+    moduleName: (stored) => (embeds && !/^(model|lm_head)\b/.test(stored) ? `model.${stored}` : stored),
     required: [
       "output_norm.weight",
-      ...(config.tie_word_embeddings ? [] : ["output.weight"]),
+      ...(config.tie_word_embeddings || embeds ? [] : ["output.weight"]),
       ...layerWeights("blk", config.num_hidden_layers, Object.keys(layer)),
     ],
     tiesHead: config.tie_word_embeddings,

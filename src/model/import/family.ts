@@ -8,6 +8,10 @@ export interface Family {
   headSize: number;
   /** Without the architecture's prefix. */
   keys: Metadata;
+  /** With their whole names. */
+  metadata?: Metadata;
+  /** The name that the layout knows a stored module by. Undefined for one that nothing uses. */
+  moduleName?(stored: string): string | undefined;
   /** Tensors that a whole checkpoint has, by their GGUF names. */
   required: string[];
   /** Whether the config says that the output matrix is the embeddings. */

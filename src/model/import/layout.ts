@@ -2,8 +2,9 @@
 import type { RowTensor, TensorData } from "../gguf/writer.js";
 import { interleavedHeads, stacked } from "./tensors.js";
 
+/** Those that take adapters. */
 export const ARCHITECTURES = ["llama", "qwen2", "qwen3", "t5"] as const;
-export type Architecture = (typeof ARCHITECTURES)[number];
+export type Architecture = (typeof ARCHITECTURES)[number] | "bert";
 
 /** `#` stands for a layer's number, and then an expert's. */
 type Layout = Record<string, string>;
@@ -70,7 +71,30 @@ const T5: Layout = {
   ...t5Stack("decoder", "dec", [T5_SELF, t5Attention("EncDecAttention", "cross_attn"), T5_FEED_FORWARD]),
 };
 
-const NUMBERS = /(?<=\b(?:layers|block|experts)\.)\d+/g;
+const BERT: Layout = {
+  "embeddings.word_embeddings": "token_embd",
+  "embeddings.position_embeddings": "position_embd",
+  "embeddings.token_type_embeddings": "token_types",
+  "embeddings.LayerNorm": "token_embd_norm",
+  "encoder.layer.#.attention.self.query": "blk.#.attn_q",
+  "encoder.layer.#.attention.self.key": "blk.#.attn_k",
+  "encoder.layer.#.attention.self.value": "blk.#.attn_v",
+  "encoder.layer.#.attention.output.dense": "blk.#.attn_output",
+  "encoder.layer.#.attention.output.LayerNorm": "blk.#.attn_output_norm",
+  "encoder.layer.#.intermediate.dense": "blk.#.ffn_up",
+  "encoder.layer.#.output.dense": "blk.#.ffn_down",
+  "encoder.layer.#.output.LayerNorm": "blk.#.layer_output_norm",
+  // A cross-encoder's head, as BERT names it and then as RoBERTa does.
+  "pooler.dense": "cls",
+  classifier: "cls.output",
+  "classifier.dense": "cls",
+  "classifier.out_proj": "cls.output",
+};
+
+const LAYOUTS: Partial<Record<Architecture, Layout>> = { t5: T5, bert: BERT };
+
+/** T5's `layer` is a part of its block, and keeps its number. */
+const NUMBERS = /(?<=\b(?:layers|encoder\.layer|block|experts)\.)\d+/g;
 
 /** The GGUF tensors of one file, gathered from modules that come in any order. */
 export class Arrangement {
@@ -83,7 +107,7 @@ export class Arrangement {
     private readonly architecture: Architecture,
     private readonly headSize: number,
   ) {
-    this.#layout = new Map(Object.entries(architecture === "t5" ? T5 : DECODER));
+    this.#layout = new Map(Object.entries(LAYOUTS[architecture] ?? DECODER));
   }
 
   /** A module's GGUF name, if the layout has such a module. */

@@ -62,6 +62,19 @@ export function stacked(first: TensorData, rest: TensorData[]): TensorData {
   return { type: first.type, shape: [1 + rest.length, ...first.shape], pieces };
 }
 
+/** `count` rows of a matrix, from `first` on. */
+export function rowRange(tensor: TensorData, first: number, count: number): TensorData {
+  const rowBytes = tensorBytes({ type: tensor.type, shape: tensor.shape.slice(1) });
+  async function* pieces() {
+    let at = 0;
+    for await (const piece of tensor.pieces()) {
+      yield piece.subarray(Math.max(0, first * rowBytes - at), Math.max(0, (first + count) * rowBytes - at));
+      at += piece.length;
+    }
+  }
+  return { type: tensor.type, shape: [count, ...tensor.shape.slice(1)], pieces };
+}
+
 export function vector(values: Float32Array): TensorData {
   return { type: "F32", shape: [values.length], pieces: () => [bytesOf(values)] };
 }

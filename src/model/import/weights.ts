@@ -12,7 +12,7 @@ import type { Scheme } from "./quantized/scheme.js";
 import { areEqual, rounded, widened } from "./tensors.js";
 
 /** llama.cpp computes with these in F32 only, and they are small. */
-const ALWAYS_F32 = /norm|bias|_rel_b|ffn_gate_inp/;
+const ALWAYS_F32 = /norm|bias|_rel_b|ffn_gate_inp|position_embd|token_types/;
 
 export interface Weights {
   tensors: Map<string, TensorData>;
@@ -86,17 +86,19 @@ export async function readWeights(
   }
 
   for (const module of modules) {
+    const name = family.moduleName ? family.moduleName(module.name) : module.name;
+    if (name === undefined) continue;
     const isQuantized = matrices.has(module);
     if (isQuantized) await dropZeroBias(module);
     for (const part of [...(isQuantized ? ["weight"] : []), ...module.untaken.keys()]) {
-      const ggufName = part === "weight" || part === "bias" ? arrangement.nameOf(module.name) : undefined;
+      const ggufName = part === "weight" || part === "bias" ? arrangement.nameOf(name) : undefined;
       if (!ggufName) {
         throw new NotImportable(
           folder,
           `its tensor ${module.name}.${part} has no place in a ${family.architecture} model`,
         );
       }
-      arrangement.add(module.name, part, stored(module, part, ggufName));
+      arrangement.add(name, part, stored(module, part, ggufName));
     }
   }
   const tensors = arrangement.tensors();

@@ -8,6 +8,7 @@ import { repeat } from "../../system/repeat.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
 import { LoadedModel } from "../loaded-model.js";
+import type { ReplyBudgets } from "../reply-room.js";
 import type { RunnerStatus, ServedModel } from "../runner.js";
 import { Watchdog } from "./watchdog.js";
 
@@ -24,6 +25,9 @@ export interface ProcessOptions {
   log: EngineLog;
   hangTimeoutMs: number;
   loadTimeoutMs: number;
+  budgets?: ReplyBudgets;
+  /** False while another model has its memory. */
+  mayLoad(): boolean;
   /** An engine is up, which no job may have asked for. */
   onReady(): void;
   /** The engine should be drained, and then ended. */
@@ -34,12 +38,15 @@ export interface RunningEngine {
   loaded: LoadedModel;
   watchdog: Watchdog;
   /** Set once the process is ending, or has ended. */
-  endCause?: "crash" | "hang" | "ceiling" | "idle";
+  endCause?: "crash" | "hang" | "ceiling" | "idle" | "swap";
 }
 
 const unavailable = (message: string) => new PlateauError(503, "engine_unavailable", message);
 
 export class EngineProcess {
+  /** How long the last load took. */
+  loadMs = 0;
+  #loads = 0;
   readonly #closing = new AbortController();
   readonly #restarts = { crash: 0, hang: 0, ceiling: 0 };
   #state: RunnerStatus["state"] = "loading";
@@ -79,8 +86,9 @@ export class EngineProcess {
     return untilAborted(this.#reloadOnce(RELOAD_PAUSES_MS), signal);
   }
 
-  async unload(): Promise<void> {
-    if (this.#running) await this.end(this.#running, "idle");
+  async unload(cause: "idle" | "swap" = "idle"): Promise<void> {
+    await this.#starting?.catch(() => {});
+    if (this.#running) await this.end(this.#running, cause);
   }
 
   status(): RunnerStatus {
@@ -95,12 +103,12 @@ export class EngineProcess {
       rssBytes: running?.watchdog.memory?.rssBytes ?? 0,
       stats: running?.watchdog.stats ?? null,
       restarts: { ...this.#restarts },
+      loads: this.#loads,
     };
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
-    await this.#starting?.catch(() => {});
     await this.unload();
   }
 
@@ -137,7 +145,7 @@ export class EngineProcess {
 
   /** The files are checked afterwards too, as one may be replaced while it is read. */
   async #openBeforeDeadline(outer?: AbortSignal) {
-    const { log, loadTimeoutMs } = this.options;
+    const { log, loadTimeoutMs, budgets } = this.options;
     const late = new AbortController();
     const message = `The engine did not load within ${loadTimeoutMs / 1000}s (--load-timeout).`;
     const timer = setTimeout(() => late.abort(new LoadTimeout(message)), loadTimeoutMs);
@@ -148,7 +156,7 @@ export class EngineProcess {
     try {
       outer?.throwIfAborted();
       await untilAborted(this.#checkFiles(), signal);
-      loaded = await LoadedModel.open(await openChildLink(), this.setup, "load", { log, signal });
+      loaded = await LoadedModel.open(await openChildLink(), this.setup, "load", { log, signal, budgets });
       await untilAborted(this.#checkFiles(), signal);
       return { loaded, stats: await untilAborted(loaded.session.stats(), signal) };
     } catch (error) {
@@ -162,7 +170,10 @@ export class EngineProcess {
 
   async #load(signal?: AbortSignal): Promise<RunningEngine> {
     const { log, hangTimeoutMs, onOverCeiling, onReady } = this.options;
+    const startedAt = Date.now();
     const { loaded, stats } = await this.#openBeforeDeadline(signal);
+    this.loadMs = Date.now() - startedAt;
+    this.#loads++;
     const { model, plan, session } = loaded;
     const { link } = session;
     // Jobs are accepted against this plan, so the next load must have the same shape.
@@ -245,7 +256,13 @@ export class EngineProcess {
       return;
     }
     const due = this.#unavailable && Date.now() >= this.#unavailable.retryAt;
-    if (due && isDown()) await this.#reloadOnce([]).catch(() => {});
+    if (!due || !isDown()) return;
+    if (this.options.mayLoad()) await this.#reloadOnce([]).catch(() => {});
+    else {
+      // It has no room to try, so its next job does.
+      this.#unavailable = undefined;
+      this.#state = "unloaded";
+    }
   }
 
   #onEnded(engine: RunningEngine, reason: string): void {
@@ -253,16 +270,20 @@ export class EngineProcess {
     engine.endCause ??= "crash";
     if (this.closed) return;
     const fields = { enginePid: engine.loaded.session.link.pid };
-    if (engine.endCause === "idle") {
+    if (engine.endCause === "idle" || engine.endCause === "swap") {
       this.#state = "unloaded";
-      this.options.log.info(fields, "The engine was idle, and has been unloaded.");
+      const why =
+        engine.endCause === "idle"
+          ? "The engine was idle, and has been unloaded."
+          : `${this.model.name} has been unloaded, to make room for another model.`;
+      this.options.log.info(fields, why);
       return;
     }
     if (engine.endCause === "crash") this.options.log.error(fields, `${reason} Restarting it.`);
     if (engine.endCause === "ceiling") this.#carryOvershoot(engine.watchdog);
     this.#restarts[engine.endCause]++;
-    this.#state = "restarting";
+    this.#state = this.options.mayLoad() ? "restarting" : "unloaded";
     // A failure is logged, and makes the engine unavailable.
-    this.engine().catch(() => {});
+    if (this.#state === "restarting") this.engine().catch(() => {});
   }
 }

@@ -1,15 +1,17 @@
 // A runner whose engine is a child process. When that dies, its jobs run again one at a time to find the cause.
 import { EngineGone } from "../../addon/link.js";
-import { type OpenOptions, prepareEngine } from "../../engine/setup.js";
+import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import type { InferenceRequest } from "../../protocol/request.js";
 import { type Attempt, CANCELLED, failure, type Milestones, outcomeOf } from "../attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "../engine-log.js";
 import type { LoadedModel } from "../loaded-model.js";
+import type { ReplyBudgets } from "../reply-room.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "../runner.js";
 import { EngineLock, type LockMode } from "./engine-lock.js";
 import { EngineProcess, type RunningEngine } from "./engine-process.js";
+import type { Residency, Tenancy } from "./residency.js";
 
 /** One step of a large model on a busy CPU can take a minute. */
 export const DEFAULT_HANG_TIMEOUT_MS = 120_000;
@@ -24,6 +26,9 @@ export interface SupervisorOptions extends OpenOptions {
   hangTimeoutMs?: number;
   /** Give up on a load that takes this long. A download or an import does not count. */
   loadTimeoutMs?: number;
+  /** These two are shared by the models of one worker. */
+  residency?: Residency;
+  budgets?: ReplyBudgets;
 }
 
 /** Something that went wrong in the engine, and may have been another job's doing. */
@@ -55,6 +60,7 @@ export class Supervisor implements Runner {
   private constructor(
     private readonly process: EngineProcess,
     private readonly lock: EngineLock,
+    private readonly tenancy: Tenancy | undefined,
     idleUnloadMs: number | undefined,
   ) {
     if (!idleUnloadMs) return;
@@ -64,9 +70,12 @@ export class Supervisor implements Runner {
 
   /** Resolves once the model is downloaded, loaded and rehearsed. */
   static async open(engineOptions: EngineOptions, options: SupervisorOptions = {}): Promise<Supervisor> {
+    return Supervisor.start(await prepareEngine(engineOptions, options), options);
+  }
+
+  static async start(setup: EngineSetup, options: SupervisorOptions): Promise<Supervisor> {
     const { log = WARNINGS_TO_STDERR, hangTimeoutMs = DEFAULT_HANG_TIMEOUT_MS } = options;
     const { loadTimeoutMs = DEFAULT_LOAD_TIMEOUT_MS } = options;
-    const setup = await prepareEngine(engineOptions, options);
     const lock = new EngineLock();
     // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
     const onOverCeiling = (engine: RunningEngine) =>
@@ -75,9 +84,22 @@ export class Supervisor implements Runner {
     const onReady = () => {
       if (supervisor) supervisor.#idleTimer?.refresh();
     };
-    const process = new EngineProcess(setup, { log, hangTimeoutMs, loadTimeoutMs, onOverCeiling, onReady });
+    const tenancy = options.residency?.join({
+      bytes: setup.session.allowanceBytes ?? [],
+      loadMs: () => process.loadMs,
+      unload: () => process.unload("swap"),
+    });
+    const hooks = { onOverCeiling, onReady, mayLoad: () => tenancy?.mayLoad() ?? true };
+    const process: EngineProcess = new EngineProcess(setup, {
+      log,
+      hangTimeoutMs,
+      loadTimeoutMs,
+      budgets: options.budgets,
+      ...hooks,
+    });
+    using _room = await tenancy?.use(options.signal);
     await process.start(options.signal);
-    supervisor = new Supervisor(process, lock, options.idleUnloadMs);
+    supervisor = new Supervisor(process, lock, tenancy, options.idleUnloadMs);
     return supervisor;
   }
 
@@ -133,7 +155,7 @@ export class Supervisor implements Runner {
     return (await this.#withEngine("shared", work).catch(retry)) as T;
   }
 
-  #withEngine<T>(mode: LockMode, work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal) {
+  async #withEngine<T>(mode: LockMode, work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal) {
     const use = async () => {
       let engine: RunningEngine | undefined;
       try {
@@ -145,6 +167,7 @@ export class Supervisor implements Runner {
         if (!this.process.closed) this.#idleTimer?.refresh();
       }
     };
-    return this.lock.take(mode, use, signal);
+    using _room = await this.tenancy?.use(signal);
+    return await this.lock.take(mode, use, signal);
   }
 }

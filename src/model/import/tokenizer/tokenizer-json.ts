@@ -2,7 +2,7 @@
 import Type, { type Static } from "typebox";
 import { readJson } from "../../checkpoint/json-file.js";
 import { NotImportable } from "../../checkpoint/refusal.js";
-import { NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../../gguf/text-rules.js";
+import { LONGEST_WORD_KEY, NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../../gguf/text-rules.js";
 import type { Metadata } from "../../gguf/writer.js";
 import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
 
@@ -13,6 +13,8 @@ const TokenizerJson = Type.Object({
   pre_tokenizer: Type.Optional(Type.Unknown()),
   post_processor: Type.Optional(Type.Unknown()),
   model: Type.Object({
+    continuing_subword_prefix: Type.Optional(Type.Unknown()),
+    max_input_chars_per_word: Type.Optional(Type.Integer({ minimum: 1, maximum: 2 ** 31 - 1 })),
     vocab: Type.Union([
       Type.Unsafe<[string, number][]>(Type.Array(Type.Unknown())),
       Type.Unsafe<Record<string, number>>(Type.Object({})),
@@ -35,6 +37,11 @@ interface Stage {
   add_prefix_space?: boolean;
   prepend_scheme?: string;
   precompiled_charsmap?: string;
+  lowercase?: boolean;
+  strip_accents?: boolean | null;
+  handle_chinese_chars?: boolean;
+  cls?: [string, number];
+  sep?: [string, number];
   single?: { SpecialToken?: { id: string } }[];
 }
 
@@ -85,12 +92,29 @@ function scoresFromMerges(tokens: string[], merges: string[]): Float32Array {
   return Float32Array.from(tokens, (token) => -(ranks.get(token) ?? merges.length));
 }
 
+const isWordPiece = ({ model }: TokenizerJson) => model.max_input_chars_per_word !== undefined;
+
+function wordPieceKeys(source: string, json: TokenizerJson): Metadata {
+  const stages = [...stagesOf(json.normalizer), ...stagesOf(json.pre_tokenizer)];
+  const kinds = stages.map((stage) => stage.type).join();
+  const isBerts = kinds === "BertNormalizer,BertPreTokenizer" && stages[0]?.handle_chinese_chars !== false;
+  if (!isBerts || json.model.continuing_subword_prefix !== "##")
+    throw new NotImportable(source, "its WordPiece tokenizer is not BERT's");
+  // llama.cpp strips accents in another way, so a text rule does that.
+  return {
+    model: "bert",
+    "normalizer.lowercase": stages[0]?.lowercase ?? true,
+    "normalizer.strip_accents": false,
+  };
+}
+
 function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): Metadata {
   const { vocab, byte_fallback: byteFallback } = json.model;
   const normalizers = stagesOf(json.normalizer);
   const splitters = stagesOf(json.pre_tokenizer);
   const add_space_prefix = addsSpace([...normalizers, ...splitters]);
 
+  if (isWordPiece(json)) return wordPieceKeys(source, json);
   if (Array.isArray(vocab)) {
     const charsMap = normalizers.find((stage) => stage.precompiled_charsmap)?.precompiled_charsmap;
     return {
@@ -116,20 +140,27 @@ function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): M
 function textRuleKeys(json: TokenizerJson): Metadata {
   const metaspace = stagesOf(json.pre_tokenizer).find((stage) => stage.type === "Metaspace");
   const hasScheme = json.model.byte_fallback && metaspace && addsSpace([metaspace]);
+  const normalizers = stagesOf(json.normalizer);
+  const stripsAccents = normalizers.some((stage) => stage.strip_accents ?? stage.lowercase);
   return {
-    [NORMAL_FORM_KEY]: stagesOf(json.normalizer).find((stage) => stage.type === "NFC")?.type,
+    [NORMAL_FORM_KEY]: stripsAccents ? "unaccented" : normalizers.find((stage) => stage.type === "NFC")?.type,
+    [LONGEST_WORD_KEY]: json.model.max_input_chars_per_word,
     [SPACE_SCHEME_KEY]: hasScheme ? String(metaspace.prepend_scheme ?? "always") : undefined,
   };
 }
 
-function* piecesOf({ model: { vocab, byte_fallback: byteFallback } }: TokenizerJson) {
+/** WordPiece marks the tokens that go on with a word, and llama.cpp those that start one. */
+const withWordStart = (text: string) => (text.startsWith("##") && text !== "##" ? text.slice(2) : `▁${text}`);
+
+function* piecesOf(json: TokenizerJson) {
+  const { vocab, byte_fallback: byteFallback } = json.model;
   const entries = Array.isArray(vocab)
     ? vocab.map((entry, id) => [entry?.[0], id] as const)
     : Object.entries(vocab);
   for (const [text, id] of entries) {
     yield {
       id,
-      text,
+      text: isWordPiece(json) ? withWordStart(text) : text,
       type: byteFallback && /^<0x[0-9A-F]{2}>$/.test(text) ? TOKEN_TYPES.byte : TOKEN_TYPES.normal,
     };
   }
@@ -137,13 +168,13 @@ function* piecesOf({ model: { vocab, byte_fallback: byteFallback } }: TokenizerJ
 
 export function readTokenizerJson(path: string): Algorithm {
   const json = readJson(path, TokenizerJson);
-  const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single))?.single;
+  const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single) || stage.cls);
   return {
     source: path,
     pieces: piecesOf(json),
     added: json.added_tokens ?? [],
-    opening: frame?.at(0)?.SpecialToken?.id,
-    closing: frame?.at(-1)?.SpecialToken?.id,
+    opening: frame?.cls?.[0] ?? frame?.single?.at(0)?.SpecialToken?.id,
+    closing: frame?.sep?.[0] ?? frame?.single?.at(-1)?.SpecialToken?.id,
     keys: (tokens) => algorithmKeys(path, json, tokens),
     textRules: textRuleKeys(json),
   };

@@ -92,9 +92,9 @@ function specialKeys(folder: string, algorithm: Algorithm, settings: Settings, t
     ...readJson(join(folder, "config.json"), TokenIds),
     ...readOptionalJson(join(folder, "generation_config.json"), TokenIds),
   };
-  const ends = new Set([idOf(settings.eos_token), model.eos_token_id].flat().map(known));
-  const [eos, eot, eom] = [...ends].filter((id) => id !== undefined);
   const [opening, closing] = [idOf(algorithm.opening), idOf(algorithm.closing)];
+  const ends = new Set([closing, idOf(settings.eos_token), model.eos_token_id].flat().map(known));
+  const [eos, eot, eom] = [...ends].filter((id) => id !== undefined);
   return {
     bos_token_id: opening ?? idOf(settings.bos_token) ?? known(model.bos_token_id),
     eos_token_id: eos,
@@ -130,7 +130,11 @@ export function readTokenizer(folder: string, vocabularySize: number): Metadata 
   if (algorithmKeys.model !== "gpt2" && special.unknown_token_id !== undefined) {
     types[special.unknown_token_id] = TOKEN_TYPES.unknown;
   }
-  const keys = { ...algorithmKeys, tokens, token_type: types, ...special };
+  // GGUF spells it so.
+  const separator = algorithmKeys.model === "bert" && {
+    seperator_token_id: tokens.indexOf(String(algorithm.closing)),
+  };
+  const keys = { ...algorithmKeys, ...separator, tokens, token_type: types, ...special };
   return {
     ...Object.fromEntries(Object.entries(keys).map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
     ...algorithm.textRules,

@@ -1,0 +1,50 @@
+// One step of an encoder: whole prompts side by side, with no padding. It goes round llama_encode, which
+// would allocate logits for every token though an encoder has none, and which gives all tokens one type.
+#pragma once
+
+#include <llama-batch.h>
+
+#include <span>
+#include <vector>
+
+#include "core/model.h"
+#include "core/shape.h"
+#include "kv/step_layout.h"
+
+struct llama_context;
+
+namespace plateau {
+
+class EncoderStep {
+ public:
+  EncoderStep(llama_context& context, const Shape& shape);
+  size_t bytes() const;
+
+  // Each prompt's tokens lie together, from position 0.
+  void lay_out(std::span<const StepToken> tokens);
+  bool run();
+  // For our attention. A token's cell is its index in the step.
+  std::span<const TokenRun> runs() const { return runs_; }
+
+ private:
+  void embed_with_types();
+  void read_row(const ggml_tensor& table, int row, std::span<float> values);
+
+  llama_context& context_;
+  std::vector<llama_token> tokens_;
+  std::vector<llama_pos> positions_;
+  // For each token, the number of its prompt.
+  std::vector<llama_seq_id*> prompts_;
+  std::vector<int32_t> ones_;
+  std::vector<int8_t> outputs_;
+  // 0, 1, 2 and so on: cells, and the prompts' numbers.
+  std::vector<int32_t> indexes_;
+  std::vector<TokenRun> runs_;
+  // Only for a cross-encoder with token types: the second type's embedding less the first's, and the inputs.
+  std::vector<float> second_type_;
+  std::vector<float> embeddings_;
+  std::vector<float> stored_row_;
+  llama_ubatch step_{};
+};
+
+}  // namespace plateau

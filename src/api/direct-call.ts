@@ -1,0 +1,72 @@
+// A request whose caller waits for the HTTP response. It is a job that lives only as long as that.
+import type { FastifyReply, FastifyRequest } from "fastify";
+import type { PackedRequest } from "../operations/accept.js";
+import { PlateauError } from "../protocol/errors.js";
+import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
+import { submitJob } from "../queue/intake.js";
+import type { JobRecord } from "../queue/job-record.js";
+import { shuttingDown } from "./callers.js";
+import type { ApiContext } from "./context.js";
+import { replyJson } from "./job-json.js";
+import { sendJson } from "./outlet.js";
+
+/** If this process dies, its calls end and are erased after this long. */
+const KEEP_ALIVE_MS = 60_000;
+
+export interface Call {
+  id: string;
+  request: FastifyRequest;
+  reply: FastifyReply;
+  signal: AbortSignal;
+}
+
+export type Answer = (context: ApiContext, call: Call) => Promise<void>;
+
+export function interrupted(advice = "Send the request again."): PlateauError {
+  const message = `The engine or its worker was replaced in the middle of the stream. ${advice}`;
+  return new PlateauError(503, "stream_interrupted", message);
+}
+
+/** Nobody else can erase a direct call, so one that is not found was lost by Redis. */
+export function asLost(error: unknown): unknown {
+  if (!(error instanceof PlateauError && error.code === "job_not_found")) return error;
+  return new PlateauError(503, "job_lost", "Redis lost the call while it waited. Send the request again.");
+}
+
+export function checkCompleted({ status, failure }: JobRecord): void {
+  if (status === "completed") return;
+  if (!isFinal(status)) throw shuttingDown();
+  if (!failure) throw new PlateauError(409, "job_cancelled", "The call was cancelled.");
+  throw new PlateauError(failure.status, failure.error.code, failure.error.message, failure.error.param);
+}
+
+export async function answerWhole(context: ApiContext, { id, request, reply, signal }: Call): Promise<void> {
+  const record = await context.jobs.wait(request.owner, id, Number.POSITIVE_INFINITY, signal);
+  checkCompleted(record);
+  await sendJson(reply, replyJson(context, record));
+}
+
+export async function submitCall(
+  context: ApiContext,
+  request: FastifyRequest,
+  accepted: PackedRequest,
+): Promise<JobRecord> {
+  const terms = { priority: DEFAULT_PRIORITY, timeoutMs: KEEP_ALIVE_MS, direct: true };
+  const submission = { request: accepted, owner: request.owner, carrier: request.headers, ...terms };
+  return (await submitJob(context, submission, context.policy)).record;
+}
+
+/** Keeps the call alive while it is answered, and erases it after. */
+export async function answerCall(context: ApiContext, call: Call, answer: Answer): Promise<void> {
+  const { jobs } = context;
+  // Should Redis miss a renewal or the discard, the call times out, which does the same work.
+  const renewal = setInterval(() => jobs.renew(call.id).catch(() => {}), KEEP_ALIVE_MS / 4);
+  try {
+    await answer(context, call);
+  } catch (error) {
+    throw asLost(error);
+  } finally {
+    clearInterval(renewal);
+    jobs.discard(call.id).catch(() => {});
+  }
+}

@@ -1,0 +1,23 @@
+// What sentence-transformers does around a model, and a GGUF file has no key for. An import notes it in keys of our own.
+import type { GgufHeader } from "./reader.js";
+
+/** False if vectors keep their length. Files from elsewhere lack it, and get unit vectors, as OpenAI's are. */
+export const NORMALIZES_KEY = "plateau.embedding.normalizes";
+/** Text that goes before every input. */
+export const DEFAULT_PROMPT_KEY = "plateau.embedding.default_prompt";
+/** False if a reranker's score is its logit, with no sigmoid. */
+export const SIGMOID_KEY = "plateau.embedding.sigmoid";
+
+export interface EmbeddingRules {
+  normalizes: boolean;
+  defaultPrompt: string;
+  sigmoid: boolean;
+}
+
+export function embeddingRulesOf({ metadata }: GgufHeader): EmbeddingRules {
+  return {
+    normalizes: metadata.get(NORMALIZES_KEY) !== false,
+    defaultPrompt: String(metadata.get(DEFAULT_PROMPT_KEY) ?? ""),
+    sigmoid: metadata.get(SIGMOID_KEY) !== false,
+  };
+}

@@ -1,0 +1,69 @@
+// POST /v1/embeddings.
+import { EMBEDDINGS_URL, EmbeddingsBody, EmbeddingsReply } from "../protocol/embeddings.js";
+import { badRequest } from "../protocol/errors.js";
+import { listOf } from "../protocol/request.js";
+import type { Operation } from "./operation.js";
+import { NO_TEXT } from "./reply-size.js";
+import { check } from "./sampling-checks.js";
+import { vectorWork } from "./vector-work.js";
+
+/** The largest reply that fits in the worker's plan: 2,048 vectors of 2,048 values. */
+const MOST_VALUES = 2 ** 22;
+/** As a float, a number and JSON. */
+const VALUE_HEAP_BYTES = 40;
+const VALUE_JSON_BYTES = { float: 13, base64: 5.4 };
+
+/** A 32-bit float has about as many digits. As a double it would be written with twice as many. */
+const rounded = (value: number) => Math.round(value * 1e9) / 1e9;
+
+function normalized(vector: Float32Array): Float32Array {
+  const length = Math.sqrt(vector.reduce((sum, value) => sum + value * value, 0));
+  return length > 0 ? vector.map((value) => value / length) : vector;
+}
+
+function encoded(vector: Float32Array, { encoding_format: format }: EmbeddingsBody): string | number[] {
+  if (format !== "base64") return Array.from(vector, rounded);
+  return Buffer.from(vector.buffer, vector.byteOffset, vector.byteLength).toString("base64");
+}
+
+export const embeddings: Operation<typeof EMBEDDINGS_URL, EmbeddingsBody, EmbeddingsReply> = {
+  url: EMBEDDINGS_URL,
+  task: "embed",
+  name: "embeddings",
+  summary: "Embed texts",
+  bodySchema: EmbeddingsBody,
+  replySchema: EmbeddingsReply,
+  keyField: "input",
+
+  check() {},
+
+  sortKey: (body) => listOf(body.input)[0],
+
+  replyExtent: (body) => ({
+    ...NO_TEXT,
+    promptTokens: listOf(body.input).map(() => 0),
+    vectorValueBytes: VALUE_JSON_BYTES[body.encoding_format ?? "float"],
+  }),
+
+  async prepare(body, context) {
+    const { vectorWidth } = context.facts;
+    const width = body.dimensions ?? vectorWidth;
+    check(width <= vectorWidth, "dimensions", `is ${width}, but the model's vectors have ${vectorWidth}.`);
+    const inputs = listOf(body.input);
+    const values = inputs.length * width;
+    if (values > MOST_VALUES) {
+      const message = `The reply would hold ${values} values, over the limit of ${MOST_VALUES}. Send fewer inputs at once.`;
+      throw badRequest("reply_too_large", message, "input");
+    }
+    const prompts = await context.embeddingPrompter.inputPrompts(inputs, body.truncate_prompt_tokens);
+    return vectorWork(prompts, context, {
+      replyBytes: values * VALUE_HEAP_BYTES,
+      itemOf(whole, index) {
+        const vector = whole.subarray(0, width);
+        const embedding = encoded(context.embeddingRules.normalizes ? normalized(vector) : vector, body);
+        return { object: "embedding" as const, index, embedding };
+      },
+      replyOf: (data) => ({ object: "list" as const, data }),
+    });
+  },
+};

@@ -1,0 +1,61 @@
+// POST /v1/rerank.
+import { randomUUID } from "node:crypto";
+import { RERANK_URL, RerankBody, RerankReply } from "../protocol/embeddings.js";
+import type { Operation } from "./operation.js";
+import { NO_TEXT } from "./reply-size.js";
+import { vectorWork } from "./vector-work.js";
+
+const RESULT_HEAP_BYTES = 256;
+/** A document that is given back is in the reply's JSON, as a string and as bytes. */
+const DOCUMENT_COPIES = 3;
+
+const textsOf = ({ documents }: RerankBody) =>
+  documents.map((each) => (typeof each === "string" ? each : each.text));
+const returnedBytes = (body: RerankBody) =>
+  body.return_documents ? Buffer.byteLength(JSON.stringify(body.documents)) : 0;
+
+export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
+  url: RERANK_URL,
+  // Where Cohere's clients look for it.
+  otherUrls: ["/v2/rerank"],
+  task: "rerank",
+  name: "rerank",
+  summary: "Order documents by their relevance to a query",
+  bodySchema: RerankBody,
+  replySchema: RerankReply,
+  keyField: "documents",
+
+  check() {},
+
+  sortKey: (body) => body.query,
+
+  replyExtent: (body) => ({
+    ...NO_TEXT,
+    promptTokens: body.documents.map(() => 0),
+    echoedBytes: returnedBytes(body),
+  }),
+
+  async prepare(body, context) {
+    const texts = textsOf(body);
+    const prompts = await context.embeddingPrompter.pairPrompts(
+      body.query,
+      texts,
+      body.truncate_prompt_tokens,
+    );
+    const scoreOf = (logit: number) => (context.embeddingRules.sigmoid ? 1 / (1 + Math.exp(-logit)) : logit);
+    return vectorWork(prompts, context, {
+      replyBytes: texts.length * RESULT_HEAP_BYTES + DOCUMENT_COPIES * returnedBytes(body),
+      itemOf: ([logit = 0], index) => ({
+        index,
+        relevance_score: scoreOf(logit),
+        ...(body.return_documents && { document: { text: texts[index] as string } }),
+      }),
+      replyOf: (results) => ({
+        id: `rerank-${randomUUID().replaceAll("-", "")}`,
+        results: results
+          .sort((a, b) => b.relevance_score - a.relevance_score)
+          .slice(0, body.top_n || undefined),
+      }),
+    });
+  },
+};

@@ -1,0 +1,93 @@
+// POST /v1/responses. It runs as a chat.
+import { badRequest } from "../protocol/errors.js";
+import { checkMetadata } from "../protocol/job.js";
+import type { ChatChunk } from "../protocol/reply.js";
+import { RESPONSES_URL, ResponseReply, ResponsesBody } from "../protocol/responses.js";
+import { chat } from "./chat.js";
+import type { Operation, WorkContext } from "./operation.js";
+import { chatOf, inOwnWords } from "./responses/as-chat.js";
+import { termsOf } from "./responses/conversation.js";
+import { ResponseBuilder, settingsJson } from "./responses/response-builder.js";
+import { check } from "./sampling-checks.js";
+
+/** Three events of a stream repeat the request's settings, and four the whole answer. So does the result. */
+const STREAMED_COPIES = { settings: 4, answer: 5 };
+
+function rewording<T>(action: () => T): T {
+  try {
+    return action();
+  } catch (error) {
+    throw inOwnWords(error);
+  }
+}
+
+const settingsBytes = (body: ResponsesBody) =>
+  Buffer.byteLength(settingsJson(body)) * (body.stream || body.background ? STREAMED_COPIES.settings : 1);
+
+/** Intake writes out what a body refers to. Batch rows, an application's queue and `Engine` do not pass through it. */
+function refuseReferences(body: ResponsesBody): void {
+  const { previous, earlier } = termsOf(body);
+  if (earlier.length === 0) return;
+  const param = previous ? "previous_response_id" : "input";
+  const message = `${previous ? param : "An item_reference"} works only in a direct call or a job. Here, put the earlier items themselves in input.`;
+  throw badRequest("unsupported_field", message, param);
+}
+
+export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseReply> = {
+  url: RESPONSES_URL,
+  name: "chat",
+  summary: "Create a response",
+  bodySchema: ResponsesBody,
+  replySchema: ResponseReply,
+
+  check(body, limits) {
+    check(!body.background || body.store !== false, "background", "needs store to be true.");
+    check(
+      body.input.length > 0 || body.input === "" || body.previous_response_id != null,
+      "input",
+      "has no items.",
+    );
+    checkMetadata(body.metadata);
+    rewording(() => chat.check(chatOf(body), limits));
+  },
+
+  checkGrammar: (body, limits, effort) => rewording(() => chat.checkGrammar?.(chatOf(body), limits, effort)),
+
+  sortKey: (body) => chat.sortKey(chatOf(body)),
+
+  replyExtent(body) {
+    const extent = chat.replyExtent(chatOf(body));
+    const copies = body.stream || body.background ? STREAMED_COPIES.answer : 1;
+    return {
+      ...extent,
+      outputTokenBytes: body.top_logprobs ? copies * extent.outputTokenBytes : extent.outputTokenBytes,
+      echoedBytes: settingsBytes(body),
+    };
+  },
+
+  async prepare(body, context) {
+    refuseReferences(body);
+    const asChat = chatOf(body);
+    const builder = new ResponseBuilder(body, context, asChat.stream ? context.onChunk : undefined);
+    const listening: WorkContext = {
+      ...context,
+      onChunk: (chunk) => builder.add(chunk as ChatChunk),
+      expectReply: (heap) =>
+        context.expectReply({
+          ...heap,
+          replyBytes: STREAMED_COPIES.answer * (heap.replyBytes + settingsBytes(body)),
+        }),
+    };
+    // The chat's chunks are always wanted, but the engine need report tokens as they come only if someone listens.
+    const { jobs, writer } = await chat.prepare({ ...asChat, stream: true }, listening).catch((error) => {
+      throw inOwnWords(error);
+    });
+    return {
+      jobs: jobs.map((job) => ({ ...job, stream: asChat.stream === true })),
+      writer: {
+        addProgress: (job, progress) => writer.addProgress?.(job, progress),
+        finish: (cachedTokens) => builder.finish(writer.finish(cachedTokens).usage),
+      },
+    };
+  },
+};

@@ -1,0 +1,101 @@
+// A Responses body as the chat that it amounts to, and that chat's errors in the body's own words.
+import { PlateauError } from "../../protocol/errors.js";
+import type { ChatBody, Message } from "../../protocol/request-schema.js";
+import type { Content, InputItem, ResponsesBody } from "../../protocol/responses.js";
+import { itemsOf } from "./conversation.js";
+
+function textOf(content: Content): string {
+  if (typeof content === "string") return content;
+  return content.map((part) => (part.type === "refusal" ? part.refusal : part.text)).join("\n");
+}
+
+/** A turn's thinking, text and calls are items of their own, and one message of a chat. */
+function addItem(messages: Message[], item: InputItem): void {
+  const last = messages.at(-1);
+  const turn = (continues: boolean): Message => {
+    if (last?.role !== "assistant" || !continues) messages.push({ role: "assistant" });
+    return messages.at(-1) as Message;
+  };
+  if (item.type === "item_reference") return;
+  if (item.type === "function_call_output") {
+    messages.push({ role: "tool", tool_call_id: item.call_id, content: textOf(item.output) });
+  } else if (item.type === "function_call") {
+    const message = turn(true);
+    message.tool_calls ??= [];
+    message.tool_calls.push({
+      id: item.call_id,
+      type: "function",
+      function: { name: item.name, arguments: item.arguments },
+    });
+  } else if (item.type === "reasoning") {
+    const thought = (item.content?.length ? item.content : (item.summary ?? []))
+      .map(({ text }) => text)
+      .join("\n");
+    if (thought !== "") turn(false).reasoning_content = thought;
+  } else if (item.role === "assistant") {
+    turn(last?.content == null).content = textOf(item.content);
+  } else if (item.role !== "user" && messages.length === 1 && last?.role === "system") {
+    // Many templates take only one system message.
+    last.content += `\n\n${textOf(item.content)}`;
+  } else {
+    messages.push({ role: item.role, content: textOf(item.content) });
+  }
+}
+
+function toolChoiceOf({ tool_choice: choice }: ResponsesBody): ChatBody["tool_choice"] {
+  if (choice == null || typeof choice === "string") return choice;
+  const named = ({ name }: { name: string }) => ({ type: "function" as const, function: { name } });
+  if (choice.type === "function") return named(choice);
+  return { type: choice.type, allowed_tools: { mode: choice.mode, tools: choice.tools.map(named) } };
+}
+
+export function chatOf(body: ResponsesBody): ChatBody {
+  const messages: Message[] = body.instructions ? [{ role: "system", content: body.instructions }] : [];
+  for (const item of [...(body.previous_items ?? []), ...itemsOf(body)]) addItem(messages, item);
+  const { model, temperature, top_p, top_k, seed, stop, logit_bias, top_logprobs, parallel_tool_calls } =
+    body;
+  const { presence_penalty, frequency_penalty, repetition_penalty, chat_template_kwargs } = body;
+  const format = body.text?.format;
+  return {
+    ...{
+      model,
+      messages,
+      temperature,
+      top_p,
+      top_k,
+      seed,
+      stop,
+      logit_bias,
+      top_logprobs,
+      parallel_tool_calls,
+    },
+    ...{ presence_penalty, frequency_penalty, repetition_penalty, chat_template_kwargs },
+    max_tokens: body.max_output_tokens,
+    tools: body.tools?.map(({ type, ...rest }) => ({ type, function: rest })),
+    tool_choice: toolChoiceOf(body),
+    response_format: format?.type === "json_schema" ? { type: format.type, json_schema: format } : format,
+    reasoning_effort: body.reasoning?.effort,
+    verbosity: body.text?.verbosity,
+    logprobs: Boolean(top_logprobs) || body.include?.includes("message.output_text.logprobs"),
+    truncate_prompt_tokens: body.truncation === "auto" ? -1 : null,
+    stream: body.stream || body.background,
+  };
+}
+
+const NAMES: [chat: RegExp, own: string][] = [
+  [/\bresponse_format(\.json_schema)?/g, "text.format"],
+  [/(?<=tools\[\d+\])\.function\b|\bfunction\.(?=parameters)/g, ""],
+  [/\bmax_tokens\b/g, "max_output_tokens"],
+  [/^messages\b/, "input"],
+];
+
+export function inOwnWords(error: unknown): unknown {
+  if (!(error instanceof PlateauError)) return error;
+  const renamed = (text: string) => NAMES.reduce((all, [chat, own]) => all.replace(chat, own), text);
+  return new PlateauError(
+    error.status,
+    error.code,
+    renamed(error.message),
+    error.param && renamed(error.param),
+  );
+}

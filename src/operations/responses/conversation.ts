@@ -1,0 +1,90 @@
+// Stored responses as the past of a new one. A response's id, and those of its items, name the job that holds it.
+import { randomUUID } from "node:crypto";
+import { PlateauError } from "../../protocol/errors.js";
+import { stringifyJson } from "../../protocol/json.js";
+import { quote } from "../../protocol/request-check.js";
+import type { InputItem, OutputItem, ResponseReply, ResponsesBody } from "../../protocol/responses.js";
+
+const ITEM_PREFIXES = { reasoning: "rs", message: "msg", function_call: "fc" };
+const RESPONSE_ID = /^resp_([0-9a-f]{32})$/;
+const ITEM_ID = /^(?:rs|msg|fc)_([0-9a-f]{32})\d+$/;
+
+export const responseIdOf = (jobId?: string) =>
+  jobId?.replace(/^job_/, "resp_") ?? `resp_${randomUUID().replaceAll("-", "")}`;
+
+export const itemIdOf = (responseId: string, type: OutputItem["type"], index: number) =>
+  `${responseId.replace("resp", ITEM_PREFIXES[type])}${index}`;
+
+/** For an id that is not of our making, it is that of no job. */
+export const jobIdOf = (responseId: string) => `job_${RESPONSE_ID.exec(responseId)?.[1] ?? ""}`;
+const jobIdOfItem = (itemId: string) => `job_${ITEM_ID.exec(itemId)?.[1] ?? ""}`;
+
+export function responseNotFound(id: string, param: string): PlateauError {
+  const message = `There is no stored response or item ${quote(id)}. It may not have been stored, or be past its retention.`;
+  return new PlateauError(404, "response_not_found", message, param);
+}
+
+/** What intake needs to know of a body. */
+export interface ResponseTerms {
+  stored: boolean;
+  background: boolean;
+  /** As JSON. */
+  metadata: string;
+  /** The job whose request and result the body goes on from. */
+  previous?: string;
+  /** The jobs whose results it refers to, that one included. */
+  earlier: string[];
+}
+
+export const itemsOf = ({ input }: ResponsesBody): InputItem[] =>
+  typeof input === "string" ? [{ role: "user", content: input }] : input;
+
+export function termsOf(body: ResponsesBody): ResponseTerms {
+  const previous =
+    body.previous_response_id != null && !body.previous_items
+      ? jobIdOf(body.previous_response_id)
+      : undefined;
+  const referred = itemsOf(body).flatMap((item) =>
+    item.type === "item_reference" ? [jobIdOfItem(item.id)] : [],
+  );
+  return {
+    stored: body.store !== false,
+    background: body.background === true,
+    metadata: stringifyJson(body.metadata ?? {}),
+    previous,
+    earlier: [...new Set([...(previous ? [previous] : []), ...referred])],
+  };
+}
+
+/** Only what a later prompt needs, since a conversation is stored again with each of its turns. */
+function asInput(item: OutputItem): InputItem {
+  if (item.type === "message")
+    return { role: "assistant", content: item.content.map(({ text }) => text).join("") };
+  if (item.type === "reasoning") return { type: item.type, content: item.content };
+  return { type: item.type, call_id: item.call_id, name: item.name, arguments: item.arguments };
+}
+
+/** The body with all that it refers to written out. `results` lacks the responses that could not be found. */
+export function withPast(
+  body: ResponsesBody,
+  results: ResponseReply[],
+  previousBody?: ResponsesBody,
+): ResponsesBody {
+  const known = new Map(results.flatMap(({ output }) => output.map((item) => [item.id, item])));
+  const input = itemsOf(body).map((item, index) => {
+    if (item.type !== "item_reference") return item;
+    const found = known.get(item.id);
+    if (!found) throw responseNotFound(item.id, `input[${index}].id`);
+    return asInput(found);
+  });
+  const { previous_response_id: id } = body;
+  if (id == null || body.previous_items) return { ...body, input };
+  const previous = results.find((result) => result.id === id);
+  if (!previous || !previousBody) throw responseNotFound(id, "previous_response_id");
+  const previous_items = [
+    ...(previousBody.previous_items ?? []),
+    ...itemsOf(previousBody),
+    ...previous.output.map(asInput),
+  ];
+  return { ...body, input, previous_items };
+}

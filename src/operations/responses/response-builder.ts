@@ -1,0 +1,172 @@
+// Builds a response and its stream events from the chunks of a chat.
+import type { ChatChunk, Usage } from "../../protocol/reply.js";
+import type {
+  OutputItem,
+  OutputText,
+  ResponseEvent,
+  ResponseReply,
+  ResponsesBody,
+} from "../../protocol/responses.js";
+import { secondsOf } from "../../protocol/schema.js";
+import { itemIdOf, responseIdOf } from "./conversation.js";
+
+type NewItem = {
+  [Type in OutputItem["type"]]: Omit<Extract<OutputItem, { type: Type }>, "id" | "status">;
+}[OutputItem["type"]];
+
+/** What a response repeats of its request, as JSON. BullMQ cannot store a bigint, so one becomes a string of its digits. */
+export function settingsJson(body: ResponsesBody): string {
+  const settings = {
+    instructions: body.instructions ?? null,
+    previous_response_id: body.previous_response_id ?? null,
+    max_output_tokens: body.max_output_tokens ?? null,
+    temperature: body.temperature ?? 1,
+    top_p: body.top_p ?? 1,
+    tools: body.tools ?? [],
+    tool_choice: body.tool_choice ?? "auto",
+    parallel_tool_calls: body.parallel_tool_calls ?? true,
+    text: { format: { type: "text" }, ...body.text },
+    reasoning: { effort: body.reasoning?.effort ?? null, summary: null },
+    truncation: body.truncation ?? "disabled",
+    store: body.store ?? true,
+    metadata: body.metadata ?? {},
+  };
+  return JSON.stringify(settings, (_key, value) => (typeof value === "bigint" ? String(value) : value));
+}
+
+export class ResponseBuilder {
+  readonly #response: ResponseReply;
+  /** The last item, until it is closed. */
+  #open: OutputItem | undefined;
+  /** Of tokens whose text is still held back. */
+  #logprobs: unknown[] = [];
+  #isCutShort = false;
+  #sequenceNumber = 0;
+
+  /** `send` is absent if nobody listens. */
+  constructor(
+    body: ResponsesBody,
+    context: { model: string; fingerprint: string; jobId?: string },
+    private readonly send?: (event: ResponseEvent) => void,
+  ) {
+    this.#response = {
+      id: responseIdOf(context.jobId),
+      object: "response",
+      created_at: secondsOf(Date.now()),
+      status: "in_progress",
+      model: context.model,
+      system_fingerprint: context.fingerprint,
+      background: body.background ?? false,
+      output: [],
+      error: null,
+      incomplete_details: null,
+      usage: null,
+      ...JSON.parse(settingsJson(body)),
+    };
+  }
+
+  add({ choices: [choice] }: ChatChunk): void {
+    if (!choice) return;
+    const { role, reasoning_content: thought, content, tool_calls: calls = [] } = choice.delta;
+    for (const type of role ? ["response.created", "response.in_progress"] : [])
+      this.#emit(type, { response: this.#response });
+    this.#logprobs.push(...(choice.logprobs?.content ?? []));
+    if (thought) this.#think(thought);
+    if (content) this.#say(content);
+    for (const { id, function: call } of calls) {
+      if (id) this.#begin({ type: "function_call", call_id: id, name: call.name ?? "", arguments: "" });
+      if (this.#open?.type !== "function_call" || call.arguments === "") continue;
+      this.#open.arguments += call.arguments;
+      this.#emitOfItem("response.function_call_arguments.delta", { delta: call.arguments });
+    }
+    this.#isCutShort = choice.finish_reason === "length";
+  }
+
+  finish(usage: Usage): ResponseReply {
+    const response = this.#response;
+    const status = this.#isCutShort ? "incomplete" : "completed";
+    if (!this.#isCutShort && (this.#open?.type ?? "reasoning") === "reasoning") this.#say("");
+    this.#close(status);
+    response.status = status;
+    response.incomplete_details = this.#isCutShort ? { reason: "max_output_tokens" } : null;
+    response.usage = {
+      input_tokens: usage.prompt_tokens,
+      input_tokens_details: { ...usage.prompt_tokens_details, cache_write_tokens: 0 },
+      output_tokens: usage.completion_tokens,
+      output_tokens_details: usage.completion_tokens_details ?? { reasoning_tokens: 0 },
+      total_tokens: usage.total_tokens,
+    };
+    this.#emit(`response.${status}`, { response });
+    return response;
+  }
+
+  #think(delta: string): void {
+    if (this.#open?.type !== "reasoning")
+      this.#begin({ type: "reasoning", summary: [], content: [] }, { type: "reasoning_text", text: "" });
+    this.#logprobs = [];
+    (this.#part as { text: string }).text += delta;
+    this.#emitOfItem("response.reasoning_text.delta", { content_index: 0, delta });
+  }
+
+  #say(delta: string): void {
+    if (this.#open?.type !== "message") {
+      this.#begin(
+        { type: "message", role: "assistant", content: [] },
+        { type: "output_text", text: "", annotations: [], logprobs: [] },
+      );
+    }
+    const part = this.#part as OutputText;
+    const logprobs = this.#logprobs.splice(0);
+    part.text += delta;
+    part.logprobs.push(...logprobs);
+    if (delta !== "") this.#emitOfItem("response.output_text.delta", { content_index: 0, delta, logprobs });
+  }
+
+  /** An item has at most one. */
+  get #part() {
+    return this.#open?.type === "function_call" ? undefined : this.#open?.content[0];
+  }
+
+  #begin(fields: NewItem, part?: OutputText | { type: "reasoning_text"; text: string }): void {
+    this.#close("completed");
+    const { id, output } = this.#response;
+    const item: OutputItem = {
+      id: itemIdOf(id, fields.type, output.length),
+      status: "in_progress",
+      ...fields,
+    };
+    this.#open = item;
+    this.#emit("response.output_item.added", { output_index: output.push(item) - 1, item });
+    if (!part || item.type === "function_call") return;
+    Object.assign(item, { content: [part] });
+    this.#emitOfItem("response.content_part.added", { content_index: 0, part });
+  }
+
+  #close(status: OutputItem["status"]): void {
+    const item = this.#open;
+    if (!item) return;
+    const part = this.#part;
+    if (part) {
+      const { type, ...fields } = part;
+      this.#emitOfItem(`response.${type}.done`, { content_index: 0, ...fields, annotations: undefined });
+      this.#emitOfItem("response.content_part.done", { content_index: 0, part });
+    } else if (item.type === "function_call") {
+      this.#emitOfItem("response.function_call_arguments.done", {
+        name: item.name,
+        arguments: item.arguments,
+      });
+    }
+    item.status = status;
+    this.#emit("response.output_item.done", { output_index: this.#response.output.length - 1, item });
+    this.#open = undefined;
+  }
+
+  #emitOfItem(type: string, fields: object): void {
+    this.#emit(type, { item_id: this.#open?.id, output_index: this.#response.output.length - 1, ...fields });
+  }
+
+  /** The API reads the first two fields without parsing the rest. The event is a copy, as its objects go on changing. */
+  #emit(type: string, fields: object): void {
+    this.send?.({ type, sequence_number: this.#sequenceNumber++, ...structuredClone(fields) });
+  }
+}

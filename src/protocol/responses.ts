@@ -1,0 +1,188 @@
+// The body, reply and stream events of OpenAI's /v1/responses.
+import { type Static, Type } from "typebox";
+import { ChatBody, FunctionName } from "./request-schema.js";
+import { integer, JsonObject, maybe, nullable, Seconds } from "./schema.js";
+
+export const RESPONSES_URL = "/v1/responses";
+
+const textPart = <Kind extends string>(kind: Kind) =>
+  Type.Object({ type: Type.Literal(kind), text: Type.String() });
+const Content = Type.Union([
+  Type.String(),
+  Type.Array(
+    Type.Union([
+      textPart("input_text"),
+      textPart("output_text"),
+      textPart("text"),
+      Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() }),
+    ]),
+  ),
+]);
+export type Content = Static<typeof Content>;
+
+const Texts = Type.Array(Type.Object({ text: Type.String() }));
+const call = {
+  type: Type.Literal("function_call"),
+  call_id: Type.String(),
+  name: Type.String(),
+  arguments: Type.String(),
+};
+
+const InputItem = Type.Union([
+  Type.Object({
+    type: Type.Optional(Type.Literal("message")),
+    role: Type.Enum(["system", "developer", "user", "assistant"]),
+    content: Content,
+  }),
+  Type.Object(call),
+  Type.Object({ type: Type.Literal("function_call_output"), call_id: Type.String(), output: Content }),
+  Type.Object({ type: Type.Literal("reasoning"), content: maybe(Texts), summary: maybe(Texts) }),
+  Type.Object({ type: Type.Literal("item_reference"), id: Type.String() }),
+]);
+export type InputItem = Static<typeof InputItem>;
+
+const Tool = Type.Object({
+  type: Type.Literal("function"),
+  name: FunctionName,
+  description: maybe(Type.String()),
+  parameters: maybe(JsonObject),
+  strict: maybe(Type.Boolean()),
+});
+const NamedFunction = Type.Object({ type: Type.Literal("function"), name: FunctionName });
+const ToolChoice = Type.Union([
+  Type.Enum(["none", "auto", "required"]),
+  NamedFunction,
+  Type.Object({
+    type: Type.Literal("allowed_tools"),
+    mode: Type.Enum(["auto", "required"]),
+    tools: Type.Array(NamedFunction, { minItems: 1, maxItems: 128 }),
+  }),
+]);
+
+const Format = Type.Union([
+  Type.Object({ type: Type.Literal("text") }),
+  Type.Object({ type: Type.Literal("json_object") }),
+  Type.Object({
+    type: Type.Literal("json_schema"),
+    schema: JsonObject,
+    name: maybe(Type.String()),
+    strict: maybe(Type.Boolean()),
+  }),
+]);
+
+const chat = ChatBody.properties;
+
+export const ResponsesBody = Type.Object({
+  model: chat.model,
+  input: Type.Union([Type.String(), Type.Array(InputItem)]),
+  instructions: maybe(Type.String()),
+  previous_response_id: maybe(
+    Type.String(),
+    "A stored response to go on from. Its instructions are not carried over.",
+  ),
+  previous_items: maybe(Type.Array(InputItem), "That response's conversation. The API fills it in."),
+  max_output_tokens: maybe(integer(1)),
+  tools: maybe(Type.Array(Tool, { maxItems: 128 }), "Functions. Hosted tools are refused."),
+  tool_choice: maybe(ToolChoice),
+  parallel_tool_calls: chat.parallel_tool_calls,
+  text: maybe(Type.Object({ format: maybe(Format), verbosity: chat.verbosity })),
+  reasoning: maybe(Type.Object({ effort: chat.reasoning_effort, summary: maybe(Type.String()) })),
+  include: maybe(Type.Array(Type.String()), "Only message.output_text.logprobs adds anything."),
+  truncation: maybe(Type.Enum(["auto", "disabled"])),
+  store: maybe(
+    Type.Boolean(),
+    "Keeps it for --retention, to be read again or continued. The default is true.",
+  ),
+  background: maybe(Type.Boolean(), "Answers at once, and runs it as a job."),
+  metadata: maybe(JsonObject),
+  stream: chat.stream,
+  stream_options: maybe(JsonObject),
+  temperature: chat.temperature,
+  top_p: chat.top_p,
+  top_logprobs: chat.top_logprobs,
+  // The rest are not OpenAI's, and mean what they do in a chat.
+  top_k: chat.top_k,
+  seed: chat.seed,
+  stop: chat.stop,
+  logit_bias: chat.logit_bias,
+  presence_penalty: chat.presence_penalty,
+  frequency_penalty: chat.frequency_penalty,
+  repetition_penalty: chat.repetition_penalty,
+  chat_template_kwargs: chat.chat_template_kwargs,
+});
+export type ResponsesBody = Static<typeof ResponsesBody>;
+
+/** As the `openai` package types it, which allows more than we serve. */
+export type SdkResponsesBody = Omit<
+  ResponsesBody,
+  "input" | "tools" | "tool_choice" | "text" | "stream_options"
+> & {
+  input?: string | object[];
+  tools?: { type: string }[];
+  tool_choice?: string | { type: string };
+  text?: object;
+  stream_options?: object | null;
+};
+
+const item = { id: Type.String(), status: Type.Enum(["in_progress", "completed", "incomplete"]) };
+
+const OutputText = Type.Object({
+  type: Type.Literal("output_text"),
+  text: Type.String(),
+  annotations: Type.Array(Type.Unknown()),
+  logprobs: Type.Array(Type.Unknown()),
+});
+export type OutputText = Static<typeof OutputText>;
+
+const OutputItem = Type.Union([
+  Type.Object({
+    ...item,
+    type: Type.Literal("reasoning"),
+    summary: Texts,
+    content: Type.Array(textPart("reasoning_text")),
+  }),
+  Type.Object({
+    ...item,
+    type: Type.Literal("message"),
+    role: Type.Literal("assistant"),
+    content: Type.Array(OutputText),
+  }),
+  Type.Object({ ...item, ...call }),
+]);
+export type OutputItem = Static<typeof OutputItem>;
+
+const ResponseUsage = Type.Object({
+  input_tokens: Type.Integer(),
+  input_tokens_details: Type.Object({ cached_tokens: Type.Integer(), cache_write_tokens: Type.Integer() }),
+  output_tokens: Type.Integer(),
+  output_tokens_details: Type.Object({ reasoning_tokens: Type.Integer() }),
+  total_tokens: Type.Integer(),
+});
+export type ResponseUsage = Static<typeof ResponseUsage>;
+
+/** One that has ended with an answer also repeats its request's settings. */
+export const ResponseReply = Type.Object({
+  id: Type.String(),
+  object: Type.Literal("response"),
+  created_at: Seconds,
+  status: Type.Enum(["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]),
+  model: Type.String(),
+  system_fingerprint: Type.Optional(Type.String()),
+  background: Type.Boolean(),
+  output: Type.Array(OutputItem),
+  error: nullable(Type.Object({ code: Type.String(), message: Type.String() })),
+  incomplete_details: nullable(Type.Object({ reason: Type.Literal("max_output_tokens") })),
+  metadata: JsonObject,
+  usage: nullable(ResponseUsage),
+});
+export type ResponseReply = Static<typeof ResponseReply>;
+
+/** `type` says which other fields it has, as at OpenAI. */
+export interface ResponseEvent {
+  type: string;
+  sequence_number: number;
+  response?: ResponseReply;
+  item?: OutputItem;
+  delta?: string;
+  [field: string]: unknown;
+}
