@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { mergeConfig } from "vitest/config";
 import everything from "./vitest.config.js";
 
-const DOWNLOADS = /\b(realModel|realCheckpoint|hubFolder|t5Model|pythonPath)\b/;
+const DOWNLOADS = /\b(realModel|realCheckpoint|hubFolder|t5Model|realEmbedder|pythonPath)\b/;
 const SERVERS = /\bstart(Service|Fleet|Redis|Hub|Receiver)\b/;
 const PROCESSES =
   /\b(launch|plateau|plateauCheck|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open|useStub)\(/;

@@ -1,12 +1,20 @@
 // llama-server under the same mix, as direct calls. It has no queue, batches, beams or prompt scoring, so a batch
-// goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions.
+// goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions. It serves one model,
+// and the items for other routes are left out.
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startLlamaServer } from "../peers/llama-server.js";
 import { ADAPTER, CONTEXT } from "./mix.js";
 import { postDirect } from "./plateau-caller.js";
 
 function translate({ url, body, stopAfterMs, timeoutSeconds }) {
-  const { model, num_beams: _beams, echo: _echo, ...rest } = body;
+  const {
+    model,
+    num_beams: _beams,
+    echo: _echo,
+    guided_choice: _choice,
+    confidence: _confidence,
+    ...rest
+  } = body;
   const lora = [{ id: 0, scale: model === ADAPTER ? 1 : 0 }];
   return {
     url,
@@ -27,6 +35,7 @@ export async function startPeer({ device, threads, slots }, { model, adapter }, 
   const server = await startLlamaServer([...flags, ...extraFlags], device);
 
   async function send(item) {
+    if (!item.url.endsWith("completions")) return "left out";
     const reply = await postDirect(server.url, translate(item));
     if (!reply) return "hung up";
     return reply.status === 200 ? "completed" : `answered ${reply.status}`;

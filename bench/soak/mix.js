@@ -7,6 +7,7 @@ export const CONTEXT = 2048;
 
 const CHAT = "/v1/chat/completions";
 const TEXT = "/v1/completions";
+const RESPONSES = "/v1/responses";
 const LARGE_BODY_CHARACTERS = 200_000;
 const WORDS =
   `the a of and to in is order parcel river winter engine letter garden price travel seven blue quickly
@@ -49,6 +50,15 @@ function sharingPrefix(dice) {
   return chat(dice, {}, [{ role: "system", content }]);
 }
 
+const passages = (dice) => Array.from({ length: length(dice, 4, 24) }, () => words(dice, dice.int(1, 12)));
+
+/** With `turns`, each goes on from the response before it. */
+function response(dice) {
+  const way = dice.pick([{}, { stream: true }, { background: true }, { store: false }]);
+  const body = { input: words(dice, length(dice, 30, 100)), max_output_tokens: length(dice, 10, 48), ...way };
+  return { url: RESPONSES, body, via: "response", turns: way.store === false ? 1 : dice.int(1, 2) };
+}
+
 const BAD_REQUESTS = [
   (dice) => chat(dice, { temperature: "warm" }),
   (dice) => chat(dice, { messages: [] }),
@@ -80,6 +90,19 @@ const KINDS = {
       tool_choice: dice.pick(["auto", "required"]),
       max_tokens: length(dice, 16, 96),
     }),
+  confidence: (dice) =>
+    chat(dice, { guided_choice: ["late", "late again", "on time"], confidence: true, stop: null }),
+  response,
+  embeddings: (dice) => ({
+    url: "/v1/embeddings",
+    body: { input: passages(dice), encoding_format: dice.pick(["float", "base64"]) },
+    via: dice.pick(["job", "direct", "queue"]),
+  }),
+  rerank: (dice) => ({
+    url: "/v1/rerank",
+    body: { query: words(dice, 4), documents: passages(dice) },
+    via: dice.pick(["job", "direct", "queue"]),
+  }),
   logprobs: (dice) => chat(dice, { logprobs: true, top_logprobs: dice.int(0, 20) }),
   scoring: (dice) =>
     text(tokens(dice, 1 + length(dice, 16, 200)), { echo: true, logprobs: dice.int(1, 20), max_tokens: 0 }),
@@ -117,8 +140,12 @@ const KINDS = {
 /** Parts in a thousand. */
 export const MIXES = {
   everything: {
-    short: 123,
-    chat: 110,
+    short: 68,
+    chat: 70,
+    response: 40,
+    embeddings: 25,
+    rerank: 15,
+    confidence: 15,
     queue: 80,
     badInQueue: 10,
     tokens: 60,

@@ -40,6 +40,7 @@ export class Caller {
     const ticket = String(this.#tickets++);
     if (item.via === "batch") return this.#batch(item, ticket);
     if (item.via === "queue") return this.#queue(item);
+    if (item.via === "response") return this.#response(item);
     return item.via === "direct" ? this.#direct(item) : this.#job(item, ticket);
   }
 
@@ -58,6 +59,22 @@ export class Caller {
     if (!reply) return "hung up";
     const whole = !item.body.stream || reply.text.endsWith("data: [DONE]\n\n");
     return reply.status === 200 && whole ? "completed" : `${reply.status}: ${reply.text.slice(-200)}`;
+  }
+
+  async #response({ url, body, turns }) {
+    const { fleet } = this;
+    let id;
+    for (let turn = 0; turn < turns; turn++) {
+      const { status, text } = await postDirect(fleet.url, {
+        url,
+        body: { ...body, previous_response_id: id },
+      });
+      id = /resp_\w+/.exec(text)?.[0];
+      const rest = body.background ? (await fleet.call("GET", `${url}/${id}?stream=true`)).body : text;
+      if (status !== 200 || !/"usage":{"input_tokens"/.test(rest))
+        return `${status}: ${JSON.stringify(rest).slice(-200)}`;
+    }
+    return "completed";
   }
 
   /** The job is removed only once it has been read, since BullMQ cannot wait for one that is gone. */

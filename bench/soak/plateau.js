@@ -3,6 +3,7 @@
 import { fileURLToPath } from "node:url";
 import { Queue, QueueEvents } from "bullmq";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { realEmbedder, realReranker } from "../../test/support/encoders.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
 import { startFleet } from "../../test/support/service.js";
@@ -45,6 +46,8 @@ async function openApplicationQueue(redisPath) {
   return { queue, events };
 }
 
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+
 const fails = (promise) =>
   promise.then(
     () => false,
@@ -58,6 +61,10 @@ export async function startPlateau(settings, { model, adapter }) {
   const { device, threads, slots } = settings;
   const engine = { device, threads, slots, queue: QUEUE, context: CONTEXT, "kv-tokens": slots * CONTEXT };
   Object.assign(engine, { "model-name": "soak", "chat-template": TEMPLATE, lora: `${ADAPTER}=${adapter}` });
+  const encoders = [await realEmbedder("Q8_0"), await realReranker("Q8_0")].flatMap((path) => [
+    "--model",
+    path,
+  ]);
   const fleet = await startFleet({
     model,
     apiFlags: [
@@ -67,31 +74,37 @@ export async function startPlateau(settings, { model, adapter }) {
       "--retention",
       `${RETENTION_SECONDS}s`,
     ],
-    workerFlags: Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
+    workerFlags: [
+      ...Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
+      ...encoders,
+    ],
     env: collector.env,
     // Durability is the chaos run's subject. Here, waiting for the disk would only slow the jobs.
     redis: { args: ["--appendfsync", "no"] },
   });
   const application = await openApplicationQueue(fleet.redisUrl);
   const caller = new Caller(fleet, receiver.url, owed, application);
-  const readReport = async () => (await fleet.call("GET", "/status/fleet")).body.workers[0].report;
-  let report = await readReport();
-  const { enginePid } = report.status;
+  // One for each model. The one that generates comes first.
+  const readReports = async () =>
+    (await fleet.call("GET", "/status/fleet")).body.workers.map(({ report }) => report);
+  let reports = await readReports();
+  const enginePids = reports.map(({ status }) => status.enginePid);
   // A status page and a scraper, as in production. A failed reading shows in the audit's own.
   const scraper = setInterval(async () => {
-    report = await readReport().catch(() => report);
+    reports = await readReports().catch(() => reports);
     await fails(fleet.call("GET", "/metrics"));
   }, SCRAPE_MS);
 
   async function sample() {
-    const [engine, api, worker] = [enginePid, fleet.api.pid, fleet.workers[0].pid].map(
+    const [api, worker, engine, ...encoders] = [fleet.api.pid, fleet.workers[0].pid, ...enginePids].map(
       (pid) => readProcessMemory(pid)?.rssAnonBytes,
     );
     const redis = Number(/^used_memory:(\d+)/m.exec(await fleet.redis.client.info("memory"))[1]);
-    const devices = report.status.stats?.devices ?? [];
+    const devices = reports.flatMap(({ status }) => status.stats?.devices ?? []);
     const onDevices = devices.reduce((sum, each) => sum + Math.max(each.bufferBytes, each.usedBytes), 0);
     return {
       engine,
+      encoders: sum(encoders),
       "API and worker": api + worker,
       API: api,
       worker,
@@ -107,15 +120,19 @@ export async function startPlateau(settings, { model, adapter }) {
     // A run that went wrong has failed already, and need not wait for its jobs to expire.
     const patienceMs = caller.retaining > 0 ? 0 : 4000 * RETENTION_SECONDS;
     await fails(until(async () => owed.size === 0 && (await jobKeys()).length === 0, "", patienceMs));
-    const { status, retainedBytes } = await readReport();
-    const peakBytes = readProcessMemory(enginePid)?.peakRssBytes;
-    const restarts = Object.values(status.restarts).reduce((sum, count) => sum + count, 0);
+    const last = await readReports();
+    const statuses = last.map(({ status }) => status);
+    const peaks = enginePids.map((pid) => readProcessMemory(pid)?.peakRssBytes);
+    const restartsOf = ({ restarts, enginePid }, at) =>
+      Math.max(sum(Object.values(restarts)), Number(enginePid !== enginePids[at]));
     const counts = {
       "Receipts with retained_bytes above 0": caller.retaining,
-      "Bytes retained, by the worker's count": retainedBytes,
-      "Failed audits of the KV pool": status.stats?.auditFailures,
-      "Engine restarts": Math.max(restarts, Number(status.enginePid !== enginePid)),
-      "Bytes of the engine's peak over its ceiling": peakBytes - status.plan.ceiling_bytes,
+      "Bytes retained, by the worker's count": sum(last.map(({ retainedBytes }) => retainedBytes)),
+      "Failed audits of the KV pool": sum(statuses.map(({ stats }) => stats?.auditFailures)),
+      "Engine restarts": sum(statuses.map(restartsOf)),
+      "Bytes of an engine's peak over its ceiling": Math.max(
+        ...statuses.map(({ plan }, at) => peaks[at] - plan.ceiling_bytes),
+      ),
       "Webhooks that never came": owed.size,
       "Keys of jobs left in Redis after the retention": (await jobKeys()).length,
       "Keys of jobs left in the application's queue": (await fleet.redis.client.keys(`bull:${QUEUE}:[0-9]*`))
@@ -125,7 +142,7 @@ export async function startPlateau(settings, { model, adapter }) {
       count > 0 ? [`${what}: ${count}.`] : [],
     );
     const { receipts } = caller;
-    return { problems, receipts, peakBytes, ceilingBytes: status.plan.ceiling_bytes };
+    return { problems, receipts, peakBytes: peaks[0], ceilingBytes: statuses[0].plan.ceiling_bytes };
   }
 
   async function stop() {

@@ -7,6 +7,8 @@ export const MIB = 2 ** 20;
 /** How far each reading may rise. */
 const BOUNDS = {
   engine: 2 * MIB,
+  /** The embedder and the reranker together. */
+  encoders: 2 * MIB,
   "API and worker": 16 * MIB,
   Redis: 2 * MIB,
   device: 2 * MIB,

@@ -7,7 +7,7 @@ export const HEADER = [
 ].join("\n");
 
 /** Each ratio is between two runs of one round, so that a slow minute weighs on both. */
-function ratio(runs, ours) {
+export function ratio(runs, ours) {
   const ratios = runs.map((run, round) => run.seconds / ours[round].seconds);
   const [middle, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)].map((value) =>
     value.toFixed(2),

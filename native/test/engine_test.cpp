@@ -140,7 +140,7 @@ TEST(Admission, RefusesWhatCanNeverRun) {
   EXPECT_EQ(code_for([](Request& request) { request.sampling.temperature = NAN; }), "invalid_value");
 }
 
-TEST(Grammar, ForcedTokensTakeNoStepsOfTwaiterOwn) {
+TEST(Grammar, ForcedTokensTakeNoStepsOfTheirOwn) {
   Rig rig;
   Request request = plain_request(0, 5, 40);
   request.grammar = {1, 2, 3, 4, 5, Pattern::kAnyEven, 6, 7, 8, 9, Pattern::kAnyEven, 10, 11};

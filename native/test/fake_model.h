@@ -68,6 +68,10 @@ class FakeModel final : public Model {
     for (int index = 0; index < std::ssize(tokens); ++index) {
       const auto& [token, position, id, wants_logits] = tokens[index];
       EXPECT_EQ(position, cells_held(id));
+      if (shape_.pooling == Pooling::kWholePrompt) {
+        const bool ends_here = index + 1 == std::ssize(tokens) || tokens[index + 1].sequence != id;
+        EXPECT_EQ(wants_logits, ends_here) << "an encoder's prompt was cut between steps";
+      }
       cells_[tables_.append(id)] = {token, adapter};
       if (!wants_logits) continue;
       logits_[index] = logits_for(hash_of(id));

@@ -47,6 +47,7 @@ class Rig final : private Listener {
   JobId submit(Request request) {
     const JobId id = request.id = records.size() + 1;
     records[id];
+    if (request.probe_tokens > 0) probed_[id] = request;
     engine.submit(std::make_unique<Request>(std::move(request)));
     return id;
   }
@@ -56,6 +57,7 @@ class Rig final : private Listener {
     engine.admit();
     engine.step();
     EXPECT_EQ(Allocations::count, before) << "a step allocated";
+    send_probes();
   }
 
   void drain() {
@@ -71,8 +73,32 @@ class Rig final : private Listener {
   Engine engine;
   std::map<JobId, Record> records;
   int admissions = 0;
+  // What each job was sent.
+  std::map<JobId, Probes> probes;
 
  private:
+  // As a caller does once a job's answers have ended. The probes follow from the request and the answers.
+  void send_probes() {
+    std::erase_if(probed_, [&](const auto& entry) {
+      const auto& [id, request] = entry;
+      const Answer& answer = records[id].answer;
+      const auto has_ended = [](const auto& end) { return end.second.first != Finish::kNone; };
+      if (std::ranges::count_if(answer.ends, has_ended) < request.choices) return false;
+      Dice dice(request.sampling.seed);
+      Probes& sent = probes[id];
+      for (const auto& [choice, tokens] : answer.tokens) {
+        for (int kept = static_cast<int>(tokens.size()); kept >= 0; kept -= dice.between(0, 5)) {
+          sent.list.push_back({choice, kept, dice.between(1, request.probe_tokens)});
+          for (int at = 0; at < sent.list.back().tokens; ++at) sent.tokens.push_back(dice.between(0, 20));
+        }
+      }
+      engine.probe(id, sent);
+      return true;
+    });
+  }
+
+  std::map<JobId, Request> probed_;
+
   Record& open_record(JobId id) {
     EXPECT_FALSE(records.at(id).ending) << "job " << id << " was reported on after its end";
     return records.at(id);

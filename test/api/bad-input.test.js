@@ -57,7 +57,7 @@ describe("a submission is refused with its cause", () => {
     ["a list", "[]", 400, /must be an object/],
     ["UTF-16", Buffer.from(`\ufeff${JSON.stringify(job())}`, "utf16le"), 400, /not UTF-8/],
     ["no url", { body: {} }, 400, /url is required/],
-    ["another url", job({}, { url: "/v1/embeddings" }), 400, /url must be/],
+    ["another url", job({}, { url: "/v1/moderations" }), 400, /url must be/],
     ["a misspelt field", job({}, { webhook: "x" }), 400, /webhook is not a known field/],
     ["priority 0", job({}, { priority: 0 }), 400, /priority must be .*1 to 10/],
     ["a negative timeout", job({}, { timeout_seconds: -1 }), 400, /timeout_seconds/],

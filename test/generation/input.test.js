@@ -40,7 +40,7 @@ describe("in one engine process", () => {
     [
       "context_length_exceeded",
       "prompt",
-      /256 tokens and max_tokens is 1.*holds 256/,
+      /^This model's maximum context length is 256 tokens.*256 tokens and max_tokens is 1/,
       { prompt: ids(256), max_tokens: 1 },
     ],
     [
@@ -130,7 +130,7 @@ test("a dry run gives the same tokens and refusals without loading", async () =>
     Int32Array.of(55),
     Int32Array.of(56, 57),
   ]);
-  await expect(prompts.promptTokens(requestOf({ prompt: ids(256) }))).rejects.toThrow(/holds 256/);
+  await expect(prompts.promptTokens(requestOf({ prompt: ids(256) }))).rejects.toThrow(/length is 256/);
 });
 
 test.each([

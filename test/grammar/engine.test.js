@@ -91,9 +91,9 @@ describe("with a vocabulary of 512", () => {
   });
 
   test("a grammar that outgrows its room fails alone", async () => {
-    const list = { type: "array", items: { $ref: "#" }, maxItems: 100 };
-    const branches = times(900, (index) => ({ ...list, maxItems: 100 + index }));
-    const deep = engine.current.run(requestOf(ask({ anyOf: branches }, { logit_bias: only(bytesOf("[")) })));
+    const anyOf = times(900, (index) => ({ maxItems: 100 + index }));
+    const lists = { type: "array", items: { $ref: "#" }, anyOf };
+    const deep = engine.current.run(requestOf(ask(lists, { logit_bias: only(bytesOf("[")) })));
     const neighbours = validAnswers(engine.current, 3);
     expect(await deep).toMatchObject({
       error: { status: 400, code: "grammar_too_complex" },

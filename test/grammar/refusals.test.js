@@ -53,8 +53,8 @@ test.each([
   expectRefusal({ properties: { a: schema } }, "unsupported_schema", `.properties.a.${keyword}`);
 });
 
-test("a tool's schema is refused under the tool's index, unless the tool cannot be called", () => {
-  const tool = (name, parameters) => ({ type: "function", function: { name, parameters } });
+test("a strict tool's schema is refused under the tool's index, unless the tool cannot be called", () => {
+  const tool = (name, parameters) => ({ type: "function", function: { name, parameters, strict: true } });
   const tools = [tool("plain", {}), tool("odd", { properties: { a: { contains: {} } } })];
   expect(refusalOf({ tools }).param).toBe("tools[1].function.parameters.properties.a.contains");
   expect(refusalOf({ tools: [tool("text", { type: "string" })] }).code).toBe("invalid_schema");

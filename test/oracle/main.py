@@ -1,4 +1,4 @@
-"""Writes test/expected from transformers and PEFT. The tests read those files, and need no Python.
+"""Writes test/expected from transformers, sentence-transformers and PEFT. The tests read those files, and need no Python.
 
     pip install -r test/oracle/requirements.txt
     pip install --no-deps --no-build-isolation --target build/makers -r test/oracle/makers.txt
@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import confidence
+import embeddings
 import peft
 import quantized
 import sentencepiece
@@ -144,6 +146,8 @@ def layout(value, indent=""):
 def main():
     makers = {"smollm2": smollm2, "flan-t5": flan_t5, "generated": generated, "tokenizers": tokenizers}
     makers["quantized"] = quantized_checkpoints
+    makers["embeddings"] = embeddings.results
+    makers["confidence"] = lambda _: confidence.results(load(SMOLLM2), AutoTokenizer.from_pretrained(SMOLLM2))
     paths = json.loads(subprocess.check_output(["node", HERE / "inputs.js"]))
     made_with = ", ".join(f"{package.__name__} {package.__version__}" for package in (transformers, peft, torch))
     torch.set_grad_enabled(False)

@@ -23,7 +23,7 @@ function refusal([url, body], limits = DEFAULT_LIMITS) {
 }
 
 test.each([
-  ["url", /but is "\/v1\/embeddings"/, ["/v1/embeddings", {}]],
+  ["url", /but is "\/v1\/moderations"/, ["/v1/moderations", {}]],
   [null, /The body must be an object/, [CHAT_URL, "Hi"]],
   ["messages", /is required/, [CHAT_URL, { prompt: "Hi" }]],
   ["messages", /at least 1/, chat({ messages: [] })],

@@ -15,6 +15,12 @@ export async function realVocabulary(name) {
 /** GGUF metadata for each vocabulary that a recipe can name. */
 export const VOCABULARIES = {
   tiny: tinyVocabulary,
+  /** The tiny one, whose last two tokens are <think> and </think>. */
+  thinking() {
+    const vocabulary = tinyVocabulary();
+    vocabulary["tokenizer.ggml.tokens"].splice(-2, 2, "<think>", "</think>");
+    return vocabulary;
+  },
   qwen2: async () => chatMl(await realVocabulary("qwen2")),
   /** Llama 2's SentencePiece vocabulary, which adds a BOS and a leading space. It has no ChatML tokens. */
   async "llama-spm"() {

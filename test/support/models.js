@@ -48,7 +48,7 @@ async function writeSparse(path, metadata, tensors) {
 
 /**
  * A GGUF with seeded random weights, served as `name`. The options are a `Recipe` (src/check/models/generate.ts),
- * with `vocabulary` ("tiny", "qwen2" or "llama-spm") and `sparse`.
+ * with `vocabulary` ("tiny", "thinking", "qwen2" or "llama-spm") and `sparse`.
  */
 export function generatedModel({ name = "generated", vocabulary = "tiny", sparse = false, ...options } = {}) {
   const recipe = recipeOf(options);

@@ -63,9 +63,8 @@ export function callerFor(url, key) {
     }
   }
 
-  /** A hosted batch of text completions. Each row's `custom_id` is its index. */
-  async function submitBatch(bodies) {
-    const endpoint = "/v1/completions";
+  /** A hosted batch. Each row's `custom_id` is its index. */
+  async function submitBatch(bodies, endpoint = "/v1/completions") {
     const rows = bodies.map((body, index) => ({
       custom_id: String(index),
       method: "POST",

@@ -217,12 +217,11 @@ test.each([
 });
 
 describe("with SmolLM2", () => {
-  test("tools are refused on its own template, which has none", async () => {
+  test("a request with tools gets the bundled template, and any other its own", async () => {
     const engine = await openEngine({ model: await realModel() });
-    await expect(engine.chat(ask({ max_tokens: 8 }))).rejects.toMatchObject({
-      status: 400,
-      code: "tools_not_supported",
-    });
+    const promptOf = async (body) => engine.detokenize([...(await engine.promptTokens(requestOf(body)))[0]]);
+    expect(await promptOf(ask({}))).toContain("<tools>");
+    expect(await promptOf({ messages: user("Hi") })).toContain("named SmolLM");
   });
 
   test("on the bundled template it calls a tool, and answers from the result", async () => {

@@ -66,8 +66,8 @@ struct Layer {
       return double{
           to_float(to_half(all[(position * kv_heads + head / (heads / kv_heads)) * width + column]))};
     };
-    std::vector<double> scores(token + 1, -INFINITY);
-    for (int position = 0; position <= token; ++position) {
+    std::vector<double> scores(sees_ahead ? length : token + 1, -INFINITY);
+    for (int position = 0; position < std::ssize(scores); ++position) {
       if (!sees(token, position)) continue;
       double dot = 0;
       for (int column = 0; column < key_width; ++column)
@@ -79,7 +79,7 @@ struct Layer {
     double total = sinks.empty() ? 0 : std::exp(sinks[head] - peak);
     for (double& score : scores) total += score = std::exp(score - peak);
     std::vector<double> output(value_width);
-    for (int position = 0; position <= token; ++position) {
+    for (int position = 0; position < std::ssize(scores); ++position) {
       for (int column = 0; column < value_width; ++column)
         output[column] += scores[position] / total * stored(values, value_width, position, column);
     }
@@ -92,6 +92,8 @@ struct Layer {
   float scale, soft_cap;
   std::vector<float> sinks, queries, keys, values;
   std::vector<Cell> cells;
+  // As in an encoder.
+  bool sees_ahead = false;
 };
 
 class Attention : public KernelTest {};
@@ -101,12 +103,14 @@ TEST_P(Attention, MatchesTheReferenceWithTheSameBitsHoweverTheTokensAreCut) {
   for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Dice dice(seed);
-    const Layer layer(dice);
+    Layer layer(dice);
+    layer.sees_ahead = layer.window.size == 0 && seed % 2 == 0;
     const int first = std::max(0, layer.length - 30);
     const auto cut = [&](int most_tokens) {
       std::vector<TokenRun> runs;
       for (int at = first; at < layer.length; at += runs.back().tokens)
-        runs.push_back({layer.cells.data(), at, at, std::min(layer.length - at, most_tokens)});
+        runs.push_back({layer.cells.data(), at, at, std::min(layer.length - at, most_tokens),
+                        layer.sees_ahead ? layer.length : 0});
       return runs;
     };
     const std::vector<float> outputs = layer.attend(kernels(), cut(TokenRun::kMostTokens), 1);

@@ -21,11 +21,18 @@ async function demandOf(setup: EngineSetup): Promise<Demand> {
   }
 }
 
-function checkNames(setups: EngineSetup[]): void {
-  const names = setups.flatMap(({ name, adapters }) => [name, ...adapters]);
-  const repeated = names.find((name, index) => names.indexOf(name) < index);
-  if (repeated)
-    throw new Error(`Two models are named ${repeated}. Name one of them with --model NAME=MODEL.`);
+/** Of two models with one name the later counts, as it does for any flag that is given twice. */
+function withDistinctNames(all: EngineSetup[], { onProgress }: OpenOptions): EngineSetup[] {
+  const setups = [...new Map(all.map((setup) => [setup.name, setup])).values()];
+  for (const { name } of all.filter((setup) => !setups.includes(setup)))
+    onProgress?.({
+      task: `Two models are named ${name}, so only the later is served. To serve both, use --model NAME=MODEL.`,
+    });
+  const adapter = setups
+    .flatMap(({ adapters }) => adapters)
+    .find((each) => setups.some(({ name }) => name === each));
+  if (adapter) throw new Error(`An adapter and a model are both named ${adapter}.`);
+  return setups;
 }
 
 const withSession = (setup: EngineSetup, more: Partial<EngineSetup["session"]>) => ({
@@ -38,12 +45,12 @@ export async function prepareModels(
   all: EngineOptions[],
   open: OpenOptions,
 ): Promise<Allowances & { setups: EngineSetup[] }> {
-  const setups: EngineSetup[] = [];
+  const given: EngineSetup[] = [];
   for (const options of all) {
-    const setup = await prepareEngine(options, open, setups[0]?.session.deviceChoice);
-    setups.push(withSession(setup, { oneOfSeveral: true }));
+    const setup = await prepareEngine(options, open, given[0]?.session.deviceChoice);
+    given.push(withSession(setup, { oneOfSeveral: true }));
   }
-  checkNames(setups);
+  const setups = withDistinctNames(given, open);
   const demands: Demand[] = [];
   for (const setup of setups) demands.push(await demandOf(setup));
   const allowances = allowancesFor(demands);

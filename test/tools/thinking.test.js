@@ -1,0 +1,184 @@
+// Reasoning models. None can be downloaded for the tests, so these are the published templates on generated weights.
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { ChatTemplate } from "../../dist/prompt/chat-template.js";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
+import { StructuredOutput } from "../../dist/tools/structured-output.js";
+import { Machine } from "../grammar/machine.js";
+import { scratchFolder } from "../model/scratch.js";
+import { Dice } from "../support/dice.js";
+import { bytesOf, only, openEngine, requestOf, streamed, user } from "../support/engines.js";
+import { generatedModel } from "../support/models.js";
+import { byteVocabulary, templateSource } from "./templates.js";
+
+const HARMONY = ["<|return|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>"];
+/** Each template's control tokens, and what its model writes before and after its thinking. */
+const MODELS = {
+  "Qwen-Qwen3-0.6B": [["<|im_end|>"], "<think>\n", "\n</think>\n\n"],
+  "Qwen3.5-4B": [["<|im_end|>"], "", "\n</think>\n\n"],
+  "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": [["<｜end▁of▁sentence｜>"], "", "\n</think>\n\n"],
+  "GLM-4.7-Flash": [["<|user|>", "<think>", "</think>"], "", "</think>"],
+  "HuggingFaceTB-SmolLM3-3B": [["<|im_end|>"], "<think>\n", "\n</think>\n"],
+  "MiniMax-M3": [["[e~["], "<mm:think>", "</mm:think>"],
+  "mistralai-Ministral-3-14B-Reasoning-2512": [["</s>", "[THINK]", "[/THINK]"], "[THINK]", "[/THINK]"],
+  "google-gemma-4-31B-it": [["<turn|>", "<|channel>", "<channel|>"], "<|channel>thought\n", "<channel|>"],
+  "openai-gpt-oss-120b": [
+    HARMONY,
+    "<|channel|>analysis<|message|>",
+    "<|end|><|start|>assistant<|channel|>final<|message|>",
+  ],
+  "Apriel-1.6-15b-Thinker-fixed": [["<|end|>"], "", "\n[BEGIN FINAL RESPONSE]\n"],
+};
+const THOUGHT = 'Größe < 3, so {"a": [1.\n\nOr </thin> à';
+
+async function modelOf(name, fields) {
+  const [controls, open, close] = MODELS[name];
+  const vocabulary = byteVocabulary(controls);
+  const template = new ChatTemplate(await templateSource(name), {
+    specialTokens: vocabulary.specialTokens,
+    maxJsonDepth: 8,
+  });
+  const pattern = new RegExp(`(${controls.map((text) => text.replace(/[[\]|]/g, "\\$&")).join("|")})`);
+  const tokensOf = (text) =>
+    text
+      .split(pattern)
+      .flatMap((run) => (controls.includes(run) ? 256 + controls.indexOf(run) : bytesOf(run)));
+  const body = { messages: user("Go on."), reasoning_effort: "high", ...fields };
+  const prompt = (await template.parts(body)).flatMap((part) =>
+    typeof part === "string" ? bytesOf(part) : part,
+  );
+  const output = new StructuredOutput(template, vocabulary, DEFAULT_LIMITS);
+  const { grammar, newParser } = await output.structureOf(body, Int32Array.from(prompt));
+
+  /** In runs of random lengths. */
+  function parse(text, dice) {
+    const parser = newParser();
+    const whole = { reasoning: "", content: "" };
+    for (let left = tokensOf(text), settledBytes = 0; left.length > 0; ) {
+      const tokens = left.splice(0, dice.int(1, 9));
+      settledBytes += tokens.filter((token) => token < 256).length;
+      const { reasoning, content } = parser.read({
+        tokens,
+        settledBytes,
+        finish: left.length === 0 ? "stop" : null,
+      });
+      whole.reasoning += reasoning;
+      whole.content += content;
+    }
+    return { ...whole, calls: parser.calls, thinkingTokens: parser.reasoningTokens };
+  }
+  const accepts = (text) =>
+    new Machine(grammar).accepts(tokensOf(text).map((token) => (token < 256 ? token : 256 + token)));
+  return { open, close, parse, accepts, tokensOf };
+}
+
+describe.each(Object.keys(MODELS))("%s", (name) => {
+  test("thinking comes apart from the answer, however it is cut into runs", async () => {
+    const { open, close, parse, tokensOf } = await modelOf(name);
+    for (let seed = 0; seed < 20; seed++) {
+      expect(parse(`${open}${THOUGHT}${close}It is à 4.`, new Dice(seed))).toMatchObject({
+        reasoning: THOUGHT,
+        content: "It is à 4.",
+        thinkingTokens: tokensOf(open + THOUGHT + close.trimEnd()).length,
+      });
+    }
+    expect(parse(`${open}Cut sho`, new Dice(1))).toMatchObject({ reasoning: "Cut sho", content: "" });
+  });
+
+  test("a schema starts when the thinking ends", async () => {
+    const { open, close, accepts } = await modelOf(name, { guided_json: { enum: ["yes"] } });
+    const replies = [`${THOUGHT}${close}"yes"`, `${THOUGHT}${close}"no"`, THOUGHT];
+    expect(replies.map((reply) => accepts(open + reply))).toEqual([true, false, false]);
+  });
+});
+
+test("a model may answer with no thinking, unless the prompt has begun it", async () => {
+  const dice = new Dice(1);
+  expect((await modelOf("Qwen-Qwen3-0.6B")).parse("<b>4", dice)).toMatchObject({
+    reasoning: "",
+    content: "<b>4",
+    thinkingTokens: 0,
+  });
+  expect((await modelOf("openai-gpt-oss-120b")).parse("<|channel|>final<|message|>4", dice).content).toBe(
+    "4",
+  );
+  const choice = { guided_choice: ["4"] };
+  expect((await modelOf("Qwen-Qwen3-0.6B", choice)).accepts("4")).toBe(true);
+  expect((await modelOf("Qwen3.5-4B", choice)).accepts("4")).toBe(false);
+  expect((await modelOf("Qwen3.5-4B", { ...choice, reasoning_effort: "none" })).accepts("4")).toBe(true);
+});
+
+test("a call follows the thinking, which may itself speak of calls", async () => {
+  const tools = [{ type: "function", function: { name: "clock" } }];
+  const { accepts, parse } = await modelOf("Qwen-Qwen3-0.6B", { tools, tool_choice: "required" });
+  const reply =
+    '<think>\nUse <tool_call> now.\n</think>\n\n<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>';
+  expect(accepts(reply)).toBe(true);
+  expect(parse(reply, new Dice(2))).toMatchObject({
+    reasoning: "Use <tool_call> now.",
+    content: "",
+    calls: [{ function: { name: "clock" } }],
+  });
+});
+
+describe("in the engine", () => {
+  const CLOSE = 511;
+  async function engineWith(name) {
+    const chatTemplate = join(scratchFolder(), "template.jinja");
+    await writeFile(chatTemplate, await templateSource(name));
+    return openEngine({
+      model: await generatedModel({ name: "thinker", vocabulary: "thinking" }),
+      chatTemplate,
+    });
+  }
+  const steered = { logit_bias: { ...only(bytesOf("abcdef")), [CLOSE]: 99 }, temperature: 2, seed: 3 };
+
+  test("a chat and a response give the thinking and then the schema's answer, streamed too", async () => {
+    const engine = await engineWith("Qwen3.5-4B");
+    const schema = { enum: ["yes", "no"] };
+    const body = { messages: user("Well?"), guided_json: schema, ...steered };
+    const { choices, usage } = await engine.chat({ ...body, confidence: true });
+    const { reasoning_content: thought, content } = choices[0].message;
+    expect([thought, content]).toEqual([
+      expect.stringMatching(/^[a-f]+$/),
+      expect.stringMatching(/^"(yes|no)"$/),
+    ]);
+    expect(usage.completion_tokens_details.reasoning_tokens).toBe(thought.length + 1);
+    expect(Object.keys(choices[0].confidence[""])).toEqual(schema.enum);
+
+    const deltas = (await streamed(engine, body)).choices.map(({ delta }) => delta);
+    expect(
+      ["reasoning_content", "content"].map((field) => deltas.map((delta) => delta[field] ?? "").join("")),
+    ).toEqual([thought, content]);
+
+    const { output } = await engine.respond({
+      input: "Well?",
+      text: { format: { type: "json_schema", schema } },
+      ...steered,
+    });
+    expect(output).toMatchObject([
+      { type: "reasoning", content: [{ text: thought }] },
+      { type: "message", content: [{ text: content }] },
+    ]);
+  });
+
+  test("earlier thinking and the effort reach the template, under either name", async () => {
+    const promptOf = async (engine, body) =>
+      engine.detokenize([...(await engine.promptTokens(requestOf(body)))[0]]);
+    const qwen = await engineWith("Qwen-Qwen3-0.6B");
+    const tool_calls = [{ id: "c1", type: "function", function: { name: "clock", arguments: "{}" } }];
+    for (const field of ["reasoning_content", "reasoning"]) {
+      const messages = [
+        ...user("Time?"),
+        { role: "assistant", [field]: "I should look.", tool_calls },
+        { role: "tool", content: "noon" },
+      ];
+      expect(await promptOf(qwen, { messages })).toContain("<think>\nI should look.\n</think>");
+    }
+    const harmony = await engineWith("openai-gpt-oss-120b");
+    expect(await promptOf(harmony, { messages: user("Hi"), reasoning_effort: "low" })).toContain(
+      "Reasoning: low",
+    );
+  });
+});
