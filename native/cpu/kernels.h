@@ -107,6 +107,8 @@ struct CpuKernels {
                  float* outputs);
   // `width` is a multiple of 8.
   void (*to_halves)(const float* inputs, int width, Half* outputs);
+  // With the usual approximation by tanh. It may work in place.
+  void (*gelu)(const float* inputs, int width, float* outputs);
 };
 
 // The sets that this CPU can run, fastest first. There is none without AVX2, and so none on Arm.

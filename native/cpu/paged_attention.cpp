@@ -6,7 +6,7 @@ void CacheWrite::run(Workspace& workspace, Thread thread) const {
   for (int head = thread.begin(cache.heads); head < thread.end(cache.heads); ++head) {
     for (int token = 0; token < tokens; ++token)
       workspace.kernels.to_halves(inputs[token] + head * cache.width, cache.width,
-                                  cache.at(head, cells[token]));
+                                  cache.at(head, cells != nullptr ? cells[token] : token));
   }
 }
 

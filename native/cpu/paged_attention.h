@@ -22,6 +22,7 @@ struct CacheWrite {
   LayerCache cache;
   // A row has all of a token's heads.
   Rows<const float> inputs;
+  // Null for an encoder, where a token's cell is its index in the step.
   const int64_t* cells;
   int tokens;
 

@@ -26,6 +26,11 @@ void RmsNorm::run(Workspace& workspace, Thread thread) const {
     workspace.kernels.rms_norm(inputs[row], weights, width, epsilon, outputs[row]);
 }
 
+void Gelu::run(Workspace& workspace, Thread thread) const {
+  for (int row = thread.begin(rows); row < thread.end(rows); ++row)
+    workspace.kernels.gelu(inputs[row], width, outputs[row]);
+}
+
 void Rope::run(Workspace& workspace, Thread thread) const {
   const size_t width = angles.width;
   for (int token = thread.begin(angles.tokens); token < thread.end(angles.tokens); ++token) {

@@ -1,4 +1,4 @@
-// Normalization and rotary position embedding. Every thread of the step calls `run`.
+// Normalization, GELU and rotary position embedding. Every thread of the step calls `run`.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,16 @@ struct RmsNorm {
   int rows;
   int width;
   float epsilon;
+
+  void run(Workspace& workspace, Thread thread) const;
+};
+
+// ggml's looks each value up in a table, which takes a sixth of a small encoder's step.
+struct Gelu {
+  Rows<const float> inputs;
+  Rows<float> outputs;
+  int rows;
+  int width;
 
   void run(Workspace& workspace, Thread thread) const;
 };

@@ -9,7 +9,7 @@
 
 namespace plateau {
 
-extern const CpuKernels KERNEL_SET{KERNEL_NAME, quantize, multiply_panels, multiply_floats,
-                                   attend,      rms_norm, rotate,          to_halves};
+extern const CpuKernels KERNEL_SET{
+    KERNEL_NAME, quantize, multiply_panels, multiply_floats, attend, rms_norm, rotate, to_halves, gelu};
 
 }  // namespace plateau

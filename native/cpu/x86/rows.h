@@ -38,5 +38,19 @@ inline void to_halves(const float* inputs, int width, Half* outputs) {
     store(outputs + at, _mm256_cvtps_ph(load<__m256>(inputs + at), _MM_FROUND_TO_NEAREST_INT));
 }
 
+// (1 + tanh(u)) / 2 is the sigmoid of 2u.
+inline Floats gelu_of(Floats x) {
+  const Floats twice_u = x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F));
+  const Floats decay = exponential(twice_u < 0 ? twice_u : -twice_u);
+  return x * (twice_u < 0 ? decay : splat(1)) / (1.0F + decay);
+}
+
+inline void gelu(const float* inputs, int width, float* outputs) {
+  const int whole = width / kLanes * kLanes;
+  for (int at = 0; at < whole; at += kLanes) store(outputs + at, gelu_of(widen(inputs + at)));
+  const Floats tail = gelu_of(widen_first(inputs + whole, width - whole));
+  std::memcpy(outputs + whole, &tail, (width - whole) * sizeof(float));
+}
+
 }  // namespace
 }  // namespace plateau

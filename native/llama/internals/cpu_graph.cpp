@@ -75,10 +75,18 @@ void CpuGraph::replace_attention(ggml_cgraph& graph, int index, const PagedAtten
   replace(*graph.nodes[index], attention);
 }
 
-void CpuGraph::replace_encoder_attention(ggml_cgraph& graph) {
+void CpuGraph::replace_encoder_nodes(ggml_cgraph& graph, bool attends) {
   for (ggml_tensor* node : nodes_of(graph)) {
-    if (const auto attention = runs(*node) ? as_encoder_attention(*node) : std::nullopt)
+    if (!runs(*node)) continue;
+    if (const auto floats = as_float_product(*node)) {
+      replace(*node, *floats);
+    } else if (const auto gelu = as_gelu(*node)) {
+      replace(*node, *gelu);
+    } else if (const auto write = as_encoder_cache_write(*node)) {
+      replace(*node, *write);
+    } else if (const auto attention = attends ? as_encoder_attention(*node) : std::nullopt) {
       replace(*node, *attention);
+    }
   }
 }
 

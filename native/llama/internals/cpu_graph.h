@@ -27,14 +27,14 @@ class CpuGraph {
 
   // For a new graph whose tensors have their memory. With `masks`, attention is replaced too.
   void replace_nodes(ggml_cgraph& graph, const CellInputs* masks);
-  // The same for an encoder's graph, whose attention reads no pool.
-  void replace_encoder_attention(ggml_cgraph& graph);
+  // Goes on from there in an encoder's graph. `attends` is whether its mask only keeps its prompts apart.
+  void replace_encoder_nodes(ggml_cgraph& graph, bool attends);
   void set_runs(std::span<const TokenRun> runs) { workspace_.runs = runs; }
 
  private:
   struct Call {
     Workspace* workspace;
-    std::variant<PanelProduct, FloatProduct, EmbeddingLookup, RmsNorm, Rope, CacheWrite, PagedAttention>
+    std::variant<PanelProduct, FloatProduct, EmbeddingLookup, RmsNorm, Gelu, Rope, CacheWrite, PagedAttention>
         operation;
   };
 

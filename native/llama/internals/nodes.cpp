@@ -3,6 +3,7 @@
 #include <ggml-impl.h>
 
 #include <string_view>
+#include <utility>
 
 #include "llama/internals/panel_buffer.h"
 
@@ -175,6 +176,15 @@ std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& s
                  ggml_get_op_params_f32(&norm, kNormEpsilon)};
 }
 
+std::optional<Gelu> as_gelu(const ggml_tensor& node) {
+  if (node.op != GGML_OP_UNARY || ggml_get_unary_op(&node) != GGML_UNARY_OP_GELU ||
+      !is_dense_floats(node.src[0]) || !is_dense_floats(&node)) {
+    return std::nullopt;
+  }
+  return Gelu{rows_of<const float>(node.src[0]), rows_of<float>(&node), static_cast<int>(ggml_nrows(&node)),
+              size(&node, 0)};
+}
+
 // Inputs are [width, heads, tokens].
 std::optional<Rope> as_rope(const ggml_tensor& node) {
   if (node.op != GGML_OP_ROPE) return std::nullopt;
@@ -214,6 +224,16 @@ std::optional<PagedAttention> as_encoder_attention(const ggml_tensor& node) {
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks) {
   const std::optional<Window> window = masks.window_of(node.src[3]);
   return window ? as_paged_attention(node, *window) : std::nullopt;
+}
+
+std::optional<CacheWrite> as_encoder_cache_write(const ggml_tensor& node) {
+  const std::optional<LayerCache> cache = node.op == GGML_OP_CPY ? step_cache(&node) : std::nullopt;
+  const ggml_tensor* inputs = node.src[0];
+  if (!cache || !has_rows_of(inputs, GGML_TYPE_F32) || !ggml_are_same_shape(inputs, &node) ||
+      std::cmp_not_equal(stride(inputs, 2), cache->width)) {
+    return std::nullopt;
+  }
+  return CacheWrite{*cache, rows_of<const float>(inputs), nullptr, cache->cells};
 }
 
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache) {

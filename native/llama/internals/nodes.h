@@ -20,12 +20,15 @@ std::optional<FloatProduct> as_float_product(const ggml_tensor& node);
 std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node);
 // A normalization, and the multiplication by its weights.
 std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled);
+std::optional<Gelu> as_gelu(const ggml_tensor& node);
 std::optional<Rope> as_rope(const ggml_tensor& node);
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window);
 // With the window of the mask that the node reads.
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, const CellInputs& masks);
 // For an encoder whose mask does no more than keep its prompts apart.
 std::optional<PagedAttention> as_encoder_attention(const ggml_tensor& node);
+// The cast of an encoder's keys or values to 16 bits.
+std::optional<CacheWrite> as_encoder_cache_write(const ggml_tensor& node);
 // `cache` is how an attention node reads the tensor that this writes.
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache);
 

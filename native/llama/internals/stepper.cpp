@@ -42,7 +42,7 @@ struct Stepper::State final : GraphHook::Listener {
     if (graph == nullptr) return;
     if (skipper) skipper->skip_in(*graph, scheduler_of(context));
     if (cpu) cpu->replace_nodes(*graph, paged_attention ? &cell_inputs : nullptr);
-    if (cpu && encoder && !hparams.is_swa_any() && !hparams.use_alibi) cpu->replace_encoder_attention(*graph);
+    if (cpu && encoder) cpu->replace_encoder_nodes(*graph, !hparams.is_swa_any() && !hparams.use_alibi);
   }
 
   void add_page_tables(const Shape& shape);

@@ -1,5 +1,6 @@
 // Paged attention and the row operations, against plain loops in double precision.
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "cpu/paged_attention.h"
@@ -140,6 +141,20 @@ TEST_P(RowOperations, ANormInPlaceMatchesTheReference) {
     const double mean_square = std::inner_product(inputs.begin(), inputs.end(), inputs.begin(), 0.0) / width;
     for (int at = 0; at < width; ++at)
       ASSERT_NEAR(outputs[at], inputs[at] / std::sqrt(mean_square + 1e-5) * weights[at], 1e-5);
+  }
+}
+
+TEST_P(RowOperations, AGeluInPlaceMatchesTheReference) {
+  for (int width = 1; width < 70; ++width) {
+    Dice dice(width);
+    const std::vector<float> inputs = random_floats(dice, width, width % 5 == 0 ? 1e4F : 5);
+    std::vector<float> outputs = inputs;
+    kernels().gelu(outputs.data(), width, outputs.data());
+    for (int at = 0; at < width; ++at) {
+      const double x = inputs[at];
+      const double u = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+      ASSERT_NEAR(outputs[at], x * (1 + std::tanh(u)) / 2, 1e-5);
+    }
   }
 }
 
