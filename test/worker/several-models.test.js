@@ -38,7 +38,7 @@ describe("a chat model, an embedder and a reranker", () => {
       script,
       /## Retrieval[\s\S]*?```js\n([\s\S]*?)```/.exec(page)[1].replace("http://localhost:8080", service.url),
     );
-    expect((await promisify(execFile)(process.execPath, [script])).stdout).toMatch(/ninety minutes/);
+    expect((await promisify(execFile)(process.execPath, [script])).stdout).toMatch(/(ninety|90) minutes/);
     expect(
       (await workersOf(service)).map(({ model, state, loads, max_model_len }) => [
         model,
