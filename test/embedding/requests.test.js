@@ -126,19 +126,32 @@ describe("the import", () => {
   const open = async (files) =>
     openEngine({ ...OWN_SIZES, model: await folderWith(files), cacheDir: scratchFolder() });
 
-  test("an input is as long as sentence-transformers allows, and starts with its default prompt", async () => {
+  test("an input has the length, the case and the default prompt that sentence-transformers gives it", async () => {
     const engine = await open({
-      "sentence_bert_config.json": { max_seq_length: 40 },
+      "sentence_bert_config.json": { max_seq_length: 40, do_lower_case: true },
       "config_sentence_transformers.json": { prompts: { query: "query: " }, default_prompt_name: "query" },
     });
     expect(engine.model).toMatchObject({ task: "embed", context: 40, vectorWidth: 32 });
-    const [tokens] = await engine.promptTokens({ url: "/v1/embeddings", body: { input: "tide" } });
+    const [tokens] = await engine.promptTokens({ url: "/v1/embeddings", body: { input: "TIDE" } });
     expect([...tokens]).toEqual(await engine.tokenize("query: tide"));
   });
 
   test.each([
     ["a pooling that llama.cpp lacks", () => sentenceFiles("max", 32), /pools by max/],
     ["a layer after the pooling", () => sentenceFiles("mean", 32, ["Dense"]), /module of the kind Dense/],
+    [
+      "a default prompt that is missing",
+      () => ({ "config_sentence_transformers.json": { default_prompt_name: "query" } }),
+      /not one of its prompts/,
+    ],
+    [
+      "a prompt that is not pooled",
+      () => ({
+        "config_sentence_transformers.json": { prompts: { query: "query: " }, default_prompt_name: "query" },
+        "1_Pooling/config.json": { pooling_mode: "mean", include_prompt: false },
+      }),
+      /out of the pooling/,
+    ],
     [
       "a classifier of two labels",
       () => ({

@@ -7,6 +7,8 @@ export const NORMAL_FORM_KEY = "plateau.tokenizer.normal_form";
 export const SPACE_SCHEME_KEY = "plateau.tokenizer.space_scheme";
 /** WordPiece takes a word of more characters than this as unknown. */
 export const LONGEST_WORD_KEY = "plateau.tokenizer.longest_word";
+/** sentence-transformers' `do_lower_case`. */
+export const LOWERCASES_KEY = "plateau.tokenizer.lowercases";
 
 /** WordPiece's words. It takes each Chinese character alone. */
 const WORD = /[^\s\p{P}\p{Ideographic}$+<=>^`|~]+/gu;
@@ -30,8 +32,12 @@ export function textRulesOf({ metadata }: GgufHeader): TextRules {
   const longestWord = Number(metadata.get(LONGEST_WORD_KEY) ?? 0);
   const known = (word: string) =>
     word.length > longestWord && [...word].length > longestWord ? UNKNOWN_WORD : word;
+  const lowercases = metadata.get(LOWERCASES_KEY) === true;
   return {
-    normalized: (text) => (longestWord > 0 ? inForm(text, form).replace(WORD, known) : inForm(text, form)),
+    normalized(text) {
+      const formed = inForm(lowercases ? text.toLowerCase() : text, form);
+      return longestWord > 0 ? formed.replace(WORD, known) : formed;
+    },
     skipsSpace: (text, opensPrompt) =>
       scheme !== undefined && (/^[ ▁]/.test(text) || (scheme === "first" && !opensPrompt)),
   };

@@ -5,6 +5,7 @@ import Type from "typebox";
 import { readJson, readOptionalJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { DEFAULT_PROMPT_KEY, NORMALIZES_KEY, SIGMOID_KEY } from "../gguf/embedding-rules.js";
+import { LOWERCASES_KEY } from "../gguf/text-rules.js";
 import type { Metadata } from "../gguf/writer.js";
 import { Size } from "./family.js";
 
@@ -21,8 +22,12 @@ const Modules = Type.Array(Type.Object({ type: Type.String() }));
 /** Older files have a switch for each mode, such as `pooling_mode_cls_token`. */
 const Pooling = Type.Object({
   pooling_mode: Type.Optional(Type.Union([Type.String(), Type.Array(Type.String())])),
+  include_prompt: Type.Optional(Type.Boolean()),
 });
-const Transformer = Type.Object({ max_seq_length: Type.Optional(Size) });
+const Transformer = Type.Object({
+  max_seq_length: Type.Optional(Size),
+  do_lower_case: Type.Optional(Type.Boolean()),
+});
 const Settings = Type.Object({
   prompts: Type.Optional(Type.Record(Type.String(), Type.Unknown())),
   default_prompt_name: Type.Optional(Type.String()),
@@ -41,8 +46,10 @@ export interface SentenceSettings {
   metadata: Metadata;
 }
 
-function readPoolingType(path: string): number {
+function readPoolingType(path: string, hasPrompt: boolean): number {
   const config = readJson(path, Pooling);
+  if (hasPrompt && config.include_prompt === false)
+    throw new NotImportable(path, "it leaves its default prompt out of the pooling");
   const switchedOn = Object.entries(config)
     .filter(([name, value]) => name.startsWith("pooling_mode_") && (value as unknown) === true)
     .map(([name]) => name.replace(/^pooling_mode_|_tokens?$/g, ""));
@@ -65,16 +72,19 @@ export function readSentenceSettings(folder: string): SentenceSettings {
     settings.activation_fn ??
     older.sentence_transformers?.activation_fn ??
     older.sbert_ce_default_activation_function;
-  const prompt = settings.prompts?.[settings.default_prompt_name ?? ""];
+  const { default_prompt_name: promptName } = settings;
+  const prompt = promptName === undefined ? "" : settings.prompts?.[promptName];
+  if (typeof prompt !== "string")
+    throw new NotImportable(join(folder, SETTINGS_FILE), "its default_prompt_name is not one of its prompts");
+  const transformer = readOptionalJson(join(folder, TRANSFORMER_FILE), Transformer);
   const pools = kinds.includes("Pooling");
   return {
-    poolingType: pools ? readPoolingType(join(folder, POOLING_FILE)) : undefined,
-    longestInput:
-      readOptionalJson(join(folder, TRANSFORMER_FILE), Transformer).max_seq_length ??
-      Number.POSITIVE_INFINITY,
+    poolingType: pools ? readPoolingType(join(folder, POOLING_FILE), prompt !== "") : undefined,
+    longestInput: transformer.max_seq_length ?? Number.POSITIVE_INFINITY,
     metadata: {
       [NORMALIZES_KEY]: pools ? kinds.includes("Normalize") : undefined,
-      [DEFAULT_PROMPT_KEY]: pools && typeof prompt === "string" ? prompt : undefined,
+      [DEFAULT_PROMPT_KEY]: (pools && prompt) || undefined,
+      [LOWERCASES_KEY]: (pools && transformer.do_lower_case) || undefined,
       [SIGMOID_KEY]: activation === undefined ? undefined : activation.endsWith("Sigmoid"),
     },
   };
