@@ -29,6 +29,7 @@ TEST(Allocations, AnEngineAllocatesWhatThePlanCounts) {
     void admitted(JobId /*id*/) override {}
     void prompt_scored(JobId /*id*/, const Scores& /*scores*/) override {}
     void progressed(JobId /*id*/, const Progress& /*progress*/) override {}
+    void measured(JobId /*id*/, std::span<const float> /*values*/) override {}
     void ended(JobId /*id*/, const Outcome& /*outcome*/, const Receipt& /*receipt*/) override {}
   } listener;
 
