@@ -4,6 +4,7 @@ import { setImmediate } from "node:timers/promises";
 import { acceptRequest } from "../operations/accept.js";
 import { operationOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
+import { parseJson, stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
@@ -24,6 +25,7 @@ import {
 } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortLines } from "./sort-lines.js";
+import { stampKey, stampOf } from "./stamp.js";
 
 /** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
 const KEY_CHARACTERS = 8192;
@@ -38,6 +40,10 @@ export interface FirstPassOptions {
   signal: AbortSignal;
   maxRows?: number;
   effort?: Effort;
+  /** Gives each row its stamp. Rows with the same one are then neighbours. */
+  stamps?: boolean;
+  /** Whether the entries come from several files, each with its own line numbers. */
+  severalFiles?: boolean;
   /** Throws a PlateauError for a request that the model cannot run. */
   check?(request: InferenceRequest): Promise<void> | void;
   /** Sees every row, in the input's order. */
@@ -49,7 +55,7 @@ export type OrderedRow = Row & { shared: number };
 
 /** It is JSON, so it holds no tab or line feed. */
 function sortKey({ url, body }: InferenceRequest): string {
-  const text = JSON.stringify([body.model, operationOf(url).sortKey(body)]);
+  const text = stringifyJson([body.model, operationOf(url).sortKey(body)]);
   const parts = [text.slice(0, KEY_CHARACTERS)];
   for (let at = KEY_CHARACTERS; at < text.length; at += KEY_BLOCK_CHARACTERS) {
     parts.push(hash("sha256", text.slice(at, at + KEY_BLOCK_CHARACTERS), "base64").slice(0, 6));
@@ -68,7 +74,8 @@ async function checkEntry(
   const earlier = custom_id === null ? undefined : ids.add(custom_id, line);
   try {
     if (earlier !== undefined) {
-      const message = `custom_id ${quote(custom_id)} on line ${line} is already used on line ${earlier}.`;
+      const place = `line ${earlier}${options.severalFiles ? " of this file or an earlier one" : ""}`;
+      const message = `custom_id ${quote(custom_id)} on line ${line} is already used on ${place}.`;
       throw badRequest("duplicate_custom_id", message, "custom_id");
     }
     if ("fault" in entry) throw entry.fault;
@@ -76,7 +83,7 @@ async function checkEntry(
     // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
-    return { index, line, custom_id, request };
+    return { index, line, custom_id, request, stamp: options.stamps ? stampOf(request) : undefined };
   } catch (error) {
     if (!(error instanceof PlateauError) || error.status >= 500) throw error;
     return reject({ index, line, custom_id }, error);
@@ -111,7 +118,8 @@ async function* keyedRows(
     }
     const row = await checkEntry(entry, index++, ids, options);
     options.onRow?.(row);
-    yield `${isRejected(row) ? "" : sortKey(row.request)}\t${await setAside(JSON.stringify(row), longRows)}`;
+    const keys = isRejected(row) ? ["", ""] : [sortKey(row.request), row.stamp ? stampKey(row.stamp) : ""];
+    yield [...keys, await setAside(stringifyJson(row), longRows)].join("\t");
     if (options.effort === "light") await setImmediate();
   }
   if (index === 0) throw badRequest("empty_file", "The file has no rows.");
@@ -130,15 +138,15 @@ export async function* firstPass(
   let previous = "";
   for await (const line of sortLines(keyedRows(entries, longRows, options), scratch)) {
     options.signal.throwIfAborted();
-    const key = line.slice(0, line.indexOf("\t"));
-    const json = takeBack(line.slice(key.length + "\t".length), longRows);
+    const [key = "", , sorted = ""] = line.split("\t");
+    const json = takeBack(sorted, longRows);
     yield `{"shared":${commonPrefixLength(previous, key)},${json.slice("{".length)}`;
     previous = key;
   }
 }
 
 export async function* readRows(file: LineFile): AsyncGenerator<OrderedRow> {
-  for await (const line of file.lines()) yield JSON.parse(line);
+  for await (const line of file.lines()) yield parseJson(line) as OrderedRow;
 }
 
 /** As `readRows`, for a caller that needs no request. A long one has its lists left empty. */

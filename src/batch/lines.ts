@@ -2,6 +2,7 @@
 import { readSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { setImmediate } from "node:timers/promises";
+import { stringifyJson } from "../protocol/json.js";
 import { RANGE_BYTES } from "../protocol/process-plan.js";
 
 export const LINE_FEED = 0x0a;
@@ -15,6 +16,17 @@ export interface Line {
   /** False for a last line that nothing ends. */
   ended: boolean;
 }
+
+/** Python's `splitlines`, and some editors, end a line at these three characters too. JSON allows them raw. */
+export function escapeSeparators(json: string): string {
+  return json.replace(
+    /[\u0085\u2028\u2029]/g,
+    (raw) => `\\u${raw.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+/** A value as a line of JSONL that users will read. */
+export const jsonLine = (value: unknown) => escapeSeparators(stringifyJson(value));
 
 export interface ByteRange {
   start: number;

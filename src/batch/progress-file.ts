@@ -5,7 +5,7 @@ import { type FileHandle, open } from "node:fs/promises";
 import { tokenCountsOf } from "../protocol/reply.js";
 import { isRecord } from "../protocol/request-check.js";
 import { replaceFile } from "./line-file.js";
-import { type ByteRange, copyLines, readBlocks, splitLines } from "./lines.js";
+import { type ByteRange, copyLines, jsonLine, readBlocks, splitLines } from "./lines.js";
 import { Outline, outlinedLines } from "./outline.js";
 import { ResultReader } from "./result-reader.js";
 import { type RowResult, replyOf } from "./row.js";
@@ -49,11 +49,7 @@ async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRang
   }
 }
 
-async function* resultsOf(
-  file: FileHandle,
-  rows: number,
-  wanted = (_row: number) => true,
-): AsyncGenerator<Buffer> {
+async function indexResults(file: FileHandle, rows: number, wanted = (_row: number) => true) {
   const reader = new ResultReader(file.fd, rows);
   for await (const { line, start, end } of linesOf(file, rows)) {
     if (!line || !("row" in line) || !wanted(line.row)) continue;
@@ -61,7 +57,11 @@ async function* resultsOf(
     const resultStart = start + `{"row":${line.row},"result":`.length;
     reader.setRange(line.row, { start: resultStart, end: line.result ? end - 2 : resultStart });
   }
-  yield* copyLines(reader.ranges());
+  return reader;
+}
+
+async function* resultsOf(...where: Parameters<typeof indexResults>): AsyncGenerator<Buffer> {
+  yield* copyLines((await indexResults(...where)).ranges());
 }
 
 /** As `resultBlocks`, for a file that another may be writing. */
@@ -84,8 +84,26 @@ export class ProgressFile {
     this.#states = new Uint8Array(rows);
   }
 
-  static async create(path: string, identity: Identity): Promise<void> {
-    await replaceFile(path, [JSON.stringify({ format: FORMAT, version: VERSION, identity })]);
+  /** Replaces any file at `path` in one step, with one that has these results. */
+  static async create(
+    path: string,
+    identity: Identity,
+    results: AsyncIterable<{ row: number; result: RowResult }> | [] = [],
+  ): Promise<void> {
+    async function* lines() {
+      yield JSON.stringify({ format: FORMAT, version: VERSION, identity });
+      for await (const { row, result } of results) yield jsonLine({ row, result });
+    }
+    await replaceFile(path, lines());
+  }
+
+  /** One more than the last row that it has a line for. */
+  static async rowsIn(path: string): Promise<number> {
+    await using file = await open(path, "r");
+    let rows = 0;
+    for await (const { line } of linesOf(file, 2 ** 32))
+      if (line && "row" in line) rows = Math.max(rows, line.row + 1);
+    return rows;
   }
 
   /** Refuses a file of another kind or version. */
@@ -165,6 +183,11 @@ export class ProgressFile {
     for await (const { text } of splitLines(this.resultBlocks())) yield text;
   }
 
+  /** For reading the results that are saved by now, in any order. */
+  index(): Promise<ResultReader> {
+    return indexResults(this.file, this.rows);
+  }
+
   /** The same as JSONL, in blocks: all, or those of rows in one state. */
   resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
     return resultsOf(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
@@ -174,7 +197,7 @@ export class ProgressFile {
     return this.file.close();
   }
 
-  #append(line: Line, text: string | Buffer = `${JSON.stringify(line)}\n`): void {
+  #append(line: Line, text: string | Buffer = `${jsonLine(line)}\n`): void {
     try {
       appendFileSync(this.file.fd, text);
     } catch (error) {
@@ -198,7 +221,7 @@ export class ProgressFile {
     if (before !== "pending") tally[before]--;
     if (after !== "pending") tally[after]++;
     this.#states[line.row] = STATES.indexOf(after);
-    if (!reply) return;
+    if (!reply || line.result?.copied) return;
     const { input, cached, output } = tokenCountsOf(reply);
     tally.promptTokens += input;
     tally.cachedTokens += cached;

@@ -5,6 +5,7 @@ import type { ErrorBody, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome } from "../runner/runner.js";
+import type { Stamp } from "./stamp.js";
 
 interface Origin {
   /** Where the row starts in the input, from 1. */
@@ -23,6 +24,8 @@ export interface RowHead extends Origin {
 
 export interface ReadyRow extends RowHead {
   request: InferenceRequest;
+  /** Only in the rows of `plateau batch`. */
+  stamp?: Stamp;
 }
 
 export interface RejectedRow extends RowHead {
@@ -42,6 +45,10 @@ export interface RowResult extends Origin {
   response: { status_code: number; request_id: string; body: Reply | { error: ErrorBody } } | null;
   error: { code: string; message: string } | null;
   memory: Receipt;
+  /** These two are only in the progress file of `plateau batch`. */
+  stamp?: Stamp;
+  /** It was not computed, but copied from a row with the same request. */
+  copied?: true;
 }
 
 export type FinalOutcome = Exclude<Outcome, { status: "cancelled" }>;
@@ -71,6 +78,11 @@ export function finishedResult(row: RowHead, outcome: FinalOutcome): RowResult {
 
 export function unrunResult(row: RowHead, code: string, message: string): RowResult {
   return { ...resultOf(row, null), error: { code, message } };
+}
+
+/** Another row's result, as that of this row. */
+export function resultFor(row: Origin, { response, error, memory, stamp, copied }: RowResult): RowResult {
+  return { ...resultOf(row, response, memory), error, stamp, copied };
 }
 
 export function replyOf({ response }: RowResult): Reply | undefined {

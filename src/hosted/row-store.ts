@@ -1,7 +1,9 @@
 // A batch's window in Redis: the rows that wait for a worker, and the results that wait for the API.
 // A row moves from one to the other in a single step, so of all its attempts only one gives a result.
 import type { Redis } from "ioredis";
+import { jsonLine } from "../batch/lines.js";
 import type { ReadyRow, RowResult } from "../batch/row.js";
+import { parseJson } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
 import { isId } from "../queue/ids.js";
 import { FORMAT_VERSION, key } from "../queue/keys.js";
@@ -95,7 +97,7 @@ export class RowStore {
 
   async unfinished(indexes: number[]): Promise<ReadyRow[]> {
     const texts = await this.redis.hmget(this.#rows, ...indexes.map(String));
-    return texts.flatMap((text) => (text === null ? [] : [JSON.parse(text)]));
+    return texts.flatMap((text) => (text === null ? [] : [parseJson(text) as ReadyRow]));
   }
 
   /** Does nothing for a row that has finished already, or whose batch has closed. */
@@ -103,7 +105,7 @@ export class RowStore {
     await finish(this.redis, {
       batch: this.batchId,
       index,
-      result: JSON.stringify(result),
+      result: jsonLine(result),
       topic: this.resultsTopic,
     });
   }

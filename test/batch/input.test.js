@@ -44,10 +44,14 @@ const PROMPT = "{{id}}: {{review text}}";
 const PROMPTS = TEXTS.map((text, index) => `${index}: ${text}`);
 const table = (header, options) => stringify([header, ...TEXTS.entries()], options);
 const CSV = table(["id", "review text"]);
+const LINES = PROMPTS.map((prompt, index) => chatRow(`r${index}`, prompt));
+const RECORDS = TEXTS.map((text, id) => ({ id, "review text": text }));
 
 const FORMS = {
-  "OpenAI's lines": [jsonl(PROMPTS.map((prompt, index) => chatRow(`r${index}`, prompt))), undefined],
-  "JSONL records": [jsonl(TEXTS.map((text, id) => ({ id, "review text": text }))), PROMPT],
+  "OpenAI's lines": [jsonl(LINES), undefined],
+  "JSONL records": [jsonl(RECORDS), PROMPT],
+  "a JSON array": [`${JSON.stringify(RECORDS, null, 2)}\n`, PROMPT],
+  "a JSON array of OpenAI's lines": [`${JSON.stringify(LINES)}\n`, undefined],
   CSV: [CSV, PROMPT],
 };
 
@@ -106,6 +110,42 @@ test.each([
   expect(await read(bytes, "{{text}}", { encoding })).toEqual([text]);
 });
 
+test("a UTF-8 file whose first line outside ASCII is damaged is still UTF-8", async () => {
+  const bytes = Buffer.concat([Buffer.from("text\ncaf\xe9\n", "latin1"), Buffer.from("Crème\nPříliš\n")]);
+  expect(await read(bytes, "{{text}}")).toEqual(["2: invalid_encoding", "Crème", "Příliš"]);
+});
+
+test.each([
+  ["windows-1250", "šťáva"],
+  ["windows-1250", "Ťuk, ťuk"],
+  ["windows-1254", "Ğ ş İ"],
+])("text in %s that cannot be Windows-1252, such as %s, still names --encoding", async (encoding, text) => {
+  const file = await opened(iconv.encode(`id;text\n1;${text}\n`, encoding));
+  expect(file.notice ?? file.damageIn("\ufffd").message).toContain("--encoding");
+});
+
+test("any JSON array gives the rows of its items as JSONL, across blocks", async () => {
+  const space = workspace();
+  const value = fc.oneof(fc.string({ unit: "binary" }), fc.jsonValue({ maxDepth: 2 }), fc.constant('],"\\'));
+  const records = fc.array(fc.record({ id: fc.nat(), text: value.filter((text) => text !== null) }));
+  const property = fc.asyncProperty(records, fc.nat(2), fc.nat(200), async (some, indent, short) => {
+    const all = [{ id: 0, text: "é".repeat(32_768 - short) }, ...some];
+    const asArray = await read(JSON.stringify(all, null, indent), "{{id}} {{text}}", { space });
+    expect(asArray).toEqual(await read(jsonl(all), "{{id}} {{text}}", { space }));
+  });
+  await fc.assert(property, { seed: 5, numRuns: 40 });
+});
+
+test("in a JSON array, a bad item fails alone, an empty one is skipped, and digits are kept", async () => {
+  const text =
+    '[{"text": 12345678901234567891}, 7, {"text": null}, {"text" "a"}, {"id": 5}, {"text": "last"}]';
+  expect(await read(text, "{{text}}")).toEqual([
+    "12345678901234567891",
+    ...["2: invalid_json_line", "4: invalid_json_line", "5: missing_field"],
+    "last",
+  ]);
+});
+
 // A progress file holds these names, so they must not change.
 test.each(["utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be"])(
   "%s is known by its byte-order mark, whatever --encoding says",
@@ -151,7 +191,9 @@ test.each([
   ["two open quotes", 'id,text\n1,"open\n2,lost\n3,"open\n', /quote on line 2 is never closed/],
   ["no such column", "id,review\n1,a\n", /\{\{text\}\}.*"id", "review"/],
   ["no such key", '{"review": "a"}\n', /\{\{text\}\}.*"review"/],
-  ["a JSON array", '[{"text": "a"},\n{"text": "b"}]', /one JSON array/],
+  ["a JSON array that is cut short", '[{"text": "a"},\n{"text": "b', /array is broken at its row 2/],
+  ["a JSON array with a bare word", '[{"text": "a"},\n{"text": b}]', /array is broken at its row 2/],
+  ["text after a JSON array", '[{"text": "a"}] 7', /7 is outside the array/],
   ["indented JSON", '{\n  "text": "a"\n}\n', /spread over several lines/],
   ["gzip", gzipSync("id,text\n"), /gzip/],
   ["a workbook", "PK\x03\x04", /Excel/],

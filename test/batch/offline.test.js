@@ -26,7 +26,7 @@ test("bad rows fail alone and in place, and any custom_id comes back unchanged",
     '{"custom_id": "torn", "body": {',
     JSON.stringify(chatRow("7", "Again")),
     JSON.stringify(chatRow("hot", "Hi", { temperature: "hot" })),
-    JSON.stringify({ ...chatRow("embed", "Hi"), url: "/v1/embeddings" }),
+    JSON.stringify({ ...chatRow("image", "Hi"), url: "/v1/images/generations" }),
     JSON.stringify(chatRow("long", "x".repeat(2000))),
     JSON.stringify(chatRow("other", "Hi", { model: "other" })),
   ];
@@ -39,16 +39,16 @@ test("bad rows fail alone and in place, and any custom_id comes back unchanged",
   const { code, output } = await space.run(["in.jsonl", "-o", "out.jsonl"]);
   expect(code, output).toBe(3);
   expect(output).toMatch(/in\.jsonl:11: .*not valid JSON[\s\S]*in\.jsonl:14: .*url[\s\S]*\d+\/16 rows/);
-  expect(output).toMatch(/Wrote 16 rows to out\.jsonl in \w+.*; 6 failed/);
+  expect(output).toMatch(/Wrote 16 rows to out\.jsonl in \w+.*; 5 failed/);
   const results = space.results("out.jsonl");
   expect(results.map((row) => [row.custom_id, row.line, row.response.status_code])).toEqual([
     ...ids.map((id, index) => [id, index + 1, 200]),
     [null, 11, 400],
     ["7", 12, 400],
     ["hot", 13, 400],
-    ["embed", 14, 400],
+    ["image", 14, 400],
     ["long", 15, 400],
-    ["other", 16, 404],
+    ["other", 16, 200],
     ["last", 17, 200],
   ]);
   expect(errorOf(results[10]).message).toBe('custom_id "7" on line 12 is already used on line 8.');
@@ -61,7 +61,7 @@ test("bad rows fail alone and in place, and any custom_id comes back unchanged",
   expect(results[0].memory.kv_tokens_peak).toBeGreaterThan(0);
 
   const retried = await space.run(["in.jsonl", "-o", "out.jsonl", "--retry-failed", "--context", 4096]);
-  expect(retried.output).toMatch(/5 failed/);
+  expect(retried.output).toMatch(/4 failed/);
   const again = space.results("out.jsonl");
   expect(again[13].response.status_code).toBe(200);
   expect([...again.slice(0, 9), again[15]]).toEqual([...results.slice(0, 9), results[15]]);

@@ -1,33 +1,36 @@
 // Reads a file with one JSON object on each line.
 import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
+import { parseJson } from "../../protocol/json.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
 import { formatBytes } from "../../protocol/units.js";
-import { LINE_FEED, type Line, splitLines } from "../lines.js";
-import { type TextFile, unreadable } from "./text-file.js";
+import { LINE_FEED, splitLines } from "../lines.js";
+import { END_OF_FILE_MARK } from "../table/header.js";
+import { unreadable } from "../table/records.js";
+import type { TextFile } from "./text-file.js";
 
 const CARRIAGE_RETURN = 0x0d;
-/** Old DOS programs end a file with this. */
-export const END_OF_FILE_MARK = "\x1a";
 
 /** Text that was copied from a chat or a page often comes between two of these. */
 export const CODE_FENCE = /^```\w*$/;
 
-export type JsonLine = { line: number } & (
-  | { value: Record<string, unknown>; text: string }
-  | { fault: PlateauError }
-);
+export type JsonLine = { line: number } & ({ value: Record<string, unknown> } | { fault: PlateauError });
 
 /** Gives the fault of a line that is not to be parsed. */
-type LineCheck = (text: string) => PlateauError | undefined;
+export type LineCheck = (text: string) => PlateauError | undefined;
 
 export function rowTooLarge(bytes: number, maxBytes: number): PlateauError {
   const sizes = `${formatBytes(bytes)}, over the limit of ${formatBytes(maxBytes)}`;
   return new PlateauError(413, "row_too_large", `The row is ${sizes} (--max-request-bytes).`);
 }
 
+/** Whether a file that starts so is one JSON array of objects, and not JSONL whose first line is a list. */
+export function isJsonArray(head: string): boolean {
+  return /^\s*(```\w*\s*)?\[\s*(\{|\]\s*$)/.test(head) && !/^\s*\[.*\]\s*[\r\n]\s*\{/.test(head);
+}
+
 /** Whether a file that starts so is meant to be JSON of some kind, and not a table. */
 export function looksLikeJson(head: string): boolean {
-  return /^\s*(\{|\[\s*\{)/.test(head) || /^\s*\{\s*"[^"\n]*"\s*:/m.test(head);
+  return /^\s*(\{|\[\s*\{)/.test(head) || /^\s*\{\s*"[^"\n]*"\s*:/m.test(head) || isJsonArray(head);
 }
 
 /** Each line of such a file would fail, and none of those errors would name the cause. */
@@ -36,7 +39,7 @@ function refuseOtherForms(head: string): void {
   if (/^\s*\{\s*[\r\n]\s*"/.test(head)) {
     throw unreadable(`The file's JSON is spread over several lines. ${fix}, as "jq -c ." does.`);
   }
-  if (/^\s*\[\s*\{/.test(head) && !/^\{.*\}\s*$/m.test(head.replace(/\{.*\}\s*\]\s*$/, ""))) {
+  if (isJsonArray(head)) {
     throw unreadable(`The file is one JSON array. ${fix}, as "jq -c '.[]'" does.`);
   }
   if (head.trim() && !/^\s*\{/m.test(head)) {
@@ -44,24 +47,16 @@ function refuseOtherForms(head: string): void {
   }
 }
 
-function parseLine(
-  { text, bytes }: Line,
-  line: number,
-  file: TextFile,
-  maxBytes: number,
-  check?: LineCheck,
-): JsonLine {
-  const fault = bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : (file.damageIn(text) ?? check?.(text));
-  if (fault) return { line, fault };
+export function parseRecord(text: string, line: number, unit: "Line" | "Row"): JsonLine {
   let problem: string;
   try {
-    const value: unknown = JSON.parse(text);
-    if (isRecord(value)) return { line, value, text };
+    const value = parseJson(text);
+    if (isRecord(value)) return { line, value };
     problem = `must be a JSON object, but is ${quote(value)}`;
   } catch (error) {
     problem = `is not valid JSON: ${messageOf(error)}`;
   }
-  return { line, fault: badRequest("invalid_json_line", `Line ${line} ${problem}.`) };
+  return { line, fault: badRequest("invalid_json_line", `${unit} ${line} ${problem}.`) };
 }
 
 export async function* readJsonLines(
@@ -78,6 +73,9 @@ export async function* readJsonLines(
     // This also drops the byte-order marks that joined files have in the middle.
     const text = found.text.trim();
     const isBlank = text === END_OF_FILE_MARK || (text === "" && found.bytes <= maxBytes);
-    if (!isBlank && !CODE_FENCE.test(text)) yield parseLine({ ...found, text }, line, file, maxBytes, check);
+    if (isBlank || CODE_FENCE.test(text)) continue;
+    const fault =
+      found.bytes > maxBytes ? rowTooLarge(found.bytes, maxBytes) : (file.damageIn(text) ?? check?.(text));
+    yield fault ? { line, fault } : parseRecord(text, line, "Line");
   }
 }

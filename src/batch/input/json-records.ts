@@ -1,28 +1,18 @@
-// Reads plain JSONL records as a table, whose columns are all the keys that the records have.
+// Reads plain JSON records, as JSONL or as one array. The table's columns are all the keys that they have.
 import { PlateauError } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import { checkJsonDepth } from "../../protocol/request-check.js";
-import { type JsonLine, readJsonLines } from "./json-lines.js";
-import { fold, missingField, type Records } from "./template.js";
-import { type TextFile, unreadable } from "./text-file.js";
+import { type Cell, cellOfJson, textOf } from "../table/cell.js";
+import { isBlank } from "../table/header.js";
+import { MAX_COLUMNS, type Records, unreadable } from "../table/records.js";
+import { fold } from "../table/template.js";
+import { readJsonArray } from "./json-array.js";
+import { isJsonArray, readJsonLines } from "./json-lines.js";
+import type { TextFile } from "./text-file.js";
 
-const MAX_COLUMNS = 4096;
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-
-/** JSON.parse would round a long id, so those are read as the text that they were written in. */
-function withExactNumbers({ value, text }: Extract<JsonLine, { text: string }>): Record<string, unknown> {
-  if (!/[:,[]\s*-?\d{16}/.test(text)) return value;
-  return JSON.parse(
-    text.replace(STRING_OR_NUMBER, (token) => (/^-?\d{16}/.test(token) ? `"${token}"` : token)),
-  );
-}
-
-function cellOf(value: unknown): string | undefined {
-  return typeof value === "string" ? value : value == null ? undefined : JSON.stringify(value);
-}
-
-export async function openJsonRecords(file: TextFile, fields: string[], limits: Limits): Promise<Records> {
-  const lines = () => readJsonLines(file, limits.maxRequestBytes);
+export async function openJsonRecords(file: TextFile, limits: Limits): Promise<Records> {
+  const isArray = isJsonArray(await file.head());
+  const lines = () => (isArray ? readJsonArray : readJsonLines)(file, limits.maxRequestBytes);
   const columns: string[] = [];
   const indexes = new Map<string, number>();
   for await (const found of lines()) {
@@ -37,22 +27,23 @@ export async function openJsonRecords(file: TextFile, fields: string[], limits: 
         throw unreadable(`The records have over ${MAX_COLUMNS} different keys.`);
     }
   }
-  const absent = fields.find((field) => !columns.some((name) => fold(name) === fold(field)));
-  if (absent !== undefined) throw missingField(absent, columns);
 
   return {
     columns,
+    unit: isArray ? "Row" : "Line",
+    notices: [],
     async *read() {
       for await (const found of lines()) {
         const { line } = found;
-        const cells: (string | undefined)[] = [];
+        const cells: (Cell | undefined)[] = [];
         try {
           if ("fault" in found) throw found.fault;
           checkJsonDepth(found.value, limits.maxJsonDepth);
-          for (const [key, value] of Object.entries(withExactNumbers(found))) {
-            cells[indexes.get(key) ?? columns.length] = cellOf(value);
+          for (const [key, value] of Object.entries(found.value)) {
+            cells[indexes.get(key) ?? columns.length] = cellOfJson(value) ?? undefined;
           }
-          yield { line, cells };
+          // An array that was exported from a sheet has its empty rows too.
+          if (!isArray || !cells.map(textOf).every(isBlank)) yield { line, cells };
         } catch (fault) {
           if (!(fault instanceof PlateauError)) throw fault;
           yield { line, cells, fault };

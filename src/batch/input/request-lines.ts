@@ -3,8 +3,9 @@ import { badRequest, type PlateauError } from "../../protocol/errors.js";
 import { MOST_PARTS, measureJson, tooManyParts } from "../../protocol/json-body.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
 import type { Entry } from "../row.js";
+import { unreadable } from "../table/records.js";
 import { readJsonLines } from "./json-lines.js";
-import { type TextFile, unreadable } from "./text-file.js";
+import type { TextFile } from "./text-file.js";
 
 function faultOf({ custom_id, method = "POST", body }: Record<string, unknown>): PlateauError | undefined {
   if (custom_id === undefined) return badRequest("missing_field", "custom_id is required.", "custom_id");
@@ -27,10 +28,14 @@ function checkParts(text: string): PlateauError | undefined {
   return text.length > MOST_PARTS ? tooManyParts(measureJson(Buffer.from(text)).parts) : undefined;
 }
 
-export async function* readRequestLines(file: TextFile, maxRowBytes: number): AsyncGenerator<Entry> {
+export async function* readRequestLines(
+  file: TextFile,
+  maxRowBytes: number,
+  read = readJsonLines,
+): AsyncGenerator<Entry> {
   let records = 0;
   let requests = 0;
-  for await (const found of readJsonLines(file, maxRowBytes, checkParts)) {
+  for await (const found of read(file, maxRowBytes, checkParts)) {
     const { line } = found;
     if ("fault" in found) {
       yield { line, custom_id: null, fault: found.fault };

@@ -2,13 +2,15 @@
 import { stat } from "node:fs/promises";
 import { acceptRequest } from "../../operations/accept.js";
 import { messageOf } from "../../protocol/errors.js";
+import { parseJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
 import { COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
-import type { ResponseFormat } from "../../protocol/request-schema.js";
 import { formatBytes } from "../../protocol/units.js";
 import { CODE_FENCE } from "./json-lines.js";
 import { TextFile } from "./text-file.js";
+
+type SchemaFormat = { type: "json_schema"; json_schema: { name: string; schema: Record<string, unknown> } };
 
 async function readJson(path: string, maxBytes: number, onNotice: (line: string) => void): Promise<unknown> {
   await using file = await TextFile.open(path);
@@ -18,10 +20,10 @@ async function readJson(path: string, maxBytes: number, onNotice: (line: string)
   let text = "";
   for await (const block of file.blocks()) text += block;
   const lines = text.split("\n").filter((line) => !CODE_FENCE.test(line.trim()));
-  return JSON.parse(lines.join("\n"));
+  return parseJson(lines.join("\n"));
 }
 
-function formatOf(json: unknown): ResponseFormat {
+function formatOf(json: unknown): SchemaFormat {
   let schema = json;
   if (isRecord(schema) && schema.type === "json_schema") schema = schema.json_schema;
   if (isRecord(schema) && isRecord(schema.schema) && schema.type === undefined) schema = schema.schema;
@@ -33,7 +35,7 @@ export async function readSchemaFile(
   path: string,
   limits: Limits,
   onNotice: (line: string) => void,
-): Promise<ResponseFormat> {
+): Promise<SchemaFormat> {
   try {
     const response_format = formatOf(await readJson(path, limits.maxRequestBytes, onNotice));
     acceptRequest(COMPLETION_URL, { prompt: "Hi", response_format }, limits);

@@ -3,14 +3,23 @@ import { pipeline } from "node:stream";
 import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseText } from "csv-parse/sync";
 import { badRequest } from "../../protocol/errors.js";
-import { CODE_FENCE, END_OF_FILE_MARK } from "./json-lines.js";
-import { fold, missingField, type Records } from "./template.js";
-import { type TextFile, unreadable } from "./text-file.js";
+import {
+  absentFields,
+  type Header,
+  headerNotices,
+  isBlank,
+  isBlankOrHeader,
+  likeliestHeader,
+  MAX_TITLE_ROWS,
+} from "../table/header.js";
+import { type Records, unreadable } from "../table/records.js";
+import { missingField } from "../table/template.js";
+import { CODE_FENCE } from "./json-lines.js";
+import type { TextFile } from "./text-file.js";
 
 const DELIMITERS = [",", "\t", ";", "|"];
 /** For a file of one column, in which a comma is only a comma. */
 const NO_DELIMITER = "\0\0\0\0";
-const MAX_TITLE_RECORDS = 30;
 /** A larger record is taken for a quote that is never closed. */
 const MAX_RECORD_BYTES = 64 * 2 ** 20;
 
@@ -20,55 +29,39 @@ const DIALECT: Options = {
   relax_quotes: true,
 };
 
-interface Header {
+interface CsvHeader extends Header {
   delimiter: string;
-  /** Blank lines and titles above it. */
-  recordsAbove: number;
-  columns: string[];
   /** Whether a space follows each delimiter. */
   spaced: boolean;
 }
 
-const isBlank = (cell: string) => cell.trim() === "" || cell === END_OF_FILE_MARK;
-const width = (cells: string[]) => cells.filter((cell) => !isBlank(cell)).length;
 const lineBreaks = (cell: string) => cell.match(/\r\n|\r|\n/g)?.length ?? 0;
 
-function candidates(head: string, delimiter: string): Header[] {
-  const options = { ...DIALECT, delimiter, to: MAX_TITLE_RECORDS, skip_records_with_error: true };
-  return parseText(head, options).map((cells, recordsAbove) => {
+function candidates(head: string, delimiter: string): CsvHeader[] {
+  const options = { ...DIALECT, delimiter, to: MAX_TITLE_ROWS, skip_records_with_error: true };
+  return parseText(head, options).map((cells, rowsAbove) => {
     const named = cells.slice(0, cells.findLastIndex((cell) => !isBlank(cell)) + 1);
     const spaced = named.length > 1 && named.slice(1).every((cell) => cell.startsWith(" "));
     const columns = named.map((cell) => (spaced ? cell.trim().replace(/^"(.*)"$/, "$1") : cell.trim()));
-    return { delimiter, recordsAbove, columns, spaced };
+    return { delimiter, rowsAbove, columns, spaced };
   });
 }
 
-function findHeader(head: string, fields: string[]): Header {
+function findHeader(head: string, fields: string[]): CsvHeader {
   const all = DELIMITERS.flatMap((delimiter) => candidates(head, delimiter));
-  const absent = ({ columns }: Header) => fields.filter((field) => !columns.map(fold).includes(fold(field)));
-  // A title usually has one cell, so a line with several is the likelier header.
-  const isLone = ({ columns }: Header) => Number(width(columns) < 2);
-  const [best] = all
-    .filter(({ columns }) => columns.length > 0)
-    .sort(
-      (a, b) =>
-        absent(a).length - absent(b).length ||
-        isLone(a) - isLone(b) ||
-        a.recordsAbove - b.recordsAbove ||
-        width(b.columns) - width(a.columns),
-    );
+  const best = likeliestHeader(all, fields);
   if (!best)
     throw unreadable(head.trim() ? "A quote in the header is never closed." : "The file has no rows.");
-  const [field] = absent(best);
+  const [field] = absentFields(best.columns, fields);
   if (field !== undefined) throw missingField(field, best.columns);
-  const parts = all.filter(({ recordsAbove }) => recordsAbove === best.recordsAbove);
+  const parts = all.filter(({ rowsAbove }) => rowsAbove === best.rowsAbove);
   const hasDelimiter = parts.some(({ columns }) => columns.length > 1) || headerEndsInDelimiter(head, best);
   return hasDelimiter ? best : { ...best, delimiter: NO_DELIMITER };
 }
 
-function headerEndsInDelimiter(head: string, { delimiter, recordsAbove }: Header): boolean {
-  const options = { ...DIALECT, delimiter, to: recordsAbove + 1, skip_records_with_error: true };
-  return (parseText(head, options)[recordsAbove]?.length ?? 0) > 1;
+function headerEndsInDelimiter(head: string, { delimiter, rowsAbove }: CsvHeader): boolean {
+  const options = { ...DIALECT, delimiter, to: rowsAbove + 1, skip_records_with_error: true };
+  return (parseText(head, options)[rowsAbove]?.length ?? 0) > 1;
 }
 
 function unclosedQuote(line: number) {
@@ -79,7 +72,7 @@ function unclosedQuote(line: number) {
 }
 
 /** Records with the line that each starts on. */
-async function* readRecords(file: TextFile, { delimiter, spaced }: Header) {
+async function* readRecords(file: TextFile, { delimiter, spaced }: CsvHeader) {
   let nextLine = 1;
   const parser = parse({
     ...DIALECT,
@@ -113,19 +106,14 @@ async function* readRecords(file: TextFile, { delimiter, spaced }: Header) {
 export async function openTable(file: TextFile, fields: string[]): Promise<Records> {
   const header = findHeader(await file.head(), fields);
   const { columns } = header;
-  // Files that were joined, or exported in pages, have their header again further down.
-  const repeatsHeader = (cells: string[]) =>
-    columns.length > 1 && columns.every((name, at) => cells[at]?.trim() === name);
   return {
     columns,
-    notice:
-      header.recordsAbove > 0
-        ? `The header is row ${header.recordsAbove + 1}. The rows above it are skipped.`
-        : undefined,
+    unit: "Line",
+    notices: headerNotices(header),
     async *read() {
-      let above = header.recordsAbove + 1;
+      let above = header.rowsAbove + 1;
       for await (const { line, cells } of readRecords(file, header)) {
-        if (above-- > 0 || cells.every(isBlank) || repeatsHeader(cells)) continue;
+        if (above-- > 0 || isBlankOrHeader(cells, columns)) continue;
         if (CODE_FENCE.test(cells.join())) continue;
         const fault = cells.slice(columns.length).every(isBlank)
           ? file.damageIn(cells.join())

@@ -1,4 +1,5 @@
 // An input file as UTF-8, whatever encoding it was saved in.
+import { isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type FileHandle, open, stat } from "node:fs/promises";
@@ -6,38 +7,42 @@ import iconv from "iconv-lite";
 import { badRequest } from "../../protocol/errors.js";
 import { quote } from "../../protocol/request-check.js";
 import { detectEncoding } from "../../system/encoding.js";
-import { LINE_FEED, readBlocks } from "../lines.js";
-
-/** How files of other kinds start, as Latin-1. */
-const NOT_TEXT = Object.entries({
-  "PK\x03\x04": "a zip archive or an Excel workbook",
-  "\xd0\xcf\x11\xe0": "an Excel workbook",
-  "\x1f\x8b": "compressed with gzip",
-  "PAR1\x15": "a Parquet file",
-});
+import { LINE_FEED, readBlocks, readRange } from "../lines.js";
+import { unreadable } from "../table/records.js";
+import { describeKind, kindOf } from "./file-kind.js";
 
 const SAMPLE_BYTES = 4096;
 const NUL_OR_NOT_ASCII = /[\0\x80-\xff]/;
+const NAME_THE_ENCODING = "give plateau batch the input's --encoding, such as windows-1250 or shift_jis.";
 
-export function unreadable(message: string) {
-  return badRequest("unreadable_file", message);
+const readAt = (file: FileHandle, start: number) => readRange(file.fd, { start, end: start + SAMPLE_BYTES });
+
+/** Of a block's lines that have characters outside ASCII: how many more are UTF-8 than are not. */
+function utf8Majority(block: Buffer): number {
+  let majority = 0;
+  for (const line of block.toString("latin1").split(/[\r\n]/)) {
+    if (/[\x80-\xff]/.test(line)) majority += isUtf8(Buffer.from(line, "latin1")) ? 1 : -1;
+  }
+  return majority;
 }
 
-async function readAt(file: FileHandle, position: number): Promise<Buffer> {
-  const { buffer, bytesRead } = await file.read(Buffer.alloc(SAMPLE_BYTES), 0, SAMPLE_BYTES, position);
-  return buffer.subarray(0, bytesRead);
+/** Whether most of the lines that can tell are UTF-8. Text in a code page is almost never UTF-8 by chance. */
+async function isMostlyUtf8(file: FileHandle): Promise<boolean> {
+  let majority = 0;
+  for await (const block of readBlocks(file)) majority += utf8Majority(block);
+  return majority >= 0;
 }
 
 /** Reads the whole file once. `asciiBytes` is how many bytes of plain ASCII it starts with. */
 async function scan(file: FileHandle) {
   const hash = createHash("sha256");
   const validator = new TextDecoder("utf-8", { fatal: true });
-  let isUtf8 = true;
+  let isValidUtf8 = true;
   const validate = (block?: Buffer) => {
     try {
-      if (isUtf8) validator.decode(block, { stream: block !== undefined });
+      if (isValidUtf8) validator.decode(block, { stream: block !== undefined });
     } catch {
-      isUtf8 = false;
+      isValidUtf8 = false;
     }
   };
   let asciiBytes = 0;
@@ -51,7 +56,7 @@ async function scan(file: FileHandle) {
     asciiBytes += isAscii ? block.length : index;
   }
   validate();
-  return { digest: hash.digest("hex"), isUtf8, asciiBytes };
+  return { digest: hash.digest("hex"), isValidUtf8, asciiBytes };
 }
 
 /**
@@ -59,8 +64,8 @@ async function scan(file: FileHandle) {
  * line. One damaged row further down then cannot change how the others are read. UTF-16 and UTF-32, which have
  * NULs, are not cut at a line and start on a multiple of 4 bytes.
  */
-async function sampleOf(file: FileHandle, asciiBytes: number): Promise<Buffer> {
-  const aligned = await readAt(file, asciiBytes - (asciiBytes % 4));
+function sampleOf(file: FileHandle, asciiBytes: number): Buffer {
+  const aligned = readAt(file, asciiBytes - (asciiBytes % 4));
   if (aligned.includes(0)) return aligned;
   const rest = aligned.subarray(asciiBytes % 4);
   return rest.subarray(0, rest.indexOf(LINE_FEED) + 1 || rest.length);
@@ -70,7 +75,7 @@ function guessNotice(encoding: string, sample: Buffer): string {
   const example = quote(iconv.decode(sample, encoding).trim());
   return (
     `The file is not UTF-8, so it is read as ${encoding}, which gives text such as ${example}. ` +
-    "If that is wrong, save it as UTF-8, or give plateau batch the input's --encoding, such as windows-1250 or shift_jis."
+    `If that is wrong, save it as UTF-8, or ${NAME_THE_ENCODING}`
   );
 }
 
@@ -87,29 +92,34 @@ export class TextFile {
     readonly notice: string | undefined,
   ) {}
 
-  /** `named` is the user's --encoding. A byte-order mark overrules it. */
   static async open(path: string, named?: string): Promise<TextFile> {
-    if (named && !iconv.encodingExists(named)) throw unreadable(`"${named}" is not an encoding.`);
     if (!existsSync(path)) throw unreadable("There is no such file.");
     if (!(await stat(path)).isFile()) throw unreadable("It is not a regular file. Save the rows to one.");
     const file = await open(path, "r");
     try {
-      const head = await readAt(file, 0);
-      const kind = NOT_TEXT.find(([start]) => head.toString("latin1").startsWith(start))?.[1];
-      if (kind) throw unreadable(`The file is ${kind}. Save it as plain JSONL or CSV.`);
-
-      const { digest, isUtf8, asciiBytes } = await scan(file);
-      const sample = await sampleOf(file, asciiBytes);
-      const detected = isUtf8 && !head.includes(0) ? "utf-8" : detectEncoding(sample);
-      const hasMark = iconv.decode(head, detected, { stripBOM: false }).startsWith("\ufeff");
-      const encoding = hasMark ? detected : named || detected;
-      const damaged = /^utf-?8$/i.test(encoding) && !isUtf8;
-      const notice = named || encoding.startsWith("utf-") ? undefined : guessNotice(encoding, sample);
-      return new TextFile(file, encoding, hasMark, digest, damaged, notice);
+      return await TextFile.of(file, named);
     } catch (error) {
       await file.close();
       throw error;
     }
+  }
+
+  /** `named` is the user's --encoding. A byte-order mark overrules it. */
+  static async of(file: FileHandle, named?: string): Promise<TextFile> {
+    if (named && !iconv.encodingExists(named)) throw unreadable(`"${named}" is not an encoding.`);
+    const kind = kindOf(file);
+    if (kind) throw unreadable(`The file is ${describeKind(kind)}. Save it as plain JSONL or CSV.`);
+
+    const head = readAt(file, 0);
+    const { digest, isValidUtf8, asciiBytes } = await scan(file);
+    const sample = sampleOf(file, asciiBytes);
+    const seemsUtf8 = !head.includes(0) && (isValidUtf8 || (await isMostlyUtf8(file)));
+    const detected = seemsUtf8 ? "utf-8" : detectEncoding(sample);
+    const hasMark = iconv.decode(head, detected, { stripBOM: false }).startsWith("\ufeff");
+    const encoding = hasMark ? detected : named || detected;
+    const damaged = /^utf-?8$/i.test(encoding) && !isValidUtf8;
+    const notice = named || encoding.startsWith("utf-") ? undefined : guessNotice(encoding, sample);
+    return new TextFile(file, encoding, hasMark, digest, damaged, notice);
   }
 
   /** UTF-8, with no byte-order mark. */
@@ -135,7 +145,7 @@ export class TextFile {
     if (!this.damaged || !text.includes("\ufffd")) return undefined;
     return badRequest(
       "invalid_encoding",
-      "The row has bytes that are not UTF-8, unlike the rest of the file.",
+      `The row has bytes that are not UTF-8. If the whole file is in another encoding, ${NAME_THE_ENCODING}`,
     );
   }
 

@@ -7,6 +7,8 @@ export interface Work {
   /** In the order to run them. */
   rows: LineFile;
   progress: ProgressFile;
+  /** Pending rows that are not in `rows`, as they will get a copy of another's result. */
+  repeats: number;
   /** A free name beside the output. */
   uploadPath: string;
   meter: Meter;
@@ -16,11 +18,13 @@ export interface Work {
 export interface Backend {
   /** What the answers depend on, beside the rows. */
   identity(signal: AbortSignal): Promise<Identity>;
-  /** Saves a result for every pending row, unless it throws or is aborted. */
+  /** Saves a result for every pending one of `rows`, unless it throws or is aborted. */
   run(work: Work): Promise<void>;
 }
 
-export function readingOf({ rows, tally }: ProgressFile): Reading {
+export const rowsLeft = ({ progress, repeats }: Work) => progress.pending - repeats;
+
+export function readingOf({ progress: { rows, tally }, repeats }: Work): Reading {
   const tokens = tally.promptTokens - tally.cachedTokens + tally.completionTokens;
-  return { rows, done: tally.completed + tally.failed, failed: tally.failed, tokens };
+  return { rows: rows - repeats, done: tally.completed + tally.failed, failed: tally.failed, tokens };
 }

@@ -1,11 +1,12 @@
 // Where a run writes: its output, the progress file beside it, and the lock that keeps a second run out of both.
 import { hash } from "node:crypto";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
-import { access, constants, realpath, rm, stat } from "node:fs/promises";
+import { existsSync, fstatSync, type Stats, statSync } from "node:fs";
+import { access, constants, mkdtemp, realpath, rm, stat } from "node:fs/promises";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { basename, dirname, join } from "node:path";
+import { STANDARD_INPUT } from "../../batch/input/input-file.js";
 import { draftOf } from "../../batch/line-file.js";
 import { errorCode } from "../../protocol/errors.js";
 import { isListening } from "../../system/socket.js";
@@ -35,16 +36,20 @@ async function lock(output: string): Promise<AsyncDisposable> {
   return { [Symbol.asyncDispose]: async () => void server.close() };
 }
 
-async function refuseToDestroy(input: string, path: string): Promise<void> {
+async function refuseToDestroy(inputs: Stats[], path: string): Promise<void> {
   if (!existsSync(path)) return;
-  const [source, target] = await Promise.all([stat(input), stat(path)]);
+  const target = await stat(path);
   if (!target.isFile()) throw new Error(`${path} is not a regular file. Give -o the name of one.`);
-  if (source.dev === target.dev && source.ino === target.ino) {
+  if (inputs.some(({ dev, ino }) => dev === target.dev && ino === target.ino)) {
     throw new Error(`${path} is the input. Give -o another name.`);
   }
 }
 
-export async function claimDestination(input: string, name: string, restart: boolean): Promise<Destination> {
+export async function claimDestination(paths: string[], name: string, restart = false): Promise<Destination> {
+  // Standard input may be a file too. An input that is missing is reported when it is read.
+  const inputs = paths.flatMap((path) =>
+    path === STANDARD_INPUT ? fstatSync(0) : existsSync(path) ? statSync(path) : [],
+  );
   const folder = await realpath(dirname(name)).catch(() => {
     throw new Error(`The folder ${dirname(name)} does not exist.`);
   });
@@ -52,7 +57,7 @@ export async function claimDestination(input: string, name: string, restart: boo
   const progress = `${output}.progress`;
   const upload = `${progress}.upload`;
   for (const path of [output, progress, upload].flatMap((each) => [each, draftOf(each)]))
-    await refuseToDestroy(input, path);
+    await refuseToDestroy(inputs, path);
   await access(dirname(output), constants.W_OK);
   // An empty file is what mktemp leaves.
   if (!restart && existsSync(output) && !existsSync(progress) && (await stat(output)).size > 0) {
@@ -61,4 +66,17 @@ export async function claimDestination(input: string, name: string, restart: boo
     );
   }
   return { output, progress, upload, ...(await lock(output)) };
+}
+
+/** For a run that writes no output, and saves nothing. */
+export async function scratchDestination(): Promise<Destination> {
+  const folder = await mkdtemp(join(tmpdir(), "plateau-batch-"));
+  const output = join(folder, "output");
+  const remove = () => rm(folder, { recursive: true, force: true });
+  return {
+    output,
+    progress: `${output}.progress`,
+    upload: `${output}.upload`,
+    [Symbol.asyncDispose]: remove,
+  };
 }

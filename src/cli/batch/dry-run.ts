@@ -1,33 +1,36 @@
-// Counts the prompt tokens of a file's rows, and how many of them sharing saves. It reads no weights.
+// --dry-run: counts the rows, their prompt tokens, and how many of those sharing saves. It reads no weights.
+import { tmpdir } from "node:os";
 import { readRows } from "../../batch/first-pass.js";
-import type { LineFile } from "../../batch/line-file.js";
 import { isRejected } from "../../batch/row.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
 import { progressReporter } from "../../system/progress.js";
-import type { BadLines } from "./survey.js";
+import { count } from "./meter.js";
+import { modelRenamer } from "./model-name.js";
+import { type Source, Survey } from "./survey.js";
 
-export interface TokenCount {
+interface TokenCount {
   promptTokens: number;
   savedTokens: number;
 }
 
 /** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
-export async function countTokens(
-  rows: LineFile,
+async function countTokens(
+  survey: Survey,
   engine: EngineOptions,
-  badLines: BadLines,
-  signal: AbortSignal,
+  { meter, signal }: Source,
 ): Promise<TokenCount> {
   const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
+  const useLoadedModel = modelRenamer(prompts.model, meter);
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
   try {
-    for await (const row of readRows(rows)) {
+    for await (const row of readRows(survey.rows)) {
       signal.throwIfAborted();
       if (isRejected(row)) continue;
+      useLoadedModel(row.request);
       const model = row.request.body.model ?? prompts.model.name;
       try {
         for (const tokens of await prompts.promptTokens(row.request)) {
@@ -40,11 +43,30 @@ export async function countTokens(
         }
       } catch (error) {
         if (!(error instanceof PlateauError) || error.status >= 500) throw error;
-        badLines.add(row.line, error.message);
+        survey.addBadRow(row, error.message);
       }
     }
     return total;
   } finally {
     await prompts.close();
   }
+}
+
+/** Returns the report, and how many rows would fail. Tokens are counted only where the model is at hand. */
+export async function dryRun(
+  source: Source,
+  engine?: EngineOptions,
+): Promise<{ report: string; failed: number }> {
+  await using survey = await Survey.of(source, tmpdir(), "nothing");
+  const tokens = engine && (await countTokens(survey, engine, source));
+  survey.sayHowManyMoreAreBad();
+  const lines = [`Rows: ${count(survey.total)}`, `Bad rows: ${count(survey.badRows)}`];
+  if (survey.repeatedRows > 0)
+    lines.push(`Rows that repeat another's request: ${count(survey.repeatedRows)}`);
+  if (tokens) {
+    const percent = Math.round((100 * tokens.savedTokens) / (tokens.promptTokens || 1));
+    lines.push(`Prompt tokens: ${count(tokens.promptTokens)}`);
+    lines.push(`Tokens saved by sharing: ${count(tokens.savedTokens)} (${percent}%)`);
+  }
+  return { report: lines.join("\n"), failed: survey.badRows };
 }

@@ -1,5 +1,6 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { setMaxListeners } from "node:events";
+import { settle } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
 import { rowsInFlight, runRow } from "../../batch/run-row.js";
@@ -9,11 +10,13 @@ import type { Runner } from "../../runner/runner.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
+import { modelRenamer } from "./model-name.js";
 
 const SHOW_EVERY_MS = 250;
 const SYNC_EVERY_MS = 1000;
 
-async function runRows(runner: Runner, { rows, progress, signal: interrupted }: Work): Promise<void> {
+async function runRows(runner: Runner, { rows, progress, meter, signal: interrupted }: Work): Promise<void> {
+  const useLoadedModel = modelRenamer(runner.model, meter);
   // Once one row cannot be saved, there is no use in finishing the others.
   const broken = new AbortController();
   const signal = AbortSignal.any([interrupted, broken.signal]);
@@ -21,9 +24,10 @@ async function runRows(runner: Runner, { rows, progress, signal: interrupted }: 
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
   async function runAndSave(row: ReadyRow): Promise<void> {
+    useLoadedModel(row.request);
     const outcome = await runRow(runner, row, signal);
     if (!outcome) return;
-    progress.save(row.index, finishedResult(row, outcome));
+    progress.save(row.index, settle(row, finishedResult(row, outcome)));
     if (performance.now() < syncAt) return;
     syncAt = performance.now() + SYNC_EVERY_MS;
     await progress.sync();
@@ -62,12 +66,12 @@ export function localBackend(options: EngineOptions): Backend {
     },
 
     async run(work) {
-      const { meter, progress, signal } = work;
+      const { meter, signal } = work;
       const warn = (_fields: object, message: string) => meter.say(message);
       const runner = await Supervisor.open(options, { signal, log: { info() {}, warn, error: warn } });
       const show = () => {
         meter.show({
-          ...readingOf(progress),
+          ...readingOf(work),
           memoryBytes: runner.status().rssBytes + process.memoryUsage.rss(),
         });
       };

@@ -3,6 +3,7 @@ import { openAsBlob } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { settle } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
@@ -11,7 +12,8 @@ import { Connection, type Page, paginate, withRetries } from "../../client/conne
 import type { BatchObject } from "../../hosted/batch-record.js";
 import { PlateauError, reasonOf } from "../../protocol/errors.js";
 import { isFinal } from "../../protocol/job.js";
-import { type Backend, readingOf, type Work } from "./backend.js";
+import { stringifyJson } from "../../protocol/json.js";
+import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
@@ -62,9 +64,9 @@ async function upload(run: Run): Promise<Upload> {
       if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
       endpoint ||= row.request.url;
       if (row.request.url !== endpoint) continue;
-      // The id carries all that is needed to put the result in its place.
-      const custom_id = JSON.stringify([row.index, row.line, row.custom_id]);
-      const line = JSON.stringify({ custom_id, method: "POST", ...row.request });
+      // The id carries all that is needed to check the result and put it in its place.
+      const custom_id = JSON.stringify([row.index, row.line, row.custom_id, row.stamp]);
+      const line = stringifyJson({ custom_id, method: "POST", ...row.request });
       yield line;
       bytes += Buffer.byteLength(line);
       if (++count === MAX_ROWS || bytes > MAX_BYTES) return;
@@ -92,8 +94,8 @@ async function findOrCreateBatch({ server, signal }: Run, file: Upload): Promise
 }
 
 async function follow(run: Run, id: string): Promise<BatchObject> {
-  const { server, progress, meter, signal } = run;
-  const before = readingOf(progress);
+  const { server, meter, signal } = run;
+  const before = readingOf(run);
   try {
     for (; ; await sleep(POLL_MS, null, { signal })) {
       const batch = await retrying(run, () => server.json<BatchObject>("GET", `/batches/${id}`, { signal }));
@@ -122,9 +124,10 @@ async function download({ server, progress, signal }: Run, id: string): Promise<
   const { body } = await server.send("GET", `/batches/${id}/results`, { signal });
   for await (const { text } of splitLines(Readable.fromWeb(body as ReadableStream))) {
     const result: RowResult = JSON.parse(text);
-    const [index, line, custom_id] = JSON.parse(result.custom_id ?? "[]");
-    const isNew = result.response && index !== undefined && progress.stateOf(index) === "pending";
-    if (isNew) progress.save(index, { ...result, custom_id, line });
+    const [index, line, custom_id, stamp] = JSON.parse(result.custom_id ?? "[]");
+    const isNew = result.response && index < progress.rows && progress.stateOf(index) === "pending";
+    if (isNew)
+      progress.save(index, settle({ index, line, custom_id, stamp }, { ...result, custom_id, line }));
   }
 }
 
@@ -145,7 +148,7 @@ async function runRows(run: Run): Promise<void> {
     });
     progress.saveNote(null);
   }
-  while (progress.pending > 0) {
+  while (rowsLeft(run) > 0) {
     const pending = progress.pending;
     const file = await upload(run);
     progress.saveNote(file);

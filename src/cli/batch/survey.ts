@@ -1,57 +1,145 @@
-// The command's first pass: it names the bad lines, and leaves the rows in a temporary file in the order to run them.
+// The command's first pass over its inputs. It names the bad lines, and leaves all that the run needs in temporary
+// files, since an input may be edited while its rows run.
+import type { KeyValue } from "hyparquet";
 import { firstPass } from "../../batch/first-pass.js";
-import type { Input } from "../../batch/input/input.js";
-import type { LineFile } from "../../batch/line-file.js";
-import { isRejected } from "../../batch/row.js";
+import { type InputEntry, openInput } from "../../batch/input/input.js";
+import { openInputFile, type ReadingFlags, STANDARD_INPUT } from "../../batch/input/input-file.js";
+import { JoinedColumns } from "../../batch/input/joined-columns.js";
+import type { RowSettings } from "../../batch/input/requests.js";
+import { TextFile } from "../../batch/input/text-file.js";
+import { LineFile } from "../../batch/line-file.js";
+import { setRepeatsAside } from "../../batch/repeats.js";
+import { isRejected, type RowHead } from "../../batch/row.js";
+import type { Column } from "../../batch/table/column.js";
+import { PlateauError } from "../../protocol/errors.js";
+import { stringifyJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
+import { quote } from "../../protocol/request-check.js";
 import { count, type Meter } from "./meter.js";
 
 const MAX_NAMED = 20;
 
-/** Names the first few bad lines, and counts the rest. */
-export class BadLines {
-  count = 0;
-
-  constructor(
-    private readonly meter: Meter,
-    private readonly path: string,
-  ) {}
-
-  add(line: number, message: string): void {
-    if (++this.count <= MAX_NAMED) this.meter.say(`${this.path}:${line}: ${message}`);
-  }
-
-  sayHowManyMore(): void {
-    if (this.count > MAX_NAMED) this.meter.say(`... and ${count(this.count - MAX_NAMED)} more bad lines.`);
-  }
-}
-
-export interface Survey {
-  rows: LineFile;
-  /** Gets each row's own cells, for a table as output: by then the input may have been edited. */
-  cells?: LineFile;
-  badLines: BadLines;
+export interface Source extends ReadingFlags {
+  inputs: string[];
+  /** How many rows to take, from the first. */
+  limit?: number;
+  settings: RowSettings;
   limits: Limits;
-  scratchFolder: string;
+  meter: Meter;
   signal: AbortSignal;
 }
 
-/** Returns the number of rows. */
-export async function survey(input: Input, { rows, cells, badLines, ...options }: Survey): Promise<number> {
-  async function* entries() {
-    for await (const entry of input.entries) {
-      await cells?.append(JSON.stringify(entry.cells));
-      yield entry;
+/** What is kept of each row, for the output. */
+type Keep = "cells" | "prompt" | "nothing";
+
+const nameOf = (path: string) => (path === STANDARD_INPUT ? "standard input" : path);
+
+/** Puts the file's name before a fault of the file as a whole. */
+const naming = (name: string, error: unknown) =>
+  error instanceof PlateauError ? new Error(`${name}: ${error.message}`) : error;
+
+const promptOf = (entry: InputEntry) => entry.text ?? ("body" in entry ? stringifyJson(entry.body) : "");
+
+export class Survey {
+  total = 0;
+  badRows = 0;
+  repeatedRows = 0;
+  rowsWithEmptyField = 0;
+  /** `encoding` is that of a text file. */
+  readonly files: { name: string; firstRow: number; digest: string; encoding?: string }[] = [];
+  /** Whether an input seems to come from Excel, which needs the mark on a CSV that it is to read as UTF-8. */
+  wantsByteOrderMark = false;
+  /** That of a lone Parquet input. */
+  pandas: KeyValue | undefined;
+  readonly #joined = new JoinedColumns();
+
+  private constructor(
+    private readonly source: Source,
+    /** Those to run, in the order to run them. */
+    readonly rows: LineFile,
+    /** Those that get a copy of another's result. */
+    readonly repeats: LineFile,
+    /** A line of JSON for each row, in the input's order. */
+    readonly kept: LineFile,
+  ) {}
+
+  static async of(source: Source, scratchFolder: string, keep: Keep): Promise<Survey> {
+    const scratch = () => LineFile.temporary(scratchFolder);
+    const survey = new Survey(source, await scratch(), await scratch(), await scratch());
+    const ordered = firstPass(survey.#entries(scratchFolder, keep), {
+      limits: source.limits,
+      signal: source.signal,
+      scratchFolder,
+      stamps: true,
+      severalFiles: source.inputs.length > 1,
+      onRow: (row) => isRejected(row) && survey.addBadRow(row, row.error.message),
+    });
+    try {
+      survey.repeatedRows = await setRepeatsAside(ordered, survey.rows, survey.repeats);
+      return survey;
+    } catch (error) {
+      await survey[Symbol.asyncDispose]();
+      throw naming(source.inputs.map(nameOf).join(", "), error);
     }
   }
-  let total = 0;
-  const ordered = firstPass(entries(), {
-    ...options,
-    onRow(row) {
-      total++;
-      if (isRejected(row)) badLines.add(row.line, row.error.message);
-    },
-  });
-  for await (const line of ordered) await rows.append(line);
-  return total;
+
+  get columns(): Column[] {
+    return this.#joined.all;
+  }
+
+  /** Names the first few, and counts the rest. */
+  addBadRow({ index, line }: RowHead, message: string): void {
+    const file = this.files.findLast(({ firstRow }) => firstRow <= index);
+    if (++this.badRows <= MAX_NAMED) this.source.meter.say(`${file?.name}:${line}: ${message}`);
+  }
+
+  sayHowManyMoreAreBad(): void {
+    const more = this.badRows - MAX_NAMED;
+    if (more > 0) this.source.meter.say(`... and ${count(more)} more bad lines.`);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await Promise.all([this.rows, this.repeats, this.kept].map(({ file }) => file.close()));
+  }
+
+  async *#entries(scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {
+    for (const path of this.source.inputs) {
+      try {
+        yield* this.#entriesOf(path, scratchFolder, keep);
+      } catch (error) {
+        throw naming(nameOf(path), error);
+      }
+    }
+  }
+
+  /** A file past the limit on rows is opened too, so that a trial has the columns and the identity of a whole run. */
+  async *#entriesOf(path: string, scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {
+    const { source } = this;
+    const name = nameOf(path);
+    const say = (notice: string) => source.meter.say(`${name}: ${notice}`);
+    await using file = await openInputFile(path, { ...source, scratchFolder });
+    const text = file instanceof TextFile ? file : undefined;
+    this.files.push({ name, firstRow: this.total, digest: file.digest, encoding: text?.encoding });
+    if (text?.notice) say(text.notice);
+    const input = await openInput(file, source.settings, source.limits, this.total);
+    for (const notice of input.notices) say(notice);
+    this.wantsByteOrderMark ||= text ? text.hasByteOrderMark || text.encoding !== "utf-8" : !input.parquet;
+    if (source.inputs.length === 1) this.pandas = input.parquet?.pandas;
+    const place = this.#joined.add(input);
+
+    let firstEmpty: string | undefined;
+    const emptyBefore = this.rowsWithEmptyField;
+    for await (const entry of this.total === source.limit ? [] : input.entries) {
+      if (keep !== "nothing")
+        await this.kept.append(JSON.stringify(keep === "cells" ? place(entry.cells) : promptOf(entry)));
+      if (entry.emptyField !== undefined) {
+        this.rowsWithEmptyField++;
+        firstEmpty ??= `On ${input.unit.toLowerCase()} ${entry.line}, ${quote(entry.emptyField)} is empty`;
+      }
+      yield entry;
+      if (++this.total === source.limit) break;
+    }
+    const empty = this.rowsWithEmptyField - emptyBefore;
+    if (firstEmpty) say(`${firstEmpty}. Rows with an empty field (${empty} in all) run like any other.`);
+  }
 }

@@ -1,18 +1,9 @@
 // Prompts such as "Classify: {{text}}", and how their fields find their columns.
-import type { PlateauError } from "../../protocol/errors.js";
 import { quote } from "../../protocol/request-check.js";
-import { unreadable } from "./text-file.js";
+import { unreadable } from "./records.js";
 
 /** A name holds no quote, so that JSON in a prompt is left alone. */
 const FIELD = /\{\{\s*([^{}"\s][^{}"\n]*?)\s*\}\}/g;
-
-/** The records of a table or of plain JSONL. A cell is missing where its record has no such value. */
-export interface Records {
-  columns: string[];
-  /** A choice made in reading, which the user should see. */
-  notice?: string;
-  read(): AsyncGenerator<{ line: number; cells: (string | undefined)[]; fault?: PlateauError }>;
-}
 
 export function fieldsOf(template: string): string[] {
   return [...template.matchAll(FIELD)].map((match) => match[1] ?? "");

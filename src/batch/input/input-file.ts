@@ -1,0 +1,107 @@
+// Opens one of the command's inputs. A pipe or a gzip file is first copied to a scratch file, as readers go over an
+// input more than once.
+import { createHash } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { type FileHandle, open, stat } from "node:fs/promises";
+import { addAbortSignal, pipeline, type Readable } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { LineFile } from "../line-file.js";
+import { readBlocks } from "../lines.js";
+import { damaged, type Records, unreadable } from "../table/records.js";
+import { UnpackLimit } from "../table/unpack-limit.js";
+import { kindOf } from "./file-kind.js";
+import { TextFile } from "./text-file.js";
+
+export const STANDARD_INPUT = "-";
+
+/** The user's flags of the same names. */
+export interface ReadingFlags {
+  encoding?: string;
+  sheet?: string;
+  maxUnpackedBytes?: number;
+}
+
+type Options = ReadingFlags & { scratchFolder: string; signal: AbortSignal };
+
+/** Parquet or a workbook. */
+export interface BinaryFile extends AsyncDisposable {
+  /** The SHA-256 of its bytes. */
+  digest: string;
+  records(fields: string[]): Promise<Records>;
+}
+
+export type InputFile = TextFile | BinaryFile;
+
+async function copyToScratch(stream: Readable, options: Options, limit?: UnpackLimit): Promise<FileHandle> {
+  const { file } = await LineFile.temporary(options.scratchFolder);
+  try {
+    let bytes = 0;
+    for await (const block of addAbortSignal(options.signal, stream)) {
+      bytes += block.length;
+      limit?.check(bytes);
+      await file.writeFile(block);
+    }
+    return file;
+  } catch (error) {
+    await file.close();
+    options.signal.throwIfAborted();
+    throw error;
+  }
+}
+
+async function openSeekable(path: string, options: Options): Promise<FileHandle> {
+  if (path === STANDARD_INPUT) return copyToScratch(process.stdin, options);
+  const found = await stat(path).catch(() => Promise.reject(unreadable("There is no such file.")));
+  if (found.isFIFO()) return copyToScratch(createReadStream(path), options);
+  if (!found.isFile()) throw unreadable("It is not a regular file. Name the files themselves.");
+  return open(path, "r");
+}
+
+async function gunzip(file: FileHandle, options: Options, limit: UnpackLimit): Promise<FileHandle> {
+  await using _packed = file;
+  const unpacked = pipeline(
+    file.createReadStream({ start: 0 }),
+    createGunzip({ chunkSize: 2 ** 18 }),
+    () => {},
+  );
+  return await copyToScratch(unpacked, options, limit).catch((error) =>
+    Promise.reject(options.signal.aborted ? error : damaged("gzip file", error)),
+  );
+}
+
+async function binaryFile(file: FileHandle, options: Options, limit: UnpackLimit): Promise<BinaryFile> {
+  const hash = createHash("sha256");
+  for await (const block of readBlocks(file)) hash.update(block);
+  let scratch: LineFile | undefined;
+  return {
+    digest: hash.digest("hex"),
+    // Each format's libraries are loaded only for a file of that format.
+    async records(fields) {
+      if (kindOf(file) === "parquet") return (await import("../parquet/read.js")).openParquet(file, limit);
+      scratch = await LineFile.temporary(options.scratchFolder);
+      return (await import("../xlsx/read.js")).openXlsx(file, {
+        fields,
+        sheet: options.sheet,
+        limit,
+        scratch,
+      });
+    },
+    async [Symbol.asyncDispose]() {
+      await Promise.all([file.close(), scratch?.file.close()]);
+    },
+  };
+}
+
+export async function openInputFile(path: string, options: Options): Promise<InputFile> {
+  let file = await openSeekable(path, options);
+  try {
+    const limit = new UnpackLimit((await file.stat()).size, options.maxUnpackedBytes);
+    if (kindOf(file) === "gzip") file = await gunzip(file, options, limit);
+    const kind = kindOf(file);
+    const isBinary = kind === "parquet" || kind === "zip";
+    return await (isBinary ? binaryFile(file, options, limit) : TextFile.of(file, options.encoding));
+  } catch (error) {
+    await file.close();
+    throw error;
+  }
+}

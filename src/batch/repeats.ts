@@ -1,0 +1,59 @@
+// Identical requests that must give the same answer are computed once. The other rows get a copy of the result.
+import { operationOf } from "../operations/registry.js";
+import { parseJson } from "../protocol/json.js";
+import { EMPTY_RECEIPT } from "../protocol/receipt.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import type { LineFile } from "./line-file.js";
+import type { ProgressFile } from "./progress-file.js";
+import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
+import { stampKey } from "./stamp.js";
+
+/** `original` is the index of the row that is computed. */
+type Repeat = RowHead & { original: number };
+
+/** Rows that sample with no seed are each a draw of their own. */
+function isDeterministic({ url, body }: InferenceRequest): boolean {
+  const canSample = "temperature" in operationOf(url).bodySchema.properties;
+  return !canSample || body.temperature === 0 || body.seed != null;
+}
+
+/** Puts each stamped row of the first pass in `rows`, unless it repeats the one before it. Returns how many do. */
+export async function setRepeatsAside(
+  ordered: AsyncIterable<string>,
+  rows: LineFile,
+  repeats: LineFile,
+): Promise<number> {
+  let count = 0;
+  let original: { index: number; key: string } | undefined;
+  for await (const json of ordered) {
+    const row = parseJson(json) as Row;
+    const { index, line, custom_id } = row;
+    const key = !isRejected(row) && row.stamp && isDeterministic(row.request) && stampKey(row.stamp);
+    if (key && key === original?.key) {
+      await repeats.append(JSON.stringify({ index, line, custom_id, original: original.index }));
+      count++;
+    } else {
+      await rows.append(json);
+      original = key ? { index, key } : undefined;
+    }
+  }
+  return count;
+}
+
+/** Saves a result for each repeat whose original has one. Returns how many repeats still wait. */
+export async function copyToRepeats(repeats: LineFile, progress: ProgressFile): Promise<number> {
+  let saved: Awaited<ReturnType<ProgressFile["index"]>> | undefined;
+  let waiting = 0;
+  for await (const json of repeats.lines()) {
+    const repeat: Repeat = JSON.parse(json);
+    if (progress.stateOf(repeat.index) !== "pending") continue;
+    if (progress.stateOf(repeat.original) === "pending") {
+      waiting++;
+      continue;
+    }
+    saved ??= await progress.index();
+    const result = resultFor(repeat, JSON.parse(saved.read(repeat.original)));
+    progress.save(repeat.index, { ...result, memory: EMPTY_RECEIPT, copied: true });
+  }
+  return waiting;
+}

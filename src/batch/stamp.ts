@@ -1,0 +1,32 @@
+// What a saved result remembers of its request, so that it can be checked, and used again for the same request.
+import { hash } from "node:crypto";
+import { stringifyJson } from "../protocol/json.js";
+import type { InferenceRequest, RequestBody } from "../protocol/request.js";
+import { isRecord } from "../protocol/request-check.js";
+
+export interface Stamp {
+  /** Of the request without its limit on tokens, which shapes an answer only by cutting it. */
+  digest: string;
+  maxTokens?: number;
+  /** What the answer must be, if the request constrains it: JSON, or text that fits a list or a pattern. */
+  form?: "json" | "text";
+}
+
+export const stampKey = ({ digest, maxTokens }: Stamp) => `${digest} ${maxTokens}`;
+
+function formOf(body: RequestBody): Stamp["form"] {
+  const format = body.response_format ?? (isRecord(body.text) ? body.text.format : undefined);
+  const outputs = isRecord(body.structured_outputs) ? body.structured_outputs : {};
+  if (body.echo) return undefined;
+  if ((isRecord(format) && format.type !== "text") || outputs.json || body.guided_json) return "json";
+  return outputs.choice || outputs.regex || body.guided_choice || body.guided_regex ? "text" : undefined;
+}
+
+export function stampOf({ url, body }: InferenceRequest): Stamp {
+  const { max_tokens, max_completion_tokens, max_output_tokens, ...rest } = body;
+  const maxTokens = (max_completion_tokens ?? max_output_tokens ?? max_tokens ?? undefined) as
+    | number
+    | undefined;
+  const digest = hash("sha256", stringifyJson([url, rest]), "base64url").slice(0, 22);
+  return { digest, maxTokens, form: formOf(body) };
+}

@@ -1,0 +1,43 @@
+// A table's cell, whatever format it came from: its type, and a text from which its value can be rebuilt exactly.
+import { stringifyJson } from "../../protocol/json.js";
+
+/** Dates and times are written as in `dates.ts`. A list or an object is `json`. */
+export type CellType = "text" | "integer" | "number" | "boolean" | "date" | "datetime" | "time" | "json";
+
+export interface TypedCell {
+  type: CellType;
+  text: string;
+  /** A workbook's number format: the id of a built-in one, or a code such as "0.0%". */
+  format?: number | string;
+}
+
+/** A bare string comes from CSV, which has no types. Null is an empty cell. */
+export type Cell = TypedCell | string | null;
+
+export function textOf(cell: Cell | undefined): string {
+  return typeof cell === "string" ? cell : (cell?.text ?? "");
+}
+
+/** Workbooks and pandas keep a date as its midnight. Without that, a date gives one prompt in every format. */
+export function promptTextOf(cell: Cell | undefined): string {
+  const isDatetime = typeof cell === "object" && cell?.type === "datetime";
+  return isDatetime ? cell.text.replace(/ 00:00:00$/, "") : textOf(cell);
+}
+
+export function cellOfJson(value: unknown): TypedCell | null {
+  if (value == null) return null;
+  if (typeof value === "string") return { type: "text", text: value };
+  if (typeof value === "object") return { type: "json", text: stringifyJson(value) };
+  if (typeof value === "boolean") return { type: "boolean", text: String(value) };
+  const isInteger = typeof value === "bigint" || Number.isSafeInteger(value);
+  return { type: isInteger ? "integer" : "number", text: String(value) };
+}
+
+/** The cell as JSON text. JSON has no NaN or infinity, so those are null. */
+export function jsonOf(cell: Cell | undefined): string {
+  if (cell == null) return "null";
+  if (typeof cell === "string") return JSON.stringify(cell);
+  if (cell.type === "number") return Number.isFinite(Number(cell.text)) ? cell.text : "null";
+  const isJson = cell.type === "integer" || cell.type === "boolean" || cell.type === "json";
+  return isJson ? cell.text : JSON.stringify(cell.text);
+}

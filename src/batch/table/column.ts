@@ -1,0 +1,116 @@
+// A table's column. It is shown every cell, and so learns one type that holds them all with nothing lost.
+import type { SchemaElement } from "hyparquet";
+import { parseJson } from "../../protocol/json.js";
+import { type Cell, type CellType, cellOfJson, type TypedCell, textOf } from "./cell.js";
+import { isDate } from "./dates.js";
+import { fold } from "./template.js";
+
+/** A spreadsheet keeps this many digits of a number, and so does pandas in a column of integers with gaps. */
+const EXACT_DIGITS = 15;
+
+/** The type of a CSV's cell, where the value prints back as it was written. So "007" and "4.50" are text. */
+function typeOfText(text: string): CellType {
+  if (isDate(text)) return "date";
+  // With three decimals, the point could be a separator of thousands.
+  const isPlain = /^-?\d+(\.\d+)?$/.test(text) && !/^-?[1-9]\d{0,2}\.\d{3}$/.test(text);
+  if (!isPlain || text.length > EXACT_DIGITS || String(Number(text)) !== text.replace(/\.0$/, ""))
+    return "text";
+  return text.includes(".") ? "number" : "integer";
+}
+
+/** What a column of the general type, with no Parquet schema of its own, can hold exactly. */
+function generalType({ type, text }: TypedCell): CellType {
+  if (type === "integer" && text.length > 18)
+    return BigInt.asIntN(64, BigInt(text)) === BigInt(text) ? type : "text";
+  if (type === "number") return isDouble(text) ? type : "text";
+  return /\.\d{7}|Z$/.test(text) && (type === "datetime" || type === "time") ? "text" : type;
+}
+
+/** False for a decimal with more digits than a double keeps. */
+export function isDouble(text: string): boolean {
+  return String(Number(text)) === text || text.replace(/^[-0.]+|\.|0+$/g, "").length <= EXACT_DIGITS;
+}
+
+function merge(one: CellType | undefined, other: CellType): CellType {
+  if (one === undefined || one === other) return other;
+  const pair = [one, other].sort().join();
+  return pair === "integer,number" ? "number" : pair === "date,datetime" ? "datetime" : "text";
+}
+
+export class Column {
+  /** In UTF-16 code units. */
+  longestText = 0;
+  /** Whether an integer has more digits than a spreadsheet keeps. */
+  hasLongInteger = false;
+  /** What is inside its lists. Null once a value is anything but a list of single values. */
+  #items: Column | null | undefined;
+  #type: CellType | undefined;
+
+  constructor(
+    readonly name: string,
+    /** The exact type that a Parquet output gives it. */
+    public parquet?: SchemaElement[],
+    /** What is known before any cell. */
+    type?: CellType,
+  ) {
+    this.#type = type;
+  }
+
+  get type(): CellType {
+    return this.#type === "number" && this.hasLongInteger ? "text" : (this.#type ?? "text");
+  }
+
+  /** The type of the items, if every value is a flat list. */
+  get itemType(): CellType | undefined {
+    return this.type === "json" ? this.#items?.type : undefined;
+  }
+
+  observe(cell: Cell | undefined): void {
+    const text = textOf(cell);
+    if (cell == null || cell === "") return;
+    this.longestText = Math.max(this.longestText, text.length);
+    const type = typeof cell === "string" ? typeOfText(cell) : generalType(cell);
+    const isInteger = typeof cell === "object" && cell.type === "integer";
+    this.hasLongInteger ||= isInteger && text.replace("-", "").length > EXACT_DIGITS;
+    this.#type = merge(this.#type, type);
+    if (type === "json" && this.#items !== null) this.#observeItems(text);
+  }
+
+  #observeItems(json: string): void {
+    const items = json.startsWith("[") ? (parseJson(json) as unknown[]) : undefined;
+    const isFlat = items?.every((item) => item === null || typeof item !== "object");
+    this.#items = isFlat ? (this.#items ?? new Column(this.name)) : null;
+    for (const item of items ?? []) this.#items?.observe(cellOfJson(item));
+  }
+}
+
+/** Gives out column names, with a number after one that is taken. */
+export class Names {
+  readonly #taken: Set<string>;
+
+  constructor(taken: string[]) {
+    this.#taken = new Set(taken.map(fold));
+  }
+
+  unused(name: string): string {
+    let free = name;
+    for (let number = 2; this.#taken.has(fold(free)); number++) free = `${name}_${number}`;
+    this.#taken.add(fold(free));
+    return free;
+  }
+}
+
+/** Parquet and JSON need a name of its own for each column. CSV and workbooks do not. */
+export function distinctNames(columns: { name: string }[]): string[] {
+  const all = columns.map(({ name }) => name);
+  const names = new Names(all);
+  return all.map((name, at) =>
+    name !== "" && all.indexOf(name) === at ? name : names.unused(name || `column_${at + 1}`),
+  );
+}
+
+/** What a writer is given. */
+export interface Table {
+  columns: Column[];
+  rows: AsyncIterable<Cell[]>;
+}

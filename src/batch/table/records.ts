@@ -1,0 +1,38 @@
+// What every reader of a table gives: its columns, and then its records.
+import type { KeyValue, SchemaElement } from "hyparquet";
+import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
+import type { Cell } from "./cell.js";
+
+export const MAX_COLUMNS = 4096;
+
+export interface TableRecord {
+  /** From 1: its line in a text file, its row in a sheet, or its place in Parquet or a JSON array. */
+  line: number;
+  /** Undefined where the record has no such value at all. */
+  cells: (Cell | undefined)[];
+  fault?: PlateauError;
+}
+
+export interface Records {
+  columns: string[];
+  /** What messages call a record's `line`. */
+  unit: "Line" | "Row";
+  /** Choices made in reading, which the user should see. */
+  notices: string[];
+  /** What a Parquet file says of each column's type, and what pandas needs to restore its own types. */
+  parquet?: { columns: (SchemaElement[] | undefined)[]; pandas?: KeyValue };
+  read(): AsyncGenerator<TableRecord>;
+}
+
+export function unreadable(message: string): PlateauError {
+  return badRequest("unreadable_file", message);
+}
+
+/** Such as a full disk, which is no fault of the input. */
+export const isSystemError = (error: unknown) => error instanceof Error && "syscall" in error;
+
+/** A library's error about a file, as one of ours. */
+export function damaged(what: string, error: unknown): unknown {
+  if (error instanceof PlateauError || isSystemError(error)) return error;
+  return unreadable(`The ${what} is damaged or incomplete (${messageOf(error)}). Save or copy it again.`);
+}

@@ -1,0 +1,64 @@
+// Finds the saved results that still hold after the input or the settings have changed. Rows and results are both
+// sorted on disk by the digest of their request, and then joined, so memory does not grow with their number.
+import { tokenCountsOf } from "../protocol/reply.js";
+import { wasCut } from "./answers.js";
+import { readRowHeads } from "./first-pass.js";
+import { LineFile } from "./line-file.js";
+import type { ProgressFile } from "./progress-file.js";
+import { isRejected, type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
+import { sortLines } from "./sort-lines.js";
+import type { Stamp } from "./stamp.js";
+
+type StampedRow = RowHead & { stamp: Stamp };
+
+/** Lines sort by digest, and then in the input's order. So rows that sample from one request each keep their own draw. */
+const keyOf = ({ digest }: Stamp, row: number) => `${digest}\t${String(row).padStart(10, "0")}`;
+
+async function* rowKeys(rows: LineFile): AsyncGenerator<string> {
+  for await (const row of readRowHeads(rows)) {
+    if (isRejected(row)) continue;
+    const { index, line, custom_id, stamp } = row as ReadyRow;
+    if (stamp) yield `${keyOf(stamp, index)}\t${JSON.stringify({ index, line, custom_id, stamp })}`;
+  }
+}
+
+async function* resultKeys(saved: ProgressFile, check: (result: RowResult) => void): AsyncGenerator<string> {
+  const reader = await saved.index();
+  for (let row = 0; row < saved.rows; row++) {
+    if (saved.stateOf(row) === "pending") continue;
+    const result: RowResult = JSON.parse(reader.read(row));
+    check(result);
+    if (result.stamp) yield keyOf(result.stamp, row);
+  }
+}
+
+/** Under another limit on tokens, an answer is the same only if it ended by itself, and within the new limit. */
+function holdsUnder(result: RowResult, { maxTokens }: Stamp): boolean {
+  if (result.stamp?.maxTokens === maxTokens) return true;
+  const reply = replyOf(result);
+  return reply !== undefined && !wasCut(result) && tokenCountsOf(reply).output <= (maxTokens ?? Infinity);
+}
+
+/** `check` sees every saved result before any is yielded, and may throw. */
+export async function* resultsThatHold(
+  saved: ProgressFile,
+  rows: LineFile,
+  scratchFolder: string,
+  check: (result: RowResult) => void,
+): AsyncGenerator<{ row: number; result: RowResult }> {
+  await using resultScratch = await LineFile.temporary(scratchFolder);
+  await using rowScratch = await LineFile.temporary(scratchFolder);
+  const results = sortLines(resultKeys(saved, check), resultScratch);
+  let next = await results.next();
+  const reader = await saved.index();
+  for await (const text of sortLines(rowKeys(rows), rowScratch)) {
+    const [digest = "", , json = ""] = text.split("\t");
+    while (!next.done && next.value < digest) next = await results.next();
+    if (next.done || !next.value.startsWith(digest)) continue;
+    const result: RowResult = JSON.parse(reader.read(Number(next.value.split("\t")[1])));
+    next = await results.next();
+    const { index, line, custom_id, stamp }: StampedRow = JSON.parse(json);
+    if (holdsUnder(result, stamp))
+      yield { row: index, result: { ...result, line, custom_id, stamp, copied: undefined } };
+  }
+}

@@ -1,0 +1,92 @@
+// The flags of `plateau batch`, beside the engine's.
+import { type Command, Option } from "commander";
+import { parse } from "csv-parse/sync";
+import type { ReadingFlags } from "../batch/input/input-file.js";
+import type { ResumeFlags } from "./batch/identity.js";
+import type { EngineFlags } from "./engine-flags.js";
+import { addFlags, decimal, flag, integer, size } from "./flags.js";
+
+export interface BatchFlags extends EngineFlags, ReadingFlags, ResumeFlags, Record<string, unknown> {
+  output?: string;
+  limit?: number;
+  dryRun?: boolean;
+  server?: string;
+  apiKey?: string;
+  prompt?: string;
+  system?: string;
+  raw?: boolean;
+  embed?: string;
+  schema?: string;
+  choices?: string[];
+  confidence?: boolean;
+  columns?: boolean;
+}
+
+/** Each sets the request field of the same name. */
+export const REQUEST_FLAGS = [
+  flag("--max-tokens <n>", "longest answer", integer(0)),
+  flag("--temperature <t>", "0 is greedy", decimal),
+  flag("--top-p <p>", "nucleus sampling", decimal),
+  flag("--top-k <n>", "keep the n likeliest tokens", integer(-1)),
+  flag("--min-p <p>", "drop tokens below this share of the likeliest", decimal),
+  flag("--presence-penalty <x>", "as in OpenAI's API", decimal),
+  flag("--frequency-penalty <x>", "as in OpenAI's API", decimal),
+  flag("--repetition-penalty <x>", "as in vLLM's API", decimal),
+  flag("--seed <n>", "reproduces answers under the same batching", integer(Number.MIN_SAFE_INTEGER)),
+  flag("--stop <text>", "ends an answer; may repeat").argParser((text, earlier: string[] = []) => [
+    ...earlier,
+    text,
+  ]),
+  flag("--ignore-eos", "always generate --max-tokens"),
+];
+
+/** A line of CSV, so that a choice in quotes may hold a comma. */
+function choiceList(text: string): string[] {
+  const choices = [...new Set(parse(text, { trim: true, relax_quotes: true }).flat())];
+  if (choices.length < 2 || choices.includes(""))
+    throw new Error("It must be two or more choices, as in a,b,c.");
+  return choices;
+}
+
+export function addBatchFlags(command: Command): Command {
+  const ofGeneration = ["prompt", "system", "raw", "schema", "choices", "confidence"];
+  const sampling = REQUEST_FLAGS.map((option) => option.attributeName());
+  command.argument(
+    "<input...>",
+    "OpenAI batch JSONL; with --prompt, tables or JSON records; - is standard input",
+  );
+  addFlags(command, "Options:", [
+    flag("-o, --output <file>", "a table if it is named .csv, .tsv, .xlsx or .parquet, and otherwise JSONL"),
+    flag("--limit <n>", "run only the first n rows; with no -o, print their prompts and answers", integer(1)),
+    flag("--dry-run", "check the rows and count their tokens, and stop"),
+    flag("--retry-failed", "run the failed rows again, with a higher --max-tokens if you give one"),
+    // No variable sets these two, since every run would then discard saved work.
+    new Option("--update", "after a change, keep the answers whose requests are the same, and run the rest"),
+    new Option("--restart", "discard the saved rows, and replace the output").conflicts("update"),
+    flag("--server <url>", "have this server's workers run the rows"),
+    flag("--api-key <secret>", "the key for --server"),
+  ]);
+  addFlags(command, "Input:", [
+    flag("--prompt <template>", "makes a request of each record, such as 'Classify: {{text}}'"),
+    flag("--system <template>", "a system message before the prompt"),
+    flag("--raw", "send the prompt as plain text, with no chat template").conflicts("system"),
+    flag("--embed <template>", "gives each record the embedding of this text").conflicts([
+      ...ofGeneration,
+      ...sampling,
+    ]),
+    flag("--sheet <name>", "the sheet of a workbook; by default, the first with the prompt's fields"),
+    flag("--encoding <name>", "such as shift_jis, for an input that is neither Unicode nor Windows-1252"),
+    flag(
+      "--max-unpacked-bytes <size>",
+      "of a compressed input; 256MB or 100 times its size, whichever is more",
+      size,
+    ),
+  ]);
+  addFlags(command, "Answers:", [
+    flag("--schema <file>", "a JSON schema that every answer follows"),
+    flag("--choices <a,b,c>", "the answer is the likeliest of these", choiceList).conflicts("schema"),
+    flag("--columns", "a column for each field of the answer"),
+    flag("--confidence", "as --columns, with the probability of each enum, boolean or choice"),
+  ]);
+  return addFlags(command, "For rows that do not set their own:", REQUEST_FLAGS);
+}

@@ -1,0 +1,121 @@
+// The command's output, in the format that its name asks for. It is made from the saved results and the input's cells.
+import { extname } from "node:path";
+import { wasCut } from "../../batch/answers.js";
+import { jsonLine } from "../../batch/lines.js";
+import { AnswerColumns, type AnswerFlags } from "../../batch/output/answer-columns.js";
+import { keepLikeliest } from "../../batch/output/fields.js";
+import type { ProgressFile } from "../../batch/progress-file.js";
+import type { RowResult } from "../../batch/row.js";
+import { type Cell, textOf } from "../../batch/table/cell.js";
+import type { Table } from "../../batch/table/column.js";
+import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
+import { quote } from "../../protocol/request-check.js";
+import { count } from "./meter.js";
+import type { Survey } from "./survey.js";
+import { csvLines, recordLines } from "./table-output.js";
+
+/** `results` is JSONL in OpenAI's shape, and `records` is JSONL with a table's columns. */
+type Format = "results" | "records" | "csv" | "tsv" | "parquet" | "xlsx";
+
+const NAMED_FORMATS = ["csv", "tsv", "parquet", "xlsx"] as const;
+/** JSONL under such a name would look like a damaged file. */
+const NOT_WRITTEN = ["xls", "xlsm", "ods", "gz", "zip", "zst", "feather", "arrow"];
+
+export interface Layout extends AnswerFlags {
+  format: Format;
+}
+
+export function layoutOf(path: string, flags: AnswerFlags): Layout {
+  const extension = extname(path).slice(1).toLowerCase();
+  if (NOT_WRITTEN.includes(extension))
+    throw new Error(
+      `Plateau writes no .${extension} files. Name the output .xlsx, .parquet, .csv, .tsv or .jsonl.`,
+    );
+  const named = NAMED_FORMATS.find((format) => format === extension);
+  const columns = flags.columns || flags.confidence || flags.embed || named === "parquet" || named === "xlsx";
+  return { ...flags, columns, format: named ?? (columns ? "records" : "results") };
+}
+
+/** Refuses, before any model work, an input that the output could not hold. */
+export function checkFits({ format }: Layout, { total, columns }: Survey): void {
+  if (format !== "xlsx") return;
+  const fix = "Name the output .parquet or .csv.";
+  if (total >= MAX_SHEET_ROWS)
+    throw new Error(`A sheet holds only ${count(MAX_SHEET_ROWS - 1)} rows. ${fix}`);
+  const long = columns.find(({ longestText }) => longestText > MAX_CELL_CHARACTERS);
+  if (!long) return;
+  const limit = `a workbook's cell holds ${count(MAX_CELL_CHARACTERS)}`;
+  throw new Error(
+    `${quote(long.name)} has a text of ${count(long.longestText)} characters, and ${limit}. ${fix}`,
+  );
+}
+
+/** The finished rows, read once to learn the answer's columns and to count. */
+export class Output {
+  /** Rows with an answer that the limit on tokens ended. */
+  cut = 0;
+  copied = 0;
+  /** Rows with an answer that is too long for a workbook's cell. */
+  shortened = 0;
+  readonly answers: AnswerColumns;
+
+  private constructor(
+    private readonly layout: Layout,
+    private readonly survey: Survey,
+    private readonly progress: ProgressFile,
+  ) {
+    this.answers = new AnswerColumns(survey.columns, layout);
+  }
+
+  static async of(layout: Layout, survey: Survey, progress: ProgressFile): Promise<Output> {
+    const output = new Output(layout, survey, progress);
+    for await (const result of output.results()) {
+      output.answers.observe(result);
+      output.cut += Number(wasCut(result));
+      output.copied += Number(result.copied === true);
+    }
+    return output;
+  }
+
+  async *results(): AsyncGenerator<RowResult> {
+    for await (const json of this.progress.results()) {
+      const result: RowResult = JSON.parse(json);
+      if (this.layout.choices) keepLikeliest(result);
+      yield result;
+    }
+  }
+
+  /** The file's lines or blocks. Each format's libraries are loaded only for an output of that format. */
+  async content(): Promise<AsyncIterable<string | Buffer>> {
+    const { survey } = this;
+    const table: Table = { columns: [...survey.columns, ...this.answers.all], rows: this.#rows() };
+    switch (this.layout.format) {
+      case "results":
+        return this.#resultLines();
+      case "records":
+        return recordLines(table);
+      case "parquet":
+        return (await import("../../batch/parquet/write.js")).parquetBlocks(table, survey.pandas);
+      case "xlsx":
+        return (await import("../../batch/xlsx/write.js")).xlsxBlocks(table);
+      default:
+        return csvLines(table, this.layout.format === "csv" ? "," : "\t", survey.wantsByteOrderMark);
+    }
+  }
+
+  async *#resultLines(): AsyncGenerator<string> {
+    for await (const result of this.results())
+      yield jsonLine({ ...result, stamp: undefined, copied: undefined });
+  }
+
+  async *#rows(): AsyncGenerator<Cell[]> {
+    const kept = this.survey.kept.lines();
+    for await (const result of this.results()) {
+      const own: Cell[] = JSON.parse((await kept.next()).value);
+      const answer = this.answers.cellsOf(result);
+      if (this.layout.format === "xlsx" && answer.some((cell) => textOf(cell).length > MAX_CELL_CHARACTERS))
+        this.shortened++;
+      yield [...this.survey.columns.map((_, at) => own[at] ?? null), ...answer];
+    }
+  }
+}

@@ -1,0 +1,48 @@
+// What the command says when it has finished: the totals, what needs a look, and how the labels are spread.
+import { type LabelCounts, LOW_CONFIDENCE } from "../../batch/output/label-counts.js";
+import type { ProgressFile } from "../../batch/progress-file.js";
+import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
+import { count, formatTime, rowCount } from "./meter.js";
+import type { Output } from "./output.js";
+import type { Survey } from "./survey.js";
+
+const MAX_LABELS = 20;
+const MAX_VALUES = 8;
+
+/** `where` is the output's name, if there is one. */
+export function totalsOf(
+  { rows, tally }: ProgressFile,
+  where: string | undefined,
+  elapsedMs: number,
+): string {
+  const done = where === undefined ? `Ran ${rowCount(rows)}` : `Wrote ${rowCount(rows)} to ${where}`;
+  const failures = tally.failed > 0 ? `${count(tally.failed)} failed` : "none failed";
+  const prompts = `${count(tally.promptTokens)} in prompts (${count(tally.cachedTokens)} shared)`;
+  const tokens = `Tokens: ${prompts}, ${count(tally.completionTokens)} generated.`;
+  return `${done} in ${formatTime(elapsedMs)}; ${failures}. ${tokens}`;
+}
+
+function spreadOf({ name, values, total, unsure }: LabelCounts): string {
+  const shown = values.slice(0, MAX_VALUES);
+  const rest = total - shown.reduce((sum, [, rows]) => sum + rows, 0);
+  if (rest > 0) shown.push(["others", rest]);
+  const parts = shown.map(
+    ([value, rows]) => `${value} ${count(rows)} (${Math.round((100 * rows) / total)}%)`,
+  );
+  const doubt = unsure === undefined ? "" : ` Low confidence (under ${LOW_CONFIDENCE}): ${rowCount(unsure)}.`;
+  return `${name}: ${parts.join(", ")}.${doubt}`;
+}
+
+export function detailsOf(output: Output, survey: Survey): string[] {
+  const counts: [number, string][] = [
+    [output.cut, "Answers cut short by the limit on tokens (--max-tokens)"],
+    [survey.rowsWithEmptyField, "Rows with an empty field in the prompt"],
+    [output.copied, "Rows that repeat another's request, and share its answer"],
+    [output.shortened, `Answers cut to the ${count(MAX_CELL_CHARACTERS)} characters of a workbook's cell`],
+  ];
+  const labels = output.answers.labels.filter(({ total }) => total > 0).slice(0, MAX_LABELS);
+  return [
+    ...counts.flatMap(([rows, what]) => (rows > 0 ? `${what}: ${count(rows)}.` : [])),
+    ...labels.map(spreadOf),
+  ];
+}
