@@ -24,7 +24,7 @@ import {
   rejectedResult,
 } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
-import { sortLines } from "./sort-lines.js";
+import { sortableIndex, sortLines } from "./sort-lines.js";
 import { stampKey, stampOf } from "./stamp.js";
 
 /** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
@@ -40,7 +40,7 @@ export interface FirstPassOptions {
   signal: AbortSignal;
   maxRows?: number;
   effort?: Effort;
-  /** Gives each row its stamp. Rows with the same one are then neighbours. */
+  /** Gives each row its stamp. Rows with the same one are then neighbours, in the input's order. */
   stamps?: boolean;
   /** Whether the entries come from several files, each with its own line numbers. */
   severalFiles?: boolean;
@@ -118,7 +118,9 @@ async function* keyedRows(
     }
     const row = await checkEntry(entry, index++, ids, options);
     options.onRow?.(row);
-    const keys = isRejected(row) ? ["", ""] : [sortKey(row.request), row.stamp ? stampKey(row.stamp) : ""];
+    const keys = isRejected(row)
+      ? ["", ""]
+      : [sortKey(row.request), row.stamp ? `${stampKey(row.stamp)} ${sortableIndex(row.index)}` : ""];
     yield [...keys, await setAside(stringifyJson(row), longRows)].join("\t");
     if (options.effort === "light") await setImmediate();
   }

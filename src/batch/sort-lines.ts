@@ -5,6 +5,9 @@ import type { ByteRange } from "./lines.js";
 const RUN_CHARACTERS = 4 * 2 ** 20;
 const MERGE_BLOCK_BYTES = 16 * 2 ** 10;
 
+/** Text that sorts as the number does. */
+export const sortableIndex = (index: number) => String(index).padStart(10, "0");
+
 interface Head {
   line: string;
   rest: AsyncGenerator<string>;

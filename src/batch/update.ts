@@ -6,13 +6,13 @@ import { readRowHeads } from "./first-pass.js";
 import { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { isRejected, type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
-import { sortLines } from "./sort-lines.js";
+import { sortableIndex, sortLines } from "./sort-lines.js";
 import type { Stamp } from "./stamp.js";
 
 type StampedRow = RowHead & { stamp: Stamp };
 
 /** Lines sort by digest, and then in the input's order. So rows that sample from one request each keep their own draw. */
-const keyOf = ({ digest }: Stamp, row: number) => `${digest}\t${String(row).padStart(10, "0")}`;
+const keyOf = ({ digest }: Stamp, row: number) => `${digest}\t${sortableIndex(row)}`;
 
 async function* rowKeys(rows: LineFile): AsyncGenerator<string> {
   for await (const row of readRowHeads(rows)) {

@@ -40,6 +40,8 @@ export function elementsOf({ parquet, type, itemType }: Column, name: string): S
 function writable(element: SchemaElement): SchemaElement {
   const { name, repetition_type } = element;
   if (element.type === "INT96") return { name, repetition_type, ...localTime("TIMESTAMP", "NANOS") };
+  // The writer encodes this annotation in a way that Arrow refuses. The older one beside it says the same.
+  if (element.logical_type?.type === "INTEGER") return { ...element, logical_type: undefined };
   // The writer takes a shape only as GeoJSON, so its bytes are written plain.
   if (element.logical_type?.type.startsWith("GEO")) return { name, repetition_type, type: element.type };
   // The writer would put quotes around JSON that is text already.

@@ -7,8 +7,10 @@ import { formatBytes } from "../../protocol/units.js";
 import { unreadable } from "../table/records.js";
 import type { UnpackLimit } from "../table/unpack-limit.js";
 
-/** For one cell, row or tag, and for each part that is held whole: the list of sheets, and the styles. */
+/** For one row, and for each part that is held whole: the list of sheets, and the styles. */
 const MAX_HELD_BYTES = 16 * 2 ** 20;
+/** For one tag or text. saxen scans an unfinished one again with each block, so a long one takes quadratic time. */
+const MAX_TOKEN_BYTES = 2 ** 20;
 const MAX_PARTS = 65_536;
 const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
 
@@ -26,9 +28,12 @@ function decodeEntities(text: string): string {
   );
 }
 
+const tooLarge = (what: string, path: string, bytes: number) =>
+  unreadable(`${what} in the workbook's ${path} unpacks to over ${formatBytes(bytes)}.`);
+
 const localName = (name: string) => name.slice(name.indexOf(":") + 1);
 
-function parserFor(handler: XmlHandler): Parser {
+function parserFor(handler: XmlHandler, onTagEnd: () => void): Parser {
   return new Parser()
     .on("openTag", (tag, attributes) =>
       handler.open?.(localName(tag), (name) => {
@@ -37,7 +42,10 @@ function parserFor(handler: XmlHandler): Parser {
         return value && decodeEntities(value);
       }),
     )
-    .on("closeTag", (tag) => handler.close?.(localName(tag)))
+    .on("closeTag", (tag) => {
+      onTagEnd();
+      handler.close?.(localName(tag));
+    })
     .on("text", (text) => handler.text?.(decodeEntities(text)))
     .on("cdata", (text) => handler.text?.(text));
 }
@@ -73,18 +81,20 @@ export class Archive {
     if (!entry) throw new Error(`it has no ${path}`);
     // yauzl stops a part that is longer than it says.
     this.limit.check(entry.uncompressedSize);
-    const parser = parserFor(handler);
+    let tokenBytes = 0;
+    const parser = parserFor(handler, () => {
+      tokenBytes = 0;
+    });
     const decoder = new TextDecoder("utf-8", { fatal: true });
     let checksum = 0;
     let heldBytes = 0;
     for await (const block of await this.zip.openReadStreamPromise(entry)) {
       checksum = crc32(block, checksum);
+      tokenBytes += block.length;
       parser.write(decoder.decode(block, { stream: true }));
       heldBytes = found.length > 0 ? 0 : heldBytes + block.length;
-      if (heldBytes > MAX_HELD_BYTES)
-        throw unreadable(
-          `One item of the workbook's ${path} unpacks to over ${formatBytes(MAX_HELD_BYTES)}.`,
-        );
+      if (tokenBytes > MAX_TOKEN_BYTES) throw tooLarge("One text", path, MAX_TOKEN_BYTES);
+      if (heldBytes > MAX_HELD_BYTES) throw tooLarge("One row or list", path, MAX_HELD_BYTES);
       yield* found.splice(0);
     }
     if (checksum !== entry.crc32) throw new Error(`the checksum of ${path} is wrong`);
