@@ -8,6 +8,7 @@ import { addonPath } from "../../dist/addon/addon-build.js";
 import { replaceFile } from "../../dist/batch/line-file.js";
 import { integer } from "../../dist/cli/flags.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { python } from "../../test/batch/pandas.js";
 import { DEVICE } from "../../test/support/device.js";
 import { Dice } from "../../test/support/dice.js";
 import { tinyModel } from "../../test/support/models.js";
@@ -24,6 +25,7 @@ const settings = new Command("scale")
   .option("--rows <n>", "rows in the small batch", integer(1), 50_000)
   .option("--times <n>", "how many times larger the other is", integer(2), 10)
   .option("--hosted", "go through --server, with an API, a worker and Redis")
+  .option("--parquet", "read and write Parquet, where pandas makes the input and checks the output")
   .parse()
   .opts();
 
@@ -46,6 +48,35 @@ async function checkOutput(path, rows) {
   }
   if (index !== rows) throw new Error(`${index} of ${rows} rows came back.`);
 }
+
+const JSONL = {
+  extension: "jsonl",
+  flags: [],
+  write: (path, rows) => replaceFile(path, inputLines(rows)),
+  check: (_input, output, rows) => checkOutput(output, rows),
+};
+
+/** pandas puts all the rows in one row group, which is the hardest case for memory. */
+const PARQUET = {
+  extension: "parquet",
+  flags: ["--prompt", "Topic {{topic}}, item {{item}}", "--raw", "--max-tokens", 2, "--temperature", 0],
+  write: (path, rows) =>
+    python(`
+import numpy
+dice, rows = numpy.random.default_rng(1), ${rows}
+pd.DataFrame({
+    "id": 2**60 + numpy.arange(rows),
+    "topic": dice.integers(10, 100, rows),
+    "item": [f"{item:07d}" for item in dice.permutation(rows)],
+    "opened": pd.to_datetime(dice.integers(1.6e9, 1.7e9, rows), unit="s"),
+    "note": [dice.bytes(50).hex() for _ in range(rows)],
+}).to_parquet(${JSON.stringify(path)})`),
+  check: (input, output) =>
+    python(`
+before, after = map(pd.read_parquet, ${JSON.stringify([input, output])})
+pd.testing.assert_frame_equal(after[before.columns], before)
+assert after.answer.notna().all() and after.error.isna().all()`),
+};
 
 function procFile(pid, name) {
   try {
@@ -79,21 +110,22 @@ function watch(pids) {
 }
 
 async function measure(rows, folder) {
-  const [input, output] = ["in", "out"].map((name) => join(folder, `${name}-${rows}.jsonl`));
-  await replaceFile(input, inputLines(rows));
+  const format = settings.parquet ? PARQUET : JSONL;
+  const [input, output] = ["in", "out"].map((name) => join(folder, `${name}-${rows}.${format.extension}`));
+  await format.write(input, rows);
   const fleet = settings.hosted ? await startFleet({ workerFlags: ENGINE }) : undefined;
   try {
     const where = fleet
       ? ["--server", fleet.url]
       : ["--model", await tinyModel(), "--device", DEVICE, ...ENGINE];
     const startedAt = performance.now();
-    const command = plateau(["batch", input, "-o", output, ...where]);
+    const command = plateau(["batch", input, "-o", output, ...format.flags, ...where]);
     const service = fleet && { API: fleet.api.pid, worker: fleet.workers[0].pid, Redis: fleet.redis.pid };
     const stop = watch({ command: command.pid, ...service });
     const code = await command.exited;
     const [seconds, usage] = [(performance.now() - startedAt) / 1000, stop()];
     if (code !== 0) throw new Error(command.output());
-    await checkOutput(output, rows);
+    await format.check(input, output, rows);
     const sum = (field) => Object.values(usage).reduce((total, part) => total + part[field], 0);
     const all = { cpu: sum("cpu"), mib: sum("mib") };
     console.log(`${rows} rows: ${seconds.toFixed(1)} s, ${Math.round(rows / seconds)} rows/s`);

@@ -3,7 +3,8 @@ import { existsSync, readdirSync } from "node:fs";
 import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
 import { workspace } from "./command.js";
-import { filesMadeBy, python } from "./tables.js";
+import { python } from "./pandas.js";
+import { filesMadeBy } from "./tables.js";
 
 const made = await filesMadeBy(String.raw`
 texts = ["=1+1", "@home", 'Crème 🙂 & <b>"so"</b>', "two\nlines", " _x0041_ ", "a\u2028b", ""]

@@ -8,7 +8,7 @@ import { generatedModel, tinyAdapter } from "../support/models.js";
 import { startFleet } from "../support/service.js";
 import { chatRow, jsonl, SMALL_ENGINE, workspace } from "./command.js";
 import { batchesAt } from "./hosted.js";
-import { python } from "./tables.js";
+import { python } from "./pandas.js";
 import { startWitness } from "./witness.js";
 
 /** The witness counts the prompts that end in this character. */

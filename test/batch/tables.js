@@ -1,25 +1,11 @@
-// Tables that pandas, pyarrow, openpyxl and XlsxWriter make and read, as a check on our own readers and writers.
-import { execFile } from "node:child_process";
+// Tables that Python makes once for a whole test file.
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import { afterAll } from "vitest";
-import { pythonEnvironment } from "../support/python.js";
+import { python } from "./pandas.js";
 
-const PACKAGES = ["pandas==2.3.3", "pyarrow==21.0.0", "openpyxl==3.1.5", "xlsxwriter==3.2.9"];
-const IMPORTS = `
-import datetime, decimal, json, openpyxl, xlsxwriter
-import pandas as pd, pyarrow as pa, pyarrow.compute, pyarrow.parquet as pq
-`;
-
-/** Runs Python in a folder. It fails with the traceback, and returns what was printed. */
-export async function python(code, cwd) {
-  const program = join(await pythonEnvironment(PACKAGES), "bin", "python");
-  return (await promisify(execFile)(program, ["-c", IMPORTS + code], { cwd })).stdout;
-}
-
-/** Runs Python once for a whole test file. Returns a function that gives the path of a file that it made. */
+/** Returns a function that gives the path of a file that the code made. */
 export async function filesMadeBy(code) {
   const folder = mkdtempSync(join(tmpdir(), "plateau-tables-"));
   afterAll(() => rmSync(folder, { recursive: true }));
