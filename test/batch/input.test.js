@@ -193,6 +193,8 @@ test.each([
   ["no such key", '{"review": "a"}\n', /\{\{text\}\}.*"review"/],
   ["a JSON array that is cut short", '[{"text": "a"},\n{"text": "b', /array is broken at its row 2/],
   ["a JSON array with a bare word", '[{"text": "a"},\n{"text": b}]', /array is broken at its row 2/],
+  ["NaN in a JSON array", '[{"text": NaN}]', /no NaN/],
+  ["a title above a JSON array", 'Reviews\n[\n{\n"text": "a"\n}\n]', /Line 1 is not valid JSON/],
   ["text after a JSON array", '[{"text": "a"}] 7', /7 is outside the array/],
   ["indented JSON", '{\n  "text": "a"\n}\n', /spread over several lines/],
   ["gzip", gzipSync("id,text\n"), /gzip/],

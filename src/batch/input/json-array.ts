@@ -73,8 +73,9 @@ export async function* readJsonArray(
   } catch (error) {
     if (error instanceof PlateauError || isSystemError(error)) throw error;
     const row = line + splitter.items.length + 1;
-    throw unreadable(
-      `The JSON array is broken at its row ${row}: ${messageOf(error).replace(/ at .*/s, "")}.`,
-    );
+    const cause = messageOf(error).replace(/ at .*/s, "");
+    // Python writes these for a missing number.
+    const fix = /"[NI]"/.test(cause) ? " JSON has no NaN or Infinity. Write null." : "";
+    throw unreadable(`The JSON array is broken at its row ${row}: ${cause}.${fix}`);
   }
 }

@@ -15,7 +15,9 @@ export async function openJsonRecords(file: TextFile, limits: Limits): Promise<R
   const lines = () => (isArray ? readJsonArray : readJsonLines)(file, limits.maxRequestBytes);
   const columns: string[] = [];
   const indexes = new Map<string, number>();
+  let firstFault: PlateauError | undefined;
   for await (const found of lines()) {
+    if ("fault" in found) firstFault ??= found.fault;
     const keys = "value" in found ? Object.keys(found.value) : [];
     for (const key of keys.filter((name) => !indexes.has(name))) {
       // Records may spell one key in different ways. It is another column only when a record has both.
@@ -27,6 +29,7 @@ export async function openJsonRecords(file: TextFile, limits: Limits): Promise<R
         throw unreadable(`The records have over ${MAX_COLUMNS} different keys.`);
     }
   }
+  if (columns.length === 0 && firstFault) throw unreadable(`No record can be read. ${firstFault.message}`);
 
   return {
     columns,

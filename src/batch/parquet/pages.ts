@@ -6,11 +6,11 @@ import { parquetHeader, readPage } from "hyparquet/src/column.js";
 import { convert, DEFAULT_PARSERS } from "hyparquet/src/convert.js";
 import { getMaxDefinitionLevel, isFlatColumn } from "hyparquet/src/schema.js";
 import type { ColumnDecoder, PageResult } from "hyparquet/src/types.js";
-import { compressors } from "hyparquet-compressors";
 import { formatBytes } from "../../protocol/units.js";
 import { readRange } from "../lines.js";
 import type { TypedCell } from "../table/cell.js";
 import { unreadable } from "../table/records.js";
+import { CODECS } from "./codecs.js";
 import { type Leaf, leafOf } from "./leaf.js";
 
 /** Writers aim at pages of 1 MiB. DuckDB's can reach 100. */
@@ -63,7 +63,7 @@ export class LeafReader {
       element: this.#leaf.readAs,
       schemaPath,
       parsers: PARSERS,
-      compressors,
+      compressors: CODECS,
       utf8: false,
     };
     this.#isFlat = isFlatColumn(schemaPath);

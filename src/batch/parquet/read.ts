@@ -81,6 +81,7 @@ function columnReader(
 async function open(file: FileHandle, limit: UnpackLimit): Promise<Records> {
   const footer = await readFooter(file);
   if (footer.schema.length > 4 * MAX_COLUMNS) throw unreadable(`The file has over ${MAX_COLUMNS} columns.`);
+  if (footer.schema.slice(1).some(({ name }) => name === undefined)) throw new Error("a column has no name");
   limit.check(declaredBytes(footer));
   const columns = parquetSchema(footer).children;
   return {
