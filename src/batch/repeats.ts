@@ -1,5 +1,5 @@
 // Identical requests that must give the same answer are computed once. The other rows get a copy of the result.
-import { operationOf } from "../operations/registry.js";
+import { taskOf } from "../operations/registry.js";
 import { parseJson } from "../protocol/json.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
@@ -13,8 +13,7 @@ type Repeat = RowHead & { original: number };
 
 /** Rows that sample with no seed are each a draw of their own. */
 function isDeterministic({ url, body }: InferenceRequest): boolean {
-  const canSample = "temperature" in operationOf(url).bodySchema.properties;
-  return !canSample || body.temperature === 0 || body.seed != null;
+  return taskOf(url) !== "generate" || body.temperature === 0 || body.seed != null;
 }
 
 /** Puts each stamped row of the first pass in `rows`, unless it repeats the one before it. Returns how many do. */

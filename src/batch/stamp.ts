@@ -1,5 +1,6 @@
 // What a saved result remembers of its request, so that it can be checked, and used again for the same request.
 import { hash } from "node:crypto";
+import { type ConstraintFields, constraintOf } from "../protocol/constraint.js";
 import { stringifyJson } from "../protocol/json.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { isRecord } from "../protocol/request-check.js";
@@ -15,11 +16,12 @@ export interface Stamp {
 export const stampKey = ({ digest, maxTokens }: Stamp) => `${digest} ${maxTokens}`;
 
 function formOf(body: RequestBody): Stamp["form"] {
-  const format = body.response_format ?? (isRecord(body.text) ? body.text.format : undefined);
-  const outputs = isRecord(body.structured_outputs) ? body.structured_outputs : {};
+  // An echoed prompt comes before the answer, so the text cannot be checked.
   if (body.echo) return undefined;
-  if ((isRecord(format) && format.type !== "text") || outputs.json || body.guided_json) return "json";
-  return outputs.choice || outputs.regex || body.guided_choice || body.guided_regex ? "text" : undefined;
+  if (isRecord(body.text) && isRecord(body.text.format))
+    return body.text.format.type === "text" ? undefined : "json";
+  const kind = constraintOf(body as ConstraintFields)?.kind;
+  return kind && (kind === "json" ? "json" : "text");
 }
 
 export function stampOf({ url, body }: InferenceRequest): Stamp {

@@ -1,7 +1,7 @@
 // A batch as it is stored, and as OpenAI's clients see it.
 import { type Static, Type } from "typebox";
 import type { Tally } from "../batch/progress-file.js";
-import { OPERATIONS } from "../operations/registry.js";
+import { OPERATIONS, urlsOf } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
 import { FINAL_STATUSES, isFinal, Metadata } from "../protocol/job.js";
 import { maybe, nullable, secondsOf } from "../protocol/schema.js";
@@ -44,7 +44,7 @@ const Time = nullable(Type.Integer());
 export const NewBatch = Type.Object(
   {
     input_file_id: Type.String(),
-    endpoint: Type.Enum(OPERATIONS.map((operation) => operation.url)),
+    endpoint: Type.Enum(OPERATIONS.flatMap(urlsOf)),
     completion_window: Type.Optional(Type.String({ description: 'From "1s" to "30d"; "24h" by default.' })),
     metadata: maybe(Metadata),
     webhook_url: maybe(Type.String()),

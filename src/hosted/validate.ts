@@ -7,7 +7,7 @@ import { firstPass } from "../batch/first-pass.js";
 import { readRequestLines } from "../batch/input/request-lines.js";
 import { TextFile } from "../batch/input/text-file.js";
 import { draftOf, replaceFile } from "../batch/line-file.js";
-import { taskOf } from "../operations/registry.js";
+import { operationOf, taskOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
@@ -61,7 +61,7 @@ async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: 
   const nameOf = remembering(resolve);
   const found: { rows: number; model?: string } = { rows: 0 };
   const check = async ({ url, body }: InferenceRequest) => {
-    if (url !== endpoint) {
+    if (url !== operationOf(endpoint).url) {
       throw badRequest("url_mismatch", `url is ${url}, but the batch's endpoint is ${endpoint}.`, "url");
     }
     body.model = await nameOf(body.model ?? undefined);

@@ -1,10 +1,9 @@
 // Makes a row's request from the command's flags: all of it for a record, and what is left unset for a batch line.
-import { findOperation } from "../../operations/registry.js";
+import { findOperation, taskOf } from "../../operations/registry.js";
+import { EMBEDDINGS_URL } from "../../protocol/embeddings.js";
 import { CHAT_URL, COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord } from "../../protocol/request-check.js";
 import { fill } from "../table/template.js";
-
-export const EMBEDDING_URL = "/v1/embeddings";
 
 /** What turns the input's lines into requests. */
 export interface RowSettings {
@@ -22,7 +21,7 @@ export interface RowSettings {
 export function requestOf(settings: RowSettings, valueFor: (field: string) => string) {
   const { prompt = "", system, raw, embed, defaults } = settings;
   const text = fill(prompt, valueFor);
-  if (embed) return { url: EMBEDDING_URL, body: { input: text, ...defaults }, text };
+  if (embed) return { url: EMBEDDINGS_URL, body: { input: text, ...defaults }, text };
   if (raw) return { url: COMPLETION_URL, body: { prompt: text, ...defaults }, text };
   const messages = [{ role: "user", content: text }];
   if (system !== undefined) messages.unshift({ role: "system", content: fill(system, valueFor) });
@@ -33,7 +32,7 @@ export function requestOf(settings: RowSettings, valueFor: (field: string) => st
 /** The defaults, under the names that this URL has for them. One that generates no text takes only the model. */
 function defaultsFor(url: unknown, defaults: RowSettings["defaults"]): RowSettings["defaults"] {
   const fields = findOperation(url)?.bodySchema.properties ?? {};
-  if (!("temperature" in fields)) return { model: defaults.model };
+  if (taskOf(url) !== "generate") return { model: defaults.model };
   if (!("max_output_tokens" in fields)) return defaults;
   const { max_tokens, response_format: format, ...rest } = defaults;
   const text = isRecord(format)
