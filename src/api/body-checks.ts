@@ -1,9 +1,10 @@
 // Parses and checks each kind of JSON body. These run on the side thread when the body is large or its schema
 // costly, so each gives back only what is cheap to copy and to hold.
 import { Type } from "typebox";
-import { NewBatch } from "../hosted/batch-record.js";
+import { type CheckedBatch, NewBatch } from "../hosted/batch-record.js";
 import { acceptRequest, packRequest } from "../operations/accept.js";
 import { checkMetadata } from "../protocol/job.js";
+import { stringifyJson } from "../protocol/json.js";
 import { parseBody } from "../protocol/json-body.js";
 import type { Limits } from "../protocol/limits.js";
 import { checkJsonDepth, checkShape } from "../protocol/request-check.js";
@@ -49,12 +50,16 @@ export function checkDetokenize({ bytes, limits }: Body<null>) {
   return { model: model ?? undefined, tokens: Int32Array.from(tokens) };
 }
 
-export function checkBatch({ bytes, limits }: Body<null>): NewBatch {
-  const batch = checkShape(NewBatch, parseBody(bytes, limits));
-  checkJsonDepth(batch.metadata, limits.maxJsonDepth, "metadata");
-  checkMetadata(batch.metadata);
+export function checkBatch({ bytes, limits }: Body<null>): CheckedBatch {
+  const { metadata = null, ...batch } = checkShape(NewBatch, parseBody(bytes, limits));
+  checkJsonDepth(metadata, limits.maxJsonDepth, "metadata");
+  checkMetadata(metadata);
   const expiry = batch.output_expires_after;
-  return { ...batch, output_expires_after: expiry && { anchor: expiry.anchor, seconds: expiry.seconds } };
+  return {
+    ...batch,
+    metadataJson: stringifyJson(metadata),
+    output_expires_after: expiry && { anchor: expiry.anchor, seconds: expiry.seconds },
+  };
 }
 
 export const BODY_CHECKS = {

@@ -3,7 +3,8 @@ import { copyFile, link } from "node:fs/promises";
 import { savedResults } from "../batch/progress-file.js";
 import { BYTES_PER_ROW } from "../batch/result-reader.js";
 import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
-import { isFinal } from "../protocol/job.js";
+import { isFinal, type Metadata } from "../protocol/job.js";
+import { parseJson } from "../protocol/json.js";
 import { quote } from "../protocol/request-check.js";
 import { parseMilliseconds } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
@@ -11,7 +12,7 @@ import type { ByteBudget } from "../system/byte-budget.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import type { Carrier } from "../telemetry/trace-context.js";
 import { deliveryOf } from "../webhook/delivery.js";
-import { type BatchObject, type BatchRecord, batchObjectOf, type NewBatch } from "./batch-record.js";
+import { type BatchObject, type BatchRecord, batchObjectOf, type CheckedBatch } from "./batch-record.js";
 import { WORK_FILES } from "./batch-run.js";
 import type { BatchFlags, HostedContext } from "./context.js";
 import { type Coordinator, leaseInDoubt } from "./coordinator.js";
@@ -39,7 +40,7 @@ export class BatchActions {
     private readonly coordinator: Coordinator,
   ) {}
 
-  async create(owner: string, request: NewBatch, caller: Carrier): Promise<BatchObject> {
+  async create(owner: string, request: CheckedBatch, caller: Carrier): Promise<BatchObject> {
     const { coordinator, flags } = this;
     const { records, files } = coordinator;
     const settings = await this.#check(owner, request);
@@ -107,9 +108,10 @@ export class BatchActions {
     }
   }
 
-  async #check(owner: string, request: NewBatch) {
+  async #check(owner: string, request: CheckedBatch) {
     const { webhooks, retentionMs } = this.context;
-    const { endpoint, metadata = null, webhook_url: webhookUrl = null } = request;
+    const { endpoint, webhook_url: webhookUrl = null } = request;
+    const metadata = parseJson(request.metadataJson) as Metadata | null;
     const { completion_window: completionWindow = "24h" } = request;
     const windowMs = windowMsOf(completionWindow);
     const file = await this.coordinator.files.find(owner, request.input_file_id);

@@ -1,5 +1,6 @@
 // A finished batch's webhook. Its event is kept in Redis, where any API process can read it and send it.
 import type { Redis } from "ioredis";
+import { parseJson, stringifyJson } from "../protocol/json.js";
 import { checkVersion, FORMAT_VERSION, key } from "../queue/keys.js";
 import { defineScript } from "../queue/redis.js";
 import type { Subject } from "../webhook/event.js";
@@ -20,7 +21,7 @@ export async function announce(redis: Redis, batch: BatchRecord, retentionMs: nu
   const subject: Subject = { id, kind: "batch", status, finishedAt, metadata, error, trace };
   await announceOnce(redis, {
     id,
-    event: JSON.stringify({ v: FORMAT_VERSION, ...subject }),
+    event: stringifyJson({ v: FORMAT_VERSION, ...subject }),
     retentionMs,
     webhookUrl,
   });
@@ -29,7 +30,7 @@ export async function announce(redis: Redis, batch: BatchRecord, retentionMs: nu
 export async function readBatchSubject(redis: Redis, id: string): Promise<Subject | null> {
   const text = await redis.get(key("batch-event", id));
   if (text === null) return null;
-  const { v, ...subject } = JSON.parse(text);
+  const { v, ...subject } = parseJson(text) as Subject & { v: number };
   checkVersion(`The event of ${id}`, v);
   return subject;
 }

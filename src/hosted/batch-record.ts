@@ -54,7 +54,8 @@ export const NewBatch = Type.Object(
   },
   { additionalProperties: false },
 );
-export type NewBatch = Static<typeof NewBatch>;
+/** A NewBatch that has been checked. Its metadata is JSON text, since the check may run on another thread. */
+export type CheckedBatch = Omit<Static<typeof NewBatch>, "metadata"> & { metadataJson: string };
 
 const BatchError = Type.Object({
   code: Type.String(),

@@ -3,6 +3,7 @@ import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { replaceFile, syncFolder } from "../batch/line-file.js";
 import { errorCode, PlateauError } from "../protocol/errors.js";
+import { parseJson, stringifyJson } from "../protocol/json.js";
 import { quote } from "../protocol/request-check.js";
 import { isId } from "../queue/ids.js";
 import { checkVersion, FORMAT_VERSION } from "../queue/keys.js";
@@ -55,15 +56,16 @@ export class RecordFolder<Item extends Owned> {
   }
 
   async write(item: Item): Promise<void> {
-    await replaceFile(this.pathOf(item.id, RECORD), [JSON.stringify({ v: FORMAT_VERSION, ...item })]);
+    await replaceFile(this.pathOf(item.id, RECORD), [stringifyJson({ v: FORMAT_VERSION, ...item })]);
   }
 
   async read(id: string): Promise<Item | undefined> {
     if (!isId(this.kind, id)) return undefined;
     try {
-      const { v, ...item } = JSON.parse(await readFile(this.pathOf(id, RECORD), "utf8"));
+      const text = await readFile(this.pathOf(id, RECORD), "utf8");
+      const { v, ...item } = parseJson(text) as { v: number };
       checkVersion(`The record of ${id}`, v);
-      return item;
+      return item as Item;
     } catch (error) {
       if (errorCode(error) === "ENOENT") return undefined;
       throw error;

@@ -5,6 +5,7 @@ import { type ByteRange, type FileRange, placedLines, readRange } from "../batch
 import { isRejected } from "../batch/row.js";
 import type { ReplyExtent } from "../operations/operation.js";
 import { operationOf } from "../operations/registry.js";
+import { parseJson } from "../protocol/json.js";
 import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
 
 export interface RowSummary extends ByteRange {
@@ -17,7 +18,7 @@ export interface RowSummary extends ByteRange {
 
 /** Null for a row that the first pass rejected. */
 export function summarize({ text, descriptor, ...range }: FileRange & { text?: string }): RowSummary | null {
-  const row: OrderedRow = JSON.parse(text ?? readRange(descriptor, range).toString());
+  const row = parseJson(text ?? readRange(descriptor, range).toString()) as OrderedRow;
   if (isRejected(row)) return null;
   const { url, body } = row.request;
   const reply = operationOf(url).replyExtent(body);

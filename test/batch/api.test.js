@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { rowsInFlight } from "../../dist/batch/run-row.js";
+import { LIGHT_BYTES } from "../../dist/system/side-thread.js";
 import { launch, until } from "../support/processes.js";
 import { pythonPath } from "../support/python.js";
 import { startReceiver, WEBHOOK_FLAGS, WEBHOOK_SECRET } from "../support/receiver.js";
@@ -85,6 +86,23 @@ test("the Node client uploads, creates, polls, lists and downloads, and the webh
     data: { id: batch.id, status: "completed", metadata },
   });
   await batches.when(batch.id, ({ webhook }) => webhook.status === "delivered");
+});
+
+test.each([
+  ["in place", ""],
+  ["on the side thread", " ".repeat(LIGHT_BYTES)],
+])("metadata keeps its digits and its order, when it is checked %s", async (_, padding) => {
+  const receiver = await startReceiver();
+  onTestFinished(receiver.close);
+  const metadata = '"metadata":{"order":12345678901234567891,"2024":"a"}';
+  const file = await batches.upload(markedRows(1));
+  const fields = { input_file_id: file.id, endpoint: "/v1/completions", webhook_url: receiver.url };
+  const body = `{${metadata},${padding}${JSON.stringify(fields).slice(1)}`;
+  const created = await service.call("POST", "/v1/batches", body);
+  expect(created.status).toBe(200);
+  const { id } = await batches.ended(created.body.id);
+  expect(await (await client.batches.retrieve(id).asResponse()).text()).toContain(metadata);
+  expect((await receiver.heard(id))[0].body).toContain(metadata);
 });
 
 test("the Python client uploads, creates, polls, lists, cancels and downloads", async () => {
@@ -186,7 +204,12 @@ test("a bad upload or request is refused by name, and leaves nothing", async () 
   const file = new File(["{}"], "rows.jsonl");
   await expect(client.files.create({ file, purpose: "vision" })).rejects.toMatchObject({ param: "purpose" });
   expect((await service.call("POST", "/v1/files", { purpose: "batch" })).status).toBe(400);
-  const wrong = { endpoint: "/v1/embeddings", completion_window: "1y", webhook_url: "no URL", colour: "red" };
+  const wrong = {
+    endpoint: "/v1/moderations",
+    completion_window: "1y",
+    webhook_url: "no URL",
+    colour: "red",
+  };
   for (const [param, value] of Object.entries(wrong)) {
     const request = { input_file_id: id, endpoint: "/v1/completions", [param]: value };
     await expect(client.batches.create(request)).rejects.toMatchObject({ status: 400, param });
