@@ -1,7 +1,7 @@
 // Reads the answers out of a reply of any kind, and fails a row whose constrained answer was cut short.
 import { badRequest } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
-import { type RowHead, type RowResult, reject, rejectedResult, replyOf } from "./row.js";
+import { errorOf, type RowHead, type RowResult, reject, rejectedResult, replyOf } from "./row.js";
 import type { Stamp } from "./stamp.js";
 
 /** For each enum or boolean of an answer, by its JSON Pointer: the probability of each value. */
@@ -76,8 +76,7 @@ export function settle(row: RowHead & { stamp?: Stamp }, result: RowResult): Row
 
 /** Whether the limit on tokens ended an answer of this row, which may have failed for it. */
 export function wasCut(result: RowResult): boolean {
-  const body = result.response?.body;
-  const error = body && "error" in body ? body.error : undefined;
+  const error = errorOf(result);
   if (error) return error.code === CUT_SHORT && error.param === "max_tokens";
   return answersOf(result).some(({ isCut }) => isCut);
 }

@@ -89,8 +89,12 @@ export function replyOf({ response }: RowResult): Reply | undefined {
   return response?.status_code === 200 ? (response.body as Reply) : undefined;
 }
 
+/** That of a row which was rejected, or failed as it ran. */
+export function errorOf({ response }: RowResult): ErrorBody | undefined {
+  return response && response.status_code !== 200 ? (response.body as { error: ErrorBody }).error : undefined;
+}
+
 /** Why the row failed, or nothing if it did not. */
-export function failureOf({ response, error }: RowResult): string | undefined {
-  const failed = response && response.status_code !== 200;
-  return failed ? (response.body as { error: ErrorBody }).error.message : error?.message;
+export function failureOf(result: RowResult): string | undefined {
+  return (errorOf(result) ?? result.error)?.message;
 }

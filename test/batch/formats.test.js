@@ -1,13 +1,14 @@
 // `plateau batch` from each format to each other, checked by pandas, pyarrow and openpyxl.
 import { existsSync, readdirSync } from "node:fs";
 import { parse } from "csv-parse/sync";
-import { expect, test } from "vitest";
-import { workspace } from "./command.js";
+import { expect, onTestFinished, test } from "vitest";
+import { startFleet } from "../support/service.js";
+import { SMALL_ENGINE, workspace } from "./command.js";
 import { python } from "./pandas.js";
 import { filesMadeBy } from "./tables.js";
 
 const made = await filesMadeBy(String.raw`
-texts = ["=1+1", "@home", 'Crème 🙂 & <b>"so"</b>', "two\nlines", " _x0041_ ", "a\u2028b", ""]
+texts = ["=1+1", "@home", 'Crème 🙂 & <b>"so"</b>', "two\nlines", " _x0041_ ", "a\u2028b", None]
 tickets = pd.DataFrame({
     "id": [9007199254740993 + 2 * row for row in range(60)],
     "zip": [f"{row:05d}" for row in range(60)],
@@ -91,10 +92,11 @@ async function succeeds(space, args, options) {
   return output;
 }
 
-test("60 records give the same answers as CSV, xlsx, Parquet, a JSON array, gzip, a pipe and two files", async () => {
+/** `where` is the flags that choose an engine or a server. */
+async function expectSameAnswersInEveryForm(where) {
   const space = workspace();
   async function answers(inputs, options) {
-    const args = [...inputs, "-o", "out.jsonl", "--restart", ...PROMPT, "--max-tokens", 6];
+    const args = [...inputs, "-o", "out.jsonl", "--restart", ...PROMPT, "--max-tokens", 6, ...where];
     expect(await succeeds(space, args, options)).toContain("Rows with an empty field in the prompt: 1.");
     return space
       .results("out.jsonl")
@@ -109,6 +111,36 @@ test("60 records give the same answers as CSV, xlsx, Parquet, a JSON array, gzip
   expect(await answers(["-"], { through })).toEqual(expected);
   expect(await answers([made("first.csv"), made("rest.parquet")])).toEqual(expected);
   expect(readdirSync(space.folder)).toEqual(["out.jsonl", "out.jsonl.progress"]);
+}
+
+test("60 records give the same answers as CSV, xlsx, Parquet, a JSON array, gzip, a pipe and two files", () =>
+  expectSameAnswersInEveryForm([]));
+
+/** The flags that name it. */
+async function startServer() {
+  const fleet = await startFleet({ workerFlags: SMALL_ENGINE });
+  onTestFinished(fleet.stop);
+  return ["--server", fleet.url];
+}
+
+test("so they do on a server", async () => expectSameAnswersInEveryForm(await startServer()));
+
+test("a server gives the same typed columns, and a preview", async () => {
+  const server = await startServer();
+  const space = workspace();
+  space.write("schema.json", JSON.stringify(SCHEMA));
+  const args = [made("tickets.parquet"), ...PROMPT, "--schema", "schema.json", "--confidence"];
+  await succeeds(space, [...args, "--limit", 8, "-o", "here.parquet"]);
+  await succeeds(space, [...args, "--limit", 8, "-o", "there.parquet", ...server]);
+  await python(
+    `
+here, there = map(pq.read_table, ["here.parquet", "there.parquet"])
+assert here.schema == there.schema and there["urgent_confidence"].type == pa.float64()
+pd.testing.assert_frame_equal(here.to_pandas(), there.to_pandas(), atol=0.01)`,
+    space.folder,
+  );
+  const preview = await succeeds(space, [...args, "--limit", 2, ...server]);
+  expect(preview.match(/^(prompt|team_confidence): /gm)).toHaveLength(4);
 });
 
 test("each field of the answer is a typed column, after the input's own, in every output", async () => {
@@ -143,7 +175,7 @@ assert [str(field.type) for field in table.schema] == [
     "string", "bool", "int64", "double", "date32[day]", "list<element: string>", "string", "string",
 ], table.schema
 a = pd.read_parquet("a.parquet")
-pd.testing.assert_frame_equal(a[source.columns], source.astype({"id": str}))
+pd.testing.assert_frame_equal(a[source.columns], source.astype({"id": str}).fillna(""))
 assert a.error.isna().all() and a.stars_2.between(1, 5).all()
 
 e = pd.read_parquet("e.parquet")
@@ -207,6 +239,22 @@ assert (row["day"], row["nanos"]) == ("1800-02-03", "2023-11-14 22:13:20.1234567
 types = [str(field.type) for field in pq.read_schema("crossed.parquet")]
 assert types[:6] == ["string", "double", "timestamp[us]", "time64[us]", "bool", "string"], types
 `,
+    space.folder,
+  );
+});
+
+test("a CSV's dates and numbers in other spellings come back as typed, and the summary names them", async () => {
+  const space = workspace();
+  space.write(
+    "in.csv",
+    "text;day;price;stars;size\n5 stars;31/01/2024;7;1;12 kg\nb;1 Feb 2024;1.234,5;2;large\n",
+  );
+  const said = await succeeds(space, ["in.csv", "-o", "out.xlsx", ...SHORT]);
+  expect(said).toContain('would lose their spelling: "day" ("31/01/2024"), "price" ("1.234,5").');
+  await python(
+    `
+rows = list(openpyxl.load_workbook("out.xlsx").active.values)
+assert [row[1:4] for row in rows[1:]] == [("31/01/2024", "7", 1), ("1 Feb 2024", "1.234,5", 2)], rows`,
     space.folder,
   );
 });

@@ -146,6 +146,12 @@ test("in a JSON array, a bad item fails alone, an empty one is skipped, and digi
   ]);
 });
 
+test("null is an empty cell in a JSON array, and a missing value in JSONL", async () => {
+  const records = [{ id: 1, text: null }];
+  expect(await read(JSON.stringify(records), "{{id}}:{{text}}")).toEqual(["1:"]);
+  expect(await read(jsonl(records), "{{id}}:{{text}}")).toEqual(["1: missing_field"]);
+});
+
 // A progress file holds these names, so they must not change.
 test.each(["utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be"])(
   "%s is known by its byte-order mark, whatever --encoding says",

@@ -1,12 +1,14 @@
 // Labels with their confidence, vectors, and batch lines for every endpoint: offline, and on a server.
 import { parse } from "csv-parse/sync";
 import { expect, onTestFinished, test } from "vitest";
+import expected from "../expected/confidence.json";
+import { realEmbedder } from "../support/encoders.js";
+import { realModel } from "../support/models.js";
 import { startFleet } from "../support/service.js";
 import { chatRow, SMALL_ENGINE, workspace } from "./command.js";
 import { batchesAt } from "./hosted.js";
 import { python } from "./pandas.js";
 
-const EMBEDDING_MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2";
 const TICKETS = `id,text\n${Array.from({ length: 12 }, (_, id) => `${id},${"Ticket ".repeat(id)}${id}\n`).join("")}`;
 /** Two of them start alike, and one has a comma. */
 const CHOICES = ["bill", "billing, late", "bug"];
@@ -87,21 +89,50 @@ test("--confidence adds a column after each enum and boolean, and changes no ans
   expect(bare).toEqual({ code: 1, output: expect.stringContaining("--confidence needs --choices") });
 });
 
-test("--embed gives each record its vector, as floats in Parquet", async () => {
+test("the confidences in a table are those of transformers, also where values begin alike", async () => {
+  const space = workspace();
+  const { labels, cases } = expected;
+  space.write(
+    "in.jsonl",
+    cases.map(({ messages: [system, user] }) => ({ system: system.content, text: user.content })),
+  );
+  const properties = { label: { enum: labels }, refund: { type: "boolean" } };
+  space.write("schema.json", JSON.stringify({ type: "object", properties, required: ["label", "refund"] }));
+  const flags = ["--system", "{{system}}", "--prompt", "{{text}}", "--confidence", "--temperature", 0];
+  async function rowsWith(...more) {
+    const model = ["--model", await realModel("F32")];
+    const { code, output } = await space.run([
+      "in.jsonl",
+      "-o",
+      "out.jsonl",
+      "--restart",
+      ...flags,
+      ...model,
+      ...more,
+    ]);
+    expect(code, output).toBe(0);
+    return space.results("out.jsonl");
+  }
+  const chosen = await rowsWith("--choices", labels.join());
+  const extracted = await rowsWith("--schema", "schema.json");
+  for (const [at, { bare, label, refund }] of cases.entries()) {
+    const [likeliest, probability] = Object.entries(bare).sort(([, a], [, b]) => b - a)[0];
+    expect(chosen[at]).toMatchObject({
+      answer: likeliest,
+      answer_confidence: expect.closeTo(probability, 2),
+    });
+    const row = extracted[at];
+    expect(row.label_confidence).toBeCloseTo(label[row.label], 2);
+    expect(row.refund_confidence).toBeCloseTo(refund[row.label][row.refund], 2);
+  }
+});
+
+/** `where` is the flags that choose an engine or a server. */
+async function expectVectors(where) {
   const space = workspace();
   space.write("in.csv", "text\nA cat sleeps\nThe kitten is napping\nInvoice overdue\nA cat sleeps\n");
   for (const name of ["out.parquet", "out.jsonl"]) {
-    const { code, output } = await space.run([
-      "in.csv",
-      "-o",
-      name,
-      "--embed",
-      "{{text}}",
-      "--model",
-      EMBEDDING_MODEL,
-      "--context",
-      256,
-    ]);
+    const { code, output } = await space.run(["in.csv", "-o", name, "--embed", "{{text}}", ...where]);
     expect([code, output]).toEqual([0, expect.stringContaining("share its answer: 1.")]);
   }
   await python(
@@ -114,6 +145,15 @@ assert vectors.shape == (4, 384) and (cat == again).all() and cat @ kitten > cat
 assert numpy.allclose(vectors, numpy.stack(pd.read_json("out.jsonl", lines=True).embedding), atol=1e-2)`,
     space.folder,
   );
+}
+
+test("--embed gives each record its vector, as floats in Parquet", async () =>
+  expectVectors(["--model", await realEmbedder(), "--context", 256]));
+
+test("so does a server", async () => {
+  const fleet = await startFleet({ model: await realEmbedder() });
+  onTestFinished(fleet.stop);
+  await expectVectors(["--server", fleet.url]);
 });
 
 const AZURE_ROW = { ...chatRow("azure", "Name a colour."), url: "/chat/completions" };

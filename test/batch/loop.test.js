@@ -13,7 +13,8 @@ import { startWitness } from "./witness.js";
 
 /** The witness counts the prompts that end in this character. */
 const MARK = "\x01";
-const MARKED = ["--prompt", `{{text}}${MARK}`, "--raw", "--max-tokens", 3];
+/** An answer's last token never reaches the model. An earlier one would, and a drawn MARK would count as a row. */
+const MARKED = ["--prompt", `{{text}}${MARK}`, "--raw", "--max-tokens", 1];
 const table = (texts) => `text\n${texts.join("\n")}\n`;
 const tickets = (count) => Array.from({ length: count }, (_, row) => `Ticket ${row}`);
 const answersIn = (space, name) => space.results(name).map(({ response }) => response.body.choices[0].text);
@@ -228,9 +229,18 @@ test("Unicode's separators are escaped in JSONL, and a schema keeps its digits a
 });
 
 test("all of that holds on a server too", async () => {
-  const fleet = await startFleet({ workerFlags: SMALL_ENGINE });
+  const fleet = await startFleet({ workerFlags: SMALL_ENGINE, apiFlags: ["--alias", "gpt-4o-mini"] });
   onTestFinished(fleet.stop);
   await expectCutJsonToFailAndBeRetried(["--server", fleet.url]);
+
+  // A server takes another model's name only as an alias.
+  const space = workspace();
+  space.write("in.jsonl", [
+    chatRow("a", "Hi", { model: "gpt-4o-mini" }),
+    chatRow("b", "Ho", { model: "o3" }),
+  ]);
+  await space.run(["in.jsonl", "-o", "out.jsonl", "--server", fleet.url]);
+  expect(space.results("out.jsonl").map(({ response }) => response.status_code)).toEqual([200, 404]);
 
   const batches = batchesAt(fleet.url);
   const { id } = await batches.create(exactRow(), { endpoint: "/v1/chat/completions" });

@@ -1,5 +1,5 @@
 // Parquet, workbooks and gzip as people save them give the rows of a clean file. Damaged ones name the cause.
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
@@ -178,8 +178,12 @@ test.each([
   ["a changed Parquet page", spoiled("checksums.parquet"), /checksum is wrong/],
   ["half of a gzip file", GZIP.subarray(0, -12), /gzip file is damaged.*unexpected end/],
   ["Zstandard", Buffer.from("28b52ffd0000", "hex"), /compressed with Zstandard/],
-])("%s is refused by its cause", async (_, bytes, cause) => {
-  await expect(read(workspace().write("in", bytes), { prompt: "{{review text}}" })).rejects.toThrow(cause);
+])("%s is refused by its cause, before any model work", async (_, bytes, cause) => {
+  const space = workspace();
+  space.write("in", bytes);
+  const args = ["in", "-o", "out.csv", "--prompt", "{{review text}}", "--model", "absent.gguf"];
+  expect(await space.run(args)).toEqual({ code: 1, output: expect.stringMatching(cause) });
+  expect(readdirSync(space.folder)).toEqual(["in"]);
 });
 
 test("a file that unpacks past the limit is refused, however it does that", async () => {

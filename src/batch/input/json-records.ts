@@ -43,7 +43,8 @@ export async function openJsonRecords(file: TextFile, limits: Limits): Promise<R
           if ("fault" in found) throw found.fault;
           checkJsonDepth(found.value, limits.maxJsonDepth);
           for (const [key, value] of Object.entries(found.value)) {
-            cells[indexes.get(key) ?? columns.length] = cellOfJson(value) ?? undefined;
+            // An array is a table's export, where null is an empty cell. In JSONL it counts as a missing value.
+            cells[indexes.get(key) ?? columns.length] = cellOfJson(value) ?? (isArray ? null : undefined);
           }
           // An array that was exported from a sheet has its empty rows too.
           if (!isArray || !cells.map(textOf).every(isBlank)) yield { line, cells };

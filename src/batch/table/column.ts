@@ -18,6 +18,11 @@ function typeOfText(text: string): CellType {
   return text.includes(".") ? "number" : "integer";
 }
 
+/** Such as "4.50", "1.234,5", "$12" or "31 Jan 2024": digits and signs, with at most one short word after a digit. */
+function resemblesValue(text: string): boolean {
+  return text.length <= 32 && /^[^\p{L}\d]*\d\P{L}*(\p{L}{1,3}\P{L}*)?$/u.test(text);
+}
+
 /** What a column of the general type, with no Parquet schema of its own, can hold exactly. */
 function generalType({ type, text }: TypedCell): CellType {
   if (type === "integer" && text.length > 18)
@@ -42,6 +47,8 @@ export class Column {
   longestText = 0;
   /** Whether an integer has more digits than a spreadsheet keeps. */
   hasLongInteger = false;
+  /** A CSV's cell that is text only for its spelling. Null once any cell is plainly no number or date. */
+  otherSpelling: string | null | undefined;
   /** What is inside its lists. Null once a value is anything but a list of single values. */
   #items: Column | null | undefined;
   #type: CellType | undefined;
@@ -73,6 +80,9 @@ export class Column {
     const isInteger = typeof cell === "object" && cell.type === "integer";
     this.hasLongInteger ||= isInteger && text.replace("-", "").length > EXACT_DIGITS;
     this.#type = merge(this.#type, type);
+    if (type === "text" && this.otherSpelling !== null)
+      this.otherSpelling =
+        typeof cell === "string" && resemblesValue(cell) ? (this.otherSpelling ?? cell) : null;
     if (type === "json" && this.#items !== null) this.#observeItems(text);
   }
 

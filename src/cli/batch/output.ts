@@ -7,7 +7,7 @@ import { keepLikeliest } from "../../batch/output/fields.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import type { RowResult } from "../../batch/row.js";
 import { type Cell, textOf } from "../../batch/table/cell.js";
-import type { Table } from "../../batch/table/column.js";
+import type { Column, Table } from "../../batch/table/column.js";
 import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
 import { count } from "./meter.js";
@@ -75,6 +75,12 @@ export class Output {
       output.copied += Number(result.copied === true);
     }
     return output;
+  }
+
+  /** The input's columns that a reader may expect as numbers or dates, in a format that has those types. */
+  get keptAsText(): Column[] {
+    const isTyped = this.layout.format === "parquet" || this.layout.format === "xlsx";
+    return isTyped ? this.survey.columns.filter(({ otherSpelling }) => otherSpelling) : [];
   }
 
   async *results(): AsyncGenerator<RowResult> {

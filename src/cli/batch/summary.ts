@@ -2,6 +2,7 @@
 import { type LabelCounts, LOW_CONFIDENCE } from "../../batch/output/label-counts.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
+import { quote } from "../../protocol/request-check.js";
 import { count, formatTime, rowCount } from "./meter.js";
 import type { Output } from "./output.js";
 import type { Survey } from "./survey.js";
@@ -33,6 +34,15 @@ function spreadOf({ name, values, total, unsure }: LabelCounts): string {
   return `${name}: ${parts.join(", ")}.${doubt}`;
 }
 
+function keptAsText({ keptAsText: columns }: Output): string[] {
+  if (columns.length === 0) return [];
+  const examples = columns
+    .slice(0, MAX_VALUES)
+    .map(({ name, otherSpelling }) => `${quote(name)} (${quote(otherSpelling)})`);
+  if (columns.length > MAX_VALUES) examples.push(`${count(columns.length - MAX_VALUES)} more`);
+  return [`Columns kept as text, since a number or date would lose their spelling: ${examples.join(", ")}.`];
+}
+
 export function detailsOf(output: Output, survey: Survey): string[] {
   const counts: [number, string][] = [
     [output.cut, "Answers cut short by the limit on tokens (--max-tokens)"],
@@ -43,6 +53,7 @@ export function detailsOf(output: Output, survey: Survey): string[] {
   const labels = output.answers.labels.filter(({ total }) => total > 0).slice(0, MAX_LABELS);
   return [
     ...counts.flatMap(([rows, what]) => (rows > 0 ? `${what}: ${count(rows)}.` : [])),
+    ...keptAsText(output),
     ...labels.map(spreadOf),
   ];
 }
