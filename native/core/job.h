@@ -38,6 +38,8 @@ struct Sequence {
   // Guesses at its next tokens, which that step ran too. Their logits follow `logits_index`.
   std::array<Token, kMostDraftTokens> draft{};
   int drafted = 0;
+  // A probe has given it a cell of its own for the prompt's last token.
+  bool owns_prompt_end = false;
   Finish finish = Finish::kNone;
   Random random;
   TextScanner text;

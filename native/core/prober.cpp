@@ -37,6 +37,9 @@ void rewind_for(const Probes& probes, Job& job, Model& model) {
   const int fed = std::min(sequence.fed, probe.kept - 1);
   job.add_answer_cells(fed - std::exchange(sequence.fed, fed));
   model.truncate(sequence.id, job.prefill_cells + fed);
+  if (fed >= 0 || std::exchange(sequence.owns_prompt_end, true)) return;
+  // The choices shared that cell, so it is freed only when the last of them lets go.
+  if (!std::ranges::all_of(job.sequences, &Sequence::owns_prompt_end)) job.add_answer_cells(1);
 }
 
 }  // namespace

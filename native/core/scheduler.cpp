@@ -120,8 +120,7 @@ void Scheduler::add_probe(Job& job, const Probes& probes, Ledger& ledger) {
   Sequence& sequence = *job.sequences[probe.choice];
   // A probe's last token is only scored.
   const int end = sequence.generated - 1;
-  // Each sequence may come to have its own cell for the prompt's last token.
-  job.stalled = !ledger.try_grant(job.lease(), job.answer_cells + end - sequence.fed + job.request->choices);
+  job.stalled = !ledger.try_grant(job.lease(), job.answer_cells + end - sequence.fed);
   if (job.stalled) return;
 
   const int first_index = tokens_used();
