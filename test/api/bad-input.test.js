@@ -63,7 +63,7 @@ describe("a submission is refused with its cause", () => {
     ["a negative timeout", job({}, { timeout_seconds: -1 }), 400, /timeout_seconds/],
     ["large metadata", job({}, { metadata: { a: "x".repeat(17_000) } }), 400, /metadata has 17008 bytes/],
     ["an unknown model", job({ model: "gpt-4" }), 404, /"gpt-4" is not served.*tiny/],
-    ["a field that would change the answer", job({ guided_regex: "a" }), 400, /guided_regex/],
+    ["a field that would change the answer", job({ guided_grammar: "a" }), 400, /guided_grammar/],
     ["a negative token id", job({ prompt: [-1] }), 400, /prompt/],
     ["a token id past 32 bits", job({ prompt: [2 ** 32 + 1] }), 400, /prompt/],
     ["max_tokens 1e30", job({ max_tokens: 1e30 }), 400, /max_tokens/],

@@ -52,10 +52,10 @@ describe("a job's data", () => {
 
   test.each([
     ["a value out of range", { ...CHAT, temperature: 9 }, /^temperature must be/],
-    ["a field that is not supported", { ...CHAT, guided_json: {} }, /^guided_json is not supported/],
+    ["a field that is not supported", { ...CHAT, guided_grammar: "a" }, /^guided_grammar is not supported/],
     ["a prompt that only the model can refuse", { prompt: [9999] }, /has the token 9999/],
     ["another model", { ...CHAT, model: "other" }, /"other" is not served/],
-    ["no request", { text: "Hi" }, /messages or prompt, or url and body/],
+    ["no request", { text: "Hi" }, /one of messages, prompt, .*or url and body/],
     ["no object", "Hi", /must be a JSON object/],
     ["an unknown url", { url: "/v1/images", body: {} }, /^url must be/],
     ["a field of the job API", { url: "/v1/completions", body: tokens(1), webhook_url: "x" }, /^webhook_url/],
