@@ -218,10 +218,9 @@ test.each([
 
 describe("with SmolLM2", () => {
   test("a request with tools gets the bundled template, and any other its own", async () => {
-    const engine = await openEngine({ model: await realModel() });
-    const promptOf = async (body) => engine.detokenize([...(await engine.promptTokens(requestOf(body)))[0]]);
-    expect(await promptOf(ask({}))).toContain("<tools>");
-    expect(await promptOf({ messages: user("Hi") })).toContain("named SmolLM");
+    const engine = await openEngine({ model: await realModel(), ...ROOMY });
+    expect(await promptOf(engine, ask({}))).toContain("<tools>");
+    expect(await promptOf(engine, { messages: user("Hi") })).toContain("named SmolLM");
   });
 
   test("on the bundled template it calls a tool, and answers from the result", async () => {
