@@ -5,7 +5,7 @@ import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
-import type { ChunkOf, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
+import type { ChunkOf, DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
 
 export interface ClientOptions {
   /** The default is http://127.0.0.1:8080. */
@@ -21,7 +21,7 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export type JobEvent<Url extends OperationUrl = OperationUrl> =
+export type JobEvent<Url extends OperationUrl = DefaultUrl> =
   | { type: "status"; job: Job<Url> }
   | { type: "chunk"; chunk: ChunkOf<Url> }
   /** The job started over, so the chunks so far are void. */
@@ -54,12 +54,12 @@ export class Client {
     return this.#json("POST", "/jobs", { signal: options.signal, headers, body: job });
   }
 
-  get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
+  get<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("GET", jobPath(id), options);
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
-  async wait<Url extends OperationUrl = OperationUrl>(
+  async wait<Url extends OperationUrl = DefaultUrl>(
     id: JobId<Url>,
     options?: CallOptions,
   ): Promise<Job<Url>> {
@@ -69,7 +69,7 @@ export class Client {
     }
   }
 
-  cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
+  cancel<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("POST", `${jobPath(id)}/cancel`, options);
   }
 
@@ -78,12 +78,12 @@ export class Client {
   }
 
   /** Every job of the key's owner, newest first. */
-  list(options?: CallOptions): AsyncGenerator<Job> {
-    return paginate((query) => this.#json<Page<Job>>("GET", `/jobs${query}`, options));
+  list<Url extends OperationUrl = DefaultUrl>(options?: CallOptions): AsyncGenerator<Job<Url>> {
+    return paginate((query) => this.#json<Page<Job<Url>>>("GET", `/jobs${query}`, options));
   }
 
   /** Ends after the job's final status. A stream that breaks is resumed after its last event. */
-  async *events<Url extends OperationUrl = OperationUrl>(
+  async *events<Url extends OperationUrl = DefaultUrl>(
     id: JobId<Url>,
     { signal }: CallOptions = {},
   ): AsyncGenerator<JobEvent<Url>> {

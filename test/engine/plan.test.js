@@ -11,7 +11,8 @@ const hungryModel = (changes) =>
   generatedModel({ name: "hungry", layers: 16, heads: 8, headSize: 64, context: 1024, ...changes });
 
 async function plan(flags, env) {
-  const command = plateau(["plan", "--threads", 1, "--model", await hungryModel(), ...flags], { env });
+  const model = flags.includes("--model") ? [] : ["--model", await hungryModel()];
+  const command = plateau(["plan", "--threads", 1, ...model, ...flags], { env });
   return { code: await command.exited, output: command.output() };
 }
 

@@ -20,9 +20,16 @@ await engine.complete(completion);
 // @ts-expect-error A temperature is a number.
 await client.submit({ url: "/v1/completions", body: { prompt: "Hi", temperature: "low" } });
 
+const embedding = await client.submit({ url: "/v1/embeddings", body: { input: ["Hi"] } });
+(await client.wait(embedding.id)).result?.data[0].index satisfies number | undefined;
+for await (const { result } of client.list<"/v1/rerank">()) result?.results[0].relevance_score;
+
 // As programs for release 1 were written.
 const submission: JobSubmission = { url: "/v1/completions", body: completion };
 let polled = await client.submit({ url: "/v1/completions", body: { prompt: "Hi" } });
 polled = await client.get(storedId);
 const jobs: Job[] = [job, polled, await client.submit(submission)];
 for (const { result } of jobs) if (result?.object === "chat.completion") result.choices[0].message;
+submission.body.max_tokens;
+for await (const { result } of client.list()) result?.choices[0].finish_reason;
+for await (const event of client.events(storedId)) if (event.type === "chunk") event.chunk.choices;

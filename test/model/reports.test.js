@@ -1,10 +1,9 @@
 // Three memory faults that people have reported of other engines, at small scale, each from its own kind of checkpoint.
-import { execFile } from "node:child_process";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { prepareModel } from "../../dist/model/prepare.js";
 import { softwareGpus } from "../engine/sessions.js";
+import { openAndClose } from "../runner/reopening.js";
 import { MIB, openSupervisor, requestOf } from "../support/engines.js";
 import { CHECKPOINTS, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";
 import { quantizeFolder } from "../support/models-quantized.js";
@@ -25,16 +24,13 @@ async function importQuantized(name, scheme, { tokenizer, ...config } = {}) {
 test("InternLM3 in lmdeploy's FP8 gives all its memory back when it is unloaded", async ({ annotate }) => {
   const size = { hidden_size: 512, intermediate_size: 1024, max_position_embeddings: 2048 };
   const model = await importQuantized("internlm3", "smooth_quant, FP8", { ...size, tokenizer: "internlm3" });
-  const program = join(import.meta.dirname, "../runner/open-close.js");
-  const readings = JSON.parse((await promisify(execFile)(process.execPath, [program, model, "12"])).stdout);
-  const growth = readings.at(-1).closed - readings[0].closed;
-  const leastReturned = Math.min(...readings.map(({ open, closed }) => open - closed));
+  const { growth, leastReturned } = await openAndClose(model, 12);
   await annotate(
     `each close gave back ${(leastReturned / MIB).toFixed(0)} MiB; 12 of them left ${(growth / MIB).toFixed(1)}`,
   );
   // Its weights alone take 38 MiB.
   expect(leastReturned).toBeGreaterThan(38 * MIB);
-  expect(growth).toBeLessThanOrEqual(16 * MIB);
+  expect(growth).toBeLessThanOrEqual(8 * MIB);
 
   const { runner } = await openSupervisor({ model, idleUnloadMs: 300 });
   const { enginePid } = runner.status();

@@ -1,29 +1,24 @@
 // The library's Engine in each of its states.
-import { execFile } from "node:child_process";
-import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
 import { expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
 import { MIB, openEngine, requestOf, SMALL, user } from "../support/engines.js";
 import { generatedModel, tinyModel } from "../support/models.js";
+import { openAndClose } from "./reopening.js";
 
 const LONG = { prompt: "Hi", max_tokens: 500, ignore_eos: true };
 const CLOSED = { status: 503, code: "engine_closed" };
 
-test("opening, generating and closing 50 times ends within 16 MiB of the first close", async ({
+test("opening, generating and closing 50 times ends within 8 MiB of the first close", async ({
   annotate,
 }) => {
   const model = await generatedModel({ name: "broad", width: 512, heads: 8, type: "Q8_0" });
-  const program = fileURLToPath(new URL("open-close.js", import.meta.url));
-  const readings = JSON.parse((await promisify(execFile)(process.execPath, [program, model, "50"])).stdout);
-  const growth = readings.at(-1).closed - readings[0].closed;
-  const leastReturned = Math.min(...readings.map(({ open, closed }) => open - closed));
+  const { readings, growth, leastReturned } = await openAndClose(model, 50);
   await annotate(
     `grew by ${(growth / MIB).toFixed(1)} MiB; each close gave back ${(leastReturned / MIB).toFixed(1)} MiB or more`,
   );
   expect(readings).toHaveLength(50);
   expect(leastReturned).toBeGreaterThan(16 * MIB);
-  expect(growth).toBeLessThanOrEqual(16 * MIB);
+  expect(growth).toBeLessThanOrEqual(8 * MIB);
 });
 
 test("closing in the middle of a decode ends every job, running or waiting", async () => {

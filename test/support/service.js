@@ -125,9 +125,8 @@ function startRole(args, ready, env) {
   });
 }
 
-async function engineFlags(model) {
-  return ["--model", model ?? (await tinyModel()), "--device", DEVICE, "--threads", 1];
-}
+const ENGINE_FLAGS = ["--device", DEVICE, "--threads", 1];
+const modelFlags = async (model) => ["--model", model ?? (await tinyModel())];
 
 /** Runs `start`, which pushes what it starts. If it fails, nothing is left behind. */
 async function withParts(start) {
@@ -145,12 +144,12 @@ async function withParts(start) {
   }
 }
 
-/** One `plateau serve` with its private Redis. A later flag overrides the same one here. */
+/** One `plateau serve` with its private Redis. A flag overrides the same one here, but a `--model` adds one. */
 export function startService({ model, flags = [], env, key } = {}) {
   return withParts(async (dataDir, parts) => {
     const own = ["--port", 0, "--data-dir", dataDir, "--drain-timeout", "2s"];
     const serve = await startRole(
-      ["serve", ...own, ...(await engineFlags(model)), ...flags],
+      ["serve", ...own, ...(await modelFlags(model)), ...ENGINE_FLAGS, ...flags],
       /Ready at/,
       env,
     );
@@ -178,15 +177,17 @@ export function startFleet({
     if (redis) parts.push(redis);
     const url = redisUrl ?? redis.url;
     const shared = ["--redis", url, "--drain-timeout", "2s"];
-    const workerArgs = ["worker", ...shared, ...(await engineFlags(model)), ...workerFlags];
     const workers = [];
     const start = async (...role) => {
       const started = await startRole(...role);
       parts.push(started);
       return started;
     };
+    /** A `--model` among `flags` takes the place of the fleet's. */
     const addWorker = async (flags = [], moreEnv) => {
-      const worker = await start([...workerArgs, ...flags], /Ready: /, { ...env, ...moreEnv });
+      const models = flags.includes("--model") ? [] : await modelFlags(model);
+      const args = ["worker", ...shared, ...models, ...ENGINE_FLAGS, ...workerFlags, ...flags];
+      const worker = await start(args, /Ready: /, { ...env, ...moreEnv });
       workers.push(worker);
       return worker;
     };
