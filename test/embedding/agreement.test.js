@@ -1,37 +1,77 @@
 // Embeddings and scores against sentence-transformers, whose results test/oracle/embeddings.py has recorded.
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { floatsOf } from "../../dist/model/gguf/floats.js";
+import { softwareGpus } from "../engine/sessions.js";
 import expected from "../expected/embeddings.json";
 import { ENCODER_FOLDERS, realEmbedder, realReranker } from "../support/encoders.js";
-import { openEngine } from "../support/engines.js";
+import { openEngine, openSupervisor } from "../support/engines.js";
 
 const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
 const lengthOf = (vector) => Math.sqrt(dot(vector, vector));
-const open = (model, options) =>
-  openEngine({ model, context: undefined, kvTokens: undefined, slots: 16, ...options });
+const SIZES = { context: undefined, kvTokens: undefined, slots: 16 };
+const open = (model, options) => openEngine({ model, ...SIZES, ...options });
 
-async function expectAgreement(engine, cases, leastCosine) {
-  const reply = await engine.embed({ input: cases.map(({ text }) => text), truncate_prompt_tokens: -1 });
-  for (const [index, { text, vector }] of cases.entries()) {
+/** An engine in a child, which reads `env` as it starts. */
+async function openWith(env, options) {
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  const { runner } = await openSupervisor({ ...SIZES, ...options });
+  vi.unstubAllEnvs();
+  return runner;
+}
+
+/** Each text's cosine with sentence-transformers' vector. */
+async function compare(runner, cases) {
+  const body = { input: cases.map(({ text }) => text), truncate_prompt_tokens: -1 };
+  const { result, memory } = await runner.run({ url: "/v1/embeddings", body });
+  expect(result.usage.prompt_tokens).toBe(cases.reduce((sum, { tokens }) => sum + tokens, 0));
+  expect(memory.retained_bytes).toBe(0);
+  const cosines = cases.map(({ text, vector }, index) => {
     const theirs = floatsOf(new Uint8Array(Buffer.from(vector, "base64")), "F16");
-    const ours = reply.data[index].embedding;
-    expect.soft(dot(ours, theirs) / (lengthOf(ours) * lengthOf(theirs)), text).toBeGreaterThan(leastCosine);
+    const ours = result.data[index].embedding;
     expect.soft(lengthOf(ours) / lengthOf(theirs), text).toBeCloseTo(1, 2);
-  }
-  expect(reply.usage.prompt_tokens).toBe(cases.reduce((sum, { tokens }) => sum + tokens, 0));
-  expect(reply.memory.retained_bytes).toBe(0);
-  return reply;
+    return dot(ours, theirs) / (lengthOf(ours) * lengthOf(theirs));
+  });
+  return { cosines, memory };
+}
+
+async function expectAgreement(runner, cases, leastCosine) {
+  const { cosines, memory } = await compare(runner, cases);
+  for (const [index, { text }] of cases.entries())
+    expect.soft(cosines[index], text).toBeGreaterThan(leastCosine);
+  return { memory };
 }
 
 describe("embeddings", () => {
   const miniLm = expected["all-MiniLM-L6-v2"];
 
-  test.each([
-    ["F32", 0.9999],
-    ["Q8_0", 0.998],
-  ])("all-MiniLM-L6-v2 in %s agrees on 50 texts, to a cosine of %d", async (quant, cosine) => {
+  const inEightBits = async (env) => openWith(env, { model: await realEmbedder("Q8_0"), device: "cpu" });
+
+  test("all-MiniLM-L6-v2 agrees on 50 texts, to a cosine of 0.9999", async () => {
     expect(miniLm).toHaveLength(50);
-    await expectAgreement(await open(await realEmbedder(quant)), miniLm, cosine);
+    await expectAgreement(await open(await realEmbedder()), miniLm, 0.9999);
+  });
+
+  test("in Q8_0 on the AVX2 kernels, it agrees to 0.998", async () => {
+    await expectAgreement(await inEightBits({ PLATEAU_CPU_KERNELS: "avx2" }), miniLm, 0.998);
+  });
+
+  // With VNNI, 32 inputs share a scale as in ggml, so BERT's outliers cost more than with AVX2.
+  test("in Q8_0 on this CPU's own kernels, it agrees to 0.999 on average, and about as well as on ggml's", async () => {
+    const meanError = async (env) => {
+      const { cosines } = await compare(await inEightBits(env), miniLm);
+      return 1 - cosines.reduce((sum, cosine) => sum + cosine) / cosines.length;
+    };
+    const ours = await meanError({});
+    expect(ours).toBeLessThan(0.001);
+    expect(ours).toBeLessThan(1.2 * (await meanError({ PLATEAU_CPU_KERNELS: "ggml" })));
+  });
+
+  test("it agrees to 0.999 on Vulkan", async () => {
+    // The software device is slow, so steps and texts are short.
+    const options = { model: await realEmbedder(), device: "vulkan", context: 32, stepTokens: 32, slots: 4 };
+    const runner = await openWith(softwareGpus(1), options);
+    expect(runner.status().plan.devices[0].weights_bytes).toBeGreaterThan(0);
+    await expectAgreement(runner, miniLm.filter(({ tokens }) => tokens <= 16).slice(0, 8), 0.999);
   });
 
   test("an XLM-RoBERTa pools by its first token, and keeps its vectors' length", async () => {

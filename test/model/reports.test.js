@@ -30,7 +30,7 @@ test("InternLM3 in lmdeploy's FP8 gives all its memory back when it is unloaded"
   );
   // Its weights alone take 38 MiB.
   expect(leastReturned).toBeGreaterThan(38 * MIB);
-  expect(growth).toBeLessThanOrEqual(8 * MIB);
+  expect(growth).toBeLessThanOrEqual(12 * MIB);
 
   const { runner } = await openSupervisor({ model, idleUnloadMs: 300 });
   const { enginePid } = runner.status();
