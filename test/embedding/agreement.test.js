@@ -1,5 +1,5 @@
 // Embeddings and scores against sentence-transformers, whose results test/oracle/embeddings.py has recorded.
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { floatsOf } from "../../dist/model/gguf/floats.js";
 import { softwareGpus } from "../engine/sessions.js";
 import expected from "../expected/embeddings.json";
@@ -12,12 +12,7 @@ const SIZES = { context: undefined, kvTokens: undefined, slots: 16 };
 const open = (model, options) => openEngine({ model, ...SIZES, ...options });
 
 /** An engine in a child, which reads `env` as it starts. */
-async function openWith(env, options) {
-  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
-  const { runner } = await openSupervisor({ ...SIZES, ...options });
-  vi.unstubAllEnvs();
-  return runner;
-}
+const openWith = async (env, options) => (await openSupervisor({ ...SIZES, ...options, env })).runner;
 
 /** Each text's cosine with sentence-transformers' vector. */
 async function compare(runner, cases) {

@@ -42,9 +42,10 @@ export function sharedRunner(Runner, options = async () => ({})) {
 }
 
 /** A supervised engine, closed when the test ends. The faults are planted in each process that it starts. */
-export async function openSupervisor({ faults, idleUnloadMs, hangTimeoutMs, ...options } = {}) {
+export async function openSupervisor({ faults, env, idleUnloadMs, hangTimeoutMs, ...options } = {}) {
   const model = options.model ?? (await tinyModel());
-  for (const [name, value] of Object.entries(faults ? await faultEnv(faults) : {})) vi.stubEnv(name, value);
+  for (const [name, value] of Object.entries({ ...env, ...(faults && (await faultEnv(faults))) }))
+    vi.stubEnv(name, value);
   const errors = [];
   const log = { info() {}, warn() {}, error: (_fields, message) => errors.push(message) };
   onTestFinished(() => vi.unstubAllEnvs());
