@@ -14,6 +14,8 @@ constexpr Outcome kStepFailed{Ending::kFailed, "decode_failed",
                               "The model failed in a step that held this job."};
 constexpr Outcome kLineFull{Ending::kFailed, "engine_full", "Too many jobs are waiting in the engine."};
 
+size_t most_jobs(const Shape& shape) { return WaitingLine::kCapacity + shape.slots; }
+
 }  // namespace
 
 Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& listener, Workers& workers)
@@ -21,6 +23,8 @@ Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& l
       model_(model),
       grammars_(grammars),
       listener_(listener),
+      owners_(most_jobs(shape)),
+      waiting_(owners_),
       live_(shape, model, grammars),
       scheduler_(shape, model.traits().batch_invariant),
       generator_(shape, model, listener, workers) {
@@ -28,9 +32,9 @@ Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& l
 }
 
 size_t Engine::bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars) {
-  return WaitingLine::kCapacity * sizeof(WaitingLine::Entry) + LiveBatch::bytes_for(shape, grammars) +
-         Scheduler::bytes_for(shape) + Generator::bytes_for(shape, vocabulary) +
-         shape.slots * sizeof(EncoderInput);
+  return most_jobs(shape) * sizeof(Owners::Account) + WaitingLine::kCapacity * sizeof(WaitingLine::Entry) +
+         LiveBatch::bytes_for(shape, grammars) + Scheduler::bytes_for(shape) +
+         Generator::bytes_for(shape, vocabulary) + shape.slots * sizeof(EncoderInput);
 }
 
 void Engine::submit(std::unique_ptr<const Request> request) {
@@ -44,7 +48,7 @@ void Engine::submit(std::unique_ptr<const Request> request) {
 }
 
 void Engine::cancel(JobId id) {
-  if (const auto request = waiting_.take(id)) {
+  if (const auto request = waiting_.withdraw(id)) {
     live_.unpark(*request);
     listener_.ended(id, kCancelled, {});
   }
@@ -71,6 +75,7 @@ void Engine::step() {
   for (Job* job : live_.jobs()) catch_up(*job);
   generator_.propose(live_.jobs());
   for (Job* job : live_.jobs()) generate(*job);
+  for (Job* job : live_.jobs()) owners_.on_step(*job);
   retire_ended();
   ++counts_.steps;
 }
@@ -82,9 +87,9 @@ void Engine::admit() {
 
 bool Engine::admit_one() {
   const auto candidates = waiting_.candidates();
-  for (const WaitingLine::Entry& entry : candidates) {
-    if (!live_.try_lease(*entry.request, &entry == &candidates.front())) continue;
-    start(entry);
+  for (const WaitingLine::Entry* entry : candidates) {
+    if (!live_.try_lease(*entry->request, entry == candidates.front())) continue;
+    start(*entry);
     return true;
   }
   return false;
@@ -93,10 +98,10 @@ bool Engine::admit_one() {
 // The model keeps one encoder output, so jobs enter together, and the next ones wait until all have left.
 void Engine::admit_wave() {
   if (!live_.jobs().empty()) return;
-  const int adapter = waiting_.empty() ? kNoAdapter : waiting_.candidates().front().request->adapter;
+  const int adapter = waiting_.empty() ? kNoAdapter : waiting_.candidates().front()->request->adapter;
   wave_.clear();
   for (int64_t room = shape_.step_tokens; !waiting_.empty();) {
-    const WaitingLine::Entry& next = waiting_.candidates().front();
+    const WaitingLine::Entry& next = *waiting_.candidates().front();
     room -= std::ssize(next.request->prompt);
     if (room < 0 || next.request->adapter != adapter || !live_.try_lease(*next.request, true)) break;
     const Job& job = start(next);
@@ -111,6 +116,7 @@ void Engine::admit_wave() {
 
 Job& Engine::start(const WaitingLine::Entry& entry) {
   Job& job = live_.admit(waiting_.start(entry));
+  owners_.on_start(job, live_.forecast().cells_for(*job.request));
   listener_.admitted(job.request->id);
   catch_up(job);
   live_.unpark(*job.request);
@@ -182,6 +188,7 @@ void Engine::retire_ended() {
     Job& job = *live_.jobs()[index];
     if (const std::optional<Outcome> outcome = job.outcome) {
       const JobId id = job.request->id;
+      owners_.on_end(job);
       listener_.ended(id, *outcome, live_.retire(job, waiting_));
     } else {
       ++index;
@@ -192,7 +199,7 @@ void Engine::retire_ended() {
 
 Stats Engine::stats() const {
   Stats stats = counts_;
-  stats.jobs_waiting = std::ssize(waiting_.entries());
+  stats.jobs_waiting = std::ssize(waiting_);
   stats.jobs_running = std::ssize(live_.jobs());
   stats.slots_used = live_.slots_used();
   stats.kv_tokens_used = live_.cells_used();

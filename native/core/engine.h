@@ -9,6 +9,7 @@
 #include "core/listener.h"
 #include "core/live_batch.h"
 #include "core/model.h"
+#include "core/owners.h"
 #include "core/scheduler.h"
 #include "core/waiting_line.h"
 
@@ -64,6 +65,7 @@ class Engine {
   Model& model_;
   Grammars& grammars_;
   Listener& listener_;
+  Owners owners_;
   WaitingLine waiting_;
   LiveBatch live_;
   Scheduler scheduler_;

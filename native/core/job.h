@@ -73,6 +73,9 @@ struct Job {
   std::optional<Probes> probes;
   // The sum of its tokens' outputs so far, for mean pooling.
   std::span<float> vector;
+  // Of its answers, in its owner's account: those that have been charged for, and those still expected.
+  int64_t charged_tokens = 0;
+  int64_t expected_tokens = 0;
   // The model's buffers, when it was admitted.
   int64_t first_buffer_bytes = 0;
   // Set when the job should leave the live batch.

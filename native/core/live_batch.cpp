@@ -129,8 +129,8 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
 
 void LiveBatch::park_prefix(const Job& job, const WaitingLine& waiting) {
   const SequenceId lease = job.lease();
-  const size_t depth = std::min(waiting.entries().size(), kParkingSearchDepth);
-  for (const WaitingLine::Entry& entry : waiting.entries().first(depth)) {
+  const auto entries = waiting.entries_of(job.request->owner);
+  for (const WaitingLine::Entry& entry : entries.first(std::min(entries.size(), kParkingSearchDepth))) {
     if (must_drain() || parked_.size() == kSpareSequences) return;
     Claim claim = claim_of(*entry.request);
     const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));

@@ -24,7 +24,8 @@ class LiveBatch {
   // For the job that is first in line, parked prefixes give way.
   bool try_lease(const Request& request, bool is_first);
   Job& admit(std::unique_ptr<const Request> request);
-  // Resets the job's slots. First, a waiting job that starts as it does may have its prefix parked.
+  // Resets the job's slots. First, a waiting job of its owner that starts as it does may have its prefix
+  // parked.
   Receipt retire(Job& job, const WaitingLine& waiting);
   // Gives up the prefix that is parked for a waiting job, if there is one.
   void unpark(const Request& request);
@@ -34,6 +35,7 @@ class LiveBatch {
   // In order of admission.
   std::span<Job* const> jobs() const { return running_; }
   Ledger& ledger() { return ledger_; }
+  const AnswerForecast& forecast() const { return forecast_; }
   int slots_used() const { return slots_used_; }
   int64_t cells_used() const;
   size_t arena_bytes_used() const { return slots_.arena_bytes_used(); }

@@ -14,6 +14,7 @@
 namespace plateau {
 
 using JobId = uint64_t;
+using OwnerId = uint64_t;
 
 constexpr int kNoAdapter = -1;
 constexpr size_t kMaxStops = 1024;
@@ -36,7 +37,8 @@ struct Request {
   // Above 0, the job waits for probes once its answers have ended. They may run this far past `max_tokens`.
   int probe_tokens = 0;
   int adapter = kNoAdapter;
-  // Lower runs sooner.
+  OwnerId owner = 0;
+  // Among its owner's jobs, lower runs sooner.
   int priority = 0;
   bool stream = false;
 

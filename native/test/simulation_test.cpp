@@ -20,6 +20,7 @@ Request random_request(Dice& dice) {
   Request request =
       plain_request(dice.between(0, 3) * 14, dice.between(0, 24), dice.between(0, 16), dice.between(0, 3));
   request.priority = dice.between(1, 3);
+  request.owner = dice.between(0, 2);
   request.adapter = dice.one_in(4) ? dice.between(0, 1) : kNoAdapter;
   request.choices = dice.one_in(4) ? dice.between(2, 3) : 1;
   request.stream = dice.one_in(2);

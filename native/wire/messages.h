@@ -88,6 +88,7 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   request->prompt_logprobs = to_optional_int(fields.at("promptLogprobs"));
   if (const Json& grammar = fields.at("grammar"); !grammar.is_null()) request->grammar = grammar.get_binary();
   request->adapter = to_optional_int(fields.at("adapter")).value_or(kNoAdapter);
+  request->owner = std::hash<std::string>{}(fields.value("owner", ""));
   request->priority = to_int(fields.at("priority"));
   request->stream = fields.at("stream");
   return request;
