@@ -76,7 +76,8 @@ export interface EngineJob {
   grammar: Uint8Array | null;
   /** An index into the session's adapters. */
   adapter: number | null;
-  /** Lower runs sooner. */
+  owner: string;
+  /** Among its owner's jobs, lower runs sooner. */
   priority: number;
   /** Report tokens as they come, instead of at the end. */
   stream: boolean;

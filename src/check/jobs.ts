@@ -36,6 +36,7 @@ const DEFAULTS: Omit<EngineJob, "prompt" | "sampling"> = {
   promptLogprobs: null,
   grammar: null,
   adapter: null,
+  owner: "",
   priority: 0,
   stream: false,
 };

@@ -30,7 +30,7 @@ import {
 import type { Plan } from "../protocol/plan.js";
 import { Gate } from "../system/gate.js";
 import { readProcessMemory } from "../system/process-memory.js";
-import { CALL_BYTES, type TokenizeOptions, tokenize } from "./tokenizer.js";
+import { CALL_BYTES, TOKENIZING_BYTES, type TokenizeOptions, tokenize } from "./tokenizer.js";
 import { Vocabulary, type VocabularyTable } from "./vocabulary.js";
 
 export interface SessionOptions extends PlannerOptions {
@@ -57,8 +57,6 @@ export interface JobHooks {
 type RawScores = Record<keyof Scores, Uint8Array>;
 type JobEvent = Frame &
   Omit<Progress, "tokens" | "scores"> & { tokens: Uint8Array; scores: RawScores | null; values: Uint8Array };
-
-const TOKENIZING_BYTES = 2 * 2 ** 20;
 
 const NEVER_ENTERED: JobEnd = {
   ending: "cancelled",
@@ -119,7 +117,7 @@ export class Session {
   readonly plugin: string | undefined;
   /** Of the device choice. Whoever opens the session shows these. */
   readonly notices: string[];
-  readonly #gate = new Gate(REQUEST_BYTES);
+  readonly #gate = new Gate(REQUEST_BYTES, REQUEST_BYTES / 8);
   readonly #tokenizing = new Gate(TOKENIZING_BYTES);
 
   private constructor(
@@ -233,7 +231,7 @@ export class Session {
       signal?.addEventListener("abort", cancel);
       return call.result.finally(() => signal?.removeEventListener("abort", cancel));
     };
-    return (await this.#gate.pass(requestBytes(job), run, signal)) ?? NEVER_ENTERED;
+    return (await this.#gate.pass(requestBytes(job), run, signal, job)) ?? NEVER_ENTERED;
   }
 
   stats(): Promise<EngineStats> {

@@ -2,6 +2,7 @@
 import { type Channel, typedArray } from "../addon/channel.js";
 import type { ModelFacts, TokenId } from "../addon/wire.js";
 import type { TextRules } from "../model/gguf/text-rules.js";
+import { Gate } from "../system/gate.js";
 import { stretches } from "./text-cuts.js";
 
 export interface TokenizeOptions {
@@ -19,6 +20,18 @@ export interface TokenizeOptions {
 type Piece = TokenId | { text: Uint8Array; continues: boolean };
 
 export const CALL_BYTES = 32 * 2 ** 10;
+/** Of all the calls that are in the engine at once. */
+export const TOKENIZING_BYTES = 2 * 2 ** 20;
+
+/** Maps the texts of one request a few at a time, so that those of other requests get their turns in between. */
+export function tokenizeEach<Text, Tokens>(
+  texts: Text[],
+  tokensOf: (text: Text, index: number) => Promise<Tokens>,
+): Promise<Tokens[]> {
+  const gate = new Gate(TOKENIZING_BYTES);
+  const inTurn = (text: Text, index: number) => gate.pass(CALL_BYTES, () => tokensOf(text, index));
+  return Promise.all(texts.map(inTurn)) as Promise<Tokens[]>;
+}
 
 function* piecesOf(
   parts: readonly (string | TokenId)[],

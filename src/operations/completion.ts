@@ -1,4 +1,5 @@
 // POST /v1/completions.
+import { tokenizeEach } from "../engine/tokenizer.js";
 import { CompletionReply } from "../protocol/reply.js";
 import { COMPLETION_URL, promptsOf } from "../protocol/request.js";
 import { CompletionBody, MAX_CHOICES } from "../protocol/request-schema.js";
@@ -41,7 +42,7 @@ export const completion: Operation<typeof COMPLETION_URL, CompletionBody, Comple
   async prepare(body, context) {
     const { prompter, facts } = context;
     const mayCut = body.truncate_prompt_tokens != null;
-    const prompts = await Promise.all(promptsOf(body).map((prompt) => prompter.textPrompt(prompt, mayCut)));
+    const prompts = await tokenizeEach(promptsOf(body), (prompt) => prompter.textPrompt(prompt, mayCut));
     const structure = await prompter.plainOutput.structureOf(body);
     const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
     const jobs = engineJobsOf(body, prompts, context, fields);

@@ -117,7 +117,7 @@ function lengthsFor(
 
 /** A job that generates nothing. */
 export function promptOnlyJob(prompt: Int32Array, work: WorkContext): EngineJob {
-  const { adapter, priority } = work;
+  const { adapter, owner, priority } = work;
   const nothing = {
     maxTokens: 0,
     stop: [],
@@ -133,6 +133,7 @@ export function promptOnlyJob(prompt: Int32Array, work: WorkContext): EngineJob 
     lengthPenalty: 1,
     sampling: samplingOf({}, work),
     adapter,
+    owner,
     priority,
     ...nothing,
   };
@@ -190,6 +191,7 @@ export function engineJobsOf(
       promptLogprobs: promptAlternativesOf(body, fields),
       grammar: fields.grammar,
       adapter: work.adapter,
+      owner: work.owner,
       priority: work.priority,
     }));
   const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);

@@ -55,6 +55,7 @@ export interface WorkContext {
   model: string;
   fingerprint: string;
   adapter: EngineJob["adapter"];
+  owner: string;
   priority: number;
   /** Of the stored job, if the request is one. */
   jobId?: string;

@@ -2,6 +2,7 @@
 // that the model expects. A text never spells a control token.
 import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
+import { tokenizeEach } from "../engine/tokenizer.js";
 import { badRequest, contextExceeded } from "../protocol/errors.js";
 import { spellOpenAiTokens } from "./openai-tokens.js";
 
@@ -33,30 +34,26 @@ export class EmbeddingPrompter {
     const given = lists.every((tokens) => this.#isFramed(tokens)) ? inputs : await spellOpenAiTokens(lists);
     const room = this.#room(truncation, 0);
     const { defaultPrompt } = this.session.embeddingRules;
-    return Promise.all(
-      given.map(async (input, index) => {
-        const tokens =
-          typeof input === "string"
-            ? await this.#tokenize(defaultPrompt + input)
-            : Int32Array.from(input.slice(this.#opening.length, input.length - this.#closing.length));
-        return this.#frame([truncation == null ? tokens : tokens.subarray(0, room)], `input[${index}]`);
-      }),
-    );
+    return tokenizeEach(given, async (input, index) => {
+      const tokens =
+        typeof input === "string"
+          ? await this.#tokenize(defaultPrompt + input)
+          : Int32Array.from(input.slice(this.#opening.length, input.length - this.#closing.length));
+      return this.#frame([truncation == null ? tokens : tokens.subarray(0, room)], `input[${index}]`);
+    });
   }
 
   /** As transformers does, a pair that is too long loses the end of its longer text first. */
   async pairPrompts(query: string, documents: string[], truncation: Truncation): Promise<Int32Array[]> {
     const room = this.#room(truncation, this.#between.length);
     const first = await this.#tokenize(query);
-    return Promise.all(
-      documents.map(async (document, index) => {
-        const second = await this.#tokenize(document);
-        const half = first.length > second.length ? Math.ceil(room / 2) : Math.floor(room / 2);
-        const kept = first.subarray(0, Math.max(half, room - second.length));
-        const pair = truncation == null ? [first, second] : [kept, second.subarray(0, room - kept.length)];
-        return this.#frame(pair, `documents[${index}]`);
-      }),
-    );
+    return tokenizeEach(documents, async (document, index) => {
+      const second = await this.#tokenize(document);
+      const half = first.length > second.length ? Math.ceil(room / 2) : Math.floor(room / 2);
+      const kept = first.subarray(0, Math.max(half, room - second.length));
+      const pair = truncation == null ? [first, second] : [kept, second.subarray(0, room - kept.length)];
+      return this.#frame(pair, `documents[${index}]`);
+    });
   }
 
   #isFramed(tokens: TokenId[]): boolean {

@@ -8,7 +8,7 @@ import type { EngineOptions } from "../plan/options.js";
 import { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import { Prompter } from "../prompt/prompter.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
-import { DEFAULT_PRIORITY } from "../protocol/job.js";
+import { DEFAULT_OWNER, DEFAULT_PRIORITY } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
 import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
@@ -87,8 +87,8 @@ export class LoadedModel {
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
-      const { jobs, writer, heap } = await this.#prepare(request, options);
-      using room = new ReplyRoom(this.budgets, writer, heap);
+      const { jobs, writer, heap, rank } = await this.#prepare(request, options);
+      using room = new ReplyRoom(this.budgets, writer, heap, rank);
       if (!(await room.enter(options.signal))) return CANCELLED;
       const attempt = await runAttempt(this.session, { jobs, writer: room }, options, milestones);
       if (attempt.status === "completed") options.hold?.keep(room.takeReservation());
@@ -124,7 +124,7 @@ export class LoadedModel {
 
   async #prepare(
     { url, body }: InferenceRequest,
-    { priority = DEFAULT_PRIORITY, onChunk, jobId }: RunOptions,
+    { owner = DEFAULT_OWNER, priority = DEFAULT_PRIORITY, onChunk, jobId }: RunOptions,
   ) {
     const model = body.model ?? this.model.name;
     const adapter = this.#adapterNamed(model);
@@ -143,13 +143,14 @@ export class LoadedModel {
       fingerprint: String(this.model.fingerprints[model]),
       adapter,
       jobId,
+      owner,
       priority,
       onChunk: onChunk as RunOptions<AnyChunk>["onChunk"],
       expectReply(expected) {
         heap = expected;
       },
     });
-    return { ...prepared, heap };
+    return { ...prepared, heap, rank: { owner, priority } };
   }
 
   #adapterNamed(model: string): number | null {

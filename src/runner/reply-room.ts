@@ -6,6 +6,7 @@ import type { ReplyHeap, Writer } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { WORKER_PLAN } from "../protocol/process-plan.js";
 import { ByteBudget } from "../system/byte-budget.js";
+import type { Rank } from "../system/gate.js";
 
 const EVENTS_BETWEEN_YIELDS = 256;
 
@@ -24,13 +25,15 @@ export class ReplyRoom implements Disposable {
     private readonly budgets: ReplyBudgets,
     private readonly writer: Writer<Reply>,
     private readonly heap: ReplyHeap,
+    private readonly rank: Rank,
   ) {}
 
   /** Waits for room to run the job. False if `signal` aborts first. */
   async enter(signal?: AbortSignal): Promise<boolean> {
     const { replyBytes, eventBytes } = this.heap;
-    if (eventBytes < replyBytes / 2) this.#forEvents = await this.budgets.events.reserve(eventBytes, signal);
-    else this.#forReply = await this.budgets.replies.reserve(replyBytes, signal);
+    const { events, replies } = this.budgets;
+    if (eventBytes < replyBytes / 2) this.#forEvents = await events.reserve(eventBytes, signal, this.rank);
+    else this.#forReply = await replies.reserve(replyBytes, signal, this.rank);
     return (this.#forEvents ?? this.#forReply) !== undefined;
   }
 
@@ -53,7 +56,7 @@ export class ReplyRoom implements Disposable {
 
   /** Undefined if `signal` aborts while it waits for room. */
   async finish(cachedTokens: number, signal: AbortSignal): Promise<Reply | undefined> {
-    this.#forReply ??= await this.budgets.replies.reserve(this.heap.replyBytes, signal);
+    this.#forReply ??= await this.budgets.replies.reserve(this.heap.replyBytes, signal, this.rank);
     if (!this.#forReply) return undefined;
     for (const [index, write] of this.#keptEvents.splice(0).entries()) {
       if (index % EVENTS_BETWEEN_YIELDS === 0) await setImmediate();

@@ -27,7 +27,9 @@ export interface ServedModel {
 
 export interface RunOptions<Chunk = ReplyChunk> {
   signal?: AbortSignal;
-  /** Lower runs sooner. Jobs have 1 to 10, and the default is 5. */
+  /** Owners take turns, by the tokens that each has been served. */
+  owner?: string;
+  /** Among one owner's work, lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
   /** Of the stored job, if the request is one. A response takes its id from it. */
   jobId?: string;

@@ -10,6 +10,7 @@ export class EngineLock extends Gate {
 
   /** Gives undefined, without running `action`, if `signal` aborts first. */
   take<T>(mode: LockMode, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
-    return this.pass(mode === "shared" ? 1 : this.capacity, action, signal, mode === "exclusive");
+    if (mode === "shared") return this.pass(1, action, signal);
+    return this.pass(this.capacity, action, signal, { owner: "", priority: -1 });
   }
 }
