@@ -2,6 +2,7 @@
 export { Client, type ClientOptions, type JobEvent } from "./client/client.js";
 export { Producer, type ProducerOptions } from "./client/producer.js";
 export type { Job, JobId, JobSubmission } from "./client/typed-job.js";
+export type { BatchObject as Batch } from "./hosted/batch-record.js";
 export type { EngineOptions } from "./plan/options.js";
 export type { EmbeddingsBody, EmbeddingsReply, RerankBody, RerankReply } from "./protocol/embeddings.js";
 export { PlateauError } from "./protocol/errors.js";
@@ -11,4 +12,5 @@ export type { Receipt } from "./protocol/receipt.js";
 export type { ChatReply, CompletionReply, ReplyChunk } from "./protocol/reply.js";
 export type { ChatBody, CompletionBody } from "./protocol/request-schema.js";
 export type { ResponseEvent, ResponseReply, ResponsesBody } from "./protocol/responses.js";
+export type { DailyUsage } from "./protocol/usage.js";
 export { Engine } from "./runner/engine.js";

@@ -1,4 +1,4 @@
-// Numbers as people read them, and the one way that the page makes elements.
+// Numbers as people read them.
 
 const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
@@ -18,15 +18,13 @@ export function formatSeconds(seconds) {
   return seconds < 172_800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
 }
 
-function builder(namespace) {
-  // A child that is a string becomes a text node, so no job's text is ever read as markup.
-  return (tag, attributes, ...children) => {
-    const node = document.createElementNS(namespace, tag);
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    node.append(...children);
-    return node;
-  };
+export function formatMilliseconds(milliseconds) {
+  if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
+  return milliseconds < 10_000 ? `${(milliseconds / 1000).toFixed(1)} s` : formatSeconds(milliseconds / 1000);
 }
 
-export const html = builder("http://www.w3.org/1999/xhtml");
-export const svg = builder("http://www.w3.org/2000/svg");
+export function counted(value, one, many = `${one}s`) {
+  return `${formatCount(value)} ${value === 1 ? one : many}`;
+}
+
+export const sum = (items, read) => items.reduce((total, item) => total + read(item), 0);

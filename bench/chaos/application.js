@@ -1,6 +1,8 @@
 // The application: it submits jobs until it hears a 202, cancels a few, and keeps reading them all.
+// It also runs batches, whose rows count in its usage.
 import { setTimeout as sleep } from "node:timers/promises";
 import { Dice } from "../../test/support/dice.js";
+import { until } from "../../test/support/processes.js";
 
 export const ADAPTER = "tuned";
 export const ODD_CONTEXT = 512;
@@ -8,6 +10,7 @@ export const ODD_CONTEXT = 512;
 const RETRY_MS = 200;
 const GIVE_UP_MS = 120_000;
 const READS_AT_ONCE = 16;
+const BATCH_ROWS = 40;
 
 export class Application {
   refusals = 0;
@@ -54,6 +57,35 @@ export class Application {
     if (fate !== "cancel") return;
     await sleep(dice.int(0, 300));
     await this.#insist("POST", `/v1/jobs/${body.id}/cancel`);
+  }
+
+  /** A try that got no answer may have made a batch too, so `readBatches` goes by the API's list. */
+  async submitBatch(round) {
+    const rows = Array.from({ length: BATCH_ROWS }, (_, row) => {
+      return {
+        prompt: `Round ${round}, row ${row}:`,
+        max_tokens: 100 + 5 * row,
+        temperature: 1,
+        ignore_eos: true,
+      };
+    });
+    await until(
+      () => this.fleet.submitBatch(rows).catch(() => sleep(RETRY_MS)),
+      "a batch to be taken",
+      GIVE_UP_MS,
+    );
+  }
+
+  async readBatches() {
+    for (let query = ""; query !== undefined; ) {
+      const { data, has_more, last_id } = (await this.#insist("GET", `/v1/batches${query}`)).body;
+      for (const { id } of data) this.ledger.sawRows(id, await this.fleet.finishedBatch(id), BATCH_ROWS);
+      query = has_more ? `?after=${last_id}` : undefined;
+    }
+  }
+
+  async readUsage() {
+    this.ledger.sawUsage((await this.#insist("GET", "/v1/usage")).body.data);
   }
 
   async read(ids) {

@@ -7,10 +7,21 @@ export const isFinal = (job) => job.status !== "queued" && job.status !== "in_pr
 /** How a job may end if it does not complete, by what the application meant for it. None may fail. */
 const OTHER_ENDING = { cancel: "cancelled", expire: "expired" };
 
+function sumByModel(rows) {
+  const sums = {};
+  for (const { date: _date, model, ...counts } of rows) {
+    sums[model] ??= {};
+    for (const [name, count] of Object.entries(counts)) sums[model][name] = (sums[model][name] ?? 0) + count;
+  }
+  return sums;
+}
+
 export class Ledger {
   /** By job id: `{ fate, final, calls, taken }`. A webhook may come before the caller has heard its 202. */
   #jobs = new Map();
   #problems = new Set();
+  #rowReplies = [];
+  #usage;
   accepted = new Set();
   reads = 0;
 
@@ -54,6 +65,35 @@ export class Ledger {
     entry.taken ||= taken;
   }
 
+  /** `responses` are those of a finished batch, which should have `count` rows. */
+  sawRows(id, responses, count) {
+    const replies = responses.filter((response) => response.status_code === 200).map(({ body }) => body);
+    if (replies.length !== count)
+      this.#problems.add(`${id} has ${replies.length} answers for ${count} rows.`);
+    this.#rowReplies.push(...replies);
+  }
+
+  /** `days` is the last reading of /v1/usage. */
+  sawUsage(days) {
+    this.#usage = sumByModel(days);
+  }
+
+  #usageOfReplies() {
+    const replies = [
+      ...this.#rowReplies,
+      ...[...this.#jobs.values()].flatMap(({ final }) => final?.result ?? []),
+    ];
+    return sumByModel(
+      replies.map(({ model, usage }) => ({
+        model,
+        requests: 1,
+        input_tokens: usage.prompt_tokens,
+        cached_tokens: usage.prompt_tokens_details.cached_tokens,
+        output_tokens: usage.completion_tokens,
+      })),
+    );
+  }
+
   unfinished() {
     return [...this.accepted].filter((id) => !this.#entry(id).final);
   }
@@ -68,6 +108,8 @@ export class Ledger {
       ...this.unfinished().map((id) => `${id} never reached a final state.`),
       ...this.unannounced().map((id) => `${id} got no webhook.`),
     ];
+    if (this.#usage && !isDeepStrictEqual(this.#usage, this.#usageOfReplies()))
+      problems.push(`The usage is not the sum of the replies: ${JSON.stringify(this.#usage)}.`);
     for (const [id, { fate, final, calls }] of this.#jobs) {
       if (final && final.status !== "completed" && final.status !== OTHER_ENDING[fate]) {
         problems.push(`${id} ended as ${final.status} through no fault of its own: ${final.error?.message}`);
@@ -94,6 +136,8 @@ export class Ledger {
     }
     return {
       endings,
+      rows: this.#rowReplies.length,
+      usage: this.#usageOfReplies(),
       weights: new Set(entries.flatMap(({ final }) => final?.result?.system_fingerprint ?? [])).size,
       rerun: entries.filter(({ final }) => final?.attempts > 1).length,
       calls: entries.reduce((sum, { calls }) => sum + calls.length, 0),

@@ -1,5 +1,5 @@
-// `npm run chaos`: jobs with webhooks on two workers, while every part is killed, paused or replaced.
-// Nothing may be lost or changed, and no job may fail.
+// `npm run chaos`: jobs with webhooks, and batches, on two workers, while every part is killed, paused or replaced.
+// Nothing may be lost, changed or counted twice, and no job may fail.
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -80,7 +80,7 @@ async function strike({ name, strike, worker, afterMs, seed }) {
 }
 
 /** Half of a round's jobs are in flight when its faults strike, and the rest arrive during them. */
-async function playRound(faults, indexes) {
+async function playRound(round, faults, indexes) {
   for (const { strike } of faults) await strike.prepare?.({ fleet, oddFlags });
   const early = indexes.slice(0, Math.ceil(indexes.length / 2));
   await Promise.all(early.map((index) => application.submit(index)));
@@ -88,7 +88,7 @@ async function playRound(faults, indexes) {
     await sleep((SUBMIT_SPREAD_MS * place) / early.length);
     await application.submit(index);
   });
-  await Promise.all([...faults.map(strike), ...late]);
+  await Promise.all([...faults.map(strike), ...late, application.submitBatch(round)]);
 }
 
 async function playRounds(rounds) {
@@ -96,7 +96,7 @@ async function playRounds(rounds) {
   const edge = (round) => Math.round((jobs * round) / rounds.length);
   for (const [round, faults] of rounds.entries()) {
     console.error(`Round ${round + 1} of ${rounds.length}`);
-    await playRound(faults, all.slice(edge(round), edge(round + 1)));
+    await playRound(round, faults, all.slice(edge(round), edge(round + 1)));
   }
 }
 
@@ -118,26 +118,31 @@ try {
     deadline = Date.now() + SETTLE_MS;
   });
   await Promise.all([played, watch()]);
+  await application.readBatches();
   // A stale attempt gets time to do its harm, and the last reading comes from what Redis has on disk.
   await sleep(LOCK_MS);
   await pair.primary.restart();
   await application.read(ledger.accepted);
+  await application.readUsage();
 } finally {
   deadline = 0;
   await fleet.stop();
   await Promise.all([sentinel.stop(), pair.stop(), receiver.close()]);
 }
 
-const { endings, weights, rerun, calls } = ledger.summary();
+const { endings, weights, rerun, calls, rows, usage } = ledger.summary();
 const problems = ledger.problems();
 const tally = Object.entries(endings).map(([ending, count]) => `${count} ${ending}`);
 console.log(`${ledger.accepted.size} jobs accepted under ${rounds.flat().length} faults, in ${Math.round((Date.now() - startedAt) / 1000)} s: ${tally.join(", ")}.
 ${rerun} took more than one attempt. ${weights} sets of weights answered. ${application.refusals} requests were tried again.
-${ledger.reads} readings of jobs and ${calls} webhook calls were compared.`);
+${ledger.reads} readings of jobs and ${calls} webhook calls were compared.
+With ${rows} batch rows, the replies add up to ${JSON.stringify(usage)}.`);
 console.log(
   [
     ...problems.slice(0, 20),
-    problems.length > 0 ? `${problems.length} problems.` : "Nothing was lost or changed, and no job failed.",
+    problems.length > 0
+      ? `${problems.length} problems.`
+      : "Nothing was lost, changed or counted twice, and no job failed.",
   ].join("\n"),
 );
 process.exitCode = problems.length > 0 ? 1 : 0;

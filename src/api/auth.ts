@@ -12,12 +12,18 @@ export interface ApiKey {
 /** Probes carry no key, and the reference holds nobody's data. */
 const OPEN_ROUTES = /^\/(healthz|readyz|docs)(\/|$)/;
 
+/** Stands for the owner of an operator's key. No real owner can have this name. */
+export const OPERATOR = "*";
+
+/** An operator has no jobs or files, and can change nothing. */
+const OPERATORS_ROUTES = /^\/($|status\/|metrics$|v1\/(usage|workers|models))/;
+
 function digestOf(secret: string): Buffer {
   return createHash("sha256").update(secret).digest();
 }
 
 /** Each is `[OWNER=]SECRET`. Equals signs at the very end are base64 padding. No message quotes a secret. */
-export function parseApiKeys(texts: readonly string[]): ApiKey[] {
+export function parseApiKeys(texts: readonly string[], operatorSecrets: readonly string[] = []): ApiKey[] {
   const keys: ApiKey[] = [];
   for (const text of texts) {
     const [, owner = DEFAULT_OWNER, secret = ""] = /^(?:([^=]*)=(?=[^=]))?(.*)$/s.exec(text) ?? [];
@@ -36,7 +42,22 @@ export function parseApiKeys(texts: readonly string[]): ApiKey[] {
     }
     keys.push({ owner, digest });
   }
-  return keys;
+  return [...keys, ...operatorSecrets.map((secret) => operatorKeyOf(secret, keys))];
+}
+
+function operatorKeyOf(secret: string, ownersKeys: ApiKey[]): ApiKey {
+  if (ownersKeys.length === 0)
+    throw new Error("--operator-key needs an --api-key too, or no job could be sent.");
+  if (!/^[!-~]+$/.test(secret))
+    throw new Error("An --operator-key is empty, or has spaces or characters outside ASCII.");
+  const digest = digestOf(secret);
+  if (ownersKeys.some((key) => key.digest.equals(digest)))
+    throw new Error("An --operator-key is also an --api-key. Give each a secret of its own.");
+  return { owner: OPERATOR, digest };
+}
+
+export function ownersOf(keys: readonly ApiKey[]): string[] {
+  return [...new Set(keys.map(({ owner }) => owner))].filter((owner) => owner !== OPERATOR);
 }
 
 /** A browser repeats a Basic password on any site's behalf, so that scheme may only read. */
@@ -62,6 +83,11 @@ export function addAuth(app: Api, keys: readonly ApiKey[]): void {
     if (OPEN_ROUTES.test(route)) return;
     const secret = secretIn(request.headers.authorization ?? "", request.method);
     const owner = secret === undefined ? undefined : ownerOf(secret, keys);
+    if (owner === OPERATOR && route !== "" && !OPERATORS_ROUTES.test(route)) {
+      const message =
+        "An operator's key only reads the status page, metrics, usage, workers and models. Use an owner's key.";
+      throw new PlateauError(403, "operator_key", message);
+    }
     if (owner !== undefined) {
       request.owner = owner;
       return;

@@ -17,11 +17,13 @@ export class Bodies {
   readonly #gate: Gate;
   readonly #shares = new WeakMap<FastifyRequest, Disposable>();
 
+  /** If `isShared` by several owners, none of them can take the room for the last body. */
   constructor(
     private readonly limits: Limits,
     budgetBytes: number,
+    isShared: boolean,
   ) {
-    this.#gate = new Gate(budgetBytes);
+    this.#gate = new Gate(budgetBytes, isShared ? BODY_COPIES * limits.maxRequestBytes : 0);
   }
 
   addTo(app: Api): void {
@@ -64,7 +66,7 @@ export class Bodies {
   }
 
   async #reserve(request: FastifyRequest, reply: FastifyReply, bytes: number): Promise<boolean> {
-    const share = await this.#gate.enter(BODY_COPIES * bytes, hangUpOf(reply));
+    const share = await this.#gate.enter(BODY_COPIES * bytes, hangUpOf(reply), { owner: request.owner });
     if (!share) return false;
     this.#shares.set(request, share);
     const { raw } = request;

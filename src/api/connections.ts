@@ -5,16 +5,28 @@ import type { Api } from "./context.js";
 
 const PROBES = ["/healthz", "/readyz"];
 
-export function addConnectionLimit(app: Api, most: number): void {
-  const message = `${most} requests are open, which is the limit (--max-connections). Try again later.`;
+const refusal = (cause: string) => new PlateauError(429, "too_many_connections", `${cause} Try again later.`);
+
+export function addConnectionLimit(app: Api, most: number, mostPerOwner: number): void {
   // The rest are for sockets that are idle or being refused, which hold no buffer.
   app.server.maxConnections = 2 * most;
   let open = 0;
-  app.addHook("onRequest", ({ routeOptions }, reply, done) => {
+  /** It has at most the owners that the keys name. */
+  const byOwner = new Map<string, number>();
+  const count = (owner: string, change: number) => {
+    open += change;
+    byOwner.set(owner, (byOwner.get(owner) ?? 0) + change);
+  };
+  app.addHook("onRequest", ({ routeOptions, owner }, reply, done) => {
     if (PROBES.includes(routeOptions.url ?? "")) return done();
-    if (open >= most) return done(new PlateauError(429, "too_many_connections", message));
-    open++;
-    onEnd(reply, () => open--);
+    if (open >= most)
+      return done(refusal(`${most} requests are open, which is the limit (--max-connections).`));
+    if (byOwner.get(owner) === mostPerOwner)
+      return done(
+        refusal(`The owner "${owner}" has ${mostPerOwner} requests open, its share of --max-connections.`),
+      );
+    count(owner, 1);
+    onEnd(reply, () => count(owner, -1));
     done();
   });
 }

@@ -10,7 +10,7 @@ import type { Bodies } from "./bodies.js";
 
 declare module "fastify" {
   interface FastifyRequest {
-    /** Whose key the request carried; "default" when no keys are set. */
+    /** Whose key the request carried; "default" when no keys are set, and OPERATOR for an operator's. */
     owner: string;
   }
 }

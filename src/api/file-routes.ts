@@ -29,7 +29,7 @@ function tooLarge(maxBytes: number): PlateauError {
 async function save(
   { file: stream }: MultipartFile,
   files: Files,
-  id: string,
+  { id, owner }: Pick<FileRecord, "id" | "owner">,
   maxBytes: number,
 ): Promise<number> {
   const file = await open(files.contentPath(id), "wx", 0o600);
@@ -38,7 +38,7 @@ async function save(
     for await (const block of stream) {
       bytes += block.length;
       if (bytes > maxBytes) throw tooLarge(maxBytes);
-      await files.reserve(id, bytes);
+      await files.reserve(id, owner, bytes);
       await file.writeFile(block);
     }
     await file.datasync();
@@ -68,7 +68,7 @@ async function receive(
       fields.set(part.fieldname, part.value);
     } else if (part.fieldname === "file") {
       const filename = (part.filename ?? "").slice(0, MOST_NAME_CHARACTERS);
-      saved = { bytes: await save(part, files, id, limits.maxBytes), filename };
+      saved = { bytes: await save(part, files, { id, owner: request.owner }, limits.maxBytes), filename };
     } else break;
   }
   if (!saved) throw badRequest("missing_field", 'The form needs a file, in a part named "file".', "file");

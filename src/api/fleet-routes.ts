@@ -1,13 +1,15 @@
 // What is served and who serves it: /v1/models, /v1/workers and the probes.
 import { Type } from "typebox";
+import { readPendingRows } from "../hosted/row-store.js";
 import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { secondsOf } from "../protocol/schema.js";
-import { QUEUE_KINDS } from "../queue/keys.js";
+import { readDepth } from "../queue/depth.js";
+import { internalQueue, QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
 import { checkWritable } from "../queue/redis.js";
 import type { WorkerEntry } from "../queue/workers.js";
-import { type FleetReading, takeReading } from "../telemetry/fleet.js";
+import { type FleetReading, readingOf } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";
 import { ERROR_RESPONSES } from "./errors.js";
 import { Page, pageOf } from "./paging.js";
@@ -70,12 +72,21 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
 }
 
 /** It has the queues of every registered model, whether or not a worker serves that now. */
-export async function readFleet({ workers, models, queues, webhooks }: ApiContext): Promise<FleetReading> {
-  const [live, registered] = await Promise.all([workers.list(), models.list()]);
-  const all = registered.flatMap(({ name }) =>
-    QUEUE_KINDS.map((kind) => ({ model: name, kind, queue: queues.get(kind, name) })),
+export async function readFleet({ redis, workers, models, webhooks }: ApiContext): Promise<FleetReading> {
+  const depths = (await models.list()).flatMap(({ name: model }) =>
+    QUEUE_KINDS.map(async (kind) => ({
+      model,
+      kind,
+      ...(await readDepth(redis, internalQueue(kind, model))),
+    })),
   );
-  return takeReading(live, all, await webhooks.pending());
+  const [live, queues, pendingRows, webhooksPending] = await Promise.all([
+    workers.list(),
+    Promise.all(depths),
+    readPendingRows(redis),
+    webhooks.pending(),
+  ]);
+  return readingOf({ workers: live, queues, pendingRows, webhooksPending });
 }
 
 /** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */

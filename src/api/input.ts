@@ -5,9 +5,12 @@ import { stringifyJson } from "../protocol/json.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
 
+/** Cache busters, and what Azure's clients add to every URL. */
+const IGNORED = /^(_.*|api-version)$/;
+
 /** A URL holds only text, so numbers are read out of it, and defaults are filled in. */
 function fromUrl(schema: TObject, given: Record<string, unknown> | null): unknown {
-  const values = { ...given };
+  const values = Object.fromEntries(Object.entries(given ?? {}).filter(([name]) => !IGNORED.test(name)));
   for (const [name, property] of Object.entries(schema.properties)) {
     const { type, default: fallback } = property as { type?: string; default?: unknown };
     const value = values[name] ?? fallback;

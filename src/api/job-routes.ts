@@ -3,7 +3,7 @@ import { text } from "node:stream/consumers";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
 import { badRequest } from "../protocol/errors.js";
-import { isFinal } from "../protocol/job.js";
+import { isFinal, JOB_STATUSES } from "../protocol/job.js";
 import { IdParams } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
 import { submitJob } from "../queue/intake.js";
@@ -26,6 +26,15 @@ const END = "end";
 
 const tags = ["jobs"];
 const params = IdParams;
+const ListQuery = Type.Object(
+  {
+    ...PageQuery.properties,
+    status: Type.Optional(Type.Enum(JOB_STATUSES)),
+    model: Type.Optional(Type.String({ description: "As a job's `model` has it." })),
+  },
+  // A filter that was ignored would give a wrong list in silence.
+  { additionalProperties: false },
+);
 const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), deleted: Type.Literal(true) });
 
 /** Nothing of the body outlives this. */
@@ -106,10 +115,11 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
   addSubmitRoute(app, context);
 
   const page = { 200: Page(Job), ...ERROR_RESPONSES };
-  const list = { summary: "List jobs, newest first", tags, querystring: PageQuery, response: page };
-  app.get("/v1/jobs", { schema: list }, async ({ owner, query: { after, limit } }, reply) => {
-    if (after && !isId("job", after)) throw badRequest("invalid_value", "after must be a job's id.", "after");
-    return sendJson(reply, pageJson(context, jobs.list(owner, limit, after)));
+  const list = { summary: "List jobs, newest first", tags, querystring: ListQuery, response: page };
+  app.get("/v1/jobs", { schema: list }, async ({ owner, query }, reply) => {
+    if (query.after && !isId("job", query.after))
+      throw badRequest("invalid_value", "after must be a job's id.", "after");
+    return sendJson(reply, pageJson(context, jobs.list(owner, query)));
   });
 
   const description = "Seconds to wait for the job to end. After that the job is returned as it stands.";

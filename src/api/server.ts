@@ -15,13 +15,13 @@ import { Control } from "../queue/control.js";
 import { subjectOf } from "../queue/job-record.js";
 import { Jobs } from "../queue/jobs.js";
 import { PREFIX } from "../queue/keys.js";
-import { type Policy, publishPolicy } from "../queue/policy.js";
+import { ownersShareOf, type Policy, publishPolicy } from "../queue/policy.js";
 import { openStore } from "../queue/store.js";
 import { Sweeper } from "../queue/sweeper.js";
 import { ByteBudget } from "../system/byte-budget.js";
 import type { Telemetry } from "../telemetry/sdk.js";
 import { type WebhookOptions, Webhooks } from "../webhook/webhooks.js";
-import { type ApiKey, addAuth } from "./auth.js";
+import { type ApiKey, addAuth, ownersOf } from "./auth.js";
 import { addBatchRoutes } from "./batch-routes.js";
 import { Bodies } from "./bodies.js";
 import { Callers, shuttingDown } from "./callers.js";
@@ -34,10 +34,12 @@ import { addInputRules } from "./input.js";
 import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
 import { addOperationRoutes } from "./operation-routes.js";
+import { ProcessWatch } from "./process-watch.js";
 import { addReference } from "./reference.js";
 import { addResponseRoutes } from "./response-routes.js";
 import { addStatusPage } from "./status-page.js";
 import { addTokenizerRoutes } from "./tokenizer-routes.js";
+import { addUsageRoute } from "./usage-routes.js";
 import { addWebhookRoutes } from "./webhook-routes.js";
 
 export interface ServerOptions {
@@ -63,6 +65,7 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   const { policy, dataDir } = options;
   const { limits, retentionMs } = policy;
   const plan = apiPlan(limits, options.maxConnections);
+  const owners = ownersOf(options.keys);
   await publishPolicy(redis, policy);
   const store = await openStore(redis);
   store.models.aliases = policy.aliases;
@@ -72,8 +75,9 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   const setup = { redis, prefix: PREFIX, dataDir, retentionMs, log, options: options.webhooks, readSubject };
   return {
     ...{ ...store, jobs, policy, limits, retentionMs, dataDir, log },
-    budget: new Budget(redis, policy.maxStoredBytes),
-    bodies: new Bodies(limits, plan.bodies_bytes),
+    owners,
+    budget: new Budget(redis, policy),
+    bodies: new Bodies(limits, plan.bodies_bytes, owners.length > 1),
     transfers: new ByteBudget(plan.batches_bytes),
     answers: new ByteBudget(plan.answers_bytes),
     control: new Control(store),
@@ -112,7 +116,13 @@ async function listen(app: Api, { host, port }: ServerOptions): Promise<string> 
 export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry, options: ServerOptions) {
   const context = await openContext(redis, log, options);
   const { queues, notices, webhooks, models, limits } = context;
+  const { maxConnections, policy } = options;
   const batches = await Coordinator.start(context, options.batches);
+  const processes = new ProcessWatch(redis, {
+    limits,
+    maxConnections,
+    maxStoredBytes: policy.maxStoredBytes,
+  });
   /** Clients that wait on a stored job. They can reconnect to any API process. */
   const watchers = new Callers();
   /** Clients of direct calls, whose work is lost with their connection. */
@@ -131,7 +141,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   app.setErrorHandler(sendError).setNotFoundHandler(routeNotFound);
   addInputRules(app);
   addAuth(app, options.keys);
-  addConnectionLimit(app, options.maxConnections);
+  addConnectionLimit(app, maxConnections, ownersShareOf(maxConnections, context.owners));
   context.bodies.addTo(app);
   app.addHook("onRequest", ({ method, routeOptions }, _reply, done) => {
     done(notReady && method === "POST" && needsModel(routeOptions.url) ? notReady : undefined);
@@ -144,10 +154,12 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   await addBatchService(app, context, batches, options.batches);
   addFleetRoutes(app, context, () => notReady);
   addMetricsRoutes(app, context, telemetry);
-  addStatusPage(app, context);
+  addUsageRoute(app, context);
+  addStatusPage(app, context, batches, processes);
   const url = await listen(app, options);
   const closing = new AbortController();
   context.budget.watch(context.retentionMs, log, closing.signal);
+  processes.start(closing.signal);
   new Sweeper(redis, queues, log).repeat(SWEEP_MS, closing.signal);
 
   return {

@@ -1,22 +1,29 @@
-// The status page at /, and the reading of the fleet that it polls.
+// The status page at /, and the two readings that it polls.
 import { readFileSync } from "node:fs";
+import type { Coordinator } from "../hosted/coordinator.js";
 import type { Api, ApiContext } from "./context.js";
 import { readFleet } from "./fleet-routes.js";
+import { readOverview } from "./overview.js";
+import type { ProcessWatch } from "./process-watch.js";
 
+const SCRIPTS = ["page", "answers", "work", "fleet", "chart", "elements", "format"];
 const FILES = [
   ["/", "index.html", "text/html"],
   ["/status/style.css", "style.css", "text/css"],
   ["/status/icon.svg", "icon.svg", "image/svg+xml"],
-  ["/status/page.js", "page.js", "text/javascript"],
-  ["/status/chart.js", "chart.js", "text/javascript"],
-  ["/status/format.js", "format.js", "text/javascript"],
+  ...SCRIPTS.map((name) => [`/status/${name}.js`, `${name}.js`, "text/javascript"] as const),
 ] as const;
 
 // The browser itself then refuses outside requests, and any markup made from a string.
 const POLICY =
   "default-src 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-export function addStatusPage(app: Api, context: ApiContext): void {
+export function addStatusPage(
+  app: Api,
+  context: ApiContext,
+  batches: Coordinator,
+  processes: ProcessWatch,
+): void {
   const schema = { hide: true };
   for (const [route, name, type] of FILES) {
     const content = readFileSync(new URL(`../../assets/status/${name}`, import.meta.url));
@@ -27,5 +34,9 @@ export function addStatusPage(app: Api, context: ApiContext): void {
         .send(content),
     );
   }
-  app.get("/status/fleet", { schema }, () => readFleet(context));
+  app.get("/status/fleet", { schema }, async () => {
+    const fleet = await readFleet(context);
+    return { ...fleet, processes: processes.read(fleet.workers) };
+  });
+  app.get("/status/overview", { schema }, ({ owner }) => readOverview(context, batches, owner));
 }

@@ -8,7 +8,7 @@ import { replaceFile } from "./line-file.js";
 import { type ByteRange, copyLines, jsonLine, readBlocks, splitLines } from "./lines.js";
 import { Outline, outlinedLines } from "./outline.js";
 import { ResultReader } from "./result-reader.js";
-import { type RowResult, replyOf } from "./row.js";
+import { causeOf, type RowResult, replyOf } from "./row.js";
 
 const FORMAT = "plateau-batch-progress";
 const VERSION = 1;
@@ -72,6 +72,8 @@ export async function* savedResults(path: string, rows: number): AsyncGenerator<
 
 export class ProgressFile {
   readonly tally: Tally = { completed: 0, failed: 0, promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
+  /** How many rows have failed with each error code. */
+  readonly causes = new Map<string, number>();
   /** The last value given to `saveNote`. */
   note: unknown;
   readonly #states: Uint8Array;
@@ -221,6 +223,10 @@ export class ProgressFile {
     if (before !== "pending") tally[before]--;
     if (after !== "pending") tally[after]++;
     this.#states[line.row] = STATES.indexOf(after);
+    const cause = line.result && causeOf(line.result);
+    if (cause) this.causes.set(cause, (this.causes.get(cause) ?? 0) + 1);
+    // Failures are forgotten only all together.
+    else if (before === "failed" && tally.failed === 0) this.causes.clear();
     if (!reply || line.result?.copied) return;
     const { input, cached, output } = tokenCountsOf(reply);
     tally.promptTokens += input;

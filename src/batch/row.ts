@@ -98,3 +98,8 @@ export function errorOf({ response }: RowResult): ErrorBody | undefined {
 export function failureOf(result: RowResult): string | undefined {
   return (errorOf(result) ?? result.error)?.message;
 }
+
+/** The code of the row's error, if it has one. */
+export function causeOf(result: RowResult): string | undefined {
+  return (errorOf(result) ?? result.error)?.code;
+}

@@ -6,7 +6,7 @@ import type { TraceContext } from "../telemetry/trace-context.js";
 import type { FinalOutcome, ReadyRow } from "./row.js";
 
 /**
- * Behind every job, even at BullMQ's last priority, 2^21. Rows do not starve, because the engine admits the request
+ * Behind every job of their owner, even at BullMQ's last priority, 2^21. Rows do not starve, because the engine admits the request
  * that has waited longest once eight later ones have passed it (native/core/waiting_line.h).
  */
 const ROW_PRIORITY = 2 ** 22;
@@ -21,9 +21,13 @@ export async function runRow(
   runner: Pick<Runner, "model" | "run">,
   { request, line }: ReadyRow,
   signal: AbortSignal,
-  { hold, ...batch }: { batchId?: string; trace?: TraceContext; hold?: ReplyHold } = {},
+  {
+    hold,
+    owner,
+    ...batch
+  }: { batchId?: string; owner?: string; trace?: TraceContext; hold?: ReplyHold } = {},
 ): Promise<FinalOutcome | undefined> {
-  const outcome = await runner.run(request, { signal, hold, priority: ROW_PRIORITY });
+  const outcome = await runner.run(request, { signal, hold, owner, priority: ROW_PRIORITY });
   if (outcome.status === "cancelled") return undefined;
   if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
   const model = request.body.model ?? runner.model.name;

@@ -4,13 +4,13 @@ import { mkdir } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
-import { parseApiKeys } from "../api/auth.js";
+import { ownersOf, parseApiKeys } from "../api/auth.js";
 import { runServer, type ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
-import { type Alias, DEFAULT_POLICY } from "../queue/policy.js";
+import { type Alias, DEFAULT_POLICY, ownersShareOf } from "../queue/policy.js";
 import { addLimitFlags, limitsFrom } from "./engine-flags.js";
-import { addFlags, flag, integer, milliseconds, repeatedFlag } from "./flags.js";
+import { addFlags, flag, integer, milliseconds, repeatedFlag, size } from "./flags.js";
 import { addBatchFlags } from "./hosted-flags.js";
 import type { ServiceProcess } from "./service-process.js";
 import { addServiceFlags, runService, type ServiceFlags } from "./service-process.js";
@@ -25,11 +25,16 @@ export type ApiFlags = Limits &
     port: number;
     dataDir: string;
     apiKey?: string[];
+    operatorKey?: string[];
     alias?: Alias[];
     allowUnauthenticated?: boolean;
     retention: number;
     maxWaiting: number;
+    maxWaitingPerOwner?: number;
+    maxStoredPerOwner?: number;
   };
+
+const SHARE = "(default: nine tenths, with several owners)";
 
 function alias(text: string): Alias {
   const [, name, model] = /^([^=]+)(?:=(.+))?$/.exec(text) ?? [];
@@ -45,6 +50,7 @@ export function addApiFlags(command: Command): Command {
     flag("--data-dir <folder>", "where batch files and the private Redis are kept").default(".plateau"),
     // Checked after parsing, as a parser's error would print the secret.
     repeatedFlag("--api-key <[owner=]secret>", "a key that requests must carry; repeat it for more", String),
+    repeatedFlag("--operator-key <secret>", "a key that reads every owner's status and usage", String),
     flag("--allow-unauthenticated", "listen beyond this machine with no --api-key"),
     repeatedFlag(
       "--alias <name[=model]>",
@@ -54,6 +60,8 @@ export function addApiFlags(command: Command): Command {
     flag("--retention <time>", "how long results are kept", milliseconds).default(retentionMs, "4d"),
     ...sizeFlags(),
     flag("--max-waiting <n>", "jobs that have not ended", integer(1)).default(maxWaiting),
+    flag("--max-waiting-per-owner <n>", `one owner's part of --max-waiting ${SHARE}`, integer(1)),
+    flag("--max-stored-per-owner <size>", `one owner's part of --max-stored ${SHARE}`, size),
   ]);
   return addBatchFlags(addWebhookFlags(command));
 }
@@ -71,7 +79,8 @@ function optedOut(command: Command): boolean {
 export function serverOptionsFrom(command: Command): ServerOptions {
   const flags = command.opts<ApiFlags>();
   const { host, port, retention, maxStored, maxWaiting } = flags;
-  const keys = parseApiKeys(flags.apiKey ?? []);
+  const keys = parseApiKeys(flags.apiKey ?? [], flags.operatorKey);
+  const owners = ownersOf(keys);
   if (keys.length === 0 && !isLoopback(host) && !optedOut(command)) {
     throw new Error(
       `--host ${host} can be reached from other machines. Add --api-key, or --allow-unauthenticated.`,
@@ -87,6 +96,8 @@ export function serverOptionsFrom(command: Command): ServerOptions {
       retentionMs: retention,
       maxStoredBytes: maxStored,
       maxWaiting,
+      maxStoredBytesPerOwner: flags.maxStoredPerOwner ?? ownersShareOf(maxStored, owners),
+      maxWaitingPerOwner: flags.maxWaitingPerOwner ?? ownersShareOf(maxWaiting, owners),
       limits: limitsFrom(flags),
       aliases: flags.alias ?? [],
     },

@@ -13,11 +13,16 @@ function parseArgument<T>(parse: Parser<T>, text: string): T {
   }
 }
 
+/** A flag with no variable, for one whose name means something else to another command. */
+export function plainFlag<T = string>(flags: string, description: string, parse?: Parser<T>): Option {
+  const option = new Option(flags, description);
+  return parse ? option.argParser((text: string) => parseArgument(parse, text)) : option;
+}
+
 /** A flag that its variable sets too: `--max-memory` is `PLATEAU_MAX_MEMORY`. */
 export function flag<T = string>(flags: string, description: string, parse?: Parser<T>): Option {
-  const option = new Option(flags, description);
-  option.env(`PLATEAU_${option.name().toUpperCase().replaceAll("-", "_")}`);
-  return parse ? option.argParser((text: string) => parseArgument(parse, text)) : option;
+  const option = plainFlag(flags, description, parse);
+  return option.env(`PLATEAU_${option.name().toUpperCase().replaceAll("-", "_")}`);
 }
 
 /** A flag that may be given many times. Commas separate values too, which is how a variable gives several. */

@@ -1,8 +1,11 @@
-// A typed client for the job routes. For OpenAI's routes, use OpenAI's own SDK.
+// A typed client for jobs, the state of batches, and usage. For OpenAI's routes, use OpenAI's own SDK.
 import { randomUUID } from "node:crypto";
+import type { BatchObject } from "../hosted/batch-record.js";
 import type { OperationUrl } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
+import type { DailyUsage } from "../protocol/usage.js";
+import type { JobFilter } from "../queue/owner-index.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
 import type { ChunkOf, DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
@@ -34,6 +37,10 @@ const POLL_SECONDS = 50;
 
 function jobPath(id: string): string {
   return `/jobs/${encodeURIComponent(id)}`;
+}
+
+function batchPath(id: string): string {
+  return `/batches/${encodeURIComponent(id)}`;
 }
 
 export class Client {
@@ -77,9 +84,13 @@ export class Client {
     await this.#json("DELETE", jobPath(id), options);
   }
 
-  /** Every job of the key's owner, newest first. */
-  list<Url extends OperationUrl = DefaultUrl>(options?: CallOptions): AsyncGenerator<Job<Url>> {
-    return paginate((query) => this.#json<Page<Job<Url>>>("GET", `/jobs${query}`, options));
+  /** The jobs of the key's owner, newest first. */
+  list<Url extends OperationUrl = DefaultUrl>(
+    options: CallOptions & JobFilter = {},
+  ): AsyncGenerator<Job<Url>> {
+    const { signal, status, model } = options;
+    const filter = new URLSearchParams({ ...(status && { status }), ...(model !== undefined && { model }) });
+    return paginate((query) => this.#json<Page<Job<Url>>>("GET", `/jobs${query}&${filter}`, { signal }));
   }
 
   /** Ends after the job's final status. A stream that breaks is resumed after its last event. */
@@ -121,6 +132,26 @@ export class Client {
     } finally {
       await stream?.return();
     }
+  }
+
+  /** The batches of the key's owner, newest first. */
+  batches(options?: CallOptions): AsyncGenerator<BatchObject> {
+    return paginate((query) => this.#json<Page<BatchObject>>("GET", `/batches${query}`, options));
+  }
+
+  getBatch(id: string, options?: CallOptions): Promise<BatchObject> {
+    return this.#json("GET", batchPath(id), options);
+  }
+
+  /** Its finished rows are kept. It may still be `cancelling` when this resolves. */
+  cancelBatch(id: string, options?: CallOptions): Promise<BatchObject> {
+    return this.#json("POST", `${batchPath(id)}/cancel`, options);
+  }
+
+  /** Oldest day first. Only an operator's key may name another `owner`. */
+  async usage({ owner, signal }: CallOptions & { owner?: string } = {}): Promise<DailyUsage[]> {
+    const query = owner === undefined ? "" : `?${new URLSearchParams({ owner })}`;
+    return (await this.#json<Page<DailyUsage>>("GET", `/usage${query}`, { signal })).data;
   }
 
   async models(options?: CallOptions): Promise<ModelInfo[]> {

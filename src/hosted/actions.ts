@@ -8,6 +8,7 @@ import { parseJson } from "../protocol/json.js";
 import { quote } from "../protocol/request-check.js";
 import { parseMilliseconds } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
+import { ownersShareOf } from "../queue/policy.js";
 import type { ByteBudget } from "../system/byte-budget.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import type { Carrier } from "../telemetry/trace-context.js";
@@ -31,8 +32,8 @@ function windowMsOf(text: string): number {
 }
 
 export class BatchActions {
-  /** Batches that are being stored count against the limit too. */
-  #creating = 0;
+  /** The owner of each batch that is being stored, by its id. They count against the limits too. */
+  readonly #creating = new Map<string, string>();
 
   constructor(
     private readonly context: HostedContext,
@@ -41,18 +42,15 @@ export class BatchActions {
   ) {}
 
   async create(owner: string, request: CheckedBatch, caller: Carrier): Promise<BatchObject> {
-    const { coordinator, flags } = this;
+    const { coordinator } = this;
     const { records, files } = coordinator;
     const settings = await this.#check(owner, request);
-    await files.checkRoom();
-    if (coordinator.openBatches + this.#creating >= flags.maxOpenBatches) {
-      const message = `${flags.maxOpenBatches} batches have not ended (--max-open-batches). Try again when one has.`;
-      throw new PlateauError(429, "too_many_batches", message);
-    }
+    await files.checkRoom(owner);
+    this.#checkOpenBatches(owner);
     const id = newId("batch");
     const upload = files.contentPath(settings.inputFileId);
     const input = records.pathOf(id, WORK_FILES.input);
-    this.#creating++;
+    this.#creating.set(id, owner);
     const record = await traceSubmit({ kind: "batch", id, caller }, (trace) =>
       records.create(id, async () => {
         // The batch has its own name for the input, so the upload may be deleted.
@@ -60,7 +58,7 @@ export class BatchActions {
         const ids = { id, outputFileId: newId("file"), errorFileId: newId("file") };
         return { ...ids, owner, ...settings, trace, status: "validating", rows: 0, eraseAt: null };
       }),
-    ).finally(() => this.#creating--);
+    ).finally(() => this.#creating.delete(id));
     coordinator.begin(record);
     return batchObjectOf(record, record.webhookUrl === null ? null : deliveryOf(id, []));
   }
@@ -95,6 +93,7 @@ export class BatchActions {
     using room = await answers.reserve(
       READER_BYTES + (isFinal(record.status) ? 0 : BYTES_PER_ROW * record.rows),
       signal,
+      { owner },
     );
     if (!room) return;
     if (isFinal(record.status)) return yield* mergeOutputFiles(files, record);
@@ -106,6 +105,20 @@ export class BatchActions {
       if (errorCode(error) !== "ENOENT" || !isFinal(ended.status)) throw error;
       yield* mergeOutputFiles(files, ended);
     }
+  }
+
+  #checkOpenBatches(owner: string): void {
+    const { maxOpenBatches } = this.flags;
+    const share = ownersShareOf(maxOpenBatches, this.context.owners);
+    const owners = [...this.coordinator.openBatchOwners, ...this.#creating.values()];
+    const refuse = (cause: string) =>
+      new PlateauError(429, "too_many_batches", `${cause} Try again when one has.`);
+    if (owners.length >= maxOpenBatches)
+      throw refuse(`${maxOpenBatches} batches have not ended (--max-open-batches).`);
+    if (owners.filter((each) => each === owner).length >= share)
+      throw refuse(
+        `${share} batches of the owner "${owner}" have not ended, which is its share of --max-open-batches.`,
+      );
   }
 
   async #check(owner: string, request: CheckedBatch) {

@@ -36,6 +36,10 @@ export interface BatchRecord extends Owned {
   /** Set when the input is taken for something other than Unicode. */
   notice?: string;
   tally?: Tally;
+  /** How many rows failed with each error code. */
+  causes?: Record<string, number>;
+  /** Never stored. */
+  likelyEndsAt?: number;
   error?: ErrorBody;
 }
 
@@ -84,6 +88,10 @@ export const BatchObject = Type.Object({
   expired_at: Time,
   cancelling_at: Time,
   cancelled_at: Time,
+  estimated_end_at: nullable(
+    Type.Integer(),
+    "While it runs: when it will end, at the rate of the last two minutes.",
+  ),
   request_counts: Type.Object({ total: Type.Integer(), completed: Type.Integer(), failed: Type.Integer() }),
   usage: Type.Object({
     input_tokens: Type.Integer(),
@@ -129,6 +137,7 @@ export function batchObjectOf(record: BatchRecord, webhook: Delivery | null): Ba
     expired_at: at("expired"),
     cancelling_at: at("cancelling"),
     cancelled_at: at("cancelled"),
+    estimated_end_at: record.likelyEndsAt === undefined ? null : secondsOf(record.likelyEndsAt),
     request_counts: { total: record.rows, completed, failed },
     usage: {
       input_tokens: promptTokens,

@@ -37,9 +37,11 @@ export interface RunContext extends WindowContext {
   maxRows: number;
 }
 
+const countsOf = ({ tally, causes }: ProgressFile) => ({ tally, causes: Object.fromEntries(causes) });
+
 export class BatchRun {
-  /** Resolves when the batch is done with, or after `stop`. */
-  readonly ended: Promise<void>;
+  /** Gives the last record when the batch is done with, or after `stop`. */
+  readonly ended: Promise<BatchRecord>;
   readonly #updates = new Gate(1);
   /** No more rows are to run: the batch is cancelled or expired, or this process is letting go of it. */
   readonly #halt = new AbortController();
@@ -51,14 +53,21 @@ export class BatchRun {
     private readonly context: RunContext,
     private record: BatchRecord,
   ) {
-    this.ended = this.#run();
+    this.ended = this.#run().then(() => this.record);
+  }
+
+  get owner(): string {
+    return this.record.owner;
   }
 
   /** The record, with the counts as they are now. */
   async current(): Promise<BatchRecord> {
     const { record } = this;
     if (isFinal(record.status) || record.rows === 0) return record;
-    return { ...record, tally: (await this.#openProgress()).tally };
+    const progress = await this.#openProgress();
+    const likelyEndsAt =
+      record.status === "in_progress" ? this.#window?.pace.endsAt(progress.pending) : undefined;
+    return { ...record, ...countsOf(progress), likelyEndsAt };
   }
 
   /** A batch whose end is already settled is left as it is. */
@@ -69,10 +78,10 @@ export class BatchRun {
     this.#halt.abort();
   }
 
-  stop(): Promise<void> {
+  async stop(): Promise<void> {
     this.#stop.abort();
     this.#halt.abort();
-    return this.ended;
+    await this.ended;
   }
 
   async #run(): Promise<void> {
@@ -111,7 +120,7 @@ export class BatchRun {
     const paths = { inputPath: this.#path("input"), rowsPath: this.#path("rows") };
     try {
       const job = { ...paths, endpoint: this.record.endpoint, models, limits, maxRows, signal };
-      const found = await validations.pass(1, () => validate(job), signal);
+      const found = await validations.pass(1, () => validate(job), signal, this.record);
       if (!found) return;
       this.context.fence();
       await ProgressFile.create(this.#path("progress"), { batch: this.record.id });
@@ -162,12 +171,18 @@ export class BatchRun {
     }
     this.context.fence();
     await writeOutputFiles(this.context.files, this.record, progress);
-    await this.#update(() => ({ tally: progress.tally, ...this.#reach(ending) }));
+    await this.#update(() => ({ ...countsOf(progress), ...this.#reach(ending) }));
   }
 
   async #announceAndClean(): Promise<void> {
-    const { redis, retentionMs } = this.context;
+    const { redis, retentionMs, log } = this.context;
     await announce(redis, this.record, retentionMs);
+    const { id, owner, status, causes = {}, error } = this.record;
+    if (status !== "cancelled" && (error || Object.keys(causes).length > 0))
+      log.warn(
+        { batch: id, owner, code: error?.code, causes },
+        error ? "A batch failed" : "Rows of a batch failed",
+      );
     for (const name of ["input", "rows", "progress"] as const) await rm(this.#path(name), { force: true });
     await this.#update(() => ({ eraseAt: Date.now() + retentionMs }));
   }

@@ -14,6 +14,8 @@ export interface HostedContext extends Store {
   webhooks: Webhooks;
   limits: Limits;
   retentionMs: number;
+  /** Those that the API's keys name. */
+  owners: string[];
   dataDir: string;
   log: Logger;
 }

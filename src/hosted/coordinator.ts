@@ -1,6 +1,7 @@
 // Runs the unfinished batches for as long as this process holds the lease, and erases what has passed its retention.
 import { join } from "node:path";
 import { messageOf, PlateauError } from "../protocol/errors.js";
+import { ownersShareOf } from "../queue/policy.js";
 import { Gate } from "../system/gate.js";
 import { repeat } from "../system/repeat.js";
 import { BatchLease } from "./batch-lease.js";
@@ -12,11 +13,19 @@ import { RecordFolder } from "./record-folder.js";
 
 const RENEWALS_IN_A_LEASE = 10;
 const SWEEP_EVERY_MS = 60_000;
+/** A record is at most about 20 KiB, nearly all of it metadata. */
+const REMEMBERED_BATCHES = 100;
 
 /** One unbroken hold of the lease. After a break, another process may have changed the files, so all is read again. */
 interface Term {
   runs: Map<string, BatchRun>;
+  /** The last to end, oldest first. */
+  ended: BatchRecord[];
   over: boolean;
+}
+
+function remember({ ended }: Term, record: BatchRecord): void {
+  if (record.eraseAt !== null && ended.push(record) > REMEMBERED_BATCHES) ended.shift();
 }
 
 export class Coordinator {
@@ -36,7 +45,7 @@ export class Coordinator {
     private readonly lease: BatchLease,
     folder: string,
   ) {
-    this.files = new Files(folder, flags.maxStoredFiles);
+    this.files = new Files(folder, flags.maxStoredFiles, ownersShareOf(flags.maxStoredFiles, context.owners));
     this.records = new RecordFolder(join(folder, "batches"), "batch");
   }
 
@@ -53,14 +62,27 @@ export class Coordinator {
     return coordinator;
   }
 
-  get openBatches(): number {
-    return this.#term?.runs.size ?? 0;
+  get standsBy(): boolean {
+    return !this.lease.isMine;
+  }
+
+  /** The owner of each batch that has not ended. */
+  get openBatchOwners(): string[] {
+    return [...(this.#term?.runs.values() ?? [])].map((run) => run.owner);
+  }
+
+  /** The open batches and the latest that have ended, newest first. It reads nothing from disk. */
+  async recent(isWanted: (owner: string) => boolean): Promise<BatchRecord[]> {
+    const { runs = new Map<string, BatchRun>(), ended = [] } = this.#term ?? {};
+    const open = [...runs.values()].filter((run) => isWanted(run.owner)).map((run) => run.current());
+    const kept = ended.filter(({ owner, eraseAt }) => isWanted(owner) && Number(eraseAt) > Date.now());
+    return [...kept, ...(await Promise.all(open))].sort((a, b) => b.id.localeCompare(a.id));
   }
 
   /** Throws a 503 from a process that stands by. */
   async ready(): Promise<void> {
     await this.#changing;
-    if (this.lease.isMine) return;
+    if (!this.standsBy) return;
     const message =
       "This API process stands by: another one owns the files and batches. Send the request there.";
     throw new PlateauError(503, "standing_by", message);
@@ -90,7 +112,10 @@ export class Coordinator {
       record,
     );
     term.runs.set(record.id, run);
-    void run.ended.then(() => term.runs.delete(record.id));
+    void run.ended.then((last) => {
+      term.runs.delete(record.id);
+      remember(term, last);
+    });
   }
 
   async close(): Promise<void> {
@@ -128,13 +153,14 @@ export class Coordinator {
 
   #startTerm(): void {
     if (this.#term) return;
-    const term: Term = { runs: new Map(), over: false };
+    const term: Term = { runs: new Map(), ended: [], over: false };
     this.#term = term;
     this.files.recount();
     const resumeAll = async () => {
       for (const id of await this.records.ids()) {
         const record = await this.records.read(id).catch((error) => this.#unreadable(id, error));
         if (record?.eraseAt === null) this.begin(record, term);
+        else if (record) remember(term, record);
       }
     };
     this.#changing = this.#changing.then(resumeAll).catch((error) => this.#unreadable("the folder", error));

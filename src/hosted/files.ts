@@ -31,14 +31,46 @@ export function fileObjectOf(record: FileRecord): Static<typeof FileObject> {
   return { id, object: "file", bytes, ...times, filename, purpose, status: "processed" };
 }
 
+/** The size of each file, and of each upload so far. */
+class Sizes {
+  total = 0;
+  readonly #byFile = new Map<string, { owner: string; bytes: number }>();
+  readonly #byOwner = new Map<string, number>();
+
+  ofFile(id: string): number {
+    return this.#byFile.get(id)?.bytes ?? 0;
+  }
+
+  ofOwner(owner: string): number {
+    return this.#byOwner.get(owner) ?? 0;
+  }
+
+  set(id: string, owner: string, bytes: number): void {
+    this.delete(id);
+    this.#byFile.set(id, { owner, bytes });
+    this.#add(owner, bytes);
+  }
+
+  delete(id: string): void {
+    const file = this.#byFile.get(id);
+    if (file) this.#add(file.owner, -file.bytes);
+    this.#byFile.delete(id);
+  }
+
+  #add(owner: string, bytes: number): void {
+    this.total += bytes;
+    this.#byOwner.set(owner, this.ofOwner(owner) + bytes);
+  }
+}
+
 export class Files extends RecordFolder<FileRecord> {
-  /** The size of each file, and of each upload so far. Read from disk when it is first needed. */
-  #sizes: Promise<Map<string, number>> | undefined;
-  #bytes = 0;
+  /** Read from disk when it is first needed. */
+  #sizes: Promise<Sizes> | undefined;
 
   constructor(
     folder: string,
     private readonly maxBytes: number,
+    private readonly maxOwnerBytes: number,
   ) {
     super(join(folder, "files"), "file");
   }
@@ -48,16 +80,15 @@ export class Files extends RecordFolder<FileRecord> {
   }
 
   /** Counts an upload as `bytes` from now on. Throws a 429 if that does not fit. */
-  async reserve(id: string, bytes: number): Promise<void> {
+  async reserve(id: string, owner: string, bytes: number): Promise<void> {
     const sizes = await this.#loadSizes();
-    this.#refuseOver(bytes - (sizes.get(id) ?? 0));
-    this.#count(sizes, id, bytes);
+    this.#refuseOver(sizes, owner, bytes - sizes.ofFile(id));
+    sizes.set(id, owner, bytes);
   }
 
   /** A batch's output is always written, and so may pass the limit. Then no more batches start. */
-  async checkRoom(): Promise<void> {
-    await this.#loadSizes();
-    this.#refuseOver(0);
+  async checkRoom(owner: string): Promise<void> {
+    this.#refuseOver(await this.#loadSizes(), owner, 0);
   }
 
   /** For when another process may have changed the folder. */
@@ -67,35 +98,35 @@ export class Files extends RecordFolder<FileRecord> {
 
   override async write(record: FileRecord): Promise<void> {
     await super.write(record);
-    this.#count(await this.#loadSizes(), record.id, record.bytes);
+    (await this.#loadSizes()).set(record.id, record.owner, record.bytes);
   }
 
   override async remove(id: string): Promise<void> {
     await super.remove(id);
-    this.#count(await this.#loadSizes(), id, 0);
+    (await this.#loadSizes()).delete(id);
   }
 
-  #refuseOver(moreBytes: number): void {
-    if (this.#bytes + moreBytes <= this.maxBytes) return;
-    const message =
-      `Files would take ${formatBytes(this.#bytes + moreBytes)}, over --max-stored-files ` +
-      `(${formatBytes(this.maxBytes)}). Delete some, or try again once they have expired.`;
-    throw new PlateauError(429, "file_storage_full", message);
+  #refuseOver(sizes: Sizes, owner: string, moreBytes: number): void {
+    const check = (whose: string, bytes: number, limit: string, most: number) => {
+      if (bytes + moreBytes <= most) return;
+      const message =
+        `${whose} would take ${formatBytes(bytes + moreBytes)}, over ${limit} ` +
+        `(${formatBytes(most)}). Delete some, or try again once they have expired.`;
+      throw new PlateauError(429, "file_storage_full", message);
+    };
+    check("Files", sizes.total, "--max-stored-files", this.maxBytes);
+    const share = "its share of --max-stored-files";
+    check(`The files of the owner "${owner}"`, sizes.ofOwner(owner), share, this.maxOwnerBytes);
   }
 
-  #count(sizes: Map<string, number>, id: string, bytes: number): void {
-    this.#bytes += bytes - (sizes.get(id) ?? 0);
-    if (bytes > 0) sizes.set(id, bytes);
-    else sizes.delete(id);
-  }
-
-  #loadSizes(): Promise<Map<string, number>> {
+  #loadSizes(): Promise<Sizes> {
     const load = async () => {
-      const sizes = new Map<string, number>();
-      // The sweep reports a record that cannot be read.
-      for (const id of await this.ids())
-        sizes.set(id, (await this.read(id).catch(() => undefined))?.bytes ?? 0);
-      this.#bytes = [...sizes.values()].reduce((sum, bytes) => sum + bytes, 0);
+      const sizes = new Sizes();
+      for (const id of await this.ids()) {
+        // The sweep reports a record that cannot be read.
+        const record = await this.read(id).catch(() => undefined);
+        if (record) sizes.set(id, record.owner, record.bytes);
+      }
       return sizes;
     };
     this.#sizes ??= load().catch((error) => {

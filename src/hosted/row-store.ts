@@ -2,12 +2,14 @@
 // A row moves from one to the other in a single step, so of all its attempts only one gives a result.
 import type { Redis } from "ioredis";
 import { jsonLine } from "../batch/lines.js";
-import type { ReadyRow, RowResult } from "../batch/row.js";
+import { type ReadyRow, type RowResult, replyOf } from "../batch/row.js";
+import { DEFAULT_OWNER } from "../protocol/job.js";
 import { parseJson } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
 import { isId } from "../queue/ids.js";
 import { FORMAT_VERSION, key } from "../queue/keys.js";
 import { defineScript } from "../queue/redis.js";
+import { USAGE_LUA, usageArguments } from "../queue/usage.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 
 /** A group's queue entry. It names its rows, so that one which runs again finds only those still unfinished. */
@@ -51,7 +53,7 @@ return {indexes, bytes}
 // The list holds each row's index, and then its JSON.
 const put = defineScript(`
 local rows = key("batch-rows", args.batch)
-redis.call("HSET", rows, "v", ${FORMAT_VERSION})
+redis.call("HSET", rows, "v", ${FORMAT_VERSION}, "owner", args.owner, "model", args.model, "pending", args.pending)
 for at = 1, #list, 2 do
   if redis.call("HEXISTS", key("batch-results", args.batch), list[at]) == 0 then
     redis.call("HSET", rows, list[at], list[at + 1])
@@ -60,16 +62,50 @@ end
 redis.call("PEXPIRE", rows, args.keepMs)
 `);
 
-const finish = defineScript(`
+const finish = defineScript(`${USAGE_LUA}
 local rows = key("batch-rows", args.batch)
 local results = key("batch-results", args.batch)
 if redis.call("HDEL", rows, args.index) == 0 then return end
 redis.call("HSET", results, args.index, args.result)
+count_usage(redis.call("HGET", rows, "owner") or "${DEFAULT_OWNER}")
 if redis.call("HLEN", results) == 1 then
   redis.call("PEXPIRE", results, redis.call("PTTL", rows))
   redis.call("PUBLISH", key("notices"), args.topic)
 end
 `);
+
+const forget = defineScript(`
+redis.call("HDEL", key("batch-results", args.batch), unpack(list))
+local rows = key("batch-rows", args.batch)
+if redis.call("EXISTS", rows) == 1 then redis.call("HSET", rows, "pending", args.pending) end
+`);
+
+// Each batch that is under way has a hold in `totals`.
+const pendingRows = defineScript<[model: string | null, rows: string | null][]>(`
+local found = {}
+for _, field in ipairs(redis.call("HKEYS", key("totals"))) do
+  local batch = field:match("^hold:(.*)")
+  if batch then table.insert(found, redis.call("HMGET", key("batch-rows", batch), "model", "pending")) end
+end
+return found
+`);
+
+/** For each model, the rows that its running batches have left, whether or not they are in a window yet. */
+export async function readPendingRows(redis: Redis): Promise<{ model: string; rows: number }[]> {
+  return (await pendingRows(redis)).flatMap(([model, rows]) =>
+    model ? [{ model, rows: Number(rows) }] : [],
+  );
+}
+
+interface WindowFacts {
+  owner: string;
+  /** That of the latest group. */
+  model: string;
+  /** The batch's rows that have no result on disk. */
+  pending: number;
+  /** It matters only if the API never comes back. */
+  keepMs: number;
+}
 
 export class RowStore {
   /** The notice that results wait, where none did. */
@@ -89,15 +125,15 @@ export class RowStore {
     this.#results = key("batch-results", batchId);
   }
 
-  /** `keepMs` matters only if the API never comes back. */
-  async put(rows: { index: number; json: Buffer }[], keepMs: number): Promise<void> {
+  async put(rows: { index: number; json: Buffer }[], { keepMs, ...facts }: WindowFacts): Promise<void> {
     const fields = rows.flatMap(({ index, json }) => [index, json]);
-    await put(this.redis, { batch: this.batchId, keepMs: Math.ceil(keepMs) }, fields);
+    await put(this.redis, { batch: this.batchId, ...facts, keepMs: Math.ceil(keepMs) }, fields);
   }
 
-  async unfinished(indexes: number[]): Promise<ReadyRow[]> {
-    const texts = await this.redis.hmget(this.#rows, ...indexes.map(String));
-    return texts.flatMap((text) => (text === null ? [] : [parseJson(text) as ReadyRow]));
+  async unfinished(indexes: number[]): Promise<{ owner: string; rows: ReadyRow[] }> {
+    const [owner, ...texts] = await this.redis.hmget(this.#rows, "owner", ...indexes.map(String));
+    const rows = texts.flatMap((text) => (text === null ? [] : [parseJson(text) as ReadyRow]));
+    return { owner: owner ?? DEFAULT_OWNER, rows };
   }
 
   /** Does nothing for a row that has finished already, or whose batch has closed. */
@@ -107,6 +143,7 @@ export class RowStore {
       index,
       result: jsonLine(result),
       topic: this.resultsTopic,
+      ...usageArguments(replyOf(result)),
     });
   }
 
@@ -122,8 +159,9 @@ export class RowStore {
     return found.flatMap((json, at) => (json ? [{ index: indexes[at] as number, json }] : []));
   }
 
-  async forget(indexes: number[]): Promise<void> {
-    await this.redis.hdel(this.#results, ...indexes.map(String));
+  /** `pending` is how many rows the batch has left after these. */
+  async forget(indexes: number[], pending: number): Promise<void> {
+    await forget(this.redis, { batch: this.batchId, pending }, indexes);
   }
 
   async isOpen(): Promise<boolean> {

@@ -4,10 +4,11 @@ import type { LineFile } from "../batch/line-file.js";
 import { readRange } from "../batch/lines.js";
 import type { ProgressFile } from "../batch/progress-file.js";
 import { estimateReplyBytes } from "../operations/reply-size.js";
-import { PlateauError } from "../protocol/errors.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
+import { joinLane, leaveLane } from "../queue/lanes.js";
 import type { BatchRecord } from "./batch-record.js";
 import type { HostedContext } from "./context.js";
+import { Pace } from "./pace.js";
 import { groupRows, type RowGroup } from "./row-groups.js";
 import { type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
 import { type RowSummary, summarizeRows } from "./row-summary.js";
@@ -37,6 +38,7 @@ interface Sent {
 }
 
 export class Window {
+  readonly pace = new Pace();
   readonly #store: RowStore;
   #sent: Sent[] = [];
 
@@ -62,6 +64,7 @@ export class Window {
     let auditAt = Date.now() + AUDIT_EVERY_MS;
     while (!signal.aborted && this.progress.pending > 0) {
       const collected = await this.#collect();
+      this.pace.record(this.progress.pending);
       let room = next.done ? 0 : await this.#room(next.value);
       for (; !next.done && room > 0 && !signal.aborted; next = await groups.next()) {
         if (!next.value.rows.some((row) => this.#isPending(row.index))) continue;
@@ -78,12 +81,16 @@ export class Window {
 
   /** Stops the workers, saves what they had finished, and leaves nothing in Redis. */
   async close(): Promise<void> {
-    const { budget, notices } = this.context;
+    const { redis, budget, notices } = this.context;
     await this.#store.close();
     await notices.publish(this.#store.closedTopic);
     while ((await this.#collect()) > 0);
     // A group that a worker holds cannot be removed, and ends by itself.
-    await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
+    const withdraw = ({ queue, id }: Sent) => [
+      queue.remove(id),
+      leaveLane(redis, queue.name, this.batch.owner, id),
+    ];
+    await Promise.all(this.#sent.flatMap(withdraw));
     await budget.release(this.batch.id);
   }
 
@@ -91,9 +98,8 @@ export class Window {
     return this.progress.stateOf(index) === "pending";
   }
 
-  async #queueOf({ rows }: RowGroup): Promise<Queue> {
-    const { queues, models } = this.context;
-    return queues.get("chunks", (await models.resolve(rows[0]?.model)).name);
+  async #modelOf({ rows }: RowGroup): Promise<string> {
+    return (await this.context.models.resolve(rows[0]?.model)).name;
   }
 
   async #bytesOf({ start, end, model, reply }: RowSummary): Promise<number> {
@@ -101,31 +107,32 @@ export class Window {
   }
 
   async #room(next: RowGroup): Promise<number> {
-    const taken = await (await this.#queueOf(next)).getActiveCount();
+    const taken = await this.context.queues.get("chunks", await this.#modelOf(next)).getActiveCount();
     return Math.min(MOST_GROUPS, Math.max(FEWEST_GROUPS, 2 * taken)) - this.#sent.length;
   }
 
   /** False when the group must wait for bytes. */
   async #send(group: RowGroup, { file }: LineFile): Promise<boolean> {
-    const { budget, transfers, openBatches, retentionMs } = this.context;
-    const { id: batch, trace, expiresAt } = this.batch;
-    const allowed = Math.min(MOST_WINDOW_BYTES, (budget.maxBytes * SHARE_OF_BUDGET) / openBatches());
+    const { redis, queues, budget, transfers, openBatches, retentionMs } = this.context;
+    const { id: batch, owner, trace, expiresAt } = this.batch;
+    const mostHeld = budget.maxOwnerBytes * SHARE_OF_BUDGET;
+    const allowed = Math.min(
+      MOST_WINDOW_BYTES,
+      mostHeld,
+      (budget.maxBytes * SHARE_OF_BUDGET) / openBatches(),
+    );
     const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, group.bytes);
     if (bytes > allowed && this.#sent.length > 0) return false;
     const keepMs = Math.max(0, expiresAt - Date.now()) + retentionMs;
+    const facts = { owner, model: await this.#modelOf(group), pending: this.progress.pending, keepMs };
     // A hold lasts only while the batch has a key.
-    if (this.#sent.length === 0) await this.#store.put([], keepMs);
-    try {
-      await budget.hold(batch, Math.min(bytes, budget.maxBytes * SHARE_OF_BUDGET));
-    } catch (error) {
-      if (error instanceof PlateauError && error.status === 429) return false;
-      throw error;
-    }
+    if (this.#sent.length === 0) await this.#store.put([], facts);
+    if (!(await budget.hold(this.batch, Math.min(bytes, mostHeld)))) return false;
     const pending = group.rows.filter((row) => this.#isPending(row.index));
     const rows = pending.map((row) => row.index);
     const sent = {
       id: rowGroupId(batch, group.rows[0]?.index ?? 0),
-      queue: await this.#queueOf(group),
+      queue: queues.get("chunks", facts.model),
       rows,
     };
     const entry: RowGroupEntry = { v: FORMAT_VERSION, batch, rows, trace };
@@ -135,10 +142,11 @@ export class Window {
     this.context.fence();
     await this.#store.put(
       pending.map((row) => ({ index: row.index, json: readRange(file.fd, row) })),
-      keepMs,
+      facts,
     );
     this.#sent.push({ ...sent, bytes: group.bytes });
     await sent.queue.add("chunk", entry, { jobId: sent.id });
+    await joinLane(redis, sent.queue.name, sent.id);
     return true;
   }
 
@@ -151,7 +159,7 @@ export class Window {
     this.context.fence();
     for (const { index, json } of results) if (this.#isPending(index)) this.progress.saveJson(index, json);
     await this.progress.sync();
-    await this.#store.forget(indexes);
+    await this.#store.forget(indexes, this.progress.pending);
     this.#sent = this.#sent.filter(({ rows }) => rows.some((index) => this.#isPending(index)));
     return indexes.length;
   }

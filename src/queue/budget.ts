@@ -4,32 +4,48 @@ import type { Logger } from "pino";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { repeat } from "../system/repeat.js";
+import { OWNER_TOTALS_LUA } from "./owner-index.js";
+import { type Policy, storedBytesPerOwner } from "./policy.js";
 import { defineScript } from "./redis.js";
 
-const setHold = defineScript(`
-local field = "hold:" .. args.holder
-local bytes = tonumber(args.bytes)
-local growth = bytes - (redis.call("HGET", key("totals"), field) or 0)
-if growth > 0 and (redis.call("HGET", key("totals"), "bytes") or 0) + growth > tonumber(args.maxBytes) then return 0 end
-redis.call("HINCRBY", key("totals"), "bytes", growth)
-if bytes > 0 then redis.call("HSET", key("totals"), field, bytes) else redis.call("HDEL", key("totals"), field) end
-return 1
+// A hold is in `totals` twice: as `hold:BATCH` for the total, and as `owner-hold:BATCH` with its owner's name.
+const HOLDS_LUA = `${OWNER_TOTALS_LUA}
+local function held_by(batch) return tonumber(redis.call("HGET", key("totals"), "hold:" .. batch) or 0) end
+
+local function release(batch)
+  local owner, bytes = (redis.call("HGET", key("totals"), "owner-hold:" .. batch) or ""):match("(%S+) (%d+)")
+  if owner then add_to_owner("bytes", owner, -bytes) end
+  redis.call("HINCRBY", key("totals"), "bytes", 0 - held_by(batch))
+  redis.call("HDEL", key("totals"), "hold:" .. batch, "owner-hold:" .. batch)
+end
+`;
+
+const setHold = defineScript<1 | null>(`${HOLDS_LUA}
+local growth = args.bytes - held_by(args.batch)
+if growth > 0 then
+  if (redis.call("HGET", key("totals"), "bytes") or 0) + growth > tonumber(args.maxBytes) then return false end
+  if owner_total("bytes", args.owner) + growth > tonumber(args.maxOwnerBytes) then return false end
+end
+release(args.batch)
+redis.call("HINCRBY", key("totals"), "bytes", args.bytes)
+add_to_owner("bytes", args.owner, args.bytes)
+redis.call("HSET", key("totals"), "hold:" .. args.batch, args.bytes, "owner-hold:" .. args.batch, args.owner .. " " .. args.bytes)
+return true
 `);
 
+const releaseHold = defineScript(`${HOLDS_LUA} release(args.batch)`);
+
 /** A batch's keys expire if its API never comes back, and its hold goes with them. Gives the bytes and the jobs left. */
-const dropLostHolds = defineScript<[bytes: number, jobs: number]>(`
+const dropLostHolds = defineScript<[bytes: number, jobs: number]>(`${HOLDS_LUA}
 for _, field in ipairs(redis.call("HKEYS", key("totals"))) do
-  local batch = field:match("^hold:(.*)")
-  if batch and redis.call("EXISTS", key("batch-rows", batch), key("batch-results", batch)) == 0 then
-    local bytes = redis.call("HGET", key("totals"), field)
-    redis.call("HDEL", key("totals"), field)
-    redis.call("HINCRBY", key("totals"), "bytes", -bytes)
-  end
+  local batch = field:match("hold:(batch_.*)")
+  if batch and redis.call("EXISTS", key("batch-rows", batch), key("batch-results", batch)) == 0 then release(batch) end
 end
 local jobs = redis.call("ZCARD", key("retained")) + redis.call("ZCARD", key("deadlines"))
 return {tonumber(redis.call("HGET", key("totals"), "bytes") or 0), jobs}
 `);
 
+const ADVICE = "Try again later, or delete finished jobs.";
 const WATCH_MS = 2000;
 const WARNING_SHARE = 0.8;
 const WARNING_SPACING_MS = 600_000;
@@ -48,20 +64,36 @@ export function storageFull(maxBytes: number): PlateauError {
   return new PlateauError(
     429,
     "storage_full",
-    `Stored jobs and results have reached --max-stored (${formatBytes(maxBytes)}). Try again later, or delete finished jobs.`,
+    `The stored jobs and results of all owners have reached --max-stored (${formatBytes(maxBytes)}). ${ADVICE}`,
+  );
+}
+
+export function ownerStorageFull(owner: string, maxBytes: number): PlateauError {
+  return new PlateauError(
+    429,
+    "storage_full",
+    `The stored jobs and results of the owner "${owner}" have reached --max-stored-per-owner (${formatBytes(maxBytes)}). ${ADVICE}`,
   );
 }
 
 export class Budget {
+  readonly maxBytes: number;
+  readonly maxOwnerBytes: number;
+
   constructor(
     private readonly redis: Redis,
-    readonly maxBytes: number,
-  ) {}
+    policy: Policy,
+  ) {
+    this.maxBytes = policy.maxStoredBytes;
+    this.maxOwnerBytes = storedBytesPerOwner(policy);
+  }
 
-  /** Sets the share of one holder, so calling it twice is harmless. Throws a 429 if growing would not fit. */
-  async hold(holder: string, bytes: number): Promise<void> {
-    if (!(await setHold(this.redis, { holder, bytes: Math.ceil(bytes), maxBytes: this.maxBytes })))
-      throw storageFull(this.maxBytes);
+  /** Sets the share of one batch, so calling it twice is harmless. False if growing would not fit. */
+  async hold({ id, owner }: { id: string; owner: string }, bytes: number): Promise<boolean> {
+    const { redis, maxBytes, maxOwnerBytes } = this;
+    return (
+      (await setHold(redis, { batch: id, owner, bytes: Math.ceil(bytes), maxBytes, maxOwnerBytes })) === 1
+    );
   }
 
   /** Until `signal` aborts, it ends the holds of lost batches, and warns when the limit is near. */
@@ -76,7 +108,7 @@ export class Budget {
     void repeat(WATCH_MS, signal, () => check().catch((error) => log.debug(messageOf(error))));
   }
 
-  release(holder: string): Promise<void> {
-    return this.hold(holder, 0);
+  async release(batch: string): Promise<void> {
+    await releaseHold(this.redis, { batch });
   }
 }

@@ -6,6 +6,7 @@ import { type JobRecord, recordOf } from "./job-record.js";
 import * as scripts from "./job-scripts.js";
 import { traceEnd } from "./jobs.js";
 import { key } from "./keys.js";
+import { usageArguments } from "./usage.js";
 
 export class Claim {
   readonly #claimedAt = Date.now();
@@ -52,11 +53,19 @@ export class Claim {
 
   /** A cancel or a timeout that was recorded first wins over the outcome. False if the claim is stale. */
   async finish(outcome: Outcome, keepResult = true): Promise<boolean> {
-    const result = outcome.status === "completed" && keepResult ? JSON.stringify(outcome.result) : "";
+    const reply = outcome.status === "completed" ? outcome.result : undefined;
+    const result = reply && keepResult ? JSON.stringify(reply) : "";
     const failure = outcome.status === "failed" ? scripts.failureJson(outcome.error) : "";
     const retries = Math.max(0, outcome.attempts - 1);
     const fields = { status: outcome.status, result, failure, memory: JSON.stringify(outcome.memory) };
-    const status = await scripts.finish(this.redis, { ...this.#fence, ...fields, retries });
+    const { firstTokenAt } = outcome.timings;
+    const status = await scripts.finish(this.redis, {
+      ...this.#fence,
+      ...fields,
+      ...usageArguments(reply),
+      ...(firstTokenAt && { sinceFirstTokenMs: Date.now() - firstTokenAt }),
+      retries,
+    });
     if (status) traceEnd(this.record, { status, outcome, claimedAt: this.#claimedAt });
     return status !== null;
   }

@@ -9,6 +9,7 @@ import { refuseForeignEntry } from "../system/foreign-entry.js";
 import { EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
 import { FORMAT_VERSION } from "./keys.js";
+import type { Cutoffs } from "./lanes.js";
 import { asOutage } from "./redis.js";
 
 export interface ConsumerContext {
@@ -24,13 +25,15 @@ export interface Handler {
   queue: QueueAddress;
   /** Only an internal queue has it: whether an id is of the kind that Plateau gives that queue's entries. */
   isOwnId?(id: string): boolean;
-  /** Asked again whenever an entry starts or ends, and on `wake`. `held` sums up the entries in hand. */
-  hasRoom(held: { waiting: number; bytes: number }): boolean;
+  /** Which entries it has room for, or undefined for none. Asked again whenever one starts or ends, and on `wake`. */
+  roomBeside(held: HeldEntry[]): Cutoffs | undefined;
   /** If it throws, the entry is handed back when Redis was at fault, and fails otherwise. */
   process(held: HeldEntry): Promise<void>;
 }
 
 const RETRY_MS = 500;
+/** How often a worker that has room only for some entries looks for one, when nothing else prompts it. */
+const POLL_MS = 50;
 const PAUSE_MS = 2000;
 const RENEWALS_PER_LOCK = 4;
 
@@ -39,6 +42,9 @@ export class Consumer {
   readonly #held = new Set<HeldEntry>();
   readonly #stopped: Promise<void>;
   #pause: NodeJS.Timeout | undefined;
+  /** The cutoffs of the last look, if that was just now and found nothing. */
+  #triedInVain: string | undefined;
+  #poll: NodeJS.Timeout | undefined;
   draining = false;
   wake = () => {};
 
@@ -78,8 +84,9 @@ export class Consumer {
     await this.#source.startStalledCheckTimer();
     let fetching: Promise<void> | undefined;
     while (!this.draining) {
-      if (!fetching && !this.#pause && this.context.canWork() && this.#hasRoom()) {
-        fetching = this.#fetch().finally(() => {
+      const cutoffs = fetching ? undefined : this.#room();
+      if (cutoffs) {
+        fetching = this.#fetch(cutoffs).finally(() => {
           fetching = undefined;
           this.wake();
         });
@@ -104,20 +111,28 @@ export class Consumer {
     });
   }
 
-  #hasRoom(): boolean {
-    const sum = { waiting: 0, bytes: 0 };
-    for (const { waiting, bytes } of this.#held) {
-      if (waiting) sum.waiting++;
-      sum.bytes += bytes;
-    }
-    return this.handler.hasRoom(sum);
+  #room(): Cutoffs | undefined {
+    if (this.#pause || !this.context.canWork()) return undefined;
+    const cutoffs = this.handler.roomBeside([...this.#held]);
+    return cutoffs && String([...cutoffs]) !== this.#triedInVain ? cutoffs : undefined;
   }
 
-  async #fetch(): Promise<void> {
+  #tryAgainSoon(cutoffs: Cutoffs): void {
+    this.#triedInVain = String([...cutoffs]);
+    this.#poll ??= setTimeout(() => {
+      this.#triedInVain = undefined;
+      this.#poll = undefined;
+      this.wake();
+    }, POLL_MS).unref();
+  }
+
+  async #fetch(cutoffs: Cutoffs): Promise<void> {
     const token = randomUUID();
     try {
-      const entry = await this.#source.next(token);
+      const entry = await this.#source.next(token, cutoffs);
+      this.#triedInVain = undefined;
       if (entry) void this.#hold(new HeldEntry(entry, token, this, this.#source));
+      else if (cutoffs.size > 0) this.#tryAgainSoon(cutoffs);
     } catch (error) {
       this.#note(error);
       await sleep(RETRY_MS);

@@ -80,7 +80,7 @@ export async function withEarlierResponses(
 ): Promise<PackedRequest> {
   const { previous, earlier = [] } = request.response ?? {};
   if (earlier.length === 0) return request;
-  using _turn = await ONE_AT_A_TIME.enter(1);
+  using _turn = await ONE_AT_A_TIME.enter(1, undefined, { owner });
   const results = await readResults(new Jobs(store), owner, earlier, maxBytes);
   const previousBody =
     previous && results.length > 0 ? await store.redis.hgetBuffer(key("job", previous), "request") : null;

@@ -3,7 +3,8 @@
 import { type Job, type JobJson, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import { parseJson } from "../protocol/json.js";
-import { defineScript } from "./redis.js";
+import { type Cutoffs, chooseNext, isAnyWanted, isHeadWanted, joinLane } from "./lanes.js";
+import { defineScript, sendTogether } from "./redis.js";
 
 /** An item of a BullMQ queue, with the size of its data as JSON. */
 export type Entry = Job<unknown> & { dataBytes: number };
@@ -11,7 +12,11 @@ export type Entry = Job<unknown> & { dataBytes: number };
 export interface QueueAddress {
   prefix: string;
   name: string;
+  /** Whether its entries are listed by owner too. */
+  hasLanes?: boolean;
 }
+
+export const NO_CUTOFFS: Cutoffs = new Map();
 
 /**
  * The workers of a queue share one `stalled-check` key, and none looks for lapsed locks until it expires. So the
@@ -30,9 +35,11 @@ if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", 
 `);
 
 export class EntrySource extends Worker<unknown> {
+  readonly #hasLanes: boolean;
+
   constructor(
     readonly redis: Redis,
-    { prefix, name }: QueueAddress,
+    { prefix, name, hasLanes = false }: QueueAddress,
     lockMs: number,
   ) {
     super(name, null, {
@@ -47,13 +54,27 @@ export class EntrySource extends Worker<unknown> {
       // A custom backoff is a function in the application's own worker, which we cannot call. -1 means no retry.
       settings: { backoffStrategy: () => -1 },
     });
+    this.#hasLanes = hasLanes;
   }
 
-  /** Under the queue's rate limit, `getNextJob` returns at once, so a loop over it would spin. */
-  async next(token: string): Promise<Entry | undefined> {
+  /**
+   * With no cutoffs it waits a while for an entry. With any, it returns at once: waiting would use up the wake-up of an
+   * idle worker, for an entry that this one may not want.
+   */
+  async next(token: string, cutoffs: Cutoffs): Promise<Entry | undefined> {
+    // Under the queue's rate limit, `getNextJob` returns at once, so a loop over it would spin.
     // biome-ignore lint/complexity/useLiteralKeys: the method is private, and bullmq's version is pinned.
     await this["waitForRateLimit"]();
-    return (await this.getNextJob(token)) as Entry | undefined;
+    if (cutoffs.size === 0) return (await this.getNextJob(token)) as Entry | undefined;
+    const isWanted = this.#hasLanes
+      ? await isAnyWanted(this.redis, this.name, cutoffs)
+      : await isHeadWanted(this.redis, this.toKey(""), cutoffs);
+    return isWanted ? ((await this.#take(token, cutoffs)) as Entry | undefined) : undefined;
+  }
+
+  /** For an entry that has been given back, so that it does not wait behind other owners' entries. */
+  async restoreTurn(id: string): Promise<void> {
+    if (this.#hasLanes) await joinLane(this.redis, this.name, id);
   }
 
   /** A stock BullMQ worker, or one of release 1, may have set the shared key for much longer. */
@@ -69,6 +90,22 @@ export class EntrySource extends Worker<unknown> {
   /** Nor does it when an entry's end makes room under the queue's global concurrency. */
   async wakeWorkersIfLimited(): Promise<void> {
     await wakeIfLimited(this.redis, { meta: this.toKey("meta"), marker: this.toKey("marker") });
+  }
+
+  protected override moveToActive(token: string): Promise<Job<unknown>> {
+    return this.#take(token, NO_CUTOFFS);
+  }
+
+  /**
+   * The choice and the taking reach Redis together, so no other worker comes between them. If another has just taken the
+   * last entry within the cutoffs, this one gets the head of the queue, and holds one more than it meant to.
+   */
+  #take(token: string, cutoffs: Cutoffs): Promise<Job<unknown>> {
+    if (this.#hasLanes) {
+      sendTogether(this.redis);
+      chooseNext(this.redis, this.name, cutoffs).catch((error) => this.emit("error", error));
+    }
+    return super.moveToActive(token);
   }
 
   /** Data that is not JSON reads as undefined. BullMQ would throw, and the entry would stall again and again. */

@@ -1,5 +1,6 @@
 // A queue entry whose lock this worker holds. A handler ends with one of `complete`, `fail`, `handBack` and
 // `postpone`. Each of those rejects if the lock has lapsed, and the entry is then another worker's.
+import { DEFAULT_OWNER } from "../protocol/job.js";
 import type { Entry, EntrySource } from "./entry-source.js";
 import { defineScript } from "./redis.js";
 
@@ -41,6 +42,8 @@ export class HeldEntry {
   waiting = true;
   /** The request bytes that it counts for. A handler adds those that it reads from elsewhere. */
   bytes: number;
+  /** A handler sets it as soon as it knows better. */
+  owner = DEFAULT_OWNER;
 
   constructor(
     readonly entry: Entry,
@@ -89,7 +92,7 @@ export class HeldEntry {
   /** It keeps its place in the queue, and uses up no attempt. */
   async handBack(): Promise<void> {
     await this.entry.moveToWait(this.token);
-    await this.source.wakeWorkers();
+    await Promise.all([this.source.restoreTurn(String(this.entry.id)), this.source.wakeWorkers()]);
   }
 
   /** Leaves it to other workers for a while, so that this one can take the entries behind it. It uses up no attempt. */

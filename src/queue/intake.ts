@@ -5,34 +5,41 @@ import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { traceSubmit } from "../telemetry/spans.js";
-import { storageFull } from "./budget.js";
+import { ownerStorageFull, storageFull } from "./budget.js";
 import { withEarlierResponses } from "./conversations.js";
 import { newId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
 import { create, RECORD_BYTES, type Refusal } from "./job-scripts.js";
 import { FORMAT_VERSION, queueName } from "./keys.js";
-import type { Policy } from "./policy.js";
+import { type Policy, storedBytesPerOwner } from "./policy.js";
 import type { Queues } from "./queues.js";
 import { sendTogether } from "./redis.js";
 import type { Store } from "./store.js";
 import type { Submission } from "./submission.js";
 
-function errorFor(refusal: Refusal, policy: Policy): PlateauError {
+function errorFor(refusal: Refusal, owner: string, policy: Policy): PlateauError {
   if (refusal === "storage_full") return storageFull(policy.maxStoredBytes);
-  if (refusal === "queue_full") {
-    const message = `${policy.maxWaiting} jobs are waiting or running, which is the limit (--max-waiting). Try again later.`;
-    return new PlateauError(429, "queue_full", message);
+  if (refusal === "owner_storage_full") return ownerStorageFull(owner, storedBytesPerOwner(policy));
+  if (refusal === "conflict") {
+    const message = "This Idempotency-Key was used with a different body. Give each job a key of its own.";
+    return new PlateauError(422, "idempotency_conflict", message, "Idempotency-Key");
   }
-  const message = "This Idempotency-Key was used with a different body. Give each job a key of its own.";
-  return new PlateauError(422, "idempotency_conflict", message, "Idempotency-Key");
+  const cause =
+    refusal === "queue_full"
+      ? `${policy.maxWaiting} jobs are waiting or running, which is the limit for all owners together (--max-waiting).`
+      : `The owner "${owner}" has ${policy.maxWaitingPerOwner} jobs waiting or running, which is its limit (--max-waiting-per-owner).`;
+  return new PlateauError(429, "queue_full", `${cause} Try again later.`);
 }
 
-function checkSizes(requestBytes: number, bytes: number, { limits, maxStoredBytes }: Policy): void {
+function checkSizes(requestBytes: number, bytes: number, policy: Policy): void {
+  const { limits, maxStoredBytes } = policy;
   if (requestBytes > limits.maxRequestBytes) throw requestTooLarge(limits.maxRequestBytes);
-  if (bytes <= maxStoredBytes) return;
+  const mostBytes = storedBytesPerOwner(policy);
+  if (bytes <= mostBytes) return;
+  const flag = mostBytes < maxStoredBytes ? "--max-stored-per-owner" : "--max-stored";
   const message =
-    `The request and its result may take ${formatBytes(bytes)}, more than all of --max-stored ` +
-    `(${formatBytes(maxStoredBytes)}). Ask for fewer tokens, choices or logprobs.`;
+    `The request and its result may take ${formatBytes(bytes)}, more than all of ${flag} ` +
+    `(${formatBytes(mostBytes)}). Ask for fewer tokens, choices or logprobs.`;
   throw new PlateauError(400, "result_too_large", message);
 }
 
@@ -42,9 +49,9 @@ export function requestTooLarge(maxBytes: number): PlateauError {
 }
 
 /** An entry is only a pointer. BullMQ ignores one whose id it already has, so adding it twice is harmless. */
-export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "model" | "priority">) {
+export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "owner" | "model" | "priority">) {
   const options = { jobId: job.id, priority: job.priority };
-  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION }, options);
+  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION, owner: job.owner }, options);
 }
 
 /** A worker knows no aliases. Of two equal keys the last counts, so the name is replaced without parsing the body. */
@@ -72,10 +79,13 @@ export async function submitJob(
   const id = newId("job");
   const terms = {
     id,
+    owner,
     bytes,
     timeoutMs,
     maxWaiting: policy.maxWaiting,
     maxBytes: policy.maxStoredBytes,
+    maxOwnerWaiting: policy.maxWaitingPerOwner ?? policy.maxWaiting,
+    maxOwnerBytes: storedBytesPerOwner(policy),
     idempotency: idempotency?.name ?? "",
     fingerprint: idempotency?.fingerprint ?? "",
   };
@@ -98,12 +108,12 @@ export async function submitJob(
     sendTogether(redis);
     const [[verdict, values]] = await Promise.all([
       create(redis, terms, Object.entries({ ...fields, trace: trace ? JSON.stringify(trace) : "" }).flat()),
-      enqueue(queues, { id, model: model.name, priority }),
+      enqueue(queues, { id, owner, model: model.name, priority }),
     ]);
     if (verdict === "stored") return { record: recordOf(values), repeated: false };
     // A worker that takes the entry first finds no record, and drops it.
     await queues.get("jobs", model.name).remove(id);
-    if (verdict !== "repeated") throw errorFor(verdict, policy);
+    if (verdict !== "repeated") throw errorFor(verdict, owner, policy);
     return { record: recordOf(values), repeated: true };
   });
 }

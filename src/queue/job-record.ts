@@ -23,6 +23,8 @@ export interface JobRecord {
   status: JobStatus;
   createdAt: number;
   startedAt: number | null;
+  /** Known once the job has ended. */
+  firstTokenAt: number | null;
   finishedAt: number | null;
   attempts: number;
   metadata: Metadata;
@@ -43,6 +45,7 @@ export interface JobRecord {
 export const RECORD_FIELDS = [
   ...["v", "id", "owner", "model", "url", "priority", "status", "created", "started", "finished"],
   ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory", "result_bytes", "response"],
+  "first_token",
 ] as const;
 
 /**
@@ -70,6 +73,7 @@ export function recordOf(values: RecordValues): JobRecord {
     status: text("status") as JobStatus,
     createdAt: json("created"),
     startedAt: json("started"),
+    firstTokenAt: json("first_token"),
     finishedAt: json("finished"),
     attempts: json("attempts") ?? 0,
     metadata: parseJson(text("metadata") ?? "{}") as Metadata,
@@ -92,6 +96,15 @@ export const ErrorObject = Type.Object({
 
 const AnyResult = Type.Unsafe<Reply>(Type.Union(OPERATIONS.map((operation) => operation.replySchema)));
 
+const Timings = Type.Object(
+  {
+    queued_ms: nullable(Type.Integer(), "Until it started, or ended without starting."),
+    first_token_ms: nullable(Type.Integer(), "Known once it has ended. Null if it generated nothing."),
+    total_ms: nullable(Type.Integer()),
+  },
+  { description: "Each counts from the submission, and is null until it is known." },
+);
+
 export const Job = Type.Object({
   id: Type.String(),
   object: Type.Literal("job"),
@@ -102,6 +115,7 @@ export const Job = Type.Object({
   created_at: Seconds,
   started_at: nullable(Seconds),
   finished_at: nullable(Seconds),
+  timings: Timings,
   attempts: Type.Integer({ description: "Above 1, an engine or a worker died while it had the job." }),
   metadata: Metadata,
   result: nullable(AnyResult),
@@ -112,6 +126,7 @@ export const Job = Type.Object({
 export type Job = Static<typeof Job>;
 
 export function jobOf(record: JobRecord, webhook: Delivery | null): Job {
+  const since = (at: number | null) => at && at - record.createdAt;
   return {
     id: record.id,
     object: "job",
@@ -122,6 +137,11 @@ export function jobOf(record: JobRecord, webhook: Delivery | null): Job {
     created_at: secondsOf(record.createdAt),
     started_at: record.startedAt && secondsOf(record.startedAt),
     finished_at: record.finishedAt && secondsOf(record.finishedAt),
+    timings: {
+      queued_ms: since(record.startedAt ?? record.finishedAt),
+      first_token_ms: since(record.firstTokenAt),
+      total_ms: since(record.finishedAt),
+    },
     attempts: record.attempts,
     metadata: record.metadata,
     result: record.result,

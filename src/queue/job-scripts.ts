@@ -6,7 +6,10 @@ import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
 import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, RECORD_FIELDS, type RecordValues } from "./job-record.js";
+import { LANES_LUA } from "./lanes.js";
+import { OWNER_INDEX_LUA } from "./owner-index.js";
 import { defineScript } from "./redis.js";
+import { USAGE_LUA } from "./usage.js";
 
 /** What a job costs in Redis beside its texts: its keys, its queue entry and its places in the indexes. */
 export const RECORD_BYTES = 2048;
@@ -27,7 +30,7 @@ export function failureJson(error: PlateauError): string {
 
 const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
 
-const LIBRARY = `${OWE_WEBHOOK_LUA}
+const LIBRARY = `${OWE_WEBHOOK_LUA} ${LANES_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
 local function write(id, ...) redis.call("HSET", key("job", id), ...) end
 local function announce(id) redis.call("PUBLISH", key("progress"), id) end
@@ -59,7 +62,10 @@ end
 local function finish(id, status, result, failure, memory)
   local now = now_ms()
   local retention, webhook, metadata, streamed = read(id, "retention", "webhook", "metadata", "chunk_bytes")
+  local owner, queue = read(id, "owner", "queue")
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
+  if status == "completed" then count_usage(owner) end
+  if failure ~= "" then count_failure(owner, failure:match('"code":"(.-)"')) end
   redis.call("HDEL", key("job", id), "holder", "stop")
   -- A stored response keeps its request, since a later one may go on from it.
   if status ~= "completed" or not read(id, "response") then redis.call("HDEL", key("job", id), "request") end
@@ -67,6 +73,8 @@ local function finish(id, status, result, failure, memory)
   write(id, "status", status, "finished", now, "failure", failure, "memory", memory)
   store_result(id, result)
   charge(id, ${RECORD_BYTES} + #webhook + #metadata + request + #result + #failure + (streamed or 0))
+  reindex(id)
+  leave_lane(queue, owner, id)
   redis.call("ZREM", key("deadlines"), id)
   redis.call("ZADD", key("retained"), now + retention, id)
   if webhook ~= "" then owe_webhook(key("webhook-outbox"), id, webhook) end
@@ -103,6 +111,7 @@ local function erase(id)
   if idempotency ~= "" then redis.call("HDEL", key("idempotency"), idempotency) end
   redis.call("ZREM", key("owned", owner), id)
   redis.call("DEL", key("job", id), key("chunks", id), key("result", id))
+  reindex(id)
   announce(id)
 end
 
@@ -124,7 +133,7 @@ const script = <Result>(lua: string) => defineScript<Result>(LIBRARY + lua);
 const fenced = <Result>(lua: string) =>
   script<Result | null>(`if read(id, "holder") ~= args.token then return false end ${lua}`);
 
-export type Refusal = "conflict" | "queue_full" | "storage_full";
+export type Refusal = "conflict" | "queue_full" | "storage_full" | "owner_queue_full" | "owner_storage_full";
 
 /** Makes a job, as `queued`. The list holds each field's name, and then its value. */
 export const create = script<[Refusal | "stored" | "repeated", RecordValues]>(`
@@ -137,12 +146,16 @@ if redis.call("ZCARD", key("deadlines")) >= tonumber(args.maxWaiting) then retur
 if (redis.call("HGET", key("totals"), "bytes") or 0) + args.bytes > tonumber(args.maxBytes) then
   return {"storage_full"}
 end
+if owner_total("jobs", args.owner) >= tonumber(args.maxOwnerWaiting) then return {"owner_queue_full"} end
+if owner_total("bytes", args.owner) + args.bytes > tonumber(args.maxOwnerBytes) then return {"owner_storage_full"} end
 local now = now_ms()
 write(id, "id", id, "status", "queued", "created", now, unpack(list))
 write(id, "idempotency", args.idempotency, "fingerprint", args.fingerprint)
 charge(id, args.bytes)
+reindex(id)
+join_lane(read(id, "queue"), args.owner, id, read(id, "priority"), now)
 redis.call("ZADD", key("deadlines"), now + args.timeoutMs, id)
-if read(id, "direct") == "" then redis.call("ZADD", key("owned", read(id, "owner")), 0, id) end
+if read(id, "direct") == "" then redis.call("ZADD", key("owned", args.owner), 0, id) end
 if args.idempotency ~= "" then redis.call("HSET", key("idempotency"), args.idempotency, id) end
 return {"stored", record(id)}
 `);
@@ -171,6 +184,7 @@ return {"taken", record(id), read(id, "request", "direct")}
 
 export const start = fenced(`
 write(id, "status", "in_progress", "started", read(id, "started") or now_ms())
+reindex(id)
 announce(id)
 `);
 
@@ -189,6 +203,10 @@ export const discardChunks = fenced("discard_chunks(id)");
 export const finish = fenced<string>(`
 local requested = read(id, "stop")
 redis.call("HINCRBY", key("job", id), "attempts", args.retries)
+if args.sinceFirstTokenMs then
+  -- The worker's clock may differ from this one, so it gives a duration.
+  write(id, "first_token", math.max(now_ms() - args.sinceFirstTokenMs, tonumber(read(id, "started") or 0)))
+end
 if requested then
   finish(id, requested, "", "", args.memory)
 else
@@ -200,6 +218,7 @@ return requested or args.status
 export const release = fenced(`
 redis.call("HDEL", key("job", id), "holder")
 write(id, "status", "queued")
+reindex(id)
 if args.progress == "unstarted" then redis.call("HINCRBY", key("job", id), "attempts", -1) end
 announce(id)
 `);
@@ -297,7 +316,7 @@ for _, id in ipairs(old) do erase(id) end
 return {ended, math.max(#late, #old)}
 `);
 
-/** An orphan is an unfinished job that has no queue entry. */
+/** An orphan is an unfinished job that has no queue entry. A waiting one that is in no lane joins its own. */
 export const findOrphans = script<[orphans: RecordValues[], seen: number]>(`
 local ids = redis.call("ZRANGE", key("deadlines"), args.offset, args.offset + ${JOBS_PER_SWEEP_STEP - 1})
 local orphans = {}
@@ -305,6 +324,8 @@ for _, id in ipairs(ids) do
   local queue, created = read(id, "queue", "created")
   if queue and now_ms() - created > ${ORPHAN_AGE_MS} and redis.call("EXISTS", key(queue, id)) == 0 then
     table.insert(orphans, record(id))
+  elseif queue and redis.call("ZSCORE", key(queue, "prioritized"), id) then
+    adopt(queue, id)
   end
 end
 return {orphans, #ids}

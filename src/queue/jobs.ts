@@ -7,6 +7,7 @@ import { isId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
 import * as scripts from "./job-scripts.js";
 import { key } from "./keys.js";
+import { findJobIds, type JobFilter } from "./owner-index.js";
 import type { Queues } from "./queues.js";
 import { readPatiently } from "./redis.js";
 import type { Store } from "./store.js";
@@ -18,6 +19,11 @@ export interface ChunkPage {
   /** Each is JSON. A long one comes in ranges, and is read only as they are asked for. */
   chunks: (string | AsyncIterable<string>)[];
   hasMore: boolean;
+}
+
+export interface JobQuery extends JobFilter {
+  limit: number;
+  after?: string;
 }
 
 export function traceEnd(record: JobRecord, more?: Partial<Parameters<typeof traceJob>[0]>): void {
@@ -83,18 +89,20 @@ export class Jobs {
   }
 
   /** Newest first, each read only when it is asked for. A page of long results ends early. Returns whether more follow. */
-  async *list(owner: string, limit: number, after?: string): AsyncGenerator<JobRecord, boolean> {
-    const from = after ? `(${after}` : "+";
-    const ids = await this.store.redis.zrevrangebylex(key("owned", owner), from, "-", "LIMIT", 0, limit + 1);
+  async *list(owner: string, { limit, after, ...filter }: JobQuery): AsyncGenerator<JobRecord, boolean> {
+    const ids = await findJobIds(this.store.redis, owner, filter, limit + 1, after);
     let bytes = 0;
     for (const id of ids.slice(0, limit)) {
       const record = await this.read(id);
-      if (!record) continue;
+      if (!record || record.status !== (filter.status ?? record.status)) continue;
       if (bytes > 0 && bytes + record.longResultBytes > PAGE_RESULT_BYTES) return true;
       bytes += 1 + record.longResultBytes;
       yield record;
     }
-    return ids.length > limit;
+    const hasMore = ids.length > limit;
+    // All may have moved on meanwhile, and an empty page has no id to go on from.
+    if (hasMore && bytes === 0) return yield* this.list(owner, { ...filter, limit, after: ids[limit - 1] });
+    return hasMore;
   }
 
   /** A bounded run of a streaming job's chunks. Throws a 404 once the job is erased. */

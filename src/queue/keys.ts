@@ -20,8 +20,8 @@ export function queueName(kind: QueueKind, model: string): string {
   return `${kind}.${encodeURIComponent(model)}`;
 }
 
-export function internalQueue(kind: QueueKind, model: string): { prefix: string; name: string } {
-  return { prefix: PREFIX, name: queueName(kind, model) };
+export function internalQueue(kind: QueueKind, model: string) {
+  return { prefix: PREFIX, name: queueName(kind, model), hasLanes: kind !== "control" };
 }
 
 export function checkVersion(what: string, version: unknown): void {

@@ -13,6 +13,9 @@ export interface Policy {
   retentionMs: number;
   maxStoredBytes: number;
   maxWaiting: number;
+  /** Without these, one owner may have all of the two above. */
+  maxStoredBytesPerOwner?: number;
+  maxWaitingPerOwner?: number;
   limits: Limits;
   aliases: Alias[];
 }
@@ -24,6 +27,18 @@ export const DEFAULT_POLICY: Readonly<Policy> = {
   limits: DEFAULT_LIMITS,
   aliases: [],
 };
+
+/** What one of these owners may have of a limit, so that any others still find room. */
+export function ownersShareOf(limit: number, owners: string[]): number {
+  return owners.length > 1 ? Math.max(1, Math.floor(0.9 * limit)) : limit;
+}
+
+export function storedBytesPerOwner({
+  maxStoredBytes,
+  maxStoredBytesPerOwner = maxStoredBytes,
+}: Policy): number {
+  return Math.min(maxStoredBytes, maxStoredBytesPerOwner);
+}
 
 export async function publishPolicy(redis: Redis, policy: Policy): Promise<void> {
   await redis.set(key("policy"), JSON.stringify(policy));

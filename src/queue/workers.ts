@@ -1,6 +1,7 @@
 // The workers that are alive. Each writes its own entry again and again, and one that falls silent drops out.
 import type { Redis } from "ioredis";
 import type { ServedModel } from "../runner/runner.js";
+import type { ApplicationQueueReading } from "../telemetry/fleet.js";
 import type { WorkerReport } from "../telemetry/worker-meter.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
 import { defineScript } from "./redis.js";
@@ -11,8 +12,9 @@ export interface WorkerEntry {
   host: string;
   pid: number;
   draining: boolean;
-  /** A worker of release 1 does not say. */
+  /** A worker of release 1 gives neither of these. */
   serves?: ServedModel;
+  applicationQueues?: ApplicationQueueReading[];
   report: WorkerReport;
 }
 

@@ -1,69 +1,55 @@
-// One reading of all workers and queues. Metrics and the status page are both views of it.
-import type { Queue } from "bullmq";
+// One reading of all workers and queues. Metrics and the status page are both views of it, and it names no owner.
 import type { ServedModel } from "../runner/runner.js";
 import { WORKER_REPORT_VERSION, type WorkerReport } from "./worker-meter.js";
-
-export interface FleetWorker {
-  id: string;
-  model: string;
-  serves?: ServedModel;
-  report: WorkerReport;
-}
-
-interface FleetQueue {
-  model: string;
-  kind: "jobs" | "chunks" | "control";
-  queue: Queue;
-}
 
 /** Active work counts as owed: when its worker is dead, only a new worker recovers it. */
 export const OWED_STATES = ["waiting", "prioritized", "delayed", "active"] as const;
 
-export interface QueueReading {
-  model: string;
-  kind: FleetQueue["kind"];
+export interface QueueDepth {
   counts: Record<(typeof OWED_STATES)[number], number>;
   /** How long the oldest item has waited for a worker; 0 when none waits. */
   oldestSeconds: number;
 }
 
-export interface FleetReading {
-  at: number;
+export interface QueueReading extends QueueDepth {
+  model: string;
+  kind: "jobs" | "chunks" | "control";
+}
+
+export interface ApplicationQueueReading extends QueueDepth {
+  prefix: string;
+  name: string;
+}
+
+export interface FleetWorker {
+  id: string;
+  model: string;
+  host: string;
+  pid: number;
+  serves?: ServedModel;
+  applicationQueues?: ApplicationQueueReading[];
+  report: WorkerReport;
+}
+
+interface FleetParts {
   workers: FleetWorker[];
   queues: QueueReading[];
+  pendingRows: { model: string; rows: number }[];
   webhooksPending: number;
+}
+
+export interface FleetReading extends Omit<FleetParts, "pendingRows"> {
+  at: number;
+  /** Those that a live worker serves. */
+  applicationQueues: ApplicationQueueReading[];
+  /** The requests of each model that have not ended. Direct calls are among the jobs. */
+  backlog: { model: string; jobs: number; rows: number }[];
   /** The weights that are served under each name of a model or adapter. More than one is a mixed fleet. */
   weights: { name: string; fingerprints: string[] }[];
 }
 
-// BullMQ scores an item by priority * 2^32 plus a counter, so the first of each priority is its oldest.
-const OLDEST_LUA = `
-local oldest
-local function consider(id)
-  local at = id and tonumber(redis.call("HGET", ARGV[1] .. id, "timestamp"))
-  if at and (not oldest or at < oldest) then oldest = at end
-end
-consider(redis.call("LINDEX", KEYS[1], -1))
-local priority = 0
-for _ = 1, 32 do
-  local from = string.format("%.0f", priority * 2 ^ 32)
-  local head = redis.call("ZRANGEBYSCORE", KEYS[2], from, "+inf", "WITHSCORES", "LIMIT", 0, 1)
-  if not head[1] then break end
-  consider(head[1])
-  priority = math.floor(tonumber(head[2]) / 2 ^ 32) + 1
-end
-return oldest`;
-
-async function readQueue({ model, kind, queue }: FleetQueue, now: number): Promise<QueueReading> {
-  const client = await queue.getBackend().client;
-  client.defineCommand("plateauOldest", { numberOfKeys: 2, lua: OLDEST_LUA });
-  const [counts, oldestAt] = await Promise.all([
-    queue.getJobCounts(...OWED_STATES),
-    client.runCommand("plateauOldest", [queue.toKey("wait"), queue.toKey("prioritized"), queue.toKey("")]),
-  ]);
-  const { waiting = 0, prioritized = 0, delayed = 0, active = 0 } = counts;
-  const oldestSeconds = typeof oldestAt === "number" ? Math.max(0, now - oldestAt) / 1000 : 0;
-  return { model, kind, counts: { waiting, prioritized, delayed, active }, oldestSeconds };
+export function owedBy({ counts }: QueueDepth): number {
+  return OWED_STATES.reduce((sum, state) => sum + counts[state], 0);
 }
 
 export function fingerprintsByName(models: ServedModel[]): Map<string, string[]> {
@@ -74,12 +60,7 @@ export function fingerprintsByName(models: ServedModel[]): Map<string, string[]>
   return byName;
 }
 
-export async function takeReading(
-  workers: FleetWorker[],
-  queues: FleetQueue[],
-  webhooksPending: number,
-): Promise<FleetReading> {
-  const at = Date.now();
+export function readingOf({ workers, queues, pendingRows, webhooksPending }: FleetParts): FleetReading {
   const newer = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
   if (newer) {
     throw new Error(
@@ -88,21 +69,27 @@ export async function takeReading(
     );
   }
   const served = fingerprintsByName(workers.flatMap(({ serves }) => serves ?? []));
+  const reported = workers.flatMap(({ applicationQueues }) => applicationQueues ?? []);
+  const rowsOf = (name: string) =>
+    pendingRows.reduce((sum, { model, rows }) => sum + (model === name ? rows : 0), 0);
   return {
-    at,
+    at: Date.now(),
     workers,
-    weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
+    queues,
     webhooksPending,
-    queues: await Promise.all(queues.map((queue) => readQueue(queue, at))),
+    applicationQueues: [
+      ...new Map(reported.map((queue) => [`${queue.prefix}:${queue.name}`, queue])).values(),
+    ],
+    backlog: queues
+      .filter(({ kind }) => kind === "jobs")
+      .map((queue) => ({ model: queue.model, jobs: owedBy(queue), rows: rowsOf(queue.model) })),
+    weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
   };
 }
 
 /** The figure to scale workers on: all work that a model's queues hold. */
 export function backlogByModel(queues: QueueReading[]): Map<string, number> {
   const backlog = new Map<string, number>();
-  for (const { model, counts } of queues) {
-    const owed = OWED_STATES.reduce((sum, state) => sum + counts[state], 0);
-    backlog.set(model, (backlog.get(model) ?? 0) + owed);
-  }
+  for (const queue of queues) backlog.set(queue.model, (backlog.get(queue.model) ?? 0) + owedBy(queue));
   return backlog;
 }

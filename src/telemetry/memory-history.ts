@@ -1,19 +1,19 @@
-// A worker's memory over its whole life, in a fixed number of points. When they run out, neighbours merge and
+// A process's memory over its whole life, in a fixed number of points. When they run out, neighbours merge and
 // keep their larger values, so that thinning can never hide a peak.
 
-export type MemoryPoint = [atMs: number, residentBytes: number, deviceBytes: number, kvTokensUsed: number];
+type Reading = [atMs: number, ...values: number[]];
 
 const MOST_POINTS = 120;
 
-function merge(early: MemoryPoint, late: MemoryPoint): MemoryPoint {
-  return [early[0], Math.max(early[1], late[1]), Math.max(early[2], late[2]), Math.max(early[3], late[3])];
+function merge<Point extends Reading>(early: Point, late: Point): Point {
+  return early.map((value, at) => (at === 0 ? value : Math.max(value, late[at] ?? 0))) as Point;
 }
 
-export class MemoryHistory {
-  private kept: MemoryPoint[] = [];
+export class MemoryHistory<Point extends Reading> {
+  private kept: Point[] = [];
   private spacingMs = 1000;
 
-  add(point: MemoryPoint): void {
+  add(point: Point): void {
     const last = this.kept.at(-1);
     if (last && point[0] - last[0] < this.spacingMs) {
       this.kept[this.kept.length - 1] = merge(last, point);
@@ -23,7 +23,7 @@ export class MemoryHistory {
     this.kept.push(point);
   }
 
-  points(): MemoryPoint[] {
+  points(): Point[] {
     return [...this.kept];
   }
 

@@ -1,8 +1,12 @@
-// Every metric, computed from one reading of the fleet. No series outlives its worker, and none names a job.
+// Every metric, computed from one reading of the fleet. A worker's series end with it, and none names a job.
 import { type Attributes, ValueType } from "@opentelemetry/api";
 import { millisToHrTime } from "@opentelemetry/core";
 import { AggregationTemporality, DataPointType, type MetricData } from "@opentelemetry/sdk-metrics";
-import { backlogByModel, type FleetReading, OWED_STATES } from "./fleet.js";
+import type { TotalUsage } from "../protocol/usage.js";
+import { backlogByModel, type FleetReading, OWED_STATES, owedBy } from "./fleet.js";
+import type { Histogram } from "./histogram.js";
+import { LATENCIES, type LatencySeries } from "./latencies.js";
+import { SCOPE } from "./trace-context.js";
 import { FIRST_TOKEN_BOUNDS_SECONDS, type WorkerReport } from "./worker-meter.js";
 
 type Series<T = number> = [value: T, labels?: Attributes][];
@@ -24,8 +28,8 @@ function counter<Source>(name: string, description: string, read: Read<Source>):
   return { name, description, read, kind: { dataPointType: DataPointType.SUM, isMonotonic: true } };
 }
 
-function labelled(label: string, values: Record<string, number>): Series {
-  return Object.entries(values).map(([name, value]) => [value, { [label]: name }]);
+function labelled(label: string, values: Record<string, number>, shared?: Attributes): Series {
+  return Object.entries(values).map(([name, value]) => [value, { ...shared, [label]: name }]);
 }
 
 const OF_A_WORKER: Definition<WorkerReport>[] = [
@@ -102,6 +106,15 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
     "Waiting, prioritized, delayed and active items in all of a model's queues. Scale on this.",
     ({ queues }) => [...backlogByModel(queues)].map(([model, owed]) => [owed, { model }]),
   ),
+  gauge("backlog.requests", "Jobs, direct calls and batch rows that have not ended.", ({ backlog }) =>
+    backlog.flatMap(({ model, jobs, rows }) => labelled("kind", { job: jobs, row: rows }, { model })),
+  ),
+  gauge(
+    "application_queue.backlog",
+    "Unfinished jobs in a queue that --queue names.",
+    ({ applicationQueues }) =>
+      applicationQueues.map((queue) => [owedBy(queue), { prefix: queue.prefix, queue: queue.name }]),
+  ),
   gauge("workers", "Live workers.", ({ queues, workers }) =>
     [...new Set(queues.map(({ model }) => model))].map((model) => [
       workers.filter((worker) => worker.model === model).length,
@@ -126,14 +139,50 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
   ),
 ];
 
-function headOf(name: string, description: string) {
+/** Usage is counted in Redis and outlives every process, so all of them must give it the same start. */
+const USAGE_COUNTED_SINCE = 0;
+
+const OF_THE_OWNERS: Definition<TotalUsage[]>[] = [
+  counter("usage.requests", "An owner's completed jobs, direct calls and batch rows.", (usage) =>
+    usage.map(({ owner, model, requests }) => [requests, { owner, model }]),
+  ),
+  counter("usage.tokens", "The tokens of those. Cached tokens are part of the input.", (usage) =>
+    usage.flatMap(({ owner, model, input_tokens, cached_tokens, output_tokens }) =>
+      labelled(
+        "type",
+        { input: input_tokens, cached: cached_tokens, output: output_tokens },
+        { owner, model },
+      ),
+    ),
+  ),
+];
+
+function headOf(name: string, description: string, unit = "") {
   return {
-    descriptor: { name: `plateau.${name}`, description, unit: "", valueType: ValueType.DOUBLE },
+    descriptor: { name, description, unit, valueType: ValueType.DOUBLE },
     aggregationTemporality: AggregationTemporality.CUMULATIVE,
   };
 }
 
-export function metricsOf(reading: FleetReading): MetricData[] {
+function bucketed({ counts, sumSeconds }: Histogram, boundaries: number[]) {
+  return {
+    buckets: { boundaries, counts },
+    sum: sumSeconds,
+    count: counts.reduce((sum, count) => sum + count, 0),
+  };
+}
+
+function labelsOf({ operation, model, errorType }: LatencySeries): Attributes {
+  return {
+    "gen_ai.operation.name": operation,
+    "gen_ai.provider.name": SCOPE,
+    "gen_ai.request.model": model,
+    ...(errorType && { "error.type": errorType }),
+  };
+}
+
+/** `usage` is that of the owners whom the reader may see. */
+export function metricsOf(reading: FleetReading, usage: TotalUsage[]): MetricData[] {
   const endTime = millisToHrTime(reading.at);
   const points = <T>(series: Series<T>, since: number, shared: Attributes = {}) =>
     series.map(([value, labels]) => {
@@ -144,24 +193,44 @@ export function metricsOf(reading: FleetReading): MetricData[] {
       points(read(report), report.startedAt, { model, worker: id }),
     );
   const asSeries = (value: number | Series): Series => (typeof value === "number" ? [[value]] : value);
+  const readFrom =
+    <Source>(source: Source, since: number) =>
+    ({ name, description, kind, read }: Definition<Source>): MetricData => {
+      return {
+        ...headOf(`plateau.${name}`, description),
+        ...kind,
+        dataPoints: points(asSeries(read(source)), since),
+      };
+    };
 
   const ofWorkers = OF_A_WORKER.map(({ name, description, kind, read }): MetricData => {
     return {
-      ...headOf(name, description),
+      ...headOf(`plateau.${name}`, description),
       ...kind,
       dataPoints: perWorker((report) => asSeries(read(report))),
     };
   });
-  const ofFleet = OF_THE_FLEET.map(({ name, description, kind, read }): MetricData => {
-    return { ...headOf(name, description), ...kind, dataPoints: points(asSeries(read(reading)), reading.at) };
-  });
   const firstToken: MetricData = {
-    ...headOf("time_to_first_token_seconds", "From the engine's receiving a job to its first token."),
+    ...headOf("plateau.time_to_first_token_seconds", "From the engine's receiving a job to its first token."),
     dataPointType: DataPointType.HISTOGRAM,
-    dataPoints: perWorker(({ firstToken: { counts, sumSeconds } }) => {
-      const buckets = { boundaries: FIRST_TOKEN_BOUNDS_SECONDS, counts };
-      return [[{ buckets, sum: sumSeconds, count: counts.reduce((sum, count) => sum + count, 0) }]];
-    }),
+    dataPoints: perWorker((report) => [[bucketed(report.firstToken, FIRST_TOKEN_BOUNDS_SECONDS)]]),
   };
-  return [...ofFleet, ...ofWorkers, firstToken].filter((metric) => metric.dataPoints.length > 0);
+  const genAi = Object.entries(LATENCIES).map(([name, { description, bounds }]): MetricData => {
+    return {
+      ...headOf(`gen_ai.server.${name}`, description, "s"),
+      dataPointType: DataPointType.HISTOGRAM,
+      dataPoints: perWorker(({ latencies = [] }) =>
+        latencies
+          .filter((series) => series.name === name)
+          .map((series) => [bucketed(series, bounds), labelsOf(series)]),
+      ),
+    };
+  });
+  return [
+    ...OF_THE_FLEET.map(readFrom(reading, reading.at)),
+    ...OF_THE_OWNERS.map(readFrom(usage, USAGE_COUNTED_SINCE)),
+    ...ofWorkers,
+    firstToken,
+    ...genAi,
+  ].filter((metric) => metric.dataPoints.length > 0);
 }

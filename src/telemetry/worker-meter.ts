@@ -1,14 +1,13 @@
 // What a worker counts about itself. The report rides on its heartbeat, so a worker needs no port to be scraped.
 import { tokenCountsOf } from "../protocol/reply.js";
 import type { Outcome, RunnerStatus } from "../runner/runner.js";
-import { MemoryHistory, type MemoryPoint } from "./memory-history.js";
+import { emptyHistogram, type Histogram, observe } from "./histogram.js";
+import { LATENCIES, Latencies, type LatencySeries, type MeteredRequest } from "./latencies.js";
+import { MemoryHistory } from "./memory-history.js";
 
 export const WORKER_REPORT_VERSION = 1;
 
-/** The upper bounds of the time-to-first-token buckets, as the gen_ai conventions advise, extended for CPUs. */
-export const FIRST_TOKEN_BOUNDS_SECONDS = [
-  0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300,
-];
+export const FIRST_TOKEN_BOUNDS_SECONDS = LATENCIES.time_to_first_token.bounds;
 
 const RATE_WINDOW_MS = 10_000;
 
@@ -18,9 +17,17 @@ interface Totals {
   outputTokens: number;
   cachedTokens: number;
   retainedBytes: number;
-  /** One count for each bound, and one for the rest. */
-  firstToken: { counts: number[]; sumSeconds: number };
+  firstToken: Histogram;
 }
+
+/** A worker of release 1 does not give the last figure. */
+type MemoryPoint = [
+  atMs: number,
+  engineBytes: number,
+  deviceBytes: number,
+  kvTokensUsed: number,
+  workerBytes: number,
+];
 
 export interface WorkerReport extends Totals {
   version: number;
@@ -30,23 +37,30 @@ export interface WorkerReport extends Totals {
   workerRssBytes: number;
   tokensPerSecond: number;
   history: MemoryPoint[];
+  /** Nor does it give these. */
+  latencies?: LatencySeries[];
 }
 
 export class WorkerMeter {
   private readonly startedAt = Date.now();
-  private readonly history = new MemoryHistory();
+  private readonly history = new MemoryHistory<MemoryPoint>();
+  private readonly latencies: Latencies;
   private readonly totals: Totals = {
     finished: { completed: 0, failed: 0, cancelled: 0 },
     inputTokens: 0,
     outputTokens: 0,
     cachedTokens: 0,
     retainedBytes: 0,
-    firstToken: { counts: new Array(FIRST_TOKEN_BOUNDS_SECONDS.length + 1).fill(0), sumSeconds: 0 },
+    firstToken: emptyHistogram(FIRST_TOKEN_BOUNDS_SECONDS),
   };
   private readings: { at: number; tokens: number }[] = [];
 
+  constructor(model: string) {
+    this.latencies = new Latencies(model);
+  }
+
   /** Counts a job or a batch row. */
-  record(outcome: Outcome): void {
+  record(outcome: Outcome, request: MeteredRequest): void {
     const { totals } = this;
     totals.finished[outcome.status]++;
     totals.retainedBytes += outcome.memory.retained_bytes;
@@ -57,23 +71,23 @@ export class WorkerMeter {
       totals.cachedTokens += cached;
     }
     const { submittedAt, firstTokenAt } = outcome.timings;
-    if (firstTokenAt === undefined) return;
-    const seconds = (firstTokenAt - submittedAt) / 1000;
-    const bucket = FIRST_TOKEN_BOUNDS_SECONDS.filter((bound) => bound < seconds).length;
-    totals.firstToken.counts[bucket] = (totals.firstToken.counts[bucket] ?? 0) + 1;
-    totals.firstToken.sumSeconds += seconds;
+    if (firstTokenAt !== undefined)
+      observe(totals.firstToken, FIRST_TOKEN_BOUNDS_SECONDS, (firstTokenAt - submittedAt) / 1000);
+    this.latencies.record(outcome, request);
   }
 
   report(status: RunnerStatus, now = Date.now()): WorkerReport {
     const deviceBytes = status.stats?.devices.reduce((sum, device) => sum + device.bufferBytes, 0) ?? 0;
-    this.history.add([now, status.rssBytes, deviceBytes, status.stats?.kvTokensUsed ?? 0]);
+    const workerRssBytes = process.memoryUsage.rss();
+    this.history.add([now, status.rssBytes, deviceBytes, status.stats?.kvTokensUsed ?? 0, workerRssBytes]);
     return {
       version: WORKER_REPORT_VERSION,
       startedAt: this.startedAt,
       status,
-      workerRssBytes: process.memoryUsage.rss(),
+      workerRssBytes,
       tokensPerSecond: this.tokensPerSecond(status.stats?.tokensGenerated ?? 0, now),
       history: this.history.points(),
+      latencies: this.latencies.series,
       ...structuredClone(this.totals),
     };
   }

@@ -15,9 +15,11 @@ import type { HeldEntry } from "../queue/held-entry.js";
 import { requestTooLarge } from "../queue/intake.js";
 import { refusal } from "../runner/attempt.js";
 import { ReplyHold } from "../runner/reply-hold.js";
+import { logFailure } from "../telemetry/failure-log.js";
 import { traceJob } from "../telemetry/spans.js";
 import { parseCarrier } from "../telemetry/trace-context.js";
 import type { WorkerContext } from "./context.js";
+import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { isForAnotherWorker } from "./peers.js";
 
 /** One for each of the worker's models. */
@@ -69,10 +71,11 @@ async function runEntry(members: Members, held: HeldEntry, verdict?: PlateauErro
   const { entry, signal } = held;
   // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
   if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
+  held.bytes += ITEM_BYTES;
   using hold = new ReplyHold();
   const claimedAt = Date.now();
   const request = verdict ?? requestOf(entry, (members[0] as WorkerContext).limits);
-  const { peers, meter } = memberFor(members, request);
+  const { peers, meter, log } = memberFor(members, request);
   const runner = peers.runnerFor(held, "job");
   const refused = request instanceof PlateauError;
   // BullMQ's order holds among the jobs that wait in the engine too: first those with no priority, which is 0.
@@ -88,26 +91,32 @@ async function runEntry(members: Members, held: HeldEntry, verdict?: PlateauErro
   if (isForAnotherWorker(outcome)) return held.postpone();
   if (outcome.status === "failed") await held.fail(bullmqErrorOf(outcome.error));
   else await held.complete({ ...outcome.result, memory: outcome.memory });
-  meter.record(outcome);
-  traceJob({
+  const job = {
     id: String(entry.id),
     queue: entry.queueName,
-    status: outcome.status,
     url: refused ? "" : request.url,
-    model: (!refused && request.body.model) || runner.model.name,
-    trace: parseCarrier(entry.opts.telemetry?.metadata),
+    model: runner.model.name,
     // The timestamp is by the producer's clock, which may be ahead.
     createdAt: Math.min(entry.timestamp, claimedAt),
+  };
+  meter.record(outcome, job);
+  if (outcome.status === "failed") logFailure(log, job, outcome.error);
+  traceJob({
+    ...job,
+    status: outcome.status,
+    model: (!refused && request.body.model) || job.model,
+    trace: parseCarrier(entry.opts.telemetry?.metadata),
     claimedAt,
     outcome,
   });
 }
 
 export function applicationHandler(members: Members, queue: QueueAddress): Handler {
-  const { quarantine } = members[0] as WorkerContext;
+  const { quarantine, lookAhead } = members[0] as WorkerContext;
+  const items = Math.max(...members.map((member) => member.lookAhead.items));
   return {
     queue,
-    hasRoom: (held) => members.some((member) => member.hasRoomForJob(held)),
+    roomBeside: (held) => cutoffsBeside(held, { ...lookAhead, items }),
     process: (held) => quarantine.run(held, "job", (verdict) => runEntry(members, held, verdict)),
   };
 }

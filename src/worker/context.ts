@@ -1,9 +1,10 @@
 // What a worker hands to the handler of each of a model's queues.
 import type { Limits } from "../protocol/limits.js";
-import type { ConsumerContext, Handler } from "../queue/consumer.js";
+import type { ConsumerContext } from "../queue/consumer.js";
 import type { Notices } from "../queue/notices.js";
 import type { Runner } from "../runner/runner.js";
 import type { WorkerMeter } from "../telemetry/worker-meter.js";
+import type { LookAhead } from "./look-ahead.js";
 import type { Peers } from "./peers.js";
 import type { Quarantine } from "./quarantine.js";
 
@@ -16,6 +17,6 @@ export interface WorkerContext extends ConsumerContext {
   limits: Limits;
   /** How many models the worker has. They share its bounds on what it holds. */
   modelCount: number;
-  /** The rule of each queue of jobs, internal or an application's. */
-  hasRoomForJob: Handler["hasRoom"];
+  /** Of each queue of jobs, internal or an application's. */
+  lookAhead: LookAhead;
 }

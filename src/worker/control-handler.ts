@@ -4,6 +4,7 @@ import { messageOf, PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
 import type { Handler } from "../queue/consumer.js";
 import { answerCall, CALL_DEADLINE_MS, type ControlAnswer, ControlCall } from "../queue/control.js";
+import { NO_CUTOFFS } from "../queue/entry-source.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
@@ -42,8 +43,10 @@ export function controlHandler({ redis, runner, modelCount }: WorkerContext): Ha
   return {
     queue: internalQueue("control", runner.model.name),
     isOwnId: (id) => isId("call", id),
-    // A call is never admitted to the engine, so it counts as waiting until it is answered.
-    hasRoom: ({ waiting, bytes }) => waiting < AT_ONCE && bytes < MOST_HELD_BYTES / modelCount,
+    roomBeside(held) {
+      const bytes = held.reduce((sum, each) => sum + each.bytes, 0);
+      return held.length < AT_ONCE && bytes < MOST_HELD_BYTES / modelCount ? NO_CUTOFFS : undefined;
+    },
     async process(held) {
       const leftMs = held.entry.timestamp + CALL_DEADLINE_MS - Date.now();
       if (leftMs <= 0) return held.complete();

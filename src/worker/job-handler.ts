@@ -14,8 +14,10 @@ import { sendTogether } from "../queue/redis.js";
 import { refusal } from "../runner/attempt.js";
 import { ReplyHold } from "../runner/reply-hold.js";
 import type { RunOptions } from "../runner/runner.js";
+import { logFailure } from "../telemetry/failure-log.js";
 import { ClaimWriter } from "./claim-writer.js";
 import type { WorkerContext } from "./context.js";
+import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { isForAnotherWorker } from "./peers.js";
 
 function parseStored(url: string, body: string, limits: Limits): InferenceRequest | PlateauError {
@@ -37,6 +39,7 @@ async function runClaimed(
   const options: RunOptions = {
     hold,
     signal: held.signal,
+    owner: claim.record.owner,
     priority: claim.record.priority,
     jobId: claim.record.id,
     onAdmitted() {
@@ -61,11 +64,15 @@ async function runClaimed(
   // Either write may fail alone. The sweeper adds an entry that is missing, and a worker drops one that is left over.
   sendTogether(context.redis);
   const [stored] = await Promise.all([claim.finish(outcome, !streamed), held.complete().catch(() => {})]);
-  if (stored) context.meter.record(outcome);
+  if (!stored) return;
+  context.meter.record(outcome, claim.record);
+  if (outcome.status === "failed") logFailure(context.log, claim.record, outcome.error);
 }
 
 async function runJob(context: WorkerContext, held: HeldEntry): Promise<void> {
   const id = String(held.entry.id);
+  // The next entry is chosen before the record has been read. An entry of release 1 does not name its owner.
+  held.owner = String((held.entry.data as { owner?: unknown }).owner ?? held.owner);
   let claim: Claim | undefined;
   let noticed = false;
   const stopUnlessHeld = async () => {
@@ -79,7 +86,8 @@ async function runJob(context: WorkerContext, held: HeldEntry): Promise<void> {
     const taken = await Claim.take(context.redis, id, held.token);
     if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
     claim = taken.claim;
-    held.bytes += taken.body.length;
+    held.owner = claim.record.owner;
+    held.bytes += ITEM_BYTES + taken.body.length;
     if (noticed) void stopUnlessHeld();
     const parse = () => parseStored(taken.claim.record.url, taken.body, context.limits);
     await context.quarantine.run(held, "job", (verdict) =>
@@ -94,7 +102,7 @@ export function jobHandler(context: WorkerContext): Handler {
   return {
     queue: internalQueue("jobs", context.runner.model.name),
     isOwnId: (id) => isId("job", id),
-    hasRoom: context.hasRoomForJob,
+    roomBeside: (held) => cutoffsBeside(held, context.lookAhead),
     process: (held) => runJob(context, held),
   };
 }

@@ -1,5 +1,5 @@
 // Runs a hosted batch's rows. An entry names a group of them, and is taken only when the engine has room for another
-// row. So a few long rows never leave the engine idle, and the worker holds none that another could run.
+// row of its owner. So a few long rows never leave the engine idle, and the worker holds none that another could run.
 
 import { setMaxListeners } from "node:events";
 import { finishedResult, type ReadyRow, reject, rejectedResult } from "../batch/row.js";
@@ -13,6 +13,7 @@ import { internalQueue } from "../queue/keys.js";
 import { ReplyHold } from "../runner/reply-hold.js";
 import { Gate } from "../system/gate.js";
 import type { WorkerContext } from "./context.js";
+import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { FOR_ANOTHER_WORKER } from "./peers.js";
 
 const MOST_HELD_BYTES = 8 * 2 ** 20;
@@ -27,9 +28,16 @@ export function rowHandler({
   log,
   modelCount,
 }: WorkerContext): Handler {
-  const inFlight = new Gate(rowsInFlight(runner.model.slots));
-  /** Rows of the held groups that are in flight, or wait at the gate. */
-  let rowsHeld = 0;
+  const lookAhead = { items: rowsInFlight(runner.model.slots), bytes: MOST_HELD_BYTES / modelCount };
+  /** For each held group, its rows that have not ended, and the gate that it shares with its owner's other groups. */
+  const groups = new Map<HeldEntry, { rows: number; inFlight: Gate }>();
+
+  function open(held: HeldEntry, rows: number) {
+    const sibling = [...groups].find(([other]) => other.owner === held.owner)?.[1];
+    const group = { rows, inFlight: sibling?.inFlight ?? new Gate(lookAhead.items) };
+    groups.set(held, group);
+    return group;
+  }
 
   async function runGroup(held: HeldEntry): Promise<void> {
     const { entry, signal, consumer } = held;
@@ -50,19 +58,19 @@ export function rowHandler({
       using hold = new ReplyHold();
       const outcome = await runRow(peers.runnerFor(held, String(row.index)), row, signal, {
         batchId,
+        owner: held.owner,
         trace,
         hold,
       });
       if (!outcome) return;
       await store.finish(row.index, finishedResult(row, outcome));
-      meter.record(outcome);
+      meter.record(outcome, row.request);
       saved++;
     }
 
-    async function runInTurn(row: ReadyRow): Promise<void> {
-      rowsHeld++;
+    async function runInTurn(row: ReadyRow, group: ReturnType<typeof open>): Promise<void> {
       const run = () => quarantine.run(held, String(row.index), (verdict) => runAndSave(row, verdict));
-      await inFlight.pass(1, run, signal).catch((error) => {
+      await group.inFlight.pass(1, run, signal).catch((error) => {
         if (error === FOR_ANOTHER_WORKER) {
           forAnotherWorker = true;
           return;
@@ -70,7 +78,7 @@ export function rowHandler({
         fault = messageOf(error);
         consumer.pause();
       });
-      rowsHeld--;
+      group.rows--;
       consumer.wake();
     }
 
@@ -82,15 +90,18 @@ export function rowHandler({
       );
     const unlisten = notices.listen(store.closedTopic, stopIfClosed);
     try {
-      const rows = await store.unfinished(entry.data.rows);
-      const running = rows.map(runInTurn);
-      held.bytes += rows.reduce((sum, row) => sum + stringifyJson(row).length, 0);
+      const { owner, rows } = await store.unfinished(entry.data.rows);
+      held.owner = owner;
+      const group = open(held, rows.length);
+      const running = rows.map((row) => runInTurn(row, group));
+      held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);
       held.start();
       await Promise.all(running);
       if (fault) log.warn({ batch: batchId }, `Batch rows are held up: ${fault}`);
       if (saved === rows.length) await held.complete();
       else await (forAnotherWorker ? held.postpone() : held.handBack());
     } finally {
+      groups.delete(held);
       unlisten();
     }
   }
@@ -98,8 +109,11 @@ export function rowHandler({
   return {
     queue: internalQueue("chunks", runner.model.name),
     isOwnId: isRowGroupId,
-    hasRoom: ({ waiting, bytes }) =>
-      waiting === 0 && bytes < MOST_HELD_BYTES / modelCount && rowsHeld < inFlight.capacity,
+    roomBeside(held) {
+      // A group's owner and size are not known until its rows have been read.
+      if (held.some(({ waiting }) => waiting)) return undefined;
+      return cutoffsBeside(held, lookAhead, (each) => groups.get(each)?.rows ?? 0);
+    },
     process: runGroup,
   };
 }

@@ -8,6 +8,7 @@ import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { Consumer } from "../queue/consumer.js";
+import { readDepth } from "../queue/depth.js";
 import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
@@ -27,7 +28,7 @@ import { rowHandler } from "./row-handler.js";
 export interface WorkerOptions {
   limits: Limits;
   lockMs: number;
-  /** How many jobs of each queue may wait in the engine. They fill a slot at once, and keep a shared prefix alive. */
+  /** How many jobs of each queue and owner may wait in the engine. They fill a slot at once, and keep a shared prefix alive. */
   lookAhead?: number;
   /** An application's own queues, to serve beside each model's three. */
   applicationQueues: QueueAddress[];
@@ -83,9 +84,9 @@ export async function runWorker(
       ...shared,
       id: newId("worker"),
       runner,
-      meter: new WorkerMeter(),
+      meter: new WorkerMeter(runner.model.name),
       peers: new Peers(runner, { models, workers }, log),
-      hasRoomForJob: ({ waiting, bytes }) => waiting < lookAhead && bytes < mostBytes,
+      lookAhead: { items: lookAhead, bytes: mostBytes },
       canWork: () => runner.status().state !== "unavailable",
     };
   });
@@ -100,8 +101,10 @@ export async function runWorker(
   async function beatOf({ id, runner, meter, peers }: (typeof members)[number]): Promise<void> {
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
+    // The API does not know of these queues, and its Redis user may not be able to read them.
+    const read = async (queue: QueueAddress) => ({ ...queue, ...(await readDepth(redis, queue)) });
     await Promise.all([
-      workers.beat({ ...entry, ...state }),
+      workers.beat({ ...entry, ...state, applicationQueues: await Promise.all(applicationQueues.map(read)) }),
       models.registerIfMissing(runner.model),
       peers.beat(),
     ]);

@@ -85,7 +85,7 @@ test("groups of rows are cut between documents, and within their bytes", async (
 });
 
 test("a sweep erases files past their time and the remains of a crash, and no upload in progress", async () => {
-  const files = new Files(workspace().folder, 1e6);
+  const files = new Files(workspace().folder, 1e6, 1e6);
   const [due, kept, crashed, uploading] = Array.from({ length: 4 }, () => newId("file"));
   const record = (id, keptMs) => ({ id, owner: "default", eraseAt: Date.now() + keptMs });
   await files.create(due, async () => record(due, -1));

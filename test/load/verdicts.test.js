@@ -76,6 +76,27 @@ describe("the chaos run", () => {
 
   test("passes a repeated delivery", () => expect(judge({})).toEqual([]));
 
+  test("reports usage that is not the sum of the replies, and a row with no answer", () => {
+    const usage = { prompt_tokens: 4, prompt_tokens_details: { cached_tokens: 1 }, completion_tokens: 9 };
+    const day = {
+      date: "2026-01-01",
+      model: "m",
+      requests: 1,
+      input_tokens: 4,
+      cached_tokens: 1,
+      output_tokens: 9,
+    };
+    const problemsOf = (rows, days) => {
+      const ledger = new Ledger(WEBHOOK_SECRET);
+      ledger.sawRows("b", [{ status_code: 200, body: { model: "m", usage } }], rows);
+      ledger.sawUsage(days);
+      return ledger.problems();
+    };
+    expect(problemsOf(1, [day])).toEqual([]);
+    expect(problemsOf(1, [day, day])).toEqual([expect.stringContaining("not the sum")]);
+    expect(problemsOf(2, [day])).toEqual([expect.stringContaining("1 answers for 2 rows")]);
+  });
+
   test.each([
     ["changed after it was completed", { jobs: [JOB, { ...JOB, result: "two" }] }],
     ["never reached a final state", { jobs: [{ ...JOB, status: "in_progress" }] }],

@@ -10,9 +10,10 @@ import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
-import { PlateauError, reasonOf } from "../../protocol/errors.js";
+import { PlateauError } from "../../protocol/errors.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
+import { checkServerUrl, explain } from "../server-url.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
 
@@ -31,11 +32,6 @@ interface Upload {
 
 /** The work, and the server that does it. */
 type Run = Work & { server: Connection };
-
-function explain(server: Connection, error: Error): string {
-  if (error instanceof PlateauError) return `The server says: ${error.message}`;
-  return error instanceof TypeError ? `Cannot reach ${server.url}: ${reasonOf(error)}.` : error.message;
-}
 
 /** Retries through an outage. An address that has never answered is more likely wrong than down, so it gets one try. */
 function retrying<T>(
@@ -168,9 +164,7 @@ export function remoteBackend(
   model: string | undefined,
   meter: Meter,
 ): Backend {
-  if (!/^https?:\/\//.test(url) || !URL.canParse(url))
-    throw new Error("--server must be an http:// or https:// URL.");
-  const server = new Connection({ baseUrl: url, apiKey, redirect: "error" });
+  const server = new Connection({ baseUrl: checkServerUrl(url), apiKey, redirect: "error" });
   const fail = (error: Error) => Promise.reject(new Error(explain(server, error)));
   return {
     // A server's weights cannot be seen from here, so only the model's name is compared on resuming.

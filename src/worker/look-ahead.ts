@@ -1,0 +1,40 @@
+// Which entries a worker takes beside those that it holds. Each owner has a look-ahead of its own, so the engine always
+// has a job of every owner to choose from. Work of a later priority does not count against a sooner entry.
+import type { HeldEntry } from "../queue/held-entry.js";
+import type { Cutoffs } from "../queue/lanes.js";
+
+/** More owners than this share as many look-aheads, since what one worker holds no other can run. */
+const WHOLE_LOOK_AHEADS = 4;
+/** The rest is for other owners, and for sooner entries. */
+const OWNERS_SHARE_OF_BYTES = 3 / 4;
+/** What a job or a row counts for beside its text, so that a bound in bytes also bounds many short ones. */
+export const ITEM_BYTES = 512;
+
+export interface LookAhead {
+  /** For each owner, as `countOf` counts them. */
+  items: number;
+  /** For all owners together. */
+  bytes: number;
+}
+
+type Held = Pick<HeldEntry, "owner" | "bytes" | "waiting"> & { entry: { priority: number } };
+
+export function cutoffsBeside<Entry extends Held>(
+  held: Entry[],
+  most: LookAhead,
+  countOf: (entry: Entry) => number = ({ waiting }) => Number(waiting),
+): Cutoffs | undefined {
+  if (held.reduce((sum, { bytes }) => sum + bytes, 0) >= most.bytes) return undefined;
+  const owners = new Map(held.map(({ owner }) => [owner, { items: 0, bytes: 0 }]));
+  const mostItems = most.items * Math.min(1, WHOLE_LOOK_AHEADS / owners.size);
+  const cutoffs = new Map<string, number>();
+  for (const each of held.toSorted((a, b) => a.entry.priority - b.entry.priority)) {
+    const sum = owners.get(each.owner);
+    if (!sum || cutoffs.has(each.owner)) continue;
+    sum.items += countOf(each);
+    sum.bytes += each.bytes;
+    if (sum.items >= mostItems || sum.bytes >= OWNERS_SHARE_OF_BYTES * most.bytes)
+      cutoffs.set(each.owner, each.entry.priority);
+  }
+  return cutoffs;
+}
