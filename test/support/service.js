@@ -11,8 +11,12 @@ import { startRedis } from "./redis.js";
 
 const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
-export function plateau(args, options) {
-  return launch(process.execPath, [MAIN, ...args.map(String)], options);
+/** With the setting that the command's first line gives it, which starting it through `node` passes over. */
+export function plateau(args, { env, cwd } = {}) {
+  return launch(process.execPath, [MAIN, ...args.map(String)], {
+    env: { MALLOC_ARENA_MAX: "2", ...env },
+    cwd,
+  });
 }
 
 /** Calls on the service at `url`, with `key` as the bearer. */
