@@ -1,9 +1,9 @@
 // What `plateau jobs` and `plateau batches` share: `list`, `show` and `cancel` against a server, for people or as JSON.
 import type { Command, Option } from "commander";
 import { Client } from "../client/client.js";
+import { checkServerUrl, explain } from "../client/server-url.js";
 import { stringifyJson } from "../protocol/json.js";
 import { flag, integer, plainFlag } from "./flags.js";
-import { checkServerUrl, explain } from "./server-url.js";
 
 /** Each heading, and how to read it from an item. */
 export type Fields<Item> = Record<string, (item: Item) => string | number | null | undefined>;

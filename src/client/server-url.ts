@@ -1,4 +1,4 @@
-// The --server flag: its check, and what a command says when that server refuses or cannot be reached.
+// A server's URL as a command is given it, and what the command says when that server refuses or cannot be reached.
 import { PlateauError, reasonOf } from "../protocol/errors.js";
 
 export function checkServerUrl(url: string): string {

@@ -8,7 +8,9 @@ import type { JobStatus } from "../protocol/job.js";
 import { key, queueName } from "./keys.js";
 import { defineScript } from "./redis.js";
 
-const JOBS_PER_MEND = 100;
+const JOBS_PER_PAGE = 100;
+/** So that timeouts are not held up while an old store is brought in. */
+const MOST_PAGES = 50;
 
 export const OWNER_TOTALS_LUA = `
 local function owner_total(what, owner) return tonumber(redis.call("HGET", key("totals"), what .. ":" .. owner) or 0) end
@@ -47,7 +49,7 @@ end
 `;
 
 const mendPage = defineScript<[cursor: string, mended: number]>(`${OWNER_INDEX_LUA}
-local cursor, found = unpack(redis.call(args.command, key(args.key), args.cursor, "COUNT", ${JOBS_PER_MEND}))
+local cursor, found = unpack(redis.call(args.command, key(args.key), args.cursor, "COUNT", ${JOBS_PER_PAGE}))
 local mended = 0
 for at = 1, #found, 2 do
   if reindex(found[at]) then mended = mended + 1 end
@@ -111,9 +113,9 @@ export class IndexMender {
 
   constructor(private readonly redis: Redis) {}
 
-  /** Looks at one page, and goes on for as long as there was something to mend. */
+  /** Looks at one page, and at more while there is something to mend. */
   async mend(): Promise<void> {
-    for (let mended = 1; mended > 0; ) {
+    for (let pages = 0, mended = 1; mended > 0 && pages < MOST_PAGES; pages++) {
       [this.#cursor, mended] = await mendPage(this.redis, { ...SOURCES[this.#source], cursor: this.#cursor });
       if (this.#cursor === "0") this.#source = (this.#source + 1) % SOURCES.length;
     }

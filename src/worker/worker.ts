@@ -49,6 +49,12 @@ export interface Worker {
   drain(deadline: AbortSignal): Promise<void>;
 }
 
+/** For the API, which does not know of them. One that Redis refuses to show is left out, as it must not stop the heartbeat. */
+async function readQueues(redis: Redis, queues: QueueAddress[]) {
+  const read = async (queue: QueueAddress) => ({ ...queue, ...(await readDepth(redis, queue)) });
+  return (await Promise.all(queues.map((queue) => read(queue).catch(() => [])))).flat();
+}
+
 /** `redis` is a patient connection. The caller closes it, and the runners, after `drain`. */
 export async function runWorker(
   redis: Redis,
@@ -101,10 +107,8 @@ export async function runWorker(
   async function beatOf({ id, runner, meter, peers }: (typeof members)[number]): Promise<void> {
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
-    // The API does not know of these queues, and its Redis user may not be able to read them.
-    const read = async (queue: QueueAddress) => ({ ...queue, ...(await readDepth(redis, queue)) });
     await Promise.all([
-      workers.beat({ ...entry, ...state, applicationQueues: await Promise.all(applicationQueues.map(read)) }),
+      workers.beat({ ...entry, ...state, applicationQueues: await readQueues(redis, applicationQueues) }),
       models.registerIfMissing(runner.model),
       peers.beat(),
     ]);

@@ -55,7 +55,10 @@ test("the hold of a batch that its API has lost ends with the batch's keys", asy
 
   expect(await client.pexpire(`{plateau}:batch-rows:${id}`, 1, "LT")).toBe(1);
   await until(async () => (await storedBytes(client)) === before, "the hold to end", 20_000);
-  expect(await client.hkeys("{plateau}:totals")).toEqual(["bytes"]);
+  expect(await client.hgetall("{plateau}:totals")).toEqual({
+    bytes: `${before}`,
+    "bytes:default": `${before}`,
+  });
 });
 
 test("a model that has no workers can be retired, which ends the calls that wait for it", async () => {

@@ -9,11 +9,11 @@ import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
+import { checkServerUrl, explain } from "../../client/server-url.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
-import { checkServerUrl, explain } from "../server-url.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import type { Meter } from "./meter.js";
 
