@@ -67,7 +67,7 @@ local rows = key("batch-rows", args.batch)
 local results = key("batch-results", args.batch)
 if redis.call("HDEL", rows, args.index) == 0 then return end
 redis.call("HSET", results, args.index, args.result)
-count_usage(redis.call("HGET", rows, "owner") or "${DEFAULT_OWNER}")
+count_usage(redis.call("HGET", rows, "owner") or "${DEFAULT_OWNER}", now_ms())
 if redis.call("HLEN", results) == 1 then
   redis.call("PEXPIRE", results, redis.call("PTTL", rows))
   redis.call("PUBLISH", key("notices"), args.topic)

@@ -81,16 +81,13 @@ export class Window {
 
   /** Stops the workers, saves what they had finished, and leaves nothing in Redis. */
   async close(): Promise<void> {
-    const { redis, budget, notices } = this.context;
+    const { budget, notices } = this.context;
     await this.#store.close();
     await notices.publish(this.#store.closedTopic);
     while ((await this.#collect()) > 0);
     // A group that a worker holds cannot be removed, and ends by itself.
-    const withdraw = ({ queue, id }: Sent) => [
-      queue.remove(id),
-      leaveLane(redis, queue.name, this.batch.owner, id),
-    ];
-    await Promise.all(this.#sent.flatMap(withdraw));
+    await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
+    await this.#forget(this.#sent);
     await budget.release(this.batch.id);
   }
 
@@ -160,8 +157,14 @@ export class Window {
     for (const { index, json } of results) if (this.#isPending(index)) this.progress.saveJson(index, json);
     await this.progress.sync();
     await this.#store.forget(indexes, this.progress.pending);
-    this.#sent = this.#sent.filter(({ rows }) => rows.some((index) => this.#isPending(index)));
+    await this.#forget(this.#sent.filter(({ rows }) => !rows.some((index) => this.#isPending(index))));
     return indexes.length;
+  }
+
+  async #forget(groups: Sent[]): Promise<void> {
+    const { redis } = this.context;
+    await Promise.all(groups.map(({ queue, id }) => leaveLane(redis, queue.name, this.batch.owner, id)));
+    this.#sent = this.#sent.filter((group) => !groups.includes(group));
   }
 
   /** Finds a group that left the queue with rows unfinished, as when Redis loses data. */

@@ -6,7 +6,6 @@ import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
 import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, RECORD_FIELDS, type RecordValues } from "./job-record.js";
-import { LANES_LUA } from "./lanes.js";
 import { OWNER_INDEX_LUA } from "./owner-index.js";
 import { defineScript } from "./redis.js";
 import { USAGE_LUA } from "./usage.js";
@@ -30,7 +29,7 @@ export function failureJson(error: PlateauError): string {
 
 const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
 
-const LIBRARY = `${OWE_WEBHOOK_LUA} ${LANES_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA}
+const LIBRARY = `${OWE_WEBHOOK_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
 local function write(id, ...) redis.call("HSET", key("job", id), ...) end
 local function announce(id) redis.call("PUBLISH", key("progress"), id) end
@@ -61,11 +60,10 @@ end
 
 local function finish(id, status, result, failure, memory)
   local now = now_ms()
-  local retention, webhook, metadata, streamed = read(id, "retention", "webhook", "metadata", "chunk_bytes")
-  local owner, queue = read(id, "owner", "queue")
+  local owner, retention, webhook, metadata, streamed = read(id, "owner", "retention", "webhook", "metadata", "chunk_bytes")
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
-  if status == "completed" then count_usage(owner) end
-  if failure ~= "" then count_failure(owner, failure:match('"code":"(.-)"')) end
+  if status == "completed" then count_usage(owner, now) end
+  if failure ~= "" then count_failure(owner, now, failure:match('"code":"(.-)"')) end
   redis.call("HDEL", key("job", id), "holder", "stop")
   -- A stored response keeps its request, since a later one may go on from it.
   if status ~= "completed" or not read(id, "response") then redis.call("HDEL", key("job", id), "request") end
@@ -74,7 +72,6 @@ local function finish(id, status, result, failure, memory)
   store_result(id, result)
   charge(id, ${RECORD_BYTES} + #webhook + #metadata + request + #result + #failure + (streamed or 0))
   reindex(id)
-  leave_lane(queue, owner, id)
   redis.call("ZREM", key("deadlines"), id)
   redis.call("ZADD", key("retained"), now + retention, id)
   if webhook ~= "" then owe_webhook(key("webhook-outbox"), id, webhook) end
@@ -153,9 +150,10 @@ write(id, "id", id, "status", "queued", "created", now, unpack(list))
 write(id, "idempotency", args.idempotency, "fingerprint", args.fingerprint)
 charge(id, args.bytes)
 reindex(id)
-join_lane(read(id, "queue"), args.owner, id, read(id, "priority"), now)
+local queue, priority, direct = read(id, "queue", "priority", "direct")
+join_lane(queue, args.owner, id, priority, now)
 redis.call("ZADD", key("deadlines"), now + args.timeoutMs, id)
-if read(id, "direct") == "" then redis.call("ZADD", key("owned", args.owner), 0, id) end
+if direct == "" then redis.call("ZADD", key("owned", args.owner), 0, id) end
 if args.idempotency ~= "" then redis.call("HSET", key("idempotency"), args.idempotency, id) end
 return {"stored", record(id)}
 `);

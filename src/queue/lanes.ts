@@ -38,13 +38,14 @@ end
 // The list holds each owner that has a cutoff, and then the cutoff. `args.keys` starts each of the queue's keys.
 const HEAD_LUA = `
 local wait, prioritized = args.keys .. "wait", args.keys .. "prioritized"
-local head = redis.call("LINDEX", wait, -1) or redis.call("ZRANGE", prioritized, 0, 0)[1]
+local first_unranked = redis.call("LINDEX", wait, -1)
+local head = first_unranked or redis.call("ZRANGE", prioritized, 0, 0)[1]
 local cutoffs = {}
 for at = 1, #list, 2 do cutoffs[list[at]] = tonumber(list[at + 1]) end
 
 local function is_wanted(owner, id)
-  local priority = id and (tonumber(redis.call("HGET", args.keys .. id, "priority")) or 0)
-  return priority and priority < (cutoffs[owner] or math.huge)
+  if not (id and cutoffs[owner]) then return id ~= nil end
+  return (tonumber(redis.call("HGET", args.keys .. id, "priority")) or 0) < cutoffs[owner]
 end
 `;
 
@@ -52,6 +53,11 @@ const checkHead = defineScript<1 | null>(`${HEAD_LUA} return is_wanted("${DEFAUL
 
 const chooseHead = defineScript<1 | null>(`${LANES_LUA} ${HEAD_LUA}
 local queue = args.queue
+local function owners() return redis.call("ZRANGE", key("lanes", queue), 0, #list / 2 + ${LOOKS}) end
+
+-- With one owner, whose entries are all in order of priority, there is nothing to choose.
+local known = owners()
+if #known == 1 and head and not first_unranked then return is_wanted(known[1], head) end
 
 local function first_waiting(owner)
   for _, id in ipairs(redis.call("ZRANGE", key("lane", queue, owner), 0, ${LOOKS - 1})) do
@@ -63,9 +69,9 @@ local function first_waiting(owner)
 end
 
 local head_owner = head and adopt(queue, head)
-for _, owner in ipairs(redis.call("ZRANGE", key("lanes", queue), 0, #list / 2 + ${LOOKS})) do
+for _, owner in ipairs(owners()) do
   local id = first_waiting(owner)
-  -- BullMQ's own order comes first, so a queue with one owner is never touched.
+  -- Among one owner's entries, BullMQ's own order comes first.
   if owner == head_owner and is_wanted(owner, head) then id = head end
   if is_wanted(owner, id) then
     if args.mode == "look" then return true end
@@ -83,6 +89,13 @@ end
 const join = defineScript(`${LANES_LUA} adopt(args.queue, args.id)`);
 
 const leave = defineScript(`${LANES_LUA} leave_lane(args.queue, args.owner, args.id)`);
+
+const drop = defineScript(`
+for _, owner in ipairs(redis.call("ZRANGE", key("lanes", args.queue), 0, -1)) do
+  redis.call("DEL", key("lane", args.queue, owner))
+end
+redis.call("DEL", key("lanes", args.queue))
+`);
 
 /** Whether an internal queue has an entry that waits within the cutoffs. */
 export async function isAnyWanted(redis: Redis, queue: string, cutoffs: Cutoffs): Promise<boolean> {
@@ -106,4 +119,9 @@ export async function joinLane(redis: Redis, queue: string, id: string): Promise
 
 export async function leaveLane(redis: Redis, queue: string, owner: string, id: string): Promise<void> {
   await leave(redis, { queue, owner, id });
+}
+
+/** For a queue that has been deleted. */
+export async function dropLanes(redis: Redis, queue: string): Promise<void> {
+  await drop(redis, { queue });
 }

@@ -6,6 +6,7 @@
 import type { Redis } from "ioredis";
 import type { JobStatus } from "../protocol/job.js";
 import { key, queueName } from "./keys.js";
+import { LANES_LUA } from "./lanes.js";
 import { defineScript } from "./redis.js";
 
 const JOBS_PER_PAGE = 100;
@@ -16,34 +17,36 @@ export const OWNER_TOTALS_LUA = `
 local function owner_total(what, owner) return tonumber(redis.call("HGET", key("totals"), what .. ":" .. owner) or 0) end
 
 local function add_to_owner(what, owner, amount)
+  if amount == 0 then return end
   local field = what .. ":" .. owner
   if redis.call("HINCRBY", key("totals"), field, amount) == 0 then redis.call("HDEL", key("totals"), field) end
 end
 `;
 
-export const OWNER_INDEX_LUA = `${OWNER_TOTALS_LUA}
-local function count_job(id, summary, sign)
+export const OWNER_INDEX_LUA = `${OWNER_TOTALS_LUA} ${LANES_LUA}
+-- A summary is a job's owner, status, queue, bytes and "direct" field. An erased job has none.
+local function parse_summary(id, summary)
+  if not summary then return {bytes = 0, jobs = 0} end
   local owner, status, queue, bytes, direct = summary:match("(%S+) (%S+) (%S+) (%S+) (.*)")
-  add_to_owner("bytes", owner, sign * bytes)
-  if status == "queued" or status == "in_progress" then add_to_owner("jobs", owner, sign) end
-  if direct ~= "" then return end
-  local member = status .. " " .. queue .. " " .. id
-  if sign > 0 then redis.call("ZADD", key("listed", owner), 0, member) else redis.call("ZREM", key("listed", owner), member) end
+  local is_open = status == "queued" or status == "in_progress"
+  local listed_as = direct == "" and status .. " " .. queue .. " " .. id
+  return {owner = owner, queue = queue, bytes = tonumber(bytes), jobs = is_open and 1 or 0, listed_as = listed_as}
 end
 
 -- Gives whether the index was out of date.
 local function reindex(id)
   local fields = redis.call("HMGET", key("job", id), "owner", "status", "queue", "bytes", "direct")
-  local now = fields[5] and table.concat(fields, " ")
-  local before = redis.call("HGET", key("indexed"), id)
-  if now == before then return false end
-  if before then count_job(id, before, -1) end
-  if now then
-    count_job(id, now, 1)
-    redis.call("HSET", key("indexed"), id, now)
-  else
-    redis.call("HDEL", key("indexed"), id)
-  end
+  local summary = fields[5] and table.concat(fields, " ")
+  local counted = redis.call("HGET", key("indexed"), id)
+  if summary == counted then return false end
+  local new, old = parse_summary(id, summary), parse_summary(id, counted)
+  local owner = new.owner or old.owner
+  add_to_owner("bytes", owner, new.bytes - old.bytes)
+  add_to_owner("jobs", owner, new.jobs - old.jobs)
+  if old.jobs > new.jobs then leave_lane(old.queue, owner, id) end
+  if old.listed_as then redis.call("ZREM", key("listed", owner), old.listed_as) end
+  if new.listed_as then redis.call("ZADD", key("listed", owner), 0, new.listed_as) end
+  if summary then redis.call("HSET", key("indexed"), id, summary) else redis.call("HDEL", key("indexed"), id) end
   return true
 end
 `;

@@ -11,31 +11,35 @@ const HOUR_MS = 3_600_000;
 const DAY_MS = 24 * HOUR_MS;
 const KEPT_DAYS = 400;
 const KEPT_HOURS = 24;
+const NO_USAGE: UsageCounts = { requests: 0, input_tokens: 0, cached_tokens: 0, output_tokens: 0 };
 
 /** `count_usage` reads the arguments that `usageArguments` gives. */
 export const USAGE_LUA = `
--- Adds to a hash whose fields start with the number of a period, and which keeps only the latest periods.
-local function add_in_period(hash, period_ms, kept, name, amount)
-  local period = math.floor(now_ms() / period_ms)
-  local is_new = redis.call("HSETNX", hash, period .. " " .. name, amount) == 1
-  if not is_new then return redis.call("HINCRBY", hash, period .. " " .. name, amount) end
+-- For a hash whose fields start with the number of a period: it keeps only the latest periods.
+local function forget_old(hash, period, period_ms, kept)
   for _, field in ipairs(redis.call("HKEYS", hash)) do
     if tonumber(field:match("%d+")) <= period - kept then redis.call("HDEL", hash, field) end
   end
   redis.call("PEXPIRE", hash, kept * period_ms)
 end
 
-local function count_usage(owner)
+local function count_usage(owner, now)
   if not args.requests then return end
+  local day = math.floor(now / ${DAY_MS})
   for _, count in ipairs({"${USAGE_COUNTS.join('", "')}"}) do
-    local name = count .. " " .. args.usageModel
-    add_in_period(key("usage", owner), ${DAY_MS}, ${KEPT_DAYS}, name, args[count])
-    redis.call("HINCRBY", key("usage"), owner .. " " .. name, args[count])
+    if args[count] ~= "0" then
+      local name = " " .. count .. " " .. args.usageModel
+      redis.call("HINCRBY", key("usage"), owner .. name, args[count])
+      local sum = redis.call("HINCRBY", key("usage", owner), day .. name, args[count])
+      if count == "requests" and sum == 1 then forget_old(key("usage", owner), day, ${DAY_MS}, ${KEPT_DAYS}) end
+    end
   end
 end
 
-local function count_failure(owner, code)
-  add_in_period(key("failures", owner), ${HOUR_MS}, ${KEPT_HOURS}, code, 1)
+local function count_failure(owner, now, code)
+  local hour = math.floor(now / ${HOUR_MS})
+  local sum = redis.call("HINCRBY", key("failures", owner), hour .. " " .. code, 1)
+  if sum == 1 then forget_old(key("failures", owner), hour, ${HOUR_MS}, ${KEPT_HOURS}) end
 end
 `;
 
@@ -56,7 +60,7 @@ function rowsOf(hash: Record<string, string>) {
   const rows = new Map<string, { group: string; model: string; counts: UsageCounts }>();
   for (const [field, value] of Object.entries(hash)) {
     const [, group = "", count = "", model = ""] = /^(\S+) (\S+) (.*)$/s.exec(field) ?? [];
-    const row = rows.get(`${group} ${model}`) ?? { group, model, counts: {} as UsageCounts };
+    const row = rows.get(`${group} ${model}`) ?? { group, model, counts: { ...NO_USAGE } };
     row.counts[count as keyof UsageCounts] = Number(value);
     rows.set(`${group} ${model}`, row);
   }

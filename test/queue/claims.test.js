@@ -31,7 +31,7 @@ beforeAll(async () => {
   producer = await Producer.connect({ redis: server.url });
   worker = new Worker(QUEUE, null, { connection: redis, prefix: PREFIX, lockDuration: 600_000 });
   queues = new Queues(redis);
-  sweeper = new Sweeper(redis, queues, pino());
+  sweeper = new Sweeper(redis, queues, pino({ level: "error" }));
 });
 beforeEach(async () => {
   await redis.flushall();

@@ -99,11 +99,13 @@ test("what release 1 stores, finishes and erases comes into the index, and nothi
 
   await redis.del(key("deadlines"), key("retained"), ...(await redis.keys(key("job", "*"))));
   await mendUntil(async () => (await indexedJobs(redis)) === 0);
-  expect([await totals(), await redis.exists(key("listed", "shop"))]).toEqual([[0, 0], 0]);
+  expect([await totals(), await redis.keys(key("l*"))]).toEqual([[0, 0], []]);
 });
 
 test("usage is kept for 400 days, and failures for one", async () => {
-  const count = defineScript(`${USAGE_LUA} count_usage("shop") count_failure("shop", "new_fault")`);
+  const count = defineScript(
+    `${USAGE_LUA} count_usage("shop", now_ms()) count_failure("shop", now_ms(), "new_fault")`,
+  );
   const [hour, day] = [3_600_000, 86_400_000].map((period) => Math.floor(Date.now() / period));
   await redis.hset(key("usage", "shop"), `${day - 400} requests a`, 1, `${day - 390} requests a`, 2);
   await redis.hset(key("failures", "shop"), `${hour - 24} old_fault`, 1);
