@@ -249,7 +249,8 @@ test("an import's peak memory does not grow with the number of layers", { timeou
       const { prepareModel } = await import("${new URL("../../dist/model/prepare.js", import.meta.url)}");
       await prepareModel(process.argv[1], { cacheDir: process.argv[2] });
       console.log(/VmHWM:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1]);`;
-    const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
+    // Otherwise dead buffers are freed on another thread, and the peak depends on when a busy machine runs that.
+    const args = ["--single-threaded-gc", "--input-type=module", "--eval", program, folder, scratchFolder()];
     return 1024 * Number((await promisify(execFile)(process.execPath, args)).stdout);
   }
   // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
