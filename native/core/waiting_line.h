@@ -38,7 +38,9 @@ class WaitingLine {
 
   // By priority, and then by arrival.
   std::span<const Entry> entries_of(OwnerId owner) const {
-    return std::ranges::equal_range(entries_, owner, {}, owner_of);
+    // Not `ranges::equal_range`: Clang 14 cannot compile the subrange that it returns.
+    return {std::ranges::lower_bound(entries_, owner, {}, owner_of),
+            std::ranges::upper_bound(entries_, owner, {}, owner_of)};
   }
 
   void add(std::unique_ptr<const Request> request) {
