@@ -244,13 +244,14 @@ test("an import's peak memory does not grow with the number of layers", { timeou
     });
     const config = JSON.parse(readFileSync(join(folder, "config.json")));
     await writeFolder(folder, { "config.json": { ...config, num_hidden_layers: layers } });
-    // The kernel's other figure, maxRSS, starts from the parent's.
+    // The heap is set up as the command's is. On V8's defaults the peak moves by 30 MiB from run to run, with how many
+    // dead buffers wait for a collection. The kernel's other figure, maxRSS, starts from the parent's.
     const program = `
+      (await import("${new URL("../../dist/cli/heap.js", import.meta.url)}")).boundHeap();
       const { prepareModel } = await import("${new URL("../../dist/model/prepare.js", import.meta.url)}");
       await prepareModel(process.argv[1], { cacheDir: process.argv[2] });
       console.log(/VmHWM:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1]);`;
-    // Otherwise dead buffers are freed on another thread, and the peak depends on when a busy machine runs that.
-    const args = ["--single-threaded-gc", "--input-type=module", "--eval", program, folder, scratchFolder()];
+    const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
     return 1024 * Number((await promisify(execFile)(process.execPath, args)).stdout);
   }
   // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
