@@ -10,6 +10,8 @@ namespace {
 // Twelve sums, three inputs and one row fill AVX2's sixteen registers.
 inline constexpr int kDotInputs = 3;
 inline constexpr int kDotRows = 4;
+// AVX-512 has twice the registers, so a product reads each weight half as often. No sum's order changes.
+inline constexpr int kProductInputs = kLanes == 16 ? 2 * kDotInputs : kDotInputs;
 
 // `count` values, and then zeros.
 template <typename Element>
@@ -61,13 +63,13 @@ void multiply_floats_from(const FloatTask& task, int token) {
       }
     }
   }
-  if constexpr (kTokens > 1) multiply_floats_from<Element, 1>(task, token);
+  if constexpr (kTokens > 1) multiply_floats_from<Element, kTokens / 2>(task, token);
 }
 
 inline void multiply_floats(const FloatTask& task) {
-  if (task.type == FloatType::kF32) multiply_floats_from<float, kDotInputs>(task, 0);
-  if (task.type == FloatType::kF16) multiply_floats_from<Half, kDotInputs>(task, 0);
-  if (task.type == FloatType::kBf16) multiply_floats_from<Bfloat, kDotInputs>(task, 0);
+  if (task.type == FloatType::kF32) multiply_floats_from<float, kProductInputs>(task, 0);
+  if (task.type == FloatType::kF16) multiply_floats_from<Half, kProductInputs>(task, 0);
+  if (task.type == FloatType::kBf16) multiply_floats_from<Bfloat, kProductInputs>(task, 0);
 }
 
 }  // namespace
