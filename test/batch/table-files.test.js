@@ -166,12 +166,17 @@ test.each(["1.0", "2.0"])(
 
 const bytesOf = (name) => readFileSync(made(name));
 const GZIP = gzipSync(`review text\n${"a\n".repeat(1000)}`);
-const spoiled = (name) =>
-  Buffer.from(bytesOf(name).toString("latin1").replaceAll("lines", "limes"), "latin1");
+const spoiled = (name, from = "lines", to = "limes") =>
+  Buffer.from(bytesOf(name).toString("latin1").replaceAll(from, to), "latin1");
 
 test.each([
   ["half of a workbook", bytesOf("clean.xlsx").subarray(0, 2000), /workbook is damaged or incomplete/],
   ["a sheet that is cut short", bytesOf("cut xml.xlsx"), /workbook is damaged or incomplete/],
+  [
+    "a workbook that lost its styles",
+    spoiled("clean.xlsx", "styles.xml", "stiles.xml"),
+    /no xl\/styles\.xml/,
+  ],
   ["another zip archive", bytesOf("other.zip"), /not an \.xlsx workbook/],
   ["an old workbook", Buffer.from("d0cf11e0a1b11ae1", "hex"), /\.xls format, or one with a password/],
   ["half of a Parquet file", bytesOf("snappy.parquet").subarray(0, 900), /Parquet file is damaged/],

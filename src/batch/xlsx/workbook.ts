@@ -77,11 +77,11 @@ export async function openWorkbook(archive: Archive, scratch: LineFile): Promise
     },
   });
 
-  const pathOf = (wanted: string) =>
-    parts.find(({ kind, path }) => kind === wanted && archive.has(path))?.path;
+  const pathOf = (wanted: string) => parts.find(({ kind }) => kind === wanted)?.path;
   const stringsPath = pathOf("sharedStrings");
   const strings = new SharedStrings(scratch);
-  if (stringsPath) await strings.load(archive, stringsPath);
+  // Absent strings are an error only once a cell names one. Absent styles would turn dates into numbers unseen.
+  if (stringsPath && archive.has(stringsPath)) await strings.load(archive, stringsPath);
   const stylesPath = pathOf("styles");
   const formats = stylesPath ? await readFormats(archive, stylesPath) : [];
   const readers = new Map<number | string, ReturnType<typeof numberReader>>();
