@@ -65,6 +65,11 @@ void Engine::probe(JobId id, Probes probes) {
   retire_ended();
 }
 
+void Engine::end_series(SeriesId series) {
+  live_.unpark_series(series);
+  live_.audit_if_drained();
+}
+
 bool Engine::awaits_probes() const {
   return !live_.jobs().empty() && std::ranges::all_of(live_.jobs(), &Job::awaits_probes);
 }

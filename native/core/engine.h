@@ -41,6 +41,8 @@ class Engine {
   void cancel(JobId id);
   // For a job that awaits them. Does nothing if the job has ended.
   void probe(JobId id, Probes probes);
+  // Once its jobs have ended: gives up the prefix that is parked for the next.
+  void end_series(SeriesId series);
   // Starts the waiting jobs that the pool can take.
   void admit();
   // Chooses tokens, runs the model on them, samples, and retires the jobs that end.

@@ -99,6 +99,12 @@ bool Ledger::try_grant(SequenceId id, int64_t cells) {
   return true;
 }
 
+void Ledger::keep_tokens_in(SequenceId id, std::span<Token> room) {
+  std::span<const Token>& prefix = leases_[id].claim.prefix;
+  std::ranges::copy(prefix.first(room.size()), room.begin());
+  prefix = room;
+}
+
 void Ledger::catch_up(SequenceId id) {
   Lease& lease = leases_[id];
   Match best{-1, lease.computed};

@@ -24,8 +24,8 @@ struct Claim {
   int adapter = kNoAdapter;
   // The width of the prompt's scores. They are shared along with the cells.
   std::optional<int> scoring;
-  // A prefix that is kept for a waiting job. It holds only the shareable cells. It never finishes, so no
-  // other job can count on them.
+  // A prefix that is kept for a job that has not started. It holds only the shareable cells. It never
+  // finishes, so no other job can count on them.
   bool parked = false;
 
   int64_t prefix_cells() const { return parked ? shareable : std::ssize(prefix); }
@@ -57,6 +57,8 @@ class Ledger {
 
   // Room for a scored prompt's scores, with a row for each shareable cell.
   void keep_scores_in(SequenceId id, const Scores& scores) { leases_[id].scores = scores; }
+  // Copies the prefix's leading tokens there, so that the lease can outlast the job that they came from.
+  void keep_tokens_in(SequenceId id, std::span<Token> room);
   // Takes up the common cells that others have computed, and their scores.
   void catch_up(SequenceId id);
   // Whether the next cell of `id` is also one of `other`'s, so that only one of them may compute it.

@@ -16,8 +16,11 @@ constexpr size_t kParkingSearchDepth = 256;
 
 size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
   const size_t lists = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots);
-  if (shape.embeds())
-    return lists + Arena::bytes_for<Sequence>(1) + Arena::bytes_for<float>(shape.vector_width);
+  if (shape.embeds()) {
+    const size_t parked_tokens = shape.prefix_sharing ? Arena::bytes_for<Token>(shape.context) : 0;
+    return lists + Arena::bytes_for<Sequence>(1) + Arena::bytes_for<float>(shape.vector_width) +
+           parked_tokens;
+  }
   const size_t all_scores = shape.context * Scores::row_bytes(shape.max_top_logprobs);
   const size_t job = lists + Scores::arena_bytes(0, 0) + std::min(all_scores, kKeptScoreBytes);
   const size_t sequence = Arena::bytes_for<Sequence>(1) + Arena::bytes_for<Token>(shape.context) +
@@ -40,6 +43,17 @@ LiveBatch::LiveBatch(const Shape& shape, Model& model, Grammars& grammars)
 
 size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
   return shape.sequences() * (arena_bytes(shape, grammars) + sizeof(Job)) + Ledger::bytes_for(shape);
+}
+
+template <typename Predicate>
+void LiveBatch::unpark_if(Predicate goes) {
+  for (const Parked& parked : parked_) {
+    if (!goes(parked)) continue;
+    ledger_.close(parked.id);
+    slots_.release(parked.id);
+    leaking_ |= slots_.bytes_held(parked.id) > 0;
+  }
+  std::erase_if(parked_, goes);
 }
 
 Claim LiveBatch::claim_of(const Request& request) const {
@@ -77,7 +91,7 @@ bool LiveBatch::try_lease(const Request& request, bool is_first) {
       return parked.id != match.source || running_.empty();
     });
     if (!is_first || spare == parked_.rend()) return false;
-    unpark(*spare->waiter);
+    unpark_if([id = spare->id](const Parked& parked) { return parked.id == id; });
   }
 }
 
@@ -127,35 +141,56 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
   return job;
 }
 
-void LiveBatch::park_prefix(const Job& job, const WaitingLine& waiting) {
+// It fails if a running job counts on these cells to finish.
+bool LiveBatch::try_park(SequenceId lease, int cells, Parked parked) {
+  Claim claim = ledger_.claim(lease);
+  claim.shareable = cells;
+  claim.answer_cells = 0;
+  claim.parked = true;
+  if (!ledger_.try_open(slots_.first_free(), claim, {lease, cells})) return false;
+  parked.id = take_leased_slot();
+  // One token more, because a cell's score is that of the token after it.
+  ledger_.keep_tokens_in(parked.id, slots_.arena(parked.id).take<Token>(cells + 1));
+  ledger_.catch_up(parked.id);
+  parked_.push_back(parked);
+  return true;
+}
+
+void LiveBatch::park_for_waiting_jobs(const Job& job, const WaitingLine& waiting) {
   const SequenceId lease = job.lease();
   const auto entries = waiting.entries_of(job.request->owner);
   for (const WaitingLine::Entry& entry : entries.first(std::min(entries.size(), kParkingSearchDepth))) {
-    if (must_drain() || parked_.size() == kSpareSequences) return;
-    Claim claim = claim_of(*entry.request);
+    if (!can_park()) return;
+    const Claim claim = claim_of(*entry.request);
     const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
     if (cells < kLeastParkedCells || cells < ledger_.best_match(claim, lease).cells + kLeastParkedCells)
       continue;
     unpark(*entry.request);
-    claim.shareable = cells;
-    claim.answer_cells = 0;
-    claim.parked = true;
-    // It fails if a running job counts on these cells to finish.
-    if (!ledger_.try_open(slots_.first_free(), claim, {lease, cells})) return;
-    const SequenceId id = take_leased_slot();
-    ledger_.catch_up(id);
-    parked_.push_back({entry.request.get(), id});
+    if (!try_park(lease, cells, {entry.request->id})) return;
+  }
+}
+
+// Only the latest job does this: among sorted prompts, it is the one that shares most with the next.
+void LiveBatch::park_for_series(const Job& job, const WaitingLine& waiting) {
+  const Parked parked{job.request->id, job.request->series};
+  const int cells = std::min(ledger_.claim(job.lease()).shareable, ledger_.computed(job.lease()));
+  if (parked.series == kNoSeries || cells < kLeastParkedCells || !can_park()) return;
+  const auto runs_later = [&](const Job* other) { return parked.is_for(*other->request); };
+  const auto waits = [&](const WaitingLine::Entry& entry) { return parked.is_for(*entry.request); };
+  const auto has_parked = [&](const Parked& other) { return other.series == parked.series; };
+  if (std::ranges::none_of(running_, runs_later) &&
+      std::ranges::none_of(waiting.entries_of(job.request->owner), waits) &&
+      std::ranges::none_of(parked_, has_parked)) {
+    try_park(job.lease(), cells, parked);
   }
 }
 
 void LiveBatch::unpark(const Request& request) {
-  const auto is_for_it = [&](const Parked& parked) { return parked.waiter == &request; };
-  const auto found = std::find_if(parked_.begin(), parked_.end(), is_for_it);
-  if (found == parked_.end()) return;
-  ledger_.close(found->id);
-  slots_.release(found->id);
-  leaking_ |= slots_.bytes_held(found->id) > 0;
-  parked_.erase(found);
+  unpark_if([&](const Parked& parked) { return parked.is_for(request); });
+}
+
+void LiveBatch::unpark_series(SeriesId series) {
+  unpark_if([&](const Parked& parked) { return parked.series == series; });
 }
 
 Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
@@ -174,7 +209,8 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
   }
   tainted_ |= job.outcome && job.outcome->code == kInvalidLogits.code;
   ledger_.stop_growing(lease);
-  park_prefix(job, waiting);
+  park_for_waiting_jobs(job, waiting);
+  park_for_series(job, waiting);
   ledger_.close(lease);
   // Backwards, because the first arena holds the list of ids.
   for (size_t index = job.ids.size(); index-- > 0;) {
@@ -193,7 +229,7 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
 }
 
 void LiveBatch::audit_if_drained() {
-  while (must_drain() && !parked_.empty()) unpark(*parked_.back().waiter);
+  if (must_drain()) unpark_if([](const Parked&) { return true; });
   if (audited_ || !running_.empty() || !parked_.empty()) return;
   check(ledger_.free_cells() == shape_.kv_tokens && slots_used_ == 0, "a drained live batch has no lease");
   for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.bytes_held(id) > 0;

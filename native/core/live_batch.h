@@ -24,11 +24,12 @@ class LiveBatch {
   // For the job that is first in line, parked prefixes give way.
   bool try_lease(const Request& request, bool is_first);
   Job& admit(std::unique_ptr<const Request> request);
-  // Resets the job's slots. First, a waiting job of its owner that starts as it does may have its prefix
-  // parked.
+  // Resets the job's slots. First, its prefix may be parked: for a waiting job of its owner that starts as
+  // it does, or for the next job of its series.
   Receipt retire(Job& job, const WaitingLine& waiting);
-  // Gives up the prefix that is parked for a waiting job, if there is one.
+  // Gives up what is parked for a job that has left the waiting line.
   void unpark(const Request& request);
+  void unpark_series(SeriesId series);
   // Once nothing is held: checks that the arenas and the model agree, then clears the pool whole.
   void audit_if_drained();
 
@@ -43,8 +44,14 @@ class LiveBatch {
 
  private:
   struct Parked {
-    const Request* waiter;
-    SequenceId id;
+    // With no series, it is for this waiting job. With one, it is for whichever job comes after this one.
+    JobId job;
+    SeriesId series = kNoSeries;
+    SequenceId id = -1;
+
+    bool is_for(const Request& request) const {
+      return series == kNoSeries ? request.id == job : request.series == series && request.id > job;
+    }
   };
 
   // Nothing is then admitted until the pool has drained and been cleared.
@@ -53,7 +60,12 @@ class LiveBatch {
   bool has_room_for_answers(const Request& request, int64_t prefix_cells) const;
   SequenceId take_leased_slot();
   Sequence* start_sequence(SequenceId id, const Request& request, int index);
-  void park_prefix(const Job& job, const WaitingLine& waiting);
+  bool can_park() const { return !must_drain() && parked_.size() < kSpareSequences; }
+  bool try_park(SequenceId lease, int cells, Parked parked);
+  void park_for_waiting_jobs(const Job& job, const WaitingLine& waiting);
+  void park_for_series(const Job& job, const WaitingLine& waiting);
+  template <typename Predicate>
+  void unpark_if(Predicate goes);
 
   Shape shape_;
   Model& model_;

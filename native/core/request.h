@@ -15,7 +15,9 @@ namespace plateau {
 
 using JobId = uint64_t;
 using OwnerId = uint64_t;
+using SeriesId = uint64_t;
 
+constexpr SeriesId kNoSeries = 0;
 constexpr int kNoAdapter = -1;
 constexpr size_t kMaxStops = 1024;
 
@@ -40,6 +42,9 @@ struct Request {
   OwnerId owner = 0;
   // Among its owner's jobs, lower runs sooner.
   int priority = 0;
+  // Jobs that are sent a few at a time, in the order of their ids, such as a batch's sorted rows. The latest
+  // one's prefix is parked for the next, which may not have been sent yet.
+  SeriesId series = kNoSeries;
   bool stream = false;
 
   int sequences() const { return beams > 1 ? beams : choices; }

@@ -5,7 +5,7 @@
 
 namespace plateau {
 
-// Sequences beyond the slots. They hold prefixes for waiting jobs.
+// Sequences beyond the slots. They hold prefixes for jobs that have not started.
 constexpr int kSpareSequences = 4;
 
 // The KV pool is sized in whole blocks of this many cells, and GPU kernels take its cells in such blocks.

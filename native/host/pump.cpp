@@ -42,6 +42,8 @@ void Pump::run() {
         engine_.cancel(*id);
       else if (auto* probes = std::get_if<ProbeCommand>(&command))
         engine_.probe(probes->first, std::move(probes->second));
+      else if (const auto* end = std::get_if<EndSeries>(&command))
+        engine_.end_series(end->series);
       else
         engine_.submit(std::get<0>(std::move(command)));
     }

@@ -1,4 +1,4 @@
-// The engine's thread. It takes submits, probes and cancels between steps, and sleeps while there is no work.
+// The engine's thread. It takes commands between steps, and sleeps while there is no work.
 #pragma once
 
 #include <functional>
@@ -25,12 +25,16 @@ class Pump final : private EventWriter::Sink {
   void submit(std::unique_ptr<const Request> request) { commands_.put(std::move(request)); }
   void probe(JobId id, Probes probes) { commands_.put(ProbeCommand{id, std::move(probes)}); }
   void cancel(JobId id) { commands_.put(id); }
+  void end_series(SeriesId series) { commands_.put(EndSeries{series}); }
   // As of the last step, so that a hung engine still answers.
   Stats stats() const { return stats_.get(); }
 
  private:
   using ProbeCommand = std::pair<JobId, Probes>;
-  using Command = std::variant<std::unique_ptr<const Request>, JobId, ProbeCommand>;
+  struct EndSeries {
+    SeriesId series;
+  };
+  using Command = std::variant<std::unique_ptr<const Request>, JobId, ProbeCommand, EndSeries>;
 
   void run();
   void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }

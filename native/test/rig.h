@@ -161,4 +161,9 @@ inline Request plain_request(int shared, int own, int max_tokens, uint64_t seed 
   return request;
 }
 
+inline Request in_series(Request request, SeriesId series) {
+  request.series = series;
+  return request;
+}
+
 }  // namespace plateau

@@ -63,13 +63,15 @@ void simulate(uint64_t seed, Tally& tally) {
   for (int tick = 0; tick < 120; ++tick) {
     for (int burst = dice.one_in(8) ? dice.between(1, 6) : 0; burst > 0; --burst) {
       const Request request = random_request(dice);
-      requests[rig.submit(request)] = request;
+      requests[rig.submit(in_series(request, dice.one_in(2) ? request.owner + 1 : kNoSeries))] = request;
     }
+    if (dice.one_in(20)) rig.engine.end_series(dice.between(1, 3));
     if (dice.one_in(6)) rig.engine.cancel(requests.size() - dice.between(0, 8));
     rig.step();
     ASSERT_EQ(rig.engine.stats().kv_tokens_used, rig.model.cells_used());
   }
   rig.drain();
+  for (SeriesId series = 1; series <= 3; ++series) rig.engine.end_series(series);
 
   const Stats idle = rig.engine.stats();
   EXPECT_EQ(idle.kv_tokens_used + idle.scratch_bytes_used + idle.slots_used + idle.audit_failures, 0);
@@ -181,7 +183,7 @@ TEST(Simulation, EachPromptOfAnEmbeddingModelGetsItsOwnVector) {
     for (int count = 0; count < 30; ++count) {
       const Request request =
           plain_request(dice.between(0, 1) * 20, dice.between(1, 24), 0, dice.between(0, 3));
-      prompts[rig.submit(request)] = request.prompt;
+      prompts[rig.submit(in_series(request, 1))] = request.prompt;
       if (dice.one_in(3)) rig.step();
     }
     rig.drain();

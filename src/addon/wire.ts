@@ -79,6 +79,8 @@ export interface EngineJob {
   owner: string;
   /** Among its owner's jobs, lower runs sooner. */
   priority: number;
+  /** Above 0, the latest job with this number leaves its prefix for the next, until the series is ended. */
+  series?: number;
   /** Report tokens as they come, instead of at the end. */
   stream: boolean;
 }

@@ -1,6 +1,5 @@
 // Runs one row on an engine. The batch command and the workers both come this way.
-import type { ReplyHold } from "../runner/reply-hold.js";
-import type { Runner } from "../runner/runner.js";
+import type { Runner, RunOptions } from "../runner/runner.js";
 import { traceRow } from "../telemetry/spans.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import type { FinalOutcome, ReadyRow } from "./row.js";
@@ -11,9 +10,14 @@ import type { FinalOutcome, ReadyRow } from "./row.js";
  */
 const ROW_PRIORITY = 2 ** 22;
 
-/** A prefix stays in the engine only while a live or waiting row has it, so some rows must always wait. */
+/** A row waits for each that runs, so that no slot stands empty while a result is saved. */
 export function rowsInFlight(slots: number): number {
   return Math.max(2 * slots, 8);
+}
+
+interface RowOptions extends Pick<RunOptions, "series" | "hold" | "owner"> {
+  batchId?: string;
+  trace?: TraceContext;
 }
 
 /** The row is still pending if this gives nothing, as after a cancel, or throws, as when no engine will load. */
@@ -21,13 +25,9 @@ export async function runRow(
   runner: Pick<Runner, "model" | "run">,
   { request, line }: ReadyRow,
   signal: AbortSignal,
-  {
-    hold,
-    owner,
-    ...batch
-  }: { batchId?: string; owner?: string; trace?: TraceContext; hold?: ReplyHold } = {},
+  { series, hold, owner, ...batch }: RowOptions,
 ): Promise<FinalOutcome | undefined> {
-  const outcome = await runner.run(request, { signal, hold, owner, priority: ROW_PRIORITY });
+  const outcome = await runner.run(request, { signal, series, hold, owner, priority: ROW_PRIORITY });
   if (outcome.status === "cancelled") return undefined;
   if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
   const model = request.body.model ?? runner.model.name;

@@ -234,6 +234,11 @@ export class Session {
     return (await this.#gate.pass(requestBytes(job), run, signal, job)) ?? NEVER_ENTERED;
   }
 
+  /** Once its jobs have ended: gives up the prefix that is kept for the next. */
+  endSeries(series: number): Promise<void> {
+    return this.channel.call("endSeries", { series });
+  }
+
   stats(): Promise<EngineStats> {
     return this.channel.call("stats");
   }

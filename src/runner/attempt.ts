@@ -51,7 +51,7 @@ function receiptOf(end: JobEnd): Receipt {
 export async function runAttempt(
   session: Session,
   { jobs, writer }: { jobs: EngineJob[]; writer: ReplyRoom },
-  { signal: outer, onAdmitted }: RunOptions,
+  { signal: outer, onAdmitted, series }: RunOptions,
   milestones: Milestones,
 ): Promise<Attempt> {
   const controller = new AbortController();
@@ -77,6 +77,7 @@ export async function runAttempt(
     onAdmitted?.();
   };
   const submit = async (job: EngineJob, index: number) => {
+    if (series) job.series = series.idIn(session);
     const end = await session.submit(job, {
       signal,
       onAdmitted: () => guarded(admit),

@@ -8,6 +8,7 @@ import type { ReplyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Task } from "../protocol/task.js";
 import type { ReplyHold } from "./reply-hold.js";
+import type { Series } from "./series.js";
 
 export interface ServedModel {
   name: string;
@@ -35,6 +36,8 @@ export interface RunOptions<Chunk = ReplyChunk> {
   jobId?: string;
   /** Without one, the reply's bytes go back to the budget as soon as it is returned. */
   hold?: ReplyHold;
+  /** The next request of this series may start as this one does. */
+  series?: Series;
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
   /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */

@@ -11,12 +11,21 @@ import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
 import { ReplyHold } from "../runner/reply-hold.js";
+import { Series } from "../runner/series.js";
 import { Gate } from "../system/gate.js";
 import type { WorkerContext } from "./context.js";
 import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { FOR_ANOTHER_WORKER } from "./peers.js";
 
 const MOST_HELD_BYTES = 8 * 2 ** 20;
+
+interface Group {
+  /** Those that have not ended. */
+  rows: number;
+  /** These two are shared with its owner's other groups. */
+  inFlight: Gate;
+  series: Series;
+}
 
 export function rowHandler({
   runner,
@@ -29,14 +38,20 @@ export function rowHandler({
   modelCount,
 }: WorkerContext): Handler {
   const lookAhead = { items: rowsInFlight(runner.model.slots), bytes: MOST_HELD_BYTES / modelCount };
-  /** For each held group, its rows that have not ended, and the gate that it shares with its owner's other groups. */
-  const groups = new Map<HeldEntry, { rows: number; inFlight: Gate }>();
+  const groups = new Map<HeldEntry, Group>();
+  const groupOf = (owner: string) => [...groups].find(([held]) => held.owner === owner)?.[1];
 
-  function open(held: HeldEntry, rows: number) {
-    const sibling = [...groups].find(([other]) => other.owner === held.owner)?.[1];
-    const group = { rows, inFlight: sibling?.inFlight ?? new Gate(lookAhead.items) };
+  function open(held: HeldEntry, rows: number): Group {
+    const { inFlight = new Gate(lookAhead.items), series = new Series() } = groupOf(held.owner) ?? {};
+    const group = { rows, inFlight, series };
     groups.set(held, group);
     return group;
+  }
+
+  function close(held: HeldEntry): void {
+    const group = groups.get(held);
+    groups.delete(held);
+    if (!groupOf(held.owner)) group?.series[Symbol.dispose]();
   }
 
   async function runGroup(held: HeldEntry): Promise<void> {
@@ -48,7 +63,7 @@ export function rowHandler({
     let forAnotherWorker = false;
     let fault: string | undefined;
 
-    async function runAndSave(row: ReadyRow, verdict?: PlateauError): Promise<void> {
+    async function runAndSave(row: ReadyRow, { series }: Group, verdict?: PlateauError): Promise<void> {
       if (consumer.draining || fault) return;
       if (verdict) {
         await store.finish(row.index, rejectedResult(reject(row, verdict)));
@@ -60,6 +75,7 @@ export function rowHandler({
         batchId,
         owner: held.owner,
         trace,
+        series,
         hold,
       });
       if (!outcome) return;
@@ -68,8 +84,8 @@ export function rowHandler({
       saved++;
     }
 
-    async function runInTurn(row: ReadyRow, group: ReturnType<typeof open>): Promise<void> {
-      const run = () => quarantine.run(held, String(row.index), (verdict) => runAndSave(row, verdict));
+    async function runInTurn(row: ReadyRow, group: Group): Promise<void> {
+      const run = () => quarantine.run(held, String(row.index), (verdict) => runAndSave(row, group, verdict));
       await group.inFlight.pass(1, run, signal).catch((error) => {
         if (error === FOR_ANOTHER_WORKER) {
           forAnotherWorker = true;
@@ -101,7 +117,7 @@ export function rowHandler({
       if (saved === rows.length) await held.complete();
       else await (forAnotherWorker ? held.postpone() : held.handBack());
     } finally {
-      groups.delete(held);
+      close(held);
       unlisten();
     }
   }

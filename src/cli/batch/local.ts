@@ -7,6 +7,7 @@ import { rowsInFlight, runRow } from "../../batch/run-row.js";
 import { prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
 import type { Runner } from "../../runner/runner.js";
+import { Series } from "../../runner/series.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
@@ -21,11 +22,12 @@ async function runRows(runner: Runner, { rows, progress, meter, signal: interrup
   const broken = new AbortController();
   const signal = AbortSignal.any([interrupted, broken.signal]);
   setMaxListeners(0, signal);
+  using series = new Series();
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
   async function runAndSave(row: ReadyRow): Promise<void> {
     useLoadedModel(row.request);
-    const outcome = await runRow(runner, row, signal);
+    const outcome = await runRow(runner, row, signal, { series });
     if (!outcome) return;
     progress.save(row.index, settle(row, finishedResult(row, outcome)));
     if (performance.now() < syncAt) return;
