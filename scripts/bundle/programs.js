@@ -14,7 +14,7 @@ const FROM_HOST = /^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so)/;
 const plateauLauncher = (libraries) => `#!/bin/sh
 self=$(readlink -f "$0")
 root=\${self%/bin/*}
-export XDG_CACHE_HOME="$root/cache" MALLOC_ARENA_MAX=2
+export XDG_CACHE_HOME="$root/cache" MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=262144
 export LD_LIBRARY_PATH="$root/${inBundle(libraries)}:$root/prebuilt/node\${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 exec "$root/prebuilt/node/node" "$root/dist/cli/main.js" "$@"
 `;

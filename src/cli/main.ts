@@ -1,6 +1,7 @@
-#!/usr/bin/env -S env MALLOC_ARENA_MAX=2 node
+#!/usr/bin/env -S env MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=262144 node
 // The `plateau` command. Only the chosen command's code is loaded, so that a process holds nothing it does not run.
-// The first line caps glibc's per-thread heaps, each of which keeps what it frees. It has a second `env`
+// The first line makes glibc give back what is freed. Left alone, it keeps a heap for each thread, even one that has
+// ended, and after a burst of large blocks it stops returning those. The line has a second `env`
 // because pnpm's launcher takes the first word after -S for the program.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";

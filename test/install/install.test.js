@@ -85,7 +85,9 @@ test.concurrent.for([
     const serve = launch(join(app, "node_modules/.bin/plateau"), ["serve", ...flags], { cwd: app });
     context.onTestFinished(() => serve.stop());
     const [, url] = await serve.printed(/Ready at (http:[^\s",]+\d)/);
-    expect(readFileSync(`/proc/${serve.pid}/environ`, "utf8")).toContain("MALLOC_ARENA_MAX=2");
+    expect(readFileSync(`/proc/${serve.pid}/environ`, "utf8").split("\0")).toEqual(
+      expect.arrayContaining(["MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=262144"]),
+    );
     expect(serve.output(), "the clone's libraries and addon serve the whole machine").not.toMatch(
       /Fetching|Building/,
     );

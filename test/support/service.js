@@ -1,5 +1,6 @@
 // A real service for a test or a benchmark: the `plateau` command itself, on loopback, with a Redis of its own.
 import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -11,10 +12,13 @@ import { startRedis } from "./redis.js";
 
 const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
-/** With the setting that the command's first line gives it, which starting it through `node` passes over. */
+/** What the command's first line sets, which starting it through `node` would pass over. */
+const [FIRST_LINE] = readFileSync(MAIN, "utf8").split("\n");
+const SETTINGS = Object.fromEntries(FIRST_LINE.match(/\w+=\w+/g).map((setting) => setting.split("=")));
+
 export function plateau(args, { env, cwd } = {}) {
   return launch(process.execPath, [MAIN, ...args.map(String)], {
-    env: { MALLOC_ARENA_MAX: "2", ...env },
+    env: { ...SETTINGS, ...env },
     cwd,
   });
 }
