@@ -56,6 +56,8 @@ class Calls {
       try_kernels(call.at("gpu"));
     else if (op == "tryAttention")
       try_attention(call.at("gpu"), call.at("cudaKernel"));
+    else if (op == "hold")
+      pump().hold_commands(call.at("held"));
     else if (op == "endSeries")
       pump().end_series(call.at("series"));
     else if (op == "release")

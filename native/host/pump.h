@@ -26,6 +26,8 @@ class Pump final : private EventWriter::Sink {
   void probe(JobId id, Probes probes) { commands_.put(ProbeCommand{id, std::move(probes)}); }
   void cancel(JobId id) { commands_.put(id); }
   void end_series(SeriesId series) { commands_.put(EndSeries{series}); }
+  // The commands that come while it holds them reach the engine between the same two steps.
+  void hold_commands(bool held) { commands_.hold(held); }
   // As of the last step, so that a hung engine still answers.
   Stats stats() const { return stats_.get(); }
 

@@ -55,6 +55,27 @@ TEST(Threads, EachJobEndsOnceWhileOtherThreadsSubmitCancelAndRead) {
   outbox.close();
 }
 
+TEST(Threads, AHeldInboxGivesItsItemsTogether) {
+  constexpr int kRounds = 200;
+  Inbox<int> inbox;
+  std::thread writer([&] {
+    for (int round = 0; round < kRounds; ++round) {
+      inbox.hold(true);
+      for (int item = 0; item < 3; ++item) {
+        inbox.put(item);
+        std::this_thread::sleep_for(50us);
+      }
+      inbox.hold(false);
+    }
+  });
+  std::vector<int> items;
+  for (int taken = 0; taken < 3 * kRounds; taken += static_cast<int>(items.size())) {
+    inbox.take(items, 1ms);
+    EXPECT_EQ(items.size() % 3, 0);
+  }
+  writer.join();
+}
+
 TEST(Threads, ClosingFreesAnEngineThatWaitsForItsReader) {
   FakeModel model(Rig::kShape, {});
   FakeGrammars grammars;

@@ -234,9 +234,22 @@ export class Session {
     return (await this.#gate.pass(requestBytes(job), run, signal, job)) ?? NEVER_ENTERED;
   }
 
+  /**
+   * The jobs that `submitAll` submits before it returns reach the engine at once, as far as there is room for them.
+   * Otherwise a quick engine could end one, and drop its prefix, before the next had come.
+   */
+  together<T>(submitAll: () => T): T {
+    this.#command("hold", { held: true });
+    try {
+      return submitAll();
+    } finally {
+      this.#command("hold", { held: false });
+    }
+  }
+
   /** Once its jobs have ended: gives up the prefix that is kept for the next. */
-  endSeries(series: number): Promise<void> {
-    return this.channel.call("endSeries", { series });
+  endSeries(series: number): void {
+    this.#command("endSeries", { series });
   }
 
   stats(): Promise<EngineStats> {
@@ -245,5 +258,10 @@ export class Session {
 
   close(): Promise<void> {
     return this.link.close();
+  }
+
+  /** It can fail only when there is no engine, and then nothing is left to do. */
+  #command(op: string, fields: object): void {
+    this.channel.call(op, fields).catch(() => {});
   }
 }

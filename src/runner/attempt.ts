@@ -101,7 +101,8 @@ export async function runAttempt(
   if (outer?.aborted) cancel();
   outer?.addEventListener("abort", cancel);
   try {
-    const memory = sumReceipts(await Promise.all(jobs.map(submit)));
+    const receipts = jobs.length > 1 ? session.together(() => jobs.map(submit)) : jobs.map(submit);
+    const memory = sumReceipts(await Promise.all(receipts));
     if (error !== undefined) return failure(error, memory);
     const result = signal.aborted ? undefined : await writer.finish(memory.kv_tokens_shared, signal);
     return result ? { status: "completed", result, memory } : { status: "cancelled", memory };

@@ -16,7 +16,6 @@ export class Series implements Disposable {
 
   /** Only once its requests have ended. */
   [Symbol.dispose](): void {
-    // This fails only if the engine has gone, and the prefix with it.
-    this.#session?.endSeries(this.#id).catch(() => {});
+    this.#session?.endSeries(this.#id);
   }
 }

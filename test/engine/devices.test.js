@@ -73,14 +73,13 @@ describe.each([
 
   test("jobs that arrive together compute their prefix once", async () => {
     const prefix = randomTokens(7, 100);
-    // The model is so quick that a job could end before the next came, so others hold the slots until then.
-    const holders = Array.from({ length: 50 }, () => new AbortController());
-    const held = holders.map(({ signal }) =>
-      runJob(session, [500], { choices: 4, maxTokens: 60 }, { signal }),
+    const jobs = session.together(() =>
+      [1, 2, 3, 4].map((last) => {
+        // Long enough for the job before to have ended, had the engine got it.
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+        return runJob(session, [...prefix, last]);
+      }),
     );
-    const jobs = [1, 2, 3, 4].map((last) => runJob(session, [...prefix, last]));
-    for (const holder of holders.toReversed()) holder.abort();
-    await Promise.all(held);
     const ends = await Promise.all(jobs);
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 100, 100, 100]);
     expect(ends.map((end) => end.kvTokensPeak)).toEqual([108, 8, 8, 8]);
