@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "cpu/float_matrix.h"
 #include "cpu/panels.h"
 #include "kv/step_layout.h"
 
@@ -40,6 +41,8 @@ struct PanelTask {
   const std::byte* panels;
   int rows;
   int blocks;
+  // If not null, one for each row, and the rows fill their panels.
+  const float* biases;
   const InputBlock* inputs;
   size_t input_stride;
   const Route* routes;
@@ -48,14 +51,26 @@ struct PanelTask {
   size_t output_stride;
 };
 
-enum class FloatType : uint8_t { kF32, kF16, kBf16 };
-
 // Rows of weights that are not quantized, times some tokens.
 struct FloatTask {
   FloatType type;
   const std::byte* weights;
   int rows;
   int columns;
+  const float* inputs;
+  size_t input_stride;
+  int tokens;
+  float* outputs;
+  size_t output_stride;
+};
+
+// One panel of such weights, times some tokens.
+struct FloatPanelTask {
+  FloatType type;
+  const std::byte* panel;
+  int columns;
+  // If not null, one for each row.
+  const float* biases;
   const float* inputs;
   size_t input_stride;
   int tokens;
@@ -98,9 +113,13 @@ struct CpuKernels {
   void (*quantize)(const float* inputs, int blocks, InputBlock* quantized);
   void (*multiply_panels)(const PanelTask& task);
   void (*multiply_floats)(const FloatTask& task);
+  void (*multiply_float_panel)(const FloatPanelTask& task);
   void (*attend)(const AttentionTask& task);
   // Divides by the root of the mean square, and multiplies by the weights. It may work in place.
   void (*rms_norm)(const float* inputs, const float* weights, int width, float epsilon, float* outputs);
+  // The same after subtracting the mean, and then adds the biases. `width` is a multiple of 16.
+  void (*layer_norm)(const float* inputs, const float* weights, const float* biases, int width, float epsilon,
+                     float* outputs);
   // outputs[i] = inputs[i] * cosines[i] + inputs[i's partner] * sines[i]. It may work in place.
   // Partners are neighbours, or else half the width apart.
   void (*rotate)(const float* inputs, const float* cosines, const float* sines, int width, bool neighbours,

@@ -81,6 +81,7 @@ void PanelProduct::run(Workspace& workspace, Thread thread) const {
         .panels = weights.data + (load.expert * weights.panels() + panel) * panel_bytes,
         .rows = std::min(panels_per_task * kPanelRows, weights.rows - row),
         .blocks = weights.blocks(),
+        .biases = biases != nullptr ? biases + row : nullptr,
         .inputs = workspace.inputs.data(),
         .input_stride = input_stride(weights.columns),
         .routes = &workspace.routes[load.begin],
@@ -95,21 +96,49 @@ void FloatProduct::run(Workspace& workspace, Thread thread) const {
   // A cache line of outputs. An adapter's first matrix has hardly more rows, so tasks divide the tokens too.
   constexpr int kUnitRows = 16;
   constexpr int kTaskTokens = 24;
-  const size_t row_bytes = columns * (type == FloatType::kF32 ? sizeof(float) : sizeof(Half));
+  const int rows = weights.rows;
+  const size_t row_bytes = weights.row_bytes();
   const int task_rows = kUnitRows * units_per_task(divide_up(rows, kUnitRows), kUnitRows * row_bytes, thread);
   const int token_groups = divide_up(tokens, kTaskTokens);
   workspace.team.share_tasks(thread, divide_up(rows, task_rows) * token_groups, [&](int task) {
     const int row = task / token_groups * task_rows;
     const int token = task % token_groups * kTaskTokens;
     workspace.kernels.multiply_floats({
-        .type = type,
-        .weights = weights + row * row_bytes,
+        .type = weights.type,
+        .weights = weights.data + row * row_bytes,
         .rows = std::min(task_rows, rows - row),
-        .columns = columns,
+        .columns = weights.columns,
         .inputs = inputs[token],
         .input_stride = inputs.stride,
         .tokens = std::min(kTaskTokens, tokens - token),
         .outputs = outputs[token] + row,
+        .output_stride = outputs.stride,
+    });
+  });
+}
+
+// Tasks go through all the panels for one group of tokens, and then for the next. A thread then mostly reads
+// the activations that it wrote itself, from its own cache.
+void FloatPanelProduct::run(Workspace& workspace, Thread thread) const {
+  constexpr int kMostGroupTokens = 128;
+  constexpr int kLeastGroupTokens = 24;
+  const int panels = weights.rows / kFloatPanelRows;
+  // A small matrix has few panels, so many threads need smaller groups to get a few tasks each.
+  const int groups = std::clamp(divide_up(4 * thread.count, panels), divide_up(tokens, kMostGroupTokens),
+                                divide_up(tokens, kLeastGroupTokens));
+  workspace.team.share_tasks(thread, groups * panels, [&](int task) {
+    const int row = task % panels * kFloatPanelRows;
+    const int begin = tokens * (task / panels) / groups;
+    const int end = tokens * (task / panels + 1) / groups;
+    workspace.kernels.multiply_float_panel({
+        .type = weights.type,
+        .panel = weights.data + row * weights.row_bytes(),
+        .columns = weights.columns,
+        .biases = biases != nullptr ? biases + row : nullptr,
+        .inputs = inputs[begin],
+        .input_stride = inputs.stride,
+        .tokens = end - begin,
+        .outputs = outputs[begin] + row,
         .output_stride = outputs.stride,
     });
   });

@@ -23,6 +23,8 @@ struct PanelProduct {
   Rows<float> outputs;
   // The product before this one had the same inputs and routes, and left them in the workspace.
   bool inputs_are_quantized = false;
+  // If not null, they are added to each row of outputs. The weights must fill their panels.
+  const float* biases = nullptr;
 
   static ScratchSize scratch_for(int columns, int outputs, int experts);
   ScratchSize scratch() const { return scratch_for(weights.columns, groups * outputs_per_group, experts); }
@@ -32,13 +34,22 @@ struct PanelProduct {
 // Adapters and routers. ggml changes its kernel for these with the number of tokens, and with it the
 // rounding.
 struct FloatProduct {
-  FloatType type;
-  const std::byte* weights;
-  int rows;
-  int columns;
+  FloatMatrix weights;
   Rows<const float> inputs;
   Rows<float> outputs;
   int tokens;
+
+  void run(Workspace& workspace, Thread thread) const;
+};
+
+// An encoder's layers, once their weights are packed.
+struct FloatPanelProduct {
+  FloatMatrix weights;
+  Rows<const float> inputs;
+  Rows<float> outputs;
+  int tokens;
+  // If not null, they are added to each row of outputs.
+  const float* biases = nullptr;
 
   void run(Workspace& workspace, Thread thread) const;
 };

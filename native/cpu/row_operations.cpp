@@ -26,6 +26,11 @@ void RmsNorm::run(Workspace& workspace, Thread thread) const {
     workspace.kernels.rms_norm(inputs[row], weights, width, epsilon, outputs[row]);
 }
 
+void LayerNorm::run(Workspace& workspace, Thread thread) const {
+  for (int row = thread.begin(rows); row < thread.end(rows); ++row)
+    workspace.kernels.layer_norm(inputs[row], weights, biases, width, epsilon, outputs[row]);
+}
+
 void Gelu::run(Workspace& workspace, Thread thread) const {
   for (int row = thread.begin(rows); row < thread.end(rows); ++row)
     workspace.kernels.gelu(inputs[row], width, outputs[row]);

@@ -18,6 +18,21 @@ struct RmsNorm {
   void run(Workspace& workspace, Thread thread) const;
 };
 
+// Three of ggml's nodes, in one pass.
+struct LayerNorm {
+  static constexpr int kWidthMultiple = 16;
+
+  Rows<const float> inputs;
+  const float* weights;
+  const float* biases;
+  Rows<float> outputs;
+  int rows;
+  int width;
+  float epsilon;
+
+  void run(Workspace& workspace, Thread thread) const;
+};
+
 // ggml's looks each value up in a table, which takes a sixth of a small encoder's step.
 struct Gelu {
   Rows<const float> inputs;

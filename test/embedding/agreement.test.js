@@ -46,6 +46,11 @@ describe("embeddings", () => {
     await expectAgreement(await open(await realEmbedder()), miniLm, 0.9999);
   });
 
+  test.each(["F32", "F16", "BF16"])("in %s on the AVX2 kernels, it agrees to 0.9999", async (type) => {
+    const options = { model: await realEmbedder(type), device: "cpu" };
+    await expectAgreement(await openWith({ PLATEAU_CPU_KERNELS: "avx2" }, options), miniLm, 0.9999);
+  });
+
   test("in Q8_0 on the AVX2 kernels, it agrees to 0.998", async () => {
     await expectAgreement(await inEightBits({ PLATEAU_CPU_KERNELS: "avx2" }), miniLm, 0.998);
   });

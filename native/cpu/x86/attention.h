@@ -108,7 +108,9 @@ class QueryTile {
     int column = 0;
     for (; column + 4 * kLanes <= task_.values.width; column += 4 * kLanes)
       add_values<4>(column, column == 0 ? next : nullptr);
-    for (; column < task_.values.width; column += kLanes) add_values<1>(column, column == 0 ? next : nullptr);
+    for (; column + 2 * kLanes <= task_.values.width; column += 2 * kLanes)
+      add_values<2>(column, column == 0 ? next : nullptr);
+    if (column < task_.values.width) add_values<1>(column, column == 0 ? next : nullptr);
   }
 
  private:

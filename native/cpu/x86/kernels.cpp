@@ -2,6 +2,7 @@
 #include "cpu/kernels.h"
 
 #include "cpu/x86/attention.h"
+#include "cpu/x86/float_panel_product.h"
 #include "cpu/x86/float_product.h"
 #include "cpu/x86/panel_product.h"
 #include "cpu/x86/quantize.h"
@@ -10,6 +11,8 @@
 namespace plateau {
 
 extern const CpuKernels KERNEL_SET{
-    KERNEL_NAME, quantize, multiply_panels, multiply_floats, attend, rms_norm, rotate, to_halves, gelu};
+    KERNEL_NAME, quantize, multiply_panels, multiply_floats, multiply_float_panel,
+    attend,      rms_norm, layer_norm,      rotate,          to_halves,
+    gelu};
 
 }  // namespace plateau

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "cpu/kernels.h"
+#include "cpu/x86/prefetcher.h"
 #include "cpu/x86/quantize.h"
 
 namespace plateau {
@@ -30,24 +31,6 @@ inline Ints input_codes(const InputBlock& input, int quad) {
   return broadcast(&input.codes[quad * kQuadColumns]);
 }
 
-// Pulls the next task's weights in from memory at an even pace, while this one's are being multiplied.
-// It reads their two halves side by side, since two streams get more from memory than one.
-struct Prefetcher {
-  // An address, and no pointer, since it may run past the weights.
-  uintptr_t next;
-  size_t half_bytes;
-  int step_bytes;
-
-  void step() {
-    const auto* line = reinterpret_cast<const char*>(next);  // NOLINT(performance-no-int-to-ptr)
-    for (int at = 0; at < step_bytes; at += 64) {
-      _mm_prefetch(line + at, _MM_HINT_T1);
-      _mm_prefetch(line + at + half_bytes, _MM_HINT_T1);
-    }
-    next += step_bytes;
-  }
-};
-
 template <typename Block, int kTokens>
 class Tile {
  public:
@@ -72,7 +55,7 @@ class Tile {
       float* outputs = task_.outputs + routes_[token].output * task_.output_stride + first_row;
       if (rows >= kPanelRows) {
         UNROLLED(int vector = 0; vector < kVectors; ++vector)
-        store(outputs + vector * kLanes, sums[token][vector]);
+        store(outputs + vector * kLanes, with_biases(sums[token][vector], first_row + vector * kLanes));
       } else {
         float all[kPanelRows];
         UNROLLED(int vector = 0; vector < kVectors; ++vector)
@@ -83,6 +66,10 @@ class Tile {
   }
 
  private:
+  Floats with_biases(Floats sums, int row) const {
+    return task_.biases != nullptr ? sums + widen(task_.biases + row) : sums;
+  }
+
 #if KERNEL_VNNI
   [[gnu::always_inline]] void add_dots(const Block& weights, int block,
                                        Ints (&dots)[kTokens][kVectors]) const {
@@ -166,10 +153,9 @@ void multiply_from(const PanelTask& task, int token, Prefetcher prefetcher) {
 template <typename Block>
 void multiply_blocks(const PanelTask& task) {
   const int passes = (task.tokens + kTileTokens - 1) / kTileTokens;
-  const size_t bytes = sizeof(Block) * task.blocks * ((task.rows + kPanelRows - 1) / kPanelRows);
-  const int step_bytes = (static_cast<int>(sizeof(Block)) / 2 + passes - 1) / passes;
-  multiply_from<Block, kTileTokens>(
-      task, 0, {reinterpret_cast<uintptr_t>(task.panels) + bytes, bytes / 2, step_bytes});
+  const int blocks = task.blocks * ((task.rows + kPanelRows - 1) / kPanelRows);
+  multiply_from<Block, kTileTokens>(task, 0,
+                                    Prefetcher(task.panels, sizeof(Block) * blocks, passes * blocks));
 }
 
 inline void multiply_panels(const PanelTask& task) {

@@ -19,6 +19,20 @@ inline void rms_norm(const float* inputs, const float* weights, int width, float
 }
 
 // `width` is a multiple of 16.
+inline void layer_norm(const float* inputs, const float* weights, const float* biases, int width,
+                       float epsilon, float* outputs) {
+  Floats sums{};
+  for (int at = 0; at < width; at += kLanes) sums += widen(inputs + at);
+  const float mean = total(sums) / static_cast<float>(width);
+  const auto centred = [&](int at) { return widen(inputs + at) - mean; };
+  Floats squares{};
+  for (int at = 0; at < width; at += kLanes) squares = multiply_add(centred(at), centred(at), squares);
+  const float factor = 1 / __builtin_sqrtf(total(squares) / static_cast<float>(width) + epsilon);
+  for (int at = 0; at < width; at += kLanes)
+    store(outputs + at, multiply_add(centred(at) * factor, widen(weights + at), widen(biases + at)));
+}
+
+// `width` is a multiple of 16.
 inline void rotate(const float* inputs, const float* cosines, const float* sines, int width, bool neighbours,
                    float* outputs) {
   const auto turn = [&](int at, __m256 own, __m256 partners) {

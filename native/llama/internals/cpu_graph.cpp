@@ -7,9 +7,26 @@
 
 #include "core/check.h"
 #include "llama/internals/custom_node.h"
+#include "llama/internals/float_weights.h"
 #include "llama/internals/panel_buffer.h"
 
 namespace plateau {
+namespace {
+
+// For a node whose work another's operation has taken over.
+void skip(ggml_tensor& node) { node.flags &= ~GGML_TENSOR_FLAG_COMPUTE; }
+
+// The biases that the next node adds to this product, which must then add them itself. Else null.
+const float* take_biases(ggml_cgraph& graph, int index) {
+  if (!ggml_can_fuse(&graph, index, {GGML_OP_MUL_MAT, GGML_OP_ADD})) return nullptr;
+  const float* biases = vector_applied(*graph.nodes[index], *graph.nodes[index + 1]);
+  if (biases != nullptr) skip(*graph.nodes[index + 1]);
+  return biases;
+}
+
+bool is_packed(const ggml_tensor* tensor) { return panels_of(tensor) || is_float_panels(tensor); }
+
+}  // namespace
 
 bool CpuGraph::can_attend(ggml_cgraph& graph, const CellInputs& masks) {
   return std::ranges::all_of(nodes_of(graph), [&](const ggml_tensor* node) {
@@ -46,9 +63,7 @@ bool CpuGraph::has_invariant_products(ggml_cgraph& graph) const {
     // ggml takes these one dot product at a time. Q6_K is the head of a 4-bit model, and the rest are
     // adapters.
     const ggml_tensor* weights = node->src[0];
-    const bool is_plain = weights->buffer != nullptr &&
-                          ggml_backend_buffer_get_type(weights->buffer) == ggml_backend_cpu_buffer_type();
-    return is_plain && (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
+    return is_in_plain_buffer(weights) && (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
   });
 }
 
@@ -76,7 +91,8 @@ void CpuGraph::replace_attention(ggml_cgraph& graph, int index, const PagedAtten
 }
 
 void CpuGraph::replace_encoder_nodes(ggml_cgraph& graph, bool attends) {
-  for (ggml_tensor* node : nodes_of(graph)) {
+  for (int index = 0; index < graph.n_nodes; ++index) {
+    ggml_tensor* node = graph.nodes[index];
     if (!runs(*node)) continue;
     if (const auto floats = as_float_product(*node)) {
       replace(*node, *floats);
@@ -86,6 +102,14 @@ void CpuGraph::replace_encoder_nodes(ggml_cgraph& graph, bool attends) {
       replace(*node, *write);
     } else if (const auto attention = attends ? as_encoder_attention(*node) : std::nullopt) {
       replace(*node, *attention);
+    } else if (ggml_can_fuse(&graph, index, {GGML_OP_NORM, GGML_OP_MUL, GGML_OP_ADD})) {
+      ggml_tensor& scaled = *graph.nodes[index + 1];
+      ggml_tensor& shifted = *graph.nodes[index + 2];
+      if (const auto norm = as_layer_norm(*node, scaled, shifted)) {
+        replace(*node, *norm);
+        skip(scaled);
+        skip(shifted);
+      }
     }
   }
 }
@@ -101,7 +125,11 @@ void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
       product->inputs_are_quantized = last_product != nullptr && last_product->src[1] == node.src[1] &&
                                       last_product->src[2] == node.src[2];
       last_product = &node;
+      if (product->weights.rows % kPanelRows == 0) product->biases = take_biases(graph, index);
       replace(node, *product);
+    } else if (auto packed = as_float_panel_product(node)) {
+      packed->biases = take_biases(graph, index);
+      replace(node, *packed);
     } else if (const auto lookup = as_embedding_lookup(node)) {
       replace(node, *lookup);
     } else if (const auto floats = as_float_product(node); floats && replaces_float_products_) {
@@ -114,12 +142,11 @@ void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
     } else if (node.op == GGML_OP_RMS_NORM && ggml_can_fuse(&graph, index, {GGML_OP_RMS_NORM, GGML_OP_MUL})) {
       ggml_tensor& scaled = *graph.nodes[index + 1];
       if (const auto norm = as_rms_norm(node, scaled)) {
-        node.flags &= ~GGML_TENSOR_FLAG_COMPUTE;
+        skip(node);
         replace(scaled, *norm);
       }
     } else {
-      check(!reads(node, [](const ggml_tensor* source) { return panels_of(source).has_value(); }),
-            "only our operations read panels");
+      check(!reads(node, is_packed), "only our operations read panels");
     }
   }
 }

@@ -34,7 +34,8 @@ class CpuGraph {
  private:
   struct Call {
     Workspace* workspace;
-    std::variant<PanelProduct, FloatProduct, EmbeddingLookup, RmsNorm, Gelu, Rope, CacheWrite, PagedAttention>
+    std::variant<PanelProduct, FloatProduct, FloatPanelProduct, EmbeddingLookup, RmsNorm, LayerNorm, Gelu,
+                 Rope, CacheWrite, PagedAttention>
         operation;
   };
 

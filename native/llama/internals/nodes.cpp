@@ -1,10 +1,12 @@
 #include "llama/internals/nodes.h"
 
+#include <ggml-backend.h>
 #include <ggml-impl.h>
 
 #include <string_view>
 #include <utility>
 
+#include "llama/internals/float_weights.h"
 #include "llama/internals/panel_buffer.h"
 
 namespace plateau {
@@ -50,6 +52,20 @@ std::optional<FloatType> float_type(ggml_type type) {
   if (type == GGML_TYPE_F16) return FloatType::kF16;
   if (type == GGML_TYPE_BF16) return FloatType::kBf16;
   return std::nullopt;
+}
+
+template <typename Product>
+std::optional<Product> as_product_of_floats(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT || ggml_get_op_params_i32(&node, kProductHint) != 0) return std::nullopt;
+  const ggml_tensor* weights = node.src[0];
+  const ggml_tensor* inputs = node.src[1];
+  const std::optional<FloatType> type = float_type(weights->type);
+  if (!type || weights->op != GGML_OP_NONE || !ggml_is_matrix(weights) || !is_dense_floats(inputs))
+    return std::nullopt;
+  return Product{{*type, size(weights, 1), size(weights, 0), data_of<std::byte>(weights)},
+                 {data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
+                 rows_of<float>(&node),
+                 static_cast<int>(ggml_nrows(inputs))};
 }
 
 // The view is [width, cells, heads], of a tensor that is [width * heads, cells].
@@ -107,6 +123,18 @@ bool runs(const ggml_tensor& node) {
   return !ggml_op_is_empty(node.op) && (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
 }
 
+const float* vector_applied(const ggml_tensor& rows, const ggml_tensor& node) {
+  const ggml_tensor* vector = node.src[1];
+  const bool is_in_place = node.src[0] == &rows && node.data == rows.data && is_dense_floats(&node);
+  const bool is_row = is_dense_floats(vector) && ggml_is_vector(vector) && vector->ne[0] == rows.ne[0];
+  return is_in_place && is_row && vector->op == GGML_OP_NONE ? data_of<const float>(vector) : nullptr;
+}
+
+bool is_in_plain_buffer(const ggml_tensor* tensor) {
+  return tensor->buffer != nullptr &&
+         ggml_backend_buffer_get_type(tensor->buffer) == ggml_backend_cpu_buffer_type();
+}
+
 bool is_cache(const ggml_tensor* tensor) {
   if (tensor != nullptr && tensor->view_src != nullptr) tensor = tensor->view_src;
   return tensor != nullptr && tensor->op == GGML_OP_NONE &&
@@ -139,19 +167,11 @@ std::optional<PanelProduct> as_panel_product(const ggml_tensor& node) {
 }
 
 std::optional<FloatProduct> as_float_product(const ggml_tensor& node) {
-  if (node.op != GGML_OP_MUL_MAT || ggml_get_op_params_i32(&node, kProductHint) != 0) return std::nullopt;
-  const ggml_tensor* weights = node.src[0];
-  const ggml_tensor* inputs = node.src[1];
-  const std::optional<FloatType> type = float_type(weights->type);
-  if (!type || weights->op != GGML_OP_NONE || !ggml_is_matrix(weights) || !is_dense_floats(inputs))
-    return std::nullopt;
-  return FloatProduct{*type,
-                      data_of<const std::byte>(weights),
-                      size(weights, 1),
-                      size(weights, 0),
-                      {data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
-                      rows_of<float>(&node),
-                      static_cast<int>(ggml_nrows(inputs))};
+  return is_float_panels(node.src[0]) ? std::nullopt : as_product_of_floats<FloatProduct>(node);
+}
+
+std::optional<FloatPanelProduct> as_float_panel_product(const ggml_tensor& node) {
+  return is_float_panels(node.src[0]) ? as_product_of_floats<FloatPanelProduct>(node) : std::nullopt;
 }
 
 std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node) {
@@ -174,6 +194,24 @@ std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& s
                  static_cast<int>(ggml_nrows(inputs)),
                  size(inputs, 0),
                  ggml_get_op_params_f32(&norm, kNormEpsilon)};
+}
+
+std::optional<LayerNorm> as_layer_norm(const ggml_tensor& norm, const ggml_tensor& scaled,
+                                       const ggml_tensor& shifted) {
+  const ggml_tensor* inputs = norm.src[0];
+  const float* weights = vector_applied(norm, scaled);
+  const float* biases = vector_applied(scaled, shifted);
+  if (weights == nullptr || biases == nullptr || !is_dense_floats(inputs) ||
+      inputs->ne[0] % LayerNorm::kWidthMultiple != 0) {
+    return std::nullopt;
+  }
+  return LayerNorm{{data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
+                   weights,
+                   biases,
+                   rows_of<float>(&norm),
+                   static_cast<int>(ggml_nrows(inputs)),
+                   size(inputs, 0),
+                   ggml_get_op_params_f32(&norm, kNormEpsilon)};
 }
 
 std::optional<Gelu> as_gelu(const ggml_tensor& node) {

@@ -17,9 +17,13 @@ namespace plateau {
 
 std::optional<PanelProduct> as_panel_product(const ggml_tensor& node);
 std::optional<FloatProduct> as_float_product(const ggml_tensor& node);
+std::optional<FloatPanelProduct> as_float_panel_product(const ggml_tensor& node);
 std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node);
 // A normalization, and the multiplication by its weights.
 std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled);
+// The same with the mean taken out, and the addition of its biases.
+std::optional<LayerNorm> as_layer_norm(const ggml_tensor& norm, const ggml_tensor& scaled,
+                                       const ggml_tensor& shifted);
 std::optional<Gelu> as_gelu(const ggml_tensor& node);
 std::optional<Rope> as_rope(const ggml_tensor& node);
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window);
@@ -32,6 +36,11 @@ std::optional<CacheWrite> as_encoder_cache_write(const ggml_tensor& node);
 // `cache` is how an attention node reads the tensor that this writes.
 std::optional<CacheWrite> as_cache_write(const ggml_tensor& node, const LayerCache& cache);
 
+// The vector of weights that `node` adds to each row of `rows`, or multiplies it by, in place. Else null.
+const float* vector_applied(const ggml_tensor& rows, const ggml_tensor& node);
+
+// Whether the tensor is in the CPU's memory, in ggml's own layout.
+bool is_in_plain_buffer(const ggml_tensor* tensor);
 // Whether the tensor is one of the pool's, or a view of one.
 bool is_cache(const ggml_tensor* tensor);
 bool is_cache_write(const ggml_tensor& node);

@@ -10,6 +10,7 @@
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/encoder_step.h"
+#include "llama/internals/float_weights.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/paged_memory.h"
@@ -111,6 +112,7 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
   if (parts.cpu_kernels != nullptr) {
     state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
     state.host_bytes += state.cpu->bytes();
+    if (shape.pooling == Pooling::kWholePrompt && !state.hparams.no_alloc) pack_float_weights(widest);
   }
   for (ggml_backend_t backend : backends_of(context)) {
     if (is_cuda(ggml_backend_get_device(backend))) state.cuda_backends.push_back(backend);

@@ -144,6 +144,29 @@ TEST_P(RowOperations, ANormInPlaceMatchesTheReference) {
   }
 }
 
+TEST_P(RowOperations, ALayerNormInPlaceMatchesTheReference) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    Dice dice(seed);
+    const int width = LayerNorm::kWidthMultiple * dice.between(1, 24);
+    const float size = seed % 5 == 0 ? 1e-4F : 1e4F;
+    std::vector<float> inputs = random_floats(dice, width, size);
+    // A mean that is large beside the spread.
+    for (float& input : inputs) input += seed % 2 == 0 ? 10 * size : 0;
+    const std::vector<float> weights = random_floats(dice, width);
+    const std::vector<float> biases = random_floats(dice, width);
+    std::vector<float> outputs = inputs;
+    kernels().layer_norm(outputs.data(), weights.data(), biases.data(), width, 1e-5F, outputs.data());
+    const double mean = std::accumulate(inputs.begin(), inputs.end(), 0.0) / width;
+    double variance = 0;
+    for (const float input : inputs) variance += (input - mean) * (input - mean) / width;
+    for (int at = 0; at < width; ++at) {
+      ASSERT_NEAR(outputs[at], (inputs[at] - mean) / std::sqrt(variance + 1e-5) * weights[at] + biases[at],
+                  1e-5)
+          << "seed " << seed;
+    }
+  }
+}
+
 TEST_P(RowOperations, AGeluInPlaceMatchesTheReference) {
   for (int width = 1; width < 70; ++width) {
     Dice dice(width);

@@ -1,7 +1,6 @@
-// The products against plain loops in double precision.
+// The products of quantized weights against plain loops in double precision.
 #include "cpu/products.h"
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <string_view>
@@ -99,12 +98,13 @@ class Products : public KernelTest {
   }
 
   // Each row of the result has one more value, which must stay as it is.
-  static std::vector<float> multiply(const PanelMatrix& weights, const float* inputs, int tokens,
-                                     int threads) {
+  static std::vector<float> multiply(const PanelMatrix& weights, const float* inputs, int tokens, int threads,
+                                     const float* biases = nullptr) {
     const size_t stride = weights.rows + 1;
     std::vector<float> outputs(tokens * stride, kUntouched);
-    const PanelProduct product{
+    PanelProduct product{
         weights, 1, 1, tokens, tokens, {inputs, size_t(weights.columns)}, 0, {}, {outputs.data(), stride}};
+    product.biases = biases;
     Workspace workspace(kernels(), threads);
     workspace.make_room(product.scratch());
     run_together(workspace, threads, product);
@@ -147,6 +147,21 @@ TEST_P(Products, PanelsMatchTheReferenceAndGiveATokenTheSameBitsAlone) {
       expect_product(weights, 0, &inputs[token * columns], alone.data());
       EXPECT_EQ(std::memcmp(alone.data(), &together[token * alone.size()], alone.size() * sizeof(float)), 0);
     }
+  }
+}
+
+TEST_P(Products, BiasesGiveTheBitsOfAnAdditionAfterwards) {
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    Dice dice(seed);
+    const int rows = dice.between(1, 9) * kPanelRows;
+    const Weights weights(dice, random_type(dice), rows, dice.between(1, 3));
+    const int tokens = dice.between(1, 19);
+    const std::vector<float> inputs = random_inputs(dice, tokens, weights.matrix.columns);
+    const std::vector<float> biases = random_floats(dice, rows);
+    std::vector<float> sums = multiply(weights.matrix, inputs.data(), tokens, 1);
+    for (int at = 0; at < tokens * rows; ++at) sums[at / rows * (rows + 1) + at % rows] += biases[at % rows];
+    ASSERT_EQ(multiply(weights.matrix, inputs.data(), tokens, dice.between(1, 3), biases.data()), sums)
+        << "seed " << seed;
   }
 }
 
@@ -201,49 +216,6 @@ TEST_P(Products, EachTokenGoesThroughItsOwnExpertsAndASecondProductReusesTheInpu
       const float* input = &inputs[64 * (own_inputs == 1 ? route / used : route)];
       expect_product(first, chosen[route], input, product.outputs[route]);
       expect_product(second, chosen[route], input, again.outputs[route]);
-    }
-  }
-}
-
-TEST_P(Products, FloatsMatchTheReferenceAndGiveATokenTheSameBitsAlone) {
-  for (uint64_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
-    Dice dice(seed);
-    const auto type = static_cast<FloatType>(seed % 3);
-    const int rows = dice.between(1, 40);
-    const int columns = dice.between(1, 70);
-    const int tokens = dice.between(1, 30);
-    // Eight bits of precision suit all three types.
-    std::vector<float> weights(static_cast<size_t>(rows) * columns);
-    std::vector<uint16_t> narrow;
-    for (float& weight : weights) {
-      weight = static_cast<float>(dice.between(-255, 255)) / 64;
-      narrow.push_back(type == FloatType::kF16 ? to_half(weight) : std::bit_cast<uint32_t>(weight) >> 16);
-    }
-    const std::vector<float> inputs = random_floats(dice, static_cast<size_t>(tokens) * columns);
-    const auto run = [&](int first, int count, int threads) {
-      std::vector<float> outputs(static_cast<size_t>(count) * rows);
-      const auto* bytes = type == FloatType::kF32 ? std::as_bytes(std::span(weights)).data()
-                                                  : std::as_bytes(std::span(narrow)).data();
-      Workspace workspace(kernels(), threads);
-      run_together(workspace, threads,
-                   FloatProduct{type,
-                                bytes,
-                                rows,
-                                columns,
-                                {&inputs[first * columns], size_t(columns)},
-                                {outputs.data(), size_t(rows)},
-                                count});
-      return outputs;
-    };
-    const std::vector<float> together = run(0, tokens, dice.between(1, 3));
-    const int token = dice.between(0, tokens - 1);
-    EXPECT_EQ(run(token, 1, 1),
-              std::vector(together.begin() + token * rows, together.begin() + (token + 1) * rows));
-    for (int at = 0; at < tokens * rows; ++at) {
-      double sum = 0;
-      for (int column = 0; column < columns; ++column)
-        sum += double{weights[at % rows * columns + column]} * inputs[at / rows * columns + column];
-      ASSERT_NEAR(together[at], sum, 1e-4) << "seed " << seed;
     }
   }
 }
