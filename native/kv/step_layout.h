@@ -13,6 +13,8 @@ using Cell = int32_t;
 struct TokenRun {
   // Longer runs are cut, so that each is a fair task for one thread.
   static constexpr int kMostTokens = 24;
+  // An encoder's runs fill whole vectors, since its attention gives each token a lane.
+  static constexpr int kMostEncoderTokens = 32;
 
   // The sequence's page table, which includes these tokens.
   const Cell* cells;

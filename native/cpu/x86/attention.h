@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
+#include "cpu/x86/encoder_attention.h"
 #include "cpu/x86/float_product.h"
 
 namespace plateau {
@@ -205,6 +206,10 @@ inline void attend_pass(const AttentionTask& task, Query* queries, int count) {
 }
 
 inline void attend(const AttentionTask& task) {
+  if (suits_encoder_kernel(task)) {
+    attend_in_encoder(task);
+    return;
+  }
   const int all = task.run.tokens * task.heads;
   for (int first = 0; first < all; first += kPassQueries) {
     Query queries[kPassQueries];

@@ -63,9 +63,9 @@ void EncoderStep::lay_out(std::span<const StepToken> tokens) {
       positions_[end] = tokens[end].position;
       prompts_[end] = &indexes_[prompts];
     }
-    for (int at = begin; at < end; at += TokenRun::kMostTokens)
+    for (int at = begin; at < end; at += TokenRun::kMostEncoderTokens)
       runs_.push_back(
-          {&indexes_[begin], at, at - begin, std::min(TokenRun::kMostTokens, end - at), end - begin});
+          {&indexes_[begin], at, at - begin, std::min(TokenRun::kMostEncoderTokens, end - at), end - begin});
   }
   step_.n_tokens = step_.n_seqs = count;
   step_.n_seq_tokens = step_.n_pos = 1;

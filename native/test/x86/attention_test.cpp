@@ -12,12 +12,12 @@ namespace {
 
 // One sequence, whose cells lie all over a pool that is otherwise NaN.
 struct Layer {
-  explicit Layer(Dice& dice)
+  explicit Layer(Dice& dice, int widest_head = 96)
       : length(dice.between(1, 200)),
         kv_heads(dice.between(1, 2)),
         heads(kv_heads * dice.between(1, 5)),
-        key_width(16 * dice.between(1, 6)),
-        value_width(16 * dice.between(1, 6)),
+        key_width(16 * dice.between(1, widest_head / 16)),
+        value_width(16 * dice.between(1, widest_head / 16)),
         window{dice.one_in(2) ? 0 : dice.between(1, 100), dice.one_in(3)},
         scale(dice.one_in(5) ? 40 : 0.3F),
         soft_cap(dice.one_in(4) ? 3 : 0),
@@ -97,24 +97,19 @@ struct Layer {
   bool sees_ahead = false;
 };
 
-class Attention : public KernelTest {};
-FOR_EACH_KERNEL_SET(Attention);
-
-TEST_P(Attention, MatchesTheReferenceWithTheSameBitsHoweverTheTokensAreCut) {
-  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    Dice dice(seed);
-    Layer layer(dice);
-    layer.sees_ahead = layer.window.size == 0 && seed % 2 == 0;
-    const int first = std::max(0, layer.length - 30);
-    const auto cut = [&](int most_tokens) {
+class Attention : public KernelTest {
+ protected:
+  // The last `tokens` of the sequence attend in runs of `most_tokens`, and again in shorter ones.
+  static void check(const Layer& layer, Dice& dice, int tokens, int most_tokens) {
+    const int first = std::max(0, layer.length - tokens);
+    const auto cut = [&](int run_tokens) {
       std::vector<TokenRun> runs;
       for (int at = first; at < layer.length; at += runs.back().tokens)
-        runs.push_back({layer.cells.data(), at, at, std::min(layer.length - at, most_tokens),
+        runs.push_back({layer.cells.data(), at, at, std::min(layer.length - at, run_tokens),
                         layer.sees_ahead ? layer.length : 0});
       return runs;
     };
-    const std::vector<float> outputs = layer.attend(kernels(), cut(TokenRun::kMostTokens), 1);
+    const std::vector<float> outputs = layer.attend(kernels(), cut(most_tokens), 1);
     EXPECT_TRUE(outputs ==
                 layer.attend(kernels(), cut(dice.one_in(2) ? 1 : dice.between(2, 9)), dice.between(1, 3)));
     for (int sample = 0; sample < 8; ++sample) {
@@ -125,6 +120,30 @@ TEST_P(Attention, MatchesTheReferenceWithTheSameBitsHoweverTheTokensAreCut) {
         ASSERT_NEAR(outputs[(token * layer.heads + head) * layer.value_width + column], expected[column],
                     1e-4);
     }
+  }
+};
+FOR_EACH_KERNEL_SET(Attention);
+
+TEST_P(Attention, MatchesTheReferenceWithTheSameBitsHoweverTheTokensAreCut) {
+  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Layer layer(dice);
+    layer.sees_ahead = layer.window.size == 0 && seed % 2 == 0;
+    check(layer, dice, 30, TokenRun::kMostTokens);
+  }
+}
+
+TEST_P(Attention, SoDoesThatOfAnEncoderWithNarrowHeads) {
+  for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Layer layer(dice, 64);
+    layer.sees_ahead = true;
+    layer.window = {};
+    layer.soft_cap = 0;
+    layer.sinks.clear();
+    check(layer, dice, dice.between(1, 52), TokenRun::kMostEncoderTokens);
   }
 }
 
