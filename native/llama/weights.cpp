@@ -62,7 +62,7 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
       shares_cpu_(!source.turns_file.empty()),
       model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
-  offer_panel_buffers(kernels_ != nullptr);
+  offer_panel_buffers(kernels_ != nullptr, source.path);
   model_.reset(load(source, gpus_, mode, abandoned));
   refuse_unsupported();
   if (resident()) pack_panels(*model());

@@ -1,6 +1,7 @@
 // The models of native/test/llama/: one for each way in which llama.cpp builds attention or holds weights.
 import { mkdir, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
+import { realEmbedder } from "./encoders.js";
 import { generatedModel, quantizedModel, recurrentModel, t5Model, tinyAdapter } from "./models.js";
 
 const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
@@ -12,6 +13,7 @@ const MODELS = {
   llama: () => quantized(),
   adapter: async () => tinyAdapter(1, { base: await quantized() }),
   floats: () => generatedModel(GROUPED),
+  encoder_f16: () => realEmbedder("F16"),
   q4_0: () => fourBit("Q4_0"),
   q4_1: () => fourBit("Q4_1"),
   experts: () => quantized({ experts: 4 }),

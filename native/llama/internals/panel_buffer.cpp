@@ -1,9 +1,11 @@
 #include "llama/internals/panel_buffer.h"
 
 #include <dlfcn.h>
+#include <ggml-cpp.h>
 #include <ggml-cpu/traits.h>
 #include <llama-model.h>
 
+#include <list>
 #include <string_view>
 
 #include "core/check.h"
@@ -17,6 +19,7 @@ namespace {
 
 // ggml's list of buffer types is one for the process, where another user of llama.cpp must not get panels.
 thread_local bool offered_on_this_thread = false;
+thread_local std::optional<ggml_type> held_back_on_this_thread;
 ggml_backend_buffer_type buffer_type;
 
 std::optional<PanelType> panel_type(ggml_type type) {
@@ -58,6 +61,41 @@ struct PanelOperations final : ggml::cpu::extra_buffer_type {
   ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*node*/) override { return nullptr; }
 };
 
+// The type of this file's weights that must stay as rows, if any. Other models are faster in ggml's layouts.
+std::optional<ggml_type> type_to_hold_back(const std::string& path) {
+  const gguf_context_ptr header(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
+  if (!header) return std::nullopt;
+  // An encoder of BERT's family, whose floats we pack ourselves.
+  if (gguf_find_tensor(header.get(), "token_types.weight") >= 0) return GGML_TYPE_F16;
+  // A 4-bit model leaves its head to ggml, which gives a token the same bits in any batch only from rows.
+  for (int64_t tensor = 0; tensor < gguf_get_n_tensors(header.get()); ++tensor) {
+    const ggml_type type = gguf_get_tensor_type(header.get(), tensor);
+    if (type == GGML_TYPE_Q4_0 || type == GGML_TYPE_Q4_1) return GGML_TYPE_Q6_K;
+  }
+  return std::nullopt;
+}
+
+// Stands in front of one of ggml's own buffer types, such as that for AMX, and keeps that type out of it.
+class Gate final : public ggml::cpu::extra_buffer_type {
+ public:
+  explicit Gate(ggml_backend_buffer_type& type) : behind_(static_cast<extra_buffer_type*>(type.context)) {
+    type.context = static_cast<extra_buffer_type*>(this);
+  }
+
+  bool supports_op(ggml_backend_dev_t device, const ggml_tensor* node) override {
+    const ggml_tensor* weights = node->src[0];
+    if (weights->data == nullptr && weights->type == held_back_on_this_thread) return false;
+    return behind_->supports_op(device, node);
+  }
+
+  ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
+    return behind_->get_tensor_traits(node);
+  }
+
+ private:
+  extra_buffer_type* behind_;
+};
+
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
   ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
   if (buffer != nullptr) buffer->buft = type;
@@ -92,15 +130,18 @@ bool register_buffer_type() {
       .context = static_cast<ggml::cpu::extra_buffer_type*>(&operations),
   };
   auto& types = extra_buffer_types(buffer_type.device);
+  static std::list<Gate> gates;
+  for (ggml_backend_buffer_type_t type : types) gates.emplace_back(*type);
   types.insert(types.begin(), &buffer_type);
   return true;
 }
 
 }  // namespace
 
-void offer_panel_buffers(bool offers) {
+void offer_panel_buffers(bool offers, const std::string& path) {
   static const bool registered = !supported_cpu_kernels().empty() && register_buffer_type();
   offered_on_this_thread = registered && offers;
+  held_back_on_this_thread = offered_on_this_thread ? type_to_hold_back(path) : std::nullopt;
 }
 
 std::optional<PanelMatrix> panels_of(const ggml_tensor* tensor) {

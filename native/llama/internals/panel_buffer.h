@@ -1,10 +1,12 @@
 // A kind of buffer for ggml's CPU back end, whose weights are held as panels (cpu/panels.h).
 //
 // llama.cpp's loader offers each weight to the CPU's "extra buffer types" in turn, with the operation that
-// will use it. Ours comes first, and takes the matrices that our kernel can multiply.
+// will use it. Ours comes first, and takes the matrices that our kernel can multiply. A few others are kept
+// from ggml's own types, and so land in its plain buffer.
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cpu/panels.h"
@@ -14,9 +16,9 @@ struct llama_model;
 
 namespace plateau {
 
-// For the models that this thread loads from now on. Call it before every load: ggml copies its list of
+// For the file that this thread loads next. Call it before every load: ggml copies its list of
 // buffer types during the first, so ours must be in it by then.
-void offer_panel_buffers(bool offers);
+void offer_panel_buffers(bool offers, const std::string& path);
 // Call it once, when the weights have been read. Packing them in place takes no second copy of a tensor.
 void pack_panels(const llama_model& model);
 

@@ -1,6 +1,9 @@
 // Each kind of model gives llama.cpp's own logits with our page tables, with padded steps, and with our
 // kernels.
+#include <llama-model.h>
+
 #include "llama/internals/members.h"
+#include "llama/internals/nodes.h"
 #include "test/llama/rig.h"
 
 namespace plateau {
@@ -43,6 +46,20 @@ TEST_P(InvariantArchitecture, GivesATokenTheSameBitsInAnyStepOnAnyThreads) {
   std::vector<float> apart;
   for (int at = 0; at < 41; ++at) apart = apart + alone.decode(tokens_of(0, at, at + 1));
   EXPECT_TRUE(apart + alone.decode(tokens_of(1, 0, 23)) == together);
+}
+
+// On a CPU with AMX, ggml would take both into its own layout.
+TEST(HeldBackWeights, LandInThePlainBuffer) {
+  for (const auto& [name, type] : {std::pair{"encoder_f16", GGML_TYPE_F16}, {"q4_0", GGML_TYPE_Q6_K}}) {
+    const llama_model_ptr model = load_model(name, true);
+    int found = 0;
+    for (const auto& [tensor_name, tensor] : model->tensors_by_name) {
+      if (tensor->type != type) continue;
+      EXPECT_TRUE(is_in_plain_buffer(tensor)) << tensor_name;
+      ++found;
+    }
+    EXPECT_GT(found, 0) << name;
+  }
 }
 
 constexpr double kFloats = 0.002;

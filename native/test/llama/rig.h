@@ -29,7 +29,7 @@ inline std::string model_path(const std::string& name) {
 
 inline llama_model_ptr load_model(const std::string& name, bool panels) {
   const std::string path = model_path(name);
-  offer_panel_buffers(panels);
+  offer_panel_buffers(panels, path);
   llama_model_params params = llama_model_default_params();
   params.load_mode = LLAMA_LOAD_MODE_NONE;
   params.use_extra_bufts = panels;
