@@ -15,7 +15,6 @@ namespace {
 // A block's keys and values stay in the L1 cache while all the queries of a pass use them.
 inline constexpr int kBlockPositions = 64;
 inline constexpr int kPassQueries = 96;
-inline constexpr float kLowest = -__FLT_MAX__;
 
 // One head of one token, and its softmax so far.
 struct Query {

@@ -30,7 +30,7 @@ class QueryGroup {
         queries_[column][token / kLanes][token % kLanes] = queries[token * task.query_token_stride + column];
     }
     std::memset(sums_, 0, task.values.width * sizeof(Lanes));
-    for (Floats& peak : peaks_) peak = splat(-__FLT_MAX__);
+    for (Floats& peak : peaks_) peak = splat(kLowest);
   }
 
   void attend() {

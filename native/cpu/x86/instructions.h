@@ -19,6 +19,8 @@ using Register = __m256i;
 using HalfRegister = __m128i;
 #endif
 
+inline constexpr float kLowest = -__FLT_MAX__;
+
 // A loop over the registers of a tile, which would live in memory if it stayed a loop.
 #define UNROLLED _Pragma("GCC unroll 16") for
 

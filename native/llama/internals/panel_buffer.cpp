@@ -5,7 +5,6 @@
 #include <ggml-cpu/traits.h>
 #include <llama-model.h>
 
-#include <list>
 #include <string_view>
 
 #include "core/check.h"
@@ -75,7 +74,7 @@ std::optional<ggml_type> type_to_hold_back(const std::string& path) {
   return std::nullopt;
 }
 
-// Stands in front of one of ggml's own buffer types, such as that for AMX, and keeps that type out of it.
+// Stands in front of ggml's buffer type for AMX, and keeps weights of that type out of it.
 class Gate final : public ggml::cpu::extra_buffer_type {
  public:
   explicit Gate(ggml_backend_buffer_type& type) : behind_(static_cast<extra_buffer_type*>(type.context)) {
@@ -95,6 +94,9 @@ class Gate final : public ggml::cpu::extra_buffer_type {
  private:
   extra_buffer_type* behind_;
 };
+
+// Empty on a CPU without AMX.
+std::optional<Gate> amx_gate;
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
   ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
@@ -130,8 +132,9 @@ bool register_buffer_type() {
       .context = static_cast<ggml::cpu::extra_buffer_type*>(&operations),
   };
   auto& types = extra_buffer_types(buffer_type.device);
-  static std::list<Gate> gates;
-  for (ggml_backend_buffer_type_t type : types) gates.emplace_back(*type);
+  for (ggml_backend_buffer_type_t type : types) {
+    if (std::string_view(ggml_backend_buft_name(type)) == "AMX") amx_gate.emplace(*type);
+  }
   types.insert(types.begin(), &buffer_type);
   return true;
 }
@@ -141,7 +144,7 @@ bool register_buffer_type() {
 void offer_panel_buffers(bool offers, const std::string& path) {
   static const bool registered = !supported_cpu_kernels().empty() && register_buffer_type();
   offered_on_this_thread = registered && offers;
-  held_back_on_this_thread = offered_on_this_thread ? type_to_hold_back(path) : std::nullopt;
+  held_back_on_this_thread = offered_on_this_thread && amx_gate ? type_to_hold_back(path) : std::nullopt;
 }
 
 std::optional<PanelMatrix> panels_of(const ggml_tensor* tensor) {

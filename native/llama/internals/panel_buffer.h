@@ -2,7 +2,7 @@
 //
 // llama.cpp's loader offers each weight to the CPU's "extra buffer types" in turn, with the operation that
 // will use it. Ours comes first, and takes the matrices that our kernel can multiply. A few others are kept
-// from ggml's own types, and so land in its plain buffer.
+// from ggml's type for AMX, and so land in its plain buffer.
 #pragma once
 
 #include <optional>
