@@ -51,7 +51,19 @@ services:
     image: redis:7.4
     restart: unless-stopped
     command:
-      [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --save, ""]
+      [
+        redis-server,
+        --appendonly,
+        "yes",
+        --appendfsync,
+        always,
+        --maxmemory-policy,
+        noeviction,
+        --hash-max-ziplist-value,
+        "16384",
+        --save,
+        "",
+      ]
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD, redis-cli, ping]

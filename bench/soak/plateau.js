@@ -2,6 +2,7 @@
 
 import { fileURLToPath } from "node:url";
 import { Queue, QueueEvents } from "bullmq";
+import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { realEmbedder, realReranker } from "../../test/support/encoders.js";
 import { until } from "../../test/support/processes.js";
@@ -79,8 +80,8 @@ export async function startPlateau(settings, { model, adapter }) {
       ...encoders,
     ],
     env: collector.env,
-    // Durability is the chaos run's subject. Here, waiting for the disk would only slow the jobs.
-    redis: { args: ["--appendfsync", "no"] },
+    // The settings of docs/operations.md, but for durability. That is the chaos run's subject, and would only slow the jobs.
+    redis: { args: ["--appendfsync", "no", "--hash-max-ziplist-value", String(PACKED_VALUE_BYTES)] },
   });
   const application = await openApplicationQueue(fleet.redisUrl);
   const caller = new Caller(fleet, receiver.url, owed, application);

@@ -28,7 +28,17 @@ spec:
         - name: redis
           image: redis:7.4
           command: [redis-server, --dir, /data, --save, "", --requirepass, $(REDISCLI_AUTH)]
-          args: [--appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+          args:
+            [
+              --appendonly,
+              "yes",
+              --appendfsync,
+              always,
+              --maxmemory-policy,
+              noeviction,
+              --hash-max-ziplist-value,
+              "16384",
+            ]
           env:
             - name: REDISCLI_AUTH
               valueFrom: { secretKeyRef: { name: plateau, key: redis-password } }

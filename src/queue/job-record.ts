@@ -54,6 +54,12 @@ export const RECORD_FIELDS = [
  */
 export const LONG_RESULT_BYTES = 16 * 2 ** 10;
 
+/**
+ * Redis packs a hash into one block until a value is longer than its `hash-max-ziplist-value`, which is 64 by default.
+ * Unpacked, a record takes 1.3 KB more. This is the setting under which a finished job's stays packed.
+ */
+export const PACKED_VALUE_BYTES = LONG_RESULT_BYTES;
+
 /** The `v` of a record whose result is kept apart, so that release 1 refuses it and does not show a null result. */
 export const LONG_RESULT_VERSION = 2;
 

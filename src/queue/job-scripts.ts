@@ -5,7 +5,13 @@ import type { JobStatus } from "../protocol/job.js";
 import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
-import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, RECORD_FIELDS, type RecordValues } from "./job-record.js";
+import {
+  LONG_RESULT_BYTES,
+  LONG_RESULT_VERSION,
+  PACKED_VALUE_BYTES,
+  RECORD_FIELDS,
+  type RecordValues,
+} from "./job-record.js";
 import { OWNER_INDEX_LUA } from "./owner-index.js";
 import { defineScript } from "./redis.js";
 import { USAGE_LUA } from "./usage.js";
@@ -58,6 +64,17 @@ local function holds_lock(id, token)
   return redis.call("GET", key(read(id, "queue"), id, "lock")) == token
 end
 
+-- A long request has unpacked the hash, and Redis packs only a new one.
+local function drop_request(id)
+  local job = key("job", id)
+  local unpacked = redis.call("HSTRLEN", job, "request") > ${PACKED_VALUE_BYTES}
+  redis.call("HDEL", job, "request")
+  if not unpacked then return end
+  local fields = redis.call("HGETALL", job)
+  redis.call("DEL", job)
+  write(id, unpack(fields))
+end
+
 local function finish(id, status, result, failure, memory)
   local now = now_ms()
   local owner, retention, webhook, metadata, streamed = read(id, "owner", "retention", "webhook", "metadata", "chunk_bytes")
@@ -66,7 +83,7 @@ local function finish(id, status, result, failure, memory)
   if failure ~= "" then count_failure(owner, now, failure:match('"code":"(.-)"')) end
   redis.call("HDEL", key("job", id), "holder", "stop")
   -- A stored response keeps its request, since a later one may go on from it.
-  if status ~= "completed" or not read(id, "response") then redis.call("HDEL", key("job", id), "request") end
+  if status ~= "completed" or not read(id, "response") then drop_request(id) end
   local request = redis.call("HSTRLEN", key("job", id), "request")
   write(id, "status", status, "finished", now, "failure", failure, "memory", memory)
   store_result(id, result)

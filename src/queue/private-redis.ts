@@ -10,6 +10,7 @@ import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { isListening } from "../system/socket.js";
+import { PACKED_VALUE_BYTES } from "./job-record.js";
 import { provideRedisServer } from "./redis-server.js";
 
 const LONGEST_SOCKET_PATH = 100;
@@ -92,6 +93,7 @@ export class PrivateRedis {
       // With "everysec", Redis may answer before it has written, and a 202 would not survive kill -9.
       appendfsync: "always",
       "maxmemory-policy": "noeviction",
+      "hash-max-ziplist-value": String(PACKED_VALUE_BYTES),
     };
     const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
     // Detached, so that Ctrl-C does not take Redis away from a worker that is still draining.

@@ -7,6 +7,7 @@ import { parseEnv } from "node:util";
 import { validate } from "dockerfile-utils";
 import { describe, expect, test } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
+import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
 
 const require = createRequire(import.meta.url);
 const at = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
@@ -141,8 +142,9 @@ test.each(["api", "worker"])("`plateau %s` reads every variable that it is given
   expect(known).toEqual(expect.arrayContaining(given.filter((name) => name.startsWith("PLATEAU_"))));
 });
 
-test("each Redis is durable and evicts nothing", () => {
+test("each Redis is durable, evicts nothing and packs records", () => {
   for (const words of [compose.services.redis.command, containerOf(manifest("StatefulSet", "redis")).args]) {
     expect(words.join(" ")).toContain("--appendonly yes --appendfsync always --maxmemory-policy noeviction");
+    expect(words.join(" ")).toContain(`--hash-max-ziplist-value ${PACKED_VALUE_BYTES}`);
   }
 });

@@ -8,7 +8,7 @@ import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "v
 import { PrivateRedis } from "../../dist/queue/private-redis.js";
 import { connectRedis } from "../../dist/queue/redis.js";
 import { provideRedisServer } from "../../dist/queue/redis-server.js";
-import { readJob, SMALL_FLAGS, tokens, workerWhere } from "../support/jobs.js";
+import { readJob, SMALL_FLAGS, storedBytes, tokens, workerWhere } from "../support/jobs.js";
 import { tinyModel } from "../support/models.js";
 import { isAlive, until } from "../support/processes.js";
 import { plateau, startService } from "../support/service.js";
@@ -65,6 +65,22 @@ describe("plateau serve", () => {
     );
     expect(settings).toEqual(["yes", "always", "0"]);
     expect((await stat(service.redisUrl)).mode & 0o777).toBe(0o600);
+  });
+
+  test.each([
+    ["short", tokens(1)],
+    ["long", tokens(1, { user: "x".repeat(20_000) })],
+  ])("holds the finished jobs of %s requests in the bytes that --max-stored counts", async (_, body) => {
+    const metadata = { note: "é\u0000" };
+    const jobs = await Promise.all(Array.from({ length: 200 }, () => service.run(body, { metadata })));
+    for (const job of jobs) expect(job).toMatchObject({ status: "completed", attempts: 1, metadata });
+    const [real, counted] = await ask(service.redisUrl, async (redis) => {
+      const keys = await redis.keys("*");
+      const sizes = await Promise.all(keys.map((key) => redis.memory("USAGE", key, "SAMPLES", 0)));
+      return [sizes.reduce((sum, size) => sum + size), await storedBytes(redis)];
+    });
+    expect(real).toBeLessThan(counted);
+    expect(real).toBeGreaterThan(0.7 * counted);
   });
 
   test("refuses a data folder or a port that another has", async () => {
