@@ -8,7 +8,7 @@ import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "v
 import { PrivateRedis } from "../../dist/queue/private-redis.js";
 import { connectRedis } from "../../dist/queue/redis.js";
 import { provideRedisServer } from "../../dist/queue/redis-server.js";
-import { readJob, SMALL_FLAGS, storedBytes, tokens, workerWhere } from "../support/jobs.js";
+import { bytesOfKeys, readJob, SMALL_FLAGS, storedBytes, tokens, workerWhere } from "../support/jobs.js";
 import { tinyModel } from "../support/models.js";
 import { isAlive, until } from "../support/processes.js";
 import { plateau, startService } from "../support/service.js";
@@ -74,11 +74,10 @@ describe("plateau serve", () => {
     const metadata = { note: "é\u0000" };
     const jobs = await Promise.all(Array.from({ length: 200 }, () => service.run(body, { metadata })));
     for (const job of jobs) expect(job).toMatchObject({ status: "completed", attempts: 1, metadata });
-    const [real, counted] = await ask(service.redisUrl, async (redis) => {
-      const keys = await redis.keys("*");
-      const sizes = await Promise.all(keys.map((key) => redis.memory("USAGE", key, "SAMPLES", 0)));
-      return [sizes.reduce((sum, size) => sum + size), await storedBytes(redis)];
-    });
+    const [real, counted] = await ask(service.redisUrl, async (redis) => [
+      await bytesOfKeys(redis, await redis.keys("*")),
+      await storedBytes(redis),
+    ]);
     expect(real).toBeLessThan(counted);
     expect(real).toBeGreaterThan(0.7 * counted);
   });

@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, test } from "vitest";
 import {
+  bytesOfKeys,
   cancelJob,
   jobKeys,
   readJob,
@@ -73,10 +74,7 @@ test("past --max-stored a submission gets a 429, and the results of accepted job
 
   await fleet.workers[0].restart();
   for (const id of ids) expect((await fleet.finished(id)).status).toBe("completed");
-  const sizes = await Promise.all(
-    (await jobKeys(client)).map((key) => client.memory("USAGE", key, "SAMPLES", 0)),
-  );
-  const real = sizes.reduce((sum, size) => sum + size);
+  const real = await bytesOfKeys(client, await jobKeys(client));
   const counted = await storedBytes(client);
   expect(Math.max(real, counted)).toBeLessThan(MAX_STORED);
   expect(real / counted).toBeGreaterThan(0.7);

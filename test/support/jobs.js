@@ -78,4 +78,10 @@ export async function jobKeys(client) {
   return (await client.keys("*")).filter((key) => /:(job|call)_/.test(key));
 }
 
+/** What these keys take, by Redis's own count. */
+export async function bytesOfKeys(client, keys) {
+  const sizes = await Promise.all(keys.map((key) => client.memory("USAGE", key, "SAMPLES", 0)));
+  return sizes.reduce((sum, size) => sum + size);
+}
+
 export const storedBytes = async (client) => Number(await client.hget("{plateau}:totals", "bytes"));
