@@ -98,6 +98,8 @@ void CpuGraph::replace_encoder_nodes(ggml_cgraph& graph, bool attends) {
       replace(*node, *floats);
     } else if (const auto gelu = as_gelu(*node)) {
       replace(*node, *gelu);
+    } else if (const auto mean = as_mean_pooling(*node)) {
+      replace(*node, *mean);
     } else if (const auto write = as_encoder_cache_write(*node)) {
       replace(*node, *write);
     } else if (const auto attention = attends ? as_encoder_attention(*node) : std::nullopt) {

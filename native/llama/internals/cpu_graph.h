@@ -35,7 +35,7 @@ class CpuGraph {
   struct Call {
     Workspace* workspace;
     std::variant<PanelProduct, FloatProduct, FloatPanelProduct, EmbeddingLookup, RmsNorm, LayerNorm, Gelu,
-                 Rope, CacheWrite, PagedAttention>
+                 MeanPooling, Rope, CacheWrite, PagedAttention>
         operation;
   };
 

@@ -223,6 +223,15 @@ std::optional<Gelu> as_gelu(const ggml_tensor& node) {
               size(&node, 0)};
 }
 
+// The product of the transposed states, [tokens, width], and an input of weights, [tokens, prompts].
+std::optional<MeanPooling> as_mean_pooling(const ggml_tensor& node) {
+  if (node.op != GGML_OP_MUL_MAT || (node.src[1]->flags & GGML_TENSOR_FLAG_INPUT) == 0) return std::nullopt;
+  const ggml_tensor* states = node.src[0];
+  if (states->op != GGML_OP_CONT || states->src[0]->op != GGML_OP_TRANSPOSE || !is_dense_floats(states))
+    return std::nullopt;
+  return MeanPooling{rows_of<const float>(states), rows_of<float>(&node), size(states, 1)};
+}
+
 // Inputs are [width, heads, tokens].
 std::optional<Rope> as_rope(const ggml_tensor& node) {
   if (node.op != GGML_OP_ROPE) return std::nullopt;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 
+#include "cpu/mean_pooling.h"
 #include "cpu/paged_attention.h"
 #include "cpu/products.h"
 #include "cpu/row_operations.h"
@@ -25,6 +26,7 @@ std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& s
 std::optional<LayerNorm> as_layer_norm(const ggml_tensor& norm, const ggml_tensor& scaled,
                                        const ggml_tensor& shifted);
 std::optional<Gelu> as_gelu(const ggml_tensor& node);
+std::optional<MeanPooling> as_mean_pooling(const ggml_tensor& node);
 std::optional<Rope> as_rope(const ggml_tensor& node);
 std::optional<PagedAttention> as_paged_attention(const ggml_tensor& node, Window window);
 // With the window of the mask that the node reads.
