@@ -1,13 +1,13 @@
 // `npm run test:quick`: every test file that downloads nothing, and starts no server or other process.
 // A file is judged by the helpers that it names, so a new one needs no entry here.
 import { readdirSync, readFileSync } from "node:fs";
-import { mergeConfig } from "vitest/config";
-import everything from "./vitest.config.js";
+import { defineConfig } from "vitest/config";
+import { EVERY_FILE, PLATFORM_FILES, SETTINGS } from "./vitest.config.js";
 
 const DOWNLOADS = /\b(realModel|realCheckpoint|hubFolder|t5Model|realEmbedder|pythonPath)\b/;
 const SERVERS = /\bstart(Service|Fleet|Redis|Hub|Receiver)\b/;
 const PROCESSES =
-  /\b(launch|plateau|plateauCheck|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open|useStub)\(/;
+  /\b(launch|plateau|plateauCheck|planJson|testDevice|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open)\(/;
 
 function isSlow(path) {
   const source = readFileSync(new URL(path, import.meta.url), "utf8");
@@ -18,6 +18,11 @@ const files = readdirSync(new URL("test", import.meta.url), { recursive: true })
   .filter((name) => name.endsWith(".test.js"))
   .map((name) => `test/${name}`);
 
-export default mergeConfig(everything, {
-  test: { exclude: files.filter(isSlow), setupFiles: ["test/support/quick-guard.js"] },
+export default defineConfig({
+  test: {
+    ...SETTINGS,
+    include: EVERY_FILE,
+    exclude: [...PLATFORM_FILES, ...files.filter(isSlow)],
+    setupFiles: ["test/support/quick-guard.js"],
+  },
 });

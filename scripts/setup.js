@@ -1,5 +1,6 @@
 // Brings a fresh clone to where it can do a task: system packages, npm packages, and the compiled source.
-// Usage: node scripts/setup.js pack|start|bundle|test|lint. It uses nothing but Node, since it runs before any install.
+// Usage: node scripts/setup.js pack|start|bundle|test|platforms|lint
+// It uses nothing but Node, since it runs before any install.
 import { spawnSync } from "node:child_process";
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
@@ -14,20 +15,24 @@ const BUILD = {
   make: "make --version || ninja --version",
   "g++": "c++ --version",
 };
-const BUNDLE = { ...BUILD, "redis-server": "redis-server --version", "xz-utils": "xz --version" };
+const REDIS = { "redis-server": "redis-server --version" };
+const BUNDLE = { ...BUILD, ...REDIS, "xz-utils": "xz --version" };
 const GOOGLETEST = { "libgtest-dev": "echo '#include <gtest/gtest.h>' | c++ -std=c++20 -E -x c++ -" };
 const VENV = { "python3-venv": "python3 -c 'import ensurepip'" };
+const TESTS = { ...BUILD, ...REDIS, ...GOOGLETEST, ...VENV, ccache: "ccache --version" };
 const NEEDS = {
   pack: {},
   // `plateau serve` gets its own Redis.
   start: BUILD,
   bundle: BUNDLE,
   test: {
-    ...BUNDLE,
-    ...GOOGLETEST,
+    ...TESTS,
     chromium: "command -v chromium",
     prometheus: "command -v promtool",
-    ...VENV,
+  },
+  platforms: {
+    ...TESTS,
+    ...BUNDLE,
     "mesa-vulkan-drivers": "ls /usr/share/vulkan/icd.d/lvp_icd*.json",
     ...(process.arch === "x64" && {
       "g++-aarch64-linux-gnu": "aarch64-linux-gnu-g++ --version",

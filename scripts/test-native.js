@@ -1,5 +1,5 @@
 // Runs the C++ tests under the sanitizers, and on an emulated arm64, for which it also builds the addon.
-// Usage: node scripts/test-native.js [address|thread|llama|arm64]...
+// Usage: node scripts/test-native.js address|thread|llama|arm64...
 import { join } from "node:path";
 import { addonDefinitions } from "../dist/addon/addon-build.js";
 import { binaries } from "../dist/addon/packages.js";
@@ -43,5 +43,4 @@ const CHECKS = {
   },
 };
 
-const chosen = process.argv.slice(2);
-for (const name of chosen.length > 0 ? chosen : Object.keys(CHECKS)) await CHECKS[name]();
+for (const name of process.argv.slice(2)) await CHECKS[name]();

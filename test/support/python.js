@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { makeOnce, runTool } from "../../dist/system/build-step.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
-const PACKAGES = ["openai==3.76.1", "lm-eval[api]==0.4.13", "transformers==5.27.1"];
+const PACKAGES = ["openai==3.76.1", "huggingface-hub==2.8.0"];
 
 /** Each list of packages gets an environment of its own, in the folder that this gives. */
 export async function pythonEnvironment(packages) {

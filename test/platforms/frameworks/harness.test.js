@@ -4,16 +4,18 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { realModel } from "../support/models.js";
-import { pythonPath } from "../support/python.js";
-import { startService } from "../support/service.js";
+import { realModel } from "../../support/models.js";
+import { pythonPath } from "../../support/python.js";
+import { startService } from "../../support/service.js";
 
-const near = (path) => fileURLToPath(new URL(`harness/${path}`, import.meta.url));
+const PACKAGES = ["lm-eval[api]==0.4.13", "transformers==5.27.1"];
+
+const near = (path) => fileURLToPath(new URL(`../../clients/harness/${path}`, import.meta.url));
 const withoutScore = ({ loglikelihood: _, ...rest }) => rest;
 
 // The first run installs the harness and imports the model.
 test("log-likelihoods are within 0.02 a token of transformers'", { timeout: 900_000 }, async (context) => {
-  const python = await pythonPath();
+  const python = await pythonPath(PACKAGES);
   const service = await startService({
     model: await realModel("F32"),
     flags: ["--model-name", "smol", "--context", 256],

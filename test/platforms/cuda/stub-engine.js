@@ -1,13 +1,13 @@
 // Engines on the real CUDA plug-in and the stub runtime, and traffic for them.
 import { join } from "node:path";
 import { onTestFinished, vi } from "vitest";
-import { openChildLink } from "../../dist/addon/link-child.js";
-import { Session } from "../../dist/engine/session.js";
-import { chooseDevice } from "../../dist/plan/device/choice.js";
-import { runJob } from "../engine/sessions.js";
-import { scratchFolder } from "../model/scratch.js";
-import { cudaStubEnv, readStubLog } from "../support/cuda-stub.js";
-import { Dice } from "../support/dice.js";
+import { openChildLink } from "../../../dist/addon/link-child.js";
+import { Session } from "../../../dist/engine/session.js";
+import { chooseDevice } from "../../../dist/plan/device/choice.js";
+import { runJob } from "../../engine/sessions.js";
+import { scratchFolder } from "../../model/scratch.js";
+import { cudaStubEnv, readStubLog } from "../../support/cuda-stub.js";
+import { Dice } from "../../support/dice.js";
 
 let trusted;
 

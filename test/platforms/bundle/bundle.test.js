@@ -6,14 +6,14 @@ import { homedir, tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { LLAMA_VERSION } from "../../dist/addon/llama-source.js";
-import { defaultCacheDir } from "../../dist/system/cache-dir.js";
-import { plateauCheck } from "../check/command.js";
-import { softwareGpus } from "../engine/sessions.js";
-import { tinyModel } from "../support/models.js";
-import { launch } from "../support/processes.js";
+import { LLAMA_VERSION } from "../../../dist/addon/llama-source.js";
+import { defaultCacheDir } from "../../../dist/system/cache-dir.js";
+import { plateauCheck } from "../../check/command.js";
+import { softwareGpus } from "../../engine/sessions.js";
+import { tinyModel } from "../../support/models.js";
+import { launch } from "../../support/processes.js";
 
-const ROOT = realpathSync(join(import.meta.dirname, "../.."));
+const ROOT = realpathSync(join(import.meta.dirname, "../../.."));
 const run = promisify(execFile);
 const pack = (args, env) =>
   run(process.execPath, [join(ROOT, "scripts/bundle/main.js"), ...args], { env: { ...process.env, ...env } });

@@ -14,10 +14,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { addonPath } from "../../dist/addon/addon-build.js";
-import { ROOT } from "../../scripts/run.js";
-import { tinyModel } from "../support/models.js";
-import { launch } from "../support/processes.js";
+import { addonPath } from "../../../dist/addon/addon-build.js";
+import { ROOT } from "../../../scripts/run.js";
+import { tinyModel } from "../../support/models.js";
+import { launch } from "../../support/processes.js";
 
 const PNPM = ["npx", "--yes", "pnpm@10.34.10"];
 const QUIET = { npm_config_audit: "false", npm_config_fund: "false", npm_config_update_notifier: "false" };
@@ -120,5 +120,7 @@ test("the docs' examples compile under `tsc --strict`, and wrong ones do not", a
     "--types",
     "node",
   ];
-  expect(await run(["npx", "tsc", ...flags, ...files, "test/install/typed-calls.ts"], clone)).toBe("");
+  expect(await run(["npx", "tsc", ...flags, ...files, "test/platforms/install/typed-calls.ts"], clone)).toBe(
+    "",
+  );
 });

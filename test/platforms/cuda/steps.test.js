@@ -2,9 +2,9 @@
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { MIB, openSupervisor, requestOf } from "../support/engines.js";
-import { generatedModel, headsModel, model8b, t5Model, tinyAdapter } from "../support/models.js";
-import { until } from "../support/processes.js";
+import { MIB, openSupervisor, requestOf } from "../../support/engines.js";
+import { generatedModel, headsModel, model8b, t5Model, tinyAdapter } from "../../support/models.js";
+import { until } from "../../support/processes.js";
 import { loadOnStub, runTraffic, useStub } from "./stub-engine.js";
 
 const eightB = () => model8b({ layers: 2, sparse: true });
