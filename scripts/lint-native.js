@@ -1,9 +1,9 @@
 // clang-format and clang-tidy on all C++, tests too. With --fix it only formats.
 import { readdirSync } from "node:fs";
-import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { addonDefinitions } from "../dist/addon/addon-build.js";
 import { cudaHome } from "../test/support/cuda-toolkit.js";
+import { clangTidy } from "./clang-tidy.js";
 import { configure } from "./native-build.js";
 import { ROOT, run } from "./run.js";
 
@@ -22,22 +22,7 @@ if (process.argv.includes("--fix")) {
     (path) => `--extra-arg=-isystem${join(definitions.LLAMA_SOURCE, path)}`,
   );
   headers.push(`--extra-arg=-isystem${join(await cudaHome(), "include")}`);
-  run(
-    "xargs",
-    [
-      "-0",
-      "-n1",
-      `-P${availableParallelism()}`,
-      "clang-tidy",
-      "--quiet",
-      "-p",
-      folder,
-      "--extra-arg=-fno-caret-diagnostics",
-      ...headers,
-    ],
-    {
-      input: files.filter((file) => file.endsWith(".cpp")).join("\0"),
-      stdio: ["pipe", "inherit", "inherit"],
-    },
-  );
+  const sources = files.filter((file) => file.endsWith(".cpp"));
+  const args = ["--quiet", "-p", folder, "--extra-arg=-fno-caret-diagnostics", ...headers];
+  if (!(await clangTidy(sources, args))) process.exit(1);
 }
