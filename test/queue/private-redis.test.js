@@ -53,7 +53,7 @@ test("a full disk is named when it ends the private Redis", async () => {
 describe("plateau serve", () => {
   let service;
   beforeEach(async () => {
-    service = await startService({ flags: SMALL_FLAGS });
+    service = await startService({ flags: SMALL_FLAGS, durable: true });
   });
   afterEach(() => service?.stop());
 

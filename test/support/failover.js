@@ -21,8 +21,8 @@ export class RedisPair {
   static async start(password) {
     const args = ["--repl-diskless-sync-delay", "0", ...(password ? ["--masterauth", password] : [])];
     const pair = new RedisPair();
-    pair.primary = await startRedis({ tcp: true, args, password });
-    pair.replica = await startRedis({ tcp: true, args, password });
+    pair.primary = await startRedis({ tcp: true, args, password, durable: true });
+    pair.replica = await startRedis({ tcp: true, args, password, durable: true });
     await pair.replicate();
     return pair;
   }

@@ -1,4 +1,4 @@
-// A real, durable Redis of the test's own.
+// A real Redis of the test's own.
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -6,15 +6,21 @@ import { Redis } from "ioredis";
 import { provideRedisServer } from "../../dist/queue/redis-server.js";
 import { freePort, launch, restartable } from "./processes.js";
 
+/**
+ * Benchmarks sync each write to disk, as users do. Tests do so only when they ask for `durable`: without it Redis
+ * still writes its log before it answers, so a kill loses nothing.
+ */
+export const DURABLE = !process.env.VITEST;
+
 /** Listens on a unix socket, and with `tcp` on a loopback port too. `restart()` keeps the address and the data. */
-export async function startRedis({ args = [], tcp = false, password } = {}) {
+export async function startRedis({ args = [], tcp = false, password, durable = DURABLE } = {}) {
   const dir = await mkdtemp(join(tmpdir(), "plateau-redis-"));
   const socket = join(dir, "redis.sock");
   const port = tcp ? await freePort() : 0;
   const settings = { dir, port, bind: "127.0.0.1", unixsocket: socket, save: "" };
   Object.assign(
     settings,
-    { appendonly: "yes", appendfsync: "always" },
+    { appendonly: "yes", appendfsync: durable ? "always" : "no" },
     password && { requirepass: password },
   );
   const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);

@@ -5,10 +5,11 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { Redis } from "ioredis";
 import { DEVICE } from "./device.js";
 import { tinyModel } from "./models.js";
 import { launch, restartable, until } from "./processes.js";
-import { startRedis } from "./redis.js";
+import { DURABLE, startRedis } from "./redis.js";
 
 const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
@@ -152,8 +153,13 @@ async function withParts(start) {
   }
 }
 
+async function stopSyncing(socket) {
+  const redis = new Redis(socket, { retryStrategy: null });
+  await redis.config("SET", "appendfsync", "no").finally(() => redis.disconnect());
+}
+
 /** One `plateau serve` with its private Redis. A flag overrides the same one here, but a `--model` adds one. */
-export function startService({ model, flags = [], env, key } = {}) {
+export function startService({ model, flags = [], env, key, durable = DURABLE } = {}) {
   return withParts(async (dataDir, parts) => {
     const own = ["--port", 0, "--data-dir", dataDir, "--drain-timeout", "2s"];
     const serve = await startRole(
@@ -162,7 +168,9 @@ export function startService({ model, flags = [], env, key } = {}) {
       env,
     );
     parts.push(serve);
-    return { ...callerFor(serve.url, key), serve, redisUrl: join(dataDir, "redis", "redis.sock") };
+    const redisUrl = join(dataDir, "redis", "redis.sock");
+    if (!durable && !flags.includes("--redis")) await stopSyncing(redisUrl);
+    return { ...callerFor(serve.url, key), serve, redisUrl };
   });
 }
 
@@ -199,12 +207,13 @@ export function startFleet({
       workers.push(worker);
       return worker;
     };
-    const api = await start(
-      ["api", ...shared, "--port", 0, "--data-dir", dataDir, ...apiFlags],
-      /Listening on/,
-      env,
-    );
-    for (let index = 0; index < count; index++) await addWorker();
+    const starting = [
+      start(["api", ...shared, "--port", 0, "--data-dir", dataDir, ...apiFlags], /Listening on/, env),
+      ...Array.from({ length: count }, () => addWorker()),
+    ];
+    // If one fails, the others must have started before they can be stopped.
+    await Promise.allSettled(starting);
+    const [api] = await Promise.all(starting);
     return { ...callerFor(api.url, key), redis, redisUrl: url, api, workers, addWorker };
   });
 }
