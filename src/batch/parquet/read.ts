@@ -115,6 +115,6 @@ async function open(file: FileHandle, limit: UnpackLimit): Promise<Records> {
   };
 }
 
-export function openParquet(file: FileHandle, limit: UnpackLimit): Promise<Records> {
+export function openParquet(file: FileHandle, limit: UnpackLimit, _path = ""): Promise<Records> {
   return open(file, limit).catch((error) => Promise.reject(damaged("Parquet file", error)));
 }

@@ -3,6 +3,8 @@ import type { SchemaElement, SchemaTree } from "hyparquet";
 import type { CellType } from "../table/cell.js";
 import type { Column } from "../table/column.js";
 
+export type ParquetType = SchemaElement[];
+
 type Annotation = Omit<SchemaElement, "name">;
 
 const TEXT: Annotation = { type: "BYTE_ARRAY", converted_type: "UTF8", logical_type: { type: "STRING" } };

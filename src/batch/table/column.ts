@@ -1,6 +1,7 @@
 // A table's column. It is shown every cell, and so learns one type that holds them all with nothing lost.
-import type { SchemaElement } from "hyparquet";
+import { isDeepStrictEqual } from "node:util";
 import { parseJson } from "../../protocol/json.js";
+import type { ParquetType } from "../parquet/schema.js";
 import { type Cell, type CellType, cellOfJson, type TypedCell, textOf } from "./cell.js";
 import { isDate } from "./dates.js";
 import { fold } from "./template.js";
@@ -56,7 +57,7 @@ export class Column {
   constructor(
     readonly name: string,
     /** The exact type that a Parquet output gives it. */
-    public parquet?: SchemaElement[],
+    public parquet?: ParquetType,
     /** What is known before any cell. */
     type?: CellType,
   ) {
@@ -70,6 +71,11 @@ export class Column {
   /** The type of the items, if every value is a flat list. */
   get itemType(): CellType | undefined {
     return this.type === "json" ? this.#items?.type : undefined;
+  }
+
+  /** Another input has this column too, with this type if that input is Parquet. */
+  join(other: ParquetType | undefined): void {
+    if (!isDeepStrictEqual(this.parquet, other)) this.parquet = undefined;
   }
 
   observe(cell: Cell | undefined): void {
