@@ -1,4 +1,5 @@
 // Tells files that are not text by their first bytes. A file's name is never trusted.
+import { fstatSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { readRange } from "../lines.js";
 
@@ -17,8 +18,12 @@ const KINDS = {
 export type FileKind = keyof typeof KINDS;
 
 /** Nothing for text. */
-export function kindOf(file: FileHandle): FileKind | undefined {
-  const head = readRange(file.fd, { start: 0, end: 8 }).toString("latin1");
+export function kindOf({ fd }: FileHandle): FileKind | undefined {
+  const bytesAt = (start: number) => readRange(fd, { start, end: start + 8 }).toString("latin1");
+  const head = bytesAt(0);
+  // Encrypted Parquet starts with four letters that a text could start with too. It also ends with them.
+  const tail = bytesAt(Math.max(head.length, fstatSync(fd).size - 4));
+  if (/^PAR[1E]$/.test(tail) && head.startsWith(tail)) return "parquet";
   return (Object.keys(KINDS) as FileKind[]).find((kind) => head.startsWith(KINDS[kind][0]));
 }
 

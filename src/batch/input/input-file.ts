@@ -69,7 +69,12 @@ async function gunzip(file: FileHandle, options: Options, limit: UnpackLimit): P
   );
 }
 
-async function binaryFile(file: FileHandle, options: Options, limit: UnpackLimit): Promise<BinaryFile> {
+async function binaryFile(
+  file: FileHandle,
+  path: string,
+  options: Options,
+  limit: UnpackLimit,
+): Promise<BinaryFile> {
   const hash = createHash("sha256");
   for await (const block of readBlocks(file)) hash.update(block);
   let scratch: LineFile | undefined;
@@ -77,7 +82,8 @@ async function binaryFile(file: FileHandle, options: Options, limit: UnpackLimit
     digest: hash.digest("hex"),
     // Each format's libraries are loaded only for a file of that format.
     async records(fields) {
-      if (kindOf(file) === "parquet") return (await import("../parquet/read.js")).openParquet(file, limit);
+      if (kindOf(file) === "parquet")
+        return (await import("../parquet/read.js")).openParquet(file, limit, path);
       scratch = await LineFile.temporary(options.scratchFolder);
       return (await import("../xlsx/read.js")).openXlsx(file, {
         fields,
@@ -99,7 +105,7 @@ export async function openInputFile(path: string, options: Options): Promise<Inp
     if (kindOf(file) === "gzip") file = await gunzip(file, options, limit);
     const kind = kindOf(file);
     const isBinary = kind === "parquet" || kind === "zip";
-    return await (isBinary ? binaryFile(file, options, limit) : TextFile.of(file, options.encoding));
+    return await (isBinary ? binaryFile(file, path, options, limit) : TextFile.of(file, options.encoding));
   } catch (error) {
     await file.close();
     throw error;

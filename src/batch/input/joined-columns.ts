@@ -1,25 +1,24 @@
 // The columns of several inputs as those of one table. Columns of the same name are one, in whatever order they come.
-import { isDeepStrictEqual } from "node:util";
 import type { Cell } from "../table/cell.js";
 import { Column } from "../table/column.js";
 import type { Records } from "../table/records.js";
 import { fold } from "../table/template.js";
+
+type Placed = { place: number; column: Column };
 
 export class JoinedColumns {
   readonly all: Column[] = [];
 
   /** Returns a function that puts a record's cells in their places, and shows each to its column. */
   add({ columns, parquet }: Pick<Records, "columns" | "parquet">): (cells: (Cell | undefined)[]) => Cell[] {
-    const free = new Map(this.all.entries());
+    const free = this.#byFoldedName();
     const places = columns.map((name, at) => {
-      const elements = parquet?.columns[at];
-      const find = (same: (other: string) => boolean) => [...free].find(([, other]) => same(other.name));
-      const [place, column] =
-        find((other) => other === name) ?? find((other) => fold(other) === fold(name)) ?? [];
-      if (place === undefined || !column) return this.all.push(new Column(name, elements)) - 1;
-      free.delete(place);
-      if (!isDeepStrictEqual(column.parquet, elements)) column.parquet = undefined;
-      return place;
+      const type = parquet?.columns[at];
+      const alike = free.get(fold(name)) ?? [];
+      const exact = alike.findIndex(({ column }) => column.name === name);
+      const [match] = alike.splice(Math.max(0, exact), 1);
+      match?.column.join(type);
+      return match?.place ?? this.all.push(new Column(name, type)) - 1;
     });
     return (cells) => {
       const placed: Cell[] = this.all.map(() => null);
@@ -29,5 +28,16 @@ export class JoinedColumns {
       }
       return placed;
     };
+  }
+
+  #byFoldedName(): Map<string, Placed[]> {
+    const groups = new Map<string, Placed[]>();
+    for (const [place, column] of this.all.entries()) {
+      const key = fold(column.name);
+      const group = groups.get(key) ?? [];
+      group.push({ place, column });
+      groups.set(key, group);
+    }
+    return groups;
   }
 }

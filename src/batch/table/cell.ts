@@ -9,6 +9,8 @@ export interface TypedCell {
   text: string;
   /** A workbook's number format: the id of a built-in one, or a code such as "0.0%". */
   format?: number | string;
+  /** What the prompt gets, where a reader sees something other than `text`: "12.5%" for 0.125. */
+  shown?: string;
 }
 
 /** A bare string comes from CSV, which has no types. Null is an empty cell. */
@@ -20,8 +22,8 @@ export function textOf(cell: Cell | undefined): string {
 
 /** Workbooks and pandas keep a date as its midnight. Without that, a date gives one prompt in every format. */
 export function promptTextOf(cell: Cell | undefined): string {
-  const isDatetime = typeof cell === "object" && cell?.type === "datetime";
-  return isDatetime ? cell.text.replace(/ 00:00:00$/, "") : textOf(cell);
+  if (cell == null || typeof cell === "string") return textOf(cell);
+  return cell.shown ?? (cell.type === "datetime" ? cell.text.replace(/ 00:00:00$/, "") : cell.text);
 }
 
 export function cellOfJson(value: unknown): TypedCell | null {

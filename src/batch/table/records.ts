@@ -1,7 +1,9 @@
 // What every reader of a table gives: its columns, and then its records.
-import type { KeyValue, SchemaElement } from "hyparquet";
+import type { KeyValue } from "hyparquet";
 import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
+import type { ParquetType } from "../parquet/schema.js";
 import type { Cell } from "./cell.js";
+import type { RowCounts } from "./row-counts.js";
 
 export const MAX_COLUMNS = 4096;
 
@@ -19,8 +21,10 @@ export interface Records {
   unit: "Line" | "Row";
   /** Choices made in reading, which the user should see. */
   notices: string[];
+  /** Complete once `read` has ended. Parquet has none, as it skips no row. */
+  counts?: RowCounts;
   /** What a Parquet file says of each column's type, and what pandas needs to restore its own types. */
-  parquet?: { columns: (SchemaElement[] | undefined)[]; pandas?: KeyValue };
+  parquet?: { columns: (ParquetType | undefined)[]; pandas?: KeyValue };
   read(): AsyncGenerator<TableRecord>;
 }
 
