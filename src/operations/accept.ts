@@ -22,7 +22,7 @@ export function parseRequest(url: unknown, sent: unknown, limits: Limits): Infer
   const body: RequestBody = checkShape(operation.bodySchema, withNumericSeed(sent));
   refuseUnknownFields(body, operation.bodySchema.properties, operation.url);
   operation.check(body, limits);
-  return { url: operation.url, body };
+  return { url: operation.url, body: operation.withDefaults?.(body) ?? body };
 }
 
 /** For intake: it also refuses a JSON schema that cannot be compiled, before the request is stored. */

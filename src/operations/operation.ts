@@ -91,6 +91,8 @@ export interface Operation<Url extends string, Body, Result extends AnyReply> {
   keyField?: string;
   /** Throws a 400 for a body that fits the schema and is wrong all the same. It needs no model. */
   check(body: Body, limits: Limits): void;
+  /** Fills in the fields that the model's name implies. Intake replaces an alias, so a worker cannot do that. */
+  withDefaults?(body: Body): Body;
   /** A costly check for intake. A worker skips it, because `prepare` compiles the same grammar. */
   checkGrammar?(body: Body, limits: Limits, effort: Effort): void;
   /** What shapes the prompt, in the prompt's order. Batches sort on it, so that rows share prefixes. */

@@ -25,7 +25,6 @@ const INSTEAD = new Map([
   ["use_beam_search", "num_beams"],
   ["max_new_tokens", "max_tokens"],
   ["conversation", "previous_response_id"],
-  ["max_tokens_per_doc", "truncate_prompt_tokens"],
   ...["grammar", "guided_grammar", "json_schema"].map(
     (field) => [field, "response_format or structured_outputs"] as const,
   ),
