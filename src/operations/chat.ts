@@ -5,6 +5,7 @@ import { activeToolsOf, CHAT_URL, toolUseOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { ChatBody } from "../protocol/request-schema.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
+import { truncatedChatPrompt } from "./chat-truncation.js";
 import { ChatWriter } from "./chat-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
@@ -89,7 +90,9 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
   },
 
   async prepare(body, context) {
-    const { prompt, output } = await context.prompter.chatPrompt(body);
+    const { prompt, output } = await (body.truncate_prompt_tokens == null
+      ? context.prompter.chatPrompt(body)
+      : truncatedChatPrompt(body, context));
     const structure = await output.structureOf(body, prompt);
     const fields = {
       promptField: "messages",

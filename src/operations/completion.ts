@@ -3,10 +3,12 @@ import { tokenizeEach } from "../engine/tokenizer.js";
 import { CompletionReply } from "../protocol/reply.js";
 import { COMPLETION_URL, promptsOf } from "../protocol/request.js";
 import { CompletionBody, MAX_CHOICES } from "../protocol/request-schema.js";
+import { type VariableFields, withVariablesFilled } from "../protocol/variables.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
 import { CompletionWriter } from "./completion-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
-import type { Operation } from "./operation.js";
+import type { Operation, WorkContext } from "./operation.js";
+import { promptRoom } from "./prompt-room.js";
 import { estimateTokens, extentOf } from "./reply-size.js";
 import { check, checkAlternatives, checkSampling } from "./sampling-checks.js";
 
@@ -15,37 +17,58 @@ const scoringOf = (body: CompletionBody) => ({
   echo: body.echo === true,
 });
 
-export const completion: Operation<typeof COMPLETION_URL, CompletionBody, CompletionReply> = {
-  url: COMPLETION_URL,
-  name: "text_completion",
-  summary: "Complete or score a text",
-  bodySchema: CompletionBody,
-  replySchema: CompletionReply,
-  keyField: "prompt",
-  checkGrammar: checkStructuredOutput,
+/** The prompt's last tokens, behind its BOS: some models write nonsense without one. */
+function truncated(prompt: Int32Array, body: CompletionBody, work: WorkContext): Int32Array {
+  const room = Math.max(1, promptRoom(body, work));
+  if (prompt.length <= room) return prompt;
+  const { addsBos, bos } = work.facts;
+  const end = prompt.subarray(-room);
+  return addsBos && prompt[0] === bos && room > 1 ? end.with(0, bos) : end;
+}
 
-  check(body, limits) {
-    checkSampling(body, limits);
-    checkAlternatives("logprobs", body.logprobs, limits);
-    const choices = promptsOf(body).length * (body.n ?? 1);
-    check(
-      choices <= MAX_CHOICES,
-      "n",
-      `asks for ${choices} answers in all, over the limit of ${MAX_CHOICES}.`,
-    );
-  },
+export const completion: Operation<typeof COMPLETION_URL, CompletionBody & VariableFields, CompletionReply> =
+  {
+    url: COMPLETION_URL,
+    name: "text_completion",
+    summary: "Complete or score a text",
+    bodySchema: CompletionBody,
+    replySchema: CompletionReply,
+    keyField: "prompt",
+    checkGrammar: checkStructuredOutput,
 
-  sortKey: (body) => promptsOf(body)[0],
+    check(body, limits) {
+      checkSampling(body, limits);
+      checkAlternatives("logprobs", body.logprobs, limits);
+      const choices = promptsOf(body).length * (body.n ?? 1);
+      check(
+        choices <= MAX_CHOICES,
+        "n",
+        `asks for ${choices} answers in all, over the limit of ${MAX_CHOICES}.`,
+      );
+    },
 
-  replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
+    sortKey: (body) => promptsOf(body)[0],
 
-  async prepare(body, context) {
-    const { prompter, facts } = context;
-    const mayCut = body.truncate_prompt_tokens != null;
-    const prompts = await tokenizeEach(promptsOf(body), (prompt) => prompter.textPrompt(prompt, mayCut));
-    const structure = await prompter.plainOutput.structureOf(body);
-    const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
-    const jobs = engineJobsOf(body, prompts, context, fields);
-    return { jobs, writer: new CompletionWriter(body, { ...context, jobs, structure, end: facts.eos }) };
-  },
-};
+    replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
+
+    async prepare(body, context) {
+      const { prompter, facts } = context;
+      const mayCut = body.truncate_prompt_tokens != null;
+      const prompts = await tokenizeEach(promptsOf(body), async (given) => {
+        const prompt = await prompter.textPrompt(given, { variables: body.variables, mayCut });
+        return mayCut ? truncated(prompt, body, context) : prompt;
+      });
+      const structure = await prompter.plainOutput.structureOf(body);
+      const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
+      const jobs = engineJobsOf(body, prompts, context, fields);
+      return {
+        jobs,
+        writer: new CompletionWriter(withVariablesFilled(body), {
+          ...context,
+          jobs,
+          structure,
+          end: facts.eos,
+        }),
+      };
+    },
+  };

@@ -71,14 +71,6 @@ function sequencesOf(body: SamplingBody, { slots }: Plan): number {
   throw badRequest("slots_exceeded", message, param);
 }
 
-/** The last tokens, as many as `truncate_prompt_tokens` keeps. */
-function truncated(prompt: Int32Array, body: SamplingBody, { plan, facts }: WorkContext): Int32Array {
-  const { truncate_prompt_tokens: kept } = body;
-  if (kept == null) return prompt;
-  const answer = facts.encoderDecoder ? 0 : (body.max_tokens ?? body.max_completion_tokens ?? 1);
-  return prompt.subarray(-(kept > 0 ? kept : Math.max(1, plan.context - answer)));
-}
-
 function lengthsFor(
   body: SamplingBody,
   promptTokens: number,
@@ -175,25 +167,23 @@ export function engineJobsOf(
     const param = fields.echo ? "echo" : "prompt_logprobs";
     throw badRequest("unsupported_field", `${param} cannot be used with an encoder-decoder model.`, param);
   }
-  const jobs = prompts
-    .map((whole) => truncated(whole, body, work))
-    .map((prompt) => ({
-      prompt,
-      ...lengthsFor(body, prompt.length, fields.promptField, work),
-      choices: body.n ?? 1,
-      beams: body.num_beams ?? 1,
-      lengthPenalty: body.length_penalty ?? 1,
-      sampling: samplingOf(body, work),
-      stop: stopStringsOf(body),
-      stopTokens: Int32Array.from(body.stop_token_ids ?? []),
-      stream: body.stream ?? false,
-      logprobs: fields.alternatives,
-      promptLogprobs: promptAlternativesOf(body, fields),
-      grammar: fields.grammar,
-      adapter: work.adapter,
-      owner: work.owner,
-      priority: work.priority,
-    }));
+  const jobs = prompts.map((prompt) => ({
+    prompt,
+    ...lengthsFor(body, prompt.length, fields.promptField, work),
+    choices: body.n ?? 1,
+    beams: body.num_beams ?? 1,
+    lengthPenalty: body.length_penalty ?? 1,
+    sampling: samplingOf(body, work),
+    stop: stopStringsOf(body),
+    stopTokens: Int32Array.from(body.stop_token_ids ?? []),
+    stream: body.stream ?? false,
+    logprobs: fields.alternatives,
+    promptLogprobs: promptAlternativesOf(body, fields),
+    grammar: fields.grammar,
+    adapter: work.adapter,
+    owner: work.owner,
+    priority: work.priority,
+  }));
   const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);
   checkReplySize(most);
   work.expectReply({

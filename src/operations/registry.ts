@@ -9,8 +9,16 @@ import { embeddings } from "./embeddings.js";
 import type { Operation } from "./operation.js";
 import { rerank } from "./rerank.js";
 import { responses } from "./responses.js";
+import { acceptingVariables } from "./variables.js";
 
-export const OPERATIONS = [chat, completion, responses, embeddings, rerank];
+export const OPERATIONS = [
+  acceptingVariables(chat),
+  // A completion fills its own prompt, since only there can the template write control tokens.
+  acceptingVariables(completion, (body) => body),
+  responses,
+  acceptingVariables(embeddings),
+  rerank,
+];
 
 type Registered = (typeof OPERATIONS)[number];
 export type OperationUrl = Registered["url"];

@@ -4,6 +4,7 @@ import type { TokenId } from "../addon/wire.js";
 import type { SpecialToken } from "../engine/vocabulary.js";
 import { orderedObject } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
+import type { Segment } from "../protocol/variables.js";
 
 /** Runs of plain text, and the control tokens between them. */
 export type Parts = (string | TokenId)[];
@@ -35,24 +36,32 @@ export class ControlTokens {
     this.#names = new Set(texts.map((text) => text.replace(BRACKETS, "")).filter(Boolean));
   }
 
-  split(text: string): Parts {
+  /** A variable's value is plain text: it spells no token, and no part of one. */
+  split(source: string | Iterable<Segment>): Parts {
     const parts: Parts = [];
-    let from = 0;
+    let run = "";
     let previous: SpecialToken | undefined;
-    const addText = (to: number, next?: SpecialToken) => {
-      let run = text.slice(from, to);
+    const endRun = (next?: SpecialToken) => {
       if (previous?.stripsRight) run = run.trimStart();
       if (next?.stripsLeft) run = run.trimEnd();
       if (run !== "") parts.push(run);
+      if (next) parts.push(next.token);
+      [run, previous] = ["", next];
     };
-    for (const match of text.matchAll(this.#spellings)) {
-      const special = this.#bySpelling.get(match[0]) as SpecialToken;
-      addText(match.index, special);
-      parts.push(special.token);
-      from = match.index + special.text.length;
-      previous = special;
+    for (const segment of typeof source === "string" ? [source] : source) {
+      if (typeof segment !== "string") {
+        run += segment.value;
+        continue;
+      }
+      let from = 0;
+      for (const { 0: spelling, index } of segment.matchAll(this.#spellings)) {
+        run += segment.slice(from, index);
+        endRun(this.#bySpelling.get(spelling));
+        from = index + spelling.length;
+      }
+      run += segment.slice(from);
     }
-    addText(text.length);
+    endRun();
     return parts;
   }
 

@@ -4,9 +4,16 @@ import type { Session } from "../engine/session.js";
 import type { EngineSetup } from "../engine/setup.js";
 import { badRequest, contextExceeded, type PlateauError } from "../protocol/errors.js";
 import type { ChatBody } from "../protocol/request-schema.js";
+import { segmentsOf, type Variables } from "../protocol/variables.js";
 import { StructuredOutput } from "../tools/structured-output.js";
 import { ChatFormats } from "./chat-formats.js";
 import { ControlTokens, type Parts } from "./control-tokens.js";
+
+export interface ChatPrompt {
+  prompt: Int32Array;
+  /** How replies to it are written. */
+  output: StructuredOutput;
+}
 
 const lengthOf = (part: Parts[number]) => (typeof part === "string" ? part.length : 1);
 
@@ -49,10 +56,13 @@ export class Prompter {
   }
 
   /** Throws a 400 for a prompt that is empty, or has a token that the model lacks. With `mayCut`, only its end matters. */
-  async textPrompt(prompt: string | TokenId[], mayCut = false): Promise<Int32Array> {
-    if (typeof prompt === "string")
-      return this.#tokenize(this.textParts(prompt), "prompt", { addSpecial: true, mayCut });
-    return Int32Array.from(this.checkTokens(prompt, "prompt"));
+  async textPrompt(
+    prompt: string | TokenId[],
+    { variables, mayCut }: { variables?: Variables | null; mayCut?: boolean } = {},
+  ): Promise<Int32Array> {
+    if (typeof prompt !== "string") return Int32Array.from(this.checkTokens(prompt, "prompt"));
+    const parts = this.#controls.split(variables ? segmentsOf(prompt, variables) : prompt);
+    return this.#tokenize(parts, "prompt", { addSpecial: true, mayCut });
   }
 
   /** Text that goes on from an answer's tokens. */
@@ -73,20 +83,22 @@ export class Prompter {
     throw badRequest("invalid_token", message, param);
   }
 
-  /** The prompt, and how replies to it are written. */
-  async chatPrompt(body: ChatBody): Promise<{ prompt: Int32Array; output: StructuredOutput }> {
+  async chatPrompt(body: ChatBody): Promise<ChatPrompt> {
     const { template, output } = this.#formats.of(body);
-    const mayCut = body.truncate_prompt_tokens != null;
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.
     if (body.messages.length > this.context) throw this.#tooLong(body.messages.length, "messages");
     // Its length is checked first, since defusing megabytes of brackets takes seconds.
     const plain = await template.parts(body);
-    const tokens = await this.#tokenize(plain, "messages", { mayCut });
+    const tokens = await this.#tokenize(plain, "messages");
     const safe = await template.parts(body, plain);
-    return { prompt: safe === plain ? tokens : await this.#tokenize(safe, "messages", { mayCut }), output };
+    return { prompt: safe === plain ? tokens : await this.#tokenize(safe, "messages"), output };
   }
 
-  async #tokenize(parts: Parts, param: string, { addSpecial = false, mayCut = false }): Promise<Int32Array> {
+  async #tokenize(
+    parts: Parts,
+    param: string,
+    { addSpecial = false, mayCut = false } = {},
+  ): Promise<Int32Array> {
     const { longestBytes } = this.session.vocabulary;
     // Long runs of one character make few tokens but are slow to tokenize, so the limit on tokens comes too late.
     const leastTokens = Math.ceil(

@@ -1,6 +1,7 @@
 // The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
 import { type Static, Type } from "typebox";
 import { integer, JsonObject, maybe, number, record } from "./schema.js";
+import type { VariableFields } from "./variables.js";
 
 /** Prompts in a list, times `n`. */
 export const MAX_CHOICES = 2048;
@@ -120,7 +121,7 @@ const shared = {
   skip_special_tokens: maybe(Type.Boolean(), "False spells out the control tokens that the model writes."),
   truncate_prompt_tokens: maybe(
     integer(-1),
-    "Keeps only this many tokens, from the prompt's end. -1 keeps what fits.",
+    "Cuts the prompt to this many tokens, or with -1 to what fits. A chat loses its oldest turns, and a text its start.",
   ),
   ignore_eos: maybe(Type.Boolean()),
   prompt_logprobs: maybe(integer(0), "Scores each prompt token, with this many alternatives."),
@@ -167,13 +168,15 @@ export const CompletionBody = Type.Object({
 export type CompletionBody = Static<typeof CompletionBody>;
 
 // The `openai` package's types allow more than we serve, such as images. Such a body compiles, and is checked as it runs.
-export type SdkChatBody = Omit<ChatBody, "messages" | "tools" | "tool_choice" | "response_format"> & {
-  messages: { role: string; content?: unknown }[];
-  tools?: { type: string }[];
-  tool_choice?: string | { type: string };
-  response_format?: { type: string };
-};
-export type SdkCompletionBody = Omit<CompletionBody, "prompt"> & {
-  prompt: CompletionBody["prompt"] | null;
-};
+export type SdkChatBody = Omit<ChatBody, "messages" | "tools" | "tool_choice" | "response_format"> &
+  VariableFields & {
+    messages: { role: string; content?: unknown }[];
+    tools?: { type: string }[];
+    tool_choice?: string | { type: string };
+    response_format?: { type: string };
+  };
+export type SdkCompletionBody = Omit<CompletionBody, "prompt"> &
+  VariableFields & {
+    prompt: CompletionBody["prompt"] | null;
+  };
 export type SdkBody = SdkChatBody | SdkCompletionBody;
