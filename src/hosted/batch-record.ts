@@ -33,7 +33,7 @@ export interface BatchRecord extends Owned {
   /** Chosen at the start for the same reason. A file with no rows is never made. */
   outputFileId: string;
   errorFileId: string;
-  /** Set when the input is taken for something other than Unicode. */
+  /** Only in a record of release 1 or 2, which names the encoding that it guessed for the input. */
   notice?: string;
   tally?: Tally;
   /** How many rows failed with each error code. */
@@ -102,7 +102,9 @@ export const BatchObject = Type.Object({
   }),
   metadata: nullable(Metadata),
   webhook: nullable(Delivery),
-  notice: Type.Optional(Type.String({ description: "Names the encoding of an input that is not Unicode." })),
+  notice: Type.Optional(
+    Type.String({ description: "Names the encoding that an earlier release guessed for the input." }),
+  ),
 });
 export type BatchObject = Static<typeof BatchObject>;
 

@@ -40,7 +40,7 @@ export interface Validation extends FileJob {
 /** The model that a row with this `model` field runs on. */
 type NameOf = (name: string | undefined) => Promise<string>;
 
-type Found = { rows: number; model?: string; notice?: string };
+type Found = { rows: number; model?: string };
 
 /** A name that is not served would otherwise cost a trip to Redis for each row. */
 function remembering(nameOf: NameOf): NameOf {
@@ -59,7 +59,7 @@ export function isFileFault(error: unknown): error is PlateauError {
 async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: AbortSignal): Promise<Found> {
   const { endpoint, limits, maxRows } = job;
   const nameOf = remembering(resolve);
-  const found: { rows: number; model?: string } = { rows: 0 };
+  const found: Found = { rows: 0 };
   const check = async ({ url, body }: InferenceRequest) => {
     if (url !== operationOf(endpoint).url) {
       throw badRequest("url_mismatch", `url is ${url}, but the batch's endpoint is ${endpoint}.`, "url");
@@ -71,7 +71,7 @@ async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: 
   const entries = readRequestLines(input, limits.maxRequestBytes);
   const options = { limits, maxRows, signal, check, effort, scratchFolder: dirname(job.rowsPath) };
   await replaceFile(job.rowsPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
-  return { ...found, notice: input.notice };
+  return found;
 }
 
 /** A side thread has no Redis, so it asks for each model's name through `names`. It is stopped by being ended. */

@@ -177,7 +177,7 @@ test("a file that cannot be used fails its batch by name, and one whose rows all
   expect(allBad).toMatchObject({ status: "completed", output_file_id: null, request_counts: { failed: 1 } });
 });
 
-test("a file that is not Unicode runs, with a notice that names the encoding", async () => {
+test("a file that is not Unicode fails its batch, and the message names the line", async () => {
   const text = jsonl([chatRow("café", "Hi")]);
   const [western, unicode] = await Promise.all(
     ["latin1", "utf8"].map(async (encoding) => {
@@ -185,9 +185,9 @@ test("a file that is not Unicode runs, with a notice that names the encoding", a
       return batches.ended(id);
     }),
   );
-  expect(western.notice).toMatch(/read as windows-1252.*--encoding/);
-  expect(unicode.notice).toBeUndefined();
-  expect(await batches.download(western.output_file_id)).toMatchObject([{ custom_id: "café" }]);
+  const refusal = { code: "unreadable_file", message: expect.stringMatching(/^Line 1 is not UTF-8/) };
+  expect(western).toMatchObject({ status: "failed", errors: { data: [refusal] } });
+  expect(await batches.download(unicode.output_file_id)).toMatchObject([{ custom_id: "café" }]);
 });
 
 test("a bad upload or request is refused by name, and leaves nothing", async () => {

@@ -6,7 +6,7 @@ import iconv from "iconv-lite";
 import { describe, expect, test } from "vitest";
 import { openInput } from "../../dist/batch/input/input.js";
 import { TextFile } from "../../dist/batch/input/text-file.js";
-import { asText } from "../../dist/cli/batch/table-output.js";
+import { guard } from "../../dist/batch/table/formula-guard.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { chatRow, jsonl, workspace } from "./command.js";
 
@@ -32,8 +32,6 @@ const SAVED_AS = {
   "CR alone": (text) => text.replaceAll("\n", "\r"),
   "UTF-16": (text) => iconv.encode(text, "utf-16le", { addBOM: true }),
   "big-endian UTF-16": (text) => iconv.encode(text, "utf-16be", { addBOM: true }),
-  "UTF-16 with no mark": (text) => iconv.encode(text, "utf-16le"),
-  "Windows-1252": (text) => iconv.encode(text, "windows-1252"),
   "blank lines": (text) => `\n \n${text.replace("\n", "\n\n")}\n\n`,
   "no last newline": (text) => text.trimEnd(),
   "a code fence": (text) => `\`\`\`text\n${text}\`\`\`\n`,
@@ -59,6 +57,15 @@ describe.each(Object.entries(FORMS))("%s", (_, [text, prompt]) => {
   test.each(Object.entries(SAVED_AS))("%s", async (_, save) => {
     expect(await read(save(text), prompt)).toEqual(PROMPTS);
   });
+
+  test.each(["windows-1252", "utf-16le"])(
+    "%s with no mark is refused, and read once it is named",
+    async (encoding) => {
+      const bytes = iconv.encode(text, encoding);
+      await expect(read(bytes, prompt)).rejects.toThrow(`--encoding ${encoding}`);
+      expect(await read(bytes, prompt, { encoding })).toEqual(PROMPTS);
+    },
+  );
 });
 
 test.each(
@@ -100,28 +107,42 @@ async function opened(content, encoding) {
 test.each([
   ["windows-1251", "Очень хорошо"],
   ["windows-1250", "Příliš žluťoučký kůň"],
+  ["windows-1250", "šťáva"],
   ["windows-1254", "Çok güzel, teşekkürler"],
+  ["windows-1252", "It’s 5 €"],
+  ["macintosh", "Colis abîmé"],
+  ["cp850", "Größe"],
   ["shift_jis", "とても良い"],
-  ["windows-1252", "Très bien"],
-])("a file in %s gets a notice that names the guess and --encoding", async (encoding, text) => {
-  const bytes = iconv.encode(`id;text\n1;${text}\n`, encoding);
-  expect((await opened(bytes)).notice).toMatch(/not UTF-8.*windows-1252.*--encoding/);
-  expect((await opened(bytes, encoding)).notice).toBeUndefined();
-  expect(await read(bytes, "{{text}}", { encoding })).toEqual([text]);
-});
-
-test("a UTF-8 file whose first line outside ASCII is damaged is still UTF-8", async () => {
-  const bytes = Buffer.concat([Buffer.from("text\ncaf\xe9\n", "latin1"), Buffer.from("Crème\nPříliš\n")]);
-  expect(await read(bytes, "{{text}}")).toEqual(["2: invalid_encoding", "Crème", "Příliš"]);
+  ["cp949", "똠방각하"],
+])("%s, such as %s, is refused by its line, and read once it is named", async (encoding, text) => {
+  const bytes = iconv.encode(`id;text\r\n1;ok\r\n2;${text}\r\n`, encoding);
+  await expect(opened(bytes)).rejects.toThrow(/^Line 3 is not UTF-8.*"CSV UTF-8".*--encoding windows-1252/);
+  expect(await read(bytes, "{{text}}", { encoding })).toEqual(["ok", text]);
+  // A progress file holds this name.
+  expect((await opened(bytes, encoding)).encoding).toBe(encoding);
 });
 
 test.each([
-  ["windows-1250", "šťáva"],
-  ["windows-1250", "Ťuk, ťuk"],
-  ["windows-1254", "Ğ ş İ"],
-])("text in %s that cannot be Windows-1252, such as %s, still names --encoding", async (encoding, text) => {
-  const file = await opened(iconv.encode(`id;text\n1;${text}\n`, encoding));
-  expect(file.notice ?? file.damageIn("\ufffd").message).toContain("--encoding");
+  ["a UTF-8 file that is cut inside a character", Buffer.from("text\né\né").subarray(0, -1), undefined, 3],
+  ["UTF-16 with half of a pair", Buffer.from("\ufefftext\n\ud83d!\nok", "utf16le"), undefined, 2],
+  ["a file that is not in the named code page", Buffer.from("text\n\xe9\n\x81", "latin1"), "windows-1252", 3],
+  ["a file that is not the named UTF-8", Buffer.from("text\n\xe9\n", "latin1"), "UTF8", 2],
+])("%s is refused by its line", async (_, bytes, encoding, line) => {
+  await expect(opened(bytes, encoding)).rejects.toThrow(new RegExp(`^Line ${line} is not`));
+});
+
+test("one bad byte is found on its line, however late it comes and whatever ends a line", async () => {
+  const space = workspace();
+  const lineEnd = fc.constantFrom("\n", "\r\n", "\r");
+  const property = fc.asyncProperty(lineEnd, fc.nat(8), fc.nat(3), async (end, short, more) => {
+    // U+FFFD is sound text when the file spells it in UTF-8.
+    const lines = ["\ufffd", "x".repeat(65_532 - short), ...Array(more).fill("é"), ""];
+    const bytes = Buffer.concat([Buffer.from(lines.join(end)), Buffer.from(`caf\xe9${end}ok`, "latin1")]);
+    await expect(TextFile.open(space.write("in", bytes))).rejects.toThrow(
+      `Line ${lines.length} is not UTF-8`,
+    );
+  });
+  await fc.assert(property, { seed: 9, numRuns: 40, examples: [["\r\n", 2, 1]] });
 });
 
 test("any JSON array gives the rows of its items as JSONL, across blocks", async () => {
@@ -161,7 +182,6 @@ test.each(["utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be"])(
       expect(await opened(bytes, named)).toMatchObject({
         encoding,
         hasByteOrderMark: true,
-        notice: undefined,
       });
       expect(await read(bytes, PROMPT, { encoding: named })).toEqual(PROMPTS);
     }
@@ -185,7 +205,7 @@ test("Western text is read alike in UTF-8 and Windows-1252, however short and ho
     for (const rows of texts.map((text) => [...before, text])) {
       for (const encoding of ["utf-8", "windows-1252"]) {
         const bytes = iconv.encode(`text\n${rows.join("\n")}\n`, encoding);
-        expect(await read(bytes, "{{text}}", { space })).toEqual(rows);
+        expect(await read(bytes, "{{text}}", { space, encoding })).toEqual(rows);
       }
     }
   }
@@ -217,13 +237,10 @@ test("records with no prompt are refused, and a named encoding is used", async (
 
 test("a bad row fails alone, under its own line number", async () => {
   const limits = { maxRequestBytes: 200 };
-  const csv = Buffer.concat([
-    Buffer.from(`id,text\n1,"é\né"\n2\n3,a,b\n4,${"x".repeat(200)}\n5,`),
-    Buffer.from("\xff\n6,last\n", "latin1"),
-  ]);
+  const csv = `id,text\n1,"é\né"\n2\n3,a,b\n4,${"x".repeat(200)}\n6,last\n`;
   expect(await read(csv, "{{text}}", { limits })).toEqual([
     "é\né",
-    ...["4: missing_field", "5: too_many_cells", "6: row_too_large", "7: invalid_encoding"],
+    ...["4: missing_field", "5: too_many_cells", "6: row_too_large"],
     "last",
   ]);
   const rows = [
@@ -268,6 +285,6 @@ test("any bytes give rows or a refusal, and never a crash", async () => {
 
 test("a cell that a spreadsheet would run is written as text, and a number is not", () => {
   for (const cell of ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "＝1"])
-    expect(asText(cell)).toBe(`'${cell}`);
-  for (const cell of ["-4", "+1.5", "-1,5%", "a=b", ""]) expect(asText(cell)).toBe(cell);
+    expect(guard(cell)).toBe(`'${cell}`);
+  for (const cell of ["-4", "+1.5", "-1,5%", "a=b", ""]) expect(guard(cell)).toBe(cell);
 });

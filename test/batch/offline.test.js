@@ -208,14 +208,19 @@ test("a shuffled file of 6 documents x 8 questions computes each document about 
 
 const DRY_RUN_WITH_SCHEMA = ["in.csv", "--prompt", "{{text}}", "--schema", "schema.json", "--dry-run"];
 
-test("an input or a schema that is not Unicode gets a notice", async () => {
+test("an input or a schema that is not Unicode stops the command before any model work", async () => {
   const space = workspace();
   space.write("in.csv", Buffer.from("id,text\n1,Très bien\n", "latin1"));
   space.write("schema.json", Buffer.from('{"enum": ["génial"]}', "latin1"));
-  const { code, output } = await space.run(DRY_RUN_WITH_SCHEMA);
-  expect(code, output).toBe(0);
-  expect(output).toMatch(/^schema\.json: .* read as windows-1252.*"énial/m);
-  expect(output).toMatch(/^in\.csv: .* read as windows-1252.*"ès bien".*--encoding/m);
+  const args = ["in.csv", "-o", "out.csv", "--prompt", "{{text}}", "--model", "absent.gguf"];
+  expect(await space.run(args)).toEqual({
+    code: 1,
+    output: expect.stringMatching(/^plateau: in\.csv: Line 2 is not UTF-8.*--encoding windows-1252/),
+  });
+  expect(await space.run([...args, "--schema", "schema.json"])).toEqual({
+    code: 1,
+    output: expect.stringMatching(/^plateau: --schema schema\.json: it is not UTF-8/),
+  });
 });
 
 test("rows of units and totals get a notice, and a schema may be in a code fence", async () => {

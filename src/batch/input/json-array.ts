@@ -63,8 +63,7 @@ export async function* readJsonArray(
       for (const text of splitter.items.splice(0)) {
         line++;
         const bytes = Buffer.byteLength(text);
-        const fault =
-          bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : (file.damageIn(text) ?? check?.(text));
+        const fault = bytes > maxBytes ? rowTooLarge(bytes, maxBytes) : check?.(text);
         yield fault ? { line, fault } : parseRecord(text, line, "Row");
       }
     }

@@ -74,8 +74,7 @@ export async function* readJsonLines(
     const text = found.text.trim();
     const isBlank = text === END_OF_FILE_MARK || (text === "" && found.bytes <= maxBytes);
     if (isBlank || CODE_FENCE.test(text)) continue;
-    const fault =
-      found.bytes > maxBytes ? rowTooLarge(found.bytes, maxBytes) : (file.damageIn(text) ?? check?.(text));
+    const fault = found.bytes > maxBytes ? rowTooLarge(found.bytes, maxBytes) : check?.(text);
     yield fault ? { line, fault } : parseRecord(text, line, "Line");
   }
 }

@@ -3,16 +3,17 @@ import { pipeline } from "node:stream";
 import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseText } from "csv-parse/sync";
 import { badRequest } from "../../protocol/errors.js";
+import { isGuarded, unguard } from "../table/formula-guard.js";
 import {
   absentFields,
   type Header,
   headerNotices,
   isBlank,
-  isBlankOrHeader,
   likeliestHeader,
   MAX_TITLE_ROWS,
 } from "../table/header.js";
 import { type Records, unreadable } from "../table/records.js";
+import { RowCounts } from "../table/row-counts.js";
 import { missingField } from "../table/template.js";
 import { CODE_FENCE } from "./json-lines.js";
 import type { TextFile } from "./text-file.js";
@@ -33,6 +34,8 @@ interface CsvHeader extends Header {
   delimiter: string;
   /** Whether a space follows each delimiter. */
   spaced: boolean;
+  /** Whether we wrote the file, and so put an apostrophe before each cell that looks like a formula. */
+  guarded: boolean;
 }
 
 const lineBreaks = (cell: string) => cell.match(/\r\n|\r|\n/g)?.length ?? 0;
@@ -42,8 +45,9 @@ function candidates(head: string, delimiter: string): CsvHeader[] {
   return parseText(head, options).map((cells, rowsAbove) => {
     const named = cells.slice(0, cells.findLastIndex((cell) => !isBlank(cell)) + 1);
     const spaced = named.length > 1 && named.slice(1).every((cell) => cell.startsWith(" "));
-    const columns = named.map((cell) => (spaced ? cell.trim().replace(/^"(.*)"$/, "$1") : cell.trim()));
-    return { delimiter, rowsAbove, columns, spaced };
+    const names = named.map((cell) => (spaced ? cell.trim().replace(/^"(.*)"$/, "$1") : cell.trim()));
+    const guarded = isGuarded(names);
+    return { delimiter, rowsAbove, columns: guarded ? names.map(unguard) : names, spaced, guarded };
   });
 }
 
@@ -72,7 +76,8 @@ function unclosedQuote(line: number) {
 }
 
 /** Records with the line that each starts on. */
-async function* readRecords(file: TextFile, { delimiter, spaced }: CsvHeader) {
+async function* readRecords(file: TextFile, { delimiter, spaced, guarded }: CsvHeader) {
+  const textOf = (cell: string) => (guarded ? unguard(cell) : cell).replace(/\r\n?/g, "\n");
   let nextLine = 1;
   const parser = parse({
     ...DIALECT,
@@ -96,7 +101,7 @@ async function* readRecords(file: TextFile, { delimiter, spaced }: CsvHeader) {
     for await (const [line, ...cells] of pipeline(file.blocks(), parser, () => {}) as AsyncIterable<
       string[]
     >) {
-      yield { line: Number(line), cells: cells.map((cell) => cell.replace(/\r\n?/g, "\n")) };
+      yield { line: Number(line), cells: cells.map(textOf) };
     }
   } catch (error) {
     throw error instanceof CsvError ? unclosedQuote(nextLine) : error;
@@ -106,17 +111,18 @@ async function* readRecords(file: TextFile, { delimiter, spaced }: CsvHeader) {
 export async function openTable(file: TextFile, fields: string[]): Promise<Records> {
   const header = findHeader(await file.head(), fields);
   const { columns } = header;
+  const counts = new RowCounts();
   return {
     columns,
     unit: "Line",
     notices: headerNotices(header),
+    counts,
     async *read() {
       let above = header.rowsAbove + 1;
       for await (const { line, cells } of readRecords(file, header)) {
-        if (above-- > 0 || isBlankOrHeader(cells, columns)) continue;
-        if (CODE_FENCE.test(cells.join())) continue;
+        if (above-- > 0 || CODE_FENCE.test(cells.join()) || !counts.admits(cells, columns)) continue;
         const fault = cells.slice(columns.length).every(isBlank)
-          ? file.damageIn(cells.join())
+          ? undefined
           : badRequest(
               "too_many_cells",
               `Line ${line} has ${cells.length} cells, but the header has ${columns.length}. ` +

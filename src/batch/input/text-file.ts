@@ -1,95 +1,92 @@
-// An input file as UTF-8, whatever encoding it was saved in.
-import { isUtf8 } from "node:buffer";
+// An input file as UTF-8. It is decoded strictly, by its byte-order mark, by --encoding, or else as UTF-8.
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type FileHandle, open, stat } from "node:fs/promises";
 import iconv from "iconv-lite";
-import { badRequest } from "../../protocol/errors.js";
-import { quote } from "../../protocol/request-check.js";
-import { detectEncoding } from "../../system/encoding.js";
-import { LINE_FEED, readBlocks, readRange } from "../lines.js";
-import { unreadable } from "../table/records.js";
+import { encodingOfMark } from "../../system/encoding.js";
+import { readBlocks, readRange } from "../lines.js";
+import { isSystemError, unreadable } from "../table/records.js";
 import { describeKind, kindOf } from "./file-kind.js";
 
-const SAMPLE_BYTES = 4096;
-const NUL_OR_NOT_ASCII = /[\0\x80-\xff]/;
-const NAME_THE_ENCODING = "give plateau batch the input's --encoding, such as windows-1250 or shift_jis.";
+/** Takes a file's blocks in order, and then nothing for its end. It throws at bytes that are no character. */
+type Decoder = (block?: Buffer) => string;
 
-const readAt = (file: FileHandle, start: number) => readRange(file.fd, { start, end: start + SAMPLE_BYTES });
-
-/** Of a block's lines that have characters outside ASCII: how many more are UTF-8 than are not. */
-function utf8Majority(block: Buffer): number {
-  let majority = 0;
-  for (const line of block.toString("latin1").split(/[\r\n]/)) {
-    if (/[\x80-\xff]/.test(line)) majority += isUtf8(Buffer.from(line, "latin1")) ? 1 : -1;
+/** Code pages are iconv-lite's, since Node lacks many, and garbles part of the Korean one. */
+function strictDecoder(encoding: string): Decoder {
+  const [, unicode] = /^utf-?(8|16|16[lb]e)$/i.exec(encoding) ?? [];
+  if (unicode) {
+    const decoder = new TextDecoder(`utf-${unicode}`, { fatal: true });
+    return (block) => decoder.decode(block, { stream: block !== undefined });
   }
-  return majority;
-}
-
-/** Whether most of the lines that can tell are UTF-8. Text in a code page is almost never UTF-8 by chance. */
-async function isMostlyUtf8(file: FileHandle): Promise<boolean> {
-  let majority = 0;
-  for await (const block of readBlocks(file)) majority += utf8Majority(block);
-  return majority >= 0;
-}
-
-/** Reads the whole file once. `asciiBytes` is how many bytes of plain ASCII it starts with. */
-async function scan(file: FileHandle) {
-  const hash = createHash("sha256");
-  const validator = new TextDecoder("utf-8", { fatal: true });
-  let isValidUtf8 = true;
-  const validate = (block?: Buffer) => {
-    try {
-      if (isValidUtf8) validator.decode(block, { stream: block !== undefined });
-    } catch {
-      isValidUtf8 = false;
-    }
+  const decoder = iconv.getDecoder(encoding as iconv.Encoding);
+  return (block) => {
+    const text = (block ? decoder.write(block) : decoder.end()) ?? "";
+    if (text.includes("\ufffd")) throw new TypeError(`The data is not ${encoding}.`);
+    return text;
   };
-  let asciiBytes = 0;
-  let isAscii = true;
-  for await (const block of readBlocks(file)) {
-    hash.update(block);
-    validate(block);
-    if (!isAscii) continue;
-    const index = block.toString("latin1").search(NUL_OR_NOT_ASCII);
-    isAscii = index < 0;
-    asciiBytes += isAscii ? block.length : index;
+}
+
+/** A decoder does not say where it failed. This decodes the file again, a byte at a time after `soundBytes`. */
+async function lineOfFault(file: FileHandle, encoding: string, soundBytes: number): Promise<number> {
+  const decode = strictDecoder(encoding);
+  let line = 1;
+  let last = "";
+  function countLines(block: Buffer): void {
+    const text = decode(block);
+    // A CRLF may be split between two blocks.
+    line += (text.match(/\r\n?|\n/g)?.length ?? 0) - Number(last === "\r" && text.startsWith("\n"));
+    last = text.at(-1) ?? last;
   }
-  validate();
-  return { digest: hash.digest("hex"), isValidUtf8, asciiBytes };
+  try {
+    for await (const block of readBlocks(file, { start: 0, end: soundBytes })) countLines(block);
+    for await (const block of readBlocks(file, { start: soundBytes, end: Infinity }))
+      for (let at = 0; at < block.length; at++) countLines(block.subarray(at, at + 1));
+  } catch (error) {
+    if (isSystemError(error)) throw error;
+  }
+  return line;
 }
 
-/**
- * What the detector is shown: from the first byte that is not ASCII, however late that comes, to the end of its
- * line. One damaged row further down then cannot change how the others are read. UTF-16 and UTF-32, which have
- * NULs, are not cut at a line and start on a multiple of 4 bytes.
- */
-function sampleOf(file: FileHandle, asciiBytes: number): Buffer {
-  const aligned = readAt(file, asciiBytes - (asciiBytes % 4));
-  if (aligned.includes(0)) return aligned;
-  const rest = aligned.subarray(asciiBytes % 4);
-  return rest.subarray(0, rest.indexOf(LINE_FEED) + 1 || rest.length);
-}
-
-function guessNotice(encoding: string, sample: Buffer): string {
-  const example = quote(iconv.decode(sample, encoding).trim());
-  return (
-    `The file is not UTF-8, so it is read as ${encoding}, which gives text such as ${example}. ` +
-    `If that is wrong, save it as UTF-8, or ${NAME_THE_ENCODING}`
+function undecodable(line: number, encoding: string, hasMark: boolean) {
+  const fix = hasMark
+    ? "The file's byte-order mark says that it is, so correct that line or save the file again."
+    : 'Save the file as UTF-8 (in Excel, as "CSV UTF-8"), or give plateau batch its encoding. ' +
+      `For Excel's plain "CSV" from Western Europe or the Americas, that is --encoding windows-1252.`;
+  return unreadable(
+    `Line ${line} is not ${encoding.replace(/^utf.*/, (name) => name.toUpperCase())} text. ${fix}`,
   );
 }
 
+/** Decodes the whole file once, so that a fault shows before any row is read. Returns the SHA-256 of its bytes. */
+async function check(file: FileHandle, encoding: string, hasMark: boolean): Promise<string> {
+  const hash = createHash("sha256");
+  const decode = strictDecoder(encoding);
+  let soundBytes = 0;
+  try {
+    for await (const block of readBlocks(file)) {
+      hash.update(block);
+      decode(block);
+      soundBytes += block.length;
+    }
+    decode();
+  } catch (error) {
+    if (isSystemError(error)) throw error;
+    throw undecodable(await lineOfFault(file, encoding, soundBytes), encoding, hasMark);
+  }
+  return hash.digest("hex");
+}
+
 export class TextFile {
+  /** @deprecated */
+  readonly notice?: string;
+
   private constructor(
     private readonly file: FileHandle,
+    /** As the user spelt it, which is how progress files have it. */
     readonly encoding: string,
     readonly hasByteOrderMark: boolean,
     /** The SHA-256 of its bytes. */
     readonly digest: string,
-    /** Whether it is read as UTF-8, though some of its bytes are not. */
-    private readonly damaged: boolean,
-    /** For the user, when the file is taken for something other than Unicode. */
-    readonly notice: string | undefined,
   ) {}
 
   static async open(path: string, named?: string): Promise<TextFile> {
@@ -110,43 +107,28 @@ export class TextFile {
     const kind = kindOf(file);
     if (kind) throw unreadable(`The file is ${describeKind(kind)}. Save it as plain JSONL or CSV.`);
 
-    const head = readAt(file, 0);
-    const { digest, isValidUtf8, asciiBytes } = await scan(file);
-    const sample = sampleOf(file, asciiBytes);
-    const seemsUtf8 = !head.includes(0) && (isValidUtf8 || (await isMostlyUtf8(file)));
-    const detected = seemsUtf8 ? "utf-8" : detectEncoding(sample);
-    const hasMark = iconv.decode(head, detected, { stripBOM: false }).startsWith("\ufeff");
-    const encoding = hasMark ? detected : named || detected;
-    const damaged = /^utf-?8$/i.test(encoding) && !isValidUtf8;
-    const notice = named || encoding.startsWith("utf-") ? undefined : guessNotice(encoding, sample);
-    return new TextFile(file, encoding, hasMark, digest, damaged, notice);
+    const head = readRange(file.fd, { start: 0, end: 4 });
+    const marked = encodingOfMark(head);
+    const encoding = marked ?? (named || "utf-8");
+    // UTF-8 allows NULs, so such a file would decode, to text with no header and no JSON in it.
+    if (!marked && !named && head.includes(0))
+      throw unreadable(
+        "Line 1 has NUL bytes, as UTF-16 does. Save the file as UTF-8, or give plateau batch --encoding utf-16le.",
+      );
+    const hasMark = marked !== undefined;
+    return new TextFile(file, encoding, hasMark, await check(file, encoding, hasMark));
   }
 
   /** UTF-8, with no byte-order mark. */
   async *blocks(): AsyncGenerator<Buffer> {
-    const decoder = iconv.getDecoder(this.encoding as iconv.Encoding);
-    let highSurrogate = "";
-    for await (const block of readBlocks(this.file)) {
-      const text = highSurrogate + decoder.write(block);
-      // Half of a surrogate pair cannot be encoded as UTF-8, so it waits for the next block.
-      highSurrogate = /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
-      yield Buffer.from(highSurrogate ? text.slice(0, -1) : text);
-    }
-    yield Buffer.from(highSurrogate + (decoder.end() ?? ""));
+    const decode = strictDecoder(this.encoding);
+    for await (const block of readBlocks(this.file)) yield Buffer.from(decode(block));
+    yield Buffer.from(decode());
   }
 
   /** The first 64 KiB or so. */
   async head(): Promise<string> {
     return (await this.blocks().next()).value.toString();
-  }
-
-  /** The error for a row whose bytes could not be decoded, in a file that is otherwise UTF-8. */
-  damageIn(text: string) {
-    if (!this.damaged || !text.includes("\ufffd")) return undefined;
-    return badRequest(
-      "invalid_encoding",
-      `The row has bytes that are not UTF-8. If the whole file is in another encoding, ${NAME_THE_ENCODING}`,
-    );
   }
 
   [Symbol.asyncDispose](): Promise<void> {
