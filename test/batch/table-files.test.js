@@ -59,7 +59,7 @@ workbook("long date", change=formats("B", '[$-F800]dddd\\,\\ mmmm\\ dd\\,\\ yyyy
 workbook("midnight", change=formats("B", "yyyy-mm-dd hh:mm:ss"))
 workbook("1904", change=mac_dates)
 workbook("iso dates", iso_dates=True)
-workbook("currency", change=formats("C", '#,##0.00 "days";[Red]-#,##0.00'))
+workbook("red losses", change=formats("C", 'General;[Red]-General'))
 workbook("padded zip", change=formats("A", "00000", int))
 workbook("rich text", change=rich)
 workbook("formula", [header, rows[0], [*rows[1][:3], "=A1"]])
@@ -88,7 +88,6 @@ pq.write_table(table, "checksums.parquet", write_page_checksum=True, compression
 stamped = frame.assign(opened=pd.to_datetime(frame.opened), zip=frame.zip.astype("category"))
 stamped.to_parquet("timestamps.parquet")
 stamped.to_parquet("spark.parquet", use_deprecated_int96_timestamps=True)
-frame.reindex([0, 9, 1, 8]).to_parquet("empty rows.parquet", index=False)
 pq.write_table(pa.table({"review text": ["x" * 30_000] * 100}), "repeated.parquet")
 pq.write_table(pa.table({"review text": pa.nulls(1_000_000, pa.string())}), "nulls.parquet")
 
@@ -126,12 +125,12 @@ const WORKBOOKS = [
     "shared strings",
     "rich text",
   ],
-  ...["day first", "built-in date", "long date", "midnight", "1904", "iso dates", "currency", "padded zip"],
+  ...["day first", "built-in date", "long date", "midnight", "1904", "iso dates", "red losses", "padded zip"],
   ...["prefixes", "no references", "character references", "long digits"],
 ];
 const PARQUET_FILES = [
   ...["none", "snappy", "gzip", "brotli", "zstd", "lz4"],
-  ...["version 2", "checksums", "timestamps", "spark", "empty rows"],
+  ...["version 2", "checksums", "timestamps", "spark"],
 ];
 
 test.each([...WORKBOOKS.map((name) => `${name}.xlsx`), ...PARQUET_FILES.map((name) => `${name}.parquet`)])(

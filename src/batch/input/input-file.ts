@@ -9,6 +9,7 @@ import { LineFile } from "../line-file.js";
 import { readBlocks } from "../lines.js";
 import { damaged, type Records, unreadable } from "../table/records.js";
 import { UnpackLimit } from "../table/unpack-limit.js";
+import { StringStore } from "../xlsx/string-store.js";
 import { kindOf } from "./file-kind.js";
 import { TextFile } from "./text-file.js";
 
@@ -77,23 +78,23 @@ async function binaryFile(
 ): Promise<BinaryFile> {
   const hash = createHash("sha256");
   for await (const block of readBlocks(file)) hash.update(block);
-  let scratch: LineFile | undefined;
+  let strings: StringStore | undefined;
   return {
     digest: hash.digest("hex"),
     // Each format's libraries are loaded only for a file of that format.
     async records(fields) {
       if (kindOf(file) === "parquet")
         return (await import("../parquet/read.js")).openParquet(file, limit, path);
-      scratch = await LineFile.temporary(options.scratchFolder);
+      strings = await StringStore.temporary(options.scratchFolder);
       return (await import("../xlsx/read.js")).openXlsx(file, {
         fields,
         sheet: options.sheet,
         limit,
-        scratch,
+        strings,
       });
     },
     async [Symbol.asyncDispose]() {
-      await Promise.all([file.close(), scratch?.file.close()]);
+      await Promise.all([file.close(), strings?.[Symbol.asyncDispose]()]);
     },
   };
 }

@@ -38,7 +38,7 @@ async function* requestEntries(file: TextFile, settings: RowSettings, limits: Li
   }
 }
 
-async function openRecords(file: InputFile, fields: string[], limits: Limits): Promise<Records> {
+export async function openRecords(file: InputFile, fields: string[], limits: Limits): Promise<Records> {
   if (!(file instanceof TextFile)) return file.records(fields);
   return looksLikeJson(await file.head()) ? openJsonRecords(file, limits) : openTable(file, fields);
 }
@@ -82,7 +82,7 @@ export async function openInput(
         yield { ...head, fault: fault ?? badRequest("missing_field", message, absent) };
         continue;
       }
-      const emptyField = fields.find((field) => textOf(cellFor(field)).trim() === "");
+      const emptyField = fields.find((field) => promptTextOf(cellFor(field)).trim() === "");
       const request = requestOf(settings, (field) => promptTextOf(cellFor(field)));
       const bytes = Buffer.byteLength(stringifyJson(request.body));
       const { maxRequestBytes } = limits;

@@ -3,8 +3,8 @@ import { PlateauError } from "../../protocol/errors.js";
 import type { Limits } from "../../protocol/limits.js";
 import { checkJsonDepth } from "../../protocol/request-check.js";
 import { type Cell, cellOfJson, textOf } from "../table/cell.js";
-import { isBlank } from "../table/header.js";
 import { MAX_COLUMNS, type Records, unreadable } from "../table/records.js";
+import { RowCounts } from "../table/row-counts.js";
 import { fold } from "../table/template.js";
 import { readJsonArray } from "./json-array.js";
 import { isJsonArray, readJsonLines } from "./json-lines.js";
@@ -31,13 +31,18 @@ export async function openJsonRecords(file: TextFile, limits: Limits): Promise<R
   }
   if (columns.length === 0 && firstFault) throw unreadable(`No record can be read. ${firstFault.message}`);
 
+  const counts = new RowCounts();
   return {
     columns,
     unit: isArray ? "Row" : "Line",
     notices: [],
+    counts,
     async *read() {
+      let previous: number | undefined;
       for await (const found of lines()) {
         const { line } = found;
+        if (previous !== undefined) counts.skipBlank(line - previous - 1);
+        previous = line;
         const cells: (Cell | undefined)[] = [];
         try {
           if ("fault" in found) throw found.fault;
@@ -47,9 +52,10 @@ export async function openJsonRecords(file: TextFile, limits: Limits): Promise<R
             cells[indexes.get(key) ?? columns.length] = cellOfJson(value) ?? (isArray ? null : undefined);
           }
           // An array that was exported from a sheet has its empty rows too.
-          if (!isArray || !cells.map(textOf).every(isBlank)) yield { line, cells };
+          if (isArray ? counts.admits(cells.map(textOf)) : counts.admit()) yield { line, cells };
         } catch (fault) {
           if (!(fault instanceof PlateauError)) throw fault;
+          counts.admit();
           yield { line, cells, fault };
         }
       }

@@ -11,6 +11,10 @@ export interface TypedCell {
   format?: number | string;
   /** What the prompt gets, where a reader sees something other than `text`: "12.5%" for 0.125. */
   shown?: string;
+  /** The number that a workbook holds for a cell which is text anywhere else: a postcode or a duration. */
+  stored?: number;
+  /** Where the cell links to, in a workbook. */
+  link?: string;
 }
 
 /** A bare string comes from CSV, which has no types. Null is an empty cell. */

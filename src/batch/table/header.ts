@@ -39,9 +39,3 @@ export function likeliestHeader<Found extends Header>(all: Found[], fields: stri
 export function headerNotices({ rowsAbove }: Header): string[] {
   return rowsAbove > 0 ? [`The header is row ${rowsAbove + 1}. The rows above it are skipped.`] : [];
 }
-
-/** Files that were joined, or exported in pages, have their header again further down. */
-export function isBlankOrHeader(texts: string[], columns: string[]): boolean {
-  const isHeader = columns.length > 1 && columns.every((name, at) => texts[at]?.trim() === name);
-  return isHeader || texts.every(isBlank);
-}

@@ -8,7 +8,7 @@ import { unreadable } from "../table/records.js";
 import type { UnpackLimit } from "../table/unpack-limit.js";
 
 /** For one row, and for each part that is held whole: the list of sheets, and the styles. */
-const MAX_HELD_BYTES = 16 * 2 ** 20;
+export const MAX_HELD_BYTES = 16 * 2 ** 20;
 /** For one tag or text. saxen scans an unfinished one again with each block, so a long one takes quadratic time. */
 const MAX_TOKEN_BYTES = 2 ** 20;
 const MAX_PARTS = 65_536;
@@ -20,6 +20,9 @@ export interface XmlHandler {
   close?(name: string): void;
   text?(text: string): void;
 }
+
+/** XML spells a boolean in two ways. */
+export const isTrue = (text: string | undefined) => text === "1" || text === "true";
 
 /** saxen's own decoder breaks characters past U+FFFF, such as emoji. */
 function decodeEntities(text: string): string {
@@ -76,7 +79,7 @@ export class Archive {
   }
 
   /** Gives `handler` a part, block by block, and after each block yields whatever it has put in `found`. */
-  async *stream<Item>(path: string, handler: XmlHandler, found: Item[]): AsyncGenerator<Item> {
+  async *stream<Item>(path: string, handler: XmlHandler, found: Item[]): AsyncGenerator<Item[]> {
     const entry = this.entries.get(path.toLowerCase());
     if (!entry) throw new Error(`it has no ${path}`);
     // yauzl stops a part that is longer than it says.
@@ -95,7 +98,7 @@ export class Archive {
       heldBytes = found.length > 0 ? 0 : heldBytes + block.length;
       if (tokenBytes > MAX_TOKEN_BYTES) throw tooLarge("One text", path, MAX_TOKEN_BYTES);
       if (heldBytes > MAX_HELD_BYTES) throw tooLarge("One row or list", path, MAX_HELD_BYTES);
-      yield* found.splice(0);
+      if (found.length > 0) yield found.splice(0);
     }
     if (checksum !== entry.crc32) throw new Error(`the checksum of ${path} is wrong`);
     parser.end();

@@ -1,4 +1,5 @@
-// The parts of a written workbook, other than its one sheet: the fixed ones, and the styles.
+// The parts of a written workbook, other than its one sheet: the fixed ones, its links and its styles.
+import { relationshipsPath } from "./relationships.js";
 import { escapeXml } from "./strings.js";
 
 const SCHEMAS = "http://schemas.openxmlformats.org";
@@ -7,14 +8,17 @@ const CONTENT_TYPE = "application/vnd.openxmlformats";
 
 export const DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n';
 export const NAMESPACE = `xmlns="${SCHEMAS}/spreadsheetml/2006/main"`;
+export const LINKS_NAMESPACE = `xmlns:r="${RELATIONSHIPS}"`;
+export const WORKBOOK_PATH = "xl/workbook.xml";
 export const SHEET_PATH = "xl/worksheets/sheet1.xml";
 export const STYLES_PATH = "xl/styles.xml";
 
-function relationships(targets: Record<string, string>): string {
-  const items = Object.entries(targets).map(
-    ([kind, path], at) =>
-      `<Relationship Id="rId${at + 1}" Type="${RELATIONSHIPS}/${kind}" Target="${path}"/>`,
-  );
+/** Their ids are rId1, rId2 and so on. */
+function relationships(targets: [kind: string, target: string][]): string {
+  const items = targets.map(([kind, target], at) => {
+    const mode = kind === "hyperlink" ? ' TargetMode="External"' : "";
+    return `<Relationship Id="rId${at + 1}" Type="${RELATIONSHIPS}/${kind}" Target="${escapeXml(target)}"${mode}/>`;
+  });
   return `<Relationships xmlns="${SCHEMAS}/package/2006/relationships">${items.join("")}</Relationships>`;
 }
 
@@ -26,18 +30,62 @@ export const FIXED_PARTS = {
     `<Types xmlns="${SCHEMAS}/package/2006/content-types">`,
     `<Default Extension="rels" ContentType="${CONTENT_TYPE}-package.relationships+xml"/>`,
     '<Default Extension="xml" ContentType="application/xml"/>',
-    override("xl/workbook.xml", "sheet.main"),
+    override(WORKBOOK_PATH, "sheet.main"),
     override(SHEET_PATH, "worksheet"),
     override(STYLES_PATH, "styles"),
     "</Types>",
   ].join(""),
-  "_rels/.rels": relationships({ officeDocument: "xl/workbook.xml" }),
-  "xl/_rels/workbook.xml.rels": relationships({ worksheet: "worksheets/sheet1.xml", styles: "styles.xml" }),
-  "xl/workbook.xml": [
-    `<workbook ${NAMESPACE} xmlns:r="${RELATIONSHIPS}"><bookViews><workbookView/></bookViews>`,
-    '<sheets><sheet name="Answers" sheetId="1" r:id="rId1"/></sheets></workbook>',
-  ].join(""),
+  [relationshipsPath("")]: relationships([["officeDocument", WORKBOOK_PATH]]),
+  [relationshipsPath(WORKBOOK_PATH)]: relationships([
+    ["worksheet", "worksheets/sheet1.xml"],
+    ["styles", "styles.xml"],
+  ]),
 };
+
+/** `filter` is the range of the sheet's filter. Older versions of Excel hang on sorting unless it has this name too. */
+export function workbookXml(filter: string): string {
+  const range = filter.replace(/[A-Z]+|\d+/g, "$$$&");
+  return [
+    `<workbook ${NAMESPACE} ${LINKS_NAMESPACE}><bookViews><workbookView/></bookViews>`,
+    '<sheets><sheet name="Answers" sheetId="1" r:id="rId1"/></sheets><definedNames>',
+    `<definedName name="_xlnm._FilterDatabase" localSheetId="0" hidden="1">Answers!${range}</definedName>`,
+    "</definedNames></workbook>",
+  ].join("");
+}
+
+/** Excel's limits. It calls a workbook with more links, or longer ones, damaged. */
+const MAX_LINKS = 65_530;
+const MAX_LINK_CHARACTERS = 2079;
+/** Memory holds the links until the sheet ends. */
+const MAX_CHARACTERS_OF_ALL_LINKS = 16 * 2 ** 20;
+
+/** The links of a sheet. One that is left out still has its target in a cell, as the reader gives it a column. */
+export class Links {
+  readonly #links: { reference: string; target: string }[] = [];
+  #characters = 0;
+
+  /** Returns whether the cell is a link now. Only a URL can be: a place in the input is not in the output. */
+  add(reference: string, target: string): boolean {
+    const isFull = this.#links.length === MAX_LINKS || this.#characters >= MAX_CHARACTERS_OF_ALL_LINKS;
+    const isUrl = target.length <= MAX_LINK_CHARACTERS && URL.canParse(target) && !/\p{C}/u.test(target);
+    if (isFull || !isUrl) return false;
+    this.#links.push({ reference, target });
+    this.#characters += target.length;
+    return true;
+  }
+
+  /** For the end of the sheet. */
+  get xml(): string {
+    const items = this.#links.map(
+      ({ reference }, at) => `<hyperlink ref="${reference}" r:id="rId${at + 1}"/>`,
+    );
+    return items.length > 0 ? `<hyperlinks>${items.join("")}</hyperlinks>` : "";
+  }
+
+  get relationshipsXml(): string {
+    return relationships(this.#links.map(({ target }) => ["hyperlink", target]));
+  }
+}
 
 const FIRST_CUSTOM_FORMAT = 164;
 /** Excel takes about 200. */
@@ -48,11 +96,13 @@ export class Styles {
   static readonly HEADER = 1;
   /** Text that stays text even when its cell is edited, as if typed after an apostrophe. */
   static readonly QUOTED = 2;
+  static readonly LINK = 3;
 
   readonly #styles = [
     cellStyle('numFmtId="0" fontId="0"'),
     cellStyle('numFmtId="0" fontId="1" applyFont="1" quotePrefix="1"'),
     cellStyle('numFmtId="0" fontId="0" quotePrefix="1"'),
+    cellStyle('numFmtId="0" fontId="2" applyFont="1"'),
   ];
   readonly #customFormats: string[] = [];
   readonly #indexes = new Map<number | string, number>();
@@ -70,12 +120,13 @@ export class Styles {
   get xml(): string {
     const list = (name: string, items: string[]) =>
       items.length > 0 ? `<${name} count="${items.length}">${items.join("")}</${name}>` : "";
-    const font = (weight: string) => `<font>${weight}<sz val="11"/><name val="Calibri"/></font>`;
+    const font = (look: string, color = "") =>
+      `<font>${look}<sz val="11"/>${color}<name val="Calibri"/></font>`;
     const fill = (pattern: string) => `<fill><patternFill patternType="${pattern}"/></fill>`;
     return [
-      `${DECLARATION}<styleSheet ${NAMESPACE}>`,
+      `<styleSheet ${NAMESPACE}>`,
       list("numFmts", this.#customFormats),
-      list("fonts", [font(""), font("<b/>")]),
+      list("fonts", [font(""), font("<b/>"), font("<u/>", '<color rgb="FF0563C1"/>')]),
       list("fills", [fill("none"), fill("gray125")]),
       list("borders", ["<border><left/><right/><top/><bottom/><diagonal/></border>"]),
       list("cellStyleXfs", ['<xf numFmtId="0" fontId="0" fillId="0" borderId="0"/>']),

@@ -1,121 +1,93 @@
-// Reads a workbook's records, from the first sheet that has the prompt's fields.
+// Reads a workbook's records as its sheet shows them.
 import type { FileHandle } from "node:fs/promises";
 import { quote } from "../../protocol/request-check.js";
-import type { LineFile } from "../line-file.js";
-import { textOf } from "../table/cell.js";
-import {
-  absentFields,
-  type Header,
-  headerNotices,
-  isBlankOrHeader,
-  likeliestHeader,
-  MAX_TITLE_ROWS,
-} from "../table/header.js";
-import { damaged, MAX_COLUMNS, type Records, unreadable } from "../table/records.js";
-import { fold, missingField } from "../table/template.js";
-import { CELL_BYTES, type UnpackLimit } from "../table/unpack-limit.js";
+import { cellOfJson, promptTextOf } from "../table/cell.js";
+import { Names } from "../table/column.js";
+import { headerNotices } from "../table/header.js";
+import { damaged, type Records, type TableRecord } from "../table/records.js";
+import { RowCounts } from "../table/row-counts.js";
+import type { UnpackLimit } from "../table/unpack-limit.js";
 import { Archive } from "./archive.js";
-import { columnLetters, readSheet } from "./sheet.js";
-import { openWorkbook, type Sheet, type Workbook } from "./workbook.js";
+import { LayoutCursor } from "./layout.js";
+import { linkColumnName, type Scan, scan } from "./scan.js";
+import { readSheet } from "./sheet.js";
+import { findHeader, namesOf, type SheetHeader } from "./sheet-header.js";
+import type { StringStore } from "./string-store.js";
+import { openWorkbook, type Workbook } from "./workbook.js";
 
 export interface WorkbookOptions {
   fields: string[];
   /** The user's --sheet. */
   sheet?: string;
   limit: UnpackLimit;
-  /** An empty file, which must stay open while the records are read. */
-  scratch: LineFile;
+  /** An empty store, which must stay open while the records are read. */
+  strings: StringStore;
 }
 
-type SheetHeader = Header & { sheet: Sheet };
+type SheetTable = SheetHeader & Scan & { workbook: Workbook; names: string[] };
 
-const namesOf = (sheets: Sheet[]) =>
-  sheets
-    .slice(0, 30)
-    .map(({ name }) => quote(name))
-    .join(", ");
-
-async function headerOf(
-  workbook: Workbook,
-  sheet: Sheet,
-  fields: string[],
-): Promise<SheetHeader | undefined> {
-  const candidates: SheetHeader[] = [];
-  for await (const { number, cells } of readSheet(workbook, sheet)) {
-    if (cells.size === 0) continue;
-    const length = Math.max(...cells.keys()) + 1;
-    const columns = Array.from({ length }, (_, at) => textOf(cells.get(at)).trim());
-    if (candidates.push({ sheet, rowsAbove: number - 1, columns }) === MAX_TITLE_ROWS) break;
-  }
-  return likeliestHeader(candidates, fields);
-}
-
-async function findHeader(
-  workbook: Workbook,
-  { fields, sheet: named }: WorkbookOptions,
-): Promise<SheetHeader> {
-  const sheets = workbook.sheets.filter(({ name, isHidden }) =>
-    named ? fold(name) === fold(named) : !isHidden,
-  );
-  if (named && sheets.length === 0)
-    throw unreadable(`No sheet is named ${quote(named)}. The sheets are: ${namesOf(workbook.sheets)}.`);
-  let nearest: SheetHeader | undefined;
-  for (const sheet of sheets) {
-    const header = await headerOf(workbook, sheet, fields);
-    if (header && absentFields(header.columns, fields).length === 0) return header;
-    nearest = likeliestHeader([nearest ?? [], header ?? []].flat(), fields);
-  }
-  if (!nearest) throw unreadable("The file has no rows.");
-  throw missingField(absentFields(nearest.columns, fields)[0] as string, nearest.columns);
-}
-
-/** A first reading of the sheet, for the columns that hold anything. Any damage shows here too. */
-async function scan(workbook: Workbook, { sheet, rowsAbove }: SheetHeader, limit: UnpackLimit) {
-  const used = new Set<number>();
-  let unsavedFormula: string | undefined;
-  let rows = 0;
-  let characters = 0;
-  for await (const { number, cells } of readSheet(workbook, sheet)) {
-    if (number <= rowsAbove || cells.size === 0) continue;
-    for (const [column, cell] of cells) {
-      used.add(column);
-      characters += textOf(cell).length;
-      if (!cell) unsavedFormula ??= columnLetters(column) + number;
-    }
-    if (used.size > MAX_COLUMNS) throw unreadable(`The sheet has over ${MAX_COLUMNS} columns.`);
-    // Every cell may name one long shared string, which the sizes of the parts do not show.
-    limit.check(characters + CELL_BYTES * used.size * ++rows);
-  }
-  return { used: [...used].sort((a, b) => a - b), unsavedFormula };
-}
-
-async function open(file: FileHandle, options: WorkbookOptions): Promise<Records> {
-  const workbook = await openWorkbook(await Archive.open(file, options.limit), options.scratch);
-  const header = await findHeader(workbook, options);
-  const { used, unsavedFormula } = await scan(workbook, header, options.limit);
-  const columns = used.map((at) => header.columns[at] ?? "");
-  const others = workbook.sheets.filter((sheet) => sheet !== header.sheet && !sheet.isHidden);
-  const notices = headerNotices(header);
-  if (others.length > 0 && !options.sheet)
-    notices.unshift(
-      `Only the sheet ${quote(header.sheet.name)} is read. --sheet can name ${namesOf(others)}.`,
-    );
+function noticesOf(table: SheetTable, isSheetNamed: boolean): string[] {
+  const { workbook, sheet, unsavedFormula } = table;
+  const others = workbook.sheets.filter((other) => other !== sheet && !other.isHidden);
+  const notices = headerNotices(table);
+  if (others.length > 0 && !isSheetNamed)
+    notices.unshift(`Only the sheet ${quote(sheet.name)} is read. --sheet can name ${namesOf(others)}.`);
   if (unsavedFormula) {
-    const fix = "Open the workbook in a spreadsheet, and save it.";
+    const fix = "Open the workbook in a spreadsheet, recalculate it, and save it.";
     notices.push(`Formulas such as the one in ${unsavedFormula} have no saved value. ${fix}`);
   }
+  return notices;
+}
+
+async function* recordsOf(
+  table: SheetTable,
+  counts: RowCounts,
+  limit: UnpackLimit,
+): AsyncGenerator<TableRecord> {
+  const { workbook, sheet, layout, used, linked, placeholders, names } = table;
+  const headerRow = table.rowsAbove + 1;
+  // A heading that is merged down into the table is no record's value.
+  const merges = layout.merges.filter(({ top }) => top > headerRow);
+  const cursor = new LayoutCursor(workbook, { ...layout, merges });
+  let previous = headerRow;
+  let characters = 0;
+  for await (const row of readSheet(workbook, sheet)) {
+    if (row.number <= headerRow || row.cells.size === 0) continue;
+    counts.skipBlank(Math.max(0, row.number - previous - 1));
+    previous = row.number;
+    for (const column of row.formulas.keys()) if (placeholders.has(column)) row.cells.set(column, undefined);
+    cursor.enter(row);
+
+    // Only its own cells make a row a record: one that a merge makes two rows tall is still one record.
+    const own = used.map((column) => promptTextOf(row.cells.get(column)));
+    const hasUnsavedFormula = [...row.cells.values()].includes(undefined);
+    if (!(hasUnsavedFormula ? counts.admit() : counts.admits(own, names))) continue;
+    counts.hidden += Number(row.isHidden);
+    const cells = used.map((column) => cursor.cellAt(column));
+    // A merge repeats its text, which the scan did not count.
+    for (const cell of cells) characters += (cell?.text.length ?? 0) + (cell?.link?.length ?? 0);
+    limit.check(characters);
+    const links = linked.map((column) => cellOfJson(cursor.cellAt(column)?.link || null));
+    yield { line: row.number, cells: [...cells, ...links] };
+  }
+}
+
+async function open(file: FileHandle, { fields, sheet, limit, strings }: WorkbookOptions): Promise<Records> {
+  const workbook = await openWorkbook(await Archive.open(file, limit), strings, limit);
+  const header = await findHeader(workbook, fields, sheet);
+  const found = await scan(workbook, header, limit);
+  const nameOf = (column: number) => header.columns[column] ?? "";
+  const table = { ...header, ...found, workbook, names: found.used.map(nameOf) };
+  const taken = new Names(table.names);
+  const counts = new RowCounts();
   return {
-    columns,
+    columns: [...table.names, ...found.linked.map((column) => taken.unused(linkColumnName(nameOf(column))))],
     unit: "Row",
-    notices,
+    notices: noticesOf(table, Boolean(sheet)),
+    counts,
     async *read() {
       try {
-        for await (const { number, cells: found } of readSheet(workbook, header.sheet)) {
-          if (number <= header.rowsAbove + 1 || found.size === 0) continue;
-          const cells = used.map((at) => (found.has(at) ? found.get(at) : null));
-          if (cells.includes(undefined) || !isBlankOrHeader(cells.map(textOf), columns))
-            yield { line: number, cells };
-        }
+        yield* recordsOf(table, counts, limit);
       } catch (error) {
         throw damaged("workbook", error);
       }

@@ -1,7 +1,5 @@
-// A workbook's text: how it is escaped, and the table of shared strings, which is kept on disk.
-import type { LineFile } from "../line-file.js";
-import { readRange } from "../lines.js";
-import type { Archive, XmlHandler } from "./archive.js";
+// A workbook's text: how it is escaped, and how it is spread over elements.
+import type { XmlHandler } from "./archive.js";
 
 /** Characters that XML cannot hold, and an underscore that would be taken for the start of their escape. */
 // biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it looks for
@@ -23,61 +21,38 @@ export function unescapeText(text: string): string {
     .replace(/\r+\n?/g, "\n");
 }
 
-/** Gathers the text of a cell or a shared string, which may be in several runs. A guide to its pronunciation is left out. */
+/** `inline` may be in several runs. It is all that a shared string has. */
+export type Texts = { inline: string; value: string; formula: string };
+
+const TEXT_OF_ELEMENT = new Map<string, keyof Texts>([
+  ["t", "inline"],
+  ["v", "value"],
+  ["f", "formula"],
+]);
+
+/** Gathers the texts of a cell or a shared string. A guide to their pronunciation is left out. */
 export class TextGatherer implements XmlHandler {
-  #text = "";
-  #inText = false;
+  #texts: Texts = { inline: "", value: "", formula: "" };
+  #current: keyof Texts | undefined;
   #inPhonetic = false;
 
   open(name: string): void {
     if (name === "rPh") this.#inPhonetic = true;
-    this.#inText = (name === "t" || name === "v") && !this.#inPhonetic;
+    this.#current = this.#inPhonetic ? undefined : TEXT_OF_ELEMENT.get(name);
   }
 
   close(name: string): void {
     if (name === "rPh") this.#inPhonetic = false;
-    this.#inText = false;
+    this.#current = undefined;
   }
 
   text(text: string): void {
-    if (this.#inText) this.#text += text;
+    if (this.#current) this.#texts[this.#current] += text;
   }
 
-  take(): string {
-    const text = this.#text;
-    this.#text = "";
-    return unescapeText(text);
-  }
-}
-
-/** Memory holds 8 bytes for each string. */
-export class SharedStrings {
-  /** Where each string starts in the file, and then where the last one ends. */
-  readonly #starts = [0];
-
-  constructor(private readonly scratch: LineFile) {}
-
-  async load(archive: Archive, path: string): Promise<void> {
-    const found: string[] = [];
-    const gatherer = new TextGatherer();
-    const handler: XmlHandler = {
-      open: (name) => gatherer.open(name),
-      text: (text) => gatherer.text(text),
-      close: (name) => (name === "si" ? found.push(gatherer.take()) : gatherer.close(name)),
-    };
-    let position = 0;
-    for await (const text of archive.stream(path, handler, found)) {
-      await this.scratch.append(text);
-      position += Buffer.byteLength(text) + "\n".length;
-      this.#starts.push(position);
-    }
-    await this.scratch.flush();
-  }
-
-  get(index: number): string {
-    const start = this.#starts[index];
-    const next = this.#starts[index + 1];
-    if (start === undefined || next === undefined) throw new Error(`it has no shared string ${index}`);
-    return readRange(this.scratch.file.fd, { start, end: next - "\n".length }).toString();
+  take(): Texts {
+    const { inline, value, formula } = this.#texts;
+    this.#texts = { inline: "", value: "", formula: "" };
+    return { inline: inline && unescapeText(inline), value: value && unescapeText(value), formula };
   }
 }

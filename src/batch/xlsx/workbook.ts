@@ -1,11 +1,14 @@
 // What a workbook's sheets share: their names, the strings, and the number formats.
-import { posix } from "node:path";
-import type { LineFile } from "../line-file.js";
-import type { TypedCell } from "../table/cell.js";
 import { unreadable } from "../table/records.js";
-import type { Archive } from "./archive.js";
-import { numberReader } from "./numbers.js";
-import { SharedStrings } from "./strings.js";
+import type { UnpackLimit } from "../table/unpack-limit.js";
+import { type Archive, isTrue, type XmlHandler } from "./archive.js";
+import { NumberFormat } from "./number-format.js";
+import { partsOf } from "./relationships.js";
+import type { StringStore } from "./string-store.js";
+import { TextGatherer } from "./strings.js";
+
+/** What a shared string counts for, however short it is. An empty one takes 5 bytes, and as long to read as any. */
+const SHARED_STRING_BYTES = 128;
 
 export interface Sheet {
   name: string;
@@ -16,25 +19,21 @@ export interface Sheet {
 export interface Workbook {
   archive: Archive;
   sheets: Sheet[];
-  strings: SharedStrings;
-  /** Makes a cell of a stored number, by the index of its style. */
-  readNumber(stored: string, style: number): TypedCell;
+  /** The shared strings, and after them whatever else is too much for memory. */
+  strings: StringStore;
+  /** Whether a library wrote it, and left its formulas for a spreadsheet to calculate. */
+  isUncalculated: boolean;
+  sharedString(index: number): string;
+  /** By the index of a cell's style. */
+  formatOf(style: number): NumberFormat;
 }
 
-/** The parts that the part at `path` refers to. The archive's own are those of "". */
-async function relationshipsOf(archive: Archive, path: string) {
-  const { dir: folder, base } = posix.parse(path);
-  const list = posix.join(folder, "_rels", `${base}.rels`);
-  const found: { id?: string; kind: string; path: string }[] = [];
-  if (!archive.has(list)) return found;
-  await archive.parse(list, {
-    open(name, attribute) {
-      if (name !== "Relationship") return;
-      const target = posix.resolve("/", folder, attribute("Target") ?? "").slice(1);
-      found.push({ id: attribute("Id"), kind: posix.basename(attribute("Type") ?? ""), path: target });
-    },
-  });
-  return found;
+/** By the attributes of `calcPr`. The second form is XlsxWriter's, when calculation is manual. */
+function awaitsCalculation(attribute: (name: string) => string | undefined): boolean {
+  return (
+    isTrue(attribute("fullCalcOnLoad")) ||
+    (attribute("calcOnSave") === "0" && attribute("calcId") === "124519")
+  );
 }
 
 /** The number format of each style. */
@@ -56,40 +55,65 @@ async function readFormats(archive: Archive, path: string): Promise<(number | st
   return formats;
 }
 
-/** `scratch` is an empty file. */
-export async function openWorkbook(archive: Archive, scratch: LineFile): Promise<Workbook> {
-  const main = (await relationshipsOf(archive, "")).find(({ kind }) => kind === "officeDocument");
-  if (!main || !/workbook[^/]*\.xml$/i.test(main.path)) {
+async function storeSharedStrings(archive: Archive, path: string, strings: StringStore, limit: UnpackLimit) {
+  const found: string[] = [];
+  const gatherer = new TextGatherer();
+  const handler: XmlHandler = {
+    open: (name) => gatherer.open(name),
+    text: (text) => gatherer.text(text),
+    close: (name) => (name === "si" ? found.push(gatherer.take().inline) : gatherer.close(name)),
+  };
+  for await (const texts of archive.stream(path, handler, found)) {
+    await strings.append(texts);
+    limit.check(SHARED_STRING_BYTES * strings.length);
+  }
+}
+
+/** `strings` is empty. */
+export async function openWorkbook(
+  archive: Archive,
+  strings: StringStore,
+  limit: UnpackLimit,
+): Promise<Workbook> {
+  const main = (await partsOf(archive, "")).find(({ kind }) => kind === "officeDocument")?.target;
+  if (!main || !/workbook[^/]*\.xml$/i.test(main)) {
     throw unreadable(
       "The file is a zip archive, but not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV.",
     );
   }
-  const parts = await relationshipsOf(archive, main.path);
+  const parts = await partsOf(archive, main);
   const sheets: Sheet[] = [];
   let is1904 = false;
-  await archive.parse(main.path, {
+  let isUncalculated = false;
+  await archive.parse(main, {
     open(name, attribute) {
-      if (name === "workbookPr") is1904 ||= /^(1|true)$/.test(attribute("date1904") ?? "");
+      if (name === "workbookPr") is1904 ||= isTrue(attribute("date1904"));
+      if (name === "calcPr") isUncalculated = awaitsCalculation(attribute);
       const part = name === "sheet" ? parts.find(({ id }) => id === attribute("id")) : undefined;
       if (part?.kind !== "worksheet") return;
       const isHidden = (attribute("state") ?? "visible") !== "visible";
-      sheets.push({ name: attribute("name") ?? "", path: part.path, isHidden });
+      sheets.push({ name: attribute("name") ?? "", path: part.target, isHidden });
     },
   });
 
-  const pathOf = (wanted: string) => parts.find(({ kind }) => kind === wanted)?.path;
+  const pathOf = (wanted: string) => parts.find(({ kind }) => kind === wanted)?.target;
   const stringsPath = pathOf("sharedStrings");
-  const strings = new SharedStrings(scratch);
   // Absent strings are an error only once a cell names one. Absent styles would turn dates into numbers unseen.
-  if (stringsPath && archive.has(stringsPath)) await strings.load(archive, stringsPath);
+  if (stringsPath && archive.has(stringsPath)) await storeSharedStrings(archive, stringsPath, strings, limit);
+  const sharedCount = strings.length;
+  function sharedString(index: number): string {
+    if (Number.isInteger(index) && index >= 0 && index < sharedCount) return strings.get(index);
+    throw new Error(`it has no shared string ${index}`);
+  }
+
   const stylesPath = pathOf("styles");
   const formats = stylesPath ? await readFormats(archive, stylesPath) : [];
-  const readers = new Map<number | string, ReturnType<typeof numberReader>>();
-  function readNumber(stored: string, style: number): TypedCell {
-    const format = formats[style] ?? 0;
-    const read = readers.get(format) ?? numberReader(format, is1904);
-    readers.set(format, read);
-    return read(stored);
+  const parsed = new Map<number | string, NumberFormat>();
+  function formatOf(style: number): NumberFormat {
+    const name = formats[style] ?? 0;
+    const format = parsed.get(name) ?? new NumberFormat(name, is1904);
+    parsed.set(name, format);
+    return format;
   }
-  return { archive, sheets, strings, readNumber };
+  return { archive, sheets, strings, isUncalculated, sharedString, formatOf };
 }

@@ -1,0 +1,132 @@
+// A cell's number format. It tells a date or a postcode from any other number, and it decides what the sheet shows.
+import { format as applyFormat, getFormatDateInfo, isValidFormat } from "numfmt";
+import type { TypedCell } from "../table/cell.js";
+import { cellOfIsoDate, cellOfSerial, DAYS_TO_1904, END_SERIAL, serialOf } from "./serial-dates.js";
+
+const ids = (first: number, last: number) => Array.from({ length: last - first + 1 }, (_, at) => first + at);
+const from = (first: number, codes: string[]) => codes.map((code, at) => [first + at, code] as const);
+
+/** Whole amounts and then cents, each with its losses in black and in red. */
+const amounts = (sign: string) =>
+  ["#,##0", "#,##0", "#,##0.00", "#,##0.00"].map((digits) => `${sign}${digits};(${sign}${digits})`);
+const accounts = (digits: string) => ["", "$"].map((sign) => `${sign}${digits};${sign}(${digits});${sign}-`);
+
+/**
+ * The formats that a workbook names by an id alone (ECMA-376, 18.8.30), without their colours and padding.
+ * A date's code varies by locale, so here it only says which parts are shown.
+ */
+const BUILT_IN = new Map<number, string>([
+  ...from(1, [
+    "0",
+    "0.00",
+    "#,##0",
+    "#,##0.00",
+    ...amounts("$"),
+    "0%",
+    "0.00%",
+    "0.00E+00",
+    "# ?/?",
+    "# ??/??",
+  ]),
+  ...from(37, [...amounts(""), ...accounts("#,##0"), ...accounts("#,##0.00")]),
+  ...[14, 15, ...ids(27, 31), 36, ...ids(50, 58)].map((id) => [id, "yyyy-mm-dd"] as const),
+  ...[...ids(18, 21), ...ids(32, 35), 45, 47].map((id) => [id, "hh:mm:ss"] as const),
+  ...from(16, ["d-mmm", "mmm-yy"]),
+  [22, "yyyy-mm-dd hh:mm"],
+  [46, "[h]:mm:ss"],
+  [48, "##0.0E+0"],
+]);
+
+/** Excel's own limit. */
+const MAX_CODE_CHARACTERS = 255;
+/** A spreadsheet shows no more, so 0.1 + 0.2 is 0.3 there. */
+const SHOWN_DIGITS = 15;
+const GENERAL = /^(general|@)$/i;
+/** Such as 00000 for a postcode, or 000-00-0000. It may name a locale, and have a section for text. */
+const ZERO_PADDED = /^(\[\$-\w+\])?0[-\\ ]*0[-0\\ ]*(;@)?$/;
+const DURATION = /\[(h+|m+|s+)\]/i;
+
+function codeOf(format: number | string): string {
+  const code = typeof format === "string" ? format : BUILT_IN.get(format);
+  return code && code.length <= MAX_CODE_CHARACTERS && isValidFormat(code) ? code : "General";
+}
+
+/** A value that its format hides altogether, or shows as ###, is still read, as a hidden row is. */
+const showing = (cell: TypedCell, shown: string): TypedCell =>
+  /^#*$/.test(shown) || shown === cell.text ? cell : { ...cell, shown };
+
+/** Makes cells of the values that a workbook stores under one format. */
+export class NumberFormat {
+  readonly #code: string;
+  readonly #parts: ReturnType<typeof getFormatDateInfo>;
+  readonly #isGeneral: boolean;
+  readonly #isDuration: boolean;
+  readonly #isZeroPadded: boolean;
+  readonly #changesText: boolean;
+
+  constructor(
+    /** The id of a built-in format, or a code such as "0.0%". */
+    private readonly format: number | string,
+    private readonly is1904: boolean,
+  ) {
+    this.#code = codeOf(format);
+    this.#parts = getFormatDateInfo(this.#code);
+    this.#isGeneral = GENERAL.test(this.#code);
+    this.#isDuration = DURATION.test(this.#code);
+    this.#isZeroPadded = ZERO_PADDED.test(this.#code);
+    this.#changesText = this.#code.includes("@") && this.#apply("text") !== "text";
+  }
+
+  ofText(text: string): TypedCell {
+    const cell: TypedCell = { type: "text", text };
+    return this.#changesText ? showing(this.#keptOn(cell), this.#apply(text)) : cell;
+  }
+
+  ofNumber(stored: string): TypedCell {
+    const value = Number(stored);
+    if (!Number.isFinite(value)) return { type: "text", text: stored };
+    // The bare number would be of no use in a CSV: a postcode without its zeros, or hours as a fraction of a day.
+    if (this.#isDuration || (this.#isZeroPadded && Number.isSafeInteger(value)))
+      return this.#keptOn({ type: "text", text: this.#show(value), stored: value });
+    const { type } = this.#parts;
+    if (type !== "none" && value >= 0 && value < END_SERIAL) {
+      const serial = this.is1904 ? value + DAYS_TO_1904 : value;
+      return this.#ofMoment(cellOfSerial(type === "time" && value < 1 ? value : serial, type), serial);
+    }
+    // The digits themselves, since some programs write more of them than a double holds.
+    const digits = /^-?\d+$/.test(stored) ? String(BigInt(stored)) : undefined;
+    const isInteger = digits !== undefined || Number.isSafeInteger(value);
+    const cell = this.#keptOn({ type: isInteger ? "integer" : "number", text: digits ?? String(value) });
+    if (type !== "none" || (isInteger && !Number.isSafeInteger(value))) return cell;
+    if (!this.#isGeneral) return showing(cell, this.#show(value));
+    return isInteger ? cell : showing(cell, String(Number(value.toPrecision(SHOWN_DIGITS))));
+  }
+
+  /** A strict workbook stores a date as ISO 8601 text. */
+  ofIsoDate(stored: string): TypedCell {
+    const cell = cellOfIsoDate(stored, this.#parts.type === "date");
+    if (!cell) return { type: "text", text: stored };
+    return this.#parts.type === "none" ? cell : this.#ofMoment(cell, serialOf(cell.type, cell.text));
+  }
+
+  /** A whole date stays in ISO 8601, which a model cannot misread as it could 01/02/24. A month or a weekday does not. */
+  #ofMoment(cell: TypedCell, serial: number | undefined): TypedCell {
+    const isWhole = cell.type === "time" || (this.#parts.year && this.#parts.day);
+    return showing(this.#keptOn(cell), isWhole || serial === undefined ? "" : this.#show(serial));
+  }
+
+  #keptOn(cell: TypedCell): TypedCell {
+    return this.format === 0 ? cell : { ...cell, format: this.format };
+  }
+
+  #apply(value: number | string): string {
+    return applyFormat(this.#code, value, { throws: false, nbsp: false }).trim();
+  }
+
+  /** Without the padding that lines a column up. A format may show a loss by its colour alone, so that gets a sign. */
+  #show(value: number): string {
+    const shown = this.#apply(value);
+    const lacksSign = value < 0 && /[1-9]/.test(shown) && shown === this.#apply(-value);
+    return (lacksSign ? `-${shown}` : shown).replace(/ {2,}/g, " ");
+  }
+}
