@@ -88,4 +88,4 @@ function installNodePackages() {
 
 installSystemPackages(NEEDS[process.argv[2]]);
 installNodePackages();
-run(TSC, []);
+run(process.execPath, [join(ROOT, "scripts", "build.js")]);
