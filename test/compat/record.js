@@ -10,7 +10,6 @@ import { pathToFileURL } from "node:url";
 import { recordService } from "./record-service.js";
 import { HUB_REPOSITORY, OFFLINE_FLAGS, OFFLINE_INPUT, OFFLINE_ROWS } from "./scenario.js";
 import { FIXTURES, filesUnder, writeWithFolders } from "./snapshot.js";
-import { listExports, listFlags, listRoutes } from "./surface.js";
 
 const RELEASE_COMMIT = "1ae98ac";
 
@@ -30,14 +29,6 @@ for (const path of [
 }
 
 const save = (name, content) => writeWithFolders(join(FIXTURES, name), content);
-const saveLines = (name, lines) => save(name, `${lines.join("\n")}\n`);
-
-async function recordSurface() {
-  saveLines("flags.txt", await listFlags(root));
-  saveLines("exports.txt", await listExports(root));
-  const fleet = await release.startFleet({ workers: 0 });
-  saveLines("routes.txt", await listRoutes(fleet.url).finally(fleet.stop));
-}
 
 async function recordProgressFile(folder) {
   writeFileSync(join(folder, "in.csv"), OFFLINE_INPUT);
@@ -68,7 +59,6 @@ async function recordModelCache(folder) {
 const scratch = mkdtempSync(join(tmpdir(), "plateau-record-"));
 try {
   rmSync(FIXTURES, { recursive: true, force: true });
-  await recordSurface();
   await recordProgressFile(scratch);
   await recordModelCache(join(scratch, "cache"));
   await recordService(release, save);
