@@ -2,13 +2,14 @@
 // Stored jobs have deadlines and results have a retention, so every stored time moves with the clock.
 import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { fileURLToPath } from "node:url";
 
-export const FIXTURES = fileURLToPath(new URL("../expected/release-1", import.meta.url));
-export const readFixture = (name) => readFileSync(join(FIXTURES, name), "utf8");
+export const fixturePath = (release, name = "") =>
+  join(import.meta.dirname, "../expected", `release-${release.number}`, name);
+export const readFixture = (release, name) => readFileSync(fixturePath(release, name), "utf8");
 
 /** Long enough for every lock to lapse and every webhook retry to fall due. */
-export const DOWNTIME_MS = 3_600_000;
+const DOWNTIME_MS = 3_600_000;
+const DAY_MS = 86_400_000;
 
 /** BullMQ scores a delayed job by its time in milliseconds times this, plus a counter. */
 const DELAYED_SCORE_FACTOR = 4096;
@@ -70,24 +71,30 @@ export function writeWithFolders(path, content) {
   writeFileSync(path, content);
 }
 
-/** Copies a folder of text files, each through `edit`. */
+/** Copies a folder of text files, each through `edit`. Read as Latin-1, a file in any encoding keeps its bytes. */
 export function copyFolder(from, to, edit = (text) => text) {
   for (const name of filesUnder(from)) {
-    writeWithFolders(join(to, name), edit(readFileSync(join(from, name), "utf8")));
+    writeWithFolders(join(to, name), Buffer.from(edit(readFileSync(join(from, name), "latin1")), "latin1"));
   }
 }
 
-/** In whole seconds, so that times which the API rounds move by the same amount. */
+/** How far the times of a snapshot move: in whole seconds, so that those which the API rounds move alike. */
 export function shiftSince(savedAt) {
-  return 1000 * Math.floor((Date.now() - DOWNTIME_MS - savedAt) / 1000);
+  const ms = 1000 * Math.floor((Date.now() - DOWNTIME_MS - savedAt) / 1000);
+  return { ms, days: Math.floor((savedAt + ms) / DAY_MS) - Math.floor(savedAt / DAY_MS) };
 }
 
-/** Stored times are milliseconds since the epoch, and are the only words of exactly 13 digits. */
-export function shiftStoredTimes(text, shiftMs) {
-  return text.replace(/\b\d{13}\b/g, (time) => String(Number(time) + shiftMs));
-}
-
-/** The API shows times as seconds, in fields named `at` or `..._at`. */
-export function shiftShownTimes(text, shiftMs) {
-  return text.replace(/(?<="(?:\w+_)?at": ?)\d{10}\b/g, (time) => String(Number(time) + shiftMs / 1000));
+export function shiftTimes(text, { ms, days }) {
+  const later = (amount) => (time) => String(Number(time) + amount);
+  const laterDate = (date) => new Date(Date.parse(date) + days * DAY_MS).toISOString().slice(0, 10);
+  return (
+    text
+      // Records have milliseconds since the epoch, which are the only whole numbers of 13 digits.
+      .replace(/(?<!\.)\b\d{13}\b/g, later(ms))
+      // The API's objects have seconds, in fields named `at` or `..._at`. Redis holds some as JSON within JSON.
+      .replace(/(?<="(?:\w+_)?at\\*": ?)\d{10}\b/g, later(ms / 1000))
+      // Usage is stored under the number of its day, and shown with its date.
+      .replace(/(?<=")\d{5}(?= (?:requests|\w+_tokens) )/g, later(days))
+      .replace(/(?<="date": ?")[\d-]{10}/g, laterDate)
+  );
 }
