@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { afterEach, beforeEach, describe, expect, onTestFailed, test } from "vitest";
+import { describe, expect, onTestFailed, onTestFinished, test } from "vitest";
+import { scratchFolder } from "../model/scratch.js";
 import {
   cancelJob,
   ENDLESS,
@@ -23,14 +24,14 @@ let fleet;
 let receiver;
 
 // These tests kill and restart its parts, so each has a fleet of its own.
-beforeEach(async () => {
+async function start({ api = [], worker = [] }) {
   receiver = await startReceiver();
-  fleet = await startFleet({ model: await longModel(), apiFlags: WEBHOOK_FLAGS, workerFlags: longFlags(1) });
-});
-afterEach(async () => {
-  await fleet?.stop();
-  await receiver?.close();
-});
+  onTestFinished(receiver.close);
+  const flags = { apiFlags: [...WEBHOOK_FLAGS, ...api], workerFlags: [...longFlags(1), ...worker] };
+  fleet = await startFleet({ model: await longModel(), ...flags });
+  onTestFinished(fleet.stop);
+  return fleet.workers[0];
+}
 
 const entryOf = (worker, test = () => true) =>
   workerWhere(fleet, (each) => each.pid === worker.pid && test(each));
@@ -50,9 +51,9 @@ async function backlog() {
 
 describe("on SIGTERM", () => {
   test("a worker lets a running job finish, and hands back at once one that has not started", async () => {
-    const [worker] = fleet.workers;
-    await worker.restart(["--drain-timeout", "10m", "--ready-file", join(fleet.dataDir, "ready")]);
-    expect(existsSync(join(fleet.dataDir, "ready"))).toBe(true);
+    const readyFile = join(scratchFolder(), "ready");
+    const worker = await start({ worker: ["--drain-timeout", "10m", "--ready-file", readyFile] });
+    expect(existsSync(readyFile)).toBe(true);
     const running = await startEndless(fleet);
     const waiting = await fleet.submit(tokens(2));
     await jobWith(fleet, waiting.id, { attempts: 1 });
@@ -66,15 +67,14 @@ describe("on SIGTERM", () => {
     expect((await fleet.call("GET", "/v1/workers")).body.data.map(({ pid }) => pid)).not.toContain(
       worker.pid,
     );
-    expect(existsSync(join(fleet.dataDir, "ready"))).toBe(false);
+    expect(existsSync(readyFile)).toBe(false);
 
     await worker.restart();
     expect(await fleet.finished(waiting.id)).toMatchObject({ status: "completed", attempts: 1 });
   });
 
   test("a job that outlasts the deadline goes to the next worker without waiting for its lock", async () => {
-    const [worker] = fleet.workers;
-    await worker.restart(["--drain-timeout", "200ms", "--lock-duration", "1h"]);
+    const worker = await start({ worker: ["--drain-timeout", "200ms", "--lock-duration", "1h"] });
     const { id } = await startEndless(fleet);
     expect(await worker.kill("SIGTERM")).toBe(0);
     expect((await readJob(fleet, id)).status).toBe("queued");
@@ -84,7 +84,7 @@ describe("on SIGTERM", () => {
   });
 
   test("the API refuses new work, and answers the direct calls that it has", async () => {
-    await fleet.api.restart(["--drain-timeout", "10m"]);
+    await start({ api: ["--drain-timeout", "10m"] });
     const release = await holdEngine(fleet.workers[0]);
     const call = fleet.call("POST", "/v1/completions", tokens(5));
     await until(async () => (await backlog()) === 1);
@@ -97,7 +97,7 @@ describe("on SIGTERM", () => {
   });
 
   test("a stream that outlasts the API's deadline is told so, and is cancelled", async () => {
-    await fleet.api.restart(["--drain-timeout", "200ms"]);
+    await start({ api: ["--drain-timeout", "200ms"] });
     const response = await post(fleet, "/v1/completions", { ...ENDLESS, stream: true });
     const exited = fleet.api.kill("SIGTERM");
     expect(JSON.parse((await eventsOf(response)).at(-1).data).error.code).toBe("shutting_down");
@@ -112,8 +112,7 @@ describe("on SIGTERM", () => {
 });
 
 test("with no worker up, jobs wait and are counted, and the API expires them", async () => {
-  const [worker] = fleet.workers;
-  await worker.restart(["--lock-duration", "2s"]);
+  const worker = await start({ worker: ["--lock-duration", "2s"] });
   const orphan = await startEndless(fleet, {}, { priority: 10 });
   await worker.kill();
   const waiting = await fleet.submit(tokens(2));
@@ -125,7 +124,7 @@ test("with no worker up, jobs wait and are counted, and the API expires them", a
   expect((await fleet.call("GET", "/readyz")).status).toBe(200);
   expect((await fleet.call("GET", "/tokenizer_info")).status).toBe(200);
 
-  await worker.restart(["--lock-duration", "2s"]);
+  await worker.restart();
   await jobWith(fleet, orphan.id, { attempts: 2 });
   await cancelJob(fleet, orphan.id);
   expect((await fleet.finished(waiting.id)).status).toBe("completed");
@@ -134,8 +133,7 @@ test("with no worker up, jobs wait and are counted, and the API expires them", a
 
 describe("a dead worker's job moves on after its own lock", () => {
   async function killWorkerUnderJob(beforeKill) {
-    const [worker] = fleet.workers;
-    await worker.restart(["--lock-duration", "2s"]);
+    const worker = await start({ worker: ["--lock-duration", "2s"] });
     const { id } = await startEndless(fleet);
     await beforeKill();
     await worker.kill();
@@ -151,14 +149,13 @@ describe("a dead worker's job moves on after its own lock", () => {
     const id = await killWorkerUnderJob(() =>
       fleet.redis.client.set("{plateau}:jobs.long:stalled-check", Date.now(), "PX", 1_800_000),
     );
-    await fleet.workers[0].restart();
+    await fleet.workers[0].restart(["--lock-duration", "30s"]);
     expect(await jobWith(fleet, id, { attempts: 2 })).toMatchObject({ status: "in_progress" });
   });
 });
 
 test("a worker paused past its lock, then resumed, overwrites no result and causes no second event", async () => {
-  const [paused] = fleet.workers;
-  await paused.restart(["--lock-duration", "2s"]);
+  const paused = await start({ worker: ["--lock-duration", "2s"] });
   const release = await holdEngine(paused);
   // With no seed, each attempt has a text and an id of its own.
   const { id } = await fleet.submit(tokens(40, { temperature: 1, stream: true }), {
@@ -186,8 +183,7 @@ test("a worker paused past its lock, then resumed, overwrites no result and caus
 });
 
 test("an idle unload ends the engine process, /v1/workers shows it, and the next job reloads", async () => {
-  const [worker] = fleet.workers;
-  await worker.restart(["--idle-unload", "300ms"]);
+  const worker = await start({ worker: ["--idle-unload", "300ms"] });
   for (let round = 0; round < 2; round++) {
     const { id } = await startEndless(fleet);
     const loaded = await entryOf(worker, ({ jobs_running }) => jobs_running === 1);
