@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import pRetry, { type Options } from "p-retry";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";
+import { splitCredentials } from "./server-url.js";
 
 export interface ConnectionOptions {
   /** With or without /v1 at its end, since OpenAI's SDKs take it with. */
@@ -74,7 +75,7 @@ export async function* paginate<Item>(
 }
 
 export class Connection {
-  /** Ends in /v1. */
+  /** Ends in /v1, and has no password. */
   readonly url: string;
   /** Whether any response has come, of whatever status. */
   hasAnswered = false;
@@ -82,8 +83,10 @@ export class Connection {
   readonly #redirect: "follow" | "error";
 
   constructor({ baseUrl, apiKey, headers, redirect = "follow" }: ConnectionOptions) {
-    this.url = new URL(baseUrl).href.replace(/(\/v1)?\/*$/, "/v1");
-    this.#headers = { ...headers, ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
+    const { url, basic } = splitCredentials(baseUrl);
+    const authorization = apiKey ? `Bearer ${apiKey}` : basic;
+    this.url = url.replace(/(\/v1)?\/*$/, "/v1");
+    this.#headers = { ...headers, ...(authorization && { authorization }) };
     this.#redirect = redirect;
   }
 
