@@ -1,5 +1,6 @@
 // A file of lines that is written in blocks and can be read back. Data that grows with a batch is kept in one.
 import { randomUUID } from "node:crypto";
+import { type Stats, statSync } from "node:fs";
 import { type FileHandle, open, rename, rm, unlink } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { type ByteRange, readBlocks, splitLines } from "./lines.js";
@@ -63,18 +64,52 @@ export async function syncFolder(folder: string): Promise<void> {
 
 export const draftOf = (path: string) => `${path}.plateau-draft`;
 
-/** Replaces the file at `path` atomically, by writing a draft and renaming it. Returns its size. */
+export interface ReplaceOptions {
+  signal?: AbortSignal;
+  /** A file that is new gets the permissions of this one, if there is one. */
+  like?: string;
+  /** Sees the finished draft, and may throw to leave the old file in place. */
+  beforeRename?(draft: string): Promise<void>;
+}
+
+const OWNER_ONLY = 0o600;
+const GROUP = 0o070;
+
+const statIfAny = (path: string | undefined) =>
+  path ? statSync(path, { throwIfNoEntry: false }) : undefined;
+
+/** Only root can give a file away, and only a member can choose its group. Some file systems keep no permissions. */
+async function setPermissions(file: FileHandle, { uid, gid }: Stats, mode: number): Promise<void> {
+  const ignore = () => {};
+  await file.chown(-1, gid).catch(ignore);
+  const hasGroup = (await file.stat()).gid === gid;
+  await file.chmod(hasGroup ? mode : mode & ~GROUP).catch(ignore);
+  await file.chown(uid, -1).catch(ignore);
+}
+
+/** Replaces the file at `path` atomically, by writing a draft and renaming it, and keeps its permissions. Returns its size. */
 export async function replaceFile(
   path: string,
   lines: Iterable<string> | AsyncIterable<string | Buffer>,
+  { signal, like, beforeRename }: ReplaceOptions = {},
 ): Promise<number> {
   const draft = draftOf(path);
-  const file = await open(draft, "w");
+  const old = statIfAny(path);
+  const model = old ?? statIfAny(like);
+  // A draft that a kill left behind has permissions of its own.
+  await rm(draft, { force: true });
+  const file = await open(draft, "w", model && OWNER_ONLY);
   try {
+    if (model) await setPermissions(file, model, old ? old.mode : model.mode | OWNER_ONLY);
     const writer = new LineFile(file);
-    for await (const line of lines) await writer.append(line);
+    for await (const line of lines) {
+      signal?.throwIfAborted();
+      await writer.append(line);
+    }
     const bytes = await writer.flush();
     await file.datasync();
+    await beforeRename?.(draft);
+    signal?.throwIfAborted();
     await rename(draft, path);
     await syncFolder(dirname(path));
     return bytes;
