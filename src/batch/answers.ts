@@ -19,6 +19,7 @@ interface ReplyFields {
   output?: { type: string; content?: { text?: string }[] }[];
   data?: { embedding: unknown }[];
   results?: unknown[];
+  truncated?: boolean;
 }
 
 export interface Answer {
@@ -80,3 +81,12 @@ export function wasCut(result: RowResult): boolean {
   if (error) return error.code === CUT_SHORT && error.param === "max_tokens";
   return answersOf(result).some(({ isCut }) => isCut);
 }
+
+/** The code of a row whose prompt and answer do not fit in the model's context. */
+export const TOO_LONG = "context_length_exceeded";
+
+export const isTooLong = (result: RowResult) => errorOf(result)?.code === TOO_LONG;
+
+/** Whether the row's fields were cut to fit the model's context. */
+export const wasTruncated = (result: RowResult) =>
+  (replyOf(result) as ReplyFields | undefined)?.truncated === true;

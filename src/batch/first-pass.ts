@@ -25,7 +25,7 @@ import {
 } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortableIndex, sortLines } from "./sort-lines.js";
-import { stampKey, stampOf } from "./stamp.js";
+import { type Stamp, stampKey } from "./stamp.js";
 
 /** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
 const KEY_CHARACTERS = 8192;
@@ -41,7 +41,7 @@ export interface FirstPassOptions {
   maxRows?: number;
   effort?: Effort;
   /** Gives each row its stamp. Rows with the same one are then neighbours, in the input's order. */
-  stamps?: boolean;
+  stampOf?(request: InferenceRequest): Stamp;
   /** Whether the entries come from several files, each with its own line numbers. */
   severalFiles?: boolean;
   /** Throws a PlateauError for a request that the model cannot run. */
@@ -83,7 +83,7 @@ async function checkEntry(
     // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
-    return { index, line, custom_id, request, stamp: options.stamps ? stampOf(request) : undefined };
+    return { index, line, custom_id, request, stamp: options.stampOf?.(request) };
   } catch (error) {
     if (!(error instanceof PlateauError) || error.status >= 500) throw error;
     return reject({ index, line, custom_id }, error);

@@ -4,7 +4,7 @@ import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { tokenCountsOf } from "../protocol/reply.js";
 import { isRecord } from "../protocol/request-check.js";
-import { replaceFile } from "./line-file.js";
+import { type ReplaceOptions, replaceFile } from "./line-file.js";
 import { type ByteRange, copyLines, jsonLine, readBlocks, splitLines } from "./lines.js";
 import { Outline, outlinedLines } from "./outline.js";
 import { ResultReader } from "./result-reader.js";
@@ -27,8 +27,13 @@ export interface Tally {
   completionTokens: number;
 }
 
-/** A later line for a row replaces an earlier one, and so does a later note. A null result makes it pending. */
-type Line = { row: number; result: RowResult | null } | { note: unknown };
+/** A later line for a row replaces an earlier one, and so do later notes and outputs. A null result makes it pending. */
+type Line = { row: number; result: RowResult | null } | { note: unknown } | { outputs: string[] };
+
+/** What a new file starts with. */
+interface Contents extends Partial<Pick<ProgressFile, "note" | "outputs">> {
+  results?: AsyncIterable<{ row: number; result: RowResult }>;
+}
 
 function parseObject(text: string): Record<string, unknown> {
   try {
@@ -44,7 +49,8 @@ async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRang
   for await (const { text, start, end } of outlinedLines(file)) {
     const value = parseObject(text);
     const isRow = Number.isInteger(value.row) && Number(value.row) >= 0 && Number(value.row) < rows;
-    const isValid = "note" in value || (isRow && (value.result === null || isRecord(value.result)));
+    const isResult = isRow && (value.result === null || isRecord(value.result));
+    const isValid = isResult || "note" in value || Array.isArray(value.outputs);
     yield { line: isValid ? (value as Line) : undefined, start, end: end + 1 };
   }
 }
@@ -72,10 +78,12 @@ export async function* savedResults(path: string, rows: number): AsyncGenerator<
 
 export class ProgressFile {
   readonly tally: Tally = { completed: 0, failed: 0, promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
-  /** How many rows have failed with each error code. */
+  /** How many rows have failed with each error code, those forgotten since included. */
   readonly causes = new Map<string, number>();
   /** The last value given to `saveNote`. */
   note: unknown;
+  /** Digests of the files that `plateau batch` may replace with its output. Releases 1 and 2 kept none. */
+  outputs: string[] | undefined;
   readonly #states: Uint8Array;
   #bytes = 0;
 
@@ -86,17 +94,18 @@ export class ProgressFile {
     this.#states = new Uint8Array(rows);
   }
 
-  /** Replaces any file at `path` in one step, with one that has these results. */
+  /** Replaces any file at `path` in one step. */
   static async create(
     path: string,
     identity: Identity,
-    results: AsyncIterable<{ row: number; result: RowResult }> | [] = [],
+    { note, outputs, results, ...options }: Contents & ReplaceOptions = {},
   ): Promise<void> {
     async function* lines() {
-      yield JSON.stringify({ format: FORMAT, version: VERSION, identity });
-      for await (const { row, result } of results) yield jsonLine({ row, result });
+      yield JSON.stringify({ format: FORMAT, version: VERSION, identity, outputs });
+      if (note) yield jsonLine({ note });
+      for await (const { row, result } of results ?? []) yield jsonLine({ row, result });
     }
-    await replaceFile(path, lines());
+    await replaceFile(path, lines(), options);
   }
 
   /** One more than the last row that it has a line for. */
@@ -165,11 +174,13 @@ export class ProgressFile {
     );
   }
 
-  /** Makes the failed rows pending again. */
-  forgetFailures(): void {
-    for (let row = 0; row < this.rows; row++) {
-      if (this.stateOf(row) === "failed") this.#append({ row, result: null });
-    }
+  /** Makes the row pending again. */
+  forget(row: number): void {
+    this.#append({ row, result: null });
+  }
+
+  saveOutputs(outputs: string[]): void {
+    this.#append({ outputs });
   }
 
   saveNote(note: unknown): void {
@@ -183,6 +194,17 @@ export class ProgressFile {
   /** Each saved RowResult as JSON, in the input's order. */
   async *results(): AsyncGenerator<string> {
     for await (const { text } of splitLines(this.resultBlocks())) yield text;
+  }
+
+  /** Each saved result with its row, in the input's order: all, or those of rows in one state. */
+  async *entries(state?: RowState): AsyncGenerator<{ row: number; result: RowResult }> {
+    let row = -1;
+    const isWanted = (at: number) => (state ? this.stateOf(at) === state : this.stateOf(at) !== "pending");
+    for await (const { text } of splitLines(this.resultBlocks(state))) {
+      do row++;
+      while (!isWanted(row));
+      yield { row, result: JSON.parse(text) };
+    }
   }
 
   /** For reading the results that are saved by now, in any order. */
@@ -216,6 +238,10 @@ export class ProgressFile {
       this.note = line.note;
       return;
     }
+    if ("outputs" in line) {
+      this.outputs = line.outputs;
+      return;
+    }
     const { tally } = this;
     const reply = line.result && replyOf(line.result);
     const before = this.stateOf(line.row);
@@ -225,9 +251,7 @@ export class ProgressFile {
     this.#states[line.row] = STATES.indexOf(after);
     const cause = line.result && causeOf(line.result);
     if (cause) this.causes.set(cause, (this.causes.get(cause) ?? 0) + 1);
-    // Failures are forgotten only all together.
-    else if (before === "failed" && tally.failed === 0) this.causes.clear();
-    if (!reply || line.result?.copied) return;
+    if (!reply || line.result?.copied || before === "completed") return;
     const { input, cached, output } = tokenCountsOf(reply);
     tally.promptTokens += input;
     tally.cachedTokens += cached;

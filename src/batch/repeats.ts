@@ -6,10 +6,10 @@ import type { InferenceRequest } from "../protocol/request.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
-import { stampKey } from "./stamp.js";
+import { type Stamp, stampKey } from "./stamp.js";
 
 /** `original` is the index of the row that is computed. */
-type Repeat = RowHead & { original: number };
+type Repeat = RowHead & { original: number; stamp: Stamp };
 
 /** Rows that sample with no seed are each a draw of their own. */
 function isDeterministic({ url, body }: InferenceRequest): boolean {
@@ -27,9 +27,10 @@ export async function setRepeatsAside(
   for await (const json of ordered) {
     const row = parseJson(json) as Row;
     const { index, line, custom_id } = row;
-    const key = !isRejected(row) && row.stamp && isDeterministic(row.request) && stampKey(row.stamp);
+    const stamp = !isRejected(row) && isDeterministic(row.request) && row.stamp;
+    const key = stamp && stampKey(stamp);
     if (key && key === original?.key) {
-      await repeats.append(JSON.stringify({ index, line, custom_id, original: original.index }));
+      await repeats.append(JSON.stringify({ index, line, custom_id, stamp, original: original.index }));
       count++;
     } else {
       await rows.append(json);
@@ -40,10 +41,15 @@ export async function setRepeatsAside(
 }
 
 /** Saves a result for each repeat whose original has one. Returns how many repeats still wait. */
-export async function copyToRepeats(repeats: LineFile, progress: ProgressFile): Promise<number> {
+export async function copyToRepeats(
+  repeats: LineFile,
+  progress: ProgressFile,
+  signal: AbortSignal,
+): Promise<number> {
   let saved: Awaited<ReturnType<ProgressFile["index"]>> | undefined;
   let waiting = 0;
   for await (const json of repeats.lines()) {
+    signal.throwIfAborted();
     const repeat: Repeat = JSON.parse(json);
     if (progress.stateOf(repeat.index) !== "pending") continue;
     if (progress.stateOf(repeat.original) === "pending") {

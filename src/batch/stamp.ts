@@ -1,9 +1,11 @@
 // What a saved result remembers of its request, so that it can be checked, and used again for the same request.
 import { hash } from "node:crypto";
+import { taskOf } from "../operations/registry.js";
 import { type ConstraintFields, constraintOf } from "../protocol/constraint.js";
 import { stringifyJson } from "../protocol/json.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { isRecord } from "../protocol/request-check.js";
+import { withVariablesFilled } from "../protocol/variables.js";
 
 export interface Stamp {
   /** Of the request without its limit on tokens, which shapes an answer only by cutting it. */
@@ -11,6 +13,8 @@ export interface Stamp {
   maxTokens?: number;
   /** What the answer must be, if the request constrains it: JSON, or text that fits a list or a pattern. */
   form?: "json" | "text";
+  /** The model that the request names, or else the task that it needs one for. */
+  model?: string;
 }
 
 export const stampKey = ({ digest, maxTokens }: Stamp) => `${digest} ${maxTokens}`;
@@ -30,5 +34,10 @@ export function stampOf({ url, body }: InferenceRequest): Stamp {
     | number
     | undefined;
   const digest = hash("sha256", stringifyJson([url, rest]), "base64url").slice(0, 22);
-  return { digest, maxTokens, form: formOf(body) };
+  return { digest, maxTokens, form: formOf(body), model: body.model ?? taskOf(url) };
+}
+
+/** A record's stamp is that of its filled template, so its saved answer holds with --truncate and without. */
+export function stampOfRecord({ url, body }: InferenceRequest): Stamp {
+  return stampOf({ url, body: withVariablesFilled(body) });
 }

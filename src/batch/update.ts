@@ -23,10 +23,7 @@ async function* rowKeys(rows: LineFile): AsyncGenerator<string> {
 }
 
 async function* resultKeys(saved: ProgressFile, check: (result: RowResult) => void): AsyncGenerator<string> {
-  const reader = await saved.index();
-  for (let row = 0; row < saved.rows; row++) {
-    if (saved.stateOf(row) === "pending") continue;
-    const result: RowResult = JSON.parse(reader.read(row));
+  for await (const { row, result } of saved.entries()) {
     check(result);
     if (result.stamp) yield keyOf(result.stamp, row);
   }

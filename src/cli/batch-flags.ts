@@ -2,7 +2,7 @@
 import { type Command, Option } from "commander";
 import { parse } from "csv-parse/sync";
 import type { ReadingFlags } from "../batch/input/input-file.js";
-import type { ResumeFlags } from "./batch/identity.js";
+import type { ResumeFlags } from "./batch/resume.js";
 import type { EngineFlags } from "./engine-flags.js";
 import { addFlags, decimal, flag, integer, size } from "./flags.js";
 
@@ -16,16 +16,18 @@ export interface BatchFlags extends EngineFlags, ReadingFlags, ResumeFlags, Reco
   system?: string;
   raw?: boolean;
   embed?: string;
+  truncate?: boolean;
   schema?: string;
   choices?: string[];
   confidence?: boolean;
   columns?: boolean;
+  temperature?: number;
 }
 
 /** Each sets the request field of the same name. */
 export const REQUEST_FLAGS = [
   flag("--max-tokens <n>", "longest answer", integer(0)),
-  flag("--temperature <t>", "0 is greedy", decimal),
+  flag("--temperature <t>", "0 is greedy, and is the default with --prompt", decimal),
   flag("--top-p <p>", "nucleus sampling", decimal),
   flag("--top-k <n>", "keep the n likeliest tokens", integer(-1)),
   flag("--min-p <p>", "drop tokens below this share of the likeliest", decimal),
@@ -53,7 +55,7 @@ export function addBatchFlags(command: Command): Command {
   const sampling = REQUEST_FLAGS.map((option) => option.attributeName());
   command.argument(
     "<input...>",
-    "OpenAI batch JSONL; with --prompt, tables or JSON records; - is standard input",
+    "OpenAI batch JSONL; with --prompt, tables, JSON records or folders of Parquet files; - is standard input",
   );
   addFlags(command, "Options:", [
     flag("-o, --output <file>", "a table if it is named .csv, .tsv, .xlsx or .parquet, and otherwise JSONL"),
@@ -74,8 +76,9 @@ export function addBatchFlags(command: Command): Command {
       ...ofGeneration,
       ...sampling,
     ]),
+    flag("--truncate", "cut the longest fields of a row that is too long for the model"),
     flag("--sheet <name>", "the sheet of a workbook; by default, the first with the prompt's fields"),
-    flag("--encoding <name>", "such as shift_jis, for an input that is neither Unicode nor Windows-1252"),
+    flag("--encoding <name>", "of an input that is not UTF-8, such as windows-1252 or shift_jis"),
     flag(
       "--max-unpacked-bytes <size>",
       "of a compressed input; 256MB or 100 times its size, whichever is more",

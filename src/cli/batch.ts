@@ -19,20 +19,29 @@ import { addBatchFlags, type BatchFlags, REQUEST_FLAGS } from "./batch-flags.js"
 import { addEngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 
 const SOME_ROWS_FAILED = 3;
+const SAMPLING_FLAGS = ["topP", "topK", "minP", "seed"];
 
 /** Checked once here, so that a wrong flag is one error and not one for each row. */
 async function settingsFrom(flags: BatchFlags, model: string | undefined, limits: Limits, meter: Meter) {
-  const { prompt, system, raw, embed, choices, confidence, columns } = flags;
+  const { prompt, system, raw, embed, truncate, choices, confidence, columns } = flags;
   if (prompt === undefined && (system !== undefined || raw))
     throw new Error("--system and --raw need --prompt.");
+  if (truncate && (prompt ?? embed) === undefined)
+    throw new Error("--truncate needs --prompt or --embed. A batch line can set truncate_prompt_tokens.");
   if (prompt !== undefined && confidence && !flags.schema && !choices)
     throw new Error("--confidence needs --choices, or a --schema with an enum or a boolean.");
-  const format = flags.schema
-    ? await readSchemaFile(flags.schema, limits, (line) => meter.say(line))
-    : undefined;
+  const format = flags.schema ? await readSchemaFile(flags.schema, limits) : undefined;
+  // A table's labels should be the same in every run. Batch lines keep the API's default.
+  const isGreedy = prompt !== undefined && flags.temperature === undefined;
+  if (isGreedy && SAMPLING_FLAGS.some((name) => flags[name] !== undefined))
+    meter.say(
+      "--top-p, --top-k, --min-p and --seed do nothing to a greedy answer. To sample, give a --temperature.",
+    );
+  const values: BatchFlags = isGreedy && !choices ? { ...flags, temperature: 0 } : flags;
+  // A request's digest depends on the order of its fields, so a change to this order would make saved rows run again.
   const fields = REQUEST_FLAGS.map((option) => [
     option.name().replaceAll("-", "_"),
-    flags[option.attributeName()],
+    values[option.attributeName()],
   ]);
   fields.push(["model", model], ["response_format", format], ["confidence", confidence]);
   // The answer is read from the probabilities. A draw would add nothing, and would keep equal rows from sharing one.
@@ -46,7 +55,7 @@ async function settingsFrom(flags: BatchFlags, model: string | undefined, limits
   acceptRequest(COMPLETION_URL, { prompt: "Hi", ...defaults }, limits);
 
   const embeds = embed === undefined ? undefined : true;
-  const settings: RowSettings = { prompt: embed ?? prompt, system, raw, embed: embeds, defaults };
+  const settings: RowSettings = { prompt: embed ?? prompt, system, raw, embed: embeds, truncate, defaults };
   const schema = format?.json_schema.schema;
   const answers: AnswerFlags = { schema, choices: choices !== undefined, embed: embeds, confidence, columns };
   return { settings, answers };

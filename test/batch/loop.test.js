@@ -2,8 +2,6 @@
 import { existsSync, readdirSync, watch } from "node:fs";
 import { parse } from "csv-parse/sync";
 import { expect, onTestFinished, test } from "vitest";
-import { OFFLINE_FLAGS, OFFLINE_INPUT } from "../compat/scenario.js";
-import { readFixture } from "../compat/snapshot.js";
 import { generatedModel, tinyAdapter } from "../support/models.js";
 import { startFleet } from "../support/service.js";
 import { chatRow, jsonl, SMALL_ENGINE, workspace } from "./command.js";
@@ -37,7 +35,7 @@ test("after one row is added to 1,000 and one is edited, --update computes two",
   // These two sample from one request, so each has a draw of its own to keep.
   texts[11] = texts[10];
   space.write("in.csv", table(texts));
-  const args = ["in.csv", "-o", "out.jsonl", ...MARKED];
+  const args = ["in.csv", "-o", "out.jsonl", ...MARKED, "--temperature", 1];
   expect(await run(args)).toMatchObject({ code: 0, computed: 1000 });
   const before = space.results("out.jsonl").map(({ response }) => response);
 
@@ -67,16 +65,6 @@ test("after one row is added to 1,000 and one is edited, --update computes two",
   expect(Object.keys(after[1])).toEqual(["id", "custom_id", "response", "error", "line", "memory"]);
 });
 
-test("--update leaves release 1's progress file alone, as it cannot match its rows", async () => {
-  const space = workspace();
-  const progress = readFixture("out.jsonl.progress");
-  space.write("in.csv", Buffer.concat([OFFLINE_INPUT, Buffer.from("99;new\r\n")]));
-  space.write("out.jsonl.progress", progress);
-  const { code, output } = await space.run([...OFFLINE_FLAGS, "--update"]);
-  expect([code, output]).toEqual([1, expect.stringContaining("Release 1 made them")]);
-  expect(space.read("out.jsonl.progress")).toBe(progress);
-});
-
 test("identical requests are computed once if they must give the same answer, and --limit's rows are kept", async () => {
   const { space, run } = await setUp();
   space.write("in.csv", table(Array.from({ length: 30 }, (_, row) => `Ticket ${row % 4}`)));
@@ -92,7 +80,10 @@ test("identical requests are computed once if they must give the same answer, an
   const answers = answersIn(space, "out.jsonl");
   expect(answers).toEqual(answers.map((_, row) => answers[row % 4]));
   expect(new Set(space.results("out.jsonl").map(({ id }) => id)).size).toBe(30);
-  expect(await run([...args, "--restart", "--seed", 7])).toMatchObject({ code: 0, computed: 4 });
+  expect(await run([...args, "--restart", "--temperature", 1, "--seed", 7])).toMatchObject({
+    code: 0,
+    computed: 4,
+  });
 });
 
 test("--limit with no output prints each prompt and its answer, and leaves no file", async () => {

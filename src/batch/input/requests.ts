@@ -3,7 +3,7 @@ import { findOperation, taskOf } from "../../operations/registry.js";
 import { EMBEDDINGS_URL } from "../../protocol/embeddings.js";
 import { CHAT_URL, COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord } from "../../protocol/request-check.js";
-import { fill } from "../table/template.js";
+import { fieldsOf, fill } from "../table/template.js";
 
 /** What turns the input's lines into requests. */
 export interface RowSettings {
@@ -13,20 +13,41 @@ export interface RowSettings {
   raw?: boolean;
   /** Ask for the prompt's embedding, and not for an answer. */
   embed?: boolean;
+  /** Cut the fields of a row that is too long for the model. */
+  truncate?: boolean;
   /** Fields of a chat's body, for every row that does not set them. */
   defaults: Record<string, unknown>;
 }
 
+const urlOf = ({ embed, raw }: RowSettings) => (embed ? EMBEDDINGS_URL : raw ? COMPLETION_URL : CHAT_URL);
+
+/** `texts` are the system message, if there is one, and the prompt. */
+function promptOf({ embed, raw }: RowSettings, texts: string[]) {
+  if (embed) return { input: texts[0] };
+  if (raw) return { prompt: texts[0] };
+  return {
+    messages: texts.map((content, at) => ({ role: at < texts.length - 1 ? "system" : "user", content })),
+  };
+}
+
 /** `text` is all that the model is shown, for the user to read. */
 export function requestOf(settings: RowSettings, valueFor: (field: string) => string) {
-  const { prompt = "", system, raw, embed, defaults } = settings;
-  const text = fill(prompt, valueFor);
-  if (embed) return { url: EMBEDDINGS_URL, body: { input: text, ...defaults }, text };
-  if (raw) return { url: COMPLETION_URL, body: { prompt: text, ...defaults }, text };
-  const messages = [{ role: "user", content: text }];
-  if (system !== undefined) messages.unshift({ role: "system", content: fill(system, valueFor) });
-  const body = { messages, ...defaults };
-  return { url: CHAT_URL, body, text: messages.map(({ content }) => content).join("\n\n") };
+  const { prompt = "", system, raw, truncate, defaults } = settings;
+  const templates = system === undefined ? [prompt] : [system, prompt];
+  const filled = templates.map((template) => fill(template, valueFor));
+  const text = filled.join("\n\n");
+  if (!raw && !truncate)
+    return { url: urlOf(settings), body: { ...promptOf(settings, filled), ...defaults }, text };
+
+  // The worker fills the template in. It can then keep a cell from spelling a control token, and cut cells alone.
+  const unfilled = templates.map((template) => fill(template, (field) => `{{${field}}}`));
+  const variables = Object.fromEntries(templates.flatMap(fieldsOf).map((field) => [field, valueFor(field)]));
+  const cut = truncate && { truncate_variables: true };
+  return {
+    url: urlOf(settings),
+    body: { ...promptOf(settings, unfilled), variables, ...cut, ...defaults },
+    text,
+  };
 }
 
 /** The defaults, under the names that this URL has for them. One that generates no text takes only the model. */

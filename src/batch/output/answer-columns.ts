@@ -29,6 +29,9 @@ interface FieldColumns {
 /** Past the limit on columns, the fields that remain share this one, as a JSON object. */
 const OTHER_FIELDS = "other_fields";
 
+/** An answer, its confidence, the other fields and the error. */
+export const LEAST_ANSWER_COLUMNS = 4;
+
 function declaredFields({ schema, choices }: AnswerFlags): SchemaField[] {
   if (choices) return [{ name: null, type: "text", isLabel: true }];
   return schema ? fieldsOfSchema(schema) : [];
@@ -39,6 +42,8 @@ export class AnswerColumns {
   readonly #names: Names;
   readonly #error: Column;
   readonly #whole: Column | undefined;
+  /** As many as keep the whole table within the limit on columns, so that it can be an input. */
+  readonly #maxFields: number;
   #others: Column | undefined;
 
   constructor(
@@ -50,7 +55,9 @@ export class AnswerColumns {
     this.#names = new Names(inputNames);
     this.#error = new Column(this.#names.unused("error"));
     this.#whole = flags.columns ? undefined : new Column(new Names(inputNames).unused("answer"));
-    for (const field of declaredFields(flags)) this.#add(field);
+    const room = MAX_COLUMNS - inputColumns.length - [OTHER_FIELDS, this.#error].length;
+    this.#maxFields = flags.confidence ? Math.floor(room / 2) : room;
+    for (const field of declaredFields(flags).slice(0, this.#maxFields)) this.#add(field);
   }
 
   get all(): Column[] {
@@ -68,7 +75,7 @@ export class AnswerColumns {
   observe(result: RowResult): void {
     this.#error.observe(cellOfJson(failureOf(result)));
     for (const [name, { cell, confidence }] of this.#fieldsOf(result)) {
-      if (!this.#fields.has(name) && this.#fields.size >= MAX_COLUMNS) {
+      if (!this.#fields.has(name) && this.#fields.size >= this.#maxFields) {
         this.#others ??= new Column(this.#names.unused(OTHER_FIELDS));
         continue;
       }

@@ -1,21 +1,23 @@
 // Where a run writes: its output, the progress file beside it, and the lock that keeps a second run out of both.
 import { hash } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, fstatSync, type Stats, statSync } from "node:fs";
+import { existsSync, fstatSync, realpathSync, type Stats, statSync } from "node:fs";
 import { access, constants, mkdtemp, realpath, rm, stat } from "node:fs/promises";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, sep } from "node:path";
 import { STANDARD_INPUT } from "../../batch/input/input-file.js";
 import { draftOf } from "../../batch/line-file.js";
 import { errorCode } from "../../protocol/errors.js";
 import { isListening } from "../../system/socket.js";
 
 export interface Destination extends AsyncDisposable {
+  /** The output, as the user named it. */
+  name: string;
   output: string;
   progress: string;
-  /** For the rows that go to a server. */
-  upload: string;
+  /** For a working file that needs a name, such as the rows that go to a server. */
+  scratch: string;
 }
 
 /** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */
@@ -54,9 +56,12 @@ export async function claimDestination(paths: string[], name: string, restart = 
     throw new Error(`The folder ${dirname(name)} does not exist.`);
   });
   const output = await realpath(name).catch(() => join(folder, basename(name)));
+  const folders = paths.filter((path) => statSync(path, { throwIfNoEntry: false })?.isDirectory());
+  const around = folders.find((path) => output.startsWith(realpathSync(path) + sep));
+  if (around) throw new Error(`${name} would be part of the input ${around}. Put it outside that folder.`);
   const progress = `${output}.progress`;
-  const upload = `${progress}.upload`;
-  for (const path of [output, progress, upload].flatMap((each) => [each, draftOf(each)]))
+  const scratch = `${progress}.upload`;
+  for (const path of [output, progress, scratch].flatMap((each) => [each, draftOf(each)]))
     await refuseToDestroy(inputs, path);
   await access(dirname(output), constants.W_OK);
   // An empty file is what mktemp leaves.
@@ -65,7 +70,7 @@ export async function claimDestination(paths: string[], name: string, restart = 
       `${name} exists, with no progress file beside it. Give -o another name, or add --restart to replace it.`,
     );
   }
-  return { output, progress, upload, ...(await lock(output)) };
+  return { name, output, progress, scratch, ...(await lock(output)) };
 }
 
 /** For a run that writes no output, and saves nothing. */
@@ -74,9 +79,10 @@ export async function scratchDestination(): Promise<Destination> {
   const output = join(folder, "output");
   const remove = () => rm(folder, { recursive: true, force: true });
   return {
+    name: output,
     output,
     progress: `${output}.progress`,
-    upload: `${output}.upload`,
+    scratch: `${output}.upload`,
     [Symbol.asyncDispose]: remove,
   };
 }

@@ -1,5 +1,6 @@
 // --dry-run: counts the rows, their prompt tokens, and how many of those sharing saves. It reads no weights.
 import { tmpdir } from "node:os";
+import { TOO_LONG } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { isRejected } from "../../batch/row.js";
 import type { EngineOptions } from "../../plan/options.js";
@@ -10,6 +11,7 @@ import { progressReporter } from "../../system/progress.js";
 import { count } from "./meter.js";
 import { modelRenamer } from "./model-name.js";
 import { type Source, Survey } from "./survey.js";
+import { withAdvice } from "./too-long.js";
 
 interface TokenCount {
   promptTokens: number;
@@ -20,7 +22,7 @@ interface TokenCount {
 async function countTokens(
   survey: Survey,
   engine: EngineOptions,
-  { meter, signal }: Source,
+  { meter, signal, settings }: Source,
 ): Promise<TokenCount> {
   const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
   const useLoadedModel = modelRenamer(prompts.model, meter);
@@ -43,7 +45,8 @@ async function countTokens(
         }
       } catch (error) {
         if (!(error instanceof PlateauError) || error.status >= 500) throw error;
-        survey.addBadRow(row, error.message);
+        const { code, message } = error;
+        survey.addBadRow(row, code === TOO_LONG ? withAdvice(message, settings) : message);
       }
     }
     return total;
@@ -63,6 +66,7 @@ export async function dryRun(
   const lines = [`Rows: ${count(survey.total)}`, `Bad rows: ${count(survey.badRows)}`];
   if (survey.repeatedRows > 0)
     lines.push(`Rows that repeat another's request: ${count(survey.repeatedRows)}`);
+  for (const [rows, what] of survey.counts.labelled) if (rows > 0) lines.push(`${what}: ${count(rows)}`);
   if (tokens) {
     const percent = Math.round((100 * tokens.savedTokens) / (tokens.promptTokens || 1));
     lines.push(`Prompt tokens: ${count(tokens.promptTokens)}`);

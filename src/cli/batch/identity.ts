@@ -1,36 +1,21 @@
-// What a run's answers depend on. A progress file that was made with other inputs is refused, or brought up to date.
+// What a run's answers depend on, as its progress file's header has it.
 import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { dirname } from "node:path";
 import { type Identity, ProgressFile } from "../../batch/progress-file.js";
-import { type RowResult, replyOf } from "../../batch/row.js";
-import { resultsThatHold } from "../../batch/update.js";
 import { stringifyJson } from "../../protocol/json.js";
-import type { Source, Survey } from "./survey.js";
+import type { Survey } from "./survey.js";
+
+export const THE_MODEL = "the model";
 
 const FLAG_OF_FIELD: Record<string, string> = {
   response_format: "--schema",
   structured_outputs: "--choices",
 };
 
-/** The user's flags of the same names. */
-export interface ResumeFlags {
-  restart?: boolean;
-  retryFailed?: boolean;
-  update?: boolean;
-}
-
-interface Run {
-  source: Source;
-  survey: Survey;
-  flags: ResumeFlags;
-  /** No saved answer holds once any of this has changed. */
-  ofBackend: Identity;
-}
-
 /** The keys are stored in progress files, and are the words that a refusal uses. */
-function identityOfRows({ files }: Survey, { settings, sheet }: Source): Identity {
-  const { defaults, ...templates } = settings;
+function identityOfRows({ files, source: { settings, sheet } }: Survey): Identity {
+  // Like a larger context, --truncate is the cure for rows that were too long, and no reason to run the others again.
+  const { defaults, truncate: _, ...templates } = settings;
   const identity: Identity = {
     "the input": files.map(({ digest }) => digest).join(),
     "--encoding": [...new Set(files.flatMap(({ encoding }) => encoding ?? []))].join() || undefined,
@@ -41,57 +26,28 @@ function identityOfRows({ files }: Survey, { settings, sheet }: Source): Identit
 }
 
 /** Digests keep the header short, and keep prompts out of it. */
-function digested(identity: Identity): Identity {
-  const given = Object.entries(identity).filter(([, value]) => value != null);
+export function identityOf(survey: Survey, ofBackend: Identity): Identity {
+  const parts = Object.entries({ ...identityOfRows(survey), ...ofBackend });
+  const given = parts.filter(([, value]) => value != null);
   return Object.fromEntries(
     given.map(([name, value]) => [name, hash("sha256", stringifyJson(value)).slice(0, 32)]),
   );
 }
 
-function refusal(path: string, changed: string[], fix: string): Error {
-  const what = new Intl.ListFormat("en").format(changed);
-  return new Error(
-    `Since the rows in ${path} were made, ${what} changed. ${fix}, give -o another name, or add --restart to discard them.`,
-  );
+/** None for a progress file with no rows, as when the model would not load. */
+export async function earlierIdentity(path: string): Promise<Identity | undefined> {
+  if (!existsSync(path)) return undefined;
+  const identity = await ProgressFile.identityOf(path);
+  return (await ProgressFile.isBlank(path)) ? undefined : identity;
 }
 
-/** Rewrites the file with the results that still hold, in one step. A refusal or a kill leaves it as it was. */
-async function update(path: string, identity: Identity, changed: string[], run: Run): Promise<void> {
-  const { survey, source, flags } = run;
-  await using saved = await ProgressFile.open(path, await ProgressFile.rowsIn(path));
-  if (saved.rows > (source.limit ?? Infinity))
-    throw refusal(path, changed, "Those past --limit would be lost. Leave out --limit");
-  // A batch line may set its own limit, so only a record's is sure to be the flag's.
-  const { prompt, defaults } = source.settings;
-  const newLimit = flags.update || prompt === undefined ? Infinity : Number(defaults.max_tokens ?? Infinity);
-  function check(result: RowResult): void {
-    if (!result.stamp && replyOf(result))
-      throw refusal(
-        path,
-        changed,
-        "Release 1 made them, and kept no record of their requests. Undo the change",
-      );
-    if ((result.stamp?.maxTokens ?? 0) > newLimit)
-      throw refusal(path, changed, "--retry-failed takes only a higher one. Raise it");
-  }
-  await ProgressFile.create(path, identity, resultsThatHold(saved, survey.rows, dirname(path), check));
+/** The keys that differ. With no model named for a server, the saved answers themselves say which model it was. */
+export function changesBetween(earlier: Identity, identity: Identity): string[] {
+  const names = Object.keys({ ...identity, ...earlier });
+  return names.filter((name) => earlier[name] !== identity[name] && (name !== THE_MODEL || name in identity));
 }
 
-export async function openProgress(path: string, run: Run): Promise<ProgressFile> {
-  const { survey, source, flags, ofBackend } = run;
-  const identity = digested({ ...identityOfRows(survey, source), ...ofBackend });
-  const earlier = flags.restart || !existsSync(path) ? undefined : await ProgressFile.identityOf(path);
-  // A progress file with no rows, as when the model would not load, is simply replaced.
-  if (!earlier || (await ProgressFile.isBlank(path))) await ProgressFile.create(path, identity);
-  else {
-    const changed = Object.keys({ ...identity, ...earlier }).filter(
-      (name) => earlier[name] !== identity[name],
-    );
-    if (changed.some((name) => name in ofBackend)) throw refusal(path, changed, "Undo that");
-    const isRetry = flags.retryFailed && changed.join() === "--max-tokens";
-    if (changed.length > 0 && !flags.update && !isRetry)
-      throw refusal(path, changed, "Add --update to run the rows whose requests are new. Or undo that");
-    if (changed.length > 0) await update(path, identity, changed, run);
-  }
-  return ProgressFile.open(path, survey.total);
+/** Releases 1 and 2 sampled a table's rows when no temperature was given. Such a run has none in its identity. */
+export function wasSampledByDefault(earlier: Identity): boolean {
+  return "--prompt" in earlier && !("--embed" in earlier) && !("--temperature" in earlier);
 }

@@ -1,6 +1,5 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { setMaxListeners } from "node:events";
-import { settle } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
 import { rowsInFlight, runRow } from "../../batch/run-row.js";
@@ -11,12 +10,14 @@ import { Series } from "../../runner/series.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
+import { THE_MODEL } from "./identity.js";
 import { modelRenamer } from "./model-name.js";
 
 const SHOW_EVERY_MS = 250;
 const SYNC_EVERY_MS = 1000;
 
-async function runRows(runner: Runner, { rows, progress, meter, signal: interrupted }: Work): Promise<void> {
+async function runRows(runner: Runner, work: Work): Promise<void> {
+  const { rows, progress, save, meter, signal: interrupted } = work;
   const useLoadedModel = modelRenamer(runner.model, meter);
   // Once one row cannot be saved, there is no use in finishing the others.
   const broken = new AbortController();
@@ -29,7 +30,7 @@ async function runRows(runner: Runner, { rows, progress, meter, signal: interrup
     useLoadedModel(row.request);
     const outcome = await runRow(runner, row, signal, { series });
     if (!outcome) return;
-    progress.save(row.index, settle(row, finishedResult(row, outcome)));
+    save(row, finishedResult(row, outcome));
     if (performance.now() < syncAt) return;
     syncAt = performance.now() + SYNC_EVERY_MS;
     await progress.sync();
@@ -60,7 +61,7 @@ export function localBackend(options: EngineOptions): Backend {
       const setup = await prepareEngine(options, { signal, onProgress: progressReporter() });
       const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
       return {
-        "the model": model,
+        [THE_MODEL]: model,
         "--lora": adapters.length > 0 ? [setup.adapters, adapters] : null,
         "--chat-template": setup.chatTemplate,
         "--default-max-tokens": options.defaultMaxTokens,

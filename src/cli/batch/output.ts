@@ -1,13 +1,15 @@
 // The command's output, in the format that its name asks for. It is made from the saved results and the input's cells.
 import { extname } from "node:path";
-import { wasCut } from "../../batch/answers.js";
+import { isTooLong, wasCut, wasTruncated } from "../../batch/answers.js";
 import { jsonLine } from "../../batch/lines.js";
-import { AnswerColumns, type AnswerFlags } from "../../batch/output/answer-columns.js";
+import { AnswerColumns, type AnswerFlags, LEAST_ANSWER_COLUMNS } from "../../batch/output/answer-columns.js";
 import { keepLikeliest } from "../../batch/output/fields.js";
+import { checkFitsParquet } from "../../batch/parquet/limits.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import type { RowResult } from "../../batch/row.js";
 import { type Cell, textOf } from "../../batch/table/cell.js";
 import type { Column, Table } from "../../batch/table/column.js";
+import { MAX_COLUMNS } from "../../batch/table/records.js";
 import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
 import { count } from "./meter.js";
@@ -38,6 +40,11 @@ export function layoutOf(path: string, flags: AnswerFlags): Layout {
 
 /** Refuses, before any model work, an input that the output could not hold. */
 export function checkFits({ format }: Layout, { total, columns }: Survey): void {
+  if (format !== "results" && columns.length + LEAST_ANSWER_COLUMNS > MAX_COLUMNS)
+    throw new Error(
+      `A table holds only ${count(MAX_COLUMNS)} columns, with the answer's. Remove some of the input's.`,
+    );
+  if (format === "parquet") checkFitsParquet(columns);
   if (format !== "xlsx") return;
   const fix = "Name the output .parquet or .csv.";
   if (total >= MAX_SHEET_ROWS)
@@ -54,6 +61,9 @@ export function checkFits({ format }: Layout, { total, columns }: Survey): void 
 export class Output {
   /** Rows with an answer that the limit on tokens ended. */
   cut = 0;
+  /** Rows that failed as too long for the model, and rows whose fields were cut to fit it. */
+  tooLong = 0;
+  truncated = 0;
   copied = 0;
   /** Rows with an answer that is too long for a workbook's cell. */
   shortened = 0;
@@ -72,6 +82,8 @@ export class Output {
     for await (const result of output.results()) {
       output.answers.observe(result);
       output.cut += Number(wasCut(result));
+      output.tooLong += Number(isTooLong(result));
+      output.truncated += Number(wasTruncated(result));
       output.copied += Number(result.copied === true);
     }
     return output;
@@ -85,6 +97,7 @@ export class Output {
 
   async *results(): AsyncGenerator<RowResult> {
     for await (const json of this.progress.results()) {
+      this.survey.source.signal.throwIfAborted();
       const result: RowResult = JSON.parse(json);
       if (this.layout.choices) keepLikeliest(result);
       yield result;
@@ -117,7 +130,8 @@ export class Output {
   async *#rows(): AsyncGenerator<Cell[]> {
     const kept = this.survey.kept.lines();
     for await (const result of this.results()) {
-      const own: Cell[] = JSON.parse((await kept.next()).value);
+      // An earlier output is checked before an update, when there may be more results than rows.
+      const own: Cell[] = JSON.parse((await kept.next()).value ?? "[]");
       const answer = this.answers.cellsOf(result);
       if (this.layout.format === "xlsx" && answer.some((cell) => textOf(cell).length > MAX_CELL_CHARACTERS))
         this.shortened++;

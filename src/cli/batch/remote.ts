@@ -3,19 +3,23 @@ import { openAsBlob } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { settle } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult } from "../../batch/row.js";
+import { staleRows } from "../../batch/stale-rows.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
+import { taskOf } from "../../operations/registry.js";
 import { PlateauError } from "../../protocol/errors.js";
+import type { ModelInfo } from "../../protocol/fleet.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
-import type { Meter } from "./meter.js";
+import { THE_MODEL } from "./identity.js";
+import { type Meter, rowCount } from "./meter.js";
+import { ServerWeights } from "./server-weights.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
 const MAX_ROWS = 1_000_000;
@@ -25,13 +29,16 @@ const CANCEL_DEADLINE_MS = 3000;
 const MAX_OUTAGE_MS = 10 * 60_000;
 const EVERY_SECOND = { retries: Number.POSITIVE_INFINITY, minTimeout: 1000, factor: 1 };
 
+const OTHER_WEIGHTS =
+  "The model changed on the server. Have it serve only the weights of the saved rows, or add --restart to discard those.";
+
 interface Upload {
   input_file_id: string;
   endpoint: string;
 }
 
 /** The work, and the server that does it. */
-type Run = Work & { server: Connection };
+type Run = Work & { server: Connection; weights: ServerWeights };
 
 /** Retries through an outage. An address that has never answered is more likely wrong than down, so it gets one try. */
 function retrying<T>(
@@ -48,9 +55,15 @@ function retrying<T>(
   return withRetries(action, { ...EVERY_SECOND, statuses: [429, 500, 502, 503, 504], signal, onRetry });
 }
 
+async function listModels(run: Pick<Run, "server" | "meter" | "signal">): Promise<ModelInfo[]> {
+  const { server, signal } = run;
+  return (await retrying(run, () => server.json<Page<ModelInfo>>("GET", "/models", { signal }))).data;
+}
+
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
 async function upload(run: Run): Promise<Upload> {
-  const { server, rows, progress, uploadPath, signal } = run;
+  const { server, weights, rows, progress, destination, signal } = run;
+  const uploadPath = destination.scratch;
   let endpoint = "";
   async function* lines() {
     let count = 0;
@@ -62,13 +75,15 @@ async function upload(run: Run): Promise<Upload> {
       if (row.request.url !== endpoint) continue;
       // The id carries all that is needed to check the result and put it in its place.
       const custom_id = JSON.stringify([row.index, row.line, row.custom_id, row.stamp]);
-      const line = stringifyJson({ custom_id, method: "POST", ...row.request });
+      const { url, body } = row.request;
+      const model = weights.nameFor(body.model ?? taskOf(url)) ?? body.model;
+      const line = stringifyJson({ custom_id, method: "POST", url, body: { ...body, model } });
       yield line;
       bytes += Buffer.byteLength(line);
       if (++count === MAX_ROWS || bytes > MAX_BYTES) return;
     }
   }
-  await replaceFile(uploadPath, lines());
+  await replaceFile(uploadPath, lines(), { like: destination.progress });
   try {
     const form = new FormData();
     form.set("purpose", "batch");
@@ -115,24 +130,31 @@ async function follow(run: Run, id: string): Promise<BatchObject> {
   }
 }
 
-/** Rows that never ran stay pending. */
-async function download({ server, progress, signal }: Run, id: string): Promise<void> {
+/** Rows that never ran stay pending. So do those that other weights answered, and it returns how many those are. */
+async function download({ server, weights, progress, save, signal }: Run, id: string): Promise<number> {
+  let leftOut = 0;
   const { body } = await server.send("GET", `/batches/${id}/results`, { signal });
   for await (const { text } of splitLines(Readable.fromWeb(body as ReadableStream))) {
     const result: RowResult = JSON.parse(text);
     const [index, line, custom_id, stamp] = JSON.parse(result.custom_id ?? "[]");
     const isNew = result.response && index < progress.rows && progress.stateOf(index) === "pending";
-    if (isNew)
-      progress.save(index, settle({ index, line, custom_id, stamp }, { ...result, custom_id, line }));
+    if (!isNew) continue;
+    const placed = { ...result, custom_id, line, stamp };
+    if (weights.admits(placed)) {
+      weights.add(placed);
+      save({ index, line, custom_id, stamp }, placed);
+    } else leftOut++;
   }
+  return leftOut;
 }
 
-async function collect(run: Run, file: Upload): Promise<BatchObject> {
+async function collect(run: Run, file: Upload): Promise<BatchObject & { leftOut: number }> {
   const { id } = await retrying(run, () => findOrCreateBatch(run, file));
   run.meter.say(`The server runs the rows as ${id}.`);
   const batch = await follow(run, id);
-  await retrying(run, () => download(run, id));
-  return batch;
+  const leftOut = await retrying(run, () => download(run, id));
+  if (leftOut > 0) run.meter.say(`Other weights answered ${rowCount(leftOut)}. Those answers are left out.`);
+  return { ...batch, leftOut };
 }
 
 async function runRows(run: Run): Promise<void> {
@@ -142,17 +164,22 @@ async function runRows(run: Run): Promise<void> {
       if (!(error instanceof PlateauError) || error.status !== 404) throw error;
       meter.say("The server no longer has the last run's batch, so its rows are sent again.");
     });
+    // An earlier release may have sent that batch, with other prompts.
+    for await (const row of staleRows(run)) progress.forget(row);
     progress.saveNote(null);
   }
   while (rowsLeft(run) > 0) {
+    run.weights.served = await listModels(run);
+    if (run.weights.haveChanged) throw new Error(OTHER_WEIGHTS);
     const pending = progress.pending;
     const file = await upload(run);
     progress.saveNote(file);
     await progress.sync();
-    const { id, status, errors } = await collect(run, file);
+    const { id, status, errors, leftOut } = await collect(run, file);
     progress.saveNote(null);
     if (status !== "completed")
       throw new Error(`${id} ended as ${status}. ${errors?.data[0]?.message ?? ""}`.trim());
+    if (leftOut > 0) throw new Error(OTHER_WEIGHTS);
     if (progress.pending === pending)
       throw new Error(`The server could not read the rows. See the errors of ${id}.`);
   }
@@ -166,17 +193,20 @@ export function remoteBackend(
 ): Backend {
   const server = new Connection({ baseUrl: checkServerUrl(url), apiKey, redirect: "error" });
   const fail = (error: Error) => Promise.reject(new Error(explain(server, error)));
+  const weights = new ServerWeights(model);
   return {
-    // A server's weights cannot be seen from here, so only the model's name is compared on resuming.
     async identity(signal) {
-      const listModels = () => server.json<Page<{ id: string }>>("GET", "/models", { signal });
-      const { data } = await retrying({ server, meter, signal }, listModels).catch(fail);
-      const names = data.map(({ id }) => id);
+      weights.served = await listModels({ server, meter, signal }).catch(fail);
+      const names = weights.served.map(({ id }) => id);
       if (model !== undefined && !names.includes(model)) {
         throw new Error(`The server has no model named "${model}". It has: ${names.join(", ") || "none"}.`);
       }
-      return { "the model": model ?? names };
+      return { [THE_MODEL]: model };
     },
-    run: (work) => runRows({ ...work, server }).catch(fail),
+    async hasOtherWeights(saved) {
+      for await (const { result } of saved.entries("completed")) weights.add(result);
+      return weights.haveChanged;
+    },
+    run: (work) => runRows({ ...work, server, weights }).catch(fail),
   };
 }

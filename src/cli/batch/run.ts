@@ -1,37 +1,50 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
 import { dirname } from "node:path";
+import { settle } from "../../batch/answers.js";
 import { saveRejected } from "../../batch/first-pass.js";
-import { replaceFile } from "../../batch/line-file.js";
 import type { AnswerFlags } from "../../batch/output/answer-columns.js";
-import type { ProgressFile } from "../../batch/progress-file.js";
+import type { Identity, ProgressFile } from "../../batch/progress-file.js";
 import { copyToRepeats } from "../../batch/repeats.js";
 import { errorCode, messageOf } from "../../protocol/errors.js";
-import { type Backend, rowsLeft } from "./backend.js";
+import { type Backend, rowsLeft, type Work } from "./backend.js";
 import { claimDestination, scratchDestination } from "./destination.js";
-import { openProgress, type ResumeFlags } from "./identity.js";
+import { earlierIdentity, wasSampledByDefault } from "./identity.js";
 import { count, rowCount } from "./meter.js";
 import { checkFits, layoutOf, Output } from "./output.js";
+import { writeOutput } from "./output-file.js";
 import { printPreview } from "./preview.js";
+import { forgetFailures, openProgress, type ResumeFlags } from "./resume.js";
 import { detailsOf, totalsOf } from "./summary.js";
 import { type Source, Survey } from "./survey.js";
+import { addAdvice } from "./too-long.js";
 
 export interface Target {
   /** With none, the prompts and answers are printed. */
   output: string | undefined;
   answers: AnswerFlags;
   backend: Backend;
-  flags: ResumeFlags;
+  flags: ResumeFlags & { temperature?: number };
 }
 
 function howToGoOn({ rows, pending }: ProgressFile, cause: string): string {
   return `${cause} ${count(rows - pending)} of ${rowCount(rows)} are saved. Run the same command to go on.`;
 }
 
+/** A run that was begun on an earlier default keeps it, so that its rows are not part sampled and part greedy. */
+function keepingSampling(source: Source, earlier: Identity | undefined, { flags, answers }: Target): Source {
+  if (!earlier || !wasSampledByDefault(earlier) || flags.temperature !== undefined || answers.choices)
+    return source;
+  source.meter.say(
+    "An earlier release began this run, and sampled its rows at temperature 1. So are the rest. " +
+      "For greedy answers, which are now the default, add --restart.",
+  );
+  const { temperature: _, ...defaults } = source.settings.defaults;
+  return { ...source, settings: { ...source.settings, defaults } };
+}
+
 /** Returns how many rows failed. */
-export async function runBatch(
-  source: Source,
-  { output: name, answers, backend, flags }: Target,
-): Promise<number> {
+export async function runBatch(source: Source, target: Target): Promise<number> {
+  const { output: name, answers, backend, flags } = target;
   const { meter, signal } = source;
   const startedAt = performance.now();
   const isPreview = name === undefined;
@@ -40,31 +53,39 @@ export async function runBatch(
     ? scratchDestination()
     : claimDestination(source.inputs, name, flags.restart));
   const keep = isPreview ? "prompt" : layout.format === "results" ? "nothing" : "cells";
-  await using survey = await Survey.of(source, dirname(destination.output), keep);
+  const earlier = flags.restart ? undefined : await earlierIdentity(destination.progress);
+  await using survey = await Survey.of(
+    keepingSampling(source, earlier, target),
+    dirname(destination.output),
+    keep,
+  );
   survey.sayHowManyMoreAreBad();
   checkFits(layout, survey);
 
-  const ofBackend = await backend.identity(signal);
-  await using progress = await openProgress(destination.progress, { source, survey, flags, ofBackend });
+  const run = { survey, layout, destination, backend, flags, earlier };
+  await using progress = await openProgress(run);
   try {
-    if (flags.retryFailed) progress.forgetFailures();
-    const repeats = await copyToRepeats(survey.repeats, progress);
+    const { rows, repeats } = survey;
+    await forgetFailures(progress, run);
+    const pendingRepeats = await copyToRepeats(repeats, progress, signal);
     const saved = survey.total - progress.pending;
-    await saveRejected(survey.rows, progress);
-    const work = { rows: survey.rows, progress, repeats, uploadPath: destination.upload, meter, signal };
+    await saveRejected(rows, progress);
+    const save: Work["save"] = (row, result) =>
+      progress.save(row.index, addAdvice(settle(row, result), source.settings));
+    const work = { rows, repeats, pendingRepeats, progress, save, destination, meter, signal };
     if (saved > 0)
       meter.say(
         `${count(saved)} of ${rowCount(survey.total)} are saved already. ${rowCount(rowsLeft(work))} to run.`,
       );
     if (rowsLeft(work) > 0) await backend.run(work);
     if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
-    await copyToRepeats(survey.repeats, progress);
+    await copyToRepeats(repeats, progress, signal);
     await progress.sync();
 
     const output = await Output.of(layout, survey, progress);
     await (isPreview
       ? printPreview(output, survey)
-      : replaceFile(destination.output, await output.content()));
+      : writeOutput(destination, progress, await output.content(), signal));
     meter.say(totalsOf(progress, name, performance.now() - startedAt));
     for (const line of detailsOf(output, survey)) meter.say(line);
     return progress.tally.failed;

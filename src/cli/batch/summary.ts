@@ -6,6 +6,7 @@ import { quote } from "../../protocol/request-check.js";
 import { count, formatTime, rowCount } from "./meter.js";
 import type { Output } from "./output.js";
 import type { Survey } from "./survey.js";
+import { tooLongAdvice } from "./too-long.js";
 
 const MAX_LABELS = 20;
 const MAX_VALUES = 8;
@@ -43,16 +44,24 @@ function keptAsText({ keptAsText: columns }: Output): string[] {
   return [`Columns kept as text, since a number or date would lose their spelling: ${examples.join(", ")}.`];
 }
 
+function tooLong({ tooLong: rows }: Output, { source }: Survey): string[] {
+  const advice = tooLongAdvice(source.settings) ?? "";
+  return rows > 0 ? [`Rows that are too long for the model: ${count(rows)}. ${advice}`.trim()] : [];
+}
+
 export function detailsOf(output: Output, survey: Survey): string[] {
   const counts: [number, string][] = [
     [output.cut, "Answers cut short by the limit on tokens (--max-tokens)"],
+    [output.truncated, "Rows whose fields were cut to fit the model (--truncate)"],
     [survey.rowsWithEmptyField, "Rows with an empty field in the prompt"],
+    ...survey.counts.labelled,
     [output.copied, "Rows that repeat another's request, and share its answer"],
     [output.shortened, `Answers cut to the ${count(MAX_CELL_CHARACTERS)} characters of a workbook's cell`],
   ];
   const labels = output.answers.labels.filter(({ total }) => total > 0).slice(0, MAX_LABELS);
   return [
     ...counts.flatMap(([rows, what]) => (rows > 0 ? `${what}: ${count(rows)}.` : [])),
+    ...tooLong(output, survey),
     ...keptAsText(output),
     ...labels.map(spreadOf),
   ];

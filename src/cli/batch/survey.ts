@@ -8,9 +8,12 @@ import { JoinedColumns } from "../../batch/input/joined-columns.js";
 import type { RowSettings } from "../../batch/input/requests.js";
 import { TextFile } from "../../batch/input/text-file.js";
 import { LineFile } from "../../batch/line-file.js";
+import { expandFolders } from "../../batch/parquet/dataset.js";
 import { setRepeatsAside } from "../../batch/repeats.js";
 import { isRejected, type RowHead } from "../../batch/row.js";
+import { stampOf, stampOfRecord } from "../../batch/stamp.js";
 import type { Column } from "../../batch/table/column.js";
+import { RowCounts } from "../../batch/table/row-counts.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { stringifyJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
@@ -20,6 +23,7 @@ import { count, type Meter } from "./meter.js";
 const MAX_NAMED = 20;
 
 export interface Source extends ReadingFlags {
+  /** Files and folders. */
   inputs: string[];
   /** How many rows to take, from the first. */
   limit?: number;
@@ -51,10 +55,12 @@ export class Survey {
   wantsByteOrderMark = false;
   /** That of a lone Parquet input. */
   pandas: KeyValue | undefined;
+  /** Of the rows that were skipped, or hidden. */
+  readonly counts = new RowCounts();
   readonly #joined = new JoinedColumns();
 
   private constructor(
-    private readonly source: Source,
+    readonly source: Source,
     /** Those to run, in the order to run them. */
     readonly rows: LineFile,
     /** Those that get a copy of another's result. */
@@ -64,14 +70,15 @@ export class Survey {
   ) {}
 
   static async of(source: Source, scratchFolder: string, keep: Keep): Promise<Survey> {
+    const paths = await expandFolders(source.inputs);
     const scratch = () => LineFile.temporary(scratchFolder);
     const survey = new Survey(source, await scratch(), await scratch(), await scratch());
-    const ordered = firstPass(survey.#entries(scratchFolder, keep), {
+    const ordered = firstPass(survey.#entries(paths, scratchFolder, keep), {
       limits: source.limits,
       signal: source.signal,
       scratchFolder,
-      stamps: true,
-      severalFiles: source.inputs.length > 1,
+      stampOf: source.settings.prompt === undefined ? stampOf : stampOfRecord,
+      severalFiles: paths.length > 1,
       onRow: (row) => isRejected(row) && survey.addBadRow(row, row.error.message),
     });
     try {
@@ -102,8 +109,8 @@ export class Survey {
     await Promise.all([this.rows, this.repeats, this.kept].map(({ file }) => file.close()));
   }
 
-  async *#entries(scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {
-    for (const path of this.source.inputs) {
+  async *#entries(paths: string[], scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {
+    for (const path of paths) {
       try {
         yield* this.#entriesOf(path, scratchFolder, keep);
       } catch (error) {
@@ -120,7 +127,6 @@ export class Survey {
     await using file = await openInputFile(path, { ...source, scratchFolder });
     const text = file instanceof TextFile ? file : undefined;
     this.files.push({ name, firstRow: this.total, digest: file.digest, encoding: text?.encoding });
-    if (text?.notice) say(text.notice);
     const input = await openInput(file, source.settings, source.limits, this.total);
     for (const notice of input.notices) say(notice);
     this.wantsByteOrderMark ||= text ? text.hasByteOrderMark || text.encoding !== "utf-8" : !input.parquet;
@@ -139,6 +145,7 @@ export class Survey {
       yield entry;
       if (++this.total === source.limit) break;
     }
+    this.counts.add(input.counts);
     const empty = this.rowsWithEmptyField - emptyBefore;
     if (firstEmpty) say(`${firstEmpty}. Rows with an empty field (${empty} in all) run like any other.`);
   }

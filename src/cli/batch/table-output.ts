@@ -3,14 +3,7 @@ import { stringify } from "csv-stringify/sync";
 import { escapeSeparators } from "../../batch/lines.js";
 import { jsonOf, textOf } from "../../batch/table/cell.js";
 import { distinctNames, type Table } from "../../batch/table/column.js";
-
-/** A spreadsheet skips leading blanks, and some read the full-width signs as the plain ones. */
-const FORMULA = /^(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])/;
-const PLAIN_NUMBER = /^\s*[+-]?(\d+([.,]\d*)*|[.,]\d+)(e[+-]?\d+)?%?\s*$/i;
-
-export function asText(cell: string): string {
-  return FORMULA.test(cell) && !PLAIN_NUMBER.test(cell) ? `'${cell}` : cell;
-}
+import { guard } from "../../batch/table/formula-guard.js";
 
 /** Without a byte-order mark, Excel reads UTF-8 as Windows-1252. With one, many programs misread the first column's name. */
 export async function* csvLines(
@@ -20,7 +13,7 @@ export async function* csvLines(
 ): AsyncGenerator<string> {
   // A spreadsheet that splits at semicolons or tabs must not find a formula after one.
   const options = { delimiter, eof: false, quoted_match: /[\r\n;\t,]/ };
-  const lineOf = (row: string[]) => stringify([row.map(asText)], options);
+  const lineOf = (row: string[]) => stringify([row.map(guard)], options);
   const header = lineOf(columns.map(({ name }) => name));
   yield byteOrderMark ? `\ufeff${header}` : header;
   for await (const cells of rows) yield lineOf(cells.map(textOf));

@@ -1,0 +1,50 @@
+// Checks that each saved result answers the request that its row has now. The same input can give other requests than it
+// did, since a new release may read a cell in another way, or keep a row that the last one dropped.
+import { isAscii } from "node:buffer";
+import { parseJson, stringifyJson } from "../protocol/json.js";
+import { settle } from "./answers.js";
+import type { LineFile } from "./line-file.js";
+import type { ProgressFile } from "./progress-file.js";
+import { type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
+import { stampKey } from "./stamp.js";
+
+/** A rejected row has no request and no stamp. A repeat has only the stamp. */
+type AnyRow = RowHead & Partial<ReadyRow>;
+
+export interface Review {
+  /** Between them, these have every row once. */
+  rows: LineFile;
+  repeats: LineFile;
+  progress: ProgressFile;
+  signal: AbortSignal;
+  /** Whether the results were made from the input in another encoding. */
+  encodingChanged?: boolean;
+}
+
+async function* savedRows({ rows, repeats, progress, signal }: Review): AsyncGenerator<[AnyRow, RowResult]> {
+  const reader = await progress.index();
+  for (const file of [rows, repeats]) {
+    for await (const json of file.lines()) {
+      signal.throwIfAborted();
+      const row = parseJson(json) as AnyRow;
+      if (progress.stateOf(row.index) !== "pending") yield [row, JSON.parse(reader.read(row.index))];
+    }
+  }
+}
+
+/** ASCII reads the same in every code page. */
+const isAsciiRequest = ({ request }: AnyRow) => request && isAscii(Buffer.from(stringifyJson(request)));
+
+/**
+ * Yields the index of each row whose saved result is for another request.
+ * Release 1 saved no stamps, and kept answers that were cut short. Its results are saved again here, as today's are.
+ */
+export async function* staleRows(review: Review): AsyncGenerator<number> {
+  for await (const [row, result] of savedRows(review)) {
+    if (result.line !== row.line) yield row.index;
+    else if (result.stamp) {
+      if (!row.stamp || stampKey(row.stamp) !== stampKey(result.stamp)) yield row.index;
+    } else if (review.encodingChanged && !isAsciiRequest(row)) yield row.index;
+    else if (row.stamp && replyOf(result)) review.progress.save(row.index, settle(row, result));
+  }
+}

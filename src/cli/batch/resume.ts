@@ -1,0 +1,129 @@
+// Opens a run's progress file. Rows that were saved under other inputs are refused, or brought up to date.
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
+import { isTooLong } from "../../batch/answers.js";
+import { type Identity, ProgressFile } from "../../batch/progress-file.js";
+import { type RowResult, replyOf } from "../../batch/row.js";
+import { staleRows } from "../../batch/stale-rows.js";
+import { resultsThatHold } from "../../batch/update.js";
+import type { Backend } from "./backend.js";
+import type { Destination } from "./destination.js";
+import { adoptEarlierOutput } from "./earlier-output.js";
+import { changesBetween, identityOf, THE_MODEL } from "./identity.js";
+import { rowCount } from "./meter.js";
+import type { Layout } from "./output.js";
+import { checkOutput, digestsOf } from "./output-file.js";
+import type { Survey } from "./survey.js";
+
+/** The user's flags of the same names. */
+export interface ResumeFlags {
+  restart?: boolean;
+  retryFailed?: boolean;
+  update?: boolean;
+}
+
+interface Run {
+  survey: Survey;
+  layout: Layout;
+  destination: Destination;
+  backend: Backend;
+  flags: ResumeFlags;
+  /** That of the saved rows, if there are any to go on from. */
+  earlier: Identity | undefined;
+}
+
+const ADD_UPDATE = "Add --update to run the rows whose requests are new";
+
+function refusal({ destination }: Run, changed: string[], fix: string): Error {
+  const what = new Intl.ListFormat("en").format(changed) || "their prompts";
+  return new Error(
+    `Since the rows in ${destination.progress} were made, ${what} changed. ${fix}, give -o another name, or add --restart to discard them.`,
+  );
+}
+
+/** The saved results that still hold, at the rows that they have now. A refusal comes before the first of them. */
+function updated(saved: ProgressFile, changed: string[], run: Run) {
+  const { survey, destination, flags } = run;
+  const { limit, settings, signal } = survey.source;
+  if (saved.rows > (limit ?? Infinity))
+    throw refusal(run, changed, "Those past --limit would be lost. Leave out --limit");
+  // A batch line may set its own limit, so only a record's is sure to be the flag's.
+  const { prompt, defaults } = settings;
+  const newLimit = flags.update || prompt === undefined ? Infinity : Number(defaults.max_tokens ?? Infinity);
+  function check(result: RowResult): void {
+    signal.throwIfAborted();
+    if (!result.stamp && replyOf(result) && changed.length > 0) {
+      const fix = "Release 1 made them, and kept no record of their requests. Run once without the change";
+      throw refusal(run, changed, fix);
+    }
+    if ((result.stamp?.maxTokens ?? 0) > newLimit)
+      throw refusal(run, changed, "--retry-failed takes only a higher one. Raise it");
+  }
+  return resultsThatHold(saved, survey.rows, dirname(destination.progress), check);
+}
+
+/** Any rewriting of the progress file is one step, so a refusal or a kill loses no row. */
+async function resume(run: Run, earlier: Identity, identity: Identity, ofBackend: Identity): Promise<void> {
+  const { survey, destination, backend, flags } = run;
+  const { signal, meter } = survey.source;
+  const path = destination.progress;
+  await using saved = await ProgressFile.open(path, await ProgressFile.rowsIn(path));
+  const isOfEarlierRelease = saved.outputs === undefined;
+  const differences = changesBetween(earlier, identity);
+  // Those releases guessed an encoding, which must now be named. Only the rows that it reads differently run again.
+  const changed = differences.filter((name) => name !== "--encoding" || !isOfEarlierRelease);
+  const encodingChanged = changed.length < differences.length;
+
+  if (!changed.includes(THE_MODEL) && (await backend.hasOtherWeights?.(saved))) changed.push(THE_MODEL);
+  if (changed.some((name) => name in ofBackend)) throw refusal(run, changed, "Undo that");
+  const isRetry = flags.retryFailed && changed.join() === "--max-tokens";
+  if (changed.length > 0 && !flags.update && !isRetry)
+    throw refusal(run, changed, `${ADD_UPDATE}. Or undo that`);
+  const outputs = saved.outputs
+    ? await checkOutput(destination, saved.outputs)
+    : await adoptEarlierOutput(run, saved);
+
+  let stale = 0;
+  const review = { rows: survey.rows, repeats: survey.repeats, progress: saved, signal, encodingChanged };
+  if (changed.length === 0) for await (const _ of staleRows(review)) stale++;
+  if (stale > 0 && !isOfEarlierRelease && !flags.update) throw refusal(run, changed, ADD_UPDATE);
+
+  // A batch that a server still runs is worth collecting, unless the user has changed its requests.
+  const note = changed.length === 0 ? saved.note : undefined;
+  if (differences.length > 0 || stale > 0)
+    await ProgressFile.create(path, identity, {
+      outputs,
+      note,
+      results: updated(saved, changed, run),
+      signal,
+    });
+  else if (isOfEarlierRelease)
+    await ProgressFile.create(path, identity, { outputs, note, results: saved.entries(), signal });
+  if (stale > 0) {
+    const what = `The input is now read differently for ${rowCount(stale)} that an earlier run saved`;
+    meter.say(`${what}. Those with another prompt run again.`);
+  }
+}
+
+/** A blank progress file is simply replaced. It may be that of a --restart, which knew the file at the output's name. */
+async function start({ destination, flags }: Run, identity: Identity): Promise<void> {
+  const { progress: path, output } = destination;
+  await using blank = !flags.restart && existsSync(path) ? await ProgressFile.open(path, 0) : undefined;
+  const outputs = await (flags.restart ? digestsOf(output) : checkOutput(destination, blank?.outputs ?? []));
+  await ProgressFile.create(path, identity, { outputs, like: output });
+}
+
+export async function openProgress(run: Run): Promise<ProgressFile> {
+  const { survey, destination, backend, earlier } = run;
+  const ofBackend = await backend.identity(survey.source.signal);
+  const identity = identityOf(survey, ofBackend);
+  await (earlier ? resume(run, earlier, identity, ofBackend) : start(run, identity));
+  return ProgressFile.open(destination.progress, survey.total);
+}
+
+/** Makes failed rows pending again: all with --retry-failed, and with --truncate those that were too long. */
+export async function forgetFailures(progress: ProgressFile, { survey, flags }: Run): Promise<void> {
+  if (!flags.retryFailed && !survey.source.settings.truncate) return;
+  for await (const { row, result } of progress.entries("failed"))
+    if (flags.retryFailed || isTooLong(result)) progress.forget(row);
+}
