@@ -30,6 +30,7 @@ import { type Api, type ApiContext, createApi } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
 import { addFileRoutes } from "./file-routes.js";
 import { addFleetRoutes } from "./fleet-routes.js";
+import { addHostCheck } from "./hosts.js";
 import { addInputRules } from "./input.js";
 import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
@@ -46,6 +47,8 @@ export interface ServerOptions {
   host: string;
   port: number;
   keys: ApiKey[];
+  /** The names that a server with no key answers to, beside localhost and IP addresses. */
+  allowedHosts: string[];
   maxConnections: number;
   policy: Policy;
   dataDir: string;
@@ -140,6 +143,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   });
   app.setErrorHandler(sendError).setNotFoundHandler(routeNotFound);
   addInputRules(app);
+  if (options.keys.length === 0) addHostCheck(app, options.allowedHosts);
   addAuth(app, options.keys);
   addConnectionLimit(app, maxConnections, ownersShareOf(maxConnections, context.owners));
   context.bodies.addTo(app);

@@ -5,6 +5,7 @@ import { resolve } from "node:path";
 import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
 import { ownersOf, parseApiKeys } from "../api/auth.js";
+import { parseHostName } from "../api/hosts.js";
 import { runServer, type ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
@@ -28,6 +29,7 @@ export type ApiFlags = Limits &
     operatorKey?: string[];
     alias?: Alias[];
     allowUnauthenticated?: boolean;
+    allowedHost?: string[];
     retention: number;
     maxWaiting: number;
     maxWaitingPerOwner?: number;
@@ -52,6 +54,11 @@ export function addApiFlags(command: Command): Command {
     repeatedFlag("--api-key <[owner=]secret>", "a key that requests must carry; repeat it for more", String),
     repeatedFlag("--operator-key <secret>", "a key that reads every owner's status and usage", String),
     flag("--allow-unauthenticated", "listen beyond this machine with no --api-key"),
+    repeatedFlag(
+      "--allowed-host <name>",
+      "another Host that a server with no key answers to; repeat it for more",
+      parseHostName,
+    ),
     repeatedFlag(
       "--alias <name[=model]>",
       "another name for a model, such as gpt-4o-mini; repeat it for more",
@@ -90,6 +97,11 @@ export function serverOptionsFrom(command: Command): ServerOptions {
     host,
     port,
     keys,
+    // A name given to --host is plainly one that callers use.
+    allowedHosts: [
+      ...(flags.allowedHost ?? []),
+      ...(isLoopback(host) || ipaddr.isValid(host) ? [] : [parseHostName(host)]),
+    ],
     maxConnections: flags.maxConnections,
     dataDir: resolve(flags.dataDir),
     policy: {

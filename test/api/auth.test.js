@@ -37,6 +37,11 @@ test("a browser's password reads, and cannot write", async () => {
   expect((await service.call("POST", "/v1/jobs", JOB, headers)).status).toBe(401);
 });
 
+test("with a key, any Origin is served: a page that lacks the key can do nothing", async () => {
+  const headers = { origin: "https://other.example" };
+  expect((await as("lab-secret").call("GET", "/v1/jobs", undefined, headers)).status).toBe(200);
+});
+
 test("a job belongs to its owner, under any of the owner's keys", async () => {
   const job = await as("old-secret").run(JOB.body);
   for (const stranger of [as("lab-secret"), as("plain-secret")]) {
