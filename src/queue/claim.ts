@@ -8,6 +8,11 @@ import { traceEnd } from "./jobs.js";
 import { key } from "./keys.js";
 import { usageArguments } from "./usage.js";
 
+interface FinishOptions {
+  keepResult?: boolean;
+  terminalChunks?: string[];
+}
+
 export class Claim {
   readonly #claimedAt = Date.now();
 
@@ -51,21 +56,28 @@ export class Claim {
     await scripts.discardChunks(this.redis, this.#fence);
   }
 
-  /** A cancel or a timeout that was recorded first wins over the outcome. False if the claim is stale. */
-  async finish(outcome: Outcome, keepResult = true): Promise<boolean> {
+  /**
+   * A cancel or a timeout that was recorded first wins over the outcome. `terminalChunks` join the stream in the same
+   * step, if the job completes. False if the claim is stale.
+   */
+  async finish(
+    outcome: Outcome,
+    { keepResult = true, terminalChunks = [] }: FinishOptions = {},
+  ): Promise<boolean> {
     const reply = outcome.status === "completed" ? outcome.result : undefined;
     const result = reply && keepResult ? JSON.stringify(reply) : "";
     const failure = outcome.status === "failed" ? scripts.failureJson(outcome.error) : "";
     const retries = Math.max(0, outcome.attempts - 1);
     const fields = { status: outcome.status, result, failure, memory: JSON.stringify(outcome.memory) };
     const { firstTokenAt } = outcome.timings;
-    const status = await scripts.finish(this.redis, {
+    const named = {
       ...this.#fence,
       ...fields,
       ...usageArguments(reply),
       ...(firstTokenAt && { sinceFirstTokenMs: Date.now() - firstTokenAt }),
       retries,
-    });
+    };
+    const status = await scripts.finish(this.redis, named, terminalChunks);
     if (status) traceEnd(this.record, { status, outcome, claimedAt: this.#claimedAt });
     return status !== null;
   }

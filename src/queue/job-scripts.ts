@@ -129,6 +129,14 @@ local function erase(id)
   announce(id)
 end
 
+local function append_chunks(id, chunks)
+  if #chunks == 0 then return end
+  local bytes = 0
+  for _, chunk in ipairs(chunks) do bytes = bytes + #chunk end
+  redis.call("RPUSH", key("chunks", id), unpack(chunks))
+  redis.call("HINCRBY", key("job", id), "chunk_bytes", bytes)
+end
+
 -- Chunks are numbered from first_chunk. The gap left here tells a reader that it must discard what it has.
 local function discard_chunks(id)
   local count = redis.call("LLEN", key("chunks", id))
@@ -205,16 +213,13 @@ announce(id)
 
 export const appendChunks = fenced(`
 if redis.call("LLEN", key("chunks", id)) ~= tonumber(args.position) then return end
-local bytes = 0
-for _, chunk in ipairs(list) do bytes = bytes + #chunk end
-redis.call("RPUSH", key("chunks", id), unpack(list))
-redis.call("HINCRBY", key("job", id), "chunk_bytes", bytes)
+append_chunks(id, list)
 announce(id)
 `);
 
 export const discardChunks = fenced("discard_chunks(id)");
 
-/** Gives the final status. */
+/** Gives the final status. The list holds the chunks that end the stream, which only a completed job gets. */
 export const finish = fenced<string>(`
 local requested = read(id, "stop")
 redis.call("HINCRBY", key("job", id), "attempts", args.retries)
@@ -225,6 +230,7 @@ end
 if requested then
   finish(id, requested, "", "", args.memory)
 else
+  if args.status == "completed" then append_chunks(id, list) end
   finish(id, args.status, args.result, args.failure, args.memory)
 end
 return requested or args.status

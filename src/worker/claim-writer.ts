@@ -1,10 +1,26 @@
 // Sends a running job's status and chunks to Redis in order, one write at a time. The engine never waits for it: chunks that
 // come during a write gather, and go together in the next.
-import type { AnyChunk } from "../protocol/reply.js";
+//
+// A client may leave, or use the job's record, as soon as it sees a terminal chunk. So those are held back here, and
+// stored in the same step as the job's end.
+import type { AnyChunk, ReplyChunk } from "../protocol/reply.js";
 import type { Claim } from "../queue/claim.js";
 
 /** Lua can pass on only so many arguments. */
 const CHUNKS_PER_WRITE = 500;
+
+const TERMINAL_EVENTS = new Set(["response.completed", "response.incomplete"]);
+
+const hasChoices = (chunk: AnyChunk): chunk is ReplyChunk => "choices" in chunk;
+
+/** The chunk that `include_usage` adds after the last choice has finished. */
+const isUsage = (chunk: AnyChunk) => hasChoices(chunk) && chunk.choices.length === 0;
+
+/** With several choices, only the next chunk shows that a finish_reason was not the last. */
+function mayBeTerminal(chunk: AnyChunk): boolean {
+  if (!hasChoices(chunk)) return TERMINAL_EVENTS.has(chunk.type);
+  return isUsage(chunk) || chunk.choices.some((choice) => choice.finish_reason !== null);
+}
 
 export class ClaimWriter {
   #last: Promise<void> = Promise.resolve();
@@ -12,6 +28,7 @@ export class ClaimWriter {
   /** The chunks of a write that has not begun, which can still take more. */
   #gathering: string[] | undefined;
   #position = 0;
+  #terminal: string[] = [];
 
   constructor(private readonly claim: Claim) {}
 
@@ -20,6 +37,26 @@ export class ClaimWriter {
   }
 
   chunk(chunk: AnyChunk): void {
+    if (!isUsage(chunk)) for (const json of this.#terminal.splice(0)) this.#append(json);
+    if (mayBeTerminal(chunk)) this.#terminal.push(JSON.stringify(chunk));
+    else this.#append(JSON.stringify(chunk));
+  }
+
+  restart(): void {
+    this.#gathering = undefined;
+    this.#position = 0;
+    this.#terminal = [];
+    this.#then(() => this.claim.discardChunks());
+  }
+
+  /** Gives the terminal chunks, for `Claim.finish`. Throws if a write failed, since the stream then has a hole in it. */
+  async flush(): Promise<string[]> {
+    await this.#last;
+    if (this.#failure) throw this.#failure.error;
+    return this.#terminal;
+  }
+
+  #append(json: string): void {
     if (!this.#gathering || this.#gathering.length === CHUNKS_PER_WRITE) {
       const chunks: string[] = [];
       const position = this.#position;
@@ -29,20 +66,8 @@ export class ClaimWriter {
         return this.claim.append(position, chunks);
       });
     }
-    this.#gathering.push(JSON.stringify(chunk));
+    this.#gathering.push(json);
     this.#position++;
-  }
-
-  restart(): void {
-    this.#gathering = undefined;
-    this.#position = 0;
-    this.#then(() => this.claim.discardChunks());
-  }
-
-  /** Throws if a write failed, since the stream then has a hole in it. */
-  async flush(): Promise<void> {
-    await this.#last;
-    if (this.#failure) throw this.#failure.error;
   }
 
   #then(write: () => Promise<void>): void {

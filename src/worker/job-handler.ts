@@ -52,7 +52,7 @@ async function runClaimed(
   const refused = request instanceof PlateauError;
   const runner = context.peers.runnerFor(held, "job");
   const outcome = refused ? refusal(request) : await runner.run(request, options);
-  await writer.flush();
+  const terminalChunks = await writer.flush();
 
   const interrupted = outcome.status === "cancelled" && (await claim.state()) !== "stop-requested";
   if (interrupted || isForAnotherWorker(outcome)) {
@@ -63,7 +63,10 @@ async function runClaimed(
   const streamed = claim.direct && !refused && request.body.stream === true;
   // Either write may fail alone. The sweeper adds an entry that is missing, and a worker drops one that is left over.
   sendTogether(context.redis);
-  const [stored] = await Promise.all([claim.finish(outcome, !streamed), held.complete().catch(() => {})]);
+  const [stored] = await Promise.all([
+    claim.finish(outcome, { keepResult: !streamed, terminalChunks }),
+    held.complete().catch(() => {}),
+  ]);
   if (!stored) return;
   context.meter.record(outcome, claim.record);
   if (outcome.status === "failed") logFailure(context.log, claim.record, outcome.error);
