@@ -6,7 +6,6 @@ import { badRequest } from "../protocol/errors.js";
 import { isFinal, JOB_STATUSES } from "../protocol/job.js";
 import { IdParams } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
-import { submitJob } from "../queue/intake.js";
 import { Job } from "../queue/job-record.js";
 import { JobSubmission } from "../queue/submission.js";
 import { BODY_CHECKS } from "./body-checks.js";
@@ -15,6 +14,7 @@ import type { Api, ApiContext } from "./context.js";
 import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
 import { EventStream, type ServerEvent } from "./event-stream.js";
 import { follow } from "./follow.js";
+import { IdempotencyHeaders, senderOf, submitOnce } from "./idempotency.js";
 import { jobJson, pageJson } from "./job-json.js";
 import { sendJson } from "./outlet.js";
 import { Page, PageQuery } from "./paging.js";
@@ -39,26 +39,19 @@ const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), de
 
 /** Nothing of the body outlives this. */
 async function submit(context: ApiContext, request: FastifyRequest, reply: FastifyReply) {
-  const { bodies, webhooks, policy } = context;
-  const { owner, headers: carrier } = request;
-  const idempotencyKey = carrier["idempotency-key"] as string | undefined;
+  const { bodies, webhooks } = context;
   using _share = bodies.shareOf(request);
-  const submission = await bodies.check(request, reply, BODY_CHECKS.job, { owner, idempotencyKey });
+  const submission = await bodies.check(request, reply, BODY_CHECKS.job, senderOf(request));
   if (submission.webhookUrl) await webhooks.checkUrl(submission.webhookUrl);
-  return await submitJob(context, { ...submission, carrier }, policy);
+  return await submitOnce(context, reply, submission);
 }
 
 function addSubmitRoute(app: Api, context: ApiContext): void {
-  const headers = Type.Object({
-    "idempotency-key": Type.Optional(
-      Type.String({ description: "The same key and body give the same job, for as long as it is kept." }),
-    ),
-  });
+  const headers = IdempotencyHeaders;
   const response = { 202: Job, ...ERROR_RESPONSES };
   const schema = { summary: "Submit a job", tags, headers, body: JobSubmission, response };
   app.post("/v1/jobs", { schema }, async (request, reply) => {
-    const { record, repeated } = await submit(context, request, reply);
-    if (repeated) reply.header("idempotent-replayed", "true");
+    const record = await submit(context, request, reply);
     return sendJson(reply.code(202).header("location", `/v1/jobs/${record.id}`), jobJson(context, record));
   });
 }

@@ -8,13 +8,13 @@ import { badRequest } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS } from "../protocol/job.js";
 import { RESPONSES_URL, ResponseReply } from "../protocol/responses.js";
 import { IdParams } from "../protocol/schema.js";
-import { submitJob } from "../queue/intake.js";
 import type { JobRecord } from "../queue/job-record.js";
 import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { answerCall, answerWhole, type Call, submitCall } from "./direct-call.js";
 import { ERROR_RESPONSES } from "./errors.js";
+import { IdempotencyHeaders, senderOf, submitOnce } from "./idempotency.js";
 import { replyJson } from "./job-json.js";
 import { sendJson } from "./outlet.js";
 import { streamResponse, unansweredResponse } from "./response-stream.js";
@@ -51,20 +51,23 @@ const ReadQuery = Type.Object(
 /** Nothing of the body outlives this. */
 async function submit(context: ApiContext, request: FastifyRequest, reply: FastifyReply) {
   using _share = context.bodies.shareOf(request);
-  const accepted = await context.bodies.check(request, reply, BODY_CHECKS.call, RESPONSES_URL);
-  const { stream, response: terms } = accepted;
-  if (!terms?.stored) return { stream, record: await submitCall(context, request, accepted) };
-  const caller = { owner: request.owner, carrier: request.headers };
-  const job = {
+  const checked = await context.bodies.check(request, reply, BODY_CHECKS.response, senderOf(request));
+  const { stream, response: terms } = checked.request;
+  if (!terms?.stored) return { stream, record: await submitCall(context, request, checked.request) };
+  const record = await submitOnce(context, reply, {
+    ...checked,
+    owner: request.owner,
     priority: DEFAULT_PRIORITY,
     timeoutMs: 1000 * DEFAULT_TIMEOUT_SECONDS,
     metadata: terms.metadata,
-  };
-  const { record } = await submitJob(context, { request: accepted, ...caller, ...job }, context.policy);
+  });
   return { stream, record };
 }
 
-/** It is kept if it ends with an answer. Its caller may never have learnt the id of any other. */
+/**
+ * A response that ends with no answer is erased, since its caller may never have learnt its id. One with an
+ * Idempotency-Key stays, and outlives a hang-up: a retry may already be waiting for it.
+ */
 async function answerStored(context: ApiContext, call: Call, stream: boolean): Promise<void> {
   const discardUnlessCompleted = async () => {
     if ((await context.jobs.read(call.id))?.status !== "completed") await context.jobs.discard(call.id);
@@ -72,7 +75,7 @@ async function answerStored(context: ApiContext, call: Call, stream: boolean): P
   try {
     await (stream ? streamResponse : answerWhole)(context, call);
   } finally {
-    discardUnlessCompleted().catch(() => {});
+    if (senderOf(call.request).idempotencyKey === undefined) discardUnlessCompleted().catch(() => {});
   }
 }
 
@@ -91,8 +94,15 @@ export function addResponseRoutes(app: Api, context: ApiContext, callers: Caller
       : reply.send(unansweredResponse(record));
 
   const description =
-    "With `stream`, the answer comes as typed events. Hanging up cancels it, unless it is `background`.";
-  const create = { summary: responses.summary, description, tags, body: responses.bodySchema, response };
+    "With `stream`, the answer comes as typed events. Hanging up cancels it, unless it is `background` or has an Idempotency-Key.";
+  const create = {
+    summary: responses.summary,
+    description,
+    tags,
+    headers: IdempotencyHeaders,
+    body: responses.bodySchema,
+    response,
+  };
   for (const path of urlsOf(responses)) {
     app.post(path, { schema: { ...create, hide: path !== RESPONSES_URL } }, async (request, reply) => {
       const { record, stream } = await submit(context, request, reply);

@@ -33,6 +33,12 @@ export interface Caller {
   carrier?: Carrier;
 }
 
+/** Who sends a request, and the Idempotency-Key that it came with. */
+export interface Sender {
+  owner: string;
+  idempotencyKey?: string;
+}
+
 export interface Submission extends Caller {
   request: PackedRequest;
   priority: number;
@@ -56,7 +62,11 @@ function digest(value: unknown): string {
   return createHash("sha256").update(JSON.stringify(value, sorted)).digest("base64url");
 }
 
-function idempotencyOf(owner: string, key: string, sent: unknown): Submission["idempotency"] {
+export function idempotencyOf(
+  { owner, idempotencyKey: key }: Sender,
+  sent: unknown,
+): Submission["idempotency"] {
+  if (key === undefined) return undefined;
   if (key.length === 0 || key.length > LONGEST_IDEMPOTENCY_KEY) {
     const message = `Idempotency-Key has ${key.length} characters, and must have 1 to ${LONGEST_IDEMPOTENCY_KEY}.`;
     throw badRequest("invalid_value", message, "Idempotency-Key");
@@ -67,7 +77,7 @@ function idempotencyOf(owner: string, key: string, sent: unknown): Submission["i
 export function parseSubmission(
   sent: unknown,
   limits: Limits,
-  { idempotencyKey, ...caller }: Caller & { idempotencyKey?: string },
+  { idempotencyKey, ...caller }: Caller & Sender,
   effort: Effort = "full",
 ): Submission {
   if (isRecord(sent)) checkJsonDepth(sent.metadata, limits.maxJsonDepth, "metadata");
@@ -81,6 +91,6 @@ export function parseSubmission(
     timeoutMs: Math.ceil(1000 * (timeout_seconds ?? DEFAULT_TIMEOUT_SECONDS)),
     metadata: stringifyJson(metadata ?? {}),
     webhookUrl: webhook_url ?? undefined,
-    idempotency: idempotencyKey === undefined ? undefined : idempotencyOf(caller.owner, idempotencyKey, sent),
+    idempotency: idempotencyOf({ owner: caller.owner, idempotencyKey }, sent),
   };
 }

@@ -203,6 +203,33 @@ describe("in the background", () => {
   });
 });
 
+describe("an Idempotency-Key", () => {
+  const send = (key, body) => fleet.call("POST", URL, body, { "idempotency-key": key });
+  const withKey = (key) => ({ headers: { ...AUTH.headers, "idempotency-key": key } });
+
+  test.each([{ background: true }, {}])("on two responses with %j makes one job", async (fields) => {
+    const key = JSON.stringify(fields);
+    const answers = await Promise.all([send(key, saying(2, fields)), send(key, saying(2, fields))]);
+    expect(answers[1].body.id).toBe(answers[0].body.id);
+    expect(answers.filter(({ headers }) => headers.get("idempotent-replayed") === "true")).toHaveLength(1);
+    await withStatus(answers[0].body.id, "incomplete");
+    expect(textOf((await send(key, saying(2, fields))).body)).toBe("aa");
+    expect(await send(key, saying(3, fields))).toMatchObject({
+      status: 422,
+      body: { error: { code: "idempotency_conflict" } },
+    });
+  });
+
+  test("lets a caller who hung up come back to the same response", async () => {
+    const begin = () => streamOf(post(fleet, URL, { ...ENDLESS, stream: true }, withKey("again")), 6);
+    const events = await begin();
+    expect(await begin()).toEqual(events);
+    const { id } = events[0].response;
+    expect((await read(id)).status).toBe("in_progress");
+    await fleet.call("DELETE", `${URL}/${id}`);
+  });
+});
+
 test("hanging up on any other response cancels and erases it", async () => {
   const [{ response }] = await streamOf(post(fleet, URL, { ...ENDLESS, stream: true }, AUTH), 6);
   await until(async () => (await read(response.id)).error?.code === "response_not_found");

@@ -1,0 +1,29 @@
+// The Idempotency-Key header, on the routes that store a job.
+import type { FastifyReply, FastifyRequest } from "fastify";
+import { Type } from "typebox";
+import { submitJob } from "../queue/intake.js";
+import type { JobRecord } from "../queue/job-record.js";
+import type { Sender, Submission } from "../queue/submission.js";
+import type { ApiContext } from "./context.js";
+
+export const IdempotencyHeaders = Type.Object({
+  "idempotency-key": Type.Optional(
+    Type.String({ description: "The same key and body give the same job, for as long as it is kept." }),
+  ),
+});
+
+export function senderOf({ owner, headers }: FastifyRequest): Sender {
+  return { owner, idempotencyKey: headers["idempotency-key"] as string | undefined };
+}
+
+/** Gives the new job, or the one that the key already names. The reply says which. */
+export async function submitOnce(
+  context: ApiContext,
+  reply: FastifyReply,
+  submission: Submission,
+): Promise<JobRecord> {
+  const carrier = reply.request.headers;
+  const { record, repeated } = await submitJob(context, { ...submission, carrier }, context.policy);
+  if (repeated) reply.header("idempotent-replayed", "true");
+  return record;
+}
