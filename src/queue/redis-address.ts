@@ -1,6 +1,7 @@
 // What --redis may be: a server's URL, a socket's path, or the Sentinels that know the primary.
 import { isIP } from "node:net";
 import { Redis, type RedisOptions } from "ioredis";
+import { loginFaultOf } from "../protocol/url-login.js";
 
 const SENTINEL_URL = /^redis(s?)\+sentinel:\/\/([^/]*@)?([^/@]+)(\/.*)$/;
 const SENTINEL_PORT = 26_379;
@@ -9,11 +10,17 @@ const SENTINEL_TIMEOUT_MS = 2000;
 
 const hostOf = (url: URL) => url.hostname.replace(/^\[|\]$/g, "");
 
+function checkLogin(url: URL): URL {
+  const fault = loginFaultOf(url);
+  if (fault) throw new Error(`--redis ${fault}`);
+  return url;
+}
+
 /** redis+sentinel://[USER:PASSWORD@]HOST[:PORT],.../NAME[/DATABASE][?sentinelUsername=...&sentinelPassword=...] */
 function sentinelOptions([, secure, login = "", hosts = "", rest]: string[]): RedisOptions | undefined {
   const texts = hosts.split(",").map((host) => `redis://${login}${host}${rest}`);
   if (!texts.every((text) => URL.canParse(text))) return undefined;
-  const urls = texts.map((text) => new URL(text));
+  const urls = texts.map((text) => checkLogin(new URL(text)));
   const { username, password, pathname, searchParams } = urls[0] as URL;
   const [, name, database = "0"] = /^\/([^/]+)(?:\/(\d+))?$/.exec(pathname) ?? [];
   if (!name) return undefined;
@@ -41,6 +48,7 @@ function tlsOptions(url: string): RedisOptions {
 
 export function parseRedisUrl(url: string): RedisOptions {
   if (/^rediss?:\/\//.test(url) ? URL.canParse(url) : url.startsWith("/")) {
+    if (!url.startsWith("/")) checkLogin(new URL(url));
     // ioredis exports no parser, but a lazy client is one, and opens nothing.
     return { ...new Redis(url, { ...tlsOptions(url), lazyConnect: true }).options, lazyConnect: false };
   }

@@ -2,6 +2,7 @@
 // that --webhook-allow names.
 import ipaddr from "ipaddr.js";
 import { badRequest } from "../protocol/errors.js";
+import { loginFaultOf } from "../protocol/url-login.js";
 
 type Address = ipaddr.IPv4 | ipaddr.IPv6;
 export type Network = [base: Address, prefixBits: number];
@@ -58,5 +59,7 @@ export function parseWebhookUrl(text: string): URL {
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
     throw invalid("must be an http or https URL, such as https://example.com/hook.");
   }
+  const fault = loginFaultOf(url);
+  if (fault) throw invalid(fault);
   return url;
 }

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { connectRedis } from "../../dist/queue/redis.js";
+import { parseRedisUrl } from "../../dist/queue/redis-address.js";
 import {
   cancelJob,
   ENDLESS,
@@ -39,6 +40,14 @@ test("data of another format, and an address that is none, are refused", async (
   await expect(connectRedis(new URL(redis.url).host, "patient")).rejects.toThrow(/must be a redis:\/\//);
   await expect(connectRedis("redis+sentinel://127.0.0.1/", "patient")).rejects.toThrow(/HOST:PORT\/NAME/);
 });
+
+test.each(["redis://:100%sure@127.0.0.1", "redis+sentinel://ops:100%sure@127.0.0.1,127.0.0.1/main"])(
+  "a bare percent sign in a password is named, and the password is not",
+  (url) => {
+    expect(() => parseRedisUrl(url)).toThrow(/^--redis has a % (?!.*sure).* as %25\.$/);
+    expect(parseRedisUrl(url.replace("%", "%25")).password).toBe("100%sure");
+  },
+);
 
 describe("Redis is not taken for lost", () => {
   async function connected(timeoutMs) {

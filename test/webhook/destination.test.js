@@ -1,4 +1,5 @@
 // The destination policy as a pure function. Nothing here opens a socket or looks up a name.
+import { urlToHttpOptions } from "node:url";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import {
@@ -65,6 +66,32 @@ describe("parsing", () => {
     expect(() => parseWebhookUrl(text)).toThrow(
       expect.objectContaining({ status: 400, param: "webhook_url" }),
     );
+  });
+
+  test.each(["ops:100%sure", "o%s:secret", "ops:50%effort", "ops:secret%"])(
+    "the login %s, which no client could decode, is a 400 that says how to write it",
+    (login) => {
+      expect(() => parseWebhookUrl(`https://${login}@a.example/`)).toThrow(
+        expect.objectContaining({
+          status: 400,
+          message: expect.stringMatching(/^webhook_url has a % .* as %25\.$/),
+        }),
+      );
+    },
+  );
+
+  test("Node can send to any URL that is accepted, whatever its login", () => {
+    const login = fc.string({ unit: fc.constantFrom(..."%%%25c3a9efé:@ ") });
+    const usable = fc.property(login, (text) => {
+      let url;
+      try {
+        url = parseWebhookUrl(`https://${text}@a.example/`);
+      } catch (error) {
+        return error.status === 400;
+      }
+      return urlToHttpOptions(url).hostname === "a.example";
+    });
+    fc.assert(usable, { seed: 1, numRuns: 1000 });
   });
 
   test.each(["10/8", "010.0.0.0/8", "10.0.0.0/33", "localhost", ""])("%j is not a network", (text) => {

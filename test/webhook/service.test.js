@@ -54,6 +54,13 @@ async function verified({ body, headers }) {
 
 const eventOf = async ({ id }) => verified((await receiver.heard(id))[0]);
 
+test("a bare percent sign in the URL's password is a 400, and an escaped one is delivered", async () => {
+  const urlWith = (password) => receiver.url.replace("//", `//ops:${password}@`);
+  await expect(submit(SHORT, { webhook_url: urlWith("100%sure") })).rejects.toThrow(/answered 400.*%25/);
+  const { id } = await submit(SHORT, { webhook_url: urlWith("100%25sure") });
+  expect((await receiver.heard(id))[0].headers.authorization).toBe(`Basic ${btoa("ops:100%sure")}`);
+});
+
 test("both verifiers take a delivery and its retry: same id and bytes, fresh timestamp and signature", async () => {
   const statuses = [500, 200];
   receiver.answer = () => statuses.shift();
