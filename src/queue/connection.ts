@@ -1,6 +1,7 @@
 // An ioredis client that stays with the primary. It leaves a server that has gone silent or become a replica, and so
 // does each duplicate that BullMQ or a subscriber makes of it.
 import { type AbstractConnector, Redis, type RedisOptions } from "ioredis";
+import { withBullmq5Support } from "./bullmq-scripts.js";
 import { key } from "./keys.js";
 
 /** Silence is counted in ticks of a timer. However long this process is busy, it adds one tick. */
@@ -44,7 +45,7 @@ export class Connection extends Redis {
 
   /** BullMQ defines its scripts through this. */
   override defineCommand(name: string, definition: Parameters<Redis["defineCommand"]>[1]): void {
-    const lua = this.settings.allowOom ? `${ALLOW_OOM_LUA}\n${definition.lua}` : definition.lua;
+    const lua = (this.settings.allowOom ? ALLOW_OOM_LUA : "") + withBullmq5Support(definition.lua);
     super.defineCommand(name, { ...definition, lua });
   }
 

@@ -150,18 +150,37 @@ export class Consumer {
   }
 
   async #process(held: HeldEntry): Promise<void> {
-    const { entry, token } = held;
+    const { entry } = held;
     const { isOwnId } = this.handler;
     if (this.draining || !this.context.canWork()) return held.handBack();
-    if (!isOwnId) return this.handler.process(held);
+    if (!isOwnId) return this.#processApplicationEntry(held);
 
     const version = (entry.data as { v?: unknown } | null)?.v;
     if (typeof version !== "number" || entry.parentKey || !isOwnId(String(entry.id)))
       refuseForeignEntry(entry);
     if (version <= FORMAT_VERSION) return this.handler.process(held);
-    this.context.log.error(
-      `${entry.id} has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,
+    await this.#leave(
+      held,
+      `has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,
     );
+  }
+
+  async #processApplicationEntry(held: HeldEntry): Promise<void> {
+    try {
+      await this.#source.scheduleNextRun(held.entry);
+    } catch (error) {
+      if (asOutage(error)) throw error;
+      const fix = "It is left in the queue. Remove its schedule, and add one with upsertJobScheduler.";
+      return this.#leave(held, `repeats, and its next run cannot be scheduled: ${messageOf(error)}. ${fix}`);
+    }
+    await this.handler.process(held);
+  }
+
+  /** For an entry that this worker cannot serve and another may. The reason goes to our log and to the entry's own. */
+  async #leave({ entry, token }: HeldEntry, reason: string): Promise<void> {
+    const message = `${entry.id} ${reason}`;
+    this.context.log.error({ queue: this.#source.name }, message);
+    if (entry.attemptsStarted === 1) await entry.log(message);
     await entry.moveToDelayed(Date.now() + this.context.lockMs, token);
   }
 

@@ -7,12 +7,15 @@ import { defineScript } from "./redis.js";
 // BullMQ scores an entry by priority * 2^32 plus a counter, so the first of each priority is its oldest.
 const read = defineScript<[number, number, number, number, oldestAt: number | null]>(`
 local wait, prioritized = args.keys .. "wait", args.keys .. "prioritized"
+-- BullMQ 5 keeps the waiting entries of a paused queue in a list of their own.
+local paused = args.keys .. "paused"
 local oldest = false
 local function consider(id)
   local at = id and tonumber(redis.call("HGET", args.keys .. id, "timestamp"))
   if at and (not oldest or at < oldest) then oldest = at end
 end
 consider(redis.call("LINDEX", wait, -1))
+consider(redis.call("LINDEX", paused, -1))
 local priority = 0
 for _ = 1, 32 do
   local from = string.format("%.0f", priority * 2 ^ 32)
@@ -22,7 +25,8 @@ for _ = 1, 32 do
   priority = math.floor(tonumber(head[2]) / 2 ^ 32) + 1
 end
 local delayed, active = redis.call("ZCARD", args.keys .. "delayed"), redis.call("LLEN", args.keys .. "active")
-return {redis.call("LLEN", wait), redis.call("ZCARD", prioritized), delayed, active, oldest}
+local waiting = redis.call("LLEN", wait) + redis.call("LLEN", paused)
+return {waiting, redis.call("ZCARD", prioritized), delayed, active, oldest}
 `);
 
 export async function readDepth(redis: Redis, { prefix, name }: QueueAddress): Promise<QueueDepth> {

@@ -1,13 +1,18 @@
 // A BullMQ Worker that is driven by hand, with the parts of its own loop that this would otherwise skip.
 
-import { type Job, type JobJson, Worker } from "bullmq";
+import { defaultRepeatStrategy, type Job, type JobJson, type RepeatOptions, Worker } from "bullmq";
 import type { Redis } from "ioredis";
 import { parseJson } from "../protocol/json.js";
 import { type Cutoffs, chooseNext, isAnyWanted, isHeadWanted, joinLane } from "./lanes.js";
 import { defineScript, sendTogether } from "./redis.js";
 
-/** An item of a BullMQ queue, with the size of its data as JSON. */
-export type Entry = Job<unknown> & { dataBytes: number };
+/** An item of a BullMQ queue. */
+export type Entry = Job<unknown> & {
+  /** The size of its data as JSON. */
+  dataBytes: number;
+  /** Set on a run of a job scheduler, or of BullMQ 5's `repeat`. */
+  schedulerId: string | undefined;
+};
 
 export interface QueueAddress {
   prefix: string;
@@ -34,6 +39,11 @@ const wakeIfLimited = defineScript(`
 if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", args.marker, 0, "0") end
 `);
 
+/** BullMQ 5 takes `utc: true` beside a cron pattern. BullMQ 6 would ignore it, and use this machine's time zone. */
+function repeatStrategy(afterMs: number, options: RepeatOptions & { utc?: boolean }): number | undefined {
+  return defaultRepeatStrategy(afterMs, options.utc ? { ...options, tz: "UTC" } : options);
+}
+
 export class EntrySource extends Worker<unknown> {
   readonly #hasLanes: boolean;
 
@@ -50,9 +60,11 @@ export class EntrySource extends Worker<unknown> {
       // BullMQ would fail every entry that was held beside the guilty one (src/worker/quarantine.ts).
       maxStalledCount: Number.MAX_SAFE_INTEGER,
       runRetryDelay: 500,
+      // An application may lift its rate limit early, and by default BullMQ would not look again for 30 s.
+      maximumRateLimitDelay: 1000,
       skipVersionCheck: true,
       // A custom backoff is a function in the application's own worker, which we cannot call. -1 means no retry.
-      settings: { backoffStrategy: () => -1 },
+      settings: { backoffStrategy: () => -1, repeatStrategy },
     });
     this.#hasLanes = hasLanes;
   }
@@ -70,6 +82,24 @@ export class EntrySource extends Worker<unknown> {
       ? await isAnyWanted(this.redis, this.name, cutoffs)
       : await isHeadWanted(this.redis, this.toKey(""), cutoffs);
     return isWanted ? ((await this.#take(token, cutoffs)) as Entry | undefined) : undefined;
+  }
+
+  /**
+   * Adds the run that follows this one, if the entry repeats. Throws if it cannot, so that the schedule does not end in
+   * silence. A second call for one entry adds nothing.
+   */
+  async scheduleNextRun({ id, name, opts, schedulerId }: Entry): Promise<void> {
+    if (schedulerId === undefined) return;
+    if ((await this.redis.zscore(this.toKey("repeat"), schedulerId)) === null) return;
+    if (!id?.startsWith(`repeat:${schedulerId}:`))
+      throw new Error("its repeat key is in a form that BullMQ 6 has dropped");
+    const { repeat = {} } = opts as { repeat?: RepeatOptions };
+    const scheduler = await this.jobScheduler;
+    // The script reads the data from Redis, so none is passed.
+    await scheduler.upsertJobScheduler(schedulerId, repeat, name, null, opts, {
+      override: false,
+      producerId: id,
+    });
   }
 
   /** For an entry that has been given back, so that it does not wait behind other owners' entries. */
@@ -116,6 +146,8 @@ export class EntrySource extends Worker<unknown> {
     } catch {
       entry.data = undefined;
     }
-    return Object.assign(entry, { dataBytes: Buffer.byteLength(json.data ?? "") });
+    // Without the key, BullMQ leaves the next run to `scheduleNextRun`. Its own attempt drops the entry on any error.
+    const schedule = { schedulerId: entry.repeatJobKey, repeatJobKey: undefined };
+    return Object.assign(entry, schedule, { dataBytes: Buffer.byteLength(json.data ?? "") });
   }
 }
