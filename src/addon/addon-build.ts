@@ -3,16 +3,19 @@ import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdtemp, rename, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
-import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { messageOf } from "../protocol/errors.js";
 import { makeOnce, runTool } from "../system/build-step.js";
 import { defaultCacheDir } from "../system/cache-dir.js";
+import { parallelCompilers } from "../system/host.js";
 import { llamaLibraries, llamaSource } from "./llama-source.js";
 import { PREBUILT_FOLDER, packageFolder } from "./packages.js";
 
 export const NATIVE_FOLDER = fileURLToPath(new URL("../../native", import.meta.url));
+
+/** An allowance for one C++ compiler. */
+const COMPILER_BYTES = 2 ** 30;
 
 /** Changes whenever the addon would: with its source, or with the place of the libraries that it links. */
 function fingerprint(libraries: string): string {
@@ -43,7 +46,7 @@ async function compile(target: string): Promise<void> {
   const scratch = await mkdtemp(join(dirname(target), "build-"));
   try {
     const cmakeJs = createRequire(import.meta.url).resolve("cmake-js/bin/cmake-js");
-    const jobs = String(Math.min(availableParallelism(), 8));
+    const jobs = String(Math.min(parallelCompilers(COMPILER_BYTES), 8));
     const args = ["compile", "--directory", NATIVE_FOLDER, "--out", scratch, "--parallel", jobs];
     await runTool(process.execPath, [cmakeJs, ...args, ...definitions], dirname(scratch));
     await rename(join(scratch, "Release", "plateau.node"), target);

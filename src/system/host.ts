@@ -1,6 +1,6 @@
 // What this machine, or the container around this process, has to give.
 import { readFileSync } from "node:fs";
-import { availableParallelism, freemem } from "node:os";
+import { availableParallelism, freemem, totalmem } from "node:os";
 
 export interface HostMemory {
   freeBytes: number;
@@ -10,6 +10,12 @@ export interface HostMemory {
 
 export function hostMemory(): HostMemory {
   return { freeBytes: freemem(), limitBytes: process.constrainedMemory() || undefined };
+}
+
+/** How many compilers can run at once, when each takes a core and `compilerBytes` of memory. */
+export function parallelCompilers(compilerBytes: number): number {
+  const memoryBytes = Math.min(totalmem(), hostMemory().limitBytes ?? Number.POSITIVE_INFINITY);
+  return Math.max(1, Math.min(availableParallelism(), Math.floor(memoryBytes / compilerBytes)));
 }
 
 function readSystemFile(path: string): string {

@@ -3,10 +3,10 @@
 import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
-import { availableParallelism, totalmem } from "node:os";
 import { basename, join } from "node:path";
 import { makeOnce, runTool } from "../../system/build-step.js";
 import { defaultCacheDir } from "../../system/cache-dir.js";
+import { parallelCompilers } from "../../system/host.js";
 import type { OnProgress } from "../../system/progress.js";
 import { NATIVE_FOLDER } from "../addon-build.js";
 import { LLAMA_VERSION, llamaLibraries, llamaSource } from "../llama-source.js";
@@ -105,9 +105,8 @@ export function buildPlugin(
       }
     }
     onProgress?.({ task, files });
-    const compilers = Math.min(availableParallelism(), Math.ceil(totalmem() / COMPILER_BYTES));
     try {
-      await Promise.all(Array.from({ length: compilers }, compileWaiting));
+      await Promise.all(Array.from({ length: parallelCompilers(COMPILER_BYTES) }, compileWaiting));
     } finally {
       // After one file has failed, the other compilers take no more.
       waiting.length = 0;
