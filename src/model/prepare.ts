@@ -1,16 +1,20 @@
 // Turns what `--model` and `--lora` name into GGUF files that llama.cpp can load.
 // The hub client and the importers load only when they have work, since a worker would hold them for good.
 import { existsSync, readdirSync, statSync } from "node:fs";
-import { basename, dirname, join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { defaultCacheDir } from "../system/cache-dir.js";
 import type { OnProgress } from "../system/progress.js";
+import { NotImportable } from "./checkpoint/refusal.js";
+import { sourceFiles } from "./checkpoint/source-files.js";
 import { checkAdapter, checkModel } from "./gguf/check.js";
 import { chooseGguf, ggufModels, noSuchGguf, type Quantize } from "./gguf/quant.js";
+import { readGguf } from "./gguf/reader.js";
 import { partsOf, readAllParts, stemOf } from "./gguf/split.js";
 import { cachedFile, digestOf, modelCache, removeEntries } from "./hub/cache.js";
 import { type HubAccess, hubAccess } from "./hub/environment.js";
-import { isHubName, parseHubName } from "./hub/name.js";
+import { type HubName, importFileName, isHubName, parseHubName } from "./hub/name.js";
 import { pinned } from "./hub/pins.js";
+import { mark, markedImport, reviewed } from "./revision.js";
 
 export interface SourceOptions {
   cacheDir?: string;
@@ -51,31 +55,54 @@ function existing(path: string): string {
   );
 }
 
-/** Imports a folder once for each state of its files. The import of an earlier state is removed. */
-function importOnce(cache: string, folder: string, variant: string, make: (draft: string) => Promise<void>) {
-  const pooling = join("1_Pooling", "config.json");
-  const names = [...readdirSync(folder), ...(existsSync(join(folder, pooling)) ? [pooling] : [])];
-  const readsSentencePiece = !names.includes("tokenizer.json");
-  const state = names
-    .filter(
-      (name) =>
-        /\.(json|jinja|safetensors)$/.test(name) || (readsSentencePiece && name === "tokenizer.model"),
-    )
-    .sort()
-    .map((name) => {
-      const stats = statSync(join(folder, name), { throwIfNoEntry: false });
-      return [name, stats?.size, stats?.mtimeMs];
-    });
-  const path = join(
-    cache,
-    "folders",
-    `${basename(folder)}-${digestOf([folder, variant])}`,
-    `${digestOf(state)}.gguf`,
-  );
-  return cachedFile(path, async (draft) => {
-    await make(draft);
-    await removeEntries(dirname(path), (name) => !name.startsWith(basename(path)));
+type Make = (draft: string) => Promise<void>;
+
+/** Where a folder's import is kept, for this state of its files, and a `make` that also removes those of earlier states. */
+function folderImport(
+  cache: string,
+  folder: string,
+  variant: string,
+  make: Make,
+): [path: string, make: Make] {
+  const state = sourceFiles(folder).map((name) => {
+    const stats = statSync(join(folder, name), { throwIfNoEntry: false });
+    return [name, stats?.size, stats?.mtimeMs];
   });
+  const home = join(cache, "folders", `${basename(folder)}-${digestOf([folder, variant])}`);
+  const file = `${digestOf(state)}.gguf`;
+  async function replace(draft: string): Promise<void> {
+    await make(draft);
+    await removeEntries(home, (name) => !name.startsWith(file));
+  }
+  return [join(home, file), replace];
+}
+
+async function fromCheckpoint(folder: string, options: PrepareOptions & { name: string; quant?: string }) {
+  const [path, make] = folderImport(withDefaults(options).cache, folder, options.quant ?? "", async (draft) =>
+    (await import("./import/checkpoint.js")).importCheckpoint(folder, draft, options),
+  );
+  async function review(): Promise<string> {
+    const { mustImportAgain, storedTensorNames } = await import("./import/faults.js");
+    const isWrong = await mustImportAgain(path, folder, () => storedTensorNames(folder), options);
+    return isWrong ? markedImport(path, make) : mark(path);
+  }
+  return existsSync(path) ? reviewed(path, review, options) : markedImport(path, make);
+}
+
+async function fromHub(hubName: HubName, options: PrepareOptions): Promise<string> {
+  const settings = { ...withDefaults(options), name: hubName.repository };
+  const path = await pinned(hubName, "model", settings, async (home) =>
+    (await import("./hub/pull.js")).pullModel(hubName, home, settings),
+  );
+  async function review(): Promise<string> {
+    if (settings.hub.offline) throw new Error("HF_HUB_OFFLINE is set. One start without it makes the check.");
+    return pinned(hubName, "model", { ...settings, refresh: true }, async (home) =>
+      (await import("./hub/pull.js")).reviewImport(path, hubName, home, settings),
+    );
+  }
+  // llama.cpp's converter gives a file a name, and our import does not.
+  const isImport = basename(path) === importFileName(hubName) && !readGguf(path).metadata.has("general.name");
+  return isImport ? reviewed(path, review, settings) : path;
 }
 
 async function fromFolder(
@@ -86,27 +113,20 @@ async function fromFolder(
   const names = readdirSync(folder);
   const name = basename(folder);
   if (names.includes("config.json") && names.some((file) => /^(gptq_)?model.*\.safetensors/.test(file))) {
-    const path = await importOnce(withDefaults(options).cache, folder, quant ?? "", async (draft) => {
-      const { importCheckpoint } = await import("./import/checkpoint.js");
-      await importCheckpoint(folder, draft, { ...options, name, quant });
-    });
-    return { path, name };
+    return { path: await fromCheckpoint(folder, { ...options, name, quant }), name };
   }
   const models = ggufModels(names);
   const chosen = chooseGguf(models, quant);
   if (chosen) return { path: join(folder, chosen), name };
   if (models.length > 0) throw noSuchGguf(folder, models, quant);
   if (names.includes("adapter_config.json")) throw new Error(`${folder} is an adapter. Give it with --lora.`);
-  const { NotImportable } = await import("./checkpoint/refusal.js");
   throw new NotImportable(folder, "it has no GGUF file, and no config.json with model.safetensors");
 }
 
 async function locate(spec: string, options: PrepareOptions): Promise<PreparedModel> {
   if (isHubName(spec)) {
     const hubName = parseHubName(spec);
-    const settings = { ...withDefaults(options), name: hubName.repository };
-    const pull = async (home: string) => (await import("./hub/pull.js")).pullModel(hubName, home, settings);
-    return { path: await pinned(hubName, "model", settings, pull), name: hubName.repository };
+    return { path: await fromHub(hubName, options), name: hubName.repository };
   }
   const [, folder, quant] = /^(.+):(\w+)$/.exec(spec) ?? [];
   if (folder && !existsSync(spec) && isFolder(folder))
@@ -143,7 +163,9 @@ export async function prepareAdapter(
   const variant = digestOf(
     [...base.metadata].filter(([key]) => /architecture|attention|embedding/.test(key)),
   );
-  const path = isFolder(source) ? await importOnce(settings.cache, source, variant, make) : source;
+  const path = isFolder(source)
+    ? await cachedFile(...folderImport(settings.cache, source, variant, make))
+    : source;
   checkAdapter(spec, readAllParts(path), base);
   return path;
 }

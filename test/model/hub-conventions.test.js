@@ -1,9 +1,11 @@
 // What Hugging Face's own tools have taught people to expect: their login, their cache, offline mode and rate limits.
 import { execFile } from "node:child_process";
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
 import { join } from "node:path";
+import timers from "node:timers/promises";
 import { promisify } from "node:util";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { hubAccess } from "../../dist/model/hub/environment.js";
 import { prepareModel } from "../../dist/model/prepare.js";
 import { tinyModel } from "../support/models.js";
@@ -105,9 +107,14 @@ describe("a busy hub", () => {
       hub.downloads().length === 1
         ? response.writeHead(429, { ratelimit: '"resolvers";r=0;t=2' }).end()
         : response.end(bytes);
-    const start = Date.now();
+    const sleep = vi.spyOn(timers, "setTimeout").mockResolvedValue();
+    syncBuiltinESMExports();
+    onTestFinished(() => {
+      sleep.mockRestore();
+      syncBuiltinESMExports();
+    });
     expect(readFileSync(await pull()).equals(MODEL)).toBe(true);
-    expect(Date.now() - start).toBeGreaterThanOrEqual(7000);
+    expect(sleep.mock.calls.flat()).toEqual([1000, 1000, 1000, 1000, 1000, 2000]);
     expect(tasks.filter((task) => /asks for a wait of [12] s/.test(task))).toHaveLength(6);
   });
 

@@ -1,7 +1,7 @@
 // `hf:` names, against a hub on loopback.
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync, utimesSync } from "node:fs";
 import { basename, join } from "node:path";
 import { promisify } from "node:util";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -32,6 +32,7 @@ async function setUp(files = { "m-Q8_0.gguf": MODEL }, otherRevisions = {}) {
 
 const holds = ({ path }, bytes) => readFileSync(path).equals(bytes);
 const rangesOf = (hub) => hub.downloads().map(({ headers }) => headers.range);
+const rangesFrom = (...starts) => starts.map((start) => `bytes=${start}-${MODEL.length - 1}`);
 
 describe("the cache", () => {
   test("serves a name again with no request, and only a refresh brings a newer version", async () => {
@@ -76,7 +77,7 @@ describe("an interrupted download", () => {
     const { hub, pull } = await setUp();
     hub.send = cutShort;
     expect(holds(await pull(), MODEL)).toBe(true);
-    expect(rangesOf(hub)).toEqual([undefined, "bytes=200000-", "bytes=400000-", "bytes=600000-"]);
+    expect(rangesOf(hub)).toEqual(rangesFrom(0, 200_000, 400_000, 600_000));
   });
 
   test("starts over where the server ignores Range", async () => {
@@ -85,7 +86,7 @@ describe("an interrupted download", () => {
     hub.send = (response, bytes) =>
       hub.downloads().length === 1 ? cutShort(response, bytes) : response.end(bytes);
     expect(holds(await pull(), MODEL)).toBe(true);
-    expect(rangesOf(hub)).toEqual([undefined, "bytes=200000-"]);
+    expect(rangesOf(hub)).toEqual(rangesFrom(0, 200_000));
   });
 
   test("outlasts a reset and a busy server", async () => {
@@ -118,12 +119,15 @@ describe("an interrupted download", () => {
     await vi.waitUntil(() => cached(/\.partial$/).some((path) => statSync(path).size === CUT_BYTES), 60_000);
     child.kill("SIGKILL");
     await once(child, "exit");
+    // Its lock would take ten seconds to count as abandoned.
+    const [lock] = cached(/\.lock$/);
+    utimesSync(lock, 0, 0);
 
     hub.send = (response, bytes) => response.end(bytes);
     const { stdout, stderr } = await promisify(execFile)(process.execPath, command, { env });
     expect(holds({ path: stdout.trim() }, MODEL)).toBe(true);
     expect(stderr).toContain("Downloading acme/m/m-Q8_0.gguf 100%");
-    expect(rangesOf(hub)).toEqual([undefined, "bytes=200000-"]);
+    expect(rangesOf(hub)).toEqual(rangesFrom(0, 200_000));
   });
 
   test("never yields bytes that fail their checksum", async () => {
@@ -136,6 +140,23 @@ describe("an interrupted download", () => {
     hub.send = (response, bytes) => response.end(hub.downloads().length === 1 ? OTHER : bytes);
     expect(holds(await pull(), MODEL)).toBe(true);
   });
+});
+
+test("a file of 60 GB is asked for in ranges, since the hub refuses to send over 50 GB at once", async () => {
+  const file = { type: "file", path: "m.gguf", size: 60e9, oid: "0".repeat(40) };
+  const asked = [];
+  const hub = await listen(({ url, headers }, response) => {
+    if (url.includes("/tree/")) return response.end(JSON.stringify([file]));
+    const [first = 0, last = file.size - 1] = headers.range?.match(/\d+/g).map(Number) ?? [];
+    if (last - first >= 50e9) return response.writeHead(400).end();
+    // It sends two short pieces, and then ends the test.
+    if (asked.push(first) > 2) return response.writeHead(403).end();
+    response.writeHead(206, { "content-range": `bytes ${first}-${last}/${file.size}` }).end(Buffer.alloc(10));
+  });
+  onTestFinished(hub.close);
+  const pull = prepareModel("hf:acme/m", { cacheDir: scratchFolder(), hub: { url: hub.url } });
+  await expectOneLine(pull, /answered 403/);
+  expect(asked).toEqual([0, 10, 20]);
 });
 
 describe("access", () => {

@@ -2,7 +2,11 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { BACKOFF } from "../../dist/model/hub/client.js";
 import { fileBytes } from "../support/models-checkpoints.js";
+
+// A fault here passes by its count of requests, and never with time, so the client need not pause between attempts.
+BACKOFF.minTimeout = 1;
 
 const PAGE_FILES = 3;
 const COMMIT = "c".repeat(40);
@@ -42,10 +46,11 @@ export async function startHub(revisions) {
   }
 
   function serve(response, bytes, range) {
-    const from = hub.honoursRange && range ? Number(/\d+/.exec(range)[0]) : 0;
-    response.statusCode = from > 0 ? 206 : 200;
-    if (from > 0) response.setHeader("content-range", `bytes ${from}-${bytes.length - 1}/${bytes.length}`);
-    hub.send(response, bytes.subarray(from));
+    if (!hub.honoursRange || !range) return hub.send(response, bytes);
+    const [first, last = bytes.length - 1] = range.match(/\d+/g).map(Number);
+    response.statusCode = 206;
+    response.setHeader("content-range", `bytes ${first}-${last}/${bytes.length}`);
+    hub.send(response, bytes.subarray(first, last + 1));
   }
 
   /** Hugging Face's own client asks for a file's commit and checksum first. */

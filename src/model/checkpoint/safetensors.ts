@@ -55,6 +55,13 @@ async function* readRange(path: string, start: number, end: number, pieceBytes: 
   }
 }
 
+/** A file opens with the length of its header, in 8 bytes. */
+function headerBytesOf(path: string, opening: Buffer): number {
+  const bytes = Number(opening.readBigUInt64LE());
+  if (bytes > MAX_HEADER_BYTES) throw new Error(`${path} is not a safetensors file.`);
+  return bytes;
+}
+
 async function readHeader(path: string) {
   if (!existsSync(path)) throw new Error(`${path} is missing.`);
   const file = await open(path);
@@ -69,8 +76,7 @@ async function readHeader(path: string) {
     const { buffer: opening } = await file.read(Buffer.alloc(LFS_POINTER.length), 0, LFS_POINTER.length, 0);
     if (opening.toString() === LFS_POINTER)
       throw new Error(`${path} is a Git LFS pointer. Run \`git lfs pull\`.`);
-    const headerBytes = Number(opening.readBigUInt64LE());
-    if (headerBytes > MAX_HEADER_BYTES) throw new Error(`${path} is not a safetensors file.`);
+    const headerBytes = headerBytesOf(path, opening);
     need(8 + headerBytes, "its header");
     const { buffer: text } = await file.read(Buffer.alloc(headerBytes), 0, headerBytes, 8);
     const entries = Object.entries(parseJson(path, text.toString(), Header)).filter(
@@ -135,4 +141,15 @@ export function weightFiles(
   if (entry !== INDEX_FILE) return [entry];
   const index = join(folder, entry);
   return [...new Set(Object.values(readJson(index, Index).weight_map))].sort();
+}
+
+/** The names of a checkpoint's tensors. `folder` needs no weights: `readStart` gives the first bytes of `entry`. */
+export async function tensorNames(
+  folder: string,
+  entry: string,
+  readStart: (bytes: number) => Promise<Buffer>,
+): Promise<string[]> {
+  if (entry === INDEX_FILE) return Object.keys(readJson(join(folder, entry), Index).weight_map);
+  const start = await readStart(8 + headerBytesOf(entry, await readStart(8)));
+  return Object.keys(parseJson(entry, start.toString("utf8", 8), Header));
 }

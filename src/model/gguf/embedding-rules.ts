@@ -7,11 +7,15 @@ export const NORMALIZES_KEY = "plateau.embedding.normalizes";
 export const DEFAULT_PROMPT_KEY = "plateau.embedding.default_prompt";
 /** False if a reranker's score is its logit, with no sigmoid. */
 export const SIGMOID_KEY = "plateau.embedding.sigmoid";
+/** sentence-transformers' `truncate_dim`: how many of a vector's values are kept, after any normalizing. */
+export const DIMENSIONS_KEY = "plateau.embedding.dimensions";
 
 export interface EmbeddingRules {
   normalizes: boolean;
   defaultPrompt: string;
   sigmoid: boolean;
+  /** Infinite if vectors are whole. */
+  dimensions: number;
 }
 
 export function embeddingRulesOf({ metadata }: GgufHeader): EmbeddingRules {
@@ -19,5 +23,6 @@ export function embeddingRulesOf({ metadata }: GgufHeader): EmbeddingRules {
     normalizes: metadata.get(NORMALIZES_KEY) !== false,
     defaultPrompt: String(metadata.get(DEFAULT_PROMPT_KEY) ?? ""),
     sigmoid: metadata.get(SIGMOID_KEY) !== false,
+    dimensions: Number(metadata.get(DIMENSIONS_KEY) ?? Number.POSITIVE_INFINITY),
   };
 }

@@ -5,7 +5,7 @@ import { mkdtemp, open, readdir, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { withLock } from "../../system/file-lock.js";
 
-/** Raise it when the layout changes, or when an import would come out differently. Other versions are not read. */
+/** Raise it when the layout changes. Other versions are not read. */
 const CACHE_VERSION = "v1";
 
 export function modelCache(cacheDir: string): string {
@@ -30,14 +30,21 @@ export async function moveIntoPlace(draft: string, path: string): Promise<void> 
   await rename(draft, path);
 }
 
+interface MakeOptions {
+  /** By default, any file at the path will do. */
+  isMade?(path: string): boolean;
+  /** Runs once the new file is in place, while the others still wait. */
+  onMade?(path: string): Promise<unknown>;
+}
+
 /** Gives `path`, made first if it is missing. `make` writes a draft, in a scratch folder of its own. */
 export async function cachedFile(
   path: string,
   make: (draft: string) => Promise<void>,
-  onWait?: () => void,
+  { isMade = existsSync, onMade }: MakeOptions = {},
 ): Promise<string> {
   async function makeIfMissing(): Promise<void> {
-    if (existsSync(path)) return;
+    if (isMade(path)) return;
     const prefix = `${basename(path)}.draft-`;
     await removeEntries(dirname(path), (name) => name.startsWith(prefix));
     const scratch = await mkdtemp(join(dirname(path), prefix));
@@ -45,11 +52,12 @@ export async function cachedFile(
       const draft = join(scratch, basename(path));
       await make(draft);
       await moveIntoPlace(draft, path);
+      await onMade?.(path);
     } finally {
       await rm(scratch, { recursive: true, force: true });
     }
   }
 
-  if (!existsSync(path)) await withLock(path, makeIfMissing, onWait);
+  if (!isMade(path)) await withLock(path, makeIfMissing);
   return path;
 }

@@ -55,8 +55,12 @@ export class HubClient {
     this.#url = access.url.replace(/\/+$/, "");
   }
 
-  files(): Promise<HubFile[]> {
-    return pRetry(() => this.#list(), { ...BACKOFF, shouldRetry: ({ error }) => error instanceof HubAway });
+  files({ retries = BACKOFF.retries } = {}): Promise<HubFile[]> {
+    return pRetry(() => this.#list(), {
+      ...BACKOFF,
+      retries,
+      shouldRetry: ({ error }) => error instanceof HubAway,
+    });
   }
 
   async #list(): Promise<HubFile[]> {
@@ -87,12 +91,13 @@ export class HubClient {
     return files;
   }
 
-  get(file: HubFile, fromByte: number): Promise<Response> {
+  /** Asks for the bytes from `start` up to `end`. A server may ignore that, and send the whole file. */
+  get(file: HubFile, start: number, end: number): Promise<Response> {
     const { repository, revision } = this.name;
     const path = [revision, ...file.path.split("/")].map(encodeURIComponent).join("/");
     return this.#fetch(`${this.#url}/${repository}/resolve/${path}`, {
       "accept-encoding": "identity",
-      ...(fromByte > 0 && { range: `bytes=${fromByte}-` }),
+      range: `bytes=${start}-${end - 1}`,
     });
   }
 

@@ -10,6 +10,9 @@ import { moveIntoPlace } from "./cache.js";
 import { BACKOFF, type HubClient, type HubFile, mayPass, RateLimited } from "./client.js";
 import { linkFile, sharedBlob } from "./shared-cache.js";
 
+/** The hub's CDN answers 400 to a request for over 50 GB, so a file comes in ranges of this size. */
+const RANGE_BYTES = 2 ** 30;
+
 /** A failure that another attempt may get past. */
 class Interrupted extends Error {}
 
@@ -17,23 +20,25 @@ function interrupted(error: unknown): never {
   throw error instanceof RateLimited ? error : new Interrupted(reasonOf(error));
 }
 
-async function fetchRest(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+async function fetchRange(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
   const savedBytes = statSync(partial).size;
-  const { status, headers, body } = await hub.get(file, savedBytes).catch(interrupted);
+  const rangeEnd = Math.min(savedBytes + RANGE_BYTES, file.sizeBytes);
+  const { status, headers, body } = await hub.get(file, savedBytes, rangeEnd).catch(interrupted);
   if ((status !== 200 && status !== 206) || !body) {
     await body?.cancel();
     throw mayPass(status) ? new Interrupted(`status ${status}`) : hub.refusal(status);
   }
   // A server that ignores Range starts again from the first byte.
   let at = status === 206 ? Number(/^bytes (\d+)-/.exec(headers.get("content-range") ?? "")?.[1]) : 0;
+  const end = status === 206 ? rangeEnd : file.sizeBytes;
   const reader = body.getReader();
   const output = await open(partial, "r+");
   try {
     if (!(at <= savedBytes)) throw new Interrupted("the server sent another range than it was asked for");
-    while (at < file.sizeBytes) {
+    while (at < end) {
       const { value } = await reader.read().catch(interrupted);
       if (!value) throw new Interrupted("the connection closed early");
-      const piece: Uint8Array = value.subarray(0, file.sizeBytes - at);
+      const piece: Uint8Array = value.subarray(0, end - at);
       for (let done = 0; done < piece.length; ) {
         done += (await output.write(piece, done, piece.length - done, at + done)).bytesWritten;
       }
@@ -53,7 +58,7 @@ async function fetchAll(hub: HubClient, file: HubFile, partial: string, onBytes:
     const before = savedBytes();
     // An attempt that brings any new byte counts as a success, so the backoff starts afresh after it.
     const fetchSome = () =>
-      fetchRest(hub, file, partial, onBytes).catch((error) => {
+      fetchRange(hub, file, partial, onBytes).catch((error) => {
         if (!(error instanceof Interrupted) || savedBytes() === before) throw error;
       });
     try {
@@ -65,6 +70,19 @@ async function fetchAll(hub: HubClient, file: HubFile, partial: string, onBytes:
       );
     }
   }
+}
+
+/** The first bytes of a file, which are not kept. */
+export async function readStart(hub: HubClient, file: HubFile, bytes: number): Promise<Buffer> {
+  const { ok, status, body } = await hub.get(file, 0, bytes);
+  if (!ok || !body) throw hub.refusal(status);
+  const start = Buffer.alloc(bytes);
+  let at = 0;
+  for await (const piece of body) {
+    at += Buffer.from(piece).copy(start, at);
+    if (at === bytes) return start;
+  }
+  throw new Error(`${file.path} of hf:${hub.name.repository} ended after ${at} bytes.`);
 }
 
 async function isIntact(path: string, { checksum, sizeBytes }: HubFile): Promise<boolean> {

@@ -12,6 +12,10 @@ const NAME = /^hf:(\w[\w.-]*\/\w[\w.-]*)(?:@(\w[\w./-]*))?(?::(\w[\w.-]*))?$/;
 
 export const isHubName = (spec: string) => spec.startsWith("hf:");
 
+/** What the import of a repository's checkpoint is called in the cache. */
+export const importFileName = ({ repository, quant = "original" }: HubName) =>
+  `${repository.split("/")[1]}-${quant}.gguf`;
+
 export function parseHubName(spec: string): HubName {
   const [, repository, revision = "main", quant] = NAME.exec(spec) ?? [];
   if (!repository) {

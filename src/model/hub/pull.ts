@@ -1,21 +1,23 @@
 // Brings a repository's model into its cache folder: a GGUF as it is, or a checkpoint by import.
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import { NotImportable } from "../checkpoint/refusal.js";
-import { INDEX_FILE, weightFiles, weightsEntry } from "../checkpoint/safetensors.js";
+import { INDEX_FILE, tensorNames, weightFiles, weightsEntry } from "../checkpoint/safetensors.js";
 import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../gguf/quant.js";
 import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
 import { type ImportOptions, importCheckpoint, readConfigs } from "../import/checkpoint.js";
+import { mustImportAgain } from "../import/faults.js";
 import { SETTINGS_FILES } from "../import/quantized/scheme.js";
-import { SENTENCE_FILES } from "../import/sentence-transformers.js";
+import { SENTENCE_FILES } from "../import/sentence-transformers/settings.js";
 import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
-import { cachedFile, digestOf } from "./cache.js";
+import { isMarked, mark, markedImport } from "../revision.js";
+import { digestOf } from "./cache.js";
 import { HubAway, HubClient, type HubFile } from "./client.js";
-import { download } from "./download.js";
+import { download, readStart } from "./download.js";
 import type { HubAccess } from "./environment.js";
-import type { HubName } from "./name.js";
+import { type HubName, importFileName } from "./name.js";
 import { sharedFiles } from "./shared-cache.js";
 
 type PullOptions = Omit<ImportOptions, "quant">;
@@ -25,7 +27,7 @@ class Snapshot {
   readonly label: string;
 
   constructor(
-    private readonly hub: HubClient,
+    readonly hub: HubClient,
     private readonly files: Map<string, HubFile>,
     private readonly home: string,
     private readonly options: Pick<PullOptions, "onProgress">,
@@ -35,6 +37,7 @@ class Snapshot {
 
   has = (path: string) => this.files.has(path);
   paths = () => [...this.files.keys()];
+  readStart = (path: string, bytes: number) => readStart(this.hub, this.files.get(path) as HubFile, bytes);
 
   folderFor(paths: string[]): string {
     const contents = paths.map((path) => ({ ...this.files.get(path), localPath: undefined }));
@@ -72,10 +75,11 @@ async function withSnapshot(
   home: string,
   options: Pick<PullOptions, "onProgress"> & { hub: HubAccess },
   work: (snapshot: Snapshot) => Promise<string>,
+  list = listFiles,
 ): Promise<string> {
   const hub = new HubClient(name, options.hub, options.onProgress);
   try {
-    const files = new Map((await listFiles(hub, options.onProgress)).map((file) => [file.path, file]));
+    const files = new Map((await list(hub, options.onProgress)).map((file) => [file.path, file]));
     return await work(new Snapshot(hub, files, home, options));
   } catch (error) {
     throw error instanceof NotImportable ? new NotImportable(`hf:${name.repository}`, error.reason) : error;
@@ -84,29 +88,53 @@ async function withSnapshot(
   }
 }
 
-async function pullCheckpoint(snapshot: Snapshot, entry: string, options: ImportOptions): Promise<string> {
-  checkQuant(options.quant);
-  const configs = [
-    "config.json",
-    ...[...Object.keys(SETTINGS_FILES), ...SENTENCE_FILES].filter(snapshot.has),
-  ];
-  const index = entry === INDEX_FILE ? [entry] : [];
-  const description = [...configs, ...index, ...tokenizerFiles(snapshot.label, snapshot.has)];
-  const folder = snapshot.folderFor([
-    ...description,
-    ...snapshot.paths().filter((path) => path.endsWith(".safetensors")),
-  ]);
-  const source = join(folder, "checkpoint");
-  const path = join(folder, `${basename(options.name)}-${options.quant ?? "original"}.gguf`);
-  if (existsSync(path)) return path;
+/** A snapshot's safetensors checkpoint. Its files stay in `source` until the import at `path` is made. */
+class Checkpoint {
+  readonly path: string;
+  readonly source: string;
+  readonly #configs: string[];
+  /** All that an import reads, but the weights. */
+  readonly #description: string[];
 
-  await snapshot.fetch(configs, source, { quietly: true });
-  readConfigs(source);
-  await snapshot.fetch(description, source, { quietly: true });
-  await snapshot.fetch(weightFiles(source, entry), source);
-  await cachedFile(path, (draft) => importCheckpoint(source, draft, options));
-  await rm(source, { recursive: true });
-  return path;
+  constructor(
+    private readonly snapshot: Snapshot,
+    private readonly entry: string,
+  ) {
+    this.#configs = [
+      "config.json",
+      ...[...Object.keys(SETTINGS_FILES), ...SENTENCE_FILES].filter(snapshot.has),
+    ];
+    const index = entry === INDEX_FILE ? [entry] : [];
+    this.#description = [...this.#configs, ...index, ...tokenizerFiles(snapshot.label, snapshot.has)];
+    const weights = snapshot.paths().filter((path) => path.endsWith(".safetensors"));
+    const folder = snapshot.folderFor([...this.#description, ...weights]);
+    this.source = join(folder, "checkpoint");
+    this.path = join(folder, importFileName(snapshot.hub.name));
+  }
+
+  /** The configs are read as soon as they are here, so that a refusal costs no further download. */
+  async fetchDescription(): Promise<void> {
+    for (const paths of [this.#configs, this.#description]) {
+      await this.snapshot.fetch(paths, this.source, { quietly: true });
+      readConfigs(this.source);
+    }
+  }
+
+  tensorNames = () =>
+    tensorNames(this.source, this.entry, (bytes) => this.snapshot.readStart(this.entry, bytes));
+
+  async import(options: PullOptions): Promise<string> {
+    const { quant } = this.snapshot.hub.name;
+    await markedImport(this.path, async (draft) => {
+      await this.fetchDescription();
+      await this.snapshot.fetch(weightFiles(this.source, this.entry), this.source);
+      await importCheckpoint(this.source, draft, { ...options, quant });
+    });
+    await this.removeSource();
+    return this.path;
+  }
+
+  removeSource = () => rm(this.source, { recursive: true, force: true });
 }
 
 /** Gives the path of a GGUF file under `home`. The caller holds that folder's lock. */
@@ -124,12 +152,39 @@ export function pullModel(
       return join(snapshot.folderFor(parts), chosen);
     }
     const entry = weightsEntry(snapshot.paths());
-    if (entry) return pullCheckpoint(snapshot, entry, { ...options, quant: name.quant });
+    if (entry) {
+      checkQuant(name.quant);
+      const checkpoint = new Checkpoint(snapshot, entry);
+      return existsSync(checkpoint.path) ? checkpoint.path : checkpoint.import(options);
+    }
     if (models.length > 0) throw noSuchGguf(snapshot.label, models, name.quant);
     if (snapshot.has(ADAPTER_FILES[0]))
       throw new Error(`${snapshot.label} is an adapter. Give it with --lora.`);
     throw new NotImportable(snapshot.label, "it has neither GGUF nor safetensors weights");
   });
+}
+
+/** Marks an earlier release's import at `path` if it is right, and otherwise gives a new one. The caller holds the lock. */
+export function reviewImport(
+  path: string,
+  name: HubName,
+  home: string,
+  options: PullOptions & { hub: HubAccess },
+): Promise<string> {
+  async function review(snapshot: Snapshot): Promise<string> {
+    // A repository's own GGUF file may have the name of an import.
+    if (isMarked(path) || snapshot.has(importFileName(name))) return mark(path);
+    const entry = weightsEntry(snapshot.paths());
+    if (!entry) throw new Error(`${snapshot.label} no longer has its safetensors weights.`);
+    const checkpoint = new Checkpoint(snapshot, entry);
+    await checkpoint.fetchDescription();
+    if (await mustImportAgain(path, checkpoint.source, checkpoint.tensorNames, options))
+      return checkpoint.import(options);
+    await checkpoint.removeSource();
+    return mark(path);
+  }
+  // A start must not wait for a hub that is away. Hugging Face's cache cannot stand in, as it may lack a config.
+  return withSnapshot(name, home, options, review, (hub) => hub.files({ retries: 0 }));
 }
 
 /** Gives the path of a PEFT folder under `home`. */

@@ -4,13 +4,13 @@ import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import type { TensorData } from "../gguf/writer.js";
 import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
-import { POOLING_TYPES, type SentenceSettings } from "./sentence-transformers.js";
+import { POOLING_TYPES } from "./sentence-transformers/modules.js";
+import type { SentenceSettings } from "./sentence-transformers/settings.js";
 import { rowRange } from "./tensors.js";
 
 export const BERT_TYPES = ["bert", "roberta", "xlm-roberta"];
 
 const Config = Type.Object({
-  architectures: Type.Optional(Type.Array(Type.String())),
   hidden_size: Size,
   intermediate_size: Size,
   num_hidden_layers: Layers,
@@ -21,6 +21,8 @@ const Config = Type.Object({
   layer_norm_eps: Type.Optional(Positive),
   hidden_act: Type.Optional(Type.String()),
   position_embedding_type: Type.Optional(Type.String()),
+  is_decoder: Type.Optional(Type.Boolean()),
+  is_causal: Type.Optional(Type.Boolean()),
   id2label: Type.Optional(Type.Record(Type.String(), Type.Unknown())),
 });
 
@@ -35,8 +37,9 @@ export function bertFamily(type: string, configPath: string, sentence: SentenceS
     throw new NotImportable(configPath, `its activation is ${activation}, not gelu`);
   if (positions !== "absolute")
     throw new NotImportable(configPath, `its positions are ${positions}, not absolute`);
-  const classifies = config.architectures?.some((name) => name.endsWith("ForSequenceClassification"));
-  const reranks = classifies === true && sentence.poolingType === undefined;
+  const causal = (["is_decoder", "is_causal"] as const).find((key) => config[key]);
+  if (causal) throw new NotImportable(configPath, `it sets ${causal}, and Plateau runs a BERT as an encoder`);
+  const reranks = sentence.poolingType === POOLING_TYPES.rank;
   const labels = Object.keys(config.id2label ?? { 0: "", 1: "" }).length;
   if (reranks && labels !== 1)
     throw new NotImportable(
@@ -69,8 +72,7 @@ export function bertFamily(type: string, configPath: string, sentence: SentenceS
       embedding_length: width,
       feed_forward_length: inner,
       block_count: config.num_hidden_layers,
-      // A bare encoder gets mean pooling from sentence-transformers too.
-      pooling_type: reranks ? POOLING_TYPES.rank : (sentence.poolingType ?? POOLING_TYPES.mean),
+      pooling_type: sentence.poolingType,
       "attention.head_count": config.num_attention_heads,
       "attention.causal": false,
       "attention.layer_norm_epsilon": { f32: config.layer_norm_eps ?? 1e-12 },

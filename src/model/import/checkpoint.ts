@@ -8,12 +8,12 @@ import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { type TensorType, tensorBytes } from "../gguf/format.js";
 import { checkQuant, type Quantize } from "../gguf/quant.js";
-import { type TensorData, writeGguf } from "../gguf/writer.js";
+import { type Metadata, type TensorData, writeGguf } from "../gguf/writer.js";
 import { BERT_TYPES, bertFamily } from "./bert.js";
 import { DECODER_TYPES, decoderFamily, isDecoderType } from "./decoder.js";
 import type { Family } from "./family.js";
 import { readScheme } from "./quantized/scheme.js";
-import { readSentenceSettings } from "./sentence-transformers.js";
+import { readSentenceSettings } from "./sentence-transformers/settings.js";
 import { t5Family } from "./t5.js";
 import { readTokenizer } from "./tokenizer/tokenizer.js";
 import { readWeights } from "./weights.js";
@@ -40,7 +40,7 @@ function readFamily(folder: string): Family {
   const path = join(folder, "config.json");
   const { model_type: type } = readJson(path, Type.Object({ model_type: Type.String() }));
   if (type === "t5") return t5Family(path);
-  const sentence = readSentenceSettings(folder);
+  const sentence = readSentenceSettings(folder, BERT_TYPES.includes(type));
   const embedding = (family: Family) => ({
     ...family,
     metadata: { ...family.metadata, ...sentence.metadata },
@@ -56,6 +56,12 @@ function readFamily(folder: string): Family {
 /** Needs only the configs, so a refusal can come before any weights are downloaded. */
 export const readConfigs = (folder: string) => ({ scheme: readScheme(folder), family: readFamily(folder) });
 
+/** All that the configs and the tokenizer decide. */
+export function metadataOf(folder: string, family: Family, vocabularySize: number): Metadata {
+  const keys = Object.entries(family.keys).map(([key, value]) => [`${family.architecture}.${key}`, value]);
+  return { ...Object.fromEntries(keys), ...family.metadata, ...readTokenizer(folder, vocabularySize) };
+}
+
 /** The type that holds the most bytes. */
 function mainType(tensors: Iterable<TensorData>): TensorType {
   const bytes = new Map<TensorType, number>();
@@ -70,16 +76,11 @@ export async function importCheckpoint(folder: string, path: string, options: Im
   const { family, scheme } = readConfigs(folder);
   const { tensors, fates } = await readWeights(folder, family, scheme, quant);
   const { type, shape } = tensors.get("token_embd.weight") as TensorData;
-  const { architecture } = family;
   const metadata = {
-    "general.architecture": architecture,
+    "general.architecture": family.architecture,
     "general.type": "model",
     "general.file_type": FILE_TYPES[scheme ? mainType(tensors.values()) : type],
-    ...Object.fromEntries(
-      Object.entries(family.keys).map(([key, value]) => [`${architecture}.${key}`, value]),
-    ),
-    ...family.metadata,
-    ...readTokenizer(folder, shape[0] ?? 0),
+    ...metadataOf(folder, family, shape[0] ?? 0),
   };
 
   // A quantized checkpoint's matrices have been expanded to F16, whatever its embeddings are.

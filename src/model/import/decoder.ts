@@ -4,7 +4,7 @@ import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
 import { RopeFields, readRope } from "./rope.js";
-import type { SentenceSettings } from "./sentence-transformers.js";
+import type { SentenceSettings } from "./sentence-transformers/settings.js";
 import { vector } from "./tensors.js";
 
 /** Each `model_type`, with the defaults that transformers gives it. */
@@ -33,6 +33,8 @@ const Config = Type.Object({
   hidden_act: Type.Optional(Type.String()),
   rms_norm_eps: Type.Optional(Positive),
   tie_word_embeddings: Type.Optional(Type.Boolean()),
+  is_causal: Type.Optional(Type.Boolean()),
+  use_bidirectional_attention: Type.Optional(Type.Boolean()),
   sliding_window: Type.Optional(Type.Integer()),
   use_sliding_window: Type.Optional(Type.Boolean()),
   num_local_experts: Type.Optional(Size),
@@ -53,6 +55,13 @@ export function decoderFamily(type: DecoderType, configPath: string, sentence: S
   const { architecture, ropeBase, epsilon } = DECODERS[type];
   const activation = config.hidden_act ?? "silu";
   if (activation !== "silu") throw new NotImportable(configPath, `its activation is ${activation}, not silu`);
+  if (config.is_causal === false || config.use_bidirectional_attention) {
+    const setting = config.is_causal === false ? "is_causal is false" : "use_bidirectional_attention is true";
+    throw new NotImportable(
+      configPath,
+      `its ${setting}, and Plateau runs a decoder with causal attention only`,
+    );
+  }
 
   const headSize =
     config.head_dim ?? (type === "qwen3" ? 128 : config.hidden_size / config.num_attention_heads);

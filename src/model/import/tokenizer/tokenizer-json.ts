@@ -1,8 +1,14 @@
 // Tells which of llama.cpp's tokenizers does what a tokenizer.json describes.
+import { dirname, join } from "node:path";
 import Type, { type Static } from "typebox";
-import { readJson } from "../../checkpoint/json-file.js";
+import { readJson, readOptionalJson } from "../../checkpoint/json-file.js";
 import { NotImportable } from "../../checkpoint/refusal.js";
-import { LONGEST_WORD_KEY, NORMAL_FORM_KEY, SPACE_SCHEME_KEY } from "../../gguf/text-rules.js";
+import {
+  LONGEST_WORD_KEY,
+  LOWERCASES_KEY,
+  NORMAL_FORM_KEY,
+  SPACE_SCHEME_KEY,
+} from "../../gguf/text-rules.js";
 import type { Metadata } from "../../gguf/writer.js";
 import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
 
@@ -51,6 +57,27 @@ function stagesOf(part: unknown): Stage[] {
   const inner = normalizers ?? pretokenizers ?? processors;
   return Array.isArray(inner) ? inner.flatMap(stagesOf) : [part as Stage];
 }
+
+const BertSettings = Type.Partial(
+  Type.Object({
+    tokenizer_class: Type.String(),
+    do_lower_case: Type.Boolean(),
+    strip_accents: Type.Boolean(),
+    tokenize_chinese_chars: Type.Boolean(),
+  }),
+);
+
+/** transformers' BertTokenizer sets up its normalizer from tokenizer_config.json, whatever tokenizer.json says. */
+function applyBertSettings(normalizer: Stage, settingsPath: string): void {
+  const settings = readOptionalJson(settingsPath, BertSettings);
+  if (settings.tokenizer_class?.startsWith("Bert") === false) return;
+  normalizer.lowercase = settings.do_lower_case ?? normalizer.lowercase;
+  normalizer.strip_accents = settings.strip_accents ?? normalizer.strip_accents;
+  normalizer.handle_chinese_chars = settings.tokenize_chinese_chars ?? normalizer.handle_chinese_chars;
+}
+
+/** The normalizers that llama.cpp or our text rules can stand in for, beside BERT's. */
+const NORMALIZERS = ["Precompiled", "Replace", "Strip", "Prepend", "NFC", "Lowercase"];
 
 const words = (digits: string) =>
   String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
@@ -115,6 +142,8 @@ function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): M
   const add_space_prefix = addsSpace([...normalizers, ...splitters]);
 
   if (isWordPiece(json)) return wordPieceKeys(source, json);
+  const unknown = normalizers.find((stage) => !NORMALIZERS.includes(String(stage.type)));
+  if (unknown) throw new NotImportable(source, `its tokenizer has the normalizer ${unknown.type}`);
   if (Array.isArray(vocab)) {
     const charsMap = normalizers.find((stage) => stage.precompiled_charsmap)?.precompiled_charsmap;
     return {
@@ -146,6 +175,8 @@ function textRuleKeys(json: TokenizerJson): Metadata {
     [NORMAL_FORM_KEY]: stripsAccents ? "unaccented" : normalizers.find((stage) => stage.type === "NFC")?.type,
     [LONGEST_WORD_KEY]: json.model.max_input_chars_per_word,
     [SPACE_SCHEME_KEY]: hasScheme ? String(metaspace.prepend_scheme ?? "always") : undefined,
+    // sentence-transformers saves `do_lower_case` as this stage.
+    ...(normalizers.some((stage) => stage.type === "Lowercase") && { [LOWERCASES_KEY]: true }),
   };
 }
 
@@ -168,7 +199,11 @@ function* piecesOf(json: TokenizerJson) {
 
 export function readTokenizerJson(path: string): Algorithm {
   const json = readJson(path, TokenizerJson);
+  const bert = stagesOf(json.normalizer).find((stage) => stage.type === "BertNormalizer");
+  if (bert) applyBertSettings(bert, join(dirname(path), "tokenizer_config.json"));
   const frame = stagesOf(json.post_processor).find((stage) => Array.isArray(stage.single) || stage.cls);
+  if (frame?.single?.slice(1, -1).some((piece) => piece.SpecialToken))
+    throw new NotImportable(path, "its post_processor puts several tokens before or after a text");
   return {
     source: path,
     pieces: piecesOf(json),

@@ -1,0 +1,58 @@
+// Keeps the cache free of wrong imports by earlier releases, without making the right ones again.
+// An import that is known to be right has a mark: an empty file beside it. A key inside the file would change its
+// fingerprint, and a half-done batch would then refuse to resume.
+import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { messageOf } from "../protocol/errors.js";
+import type { OnProgress } from "../system/progress.js";
+import { NotImportable } from "./checkpoint/refusal.js";
+import { type GgufHeader, readGguf } from "./gguf/reader.js";
+import { cachedFile } from "./hub/cache.js";
+
+/** Raise it when a checkpoint's import changes, and teach `mayBeWrong` and import/faults.ts to find the older ones. */
+const IMPORT_REVISION = 3;
+
+const markOf = (path: string) => `${path}.revision-${IMPORT_REVISION}`;
+
+export const isMarked = (path: string) => existsSync(path) && existsSync(markOf(path));
+
+export async function mark(path: string): Promise<string> {
+  await writeFile(markOf(path), "");
+  return path;
+}
+
+/** Gives `path`, made first unless it is there with a mark. */
+export function markedImport(path: string, make: (draft: string) => Promise<void>): Promise<string> {
+  return cachedFile(path, make, { isMade: isMarked, onMade: mark });
+}
+
+/** Release 1 dropped the output matrix of some decoders. Releases 1 and 2 ignored some settings of embedders. */
+function mayBeWrong({ metadata, shapes }: GgufHeader): boolean {
+  const architecture = metadata.get("general.architecture");
+  return (
+    metadata.has(`${architecture}.pooling_type`) || (architecture !== "t5" && !shapes.has("output.weight"))
+  );
+}
+
+/**
+ * Gives `path`, or the import that replaces it. `review` compares the import with its checkpoint, and marks it or
+ * makes it again. If the checkpoint is out of reach, the import is used as it is, with a warning.
+ */
+export async function reviewed(
+  path: string,
+  review: () => Promise<string>,
+  { name, onProgress }: { name: string; onProgress?: OnProgress },
+): Promise<string> {
+  if (isMarked(path) || !mayBeWrong(readGguf(path))) return path;
+  try {
+    return await review();
+  } catch (error) {
+    if (error instanceof NotImportable) throw error;
+    const warning =
+      `${name} was imported by an earlier release, which got some embedders and output matrices wrong. ` +
+      `It is used as it is, since it could not be checked or made again: ${messageOf(error)}`;
+    if (onProgress) onProgress({ task: warning });
+    else process.emitWarning(warning);
+    return path;
+  }
+}
