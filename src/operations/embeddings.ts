@@ -13,6 +13,9 @@ const MOST_VALUES = 2 ** 22;
 const VALUE_HEAP_BYTES = 40;
 const VALUE_JSON_BYTES = { float: 13, base64: 5.4 };
 
+/** LangChain asks for the first when it is given no name. */
+const OPENAI_MODELS = ["text-embedding-ada-002", "text-embedding-3-small", "text-embedding-3-large"];
+
 /** A 32-bit float has about as many digits. As a double it would be written with twice as many. */
 const rounded = (value: number) => Math.round(value * 1e9) / 1e9;
 
@@ -37,6 +40,12 @@ export const embeddings: Operation<typeof EMBEDDINGS_URL, EmbeddingsBody, Embedd
 
   check() {},
 
+  withDefaults(body) {
+    const hasOpenAiIds =
+      OPENAI_MODELS.includes(body.model ?? "") && typeof listOf(body.input)[0] !== "string";
+    return hasOpenAiIds ? { ...body, token_vocabulary: body.token_vocabulary ?? "cl100k_base" } : body;
+  },
+
   sortKey: (body) => listOf(body.input)[0],
 
   replyExtent: (body) => ({
@@ -46,7 +55,8 @@ export const embeddings: Operation<typeof EMBEDDINGS_URL, EmbeddingsBody, Embedd
   }),
 
   async prepare(body, context) {
-    const { vectorWidth } = context.facts;
+    const { normalizes, dimensions } = context.embeddingRules;
+    const vectorWidth = Math.min(context.facts.vectorWidth, dimensions);
     const width = body.dimensions ?? vectorWidth;
     check(width <= vectorWidth, "dimensions", `is ${width}, but the model's vectors have ${vectorWidth}.`);
     const inputs = listOf(body.input);
@@ -55,12 +65,13 @@ export const embeddings: Operation<typeof EMBEDDINGS_URL, EmbeddingsBody, Embedd
       const message = `The reply would hold ${values} values, over the limit of ${MOST_VALUES}. Send fewer inputs at once.`;
       throw badRequest("reply_too_large", message, "input");
     }
-    const prompts = await context.embeddingPrompter.inputPrompts(inputs, body.truncate_prompt_tokens);
+    const prompts = await context.embeddingPrompter.inputPrompts(inputs, body);
     return vectorWork(prompts, context, {
       replyBytes: values * VALUE_HEAP_BYTES,
       itemOf(whole, index) {
-        const vector = whole.subarray(0, width);
-        const embedding = encoded(context.embeddingRules.normalizes ? normalized(vector) : vector, body);
+        // OpenAI normalizes what `dimensions` leaves. sentence-transformers normalizes before its own cut.
+        const vector = whole.subarray(0, body.dimensions ?? whole.length);
+        const embedding = encoded((normalizes ? normalized(vector) : vector).subarray(0, width), body);
         return { object: "embedding" as const, index, embedding };
       },
       replyOf: (data) => ({ object: "list" as const, data }),

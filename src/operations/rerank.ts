@@ -37,22 +37,26 @@ export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
 
   async prepare(body, context) {
     const texts = textsOf(body);
-    const prompts = await context.embeddingPrompter.pairPrompts(
-      body.query,
-      texts,
-      body.truncate_prompt_tokens,
-    );
+    const passages = await context.embeddingPrompter.pairPrompts(body.query, texts, body);
     const scoreOf = (logit: number) => (context.embeddingRules.sigmoid ? 1 / (1 + Math.exp(-logit)) : logit);
-    return vectorWork(prompts, context, {
+    function resultsOf(logits: number[]) {
+      let next = 0;
+      return passages.map(({ length }, index) => {
+        const own = logits.slice(next, next + length);
+        next += length;
+        return {
+          index,
+          relevance_score: scoreOf(Math.max(...own)),
+          ...(body.return_documents && { document: { text: texts[index] as string } }),
+        };
+      });
+    }
+    return vectorWork(passages.flat(), context, {
       replyBytes: texts.length * RESULT_HEAP_BYTES + DOCUMENT_COPIES * returnedBytes(body),
-      itemOf: ([logit = 0], index) => ({
-        index,
-        relevance_score: scoreOf(logit),
-        ...(body.return_documents && { document: { text: texts[index] as string } }),
-      }),
-      replyOf: (results) => ({
+      itemOf: ([logit = 0]) => logit,
+      replyOf: (logits) => ({
         id: `rerank-${randomUUID().replaceAll("-", "")}`,
-        results: results
+        results: resultsOf(logits)
           .sort((a, b) => b.relevance_score - a.relevance_score)
           .slice(0, body.top_n || undefined),
       }),

@@ -3,14 +3,37 @@
 import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import { tokenizeEach } from "../engine/tokenizer.js";
+import type { EmbeddingsBody, RerankBody } from "../protocol/embeddings.js";
 import { badRequest, contextExceeded } from "../protocol/errors.js";
 import { spellOpenAiTokens } from "./openai-tokens.js";
+import { vocabularyOf } from "./token-vocabulary.js";
 
 /** `truncate_prompt_tokens`. */
 type Truncation = number | null | undefined;
 
+/** Of all the documents in one request. It is Cohere's limit too. */
+const MOST_PASSAGES = 10_000;
+
 const present = (...tokens: (TokenId | null | false)[]) =>
   tokens.filter((token) => typeof token === "number");
+
+type Pair = [query: Int32Array, text: Int32Array];
+
+/** As transformers does, a pair that is too long loses the end of its longer text first. */
+function truncated([query, text]: Pair, room: number): Pair {
+  const half = query.length > text.length ? Math.ceil(room / 2) : Math.floor(room / 2);
+  const kept = query.subarray(0, Math.max(half, room - text.length));
+  return [kept, text.subarray(0, room - kept.length)];
+}
+
+/** As Cohere does, a text that is too long goes in passages, each beside the query, which gets up to half the room. */
+function inPassages(pair: Pair, room: number): Pair[] {
+  const [query] = truncated(pair, room);
+  const [, text] = pair;
+  const size = Math.max(1, room - query.length);
+  const length = Math.max(1, Math.ceil(text.length / size));
+  return Array.from({ length }, (_, at) => [query, text.subarray(at * size, (at + 1) * size)]);
+}
 
 export class EmbeddingPrompter {
   readonly #opening: TokenId[];
@@ -28,41 +51,53 @@ export class EmbeddingPrompter {
     this.#between = wordPiece ? this.#closing : present(eos, eos);
   }
 
-  /** Token ids are the model's own if they are framed as it frames a text. All others are OpenAI's. */
-  async inputPrompts(inputs: (string | TokenId[])[], truncation: Truncation): Promise<Int32Array[]> {
+  async inputPrompts(
+    inputs: (string | TokenId[])[],
+    { token_vocabulary: declared, truncate_prompt_tokens: truncation }: EmbeddingsBody,
+  ): Promise<Int32Array[]> {
     const lists = inputs.filter((input) => typeof input !== "string");
-    const given = lists.every((tokens) => this.#isFramed(tokens)) ? inputs : await spellOpenAiTokens(lists);
+    const framed = lists.every((tokens) => this.#unframed(tokens).length === tokens.length - 2);
+    const areOpenAis =
+      lists.length > 0 &&
+      vocabularyOf(lists, this.session.vocabulary, { declared, framed }) === "cl100k_base";
     const room = this.#room(truncation, 0);
     const { defaultPrompt } = this.session.embeddingRules;
-    return tokenizeEach(given, async (input, index) => {
+    return tokenizeEach(areOpenAis ? await spellOpenAiTokens(lists) : inputs, async (input, index) => {
       const tokens =
         typeof input === "string"
           ? await this.#tokenize(defaultPrompt + input)
-          : Int32Array.from(input.slice(this.#opening.length, input.length - this.#closing.length));
+          : Int32Array.from(this.#unframed(input));
       return this.#frame([truncation == null ? tokens : tokens.subarray(0, room)], `input[${index}]`);
     });
   }
 
-  /** As transformers does, a pair that is too long loses the end of its longer text first. */
-  async pairPrompts(query: string, documents: string[], truncation: Truncation): Promise<Int32Array[]> {
+  /** Each document's prompts. It has several only under `max_tokens_per_doc`. */
+  async pairPrompts(
+    query: string,
+    documents: string[],
+    { max_tokens_per_doc: most, truncate_prompt_tokens: truncation }: RerankBody,
+  ): Promise<Int32Array[][]> {
     const room = this.#room(truncation, this.#between.length);
-    const first = await this.#tokenize(query);
+    const first = await this.#tokenize(this.session.embeddingRules.defaultPrompt + query);
+    const pairsOf = (pair: Pair) => {
+      if (truncation != null) return [truncated(pair, room)];
+      return most == null ? [pair] : inPassages(pair, room);
+    };
+    let passages = 0;
     return tokenizeEach(documents, async (document, index) => {
-      const second = await this.#tokenize(document);
-      const half = first.length > second.length ? Math.ceil(room / 2) : Math.floor(room / 2);
-      const kept = first.subarray(0, Math.max(half, room - second.length));
-      const pair = truncation == null ? [first, second] : [kept, second.subarray(0, room - kept.length)];
-      return this.#frame(pair, `documents[${index}]`);
+      const second = await this.#tokenize(document, most ?? undefined);
+      const pairs = pairsOf([first, second.subarray(0, most ?? undefined)]);
+      passages += pairs.length;
+      if (passages <= MOST_PASSAGES) return pairs.map((pair) => this.#frame(pair, `documents[${index}]`));
+      const message = `The documents make over ${MOST_PASSAGES} passages. Send fewer, or lower max_tokens_per_doc.`;
+      throw badRequest("invalid_value", message, "documents");
     });
   }
 
-  #isFramed(tokens: TokenId[]): boolean {
-    const frame = [...this.#opening, ...this.#closing];
-    const ends = [
-      ...tokens.slice(0, this.#opening.length),
-      ...tokens.slice(tokens.length - this.#closing.length),
-    ];
-    return frame.length > 0 && String(ends) === String(frame);
+  /** Without the model's opening and closing tokens, where the list has them. */
+  #unframed(tokens: TokenId[]): TokenId[] {
+    const start = tokens[0] === this.#opening[0] ? 1 : 0;
+    return tokens.slice(start, tokens.at(-1) === this.#closing[0] ? -1 : undefined);
   }
 
   /** For the texts' own tokens. */
@@ -74,12 +109,12 @@ export class EmbeddingPrompter {
     throw badRequest("invalid_value", message, "truncate_prompt_tokens");
   }
 
-  /** It stops soon after the context is full. */
-  #tokenize(text: string): Promise<Int32Array> {
+  /** It stops soon after `limit` tokens. */
+  #tokenize(text: string, limit = this.context): Promise<Int32Array> {
     const { facts, vocabulary } = this.session;
     // BPE is slow on a long run of one character. An encoder's tokenizer may drop any amount of whitespace.
-    const enough = facts.encoder ? text : text.slice(0, (this.context + 2) * vocabulary.longestBytes);
-    return this.session.tokenize([enough], { limit: this.context });
+    const enough = facts.encoder ? text : text.slice(0, (limit + 2) * vocabulary.longestBytes);
+    return this.session.tokenize([enough], { limit });
   }
 
   #frame([first = [], second]: Iterable<TokenId>[], param: string): Int32Array {
@@ -88,6 +123,7 @@ export class EmbeddingPrompter {
     if (prompt.length === 0) throw badRequest("empty_prompt", `${param} has no tokens.`, param);
     if (prompt.length <= this.context) return prompt;
     const problem = `${param} has at least ${prompt.length}${second ? " with the query" : ""}.`;
-    throw contextExceeded(this.context, `${problem} Shorten it, or set truncate_prompt_tokens to -1.`, param);
+    const fix = `Shorten it, or set ${second ? "max_tokens_per_doc, or " : ""}truncate_prompt_tokens to -1.`;
+    throw contextExceeded(this.context, `${problem} ${fix}`, param);
   }
 }

@@ -13,9 +13,16 @@ const truncate_prompt_tokens = maybe(
   "Cuts the end off an input that has more tokens than this. -1 is the model's context.",
 );
 
+const TokenVocabulary = Type.Enum(["model", "cl100k_base"]);
+export type TokenVocabulary = Static<typeof TokenVocabulary>;
+
 export const EmbeddingsBody = Type.Object({
   model: ModelName,
   input: Prompts("Text, token ids, or a list of either."),
+  token_vocabulary: maybe(
+    TokenVocabulary,
+    "Whose the token ids are: the model's own, or OpenAI's. Ids that could be either are refused without it.",
+  ),
   encoding_format: maybe(Type.Enum(["float", "base64"])),
   dimensions: maybe(
     integer(1),
@@ -30,9 +37,13 @@ const Document = Type.Object({ text: Type.String() }, { additionalProperties: fa
 export const RerankBody = Type.Object({
   model: ModelName,
   query: Type.String(),
-  documents: Type.Array(Type.Union([Type.String(), Document]), { minItems: 1, maxItems: MOST_DOCUMENTS }),
+  documents: Type.Array(Type.Union([Type.String(), Document]), { maxItems: MOST_DOCUMENTS }),
   top_n: maybe(integer(0), "How many results to give. 0 is all, as is the default."),
   return_documents: maybe(Type.Boolean()),
+  max_tokens_per_doc: maybe(
+    integer(1),
+    "Cuts each document to this length. One that is still too long for the model gets the score of its best passage.",
+  ),
   truncate_prompt_tokens,
 });
 export type RerankBody = Static<typeof RerankBody>;

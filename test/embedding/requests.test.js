@@ -1,18 +1,9 @@
 // The fields and refusals of /v1/embeddings and /v1/rerank, and how inputs share a step.
-import { cpSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
-import { expectOneLine, scratchFolder } from "../model/scratch.js";
 import { Dice } from "../support/dice.js";
-import {
-  ENCODER_FOLDERS,
-  encoderFiles,
-  realEmbedder,
-  realReranker,
-  sentenceFiles,
-} from "../support/encoders.js";
+import { realEmbedder, realReranker } from "../support/encoders.js";
 import { openEngine, sharedRunner, user } from "../support/engines.js";
-import { writeFolder } from "../support/models-checkpoints.js";
 
 const OWN_SIZES = { context: undefined, kvTokens: undefined, slots: undefined };
 const embedder = sharedRunner(Engine, async () => ({ ...OWN_SIZES, model: await realEmbedder("Q8_0") }));
@@ -49,10 +40,40 @@ describe("embeddings", () => {
     expect(short).toEqual(whole.slice(0, 8).map((value) => expect.closeTo(value / length, 5)));
   });
 
-  test("token ids are the model's own if it would frame them so, and otherwise OpenAI's", async () => {
-    const text = await vectorsOf("hello world");
-    expect(await vectorsOf(await embedder.current.tokenize("hello world"))).toEqual(text);
-    expect(await vectorsOf([[15339, 1917]])).toEqual(text);
+  describe("token ids", () => {
+    const HELLO = { own: [7592, 2088], framed: [101, 7592, 2088, 102], openAi: [15339, 1917] };
+
+    test.each([
+      ["the model's own, between its control tokens", [HELLO.framed]],
+      ["the model's own, when the request says so", [HELLO.own, HELLO.framed], "model"],
+      ["OpenAI's, when the request says so", [HELLO.openAi], "cl100k_base"],
+    ])("are read as %s", async (_name, input, token_vocabulary) => {
+      expect(await vectorsOf(input, { token_vocabulary })).toEqual(
+        await vectorsOf(input.map(() => "hello world")),
+      );
+    });
+
+    test.each([
+      ["hello world.", [...HELLO.openAi, 13]],
+      [" tide", [43_038]],
+    ])("of %j are OpenAI's, since the model has no such tokens", async (text, input) => {
+      expect(await vectorsOf(input)).toEqual(await vectorsOf(text));
+    });
+
+    test.each([
+      ["the model's own", [HELLO.own]],
+      ["the model's own, beside framed ones", [HELLO.framed, HELLO.own]],
+      ["framed at one end", [HELLO.framed.slice(0, -1)]],
+      ["OpenAI's, which the model has too", [HELLO.openAi]],
+      ["framed, and said to be OpenAI's", [HELLO.framed], "cl100k_base"],
+    ])("that are %s are refused, not guessed", async (_name, input, token_vocabulary) => {
+      const message = expect.stringMatching(/token_vocabulary.*check_embedding_ctx_length=False/);
+      await expect(vectorsOf(input, { token_vocabulary })).rejects.toMatchObject({
+        status: 400,
+        param: "input",
+        message,
+      });
+    });
   });
 
   test("a text that spells a control token stays text", async () => {
@@ -78,7 +99,8 @@ describe("embeddings", () => {
     [{ input: "a", dimensions: 385 }, "invalid_value", "dimensions"],
     [{ input: "a", truncate_prompt_tokens: 2 }, "invalid_value", "truncate_prompt_tokens"],
     [{ input: [100_300] }, "invalid_token", "input"],
-    [{ input: [101, 40_000, 102] }, "invalid_token", null],
+    [{ input: [101, 40_000, 102] }, "invalid_token", "input"],
+    [{ input: [40_000], token_vocabulary: "model" }, "invalid_token", null],
     [{ input: "a", input_type: "query" }, "unsupported_field", "input_type"],
   ])("%j is refused", async (body, code, param) => {
     await expect(embedder.current.embed(body)).rejects.toMatchObject({ status: 400, code, param });
@@ -104,6 +126,34 @@ describe("reranking", () => {
     await expect(refusal).rejects.toMatchObject({ code: "context_length_exceeded", param: "documents[1]" });
   });
 
+  const scoresOf = async (documents, fields) =>
+    (await reranker.current.rerank({ query: ask.query, documents, ...fields })).results
+      .sort((a, b) => a.index - b.index)
+      .map(({ relevance_score: score }) => score);
+
+  test("max_tokens_per_doc cuts each document, and not the query", async () => {
+    const scores = await scoresOf(["Lima is the capital of Peru.", "Cats"], { max_tokens_per_doc: 2 });
+    expect(scores).toEqual(await scoresOf(["Lima is", "Cats"]));
+  });
+
+  test("under max_tokens_per_doc, a document that is too long for the model has the score of its best passage", async () => {
+    // Three control tokens and the query's three leave 506 of the context.
+    const [filler, answer] = ["word ".repeat(506), "Lima is the capital of Peru."];
+    const [ofFiller, ofAnswer, ofNothing] = await scoresOf([filler, answer, ""]);
+    const documents = [filler + answer, filler + filler + answer, ""];
+    expect(await scoresOf(documents, { max_tokens_per_doc: 1012 })).toEqual([ofAnswer, ofFiller, ofNothing]);
+  });
+
+  test("over 10,000 passages are refused", async () => {
+    const body = { query: LONG, documents: Array(2048).fill("a ".repeat(1100)), max_tokens_per_doc: 4096 };
+    await expect(reranker.current.rerank(body)).rejects.toMatchObject({ status: 400, param: "documents" });
+  });
+
+  test("no documents give no results", async () => {
+    const reply = await reranker.current.rerank({ ...ask, documents: [] });
+    expect(reply).toMatchObject({ results: [], usage: { total_tokens: 0 } });
+  });
+
   test("each kind of model refuses the others' requests", async () => {
     const generator = await openEngine();
     const refusals = [
@@ -114,58 +164,5 @@ describe("reranking", () => {
     ];
     for (const { reason } of await Promise.allSettled(refusals))
       expect(reason).toMatchObject({ status: 400, code: "wrong_model_kind" });
-  });
-});
-
-describe("the import", () => {
-  async function folderWith(files) {
-    const folder = scratchFolder();
-    cpSync(await ENCODER_FOLDERS["xlm-roberta-cls"](), folder, { recursive: true, dereference: true });
-    return writeFolder(folder, files);
-  }
-  const open = async (files) =>
-    openEngine({ ...OWN_SIZES, model: await folderWith(files), cacheDir: scratchFolder() });
-
-  test("an input has the length, the case and the default prompt that sentence-transformers gives it", async () => {
-    const engine = await open({
-      "sentence_bert_config.json": { max_seq_length: 40, do_lower_case: true },
-      "config_sentence_transformers.json": { prompts: { query: "query: " }, default_prompt_name: "query" },
-    });
-    expect(engine.model).toMatchObject({ task: "embed", context: 40, vectorWidth: 32 });
-    const [tokens] = await engine.promptTokens({ url: "/v1/embeddings", body: { input: "TIDE" } });
-    expect([...tokens]).toEqual(await engine.tokenize("query: tide"));
-  });
-
-  test.each([
-    ["a pooling that llama.cpp lacks", () => sentenceFiles("max", 32), /pools by max/],
-    ["a layer after the pooling", () => sentenceFiles("mean", 32, ["Dense"]), /module of the kind Dense/],
-    [
-      "a default prompt that is missing",
-      () => ({ "config_sentence_transformers.json": { default_prompt_name: "query" } }),
-      /not one of its prompts/,
-    ],
-    [
-      "a prompt that is not pooled",
-      () => ({
-        "config_sentence_transformers.json": { prompts: { query: "query: " }, default_prompt_name: "query" },
-        "1_Pooling/config.json": { pooling_mode: "mean", include_prompt: false },
-      }),
-      /out of the pooling/,
-    ],
-    [
-      "a classifier of two labels",
-      () => ({
-        ...encoderFiles({ ranks: true, vocabulary: 8, id2label: { 0: "a", 1: "b" } }),
-        "modules.json": [],
-      }),
-      /2 labels/,
-    ],
-    [
-      "relative positions",
-      () => encoderFiles({ vocabulary: 8, position_embedding_type: "relative_key" }),
-      /relative_key/,
-    ],
-  ])("%s is refused by name", async (_name, filesOf, pattern) => {
-    await expectOneLine(open(filesOf()), pattern);
   });
 });
