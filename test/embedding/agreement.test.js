@@ -1,40 +1,11 @@
 // Embeddings and scores against sentence-transformers, whose results test/oracle/embeddings.py has recorded.
 import { describe, expect, test } from "vitest";
-import { floatsOf } from "../../dist/model/gguf/floats.js";
-import { softwareGpus } from "../engine/sessions.js";
 import expected from "../expected/embeddings.json";
 import { ENCODER_FOLDERS, realEmbedder, realReranker } from "../support/encoders.js";
-import { openEngine, openSupervisor } from "../support/engines.js";
+import { openEngine } from "../support/engines.js";
+import { compare, expectAgreement, openWith, SIZES } from "./compare.js";
 
-const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
-const lengthOf = (vector) => Math.sqrt(dot(vector, vector));
-const SIZES = { context: undefined, kvTokens: undefined, slots: 16 };
 const open = (model, options) => openEngine({ model, ...SIZES, ...options });
-
-/** An engine in a child, which reads `env` as it starts. */
-const openWith = async (env, options) => (await openSupervisor({ ...SIZES, ...options, env })).runner;
-
-/** Each text's cosine with sentence-transformers' vector. */
-async function compare(runner, cases) {
-  const body = { input: cases.map(({ text }) => text), truncate_prompt_tokens: -1 };
-  const { result, memory } = await runner.run({ url: "/v1/embeddings", body });
-  expect(result.usage.prompt_tokens).toBe(cases.reduce((sum, { tokens }) => sum + tokens, 0));
-  expect(memory.retained_bytes).toBe(0);
-  const cosines = cases.map(({ text, vector }, index) => {
-    const theirs = floatsOf(new Uint8Array(Buffer.from(vector, "base64")), "F16");
-    const ours = result.data[index].embedding;
-    expect.soft(lengthOf(ours) / lengthOf(theirs), text).toBeCloseTo(1, 2);
-    return dot(ours, theirs) / (lengthOf(ours) * lengthOf(theirs));
-  });
-  return { cosines, memory };
-}
-
-async function expectAgreement(runner, cases, leastCosine) {
-  const { cosines, memory } = await compare(runner, cases);
-  for (const [index, { text }] of cases.entries())
-    expect.soft(cosines[index], text).toBeGreaterThan(leastCosine);
-  return { memory };
-}
 
 describe("embeddings", () => {
   const miniLm = expected["all-MiniLM-L6-v2"];
@@ -64,14 +35,6 @@ describe("embeddings", () => {
     const ours = await meanError({});
     expect(ours).toBeLessThan(0.001);
     expect(ours).toBeLessThan(1.2 * (await meanError({ PLATEAU_CPU_KERNELS: "ggml" })));
-  });
-
-  test("it agrees to 0.999 on Vulkan", async () => {
-    // The software device is slow, so steps and texts are short.
-    const options = { model: await realEmbedder(), device: "vulkan", context: 32, stepTokens: 32, slots: 4 };
-    const runner = await openWith(softwareGpus(1), options);
-    expect(runner.status().plan.devices[0].weights_bytes).toBeGreaterThan(0);
-    await expectAgreement(runner, miniLm.filter(({ tokens }) => tokens <= 16).slice(0, 8), 0.999);
   });
 
   test("an XLM-RoBERTa pools by its first token, and keeps its vectors' length", async () => {
