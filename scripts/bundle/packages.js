@@ -7,7 +7,6 @@ import { ROOT } from "../run.js";
 /** These compile the addon. */
 const NOT_IMPORTED = ["cmake-js", "node-addon-api"];
 const NOT_RUN = /\.(map|[cm]?ts|md)$/;
-const FOR_BROWSERS = "/jschardet/dist";
 /** Of js-tiktoken's tables, we read one. */
 const OTHER_TABLES = /js-tiktoken\/dist\/(index\.|ranks\/(?!cl100k_base\.js))/;
 const LEGAL = /^(licen[cs]e|notice|copying)/i;
@@ -29,7 +28,7 @@ function addDependencies(folder, found) {
 function isNeeded(path) {
   const name = basename(path);
   // A nested package is copied in its own turn, if anything depends on it.
-  if (statSync(path).isDirectory()) return name !== "node_modules" && !path.endsWith(FOR_BROWSERS);
+  if (statSync(path).isDirectory()) return name !== "node_modules";
   return LEGAL.test(name) || !(NOT_RUN.test(name) || OTHER_TABLES.test(path));
 }
 
