@@ -28,11 +28,7 @@ function formatOf(json: unknown): SchemaFormat {
   return { type: "json_schema", json_schema: { name: "answer", schema } };
 }
 
-export async function readSchemaFile(
-  path: string,
-  limits: Limits,
-  _onNotice?: (line: string) => void,
-): Promise<SchemaFormat> {
+export async function readSchemaFile(path: string, limits: Limits): Promise<SchemaFormat> {
   try {
     const response_format = formatOf(await readJson(path, limits.maxRequestBytes));
     acceptRequest(COMPLETION_URL, { prompt: "Hi", response_format }, limits);

@@ -77,9 +77,6 @@ async function check(file: FileHandle, encoding: string, hasMark: boolean): Prom
 }
 
 export class TextFile {
-  /** @deprecated */
-  readonly notice?: string;
-
   private constructor(
     private readonly file: FileHandle,
     /** As the user spelt it, which is how progress files have it. */

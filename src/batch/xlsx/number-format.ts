@@ -52,8 +52,10 @@ function codeOf(format: number | string): string {
 }
 
 /** A value that its format hides altogether, or shows as ###, is still read, as a hidden row is. */
-const showing = (cell: TypedCell, shown: string): TypedCell =>
-  /^#*$/.test(shown) || shown === cell.text ? cell : { ...cell, shown };
+function showing(cell: TypedCell, shown: string): TypedCell {
+  if (shown !== cell.text && !/^#*$/.test(shown)) cell.shown = shown;
+  return cell;
+}
 
 /** Makes cells of the values that a workbook stores under one format. */
 export class NumberFormat {
@@ -109,14 +111,15 @@ export class NumberFormat {
     return this.#parts.type === "none" ? cell : this.#ofMoment(cell, serialOf(cell.type, cell.text));
   }
 
-  /** A whole date stays in ISO 8601, which a model cannot misread as it could 01/02/24. A month or a weekday does not. */
+  /** A whole date stays in ISO 8601, which a model cannot misread as it could 01/02/24. A part of one is as shown. */
   #ofMoment(cell: TypedCell, serial: number | undefined): TypedCell {
     const isWhole = cell.type === "time" || (this.#parts.year && this.#parts.day);
     return showing(this.#keptOn(cell), isWhole || serial === undefined ? "" : this.#show(serial));
   }
 
   #keptOn(cell: TypedCell): TypedCell {
-    return this.format === 0 ? cell : { ...cell, format: this.format };
+    if (this.format !== 0) cell.format = this.format;
+    return cell;
   }
 
   #apply(value: number | string): string {

@@ -52,7 +52,7 @@ export async function scan(workbook: Workbook, header: SheetHeader, limit: Unpac
       if (!isZero) calculated.add(column);
       else if (!firstZeros.has(column)) firstZeros.set(column, columnLetters(column) + number);
     }
-    if (used.size > MAX_COLUMNS) throw unreadable(`The sheet has over ${MAX_COLUMNS} columns.`);
+    if (used.size + linked.size > MAX_COLUMNS) throw unreadable(`The sheet has over ${MAX_COLUMNS} columns.`);
     // Every cell may name one long shared string, which the sizes of the parts do not show.
     limit.check(characters + CELL_BYTES * used.size * ++rows);
   }

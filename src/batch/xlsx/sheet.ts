@@ -19,7 +19,7 @@ export interface SheetRow {
 }
 
 /** As the XML has it. `kind` is its `t` attribute. */
-type StoredCell = Texts & { column: number; kind: string; style: number; isFormula: boolean };
+type StoredCell = { column: number; kind: string; style: number; isFormula: boolean; texts: Texts };
 type StoredRow = { number: number; isHidden: boolean; cells: StoredCell[] };
 
 /** As Google Sheets exports a link. */
@@ -44,7 +44,8 @@ function rowOf(workbook: Workbook, { number, isHidden, cells }: StoredRow): Shee
   const row: SheetRow = { number, isHidden, cells: new Map(), formulas: new Map() };
   let characters = 0;
   for (const found of cells) {
-    const { column, kind, isFormula, inline, value, formula } = found;
+    const { column, kind, isFormula, texts } = found;
+    const { inline, value, formula } = texts;
     // Some programs give an inline string a value as well.
     const stored = kind === "inlineStr" ? inline || value : value || inline;
     if (stored === "") {
@@ -94,7 +95,7 @@ export async function* readSheet(workbook: Workbook, { path }: Sheet): AsyncGene
       if (name === "row") found.push(row);
       if (name !== "c") return;
       const isFormula = (formulaEnds[column] ?? 0) >= row.number;
-      if (row.cells.push({ column, kind, style, isFormula, ...gatherer.take() }) > MAX_SHEET_COLUMNS)
+      if (row.cells.push({ column, kind, style, isFormula, texts: gatherer.take() }) > MAX_SHEET_COLUMNS)
         throw new Error("a row has more cells than a sheet has columns");
     },
   };
