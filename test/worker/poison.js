@@ -1,17 +1,28 @@
-// Loaded into a worker with --import. The text "poison" then kills the process, as running out of memory would, and a
-// request for "slow" waits first, so that it is in the worker when that happens.
-import { setTimeout as sleep } from "node:timers/promises";
-
+// Loaded into a worker with --import. The text "poison" then kills the process, as running out of memory would.
+// No request starts until the worker holds POISON_TEST_ITEMS items, so none can end before the poison is beside it.
 if (process.argv[2] === "worker") {
-  const { prototype } = (await import("../../dist/runner/supervisor/supervisor.js")).Supervisor;
-  const { run, tokenize } = prototype;
+  const { Supervisor } = await import("../../dist/runner/supervisor/supervisor.js");
+  const { Quarantine } = await import("../../dist/worker/quarantine.js");
+
+  let missing = Number(process.env.POISON_TEST_ITEMS);
+  let start;
+  const holdsAll = new Promise((resolve) => {
+    start = resolve;
+  });
+  const quarantine = Quarantine.prototype.run;
+  Quarantine.prototype.run = function (...item) {
+    if (--missing === 0) start();
+    return quarantine.apply(this, item);
+  };
+
+  const { run, tokenize } = Supervisor.prototype;
   const dieOn = (text) => text === "poison" && process.kill(process.pid, "SIGKILL");
-  prototype.run = async function (request, options) {
-    await sleep(request.body.prompt === "slow" ? 1500 : 300);
+  Supervisor.prototype.run = async function (request, options) {
+    await holdsAll;
     dieOn(request.body.prompt);
     return run.call(this, request, options);
   };
-  prototype.tokenize = function (text, ...rest) {
+  Supervisor.prototype.tokenize = function (text, ...rest) {
     dieOn(text);
     return tokenize.call(this, text, ...rest);
   };
