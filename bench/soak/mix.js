@@ -1,9 +1,11 @@
 // The soak's work. Each item is a function of the seed and its place, so every server gets the same items.
+import { join } from "node:path";
 import { Dice } from "../../test/support/dice.js";
 import { variedSchema, variedTools } from "../../test/support/schemas.js";
 
 export const ADAPTER = "tuned";
 export const CONTEXT = 2048;
+export const TEMPLATE = join(import.meta.dirname, "../../assets/templates/chatml-tools.jinja");
 
 const CHAT = "/v1/chat/completions";
 const TEXT = "/v1/completions";
@@ -169,6 +171,22 @@ export const MIXES = {
     tooLong: 5,
   },
   schemas: { schema: 700, tools: 300 },
+  /** The kinds that differ inside a generating engine, and need nothing else. */
+  generation: {
+    short: 100,
+    chat: 200,
+    confidence: 30,
+    tokens: 100,
+    prefix: 200,
+    schema: 100,
+    tools: 50,
+    logprobs: 40,
+    scoring: 50,
+    n: 30,
+    beams: 30,
+    adapter: 40,
+    cancel: 30,
+  },
 };
 
 /** Short jobs come first, so that a pool which grows with each new shape has not met the large ones yet. */
@@ -178,14 +196,14 @@ const MOST_SHORT_JOBS = 500;
 export function itemAt(index, { seed, mix, jobs }) {
   const itemSeed = seed * 1_000_000 + index;
   const dice = new Dice(itemSeed);
-  const short = mix === "everything" && index < Math.min(jobs * SHORT_SHARE, MOST_SHORT_JOBS);
+  const short = "short" in MIXES[mix] && index < Math.min(jobs * SHORT_SHARE, MOST_SHORT_JOBS);
   const kind = short ? "short" : dice.weighted(MIXES[mix]);
   return { kind, via: "job", endings: ["completed"], ...KINDS[kind](dice, itemSeed) };
 }
 
-/** The load builds up over the first jobs. The full mix sometimes thins out, so that the live batch drains. */
+/** The load builds up over the first jobs. In all but the mix of schemas it sometimes thins out, so that the live batch drains. */
 export function concurrencyAt(index, { seed, mix, concurrency }) {
   const dice = new Dice(seed + Math.floor(index / 50));
   const most = Math.min(concurrency, 1 + Math.floor(index / 4));
-  return mix === "everything" && dice.int(0, 5) === 0 ? dice.int(1, most) : most;
+  return mix !== "schemas" && dice.int(0, 5) === 0 ? dice.int(1, most) : most;
 }

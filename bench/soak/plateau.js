@@ -1,20 +1,21 @@
 // Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
 
-import { fileURLToPath } from "node:url";
 import { Queue, QueueEvents } from "bullmq";
 import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { realEmbedder, realReranker } from "../../test/support/encoders.js";
+import { bytesOfKeys } from "../../test/support/jobs.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
 import { startFleet } from "../../test/support/service.js";
-import { ADAPTER, CONTEXT } from "./mix.js";
+import { ADAPTER, CONTEXT, TEMPLATE } from "./mix.js";
 import { Caller } from "./plateau-caller.js";
 
 const RETENTION_SECONDS = 10;
+/** A bound on hangs: webhooks that are owed come, and jobs pass their retention, long before it. */
+const REST_PATIENCE_MS = 120_000;
 const QUEUE = "soak";
 const SCRAPE_MS = 1000;
-const TEMPLATE = fileURLToPath(new URL("../../assets/templates/chatml-tools.jinja", import.meta.url));
 
 /** One that is down takes turns at hanging and at dropping the connection. */
 async function startCollector(state) {
@@ -55,6 +56,14 @@ const fails = (promise) =>
     () => true,
   );
 
+const infoOf = async (redis, field) =>
+  Number(new RegExp(`^${field}:(\\d+)`, "m").exec(await redis.info("memory"))[1]);
+
+/** Its keys and scripts. Its `used_memory` also has buffers, whose sizes depend on how fast the clients were. */
+export async function bytesHeldBy(redis) {
+  return (await bytesOfKeys(redis, await redis.keys("*"))) + (await infoOf(redis, "used_memory_scripts"));
+}
+
 export async function startPlateau(settings, { model, adapter }) {
   const owed = new Set();
   const receiver = await startWebhookReceiver(owed);
@@ -85,6 +94,7 @@ export async function startPlateau(settings, { model, adapter }) {
   });
   const application = await openApplicationQueue(fleet.redisUrl);
   const caller = new Caller(fleet, receiver.url, owed, application);
+  const heldAtStart = await bytesHeldBy(fleet.redis.client);
   // One for each model. The one that generates comes first.
   const readReports = async () =>
     (await fleet.call("GET", "/status/fleet")).body.workers.map(({ report }) => report);
@@ -100,7 +110,7 @@ export async function startPlateau(settings, { model, adapter }) {
     const [api, worker, engine, ...encoders] = [fleet.api.pid, fleet.workers[0].pid, ...enginePids].map(
       (pid) => readProcessMemory(pid)?.rssAnonBytes,
     );
-    const redis = Number(/^used_memory:(\d+)/m.exec(await fleet.redis.client.info("memory"))[1]);
+    const redis = await infoOf(fleet.redis.client, "used_memory");
     const devices = reports.flatMap(({ status }) => status.stats?.devices ?? []);
     const onDevices = devices.reduce((sum, each) => sum + Math.max(each.bufferBytes, each.usedBytes), 0);
     return {
@@ -119,7 +129,7 @@ export async function startPlateau(settings, { model, adapter }) {
     const jobKeys = async () =>
       (await keysOfWork()).filter((key) => /(job|batch|file)[_-][0-9a-f]{8}/.test(key));
     // A run that went wrong has failed already, and need not wait for its jobs to expire.
-    const patienceMs = caller.retaining > 0 ? 0 : 4000 * RETENTION_SECONDS;
+    const patienceMs = caller.retaining > 0 ? 0 : REST_PATIENCE_MS;
     await fails(until(async () => owed.size === 0 && (await jobKeys()).length === 0, "", patienceMs));
     const last = await readReports();
     const statuses = last.map(({ status }) => status);
@@ -143,7 +153,8 @@ export async function startPlateau(settings, { model, adapter }) {
       count > 0 ? [`${what}: ${count}.`] : [],
     );
     const { receipts } = caller;
-    return { problems, receipts, peakBytes: peaks[0], ceilingBytes: statuses[0].plan.ceiling_bytes };
+    const atRest = { "Redis at rest": { start: heldAtStart, last: await bytesHeldBy(fleet.redis.client) } };
+    return { problems, atRest, receipts, peakBytes: peaks[0], ceilingBytes: statuses[0].plan.ceiling_bytes };
   }
 
   async function stop() {

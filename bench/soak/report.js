@@ -1,15 +1,14 @@
 // Shows runs as a table and as a chart.
 import { chartOf } from "./chart.js";
-import { growthOf, limitsOf, MIB } from "./verdict.js";
+import { allGrowthOf, growthOf, limitsOf, MIB } from "./verdict.js";
 
 export const mib = (bytes) => (bytes / MIB).toFixed(1);
 const count = (value) => value.toLocaleString("en");
 
 export function tableOf(record, settings) {
-  const rows = growthOf(record.samples, settings).map(({ name, start, first, last, growth, bound }) => [
+  const rows = allGrowthOf(record, settings).map(({ name, start, first, last, growth, bound }) => [
     name,
-    ...[start, first, last, growth].map(mib),
-    bound ? mib(bound) : "",
+    ...[start, first, last, growth, bound].map((bytes) => (bytes === undefined ? "" : mib(bytes))),
   ]);
   const head = ["MiB", "at start", `job ${count(settings.from)}`, "at end", "growth", "bound"];
   const lines = [head, ...rows].map(

@@ -10,7 +10,8 @@ const BOUNDS = {
   /** The embedder and the reranker together. */
   encoders: 2 * MIB,
   "API and worker": 16 * MIB,
-  Redis: 2 * MIB,
+  /** Under load Redis holds the jobs of one retention, so its level follows the job rate, and has no bound. */
+  "Redis at rest": 2 * MIB,
   device: 2 * MIB,
 };
 
@@ -46,8 +47,16 @@ export function growthOf(samples, settings) {
   });
 }
 
+/** The growth of each sampled reading, and then of each that is taken at rest: before the first job and after the last. */
+export function allGrowthOf({ samples, atRest = {} }, settings) {
+  const resting = Object.entries(atRest).map(([name, { start, last }]) => {
+    return { name, start, last, growth: last - start, bound: BOUNDS[name] };
+  });
+  return [...growthOf(samples, settings), ...resting];
+}
+
 export function failuresOf(record, settings) {
-  const overBound = growthOf(record.samples, settings)
+  const overBound = allGrowthOf(record, settings)
     .filter(({ growth, bound }) => growth > bound)
     .map(
       ({ name, growth, bound }) =>

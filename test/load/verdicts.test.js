@@ -1,11 +1,15 @@
 // The judges of the soak and the chaos run, on made-up histories. Each kind of failure must be seen.
-import { describe, expect, test } from "vitest";
+import { randomUUID } from "node:crypto";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { Ledger } from "../../bench/chaos/ledger.js";
+import { bytesHeldBy } from "../../bench/soak/plateau.js";
 import { failuresOf, heavyFailuresOf, MIB } from "../../bench/soak/verdict.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { servePlan } from "../../dist/protocol/process-plan.js";
 import { signedHeaders } from "../../dist/webhook/signing.js";
+import { times } from "../support/heavy.js";
 import { WEBHOOK_SECRET } from "../support/receiver.js";
+import { startRedis } from "../support/redis.js";
 
 describe("the soak", () => {
   function judge(name, mibAt) {
@@ -16,6 +20,7 @@ describe("the soak", () => {
 
   test.each([
     ["a warm-up", "engine", (job) => Math.min(job, 1400) / 10],
+    ["a Redis that holds more as the jobs come faster", "Redis", (job) => job / 1024],
     ["lone spikes", "engine", (job) => (job % 100 === 0 ? 50 : 0)],
   ])("passes %s", (_, name, mibAt) => expect(judge(name, mibAt)).toEqual([]));
 
@@ -23,9 +28,25 @@ describe("the soak", () => {
     ["128 bytes a job", "engine", (job) => (job * 128) / MIB],
     ["a rise that falls back", "engine", (job) => (job > 9000 && job < 11_000 ? 3 : 0)],
     ["1 KiB a job", "API and worker", (job) => job / 1024],
-    ["keys that stay", "Redis", (job) => job / 1024],
   ])("fails %s", (_, name, mibAt) => {
     expect(judge(name, mibAt)).toEqual([expect.stringContaining(`Growth of ${name}`)]);
+  });
+
+  test.each([
+    ["keys", (redis, text) => redis.set(randomUUID(), text)],
+    ["members of one key", (redis, text) => redis.zadd("index", 0, text)],
+    ["scripts", (redis, text) => redis.eval(`-- ${text}`, 0)],
+  ])("fails %s that stay in Redis", async (_, leak) => {
+    const redis = await startRedis();
+    onTestFinished(redis.stop);
+    const start = await bytesHeldBy(redis.client);
+    const failures = async () => {
+      const atRest = { "Redis at rest": { start, last: await bytesHeldBy(redis.client) } };
+      return failuresOf({ samples: [{ job: 0 }], atRest, problems: [], surprises: [] }, {});
+    };
+    expect(await failures()).toEqual([]);
+    await times(400, (index) => leak(redis.client, String(index).padEnd(6000)));
+    expect(await failures()).toEqual([expect.stringContaining("Growth of Redis at rest")]);
   });
 });
 

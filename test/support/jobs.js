@@ -81,7 +81,7 @@ export async function jobKeys(client) {
 /** What these keys take, by Redis's own count. */
 export async function bytesOfKeys(client, keys) {
   const sizes = await Promise.all(keys.map((key) => client.memory("USAGE", key, "SAMPLES", 0)));
-  return sizes.reduce((sum, size) => sum + size);
+  return sizes.reduce((sum, size) => sum + size, 0);
 }
 
 export const storedBytes = async (client) => Number(await client.hget("{plateau}:totals", "bytes"));

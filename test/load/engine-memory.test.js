@@ -1,0 +1,60 @@
+// The soak's work and verdict on an engine alone: for models that the soak does not run, and for a planted leak.
+import { expect, test } from "vitest";
+import { drive } from "../../bench/soak/drive.js";
+import { ADAPTER, CONTEXT, TEMPLATE } from "../../bench/soak/mix.js";
+import { tableOf } from "../../bench/soak/report.js";
+import { failuresOf } from "../../bench/soak/verdict.js";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { importQuantized } from "../model/import-quantized.js";
+import { openSupervisor, requestOf } from "../support/engines.js";
+import { tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
+
+const SLOTS = 16;
+
+async function runMix({ model, faults, ...work }) {
+  const lora = { [ADAPTER]: await tinyAdapter(1, { base: model }) };
+  const sizes = { slots: SLOTS, context: CONTEXT, kvTokens: SLOTS * CONTEXT };
+  const { runner } = await openSupervisor({ model, faults, lora, chatTemplate: TEMPLATE, ...sizes });
+  const { enginePid, plan } = runner.status();
+  const engine = {
+    async run({ body, stopAfterMs }) {
+      const signal = stopAfterMs === undefined ? undefined : AbortSignal.timeout(stopAfterMs);
+      const { status, error, memory } = await runner.run(requestOf(body), { signal });
+      return memory.retained_bytes > 0 ? "retaining memory" : (error?.message ?? status);
+    },
+    sample: () => ({ engine: readProcessMemory(enginePid).rssAnonBytes }),
+    audit: () => ({ problems: [] }),
+  };
+  const settings = { seed: 1, concurrency: 2 * SLOTS, from: work.jobs / 2, ...work };
+  const record = await drive(engine, settings, () => {});
+  expect(runner.status()).toMatchObject({ enginePid, stats: { auditFailures: 0 } });
+  expect(readProcessMemory(enginePid).peakRssBytes).toBeLessThanOrEqual(plan.ceiling_bytes);
+  return { failures: failuresOf(record, settings), table: tableOf(record, settings) };
+}
+
+test("a mixture of experts stays flat, though its graph depends on each step's routing", async ({
+  annotate,
+}) => {
+  const { failures, table } = await runMix({ model: await tinyMixtral(), mix: "generation", jobs: 1200 });
+  await annotate(table);
+  expect(failures).toEqual([]);
+});
+
+// People have reported this growth of other engines.
+test("Qwen2 in AWQ stays flat under schemas and tools", { timeout: 900_000 }, async ({ annotate }) => {
+  const model = await importQuantized("qwen2", "AWQ", { max_position_embeddings: 4096, tokenizer: "qwen2" });
+  const { failures, table } = await runMix({ model, mix: "schemas", jobs: 1200 });
+  await annotate(table);
+  expect(failures).toEqual([]);
+});
+
+test("a planted heap leak fails the verdict", async () => {
+  // With one job at a time, the number of steps does not depend on how the jobs overlap.
+  const work = { mix: "generation", jobs: 120, concurrency: 1 };
+  const { failures } = await runMix({
+    model: await tinyModel(),
+    faults: { leakBytesPerStep: 16 * 1024 },
+    ...work,
+  });
+  expect(failures).toEqual([expect.stringMatching(/^Growth of engine: [\d.]+ MiB, over the bound of 2\.$/)]);
+});
