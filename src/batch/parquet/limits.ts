@@ -2,15 +2,22 @@
 import type { Column } from "../table/column.js";
 import { MAX_COLUMNS } from "../table/records.js";
 
+export const MAX_FOOTER_BYTES = 64 * 2 ** 20;
+/** Writers aim at pages of 1 MiB. DuckDB's can reach 100. */
+export const MAX_PAGE_BYTES = 256 * 2 ** 20;
+export const MAX_PAGE_VALUES = 2 ** 25;
 /** A leaf is a column of single values. Each field of a struct is one. */
 export const MAX_LEAVES = 4 * MAX_COLUMNS;
+/** Of the schema's tree, in which a list takes two levels. */
+export const MAX_DEPTH = 100;
+/** One cell of lists or structs: its values, and the length of its JSON. */
+export const MAX_CELL_VALUES = 2 ** 21;
+export const MAX_CELL_LENGTH = 64 * 2 ** 20;
 
 /** Refuses an input that leaves no room for the answer's columns. */
 export function checkFitsParquet(columns: Column[]): void {
-  const leaves = columns.reduce(
-    (sum, { parquet }) => sum + (parquet?.filter(({ type }) => type).length ?? 1),
-    0,
-  );
+  const leavesOf = ({ parquet }: Column) => parquet?.elements.filter(({ type }) => type).length ?? 1;
+  const leaves = columns.reduce((sum, column) => sum + leavesOf(column), 0);
   if (leaves + MAX_COLUMNS - columns.length > MAX_LEAVES)
     throw new Error("The input's structs have too many fields for Parquet. Name the output .jsonl.");
 }

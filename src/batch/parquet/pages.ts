@@ -1,109 +1,112 @@
 // Reads one leaf of a row group, a page at a time. hyparquet's readers take a whole row group at once, and pandas
 // puts a million rows in one, so this drives hyparquet's page decoder itself.
 import { crc32 } from "node:zlib";
-import type { ColumnMetaData, DecodedArray, PageHeader, SchemaTree } from "hyparquet";
-import { parquetHeader, readPage } from "hyparquet/src/column.js";
-import { convert, DEFAULT_PARSERS } from "hyparquet/src/convert.js";
-import { getMaxDefinitionLevel, isFlatColumn } from "hyparquet/src/schema.js";
-import type { ColumnDecoder, PageResult } from "hyparquet/src/types.js";
+import type { ColumnMetaData, DecodedArray, PageHeader } from "hyparquet";
+import { parquetHeader } from "hyparquet/src/column.js";
+import { DEFAULT_PARSERS } from "hyparquet/src/convert.js";
+import { decompressPage, readDataPage, readDataPageV2 } from "hyparquet/src/datapage.js";
+import { readRleBitPackedHybrid } from "hyparquet/src/encoding.js";
+import { readPlain } from "hyparquet/src/plain.js";
+import { getMaxRepetitionLevel } from "hyparquet/src/schema.js";
+import type { ColumnDecoder, DataPage } from "hyparquet/src/types.js";
 import { formatBytes } from "../../protocol/units.js";
 import { readRange } from "../lines.js";
 import type { TypedCell } from "../table/cell.js";
 import { unreadable } from "../table/records.js";
 import { CODECS } from "./codecs.js";
-import { type Leaf, leafOf } from "./leaf.js";
+import { MAX_CELL_VALUES, MAX_PAGE_BYTES, MAX_PAGE_VALUES } from "./limits.js";
+import type { Leaf } from "./shape.js";
 
-/** Writers aim at pages of 1 MiB. DuckDB's can reach 100. */
-const MAX_PAGE_BYTES = 256 * 2 ** 20;
-const MAX_PAGE_VALUES = 2 ** 25;
 /** A page's header is short, unless its statistics quote long values. */
 const HEADER_BYTES = [2 ** 10, 2 ** 14, 2 ** 24];
+const EMPTY_PAGE: DataPage = {
+  definitionLevels: new Uint8Array(),
+  repetitionLevels: new Uint8Array(),
+  dataPage: [],
+};
 
-/** Only Spark's old 96-bit timestamps reach this parser, since `readAs` names no type of time. */
-export const PARSERS = { ...DEFAULT_PARSERS, timestampFromNanoseconds: (nanoseconds: bigint) => nanoseconds };
+/** One row of a column is over the limits on a cell. The reader of the rows says which. */
+export class CellTooLarge extends Error {}
 
-function readerOf(bytes: Buffer) {
+function readerOf(bytes: Uint8Array) {
   return { view: new DataView(bytes.buffer, bytes.byteOffset, bytes.length), offset: 0 };
 }
 
-function checkSize(header: PageHeader): void {
-  const { num_values = 0 } =
-    header.data_page_header ?? header.data_page_header_v2 ?? header.dictionary_page_header ?? {};
+function contentOf(header: PageHeader) {
+  const content = header.data_page_header ?? header.data_page_header_v2 ?? header.dictionary_page_header;
+  if (!content) throw new Error("a page is of no known kind");
   const bytes = Math.max(header.uncompressed_page_size, header.compressed_page_size);
-  if (bytes <= MAX_PAGE_BYTES && num_values <= MAX_PAGE_VALUES) return;
+  if (bytes <= MAX_PAGE_BYTES && content.num_values <= MAX_PAGE_VALUES) return content;
   const limits = `${formatBytes(MAX_PAGE_BYTES)} or ${MAX_PAGE_VALUES} values`;
   throw unreadable(`A page of the Parquet file is over ${limits}. Write it with smaller row groups.`);
 }
 
+/** Goes through a leaf's entries. An entry is a value, a null or an empty list, and has two levels that say which. */
 export class LeafReader {
-  readonly #leaf: Leaf;
   readonly #decoder: ColumnDecoder;
-  readonly #isFlat: boolean;
-  readonly #fullyDefined: number;
   readonly #end: number;
   #position: number;
-  #dictionary: DecodedArray | undefined;
-  #page: PageResult = { skipped: 0 };
-  /** An entry is a value, a null or an empty list. Only a value has a place in a nested page's data. */
+  #dictionary: DecodedArray = [];
+  #page = EMPTY_PAGE;
+  #usesDictionary = false;
   #entries = 0;
   #entry = 0;
   #value = 0;
 
   constructor(
     private readonly descriptor: number,
-    chunk: ColumnMetaData,
-    schemaPath: SchemaTree[],
+    chunk: ColumnMetaData | undefined,
+    private readonly leaf: Leaf,
   ) {
-    const { element } = schemaPath.at(-1) as SchemaTree;
-    this.#leaf = leafOf(element);
+    const { element, path } = leaf;
+    if (!chunk || chunk.type !== element.type) throw new Error("a column has no data of its type");
+    const root = { element: { name: "" }, children: [], count: 1, path: [] };
     this.#decoder = {
       pathInSchema: chunk.path_in_schema,
       type: chunk.type,
       codec: chunk.codec,
-      element: this.#leaf.readAs,
-      schemaPath,
-      parsers: PARSERS,
+      element,
+      schemaPath: [root, ...path],
+      parsers: DEFAULT_PARSERS,
       compressors: CODECS,
-      utf8: false,
     };
-    this.#isFlat = isFlatColumn(schemaPath);
-    this.#fullyDefined = getMaxDefinitionLevel(schemaPath);
     this.#position = Number(chunk.dictionary_page_offset || chunk.data_page_offset);
     this.#end = this.#position + Number(chunk.total_compressed_size);
   }
 
-  /** The next row of a flat column. */
-  nextCell(): TypedCell | null {
-    this.#expectEntry();
-    return this.#cellOf(this.#page.data?.[this.#entry++]);
-  }
-
-  /** The next row of a nested column, in Dremel's encoding. It may run on into the next page. */
-  nextLevels(): { definitions: number[]; repetitions: number[]; cells: (TypedCell | null)[] } {
-    const row: ReturnType<LeafReader["nextLevels"]> = { definitions: [], repetitions: [], cells: [] };
-    this.#expectEntry();
-    do {
-      const { data, definitionLevels, repetitionLevels } = this.#page;
-      const definition = definitionLevels?.[this.#entry] ?? this.#fullyDefined;
-      row.definitions.push(definition);
-      row.repetitions.push(repetitionLevels?.[this.#entry++] ?? 0);
-      if (definition === this.#fullyDefined) row.cells.push(this.#cellOf(data?.[this.#value++]));
-      if (row.definitions.length > MAX_PAGE_VALUES) throw new Error("a list has no end");
-    } while (this.#hasEntry() && this.#page.repetitionLevels?.[this.#entry]);
-    return row;
-  }
-
-  #cellOf(stored: unknown): TypedCell | null {
-    if (stored === undefined) throw new Error("a value is missing");
-    return stored === null ? null : { type: this.#leaf.type, text: this.#leaf.toText(stored) };
-  }
-
-  #expectEntry(): void {
+  /** The next entry's definition level. */
+  get definition(): number {
     if (!this.#hasEntry()) throw new Error(`column ${this.#decoder.pathInSchema[0]} ends early`);
+    return this.#page.definitionLevels[this.#entry] ?? 0;
+  }
+
+  /** The next entry's repetition level. It is zero at the start of a row, and after the last one. */
+  get repetition(): number {
+    return this.#hasEntry() ? (this.#page.repetitionLevels[this.#entry] ?? 0) : 0;
+  }
+
+  /** Takes the next entry. */
+  next(): TypedCell | null {
+    const isValue = this.definition === this.leaf.definition;
+    this.#entry++;
+    if (!isValue) return null;
+    const found = this.#page.dataPage[this.#value++];
+    const stored = this.#usesDictionary ? this.#dictionary[found] : found;
+    if (stored === undefined) throw new Error("a value is missing");
+    return this.leaf.conversion.toCell(stored);
+  }
+
+  /** The texts in the chunk's dictionary, if it has one of at most this size. Call it in place of reading rows. */
+  dictionaryTexts(maxBytes: number): string[] | undefined {
+    if (this.#position >= this.#end) return undefined;
+    const header = this.#readHeader();
+    if (!header.dictionary_page_header || header.uncompressed_page_size > maxBytes) return undefined;
+    this.#readPage(header);
+    return Array.from(this.#dictionary, (stored) => this.leaf.conversion.toCell(stored).text);
   }
 
   #hasEntry(): boolean {
-    while (this.#entry === this.#entries && this.#position < this.#end) this.#readPage();
+    while (this.#entry === this.#entries && this.#position < this.#end) this.#readPage(this.#readHeader());
     return this.#entry < this.#entries;
   }
 
@@ -126,21 +129,44 @@ export class LeafReader {
     throw new Error("a page has no header");
   }
 
-  #readPage(): void {
-    const header = this.#readHeader();
-    checkSize(header);
+  #readPage(header: PageHeader): void {
+    const { num_values: entries, encoding } = contentOf(header);
     const bytes = this.#read(header.compressed_page_size);
     if (bytes.length !== header.compressed_page_size) throw new Error("a page is cut short");
     if (header.crc !== undefined && header.crc >>> 0 !== crc32(bytes)) throw new Error("a checksum is wrong");
     this.#position += bytes.length;
-    const page = readPage(readerOf(bytes), header, this.#decoder, this.#dictionary, 0);
-    if (header.type === "DICTIONARY_PAGE") {
-      this.#dictionary = page.data && convert(page.data, this.#decoder);
+    // A column of nulls has an empty dictionary, which the LZ4 decoder would refuse.
+    if (entries === 0) return;
+    const { type, element, codec } = this.#decoder;
+    const unpacked = () => decompressPage(bytes, header.uncompressed_page_size, codec, CODECS);
+    if (header.data_page_header) {
+      const page = unpacked();
+      this.#checkRowLengths(page, entries);
+      this.#page = readDataPage(page, header.data_page_header, this.#decoder);
+    } else if (header.data_page_header_v2) {
+      this.#checkRowLengths(bytes, entries, header.data_page_header_v2.repetition_levels_byte_length);
+      this.#page = readDataPageV2(bytes, header, this.#decoder);
+    } else {
+      this.#dictionary = readPlain(readerOf(unpacked()), type, entries, element.type_length);
       return;
     }
-    this.#page = page;
-    this.#entries = (!this.#isFlat && page.definitionLevels?.length) || (page.data?.length ?? 0);
+    this.#usesDictionary = encoding.endsWith("_DICTIONARY");
+    this.#entries = entries;
     this.#entry = 0;
     this.#value = 0;
+  }
+
+  /** A few bytes can stand for one list of millions. Its repetition levels show that before any value is decoded. */
+  #checkRowLengths(page: Uint8Array, entries: number, levelBytes?: number): void {
+    if (entries <= MAX_CELL_VALUES) return;
+    const deepest = getMaxRepetitionLevel(this.#decoder.schemaPath);
+    if (deepest === 0) return;
+    const levels = new Uint8Array(entries);
+    readRleBitPackedHybrid(readerOf(page), 32 - Math.clz32(deepest), levels, levelBytes);
+    let length = 0;
+    for (let at = 0; at < entries; at++) {
+      length = levels[at] === 0 ? 1 : length + 1;
+      if (length > MAX_CELL_VALUES) throw new CellTooLarge();
+    }
   }
 }

@@ -1,30 +1,29 @@
-// Reads a Parquet file's records, with hyparquet. Memory holds one page of each column.
+// Reads a Parquet file's records: every row, whatever is in it. Memory holds one page of each column.
 import type { FileHandle } from "node:fs/promises";
-import { parquetMetadataAsync, parquetSchema, type RowGroup, type SchemaTree } from "hyparquet";
-import { assembleColumn } from "hyparquet/src/assemble.js";
-import { getSchemaPath, isFlatColumn } from "hyparquet/src/schema.js";
-import type { AsyncPages, FileMetaData } from "hyparquet/src/types.js";
-import { parseJson } from "../../protocol/json.js";
+import type { FileMetaData, RowGroup, SchemaElement } from "hyparquet";
+import { quote } from "../../protocol/request-check.js";
 import { formatBytes } from "../../protocol/units.js";
-import { readRange } from "../lines.js";
-import { type Cell, cellOfJson, type TypedCell, textOf } from "../table/cell.js";
-import { isDouble } from "../table/column.js";
-import { isBlank } from "../table/header.js";
-import { damaged, MAX_COLUMNS, type Records, unreadable } from "../table/records.js";
+import { type Cell, textOf } from "../table/cell.js";
+import { damaged, type Records, unreadable } from "../table/records.js";
 import { CELL_BYTES, type UnpackLimit } from "../table/unpack-limit.js";
-import { LeafReader, PARSERS } from "./pages.js";
-import { writableElements } from "./schema.js";
+import { ARROW_SCHEMA_KEY } from "./arrow.js";
+import { Assembler } from "./assemble.js";
+import { partitionColumns } from "./dataset.js";
+import { type ColumnSchema, columnsOf, readFooter } from "./footer.js";
+import { arrowOnlyType } from "./leaf.js";
+import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "./limits.js";
+import { CellTooLarge, LeafReader } from "./pages.js";
+import type { ParquetType } from "./schema.js";
+import { type Shape, shapeOf } from "./shape.js";
 
-const MAX_FOOTER_BYTES = 64 * 2 ** 20;
+/** A larger dictionary is no list of categories, and its order is not kept. */
+const MAX_CATEGORIES_BYTES = 2 ** 20;
+/** The metadata that stays true when columns are added. Spark's, for one, would hide the new columns. */
+const KEPT_METADATA = ["pandas", "PANDAS_ATTRS", "geo"];
 
-async function readFooter(file: FileHandle): Promise<FileMetaData> {
-  const { size } = await file.stat();
-  const slice = (start: number, end = size) => {
-    if (end - start > MAX_FOOTER_BYTES)
-      throw unreadable(`The Parquet file's footer is over ${formatBytes(MAX_FOOTER_BYTES)}.`);
-    return new Uint8Array(readRange(file.fd, { start, end })).buffer;
-  };
-  return parquetMetadataAsync({ byteLength: size, slice }, { geoparquet: false });
+interface FileColumn extends ColumnSchema {
+  shape: Shape;
+  readersIn(group: RowGroup): LeafReader[];
 }
 
 /** What the footer says the file holds, which is known before any page is read. */
@@ -37,77 +36,80 @@ function declaredBytes({ row_groups }: FileMetaData): number {
   return bytes;
 }
 
-/** A value inside a list or a struct. What a JSON number cannot hold exactly stays a string. */
-function jsonValueOf(cell: TypedCell | null): unknown {
-  if (!cell) return null;
-  const { type, text } = cell;
-  if (type === "integer" || type === "boolean") return parseJson(text);
-  const value = Number(text);
-  const gainsExponent = String(value).includes("e") && !text.includes("e");
-  return type === "number" && Number.isFinite(value) && isDouble(text) && !gainsExponent ? value : text;
+function fileColumns(file: FileHandle, footer: FileMetaData): FileColumn[] {
+  let leafCount = 0;
+  return columnsOf(footer).map((column) => {
+    const shape = shapeOf(column.elements, column.arrow);
+    const first = leafCount;
+    leafCount += shape.leaves.length;
+    const readersIn = ({ columns: chunks }: RowGroup) =>
+      shape.leaves.map((leaf) => new LeafReader(file.fd, chunks[first + leaf.index]?.meta_data, leaf));
+    return { ...column, shape, readersIn };
+  });
 }
 
-/** Returns a function that reads the column's next cell. */
-function columnReader(
-  file: FileHandle,
-  footer: FileMetaData,
-  group: RowGroup,
-  column: SchemaTree,
-): () => Cell {
-  const leaves = group.columns.flatMap(({ meta_data: chunk }) => {
-    if (!chunk || chunk.path_in_schema[0] !== column.element.name) return [];
-    const schemaPath = getSchemaPath(footer.schema, chunk.path_in_schema);
-    const reader = new LeafReader(file.fd, chunk, schemaPath);
-    return [{ path: chunk.path_in_schema.join("."), isFlat: isFlatColumn(schemaPath), reader }];
-  });
-  const [first] = leaves;
-  if (!first) throw new Error(`column ${column.element.name} has no data`);
-  if (first.isFlat) return () => first.reader.nextCell();
-  return () => {
-    const levels = new Map<string, AsyncPages>();
-    for (const { path, reader } of leaves) {
-      const { definitions, repetitions, cells } = reader.nextLevels();
-      levels.set(path, {
-        skipped: 0,
-        data: [cells.map(jsonValueOf)],
-        definitionLevels: Uint8Array.from(definitions),
-        repetitionLevels: Uint8Array.from(repetitions),
-      });
-    }
-    return cellOfJson(assembleColumn(column, levels, PARSERS, 0, 1)[0]);
+/** The column as it will be written again. It may then be null, as another input may lack it. */
+function typeOf({ elements, arrow, shape, readersIn }: FileColumn, firstGroup?: RowGroup): ParquetType {
+  const [top, ...inner] = elements as [SchemaElement, ...SchemaElement[]];
+  const repetition_type = top.repetition_type === "REPEATED" ? "REPEATED" : "OPTIONAL";
+  const [reader] = arrow?.dictionary && shape.kind === "leaf" && firstGroup ? readersIn(firstGroup) : [];
+  return {
+    elements: [{ ...top, name: "", repetition_type }, ...inner],
+    arrow: arrow && { ...arrow, name: "", nullable: 1 },
+    needsArrow: shape.leaves.some((leaf) => arrowOnlyType(leaf.arrow) !== undefined),
+    categories: reader?.dictionaryTexts(MAX_CATEGORIES_BYTES),
   };
 }
 
-async function open(file: FileHandle, limit: UnpackLimit): Promise<Records> {
+function cellTooLarge(column: string) {
+  const limits = `${MAX_CELL_VALUES.toLocaleString("en")} values or ${formatBytes(MAX_CELL_LENGTH)}`;
+  return unreadable(`A cell in ${quote(column)} holds over ${limits}. Write the file without that column.`);
+}
+
+function* rowsOf(footer: FileMetaData, columns: FileColumn[], limit: UnpackLimit) {
+  let bytes = 0;
+  function nextCell(assembler: Assembler, at: number): Cell {
+    try {
+      const cell = assembler.next();
+      // A dictionary lets every row repeat one long value, which the footer does not show.
+      bytes += CELL_BYTES + textOf(cell).length;
+      limit.check(bytes);
+      return cell;
+    } catch (error) {
+      throw error instanceof CellTooLarge ? cellTooLarge(columns[at]?.name ?? "") : error;
+    }
+  }
+  for (const group of footer.row_groups) {
+    const assemblers = columns.map(({ shape, readersIn }) => new Assembler(shape, readersIn(group)));
+    for (let left = Number(group.num_rows); left > 0; left--) yield assemblers.map(nextCell);
+  }
+}
+
+async function open(file: FileHandle, limit: UnpackLimit, path: string): Promise<Records> {
   const footer = await readFooter(file);
-  if (footer.schema.length > 4 * MAX_COLUMNS) throw unreadable(`The file has over ${MAX_COLUMNS} columns.`);
-  if (footer.schema.slice(1).some(({ name }) => name === undefined)) throw new Error("a column has no name");
   limit.check(declaredBytes(footer));
-  const columns = parquetSchema(footer).children;
+  const columns = fileColumns(file, footer);
+  const names = columns.map(({ name }) => name);
+  const metadata = footer.key_value_metadata ?? [];
+  const described = {
+    metadata: metadata.filter(({ key }) => KEPT_METADATA.includes(key)),
+    columnCount: columns.length,
+  };
+  const types = columns.map((column) => ({ ...typeOf(column, footer.row_groups[0]), file: described }));
+  const hasArrowSchema = metadata.some(({ key }) => key === ARROW_SCHEMA_KEY);
+  // Polars writes a partition column in the files too.
+  const partitions = partitionColumns(path, hasArrowSchema).filter(({ name }) => !names.includes(name));
+  const partitionCells = partitions.map(({ cell }) => cell);
   return {
-    columns: columns.map(({ element }) => element.name),
+    columns: [...names, ...partitions.map(({ name }) => name)],
     unit: "Row",
     notices: [],
-    parquet: {
-      columns: columns.map(writableElements),
-      pandas: footer.key_value_metadata?.find(({ key }) => key === "pandas"),
-    },
+    parquet: { columns: [...types, ...partitions.map(({ type }) => type)] },
     async *read() {
       let line = 0;
-      let bytes = 0;
       try {
-        for (const group of footer.row_groups) {
-          const readers = columns.map((column) => columnReader(file, footer, group, column));
-          for (let left = Number(group.num_rows); left > 0; left--) {
-            const cells = readers.map((next) => next());
-            const texts = cells.map(textOf);
-            line++;
-            // A dictionary lets every row repeat one long value, which the footer does not show.
-            for (const text of texts) bytes += CELL_BYTES + text.length;
-            limit.check(bytes);
-            if (!texts.every(isBlank)) yield { line, cells };
-          }
-        }
+        for (const cells of rowsOf(footer, columns, limit))
+          yield { line: ++line, cells: cells.concat(partitionCells) };
       } catch (error) {
         throw damaged("Parquet file", error);
       }
@@ -115,6 +117,7 @@ async function open(file: FileHandle, limit: UnpackLimit): Promise<Records> {
   };
 }
 
-export function openParquet(file: FileHandle, limit: UnpackLimit, _path = ""): Promise<Records> {
-  return open(file, limit).catch((error) => Promise.reject(damaged("Parquet file", error)));
+/** The folders in `path` give the partition columns. */
+export function openParquet(file: FileHandle, limit: UnpackLimit, path: string): Promise<Records> {
+  return open(file, limit, path).catch((error) => Promise.reject(damaged("Parquet file", error)));
 }

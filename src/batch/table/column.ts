@@ -1,7 +1,7 @@
 // A table's column. It is shown every cell, and so learns one type that holds them all with nothing lost.
-import { isDeepStrictEqual } from "node:util";
 import { parseJson } from "../../protocol/json.js";
-import type { ParquetType } from "../parquet/schema.js";
+import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "../parquet/limits.js";
+import { commonType, type ParquetType } from "../parquet/schema.js";
 import { type Cell, type CellType, cellOfJson, type TypedCell, textOf } from "./cell.js";
 import { isDate } from "./dates.js";
 import { fold } from "./template.js";
@@ -50,7 +50,7 @@ export class Column {
   hasLongInteger = false;
   /** A CSV's cell that is text only for its spelling. Null once any cell is plainly no number or date. */
   otherSpelling: string | null | undefined;
-  /** What is inside its lists. Null once a value is anything but a list of single values. */
+  /** What is inside its lists. Null once a value is anything but a list of single values that Parquet can hold. */
   #items: Column | null | undefined;
   #type: CellType | undefined;
 
@@ -75,7 +75,7 @@ export class Column {
 
   /** Another input has this column too, with this type if that input is Parquet. */
   join(other: ParquetType | undefined): void {
-    if (!isDeepStrictEqual(this.parquet, other)) this.parquet = undefined;
+    this.parquet = this.parquet && other && commonType(this.parquet, other);
   }
 
   observe(cell: Cell | undefined): void {
@@ -95,7 +95,8 @@ export class Column {
   #observeItems(json: string): void {
     const items = json.startsWith("[") ? (parseJson(json) as unknown[]) : undefined;
     const isFlat = items?.every((item) => item === null || typeof item !== "object");
-    this.#items = isFlat ? (this.#items ?? new Column(this.name)) : null;
+    const isTooLong = (items?.length ?? 0) > MAX_CELL_VALUES || json.length > MAX_CELL_LENGTH;
+    this.#items = isFlat && !isTooLong ? (this.#items ?? new Column(this.name)) : null;
     for (const item of items ?? []) this.#items?.observe(cellOfJson(item));
   }
 }
@@ -103,6 +104,8 @@ export class Column {
 /** Gives out column names, with a number after one that is taken. */
 export class Names {
   readonly #taken: Set<string>;
+  /** The number to try next after each name, so that many equal names cost no more than distinct ones. */
+  readonly #numbers = new Map<string, number>();
 
   constructor(taken: string[]) {
     this.#taken = new Set(taken.map(fold));
@@ -110,7 +113,9 @@ export class Names {
 
   unused(name: string): string {
     let free = name;
-    for (let number = 2; this.#taken.has(fold(free)); number++) free = `${name}_${number}`;
+    let number = this.#numbers.get(name) ?? 2;
+    while (this.#taken.has(fold(free))) free = `${name}_${number++}`;
+    this.#numbers.set(name, number);
     this.#taken.add(fold(free));
     return free;
   }
@@ -120,8 +125,9 @@ export class Names {
 export function distinctNames(columns: { name: string }[]): string[] {
   const all = columns.map(({ name }) => name);
   const names = new Names(all);
+  const unseen = new Set(all);
   return all.map((name, at) =>
-    name !== "" && all.indexOf(name) === at ? name : names.unused(name || `column_${at + 1}`),
+    name !== "" && unseen.delete(name) ? name : names.unused(name || `column_${at + 1}`),
   );
 }
 

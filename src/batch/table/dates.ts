@@ -3,6 +3,8 @@
 export const MILLISECOND = 1_000_000n;
 export const SECOND = 1000n * MILLISECOND;
 export const DAY = 86_400n * SECOND;
+/** The calendar repeats every 400 years. Counting those apart lifts JavaScript's limit of the year 275760. */
+const CYCLE = 146_097n * DAY;
 
 export type TimeType = "date" | "datetime" | "time";
 
@@ -10,22 +12,53 @@ export function isTimeType(type: string | undefined): type is TimeType {
   return type === "date" || type === "datetime" || type === "time";
 }
 
-/** Throws a RangeError past the year 275760. */
-export function formatTime(type: TimeType, nanoseconds: bigint): string {
-  const withinSecond = ((nanoseconds % SECOND) + SECOND) % SECOND;
-  const iso = new Date(Number((nanoseconds - withinSecond) / MILLISECOND)).toISOString();
-  const [date = "", clock = ""] = iso.split("T");
-  if (type === "date") return date;
-  const fraction = `.${String(withinSecond).padStart(9, "0")}`.replace(/\.?0*$/, "");
-  const time = clock.slice(0, "00:00:00".length) + fraction;
-  return type === "time" ? time : `${date} ${time}`;
+/** Never negative, unlike `%`. */
+export const modulo = (value: bigint, divisor: bigint) => ((value % divisor) + divisor) % divisor;
+
+const padded = (value: bigint | number, digits: number) => String(value).padStart(digits, "0");
+
+/** As in ISO 8601, a year outside 0 to 9999 has a sign. */
+export function formatYear(year: bigint): string {
+  if (year < 0n) return `-${padded(-year, 6)}`;
+  return year > 9999n ? `+${padded(year, 6)}` : padded(year, 4);
 }
 
-/** Reads what `formatTime` writes. A time of day counts from midnight. */
+/** Hours, minutes and seconds. It may be negative, or over 24 hours. */
+export function formatClock(nanoseconds: bigint): string {
+  if (nanoseconds < 0n) return `-${formatClock(-nanoseconds)}`;
+  const seconds = nanoseconds / SECOND;
+  const fraction = `.${padded(nanoseconds % SECOND, 9)}`.replace(/\.?0*$/, "");
+  return (
+    [seconds / 3600n, (seconds / 60n) % 60n, seconds % 60n].map((part) => padded(part, 2)).join(":") +
+    fraction
+  );
+}
+
+/** Reads the first clock in a text, whose seconds may be left out. With none, it gives zero. */
+export function parseClock(text: string): bigint {
+  const [, minus, hours = 0, minutes = 0, seconds = 0, fraction = ""] =
+    /(-)?(\d+):(\d\d)(?::(\d\d))?\.?(\d{0,9})/.exec(text) ?? [];
+  const whole = 3600n * BigInt(hours) + 60n * BigInt(minutes) + BigInt(seconds);
+  return (minus ? -1n : 1n) * (whole * SECOND + BigInt(fraction.padEnd(9, "0")));
+}
+
+export function formatTime(type: TimeType, nanoseconds: bigint): string {
+  if (type === "time") return formatClock(modulo(nanoseconds, DAY));
+  const withinCycle = modulo(nanoseconds, CYCLE);
+  const iso = new Date(Number(withinCycle / MILLISECOND)).toISOString();
+  const year = BigInt(iso.slice(0, 4)) + 400n * ((nanoseconds - withinCycle) / CYCLE);
+  const date = formatYear(year) + iso.slice(4, 10);
+  return type === "date" ? date : `${date} ${formatTime("time", nanoseconds)}`;
+}
+
+/** Reads what `formatTime` writes, and any offset from UTC after it. A time of day counts from midnight. */
 export function parseTime(text: string): bigint {
-  const date = /^[+-]?\d+-\d\d-\d\d/.exec(text)?.[0] ?? "1970-01-01";
-  const [, clock = "00:00:00", fraction = ""] = /(\d\d:\d\d:\d\d)\.?(\d{0,9})/.exec(text) ?? [];
-  return BigInt(Date.parse(`${date}T${clock}Z`)) * MILLISECOND + BigInt(fraction.padEnd(9, "0"));
+  const [, year = 1970, month = 1, day = 1] = /^([+-]?\d+)-(\d\d)-(\d\d)/.exec(text) ?? [];
+  const withinCycle = modulo(BigInt(year), 400n);
+  const midnight = BigInt(Date.UTC(2000 + Number(withinCycle), Number(month) - 1, Number(day))) * MILLISECOND;
+  const cycles = (BigInt(year) - withinCycle - 2000n) / 400n;
+  const offset = /:[\d.]+([+-][\d:]+)$/.exec(text)?.[1];
+  return cycles * CYCLE + midnight + parseClock(text) - (offset ? parseClock(offset) : 0n);
 }
 
 /** Whether the text is a real day, written as YYYY-MM-DD. */

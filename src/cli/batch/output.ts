@@ -114,7 +114,7 @@ export class Output {
       case "records":
         return recordLines(table);
       case "parquet":
-        return (await import("../../batch/parquet/write.js")).parquetBlocks(table, survey.pandas);
+        return (await import("../../batch/parquet/write.js")).parquetBlocks(table);
       case "xlsx":
         return (await import("../../batch/xlsx/write.js")).xlsxBlocks(table);
       default:

@@ -1,6 +1,5 @@
 // The command's first pass over its inputs. It names the bad lines, and leaves all that the run needs in temporary
 // files, since an input may be edited while its rows run.
-import type { KeyValue } from "hyparquet";
 import { firstPass } from "../../batch/first-pass.js";
 import { type InputEntry, openInput } from "../../batch/input/input.js";
 import { openInputFile, type ReadingFlags, STANDARD_INPUT } from "../../batch/input/input-file.js";
@@ -53,8 +52,6 @@ export class Survey {
   readonly files: { name: string; firstRow: number; digest: string; encoding?: string }[] = [];
   /** Whether an input seems to come from Excel, which needs the mark on a CSV that it is to read as UTF-8. */
   wantsByteOrderMark = false;
-  /** That of a lone Parquet input. */
-  pandas: KeyValue | undefined;
   /** Of the rows that were skipped, or hidden. */
   readonly counts = new RowCounts();
   readonly #joined = new JoinedColumns();
@@ -130,7 +127,6 @@ export class Survey {
     const input = await openInput(file, source.settings, source.limits, this.total);
     for (const notice of input.notices) say(notice);
     this.wantsByteOrderMark ||= text ? text.hasByteOrderMark || text.encoding !== "utf-8" : !input.parquet;
-    if (source.inputs.length === 1) this.pandas = input.parquet?.pandas;
     const place = this.#joined.add(input);
 
     let firstEmpty: string | undefined;
