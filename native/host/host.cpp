@@ -82,9 +82,9 @@ class Calls {
     const Tokenizer tokenizer = session().weights().tokenizer();
     std::vector<Token> tokens;
     for (const Json& piece : call.at("pieces")) {
-      const auto run = piece.is_number() ? std::vector{to_int(piece)}
-                                         : tokenizer.tokenize(to_text(piece.at("text")),
-                                                              call.at("parseSpecial"), piece.at("continues"));
+      const auto run = piece.is_number()
+                           ? std::vector{to_int(piece)}
+                           : tokenizer.tokenize(to_text(piece.at("text")), piece.at("continues"));
       tokens.insert(tokens.end(), run.begin(), run.end());
     }
     return binary_of(tokens);

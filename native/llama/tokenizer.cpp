@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "llama/internals/control_tokens.h"
 #include "llama/internals/members.h"
 
 namespace plateau {
@@ -16,8 +17,10 @@ std::optional<Token> if_set(llama_token token) {
 
 }  // namespace
 
-std::vector<Token> Tokenizer::tokenize(std::string_view text, bool parse_special, bool continues) const {
-  const auto run = [&](const std::string& whole) { return tokenize_text(*vocab_, whole, parse_special); };
+std::vector<Token> Tokenizer::tokenize(std::string_view text, bool continues) const {
+  const auto run = [&](const std::string& whole) {
+    return spell_out_control_tokens(*vocab_, tokenize_text(*vocab_, whole));
+  };
   if (!continues || llama_vocab_type(vocab_) != LLAMA_VOCAB_TYPE_SPM || !adds_space_prefix()) {
     return run(std::string(text));
   }

@@ -22,8 +22,9 @@ class Tokenizer {
  public:
   explicit Tokenizer(const llama_vocab* vocab) : vocab_(vocab) {}
 
-  // Adds no BOS or EOS. Text that `continues` other text gets no SentencePiece space before it.
-  std::vector<Token> tokenize(std::string_view text, bool parse_special, bool continues) const;
+  // Gives no control token, whatever the text spells, and adds no BOS or EOS. Text that `continues` other
+  // text gets no SentencePiece space before it.
+  std::vector<Token> tokenize(std::string_view text, bool continues) const;
 
   Vocabulary vocabulary() const;
   std::vector<SpecialToken> special_tokens() const;

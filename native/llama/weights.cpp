@@ -10,6 +10,7 @@
 
 #include "core/shape.h"
 #include "llama/backend.h"
+#include "llama/internals/control_tokens.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/members.h"
 #include "llama/internals/model_task.h"
@@ -65,6 +66,7 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
   offer_panel_buffers(kernels_ != nullptr, source.path);
   model_.reset(load(source, gpus_, mode, abandoned));
   refuse_unsupported();
+  restore_control_tokens(*llama_model_get_vocab(model()));
   if (resident()) pack_panels(*model());
   for (const std::string& path : source.adapter_paths) {
     adapter_file_bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));

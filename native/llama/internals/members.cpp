@@ -53,9 +53,8 @@ std::vector<ggml_backend_t> backends_of(const llama_context& context) {
   return backends;
 }
 
-std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text,
-                                       bool parse_special) {
-  return vocab.tokenize(text, false, parse_special);
+std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text) {
+  return vocab.tokenize(text, /*add_special=*/false, /*parse_special=*/false);
 }
 
 const std::string& piece_of(const llama_vocab& vocab, llama_token token) {

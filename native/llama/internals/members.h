@@ -30,7 +30,7 @@ ggml_backend_sched_t scheduler_of(const llama_context& context);
 std::vector<ggml_backend_t> backends_of(const llama_context& context);
 
 // The public calls want a buffer of a size that must be guessed.
-std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text, bool parse_special);
+std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::string& text);
 const std::string& piece_of(const llama_vocab& vocab, llama_token token);
 bool has_space_prefix(const llama_vocab& vocab);
 
