@@ -7,7 +7,7 @@
 namespace plateau {
 
 int common_cells(const Claim& a, const Claim& b) {
-  if (a.adapter != b.adapter || a.scoring != b.scoring) return 0;
+  if (a.owner != b.owner || a.adapter != b.adapter || a.scoring != b.scoring) return 0;
   const auto end = std::mismatch(a.prefix.begin(), a.prefix.end(), b.prefix.begin(), b.prefix.end()).first;
   const auto equal = static_cast<int>(end - a.prefix.begin());
   // A cell's score is that of the token after it, which must be the same too.

@@ -21,6 +21,8 @@ struct Claim {
   int64_t answer_cells = 0;
   // How many of the prefix's cells may be held in common. The last token's logits cannot be shared.
   int shareable = 0;
+  // Only one owner's jobs hold cells in common. A receipt counts them, and would tell of another's prompt.
+  OwnerId owner = 0;
   int adapter = kNoAdapter;
   // The width of the prompt's scores. They are shared along with the cells.
   std::optional<int> scoring;

@@ -51,7 +51,7 @@ void LiveBatch::unpark_if(Predicate goes) {
     if (!goes(parked)) continue;
     ledger_.close(parked.id);
     slots_.release(parked.id);
-    leaking_ |= slots_.bytes_held(parked.id) > 0;
+    leaking_ |= slots_.kv_bytes_held(parked.id) > 0;
   }
   std::erase_if(parked_, goes);
 }
@@ -63,8 +63,12 @@ Claim LiveBatch::claim_of(const Request& request) const {
   if (request.prompt_logprobs) {
     shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
   }
-  const int64_t answer_cells = request.sequences() * request.longest_answer();
-  return {prefix, answer_cells, static_cast<int>(shareable), request.adapter, request.prompt_logprobs};
+  return {.prefix = prefix,
+          .answer_cells = request.sequences() * request.longest_answer(),
+          .shareable = static_cast<int>(shareable),
+          .owner = request.owner,
+          .adapter = request.adapter,
+          .scoring = request.prompt_logprobs};
 }
 
 // A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
@@ -217,7 +221,7 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
     const SequenceId id = job.ids[index];
     receipt.scratch_bytes_peak += static_cast<int64_t>(slots_.arena(id).used_bytes());
     slots_.release(id);
-    receipt.retained_bytes += slots_.bytes_held(id);
+    receipt.retained_bytes += slots_.kv_bytes_held(id);
     --slots_used_;
   }
   leaking_ |= receipt.retained_bytes > 0;
@@ -232,7 +236,7 @@ void LiveBatch::audit_if_drained() {
   if (must_drain()) unpark_if([](const Parked&) { return true; });
   if (audited_ || !running_.empty() || !parked_.empty()) return;
   check(ledger_.free_cells() == shape_.kv_tokens && slots_used_ == 0, "a drained live batch has no lease");
-  for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.bytes_held(id) > 0;
+  for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.kv_bytes_held(id) > 0;
   if (leaking_) ++audit_failures_;
   if (tainted_)
     model_.erase();

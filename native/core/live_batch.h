@@ -30,7 +30,7 @@ class LiveBatch {
   // Gives up what is parked for a job that has left the waiting line.
   void unpark(const Request& request);
   void unpark_series(SeriesId series);
-  // Once nothing is held: checks that the arenas and the model agree, then clears the pool whole.
+  // Once nothing is held: checks that the model holds no cell either, then clears the pool whole.
   void audit_if_drained();
 
   // In order of admission.

@@ -35,11 +35,8 @@ class Slots {
     taken_[id] = false;
   }
 
-  // Read from the arena and from the model, not from our accounts.
-  int64_t bytes_held(SequenceId id) const {
-    return static_cast<int64_t>(arenas_[id].used_bytes()) +
-           model_.cells_held(id) * model_.traits().cell_bytes;
-  }
+  // Read from the model, not from our accounts.
+  int64_t kv_bytes_held(SequenceId id) const { return model_.cells_held(id) * model_.traits().cell_bytes; }
 
   size_t arena_bytes_used() const {
     size_t bytes = 0;

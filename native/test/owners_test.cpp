@@ -1,4 +1,5 @@
 // Owners take turns by tokens, whatever the priorities, lengths and numbers of their jobs.
+// They share no prefix.
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -18,16 +19,18 @@ Request request_of(OwnerId owner, int prompt_tokens, int max_tokens, uint64_t se
   return request;
 }
 
-// Keeps as many jobs of each owner waiting as a worker's look-ahead would.
+// Keeps some jobs of each owner waiting, as a worker's look-ahead does.
 class Crowd {
  public:
   using Maker = std::function<Request()>;
 
-  void join(OwnerId owner, Maker make) { makers_[owner] = std::move(make); }
+  void join(OwnerId owner, Maker make, int look_ahead = kFourSlots.slots) {
+    members_[owner] = {std::move(make), look_ahead, {}};
+  }
 
   void run(int steps) {
     for (int step = 0; step < steps; ++step) {
-      for (const auto& [owner, make] : makers_) top_up(owner, make);
+      for (auto& [owner, member] : members_) top_up(owner, member);
       rig.step();
     }
   }
@@ -52,19 +55,24 @@ class Crowd {
   Rig rig{kFourSlots};
 
  private:
-  void top_up(OwnerId owner, const Maker& make) {
-    std::vector<JobId>& waiting = waiting_[owner];
+  struct Member {
+    Maker make;
+    int look_ahead;
+    std::vector<JobId> waiting;
+  };
+
+  void top_up(OwnerId owner, Member& member) {
+    std::vector<JobId>& waiting = member.waiting;
     std::erase_if(waiting, [&](JobId id) { return rig.records[id].admitted_after >= 0; });
-    while (std::ssize(waiting) < kFourSlots.slots) {
-      Request request = make();
+    while (std::ssize(waiting) < member.look_ahead) {
+      Request request = member.make();
       request.owner = owner;
       waiting.push_back(rig.submit(request));
       sent_[waiting.back()] = request;
     }
   }
 
-  std::map<OwnerId, Maker> makers_;
-  std::map<OwnerId, std::vector<JobId>> waiting_;
+  std::map<OwnerId, Member> members_;
   std::map<JobId, Request> sent_;
 };
 
@@ -80,26 +88,44 @@ TEST(Owners, ANewcomerGetsTheNextFreeSlotWhateverItsPriority) {
   EXPECT_EQ(rig.records[newcomer].admitted_after, started);
 }
 
-TEST(Owners, TwoGetEqualTokensWhateverTheirJobsAreLike) {
-  for (uint64_t seed = 0; seed < 12; ++seed) {
+// One owner's traffic: jobs or a batch's rows, with long or short prompts and answers.
+Crowd::Maker random_traffic(OwnerId owner, Dice& dice) {
+  const int prompt_tokens = dice.one_in(2) ? 4 : 150;
+  const int max_tokens = dice.one_in(2) ? 6 : 200;
+  const int choices = dice.one_in(3) ? 2 : 1;
+  const bool is_foreseen = dice.one_in(2);
+  const bool repeats_its_prompt = dice.one_in(2);
+  const bool is_batch = dice.one_in(3);
+  const int priority = is_batch ? 1 << 22 : dice.between(1, 10);
+  return [=, &dice] {
+    Request request = request_of(owner, prompt_tokens, dice.between(max_tokens / 2, max_tokens),
+                                 repeats_its_prompt ? 0 : dice.between(0, 1000));
+    request.choices = choices;
+    request.priority = priority;
+    // With a stop string, the forecast no longer takes the limit for the length.
+    if (!is_foreseen) request.stops.emplace_back("never said");
+    return in_series(request, is_batch ? owner : kNoSeries);
+  };
+}
+
+TEST(Owners, AllGetEqualTokensWhateverTheirTrafficIsLikeAndANewcomerGoesNext) {
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
     Dice dice(seed);
     Crowd crowd;
-    for (const OwnerId owner : {1, 2}) {
-      const int prompt_tokens = dice.one_in(2) ? 4 : 150;
-      const int max_tokens = dice.one_in(2) ? 6 : 200;
-      const int choices = dice.one_in(3) ? 2 : 1;
-      const bool is_foreseen = dice.one_in(2);
-      crowd.join(owner, [=, &dice] {
-        Request request = request_of(owner, prompt_tokens, dice.between(max_tokens / 2, max_tokens));
-        request.choices = choices;
-        request.priority = static_cast<int>(owner);
-        // With a stop string, the forecast no longer takes the limit for the length.
-        if (!is_foreseen) request.stops.emplace_back("never said");
-        return request;
-      });
-    }
+    const OwnerId owners = dice.one_in(4) ? 3 : 2;
+    for (OwnerId owner = 1; owner <= owners; ++owner)
+      crowd.join(owner, random_traffic(owner, dice), kFourSlots.slots * dice.between(1, 8));
     crowd.run(5000);
-    EXPECT_NEAR(crowd.share_of(1), 0.5, 0.03) << "seed " << seed;
+    for (OwnerId owner = 1; owner <= owners; ++owner)
+      EXPECT_NEAR(crowd.share_of(owner), 1.0 / static_cast<double>(owners), 0.03) << "owner " << owner;
+
+    Request request = request_of(owners + 1, 5, 10);
+    request.priority = 10;
+    const int started = crowd.rig.admissions;
+    const JobId newcomer = crowd.rig.submit(request);
+    while (crowd.rig.admissions == started) crowd.run(1);
+    EXPECT_EQ(crowd.rig.records[newcomer].admitted_after, started);
   }
 }
 
@@ -135,6 +161,34 @@ TEST(Owners, AnotherOwnersJobsPassOneThatDoesNotFitOnlyEightTimes) {
   for (uint64_t seed = 0; seed < 20; ++seed) rig.submit(request_of(1, 4, 2, seed));
   rig.drain();
   EXPECT_EQ(rig.records[large].admitted_after, 1 + WaitingLine::kMostOvertakes);
+}
+
+// The tokens that a job of `owner` shares, when it has the prompt of owner 1's job and follows that closely.
+int64_t shared_by(OwnerId owner, int slots, bool scored, SeriesId series) {
+  Rig rig({slots, 256, 512, 32, 8, 3, true});
+  Request request = in_series(request_of(1, 100, 4), series);
+  if (scored) request.prompt_logprobs = 0;
+  rig.submit(request);
+  // A series keeps its prefix in an empty engine.
+  if (series != kNoSeries) rig.drain();
+  request.owner = owner;
+  const JobId second = rig.submit(request);
+  // With one slot, the prefix is parked for this job while the second runs.
+  request.owner = 1;
+  if (slots == 1) rig.submit(request);
+  rig.drain();
+  return rig.records[second].receipt.kv_tokens_shared;
+}
+
+TEST(Owners, ShareNoPrefixWhetherItIsRunningOrParked) {
+  for (const int slots : {1, 2}) {
+    for (const bool scored : {false, true}) {
+      for (const SeriesId series : {kNoSeries, SeriesId{1}}) {
+        EXPECT_EQ(shared_by(1, slots, scored, series), 99);
+        EXPECT_EQ(shared_by(2, slots, scored, series), 0);
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -29,6 +29,8 @@ struct Record {
   Answer answer;
   // How many jobs were admitted before it, or -1.
   int admitted_after = -1;
+  // How many had been admitted when it ended.
+  int ended_after = -1;
   std::optional<Ending> ending;
   std::string code;
   Receipt receipt;
@@ -143,6 +145,7 @@ class Rig final : private Listener {
   void ended(JobId id, const Outcome& outcome, const Receipt& receipt) override {
     const Uncounted uncounted;
     Record& record = open_record(id);
+    record.ended_after = admissions;
     record.ending = outcome.ending;
     record.code = outcome.code;
     record.receipt = receipt;
