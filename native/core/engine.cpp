@@ -132,6 +132,7 @@ Job& Engine::start(const WaitingLine::Entry& entry) {
 void Engine::run(const Step& step) {
   if (step.tokens.empty()) return;
   const bool decoded = model_.decode(step.tokens, step.adapter);
+  if (decoded && may_have_spread_nan(step, shape_.pooling, model_)) return run_again_apart(step);
   for (const Piece& piece : step.pieces) {
     Job& job = *piece.job;
     const int last = piece.first_index + piece.count - 1;
@@ -152,6 +153,13 @@ void Engine::run(const Step& step) {
       else
         piece.sequence->logits_index = logits_index;
     }
+  }
+}
+
+void Engine::run_again_apart(const Step& step) {
+  for (const Piece& piece : step.pieces) {
+    model_.truncate(piece.job->lease(), 0);
+    piece.job->runs_alone = true;
   }
 }
 

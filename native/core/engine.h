@@ -28,6 +28,7 @@ struct Stats {
   int64_t tokens_generated = 0;
   int64_t draft_tokens_accepted = 0;
   int64_t audit_failures = 0;
+  bool waits_for_turn = false;
 };
 
 class Engine {
@@ -58,6 +59,7 @@ class Engine {
   void admit_wave();
   Job& start(const WaitingLine::Entry& entry);
   void run(const Step& step);
+  void run_again_apart(const Step& step);
   void record_prefill(const Piece& piece);
   void catch_up(Job& job);
   void generate(Job& job);

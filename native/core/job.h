@@ -68,6 +68,8 @@ struct Job {
   int peak_answer_cells = 0;
   // Its last request for cells was refused. It sits out steps until another job has given some back.
   bool stalled = false;
+  // Its prompt was in an encoder's step that gave a NaN, so it runs again in a step of its own.
+  bool runs_alone = false;
   // Its answers have ended, and its caller has yet to send probes.
   bool awaits_probes = false;
   std::optional<Probes> probes;

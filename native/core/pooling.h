@@ -10,6 +10,19 @@
 
 namespace plateau {
 
+inline bool is_finite(std::span<const float> vector) {
+  return std::ranges::all_of(vector, [](float value) { return std::isfinite(value); });
+}
+
+// llama.cpp keeps an encoder's prompts apart with weights of 0, in attention and in the mean, and 0 times NaN
+// is NaN. So if any of several prompts gave one, no vector of that step can be trusted.
+inline bool may_have_spread_nan(const Step& step, Pooling pooling, Model& model) {
+  if (pooling != Pooling::kWholePrompt || step.pieces.size() < 2) return false;
+  return std::ranges::any_of(step.pieces, [&](const Piece& piece) {
+    return !is_finite(model.logits(piece.first_index + piece.count - 1));
+  });
+}
+
 // For each piece of the prompt, in order. After the last it reports the vector, and ends the job.
 inline void pool(const Piece& piece, bool is_last, Pooling pooling, Model& model, Listener& listener) {
   Job& job = *piece.job;
@@ -23,7 +36,7 @@ inline void pool(const Piece& piece, bool is_last, Pooling pooling, Model& model
   }
   if (!is_last) return;
   const std::span<const float> vector = pooling == Pooling::kMean ? job.vector : model.logits(end - 1);
-  const bool is_valid = std::ranges::all_of(vector, [](float value) { return std::isfinite(value); });
+  const bool is_valid = is_finite(vector);
   if (is_valid) listener.measured(job.request->id, vector);
   job.outcome = is_valid ? Outcome{} : kInvalidLogits;
 }

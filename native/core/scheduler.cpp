@@ -138,11 +138,14 @@ bool Scheduler::is_full(bool wants_logits) const {
   return tokens_used() == shape_.step_tokens || (wants_logits && outputs_used_ == shape_.step_outputs);
 }
 
+bool Scheduler::can_pack(const Job& job) const {
+  if (step_.pieces.empty()) return true;
+  return !job.runs_alone && !step_.pieces.front().job->runs_alone &&
+         tokens_used() + job.prefill_cells <= std::min(shape_.step_tokens, kMostPackedTokens);
+}
+
 void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
-  if (shape_.pooling == Pooling::kWholePrompt && tokens_used() > 0 &&
-      tokens_used() + job.prefill_cells > std::min(shape_.step_tokens, kMostPackedTokens)) {
-    return;
-  }
+  if (shape_.pooling == Pooling::kWholePrompt && !can_pack(job)) return;
   const auto computes_it = [&](const Piece& piece) {
     return piece.sequence == nullptr && ledger.next_is_common(job.lease(), piece.job->lease());
   };

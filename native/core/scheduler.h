@@ -53,6 +53,8 @@ class Scheduler {
   void add_answers(Job& job, int draft_tokens, Ledger& ledger);
   void add_draft(const Job& job, Sequence& sequence, int count);
   void add_probe(Job& job, const Probes& probes, Ledger& ledger);
+  // Whether an encoder's step can take the job's whole prompt beside those that it has.
+  bool can_pack(const Job& job) const;
   void add_prefill(Job& job, const Ledger& ledger);
   void add_token(const StepToken& token);
   // For one more token.

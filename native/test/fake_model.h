@@ -78,6 +78,7 @@ class FakeModel final : public Model {
       if (token == nan_token) logits_[index][3] = NAN;
       if (repeats) logits_[index][(token + 1) % 7] += 4;
     }
+    if (shape_.pooling == Pooling::kWholePrompt) spread_nan();
     EXPECT_LE(logits_.size(), shape_.step_outputs);
     EXPECT_LE(cells_used(), shape_.kv_tokens);
     tokens_decoded += std::ssize(tokens);
@@ -126,6 +127,13 @@ class FakeModel final : public Model {
     Token token;
     int adapter;
   };
+
+  // As llama.cpp's encoders may: one prompt's NaN makes the others' vectors NaN, or merely wrong.
+  void spread_nan() {
+    const auto has_nan = [](const auto& entry) { return std::isnan(entry.second[3]); };
+    if (std::ranges::none_of(logits_, has_nan)) return;
+    for (auto& [index, vector] : logits_) vector[3] += index % 2 == 0 ? NAN : 1;
+  }
 
   uint64_t hash_of(SequenceId id) const {
     uint64_t hash = traits_.decoder_start ? encoded_.at(id) : 0;

@@ -49,6 +49,21 @@ struct Tally {
   int64_t draft_tokens_accepted = 0;
 };
 
+// The most that a job can have had from its own owner: the longest start that it has in common with another
+// of that owner's prompts that the engine had admitted by then.
+int64_t shareable_within_owner(JobId id, const std::map<JobId, Request>& requests, const Rig& rig) {
+  const Request& request = requests.at(id);
+  int64_t longest = 0;
+  for (const auto& [other_id, other] : requests) {
+    const int admitted_after = rig.records.at(other_id).admitted_after;
+    const bool had_started = admitted_after >= 0 && admitted_after < rig.records.at(id).ended_after;
+    if (other_id == id || other.owner != request.owner || !had_started) continue;
+    const auto end = std::ranges::mismatch(request.prompt, other.prompt).in1;
+    longest = std::max<int64_t>(longest, end - request.prompt.begin());
+  }
+  return longest;
+}
+
 void simulate(uint64_t seed, Tally& tally) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   Dice dice(seed);
@@ -86,6 +101,8 @@ void simulate(uint64_t seed, Tally& tally) {
     tally.shared_cells += record.receipt.kv_tokens_shared;
     EXPECT_EQ(record.receipt.retained_bytes, 0);
     EXPECT_LE(record.receipt.kv_tokens_peak, record.receipt.kv_tokens_reserved);
+    EXPECT_LE(record.receipt.kv_tokens_shared, shareable_within_owner(id, requests, rig))
+        << "job " << id << " shared another owner's prefix";
     if (record.ending != Ending::kCompleted) continue;
     const JobId twin = alone.submit(requests[id]);
     alone.drain();
@@ -195,6 +212,35 @@ TEST(Simulation, EachPromptOfAnEmbeddingModelGetsItsOwnVector) {
       EXPECT_NEAR(rig.records[id].answer.measures.at(5),
                   expected / static_cast<double>(prompt.size() + 1 - first), 1e-4);
       EXPECT_EQ(rig.records[id].receipt.retained_bytes, 0);
+    }
+  }
+}
+
+TEST(Simulation, AnEncodersPromptThatGivesNanFailsAlone) {
+  constexpr Token kBad = 22;
+  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    Dice dice(seed);
+    Shape shape = random_shape(dice);
+    shape.pooling = Pooling::kWholePrompt;
+    shape.vector_width = FakeModel::kTokens;
+    shape.prefix_sharing = false;
+    shape.step_tokens = std::max(shape.step_tokens, shape.context);
+    Rig rig(shape);
+    rig.model.nan_token = kBad;
+    std::map<JobId, std::vector<Token>> prompts;
+    for (int count = 0; count < 30; ++count) {
+      Request request = plain_request(dice.between(1, 7), 0, 0);
+      request.prompt.push_back(dice.one_in(6) ? kBad : dice.between(0, 20));
+      prompts[rig.submit(request)] = request.prompt;
+      if (dice.one_in(8)) rig.step();
+    }
+    rig.drain();
+    for (const auto& [id, prompt] : prompts) {
+      const Record& record = rig.records[id];
+      const bool is_bad = prompt.back() == kBad;
+      EXPECT_EQ(record.code, is_bad ? "invalid_logits" : "") << "seed " << seed << ", job " << id;
+      EXPECT_EQ(record.answer.measures, is_bad ? std::vector<float>() : outputs_after(prompt));
+      EXPECT_EQ(record.receipt.retained_bytes, 0);
     }
   }
 }

@@ -1,0 +1,79 @@
+// One input that gives NaN fails alone, also where llama.cpp's kernels run a step's prompts as one.
+import { join } from "node:path";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { engineJob } from "../../dist/check/jobs.js";
+import { modelContent, recipeOf } from "../../dist/check/models/generate.js";
+import { writeGguf } from "../../dist/model/gguf/writer.js";
+import { scratchFolder } from "../model/scratch.js";
+import { openSession, randomTokens } from "./sessions.js";
+
+export const BAD_TOKEN = 500;
+const [WIDTH, CONTEXT] = [64, 128];
+const POOLINGS = { mean: 1, first: 2 };
+
+/** A generated model in which the embedding of `BAD_TOKEN` is NaN. */
+export async function spoiledModel(architecture, pooling, layout) {
+  const { metadata, tensors } = modelContent(recipeOf({ architecture, context: CONTEXT }), layout);
+  const table = tensors.get("token_embd.weight");
+  const [bytes] = table.pieces();
+  new Float32Array(bytes.buffer, bytes.byteOffset).fill(
+    Number.NaN,
+    BAD_TOKEN * WIDTH,
+    (BAD_TOKEN + 1) * WIDTH,
+  );
+  tensors.set("token_embd.weight", { ...table, pieces: () => [bytes] });
+  const path = join(scratchFolder(), "spoiled.gguf");
+  const more = { [`${architecture}.pooling_type`]: pooling, "tokenizer.ggml.token_type_count": 1 };
+  await writeGguf(path, { ...metadata, ...more }, tensors);
+  return path;
+}
+
+const norm = (name) => ["weight", "bias"].map((part) => [`${name}.${part}`, [WIDTH]]);
+const block = (name) => [
+  ...["attn_q", "attn_k", "attn_v", "attn_output"].map((part) => [`${name}.${part}.weight`, [WIDTH, WIDTH]]),
+  [`${name}.ffn_up.weight`, [2 * WIDTH, WIDTH]],
+  [`${name}.ffn_down.weight`, [WIDTH, 2 * WIDTH]],
+  ...["attn_output_norm", "layer_output_norm"].flatMap((part) => norm(`${name}.${part}`)),
+];
+const BERT = {
+  tied: true,
+  keys: {
+    feed_forward_length: 2 * WIDTH,
+    "attention.head_count": 2,
+    "attention.causal": false,
+    "attention.layer_norm_epsilon": { f32: 1e-5 },
+  },
+  body: [
+    ["position_embd.weight", [CONTEXT, WIDTH]],
+    ...norm("token_embd_norm"),
+    ...block("blk.0"),
+    ...block("blk.1"),
+  ],
+};
+
+async function embed(session, prompt) {
+  let vector;
+  const onMeasures = (values) => (vector = [...values]);
+  const { code } = await session.submit(engineJob(prompt, { maxTokens: 0 }), { onMeasures, onProgress() {} });
+  return { code, vector };
+}
+
+/** Adds the tests to the current suite. With no `gpus`, they run on ggml's CPU kernels, as arm64 does. */
+export function testEncoderNan(gpus) {
+  test.each(["mean", "first"])(
+    "an encoder's input that gives NaN fails alone, with %s pooling",
+    async (pooling) => {
+      const modelPath = await spoiledModel("bert", POOLINGS[pooling], BERT);
+      vi.stubEnv("PLATEAU_CPU_KERNELS", "ggml");
+      const session = await openSession({ modelPath, gpus, slots: 4, context: CONTEXT, stepTokens: CONTEXT });
+      onTestFinished(() => session.close());
+      await session.load();
+      const prompts = [randomTokens(1, 30), [...randomTokens(2, 29), BAD_TOKEN], randomTokens(3, 30)];
+      const together = await Promise.all(
+        session.together(() => prompts.map((prompt) => embed(session, prompt))),
+      );
+      expect(together.map(({ code }) => code)).toEqual(["", "invalid_logits", ""]);
+      for (const at of [0, 2]) expect(together[at]).toEqual(await embed(session, prompts[at]));
+    },
+  );
+}
