@@ -27,6 +27,12 @@ size_t Pump::bytes_for(const Shape& shape, const Vocabulary& vocabulary, const G
   return EventWriter::bytes_for(shape) + Engine::bytes_for(shape, vocabulary, grammars);
 }
 
+Stats Pump::stats() const {
+  Stats stats = stats_.get();
+  stats.waits_for_turn = waits_for_turn_;
+  return stats;
+}
+
 void Pump::run() {
   std::vector<Command> commands;
   bool resting = true;
@@ -52,9 +58,11 @@ void Pump::run() {
     stats_.set(engine_.stats());
     events_.flush();
     if (engine_.idle()) continue;
-    turns_.lock();
+    waits_for_turn_ = true;
+    turns_.take();
+    waits_for_turn_ = false;
     engine_.step();
-    turns_.unlock();
+    turns_.give_back();
     stats_.set(engine_.stats());
     events_.flush();
   }

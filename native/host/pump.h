@@ -1,6 +1,7 @@
 // The engine's thread. It takes commands between steps, and sleeps while there is no work.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -29,7 +30,7 @@ class Pump final : private EventWriter::Sink {
   // The commands that come while it holds them reach the engine between the same two steps.
   void hold_commands(bool held) { commands_.hold(held); }
   // As of the last step, so that a hung engine still answers.
-  Stats stats() const { return stats_.get(); }
+  Stats stats() const;
 
  private:
   using ProbeCommand = std::pair<JobId, Probes>;
@@ -49,6 +50,7 @@ class Pump final : private EventWriter::Sink {
   Engine engine_;
   Inbox<Command> commands_;
   Latest<Stats> stats_;
+  std::atomic<bool> waits_for_turn_ = false;
   std::thread thread_;
 };
 

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <forward_list>
+#include <fstream>
 #include <vector>
 
 namespace {
@@ -27,6 +29,25 @@ bool holds(const llama_batch& batch, const char* token_setting) {
   return std::count(batch.token, batch.token + batch.n_tokens, setting(token_setting)) > 0;
 }
 
+// Holds the engine until the test lets it take one more step. The file's size is the number allowed to each
+// process. The rehearsal, which decodes token 0, is not counted.
+void wait_for_step_limit(const llama_batch& batch) {
+  static uintmax_t steps = 0;
+  const char* limit = std::getenv("FAULT_STEP_LIMIT_FILE");
+  if (limit == nullptr || batch.token[0] == 0) return;
+  ++steps;
+  std::error_code missing;
+  while (std::filesystem::file_size(limit, missing) < steps) usleep(2000);
+}
+
+// Adds a line with the process's id to the test's log, and never returns.
+[[noreturn]] void hang(bool spins) {
+  if (const char* log = std::getenv("FAULT_HANG_LOG")) std::ofstream(log, std::ios::app) << getpid() << '\n';
+  for (volatile bool busy = spins;;) {
+    if (!busy) pause();
+  }
+}
+
 // Of that token alone.
 void spoil_logits(llama_context* context, const llama_batch& batch) {
   static auto* const logits_of = original<decltype(llama_get_logits_ith)>("llama_get_logits_ith");
@@ -41,13 +62,10 @@ void spoil_logits(llama_context* context, const llama_batch& batch) {
 int32_t llama_decode(llama_context* ctx, llama_batch batch) {
   static auto* const decode = original<decltype(llama_decode)>("llama_decode");
   static std::forward_list<std::vector<char>> leaked;
-  if (holds(batch, "FAULT_CRASH_ON_TOKEN")) {
-    // Another thread relays the engine's events. On a tiny model, a crash could outrun those of earlier
-    // steps, and the supervisor would take a running job for one that had not started.
-    usleep(200'000);
-    std::abort();
-  }
-  while (holds(batch, "FAULT_HANG_ON_TOKEN")) pause();
+  wait_for_step_limit(batch);
+  if (holds(batch, "FAULT_CRASH_ON_TOKEN")) std::abort();
+  if (holds(batch, "FAULT_HANG_ON_TOKEN")) hang(false);
+  if (holds(batch, "FAULT_SPIN_ON_TOKEN")) hang(true);
   if (const int bytes = setting("FAULT_LEAK_BYTES_PER_STEP"); bytes > 0) leaked.emplace_front(bytes, 1);
   if (holds(batch, "FAULT_HOLD_100_MIB_ON_TOKEN") && leaked.empty()) leaked.emplace_front(100 << 20, 1);
   if (holds(batch, "FAULT_GROW_BUFFER_ON_TOKEN")) {

@@ -171,7 +171,8 @@ inline void to_json(Json& json, const Stats& stats) {
           {"promptTokensShared", stats.prompt_tokens_shared},
           {"tokensGenerated", stats.tokens_generated},
           {"draftTokensAccepted", stats.draft_tokens_accepted},
-          {"auditFailures", stats.audit_failures}};
+          {"auditFailures", stats.audit_failures},
+          {"waitsForTurn", stats.waits_for_turn}};
 }
 
 }  // namespace plateau

@@ -147,6 +147,8 @@ export interface EngineStats {
   draftTokensAccepted: number;
   /** Times that the live batch drained and something was still held. */
   auditFailures: number;
+  /** It has a step to take, but another model's engine has the CPU. */
+  waitsForTurn: boolean;
   /** For each GPU: our buffers, and those together with what the driver took while the model loaded. */
   devices: { name: string; bufferBytes: number; usedBytes: number }[];
 }

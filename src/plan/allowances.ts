@@ -15,18 +15,32 @@ export interface Allowances {
 export const sumOn = (device: number, lists: number[][]) =>
   lists.reduce((sum, bytes) => sum + (bytes[device] ?? 0), 0);
 
-/** Each has what it needs, and the rest is shared in proportion to what more each could use. */
+/**
+ * Each has what it needs, and the rest is shared in proportion to what more each could use. What none of them wants is
+ * shared equally. No pool grows into that, but it is room for a model that holds more than its estimate.
+ */
 function allResident(budget: number[], demands: Demand[]): number[][] {
   const leasts = demands.map(({ least }) => least);
   const extras = demands.map(({ least, wanted }) =>
     wanted.map((bytes, device) => bytes - (least[device] ?? 0) + MARGIN_BYTES),
   );
-  const shares = budget.map((bytes, device) =>
-    Math.min(1, (bytes - sumOn(device, leasts)) / sumOn(device, extras)),
-  );
   return leasts.map((least, model) =>
-    least.map((bytes, device) => bytes + Math.floor((shares[device] ?? 0) * (extras[model]?.[device] ?? 0))),
+    least.map((bytes, device) => {
+      const [spare, wanted] = [(budget[device] ?? 0) - sumOn(device, leasts), sumOn(device, extras)];
+      const unwanted = Math.max(0, spare - wanted);
+      const own = Math.min(1, spare / wanted) * (extras[model]?.[device] ?? 0);
+      return bytes + Math.floor(own + unwanted / demands.length);
+    }),
   );
+}
+
+/** The demand of a model whose load has shown that its least shape takes `neededBytes`. */
+export function raisedDemand(demand: Demand, neededBytes: number[]): Demand {
+  const atLeastNeeded = (estimate: number[]) =>
+    demand.budget.map((budget, device) =>
+      Math.min(budget, Math.max(estimate[device] ?? 0, (neededBytes[device] ?? 0) + MARGIN_BYTES)),
+    );
+  return { ...demand, least: atLeastNeeded(demand.least), wanted: atLeastNeeded(demand.wanted) };
 }
 
 export function allowancesFor(demands: Demand[]): Allowances {

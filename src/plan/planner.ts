@@ -42,6 +42,8 @@ export interface PlannerOptions extends PlanOptions {
   oneOfSeveral?: boolean;
   /** This model's part of each device's budget, the host first. */
   allowanceBytes?: number[];
+  /** The shape that the allowance was estimated to hold. If it does not, `load` throws `AllowanceTooSmall`. */
+  allowanceFor?: Shape;
 }
 
 /** Bytes on each device, the host first. */
@@ -49,7 +51,15 @@ export interface Demand {
   budget: number[];
   /** With a pool that holds one job of the whole context. */
   least: number[];
+  leastShape: Shape;
   wanted: number[];
+}
+
+/** One of several models needs more than was estimated, so their budget must be divided again. */
+export class AllowanceTooSmall extends Error {
+  constructor(readonly neededBytes: number[]) {
+    super("The model needs more than its part of the budget.");
+  }
 }
 
 /** What the engine reports for one device. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
@@ -112,25 +122,28 @@ export class Planner {
 
   /** The estimated plan. No weights are read. */
   async plan(): Promise<Plan> {
+    await this.#measureRuntime();
     const shape = await this.#fit();
     return planOf(shape, this.budgets, await this.#measure(shape));
   }
 
   async demand(): Promise<Demand> {
+    await this.#measureRuntime();
     const wanted = await this.#fit();
     const least = { ...wanted, kvTokens: this.options.kvTokens ?? Math.min(wanted.kvTokens, wanted.context) };
-    // An integrated GPU's budget has to hold the host's part too.
-    const needed = async (shape: Shape) => {
-      const spare = spareBytes(this.budgets, await this.#measure(shape));
-      return this.budgets.map(({ budgetBytes }, index) => budgetBytes - (spare[index] ?? 0));
+    return {
+      budget: this.budgets.map(({ budgetBytes }) => budgetBytes),
+      least: await this.#neededBytes(least),
+      leastShape: least,
+      wanted: await this.#neededBytes(wanted),
     };
-    const budget = this.budgets.map(({ budgetBytes }) => budgetBytes);
-    return { budget, least: await needed(least), wanted: await needed(wanted) };
   }
 
   /** Loads and rehearses. If the engine really holds more than the budget, the pool shrinks until it fits. */
   async load(): Promise<Plan> {
+    await this.#measureRuntime();
     for (;;) {
+      await this.#checkAllowance();
       const shape = await this.#fit();
       const estimate = await this.#footprint("measure", shape);
       const real = await this.#footprint("load", shape);
@@ -148,6 +161,25 @@ export class Planner {
       // The figures above only rise, so the next fit is a smaller pool or a refusal.
       await this.channel.call("release");
     }
+  }
+
+  /** The tokenizer is loaded before any weights, and some kinds hold far more than their number of tokens suggests. */
+  async #measureRuntime(): Promise<void> {
+    const [host] = this.#runtime;
+    const [heldBytes = 0] = await this.subject.heldBytes();
+    if (host) host.bytes = Math.max(host.bytes, heldBytes);
+  }
+
+  /** An integrated GPU's budget has to hold the host's part too. */
+  async #neededBytes(shape: Shape): Promise<number[]> {
+    const spare = spareBytes(this.budgets, await this.#measure(shape));
+    return this.budgets.map(({ budgetBytes }, index) => budgetBytes - (spare[index] ?? 0));
+  }
+
+  async #checkAllowance(): Promise<void> {
+    const { allowanceFor } = this.options;
+    if (!allowanceFor || overBudget(this.budgets, await this.#measure(allowanceFor)) < 0) return;
+    throw new AllowanceTooSmall(await this.#neededBytes(allowanceFor));
   }
 
   async #fit(): Promise<Shape> {

@@ -11,6 +11,7 @@ import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 const VARIABLES = {
   crashOnToken: "FAULT_CRASH_ON_TOKEN",
   hangOnToken: "FAULT_HANG_ON_TOKEN",
+  spinOnToken: "FAULT_SPIN_ON_TOKEN",
   failOnToken: "FAULT_FAIL_ON_TOKEN",
   nanOnToken: "FAULT_NAN_ON_TOKEN",
   growBufferOnToken: "FAULT_GROW_BUFFER_ON_TOKEN",

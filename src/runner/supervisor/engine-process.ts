@@ -180,7 +180,7 @@ export class EngineProcess {
     const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
     // The device's notices have been logged, and once is enough.
     const deviceChoice = { ...this.setup.session.deviceChoice, notices: [] };
-    this.#forNextLoad({ slots, context, kvTokens, stepTokens, deviceChoice });
+    this.#forNextLoad({ slots, context, kvTokens, stepTokens, deviceChoice, allowanceFor: undefined });
     const watchdog = new Watchdog(loaded, stats, hangTimeoutMs, {
       onHang: () => {
         log.error(

@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { openChildLink } from "../../addon/link-child.js";
 import { Session } from "../../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/setup.js";
-import { type Allowances, allowancesFor } from "../../plan/allowances.js";
+import { type Allowances, allowancesFor, raisedDemand } from "../../plan/allowances.js";
 import type { EngineOptions } from "../../plan/options.js";
-import type { Demand } from "../../plan/planner.js";
+import { AllowanceTooSmall, type Demand } from "../../plan/planner.js";
 import { ReplyBudgets } from "../reply-room.js";
 import { Residency } from "./residency.js";
 import { Supervisor, type SupervisorOptions } from "./supervisor.js";
@@ -40,24 +40,61 @@ const withSession = (setup: EngineSetup, more: Partial<EngineSetup["session"]>) 
   session: { ...setup.session, ...more },
 });
 
-/** Downloads what is missing, and gives each model its part of the budget. It reads no weights. */
-export async function prepareModels(
-  all: EngineOptions[],
-  open: OpenOptions,
-): Promise<Allowances & { setups: EngineSetup[] }> {
+interface Member {
+  setup: EngineSetup;
+  demand: Demand;
+}
+
+/** Downloads what is missing, and estimates what each model needs. It reads no weights. */
+async function prepareMembers(all: EngineOptions[], open: OpenOptions): Promise<Member[]> {
   const given: EngineSetup[] = [];
   for (const options of all) {
     const setup = await prepareEngine(options, open, given[0]?.session.deviceChoice);
     given.push(withSession(setup, { oneOfSeveral: true }));
   }
-  const setups = withDistinctNames(given, open);
-  const demands: Demand[] = [];
-  for (const setup of setups) demands.push(await demandOf(setup));
-  const allowances = allowancesFor(demands);
-  return {
-    ...allowances,
-    setups: setups.map((setup, at) => withSession(setup, { allowanceBytes: allowances.bytes[at] })),
-  };
+  const members: Member[] = [];
+  for (const setup of withDistinctNames(given, open)) {
+    const demand = await demandOf(setup);
+    members.push({ setup: withSession(setup, { allowanceFor: demand.leastShape }), demand });
+  }
+  return members;
+}
+
+function divideBudget(members: Member[]): Allowances & { setups: EngineSetup[] } {
+  const allowances = allowancesFor(members.map(({ demand }) => demand));
+  const setups = members.map(({ setup }, at) => withSession(setup, { allowanceBytes: allowances.bytes[at] }));
+  return { ...allowances, setups };
+}
+
+/** Gives each model its part of the budget, by estimate. */
+export async function prepareModels(all: EngineOptions[], open: OpenOptions) {
+  return divideBudget(await prepareMembers(all, open));
+}
+
+const closeAll = (runners: Supervisor[]) => Promise.all(runners.map((runner) => runner.close()));
+
+/**
+ * If a load shows that a model needs more than its part, the budget is divided again, and all start over. That happens
+ * at most once for each model.
+ */
+async function startAll(members: Member[], options: SupervisorOptions): Promise<Supervisor[]> {
+  const { setups, budget } = divideBudget(members);
+  const residency = new Residency(budget);
+  const runners: Supervisor[] = [];
+  // The first model is loaded last, so that it is the one that stays.
+  for (const [at, setup] of [...setups.entries()].reverse()) {
+    try {
+      runners.unshift(await Supervisor.start(setup, { ...options, residency }));
+    } catch (error) {
+      await closeAll(runners);
+      if (!(error instanceof AllowanceTooSmall)) throw error;
+      options.log?.info({}, `${setup.name} needs more memory than was estimated. Dividing the budget again.`);
+      const demand = raisedDemand((members[at] as Member).demand, error.neededBytes);
+      const measured = { setup: withSession(setup, { allowanceFor: undefined }), demand };
+      return startAll(members.with(at, measured), options);
+    }
+  }
+  return runners;
 }
 
 export interface ModelSet {
@@ -72,20 +109,21 @@ export async function openModels(all: EngineOptions[], options: SupervisorOption
     const runner = await Supervisor.open(only, options);
     return { runners: [runner], close: () => runner.close() };
   }
-  const { setups, budget } = await prepareModels(all, options);
+  const members = await prepareMembers(all, options);
   const folder = await mkdtemp(join(tmpdir(), "plateau-turns-"));
   const turnsFile = join(folder, "cpu");
-  const shared = { residency: new Residency(budget), budgets: new ReplyBudgets() };
-  const runners: Supervisor[] = [];
+  let runners: Supervisor[] = [];
   const close = async () => {
-    await Promise.all(runners.map((runner) => runner.close()));
+    await closeAll(runners);
     await rm(folder, { recursive: true, force: true });
   };
   try {
     await writeFile(turnsFile, "");
-    // The first model is loaded last, so that it is the one that stays.
-    for (const setup of setups.toReversed())
-      runners.unshift(await Supervisor.start(withSession(setup, { turnsFile }), { ...options, ...shared }));
+    const sharing = members.map(({ setup, demand }) => ({
+      setup: withSession(setup, { turnsFile }),
+      demand,
+    }));
+    runners = await startAll(sharing, { ...options, budgets: new ReplyBudgets() });
   } catch (error) {
     await close();
     throw error;

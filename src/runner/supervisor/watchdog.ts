@@ -4,7 +4,7 @@ import { formatBytes } from "../../protocol/units.js";
 import { type ProcessMemory, readProcessMemory } from "../../system/process-memory.js";
 import type { LoadedModel } from "../loaded-model.js";
 
-const TICK_MS = 250;
+export const TICK_MS = 250;
 
 export interface Alarms {
   onHang(): void;
@@ -43,14 +43,14 @@ export class Watchdog {
     void link.ended.then(() => clearInterval(timer));
   }
 
-  /** An engine is well if it answers, and has either taken a step or no step to take. */
+  /** An engine is well if it answers, and has taken a step, has no step to take, or waits for its turn at the CPU. */
   #ask(): void {
     if (this.#asking) return;
     this.#asking = true;
     this.loaded.session.stats().then(
       (stats) => {
-        if (stats.steps !== this.stats.steps || stats.jobsRunning + stats.jobsWaiting === 0)
-          this.#stalledMs = 0;
+        const isIdle = stats.jobsRunning + stats.jobsWaiting === 0;
+        if (stats.steps !== this.stats.steps || isIdle || stats.waitsForTurn) this.#stalledMs = 0;
         this.stats = stats;
         this.#asking = false;
       },

@@ -1,0 +1,93 @@
+// Several models in one worker: one's hang is not another's, and each gets the memory that it really needs.
+import { expect, onTestFinished, test, vi } from "vitest";
+import { openModels } from "../../dist/runner/supervisor/model-set.js";
+import { ENCODER_FOLDERS } from "../support/encoders.js";
+import { MIB, only, requestOf, SMALL } from "../support/engines.js";
+import { faultEnv } from "../support/faults.js";
+import { generatedModel, tinyModel } from "../support/models.js";
+import { until } from "../support/processes.js";
+import { controlEngines, tickWatchdogs } from "./controls.js";
+
+const POISON = 300;
+/** Its answer is all "a", so it never meets the poison. */
+const innocent = requestOf({ prompt: [1, 2], max_tokens: 400, logit_bias: only([97]) });
+const QUIET = { info() {}, warn() {}, error() {} };
+
+async function open(models, options, env = {}) {
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  onTestFinished(() => vi.unstubAllEnvs());
+  const all = models.map((model, at) => ({ ...options, model, modelName: `model-${at}` }));
+  const { runners, close } = await openModels(all, { log: QUIET, hangTimeoutMs: 1000 });
+  onTestFinished(close);
+  return runners;
+}
+
+/** Two models, of which the first has hung in its turn at the CPU. */
+async function withFirstHung(faults) {
+  const { env, hungPids } = controlEngines();
+  const models = Array(2).fill(await tinyModel());
+  const [hung, other] = await open(
+    models,
+    { ...SMALL, device: "cpu" },
+    { ...env, ...(await faultEnv(faults)) },
+  );
+  const giveUp = new AbortController();
+  void hung.run(requestOf({ prompt: [POISON], max_tokens: 1 }), { signal: giveUp.signal });
+  const pid = await until(() => hungPids()[0], "the first engine to hang");
+  giveUp.abort();
+  return { hung, other, pid };
+}
+
+test("an engine that waits for its turn behind one that spins is not taken for hung", async () => {
+  const { hung, other } = await withFirstHung({ spinOnToken: POISON });
+  const { enginePid } = other.status();
+  let admitted = false;
+  const running = other.run(innocent, { onAdmitted: () => (admitted = true) });
+  await until(() => admitted);
+  while (hung.status().restarts.hang === 0) {
+    expect(other.status().stats.steps).toBe(0);
+    await tickWatchdogs([hung, other]);
+  }
+  expect(await running).toMatchObject({ status: "completed", attempts: 1 });
+  expect(other.status()).toMatchObject({ enginePid, restarts: { hang: 0 } });
+});
+
+test.each([
+  ["is blocked", { hangOnToken: POISON }],
+  ["has been stopped", { spinOnToken: POISON }, "SIGSTOP"],
+])("an engine that %s in its turn does not stall another", async (_how, faults, signal) => {
+  const { hung, other, pid } = await withFirstHung(faults);
+  if (signal) process.kill(pid, signal);
+  expect(await other.run(innocent)).toMatchObject({ status: "completed", attempts: 1 });
+  expect(hung.status().enginePid).toBe(pid);
+});
+
+function expectAllLoadedWithin(runners, budgetBytes) {
+  const statuses = runners.map((runner) => runner.status());
+  expect(statuses.map(({ state }) => state)).toEqual(["ready", "ready"]);
+  expect(statuses.reduce((sum, { plan }) => sum + plan.ceiling_bytes, 0)).toBeLessThanOrEqual(budgetBytes);
+}
+
+/** Few weights, and a pool that could use 512 MiB. */
+const hungryModel = () =>
+  generatedModel({ name: "hungry", layers: 16, heads: 8, headSize: 64, context: 1024 });
+
+test.each([
+  ["that leaves most of the budget", tinyModel, 8192 * MIB],
+  ["whose pool wants all of it", hungryModel, 640 * MIB],
+])(
+  "a model with XLM-RoBERTa's large tokenizer starts beside one %s",
+  async (_name, otherModel, maxMemory) => {
+    const models = [await ENCODER_FOLDERS["xlm-roberta-cls"](), await otherModel()];
+    expectAllLoadedWithin(await open(models, { device: "cpu", threads: 1, maxMemory }), maxMemory);
+  },
+);
+
+test("models that hold far more than was estimated get it from the pools, and keep their contexts", async () => {
+  const options = { device: "cpu", threads: 1, maxMemory: 640 * MIB };
+  // The rehearsal decodes token 0.
+  const env = await faultEnv({ hold100MibOnToken: 0 });
+  const runners = await open([await generatedModel({ context: 1024 }), await hungryModel()], options, env);
+  expectAllLoadedWithin(runners, options.maxMemory);
+  expect(runners.map(({ model }) => model.context)).toEqual([1024, 1024]);
+});
