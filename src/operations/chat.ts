@@ -101,7 +101,6 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
       grammar: structure.grammar,
     };
     const jobs = engineJobsOf(body, [prompt], context, fields);
-    const end = output.turnEnd ?? context.facts.eos;
-    return { jobs, writer: new ChatWriter(body, { ...context, jobs, structure, end }) };
+    return { jobs, writer: new ChatWriter(body, { ...context, jobs, structure }) };
   },
 };

@@ -52,7 +52,7 @@ export const completion: Operation<typeof COMPLETION_URL, CompletionBody & Varia
     replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
     async prepare(body, context) {
-      const { prompter, facts } = context;
+      const { prompter } = context;
       const mayCut = body.truncate_prompt_tokens != null;
       const prompts = await tokenizeEach(promptsOf(body), async (given) => {
         const prompt = await prompter.textPrompt(given, { variables: body.variables, mayCut });
@@ -67,7 +67,6 @@ export const completion: Operation<typeof COMPLETION_URL, CompletionBody & Varia
           ...context,
           jobs,
           structure,
-          end: facts.eos,
         }),
       };
     },

@@ -1,5 +1,5 @@
 // `confidence: true`. Once an answer has ended, each allowed value of each of its enums and booleans is put in place of
-// the one that was written, and the engine scores it whole. The answer itself is never touched.
+// the one that was written, and the engine scores it whole, without what the grammar forces after it. The answer itself is never touched.
 import {
   type EngineJob,
   MOST_PROBE_TOKENS,
@@ -42,6 +42,30 @@ interface Alternative extends Probe {
   logprob: number;
 }
 
+const totalWeight = (values: { weight: number }[]) => values.reduce((sum, { weight }) => sum + weight, 0);
+
+/**
+ * Each value's share of the probability. The tokens of "neutral" are also the start of "neutral or mixed", so the
+ * shorter value keeps only what the longer ones leave.
+ */
+function sharesOf(alternatives: Alternative[]): Record<string, number> {
+  const peak = Math.max(...alternatives.map(({ logprob }) => logprob));
+  const values = alternatives.map(({ key, tokens, logprob }) => ({
+    key,
+    path: `${tokens.join()},`,
+    weight: Math.exp(logprob - peak),
+  }));
+  for (const value of values.toSorted((a, b) => b.path.length - a.path.length)) {
+    const longer = values.filter(({ path }) => path !== value.path && path.startsWith(value.path));
+    value.weight = Math.max(0, value.weight - totalWeight(longer));
+  }
+  const total = totalWeight(values);
+  // The string "1" and the number 1 share a key.
+  const shares = new Map<string, number>();
+  for (const { key, weight } of values) shares.set(key, (shares.get(key) ?? 0) + weight / total);
+  return Object.fromEntries(shares);
+}
+
 /** For one engine job. */
 export class ConfidenceScorer {
   readonly #constraint: Constraint;
@@ -50,12 +74,10 @@ export class ConfidenceScorer {
   #alternatives: Alternative[] = [];
   #probed: Alternative[] = [];
 
-  /** `end` is the token that the model would write after its answer. */
   constructor(
     body: SamplingBody,
     private readonly job: EngineJob,
     private readonly context: WorkContext,
-    private readonly end: TokenId | null,
   ) {
     this.#constraint = constraintOf(body) as Constraint;
   }
@@ -98,21 +120,11 @@ export class ConfidenceScorer {
     for (const [index, probe] of this.#probed.entries()) probe.logprob = logprobs[index] as number;
   }
 
-  /** A softmax over each decision's values. */
   of(choice: number): Confidence {
     const byPointer = new Map<string, Alternative[]>();
     for (const each of this.#alternatives.filter((alternative) => alternative.choice === choice))
       byPointer.set(each.pointer, [...(byPointer.get(each.pointer) ?? []), each]);
-    const entries = [...byPointer].map(([pointer, alternatives]) => {
-      const peak = Math.max(...alternatives.map(({ logprob }) => logprob));
-      const total = alternatives.reduce((sum, { logprob }) => sum + Math.exp(logprob - peak), 0);
-      // The string "1" and the number 1 share a key.
-      const shares = new Map<string, number>();
-      for (const { key, logprob } of alternatives)
-        shares.set(key, (shares.get(key) ?? 0) + Math.exp(logprob - peak) / total);
-      return [pointer, Object.fromEntries(shares)];
-    });
-    return Object.fromEntries(entries);
+    return Object.fromEntries([...byPointer].map(([pointer, values]) => [pointer, sharesOf(values)]));
   }
 
   #checkCount(count: number, most: number, unit: string): void {
@@ -173,14 +185,14 @@ export class ConfidenceScorer {
   }
 
   /**
-   * The tokens up to the one that shows the value to be over, so that "no" does not take the probability of "none".
-   * That is a string's closing quote, what follows a number, or the end of the turn.
+   * The tokens up to the value's last character. What closes it, a quote or the end of the turn, is left out: the grammar
+   * forces that, and how much the model would have liked to write something else says nothing of the value.
    */
   async #spell(lead: string, value: string, after: string): Promise<TokenId[]> {
     const tokens = [...(await this.context.prompter.continuation(lead + value + after))];
-    const isOpenEnded = this.#constraint.kind === "choice" || /\d$/.test(value);
-    if (isOpenEnded && after === "") return this.end === null ? tokens : [...tokens, this.end];
-    let bytesLeft = Buffer.byteLength(lead + value) + (isOpenEnded ? 1 : 0);
+    // An empty string has only its closing quote to tell it from the others.
+    const isQuoted = this.#constraint.kind === "json" && value.endsWith('"') && value !== '""';
+    let bytesLeft = Buffer.byteLength(lead + value) - (isQuoted ? 1 : 0);
     let count = 0;
     while (count < tokens.length && bytesLeft > 0)
       bytesLeft -= this.context.vocabulary.piece(tokens[count++] as TokenId).length;

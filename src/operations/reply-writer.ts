@@ -1,6 +1,6 @@
 // What the writers of chat and text replies have in common.
 import { randomUUID } from "node:crypto";
-import type { EngineJob, Probe, Progress, Scores, TokenId } from "../addon/wire.js";
+import type { EngineJob, Probe, Progress, Scores } from "../addon/wire.js";
 import type { Confidence, PromptLogprobs, ReplyChunk, Usage } from "../protocol/reply.js";
 import type { Structure } from "../tools/structured-output.js";
 import { ConfidenceScorer } from "./confidence.js";
@@ -11,8 +11,6 @@ import type { SamplingBody } from "./sampling-checks.js";
 export type ReplySettings = WorkContext & {
   jobs: EngineJob[];
   structure: Structure;
-  /** The token that the model would write after an answer. */
-  end: TokenId | null;
 };
 
 /** Builds one reply from the events of its jobs. A stream's chunks are the same pieces, sent on as they come. */
@@ -42,7 +40,7 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
     this.streams = body.stream === true && settings.onChunk !== undefined;
     this.#promptScores = settings.jobs.map(() => []);
     this.#scorers = body.confidence
-      ? settings.jobs.map((job) => new ConfidenceScorer(body, job, settings, settings.end))
+      ? settings.jobs.map((job) => new ConfidenceScorer(body, job, settings))
       : [];
   }
 

@@ -1,6 +1,5 @@
 // What shapes a reply: a request's schemas and tools, and the model's marks for thinking and calls. Schemas are checked
 // at intake, and compiled for one chat template when the request runs.
-import type { TokenId } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { constraintOf } from "../protocol/constraint.js";
 import { badRequest } from "../protocol/errors.js";
@@ -24,7 +23,6 @@ import { SettledText } from "./settled-text.js";
 import { Symbols } from "./symbols.js";
 import {
   learnThinkingFormat,
-  learnTurnEnd,
   type RenderChat,
   type Thinking,
   type ThinkingFormat,
@@ -85,8 +83,6 @@ export function checkStructuredOutput(body: Fields, limits: Limits, effort: Effo
 
 /** For one chat template of one model, or with null for its plain text. */
 export class StructuredOutput {
-  /** The token that ends an answer, if the template writes one. */
-  readonly turnEnd: TokenId | undefined;
   readonly #symbols: Symbols;
   readonly #calls: CallFormat | string;
   readonly #thinking: ThinkingFormat | null;
@@ -103,7 +99,6 @@ export class StructuredOutput {
     this.#symbols = symbols;
     this.#calls = template ? learnCallFormat(render, symbols) : "is missing";
     this.#thinking = template && learnThinkingFormat(render, template.source, symbols);
-    this.turnEnd = template ? learnTurnEnd(render, symbols) : undefined;
   }
 
   get hasPlaceForTools(): boolean {

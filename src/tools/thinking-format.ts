@@ -1,6 +1,5 @@
 // Learns how a reasoning model sets its thinking apart from its answer, from its own chat template.
-import type { TokenId } from "../addon/wire.js";
-import { isByte, type Symbols } from "./symbols.js";
+import type { Symbols } from "./symbols.js";
 
 export type RenderChat = (variables: object) => string;
 
@@ -81,11 +80,4 @@ export function learnThinkingFormat(
     if (close) return { open: symbols.encode(openOf(close)), close: symbols.encode(close), answerLead: "" };
   }
   return null;
-}
-
-/** The token that ends the model's turn, if the template writes one. */
-export function learnTurnEnd(render: RenderChat, symbols: Symbols): TokenId | undefined {
-  const after = afterQuestion(render, symbols, {}).split(CONTENT)[1] ?? "";
-  const end = after.split("").find((symbol) => !isByte(symbol) && symbols.endsTurn(symbol));
-  return end === undefined ? undefined : symbols.tokenOf(end);
 }
