@@ -17,7 +17,7 @@ import {
 } from "../grammar/term.js";
 import type { CallMarkup } from "./call-format.js";
 import { isByte, overlap, type SymbolTerms } from "./symbols.js";
-import type { Thinking } from "./thinking-format.js";
+import type { HarmonyMarks, Thinking } from "./thinking-format.js";
 
 const ANY_BYTE = range(0, 0xff);
 const ANY_TEXT = repeat(byte(0, 0xff));
@@ -65,16 +65,25 @@ export function textOrCalls({ symbols, trigger, bare }: CallMarkup, calls: Term)
   return scanFor(symbols, trigger, calls, EMPTY, bare);
 }
 
+/** The header of Harmony's final message. It may name what the answer is written in, as in `final <|constrain|>json`. */
+function finalHeader(symbols: SymbolTerms, { final, constrain, message }: HarmonyMarks): Term {
+  const language = repeat(choice([byte(0x41, 0x5a), byte(0x61, 0x7a), text("_")]), 1, 16);
+  const marked = sequence(optional(text(" ")), symbols.term(constrain));
+  const constraint = sequence(choice([marked, text(" ")]), language);
+  return sequence(symbols.term(final), optional(constraint), symbols.term(message));
+}
+
 /** Free thinking, and then `answer`. Unless the prompt has opened it, the thinking may be left out. */
 export function afterThinking(
   symbols: SymbolTerms,
-  { open, close, answerLead, isOpen }: Thinking,
+  { open, close, answerLead, harmony, isOpen }: Thinking,
   answer: Term,
 ): Term {
   const once = call(() => answer);
   const gap = repeat(choice([text("\n"), text(" ")]), 0, 2);
-  const thought = scanFor(symbols, close, sequence(gap, once), NEVER);
-  return isOpen
-    ? thought
-    : choice([sequence(symbols.term(open), thought), sequence(symbols.term(answerLead), once)]);
+  const lead = harmony ? finalHeader(symbols, harmony) : symbols.term(answerLead);
+  const thought = harmony
+    ? scanFor(symbols, harmony.end, sequence(symbols.term(harmony.nextHeader), lead, gap, once), NEVER)
+    : scanFor(symbols, close, sequence(gap, once), NEVER);
+  return isOpen ? thought : choice([sequence(symbols.term(open), thought), sequence(lead, once)]);
 }

@@ -9,7 +9,24 @@ export interface ThinkingFormat {
   close: string;
   /** What comes before an answer that has no thinking. Only gpt-oss and its kind have anything there. */
   answerLead: string;
+  harmony?: HarmonyMarks;
 }
+
+const HARMONY_MARKS = {
+  channel: "<|channel|>",
+  final: "<|channel|>final",
+  constrain: "<|constrain|>",
+  message: "<|message|>",
+  end: "<|end|>",
+  nextHeader: "<|start|>assistant",
+};
+
+/**
+ * gpt-oss's format. A reply is a run of messages, each with a header that names its channel, and the answer is the one
+ * on the final channel. Its template shows only the barest headers, and the model writes others too, such as
+ * `<|channel|>final <|constrain|>json<|message|>`.
+ */
+export type HarmonyMarks = typeof HARMONY_MARKS;
 
 /** The format, and whether the prompt has opened the thinking already. */
 export type Thinking = ThinkingFormat & { isOpen: boolean };
@@ -67,6 +84,12 @@ function probe(render: RenderChat, symbols: Symbols): ThinkingFormat | null {
     : null;
 }
 
+function harmonyMarks(source: string, symbols: Symbols): HarmonyMarks | undefined {
+  if (!source.includes(HARMONY_MARKS.final)) return undefined;
+  const marks = Object.entries(HARMONY_MARKS).map(([name, text]) => [name, symbols.encode(text)]);
+  return Object.fromEntries(marks);
+}
+
 /** Null for a model that does not think. */
 export function learnThinkingFormat(
   render: RenderChat,
@@ -74,7 +97,7 @@ export function learnThinkingFormat(
   symbols: Symbols,
 ): ThinkingFormat | null {
   const probed = probe(render, symbols);
-  if (probed) return probed;
+  if (probed) return { ...probed, harmony: harmonyMarks(source, symbols) };
   for (const [pattern, openOf] of NAMED_MARKS) {
     const close = pattern.exec(source)?.[0];
     if (close) return { open: symbols.encode(openOf(close)), close: symbols.encode(close), answerLead: "" };
