@@ -4,7 +4,7 @@ import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { findDecisions } from "../../dist/tools/decisions.js";
 import expected from "../expected/confidence.json";
-import { openEngine, sharedRunner, user } from "../support/engines.js";
+import { bytesOf, only, openEngine, sharedRunner, user } from "../support/engines.js";
 import { generatedModel, realModel } from "../support/models.js";
 
 const object = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
@@ -60,6 +60,41 @@ describe("on generated weights", () => {
       for (const shares of Object.values(confidence))
         expect(Object.values(shares).reduce((a, b) => a + b)).toBeCloseTo(1, 9);
     }
+  });
+
+  test.each([
+    ["a last property", { json: object({ v: { enum: ["7", "8"] } }) }, "/v"],
+    ["a property before another", { json: object({ v: { enum: ["7", "8"] }, w: { const: 1 } }) }, "/v"],
+    ["a number", { json: object({ v: { enum: [7, 8] } }) }, "/v"],
+    ["a bare choice", { choice: ["7", "8"] }, ""],
+  ])("what is forced after %s does not count", async (_place, structured_outputs, pointer) => {
+    const ask = async (fields) =>
+      (await tiny.current.complete({ prompt: "Which?", structured_outputs, logprobs: 0, ...fields }))
+        .choices[0];
+    const chanceOf = async (digit) => {
+      const { tokens, token_logprobs } = (await ask({ logit_bias: only(bytesOf(digit)) })).logprobs;
+      return Math.exp(token_logprobs[tokens.indexOf(digit)]);
+    };
+    const [seven, eight] = [await chanceOf("7"), await chanceOf("8")];
+    const { confidence } = await ask({ confidence: true, seed: 1 });
+    expect(confidence[pointer][7]).toBeCloseTo(seven / (seven + eight), 3);
+  });
+
+  test("a value gives up the probability of each longer one that it begins", async () => {
+    const guided_choice = ["7", "77", "777"];
+    const scored = await tiny.current.complete({ prompt: "a777", echo: true, logprobs: 0, max_tokens: 0 });
+    const [second, third] = scored.choices[0].logprobs.token_logprobs.slice(-2).map(Math.exp);
+    const { choices } = await tiny.current.complete({
+      prompt: "a",
+      guided_choice,
+      confidence: true,
+      seed: 1,
+    });
+    expect(choices[0].confidence[""]).toEqual({
+      7: expect.closeTo(1 - second, 4),
+      77: expect.closeTo(second * (1 - third), 4),
+      777: expect.closeTo(second * third, 4),
+    });
   });
 
   test("more such jobs than slots give what each gives alone", async () => {

@@ -12,7 +12,7 @@ import { bytesOf, only, openEngine, requestOf, streamed, user } from "../support
 import { generatedModel } from "../support/models.js";
 import { byteVocabulary, templateSource } from "./templates.js";
 
-const HARMONY = ["<|return|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>"];
+const HARMONY = ["<|return|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|constrain|>"];
 /** Each template's control tokens, and what its model writes before and after its thinking. */
 const MODELS = {
   "Qwen-Qwen3-0.6B": [["<|im_end|>"], "<think>\n", "\n</think>\n\n"],
@@ -107,6 +107,43 @@ test("a model may answer with no thinking, unless the prompt has begun it", asyn
   expect((await modelOf("Qwen-Qwen3-0.6B", choice)).accepts("4")).toBe(true);
   expect((await modelOf("Qwen3.5-4B", choice)).accepts("4")).toBe(false);
   expect((await modelOf("Qwen3.5-4B", { ...choice, reasoning_effort: "none" })).accepts("4")).toBe(true);
+});
+
+describe("gpt-oss", () => {
+  const NEXT = "<|end|><|start|>assistant";
+  const ANALYSIS = `<|channel|>analysis<|message|>Hm.${NEXT}`;
+
+  test.each(["final <|constrain|>json", "final<|constrain|>JSON", "final json"])(
+    "the answer follows the header %s, with or without thinking or a schema",
+    async (channel) => {
+      const { parse, accepts, tokensOf } = await modelOf("openai-gpt-oss-120b", {
+        guided_json: { enum: [[4]] },
+      });
+      const header = `<|channel|>${channel}<|message|>`;
+      for (let seed = 0; seed < 20; seed++) {
+        expect(parse(`${ANALYSIS}${header}[4]`, new Dice(seed))).toMatchObject({
+          reasoning: "Hm.",
+          content: "[4]",
+          thinkingTokens: tokensOf(ANALYSIS + header).length,
+        });
+        expect(parse(`${header}[4]`, new Dice(seed))).toMatchObject({ content: "[4]", thinkingTokens: 0 });
+      }
+      for (const lead of [header, ANALYSIS + header])
+        expect([accepts(`${lead}[4]`), accepts(`${lead}[5]`)]).toEqual([true, false]);
+    },
+  );
+
+  test("messages on other channels are thinking, and no part of a header is text", async () => {
+    const { parse } = await modelOf("openai-gpt-oss-120b");
+    const reply = `<|channel|>commentary<|message|>Plan.${NEXT}${ANALYSIS}<|channel|>commentary to=assistant<|channel|>final<|message|>4`;
+    for (let seed = 0; seed < 20; seed++) {
+      expect(parse(reply, new Dice(seed))).toMatchObject({ reasoning: "Plan.\n\nHm.", content: "4" });
+      expect(parse(`${ANALYSIS}<|channel|>fin`, new Dice(seed))).toMatchObject({
+        reasoning: "Hm.",
+        content: "",
+      });
+    }
+  });
 });
 
 test("a call follows the thinking, which may itself speak of calls", async () => {
