@@ -31,6 +31,23 @@ test("each value's probability is that of transformers, also where values begin 
   }
 });
 
+test("a value gives up the probability of each longer one that it begins", async () => {
+  const engine = await openEngine({ model: await realModel("F32") });
+  const prompt = "The Statue of Liberty stands in";
+  const guided_choice = [" New", " New York", " New York Harbor"];
+  const scored = await engine.complete({
+    prompt: prompt + guided_choice[2],
+    echo: true,
+    logprobs: 0,
+    max_tokens: 0,
+  });
+  const [york, harbor] = scored.choices[0].logprobs.token_logprobs.slice(-2).map(Math.exp);
+  const { choices } = await engine.complete({ prompt, guided_choice, confidence: true, temperature: 0 });
+  expect(choices[0].confidence[""]).toEqual(
+    near({ " New": 1 - york, " New York": york * (1 - harbor), " New York Harbor": york * harbor }),
+  );
+});
+
 describe("on generated weights", () => {
   const tiny = sharedRunner(Engine, async () => ({
     model: await generatedModel({ name: "tiny-q8", type: "Q8_0" }),
@@ -78,23 +95,6 @@ describe("on generated weights", () => {
     const [seven, eight] = [await chanceOf("7"), await chanceOf("8")];
     const { confidence } = await ask({ confidence: true, seed: 1 });
     expect(confidence[pointer][7]).toBeCloseTo(seven / (seven + eight), 3);
-  });
-
-  test("a value gives up the probability of each longer one that it begins", async () => {
-    const guided_choice = ["7", "77", "777"];
-    const scored = await tiny.current.complete({ prompt: "a777", echo: true, logprobs: 0, max_tokens: 0 });
-    const [second, third] = scored.choices[0].logprobs.token_logprobs.slice(-2).map(Math.exp);
-    const { choices } = await tiny.current.complete({
-      prompt: "a",
-      guided_choice,
-      confidence: true,
-      seed: 1,
-    });
-    expect(choices[0].confidence[""]).toEqual({
-      7: expect.closeTo(1 - second, 4),
-      77: expect.closeTo(second * (1 - third), 4),
-      777: expect.closeTo(second * third, 4),
-    });
   });
 
   test("more such jobs than slots give what each gives alone", async () => {

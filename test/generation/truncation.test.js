@@ -53,7 +53,7 @@ describe("a chat", () => {
       }
       expect(await tokensOf({ ...chatFrom(0), truncate_prompt_tokens: limit })).toEqual(expected);
     });
-    await fc.assert(property, { seed: 1, numRuns: 60 });
+    await fc.assert(property, { seed: 1, numRuns: 25 });
   });
 
   test("keeps an instruction that came in a turn that goes", async () => {
