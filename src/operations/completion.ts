@@ -12,6 +12,8 @@ import { promptRoom } from "./prompt-room.js";
 import { estimateTokens, extentOf } from "./reply-size.js";
 import { check, checkAlternatives, checkSampling } from "./sampling-checks.js";
 
+type Body = CompletionBody & VariableFields;
+
 const scoringOf = (body: CompletionBody) => ({
   alternatives: body.logprobs ?? null,
   echo: body.echo === true,
@@ -26,48 +28,41 @@ function truncated(prompt: Int32Array, body: CompletionBody, work: WorkContext):
   return addsBos && prompt[0] === bos && room > 1 ? end.with(0, bos) : end;
 }
 
-export const completion: Operation<typeof COMPLETION_URL, CompletionBody & VariableFields, CompletionReply> =
-  {
-    url: COMPLETION_URL,
-    name: "text_completion",
-    summary: "Complete or score a text",
-    bodySchema: CompletionBody,
-    replySchema: CompletionReply,
-    keyField: "prompt",
-    checkGrammar: checkStructuredOutput,
+export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply> = {
+  url: COMPLETION_URL,
+  name: "text_completion",
+  summary: "Complete or score a text",
+  bodySchema: CompletionBody,
+  replySchema: CompletionReply,
+  keyField: "prompt",
+  checkGrammar: checkStructuredOutput,
 
-    check(body, limits) {
-      checkSampling(body, limits);
-      checkAlternatives("logprobs", body.logprobs, limits);
-      const choices = promptsOf(body).length * (body.n ?? 1);
-      check(
-        choices <= MAX_CHOICES,
-        "n",
-        `asks for ${choices} answers in all, over the limit of ${MAX_CHOICES}.`,
-      );
-    },
+  check(body, limits) {
+    checkSampling(body, limits);
+    checkAlternatives("logprobs", body.logprobs, limits);
+    const choices = promptsOf(body).length * (body.n ?? 1);
+    check(
+      choices <= MAX_CHOICES,
+      "n",
+      `asks for ${choices} answers in all, over the limit of ${MAX_CHOICES}.`,
+    );
+  },
 
-    sortKey: (body) => promptsOf(body)[0],
+  sortKey: (body) => promptsOf(body)[0],
 
-    replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
+  replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
-    async prepare(body, context) {
-      const { prompter } = context;
-      const mayCut = body.truncate_prompt_tokens != null;
-      const prompts = await tokenizeEach(promptsOf(body), async (given) => {
-        const prompt = await prompter.textPrompt(given, { variables: body.variables, mayCut });
-        return mayCut ? truncated(prompt, body, context) : prompt;
-      });
-      const structure = await prompter.plainOutput.structureOf(body);
-      const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
-      const jobs = engineJobsOf(body, prompts, context, fields);
-      return {
-        jobs,
-        writer: new CompletionWriter(withVariablesFilled(body), {
-          ...context,
-          jobs,
-          structure,
-        }),
-      };
-    },
-  };
+  async prepare(body, context) {
+    const { prompter } = context;
+    const mayCut = body.truncate_prompt_tokens != null;
+    const prompts = await tokenizeEach(promptsOf(body), async (given) => {
+      const prompt = await prompter.textPrompt(given, { variables: body.variables, mayCut });
+      return mayCut ? truncated(prompt, body, context) : prompt;
+    });
+    const structure = await prompter.plainOutput.structureOf(body);
+    const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
+    const jobs = engineJobsOf(body, prompts, context, fields);
+    const writer = new CompletionWriter(withVariablesFilled(body), { ...context, jobs, structure });
+    return { jobs, writer };
+  },
+};

@@ -1,5 +1,6 @@
 // `confidence: true`. Once an answer has ended, each allowed value of each of its enums and booleans is put in place of
-// the one that was written, and the engine scores it whole, without what the grammar forces after it. The answer itself is never touched.
+// the one that was written, and the engine scores it whole, without what the grammar forces after it. The answer itself
+// is never touched.
 import {
   type EngineJob,
   MOST_PROBE_TOKENS,
