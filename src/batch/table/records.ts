@@ -1,5 +1,4 @@
 // What every reader of a table gives: its columns, and then its records.
-import type { KeyValue } from "hyparquet";
 import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
 import type { ParquetType } from "../parquet/schema.js";
 import type { Cell } from "./cell.js";
@@ -23,8 +22,8 @@ export interface Records {
   notices: string[];
   /** Complete once `read` has ended. Parquet has none, as it skips no row. */
   counts?: RowCounts;
-  /** What a Parquet file says of each column's type, and what pandas needs to restore its own types. */
-  parquet?: { columns: (ParquetType | undefined)[]; pandas?: KeyValue };
+  /** What a Parquet file says of each column's type. */
+  parquet?: { columns: (ParquetType | undefined)[] };
   read(): AsyncGenerator<TableRecord>;
 }
 
