@@ -11,9 +11,10 @@ WORKDIR /app
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts
 COPY tsconfig.json ./
+COPY scripts/build.js scripts/run.js scripts/
 COPY src src
 COPY assets assets
-RUN npx tsc && npm prune --omit=dev --ignore-scripts && rm -rf src
+RUN npm run build && npm prune --omit=dev --ignore-scripts && rm -rf src scripts
 
 FROM compiled AS build
 RUN apt-get update \
