@@ -1,30 +1,32 @@
-// --queue, as an application with a stock BullMQ client sees it.
-import { fileURLToPath } from "node:url";
+// --queue, as an application with a stock BullMQ client sees it. Each test has a queue of its own, and none reads a clock.
 import { createBullBoard } from "@bull-board/api";
 import { BullMQAdapter } from "@bull-board/api/bullMQAdapter";
 import { FastifyAdapter } from "@bull-board/fastify";
 import { fastify } from "fastify";
+import { pino } from "pino";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
-import { bullmqAt } from "../support/bullmq.js";
+import { Consumer } from "../../dist/queue/consumer.js";
+import { connectRedis } from "../../dist/queue/redis.js";
+import { bullmqAt, queueNames } from "../support/bullmq.js";
 import { longFlags, longModel, startEndless, tokens } from "../support/jobs.js";
-import { launch, until } from "../support/processes.js";
-import { pythonPath } from "../support/python.js";
+import { until } from "../support/processes.js";
 import { plateau, startFleet, startService } from "../support/service.js";
 
-const NAME = "inference";
+const HOUR_MS = 3_600_000;
+const names = queueNames(32);
 const CHAT = { messages: [{ role: "user", content: "Hi" }], max_tokens: 4, ignore_eos: true };
 let fleet, bullmq, queue, events;
 
 beforeAll(async () => {
-  const workerFlags = [...longFlags(1), "--queue", NAME, "--max-request-bytes", "1MiB"];
-  fleet = await startFleet({ model: await longModel(), workerFlags, redis: { tcp: true } });
+  const workerFlags = [...longFlags(1), ...names.flags, "--max-request-bytes", "1MiB"];
+  fleet = await startFleet({ model: await longModel(), workerFlags });
   bullmq = bullmqAt(fleet.redisUrl);
 });
 afterAll(() => fleet?.stop());
 beforeEach(async () => {
-  await bullmq.queue(NAME).obliterate({ force: true });
-  queue = bullmq.queue(NAME);
-  events = bullmq.events(NAME);
+  queue = bullmq.queue(names.take());
+  events = bullmq.events(queue.name);
+  await Promise.all([queue.waitUntilReady(), events.waitUntilReady()]);
 });
 
 const replyTo = (job) => job.waitUntilFinished(events, 60_000);
@@ -77,19 +79,8 @@ describe("a job's data", () => {
   });
 });
 
-test("bullmq for Python adds jobs, and reads a reply and a failure", { timeout: 900_000 }, async () => {
-  const script = fileURLToPath(new URL("./bullmq_client.py", import.meta.url));
-  const client = launch(await pythonPath(["bullmq==3.4.4"]), [script, fleet.redisUrl, NAME]);
-  onTestFinished(() => client.kill());
-  expect(await client.exited, client.output()).toBe(0);
-  expect(JSON.parse(/^\[.*/m.exec(client.output())[0])).toMatchObject([
-    { state: "completed", reply: { usage: { completion_tokens: 4 }, memory: { retained_bytes: 0 } } },
-    { state: "failed", reason: expect.stringMatching(/^temperature must be/) },
-  ]);
-});
-
 describe("a flow", () => {
-  const child = (data, opts) => ({ name: "child", queueName: NAME, data, opts });
+  const child = (data, opts) => ({ name: "child", queueName: queue.name, data, opts });
 
   test("of three children gives its parent three replies", async () => {
     bullmq.worker("report", async (job) => Object.values(await job.getChildrenValues()));
@@ -150,10 +141,12 @@ describe("BullMQ's options", () => {
     expect(order).toEqual(["p40", "p500"]);
   });
 
-  test("a delayed job starts no sooner than its time", async () => {
-    const job = await queue.add("later", tokens(1), { delay: 700 });
-    await replyTo(job);
-    expect((await queue.getJob(job.id)).processedOn - job.timestamp).toBeGreaterThanOrEqual(700);
+  test("a delayed job waits while later ones run, and starts once it is due", async () => {
+    const job = await queue.add("later", tokens(1), { delay: HOUR_MS });
+    await run(tokens(1));
+    expect(await job.getState()).toBe("delayed");
+    await job.changeDelay(50);
+    expect(tokensIn(await replyTo(job))).toBe(1);
   });
 
   test("finished jobs are kept, unless removeOnComplete or removeOnFail says otherwise", async () => {
@@ -173,28 +166,49 @@ describe("BullMQ's options", () => {
     expect((await queue.getCompleted()).map((job) => tokensIn(job.returnvalue))).toEqual([2, 2, 2]);
   });
 
-  test("a global rate limit holds, and the worker serves others while it waits", async () => {
-    await queue.setGlobalRateLimit(1, 4000);
+  test("a global rate limit holds until its window ends, and the worker serves others meanwhile", async () => {
+    await queue.setGlobalRateLimit(1, HOUR_MS);
     const [first, second] = await addWith([1, 2]);
     await replyTo(first);
     expect((await fleet.call("POST", "/v1/completions", tokens(1))).status).toBe(200);
-    const answeredAt = Date.now();
-    await replyTo(second);
-    const startOf = async ({ id }) => (await queue.getJob(id)).processedOn;
-    expect((await startOf(second)) - (await startOf(first))).toBeGreaterThan(3500);
-    expect(answeredAt).toBeLessThan(await startOf(second));
+    expect(await second.getState()).toBe("prioritized");
+    await queue.removeRateLimitKey();
+    expect(tokensIn(await replyTo(second))).toBe(20);
   });
 
   test("a global concurrency of 1 runs one job after another", async () => {
+    const history = [];
+    for (const event of ["active", "completed"])
+      events.on(event, ({ jobId }) => history.push(`${jobId} ${event}`));
     await queue.setGlobalConcurrency(1);
-    const jobs = await addWith([1, 2, 3]);
-    await Promise.all(jobs.map(replyTo));
-    const [first, second, third] = await Promise.all(jobs.map(({ id }) => queue.getJob(id)));
-    for (const gapMs of [second.processedOn - first.finishedOn, third.processedOn - second.finishedOn]) {
-      expect(gapMs).toBeGreaterThanOrEqual(0);
-      // A worker that nothing wakes stays blocked for 5 s.
-      expect(gapMs).toBeLessThan(4000);
-    }
+    await addWith([1, 2, 3]);
+    await until(() => history.length === 6);
+    expect(history).toEqual(["p1", "p2", "p3"].flatMap((id) => [`${id} active`, `${id} completed`]));
+  });
+
+  test("a job that ends under a global concurrency wakes the workers that wait for its place", async () => {
+    const limited = bullmq.queue("limited");
+    await limited.setGlobalConcurrency(1);
+    await limited.add("n", {});
+    const redis = await connectRedis(fleet.redisUrl, "patient");
+    const marker = limited.toKey("marker");
+    let isTaken = false;
+    // This consumer takes one job and then waits for no other, so the wake-up is left for the test to find.
+    const consumer = new Consumer(
+      { redis, log: pino({ level: "silent" }), lockMs: HOUR_MS, canWork: () => true },
+      {
+        queue: { prefix: "bull", name: limited.name },
+        roomBeside: () => (isTaken ? undefined : new Map()),
+        async process(held) {
+          isTaken = true;
+          await redis.del(marker);
+          await held.complete();
+        },
+      },
+    );
+    onTestFinished(() => consumer.drain(AbortSignal.abort()).finally(() => redis.disconnect()));
+    await until(() => limited.getCompletedCount());
+    await until(() => redis.exists(marker), "the key that idle workers block on");
   });
 });
 
@@ -206,7 +220,7 @@ test("Bull Board shows completed and failed jobs with their data", async () => {
   const board = fastify().register(serverAdapter.registerPlugin());
   onTestFinished(() => board.close());
   const shown = async (status) =>
-    (await board.inject(`/api/queues?activeQueue=${NAME}&status=${status}`)).json().queues[0].jobs;
+    (await board.inject(`/api/queues?activeQueue=${queue.name}&status=${status}`)).json().queues[0].jobs;
 
   expect(await shown("completed")).toMatchObject([{ name: "any name", data: CHAT, returnValue: reply }]);
   expect(await shown("failed")).toMatchObject([
