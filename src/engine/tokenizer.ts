@@ -6,8 +6,6 @@ import { Gate } from "../system/gate.js";
 import { stretches } from "./text-cuts.js";
 
 export interface TokenizeOptions {
-  /** Whether text may spell control tokens. */
-  parseSpecial?: boolean;
   /** Whether to add the BOS and EOS that the model expects. One that the parts already have is not doubled. */
   addSpecial?: boolean;
   /** The text goes on from other text, so it gets no SentencePiece space. */
@@ -76,11 +74,11 @@ export async function tokenize(
   parts: readonly (string | TokenId)[],
   options: TokenizeOptions,
 ): Promise<Int32Array> {
-  const { parseSpecial = false, limit = Number.POSITIVE_INFINITY } = options;
+  const { limit = Number.POSITIVE_INFINITY } = options;
   const runs: Uint8Array[] = [];
   let count = 0;
   for (const pieces of calls(piecesOf(parts, facts, rules, options))) {
-    const run = await channel.call<Uint8Array>("tokenize", { pieces, parseSpecial });
+    const run = await channel.call<Uint8Array>("tokenize", { pieces });
     runs.push(run);
     count += run.length / Int32Array.BYTES_PER_ELEMENT;
     if (count > limit) break;
