@@ -111,8 +111,10 @@ describe("gpt-oss", () => {
     ["freely", {}],
     ["under a schema", { guided_json: { type: "array", items: { type: "integer" } } }],
   ])("an answer with a constraint in its header, written %s, is the content", async (_how, fields) => {
-    const { reply, choices } = await streamed(engine.current, { messages: user("Hi"), ...script, ...fields });
-    expect(reply.usage.completion_tokens).toBe(header.length + 4);
+    const body = { messages: user("Hi"), logprobs: true, ...script, ...fields };
+    const { reply, choices } = await streamed(engine.current, body);
+    const written = reply.choices[0].logprobs.content.map(({ token }) => token).join("");
+    expect(written).toBe("<|channel|>final <|constrain|>JSON<|message|>[4]");
     expect(reply.choices[0].message).toEqual({ role: "assistant", content: "[4]", refusal: null });
     expect(choices.map(({ delta }) => delta.content ?? "").join("")).toBe("[4]");
   });
