@@ -35,7 +35,7 @@ function keepingSampling(source: Source, earlier: Identity | undefined, { flags,
   if (!earlier || !wasSampledByDefault(earlier) || flags.temperature !== undefined || answers.choices)
     return source;
   source.meter.say(
-    "An earlier release began this run, and sampled its rows at temperature 1. So are the rest. " +
+    "An earlier release began this run, and sampled its rows at temperature 1. The rest are sampled too. " +
       "For greedy answers, which are now the default, add --restart.",
   );
   const { temperature: _, ...defaults } = source.settings.defaults;
