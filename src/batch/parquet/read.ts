@@ -36,14 +36,24 @@ function declaredBytes({ row_groups }: FileMetaData): number {
   return bytes;
 }
 
+function cellTooLarge(column: string) {
+  const limits = `${MAX_CELL_VALUES.toLocaleString("en")} values or ${formatBytes(MAX_CELL_LENGTH)}`;
+  return unreadable(`A cell in ${quote(column)} holds over ${limits}. Write the file without that column.`);
+}
+
 function fileColumns(file: FileHandle, footer: FileMetaData): FileColumn[] {
   let leafCount = 0;
   return columnsOf(footer).map((column) => {
     const shape = shapeOf(column.elements, column.arrow);
     const first = leafCount;
     leafCount += shape.leaves.length;
-    const readersIn = ({ columns: chunks }: RowGroup) =>
-      shape.leaves.map((leaf) => new LeafReader(file.fd, chunks[first + leaf.index]?.meta_data, leaf));
+    const readersIn = ({ columns: chunks, num_rows }: RowGroup) =>
+      shape.leaves.map((leaf) => {
+        const chunk = chunks[first + leaf.index]?.meta_data;
+        // The footer may show that a row is too long, and then no page need be unpacked.
+        if (Number(chunk?.num_values) > MAX_CELL_VALUES * Number(num_rows)) throw cellTooLarge(column.name);
+        return new LeafReader(file.fd, chunk, leaf);
+      });
     return { ...column, shape, readersIn };
   });
 }
@@ -59,11 +69,6 @@ function typeOf({ elements, arrow, shape, readersIn }: FileColumn, firstGroup?: 
     needsArrow: shape.leaves.some((leaf) => arrowOnlyType(leaf.arrow) !== undefined),
     categories: reader?.dictionaryTexts(MAX_CATEGORIES_BYTES),
   };
-}
-
-function cellTooLarge(column: string) {
-  const limits = `${MAX_CELL_VALUES.toLocaleString("en")} values or ${formatBytes(MAX_CELL_LENGTH)}`;
-  return unreadable(`A cell in ${quote(column)} holds over ${limits}. Write the file without that column.`);
 }
 
 function* rowsOf(footer: FileMetaData, columns: FileColumn[], limit: UnpackLimit) {

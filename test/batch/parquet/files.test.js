@@ -2,6 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { expandFolders } from "../../../dist/batch/parquet/dataset.js";
 import { cellOfJson } from "../../../dist/batch/table/cell.js";
 import { Column } from "../../../dist/batch/table/column.js";
 import { workspace } from "../command.js";
@@ -38,11 +39,13 @@ for name, plain in [("encrypted", False), ("encrypted columns", True)]:
     properties = factory.file_encryption_properties(pe.KmsConnectionConfig(), config)
     pq.write_table(pa.table({"id": [1]}), name + ".parquet", encryption_properties=properties)
 
-def one_list(name, values, **options):
-    pq.write_table(pa.table({"id": [1], "list": pa.ListArray.from_arrays([0, len(values)], values)}), name + ".parquet", **options)
-one_list("long list", np.zeros(2**21 + 1, "int8"))
-one_list("long list 2", np.zeros(2**21 + 1, "int8"), data_page_version="2.0")
-one_list("long texts", pa.DictionaryArray.from_arrays(np.zeros(65, "int8"), ["x" * 2**20]))
+def one_list(name, values, rows, **options):
+    lists = pa.ListArray.from_arrays([0] + [len(values)] * rows, values)
+    pq.write_table(pa.table({"id": [1] * rows, "list": lists}), name + ".parquet", **options)
+one_list("lone list", np.zeros(2**21 + 1, "int8"), 1)
+one_list("long list", np.zeros(2**21 + 1, "int8"), 2)
+one_list("long list 2", np.zeros(2**21 + 1, "int8"), 2, data_page_version="2.0")
+one_list("long texts", pa.DictionaryArray.from_arrays(np.zeros(65, "int8"), ["x" * 2**20]), 1)
 deep = 1
 for level in range(101): deep = {"a": deep}
 pq.write_table(pa.table({"id": [deep]}), "deep.parquet", store_schema=False)
@@ -69,7 +72,6 @@ assert after.schema.types[:4] == [*before.schema.types[:3], pa.int32()], after.s
 });
 
 test("so are those of Polars and DuckDB, but not a table whose log says which files count", async () => {
-  const { expandFolders } = await import("../../../dist/batch/parquet/dataset.js");
   const read = async (name) => tableOf(...(await expandFolders([made(name)])));
   expect(promptsOf(await read("polars"))).toEqual(promptsOf(await read("pandas")));
   await writeAnswered(made("duckdb.out"), await read("duckdb"));
@@ -99,10 +101,35 @@ assert list(pd.read_parquet("conflict.out").wait) == ["01:00:00", "02:00:00", No
   );
 });
 
+test("lists in the layouts of older writers mean to us what they mean to pyarrow", async () => {
+  const list = { name: "", converted_type: "LIST", repetition_type: "OPTIONAL", num_children: 1 };
+  const repeated = { name: "array", repetition_type: "REPEATED" };
+  const layouts = {
+    id: [[{ ...repeated, type: "INT32" }], [[1, 2], []]],
+    bare: [
+      [list, { ...repeated, type: "INT32" }],
+      [[1, 2], null],
+    ],
+    structs: [
+      [list, { ...repeated, num_children: 1 }, { name: "a", type: "INT32", repetition_type: "REQUIRED" }],
+      [[{ a: 1 }], []],
+    ],
+  };
+  const columns = Object.entries(layouts).map(([name, [elements]]) => new Column(name, { elements }));
+  const values = [0, 1].map((row) => Object.values(layouts).map(([, rows]) => rows[row]));
+  const rows = values.map((row) => row.map(cellOfJson));
+  await writeAnswered(made("older.out"), { columns, rows });
+  const code =
+    'print(json.dumps([list(row.values())[:3] for row in pq.read_table("older.out").to_pylist()]))';
+  expect(JSON.parse(await python(code, made("")))).toEqual(values);
+  expect((await tableOf(made("older.out"))).rows.map((row) => row.slice(0, 3))).toEqual(rows);
+});
+
 test.each([
   ["encrypted", "The Parquet file is encrypted."],
   ["encrypted columns", "The Parquet file is encrypted."],
   ["long list", 'A cell in "list" holds over 2,097,152 values or 64.0 MiB.'],
+  ["lone list", 'A cell in "list" holds over'],
   ["long list 2", 'A cell in "list" holds over'],
   ["long texts", 'A cell in "list" holds over'],
   ["deep", "over 100 levels deep"],
