@@ -175,6 +175,13 @@ describe("access", () => {
     expect(seen).toEqual([undefined]);
   });
 
+  test("a proxy's password with a bare % is named, and not shown", async () => {
+    const { hub, pull } = await setUp();
+    vi.stubEnv("https_proxy", hub.url.replace("//", "//me:100%sure@"));
+    onTestFinished(() => void vi.unstubAllEnvs());
+    await expectOneLine(pull(), /^https_proxy has a % in its user or password(?!.*sure)/);
+  });
+
   test("a hub that is away is named", async () => {
     const { hub, pull } = await setUp();
     await hub.close();

@@ -4,6 +4,7 @@ import { HubApiError, listFiles } from "@huggingface/hub";
 import pRetry from "p-retry";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
 import { reasonOf } from "../../protocol/errors.js";
+import { loginFaultOf } from "../../protocol/url-login.js";
 import type { OnProgress } from "../../system/progress.js";
 import type { HubAccess } from "./environment.js";
 import type { HubName } from "./name.js";
@@ -42,9 +43,22 @@ export class RateLimited extends Error {}
 /** A file's path becomes a path in the cache, so it must stay inside it. */
 const isPlainPath = (path: string) => path.split(/[/\\]/).every((part) => !["", ".", ".."].includes(part));
 
+/** Follows HTTPS_PROXY and NO_PROXY. For a login that it cannot decode, undici says only "URI malformed". */
+function proxyAgent(): EnvHttpProxyAgent {
+  try {
+    return new EnvHttpProxyAgent();
+  } catch (error) {
+    for (const name of ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]) {
+      const url = process.env[name] ?? "";
+      const fault = URL.canParse(url) && loginFaultOf(new URL(url));
+      if (fault) throw new Error(`${name} ${fault}`);
+    }
+    throw error;
+  }
+}
+
 export class HubClient {
-  /** Follows HTTPS_PROXY and NO_PROXY. */
-  readonly #dispatcher = new EnvHttpProxyAgent();
+  readonly #dispatcher = proxyAgent();
   readonly #url: string;
 
   constructor(
