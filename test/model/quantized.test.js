@@ -7,6 +7,7 @@ import { realCheckpoint } from "../support/models.js";
 import { checkpoint } from "../support/models-checkpoints.js";
 import { quantizeFolder, RECIPES } from "../support/models-quantized.js";
 import { expected, imported, meanDifference, openSession, scoreDifference, TOLERANCE } from "./compare.js";
+import { keptImport, packAndImport } from "./kept-imports.js";
 import { scratchFolder } from "./scratch.js";
 
 /** In nats a token, beyond what Q8_0 costs the unquantized model. */
@@ -18,9 +19,9 @@ async function difference(path, cases) {
 }
 
 describe.each([
-  ["smollm2", realCheckpoint],
-  ["mixtral", () => checkpoint("mixtral")],
-])("%s", (base, sourceOf) => {
+  ["smollm2", realCheckpoint, keptImport],
+  ["mixtral", () => checkpoint("mixtral"), (source, name) => packAndImport(source, name, scratchFolder())],
+])("%s", (base, sourceOf, importOf) => {
   const { plain, schemes } = expected("quantized")[base];
   let source;
   let q8Cost;
@@ -30,14 +31,9 @@ describe.each([
   });
 
   test.for(schemes)("in $name", async ({ name, digest, logprobs }, { annotate }) => {
-    const [folder, cacheDir] = [scratchFolder(), scratchFolder()];
-    expect(await quantizeFolder(source, folder, name), "the bytes that its maker packed").toBe(digest);
+    const { path, folder, said, digest: packed } = await importOf(source, name);
+    expect(packed, "the bytes that its maker packed").toBe(digest);
     const cases = plain.map(({ prompt }, index) => ({ prompt, logprobs: logprobs[index] }));
-    let said;
-    const onProgress = ({ task }) => {
-      said = task;
-    };
-    const { path } = await prepareModel(folder, { cacheDir, onProgress });
     expect(said).toMatch(
       new RegExp(`^Imported .* from .* (in|to) ${RECIPES[name].type}\\b.* It takes [\\d.]+ [KM]iB\\.$`),
     );
@@ -53,7 +49,7 @@ describe.each([
 
     // Rounding moves a small random model's scores far, so there the expanded weights are compared too.
     if (base === "smollm2") return;
-    const expanded = await prepareModel(`${folder}:F32`, { cacheDir, quantize });
+    const expanded = await prepareModel(`${folder}:F32`, { cacheDir: scratchFolder(), quantize });
     expect(await difference(expanded.path, cases)).toBeLessThan(TOLERANCE);
   });
 });

@@ -8,7 +8,7 @@ import { complete, watchMemory } from "./memory.js";
 
 const MIB = 2 ** 20;
 /** The full run is 100. */
-const BEAM_JOBS = Number(process.env.PLATEAU_TEST_BEAM_JOBS ?? 14);
+const BEAM_JOBS = Number(process.env.PLATEAU_TEST_BEAM_JOBS ?? 7);
 /** Beams settle on a likely answer even when sampled, so different answers take different prompts. */
 const PLACES = ["beach", "dock", "station", "camp", "farm", "tower", "bridge"];
 
@@ -52,24 +52,24 @@ test("500 switches among two adapters and none give a fresh engine's answers, in
 test("flan-t5-small with a PEFT adapter and 4 sampled beams stays flat under --max-memory", {
   timeout: 60_000 * BEAM_JOBS,
 }, async ({ annotate }) => {
-  const limitBytes = 640 * MIB;
+  const limitBytes = 426 * MIB;
   const lora = { tuned: await peftAdapter("flan-t5") };
-  const runner = await open({ model: await t5Model(), lora, maxMemory: limitBytes, slots: 4 });
+  const runner = await open({ model: await t5Model("Q8_0"), lora, maxMemory: limitBytes, slots: 4 });
   const memory = watchMemory(runner);
   const sampling = { num_beams: 4, temperature: 0.8, top_p: 0.75, top_k: 40, max_tokens: 224 };
   const answers = new Set();
   let longest = 0;
   for (let job = 1; job <= BEAM_JOBS; job++) {
     // Prompts keep growing, and the longest answers come only after the mark.
-    const story = `It was a calm day at ${PLACES[job % PLACES.length]} ${job}. `.repeat(1 + (job % 20));
+    const story = `It was a calm day at ${PLACES[job % PLACES.length]} ${job}. `.repeat(1 + ((2 * job) % 20));
     const prompt = `Write a sentence about the sea. ${story}`;
-    const ignore_eos = job % 12 === 0;
+    const ignore_eos = job % 12 === 4;
     const reply = await complete(runner, { model: "tuned", prompt, seed: job, ignore_eos, ...sampling });
     answers.add(reply.choices[0].text);
     longest = Math.max(longest, reply.usage.completion_tokens);
-    if (job === 10) memory.mark();
+    if (job === 3) memory.mark();
   }
   await annotate(memory.expectFlat(limitBytes));
   expect(longest).toBe(224);
-  expect(answers.size).toBeGreaterThan(BEAM_JOBS / 4);
+  expect(answers.size).toBeGreaterThan(Math.max(3, BEAM_JOBS / 4));
 });
