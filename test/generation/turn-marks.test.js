@@ -98,20 +98,16 @@ describe("gpt-oss", () => {
     presence_penalty: 2,
     temperature: 0,
   });
-  const header = [
-    mark("channel"),
-    ...bytesOf("final "),
-    mark("constrain"),
-    ...bytesOf("JSON"),
-    mark("message"),
-  ];
-  const script = writing(header, bytesOf("[4]"), mark("return"));
+  const rest = [mark("constrain"), ...bytesOf("JSON"), mark("message"), ...bytesOf("[4]"), mark("return")];
+  const script = (channel) => writing(mark("channel"), bytesOf(channel), rest);
+  const schema = { type: "array", items: { type: "integer" } };
 
   test.each([
-    ["freely", {}],
-    ["under a schema", { guided_json: { type: "array", items: { type: "integer" } } }],
+    ["freely", script("final ")],
+    // The grammar itself writes the rest of "final".
+    ["under a schema", { ...script("f "), guided_json: schema }],
   ])("an answer with a constraint in its header, written %s, is the content", async (_how, fields) => {
-    const body = { messages: user("Hi"), logprobs: true, ...script, ...fields };
+    const body = { messages: user("Hi"), logprobs: true, ...fields };
     const { reply, choices } = await streamed(engine.current, body);
     const written = reply.choices[0].logprobs.content.map(({ token }) => token).join("");
     expect(written).toBe("<|channel|>final <|constrain|>JSON<|message|>[4]");
