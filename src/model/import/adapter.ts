@@ -2,11 +2,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import Type, { type Static } from "typebox";
+import { Positive } from "../checkpoint/config-numbers.js";
 import { readJson } from "../checkpoint/json-file.js";
 import { floatTensor, readSafetensors } from "../checkpoint/safetensors.js";
 import type { GgufHeader } from "../gguf/reader.js";
 import { writeGguf } from "../gguf/writer.js";
-import { Positive } from "./family.js";
 import { ARCHITECTURES, Arrangement } from "./layout.js";
 import { widened } from "./tensors.js";
 

@@ -1,9 +1,10 @@
 // BERT and the RoBERTas, as embedders or as cross-encoders.
 import Type from "typebox";
+import { Layers, Positive, Size } from "../checkpoint/config-numbers.js";
 import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import type { TensorData } from "../gguf/writer.js";
-import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
+import { type Family, layerWeights } from "./family.js";
 import { POOLING_TYPES } from "./sentence-transformers/modules.js";
 import type { SentenceSettings } from "./sentence-transformers/settings.js";
 import { rowRange } from "./tensors.js";

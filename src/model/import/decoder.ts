@@ -1,8 +1,9 @@
 // Llama, InternLM3, Mistral, Mixtral, Qwen2 and Qwen3: one decoder, with small differences.
 import Type, { type Static } from "typebox";
+import { Layers, Positive, Size } from "../checkpoint/config-numbers.js";
 import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
-import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
+import { type Family, layerWeights } from "./family.js";
 import { RopeFields, readRope } from "./rope.js";
 import type { SentenceSettings } from "./sentence-transformers/settings.js";
 import { vector } from "./tensors.js";

@@ -1,5 +1,4 @@
 // What the import needs to know about one family of models, once its config.json has been read.
-import Type from "typebox";
 import type { Metadata, TensorData } from "../gguf/writer.js";
 import type { Architecture } from "./layout.js";
 
@@ -23,10 +22,6 @@ export interface Family {
   /** Adds or drops tensors, once all are under their GGUF names. */
   finish(tensors: Map<string, TensorData>): void;
 }
-
-export const Size = Type.Integer({ minimum: 1, maximum: 2 ** 31 });
-export const Layers = Type.Integer({ minimum: 1, maximum: 512 });
-export const Positive = Type.Number({ exclusiveMinimum: 0 });
 
 export function layerWeights(prefix: string, layers: number, names: string[]): string[] {
   return Array.from({ length: layers }, (_, layer) =>

@@ -1,8 +1,8 @@
 // Rotary position embedding (RoPE) settings, in both the spellings that transformers has used.
 import Type, { type Static, type TObject } from "typebox";
+import { Positive, Size } from "../checkpoint/config-numbers.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import type { Metadata } from "../gguf/writer.js";
-import { Positive, Size } from "./family.js";
 
 const Scaling = Type.Partial(
   Type.Object({

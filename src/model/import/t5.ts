@@ -1,8 +1,9 @@
 // T5 and Flan-T5.
 import Type from "typebox";
+import { Layers, Positive, Size } from "../checkpoint/config-numbers.js";
 import { readJson } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
-import { type Family, Layers, layerWeights, Positive, Size } from "./family.js";
+import { type Family, layerWeights } from "./family.js";
 
 /** llama.cpp has this figure built in. */
 const MAX_DISTANCE = 128;

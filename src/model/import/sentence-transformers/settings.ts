@@ -2,6 +2,7 @@
 // or refused by name.
 import { join } from "node:path";
 import Type, { type Static } from "typebox";
+import { Size } from "../../checkpoint/config-numbers.js";
 import { readJson, readOptionalJson } from "../../checkpoint/json-file.js";
 import { NotImportable } from "../../checkpoint/refusal.js";
 import {
@@ -12,7 +13,6 @@ import {
 } from "../../gguf/embedding-rules.js";
 import { LOWERCASES_KEY } from "../../gguf/text-rules.js";
 import type { Metadata } from "../../gguf/writer.js";
-import { Size } from "../family.js";
 import { MODULE_FILES, POOLING_TYPES, readPooling } from "./modules.js";
 import { readTransformer, TRANSFORMER_FILES } from "./transformer.js";
 

@@ -4,9 +4,9 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import Type from "typebox";
 import { isRecord } from "../../../protocol/request-check.js";
+import { Positive, Size } from "../../checkpoint/config-numbers.js";
 import { readOptionalJson } from "../../checkpoint/json-file.js";
 import { NotImportable } from "../../checkpoint/refusal.js";
-import { Positive, Size } from "../family.js";
 
 /** sentence-transformers takes the first that a checkpoint has. */
 export const TRANSFORMER_FILES = [
