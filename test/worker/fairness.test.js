@@ -1,9 +1,14 @@
-// Owners take turns, and a sooner job is not held up. A witness paces the engine, and logs the order in which work begins.
-import { describe, expect, onTestFinished, test } from "vitest";
+// Every owner's work reaches the engine, whatever others have queued, and a sooner job is not held up.
+// Whose turn it then is, and each owner's share of the tokens, are asserted in native/test/owners_test.cpp.
+import pino from "pino";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { key, PREFIX, queueName } from "../../dist/queue/keys.js";
-import { SLOTS, SMALL_ENGINE } from "../batch/command.js";
-import { markedJob, markedRows, startWitness } from "../batch/witness.js";
+import { connectRedis } from "../../dist/queue/redis.js";
+import { runWorker } from "../../dist/worker/worker.js";
+import { controlEngines, recordEngineJobs } from "../runner/controls.js";
 import { bullmqAt } from "../support/bullmq.js";
+import { openSupervisor, SMALL } from "../support/engines.js";
 import {
   ENDLESS,
   jobWith,
@@ -14,62 +19,95 @@ import {
   tokens,
   workerWhere,
 } from "../support/jobs.js";
-import { startSharedFleet, submitMany, tokensOf } from "../support/owners.js";
+import { OWNERS, startSharedFleet, submitMany } from "../support/owners.js";
 import { until } from "../support/processes.js";
 import { startFleet } from "../support/service.js";
 
-/** The witness logs it as "a", and can stall the engine at it. */
-const [{ body: CROWD_JOB }] = markedRows(1, 20);
+/** A worker would wait out its drain for jobs that never end. */
+const NO_DRAIN = ["--drain-timeout", "100ms"];
 
-async function setUp({ stepMs = 2, workers = 1 } = {}) {
-  const witness = await startWitness({ stepMs });
-  const fleet = await startSharedFleet({ workers, workerFlags: SMALL_ENGINE, env: witness.env("a") });
-  onTestFinished(async () => {
-    witness.allow();
-    await fleet.stop();
-    witness.close();
+describe("while the engines stand still", () => {
+  const { slots: SLOTS } = SMALL;
+  let fleet;
+  let models = 0;
+  beforeAll(async () => {
+    fleet = await startSharedFleet({ workers: 0 });
   });
-  return { witness, fleet, ...fleet };
-}
+  afterAll(() => fleet?.stop());
 
-describe("another owner's job starts within two rounds of the slots", () => {
-  /** The engine stands still until the worker has the job, so a slow machine cannot add to the count. */
-  async function expectPromptStart({ witness, bob }) {
-    await witness.reached(5 * SLOTS);
-    const { id } = await bob.submit(markedJob(1), { priority: 10 });
-    await jobWith(bob, id, { attempts: 1 });
-    witness.allow();
-    expect((await bob.finished(id)).status).toBe("completed");
-    expect(witness.log().indexOf("!") - 5 * SLOTS).toBeLessThanOrEqual(2 * SLOTS);
+  /** Workers in this process. Their model has a new name, so its queues hold nothing of another test's. */
+  async function startWorkers(count) {
+    const model = `model-${++models}`;
+    const { env, allowSteps } = controlEngines({ steps: 0 });
+    const log = pino({ enabled: false });
+    const runners = [];
+    while (runners.length < count) {
+      const { runner } = await openSupervisor({ modelName: model, env, faults: {} });
+      const redis = await connectRedis(fleet.redisUrl, "patient", log);
+      const options = { limits: DEFAULT_LIMITS, lockMs: 600_000, applicationQueues: [] };
+      const worker = await runWorker(redis, [runner], log, options);
+      onTestFinished(async () => {
+        allowSteps();
+        await worker.drain(AbortSignal.abort());
+        redis.disconnect();
+      });
+      runners.push(runner);
+    }
+    await until(async () => (await fleet.alice.call("GET", `/v1/models/${model}`)).status === 200);
+    return { model, runners, allowSteps, sent: recordEngineJobs() };
   }
 
-  test("while one keeps 1,000 waiting at priority 1", async () => {
-    const parts = await setUp({ stepMs: 10 });
-    parts.witness.allow(5 * SLOTS);
-    await submitMany(parts.alice, 1000 + 7 * SLOTS, CROWD_JOB, { priority: 1 });
-    await expectPromptStart(parts);
+  const jobs = (count, extra) => (caller, body) => submitMany(caller, count, body, extra);
+  const rows = (count) => (caller, body) => caller.submitBatch(Array(count).fill(body));
+  const prompts = (requests) => (caller, body) =>
+    submitMany(caller, requests, { ...body, prompt: Array(2048).fill([65, 66, 67]) });
+
+  test.each([
+    ["keeps 200 jobs waiting at priority 1", jobs(200, { priority: 1 }), SLOTS + 1],
+    ["has sent three requests of 2,048 prompts, which is more than the engine takes in", prompts(3), 3000],
+    ["runs a batch", rows(200), 2 * SLOTS],
+  ])("another owner's job gets the next free slot, though one %s", async (_name, crowd, engineJobs) => {
+    const { model, runners, allowSteps, sent } = await startWorkers(1);
+    await crowd(fleet.alice, tokens(20, { model }));
+    await until(() => sent.jobs.length >= engineJobs && sent.admitted.length > 0);
+    await fleet.bob.submit(tokens(1, { model }), { priority: 10 });
+    await until(() => sent.jobs.some(({ owner }) => owner === "bob"));
+    await sent.reached(runners[0]);
+
+    const running = sent.admitted.length;
+    allowSteps(25);
+    await until(() => sent.admitted.length > running);
+    expect(sent.admitted[running].owner).toBe("bob");
   });
 
-  test("while one has sent three requests of 2,048 prompts, which is more than the engine takes in", async () => {
-    const parts = await setUp({ stepMs: 10 });
-    parts.witness.allow(5 * SLOTS);
-    const prompt = Array.from({ length: 2048 }, (_, index) => [65 + (index % 26), ...CROWD_JOB.prompt]);
-    await submitMany(parts.alice, 3, { ...CROWD_JOB, prompt });
-    await expectPromptStart(parts);
-  });
-
-  test("while one runs a batch", async () => {
-    const parts = await setUp({ stepMs: 10 });
-    parts.witness.allow(5 * SLOTS);
-    await parts.alice.submitBatch(markedRows(600, 20).map((row) => row.body));
-    await expectPromptStart(parts);
+  test.each([
+    ["jobs of different priorities", jobs(40, { priority: 10 }), jobs(40, { priority: 1 }), 1],
+    ["jobs and a batch", jobs(40), rows(100), 1],
+    ["two batches, on two workers", rows(200), rows(200), 2],
+  ])("each engine is kept supplied with both owners' work: %s", async (_name, alices, bobs, workers) => {
+    const { model, allowSteps, sent } = await startWorkers(workers);
+    await alices(fleet.alice, tokens(4, { model }));
+    await bobs(fleet.bob, tokens(4, { model }));
+    const waitingCounts = () => OWNERS.flatMap(sent.waitingOf);
+    const areFull = () =>
+      waitingCounts().filter((count) => count >= SLOTS).length === workers * OWNERS.length;
+    for (let round = 1; round <= 5; round++) {
+      await until(areFull, `round ${round}'s look-aheads`);
+      // The rest stays in Redis, for other workers.
+      expect(Math.max(...waitingCounts())).toBeLessThanOrEqual(2 * SLOTS);
+      const started = sent.admitted.length;
+      // In four steps the running jobs end, and as many start.
+      allowSteps(4 * round);
+      await until(() => sent.admitted.length >= started + workers * SLOTS);
+    }
+    expect(new Set(sent.admitted.map(({ owner }) => owner))).toEqual(new Set(OWNERS));
   });
 });
 
 test("a job keeps its turn when a stopping worker hands it back, and gets one if its producer knows of no lanes", async () => {
   const { alice, bob, redis, workers, stop } = await startSharedFleet({
     model: await longModel(),
-    workerFlags: longFlags(1),
+    workerFlags: [...longFlags(1), ...NO_DRAIN],
   });
   onTestFinished(stop);
   await startEndless(alice);
@@ -84,52 +122,6 @@ test("a job keeps its turn when a stopping worker hands it back, and gets one if
   await redis.client.del(lane, key("lanes", queueName("jobs", "long")));
   await workers[0].restart();
   await jobWith(bob, id, { attempts: 1 });
-});
-
-describe("two owners with long queues each get 45% to 55% of the tokens", () => {
-  const QUEUED_TOKENS = 30_000;
-  const countOf = (body) => Math.ceil(QUEUED_TOKENS / (body.prompt.length + body.max_tokens));
-  const jobs = (body, extra) => (caller) => submitMany(caller, countOf(body), body, extra);
-  const rows = (body) => (caller) => caller.submitBatch(Array(countOf(body)).fill(body));
-  const SHORT = tokens(30);
-  const LONG = tokens(400);
-
-  test.each([
-    ["when one sends much longer answers", jobs(SHORT, { priority: 10 }), jobs(LONG, { priority: 1 }), 1],
-    [
-      "when one sends much longer prompts, as a batch",
-      jobs(SHORT),
-      rows(tokens(30, { prompt: "a".repeat(400) })),
-      1,
-    ],
-    ["with two batches, on two workers", rows(SHORT), rows(LONG), 2],
-  ])("%s", async (_name, sendAlices, sendBobs, workers) => {
-    const { fleet, alice, bob } = await setUp({ workers, stepMs: 2 * workers });
-    const bullmq = bullmqAt(fleet.redisUrl, PREFIX);
-    const queues = ["jobs", "chunks"].map((kind) =>
-      bullmq.queue(queueName(kind, "tiny"), { skipMetasUpdate: true }),
-    );
-    for (const queue of queues) await queue.pause();
-    await Promise.all([sendAlices(alice), sendBobs(bob)]);
-    await until(
-      async () => (await fleet.redis.client.keys(key("lane", "*"))).length === 2,
-      "both to have work",
-    );
-    await Promise.all(queues.map((queue) => queue.resume()));
-
-    const [alices, bobs] = await until(
-      async () => {
-        const served = await Promise.all([alice, bob].map(tokensOf));
-        return served[0] + served[1] >= QUEUED_TOKENS && served;
-      },
-      "half of the work to be done",
-      170_000,
-    );
-    const share = alices / (alices + bobs);
-    console.log(`The owner of the short jobs got ${(100 * share).toFixed(1)}% of ${alices + bobs} tokens`);
-    expect(share).toBeGreaterThanOrEqual(0.45);
-    expect(share).toBeLessThanOrEqual(0.55);
-  });
 });
 
 test("with one owner, jobs begin by priority and then in the order that they came", async () => {
@@ -151,7 +143,10 @@ describe("a sooner job that fits starts at once, behind long jobs that wait for 
   /** One long job runs, and leaves three slots free. The look-ahead is full of others, which do not fit. */
   async function fillWith(longJob, flags = []) {
     const sizes = ["--context", 65_536, "--kv-tokens", 65_536, "--slots", 4];
-    const fleet = await startFleet({ model: await longModel(), workerFlags: [...sizes, ...flags] });
+    const fleet = await startFleet({
+      model: await longModel(),
+      workerFlags: [...sizes, ...NO_DRAIN, ...flags],
+    });
     onTestFinished(() => fleet.stop());
     const running = await startEndless(fleet, {}, { priority: 10 });
     for (let count = 0; count < 8; count++) await longJob(fleet);
