@@ -70,7 +70,7 @@ export class LoadedModel {
     this.model = {
       name,
       task: session.facts.task,
-      vectorWidth: session.facts.vectorWidth,
+      vectorWidth: Math.min(session.facts.vectorWidth, session.embeddingRules.dimensions),
       adapters,
       fingerprints,
       slots,
