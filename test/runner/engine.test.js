@@ -1,25 +1,11 @@
 // The library's Engine in each of its states.
 import { expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
-import { MIB, openEngine, requestOf, SMALL, user } from "../support/engines.js";
-import { generatedModel, tinyModel } from "../support/models.js";
-import { openAndClose } from "./reopening.js";
+import { openEngine, requestOf, SMALL, user } from "../support/engines.js";
+import { tinyModel } from "../support/models.js";
 
 const LONG = { prompt: "Hi", max_tokens: 500, ignore_eos: true };
 const CLOSED = { status: 503, code: "engine_closed" };
-
-test("opening, generating and closing 50 times ends within 8 MiB of the first close", async ({
-  annotate,
-}) => {
-  const model = await generatedModel({ name: "broad", width: 512, heads: 8, type: "Q8_0" });
-  const { readings, growth, leastReturned } = await openAndClose(model, 50);
-  await annotate(
-    `grew by ${(growth / MIB).toFixed(1)} MiB; each close gave back ${(leastReturned / MIB).toFixed(1)} MiB or more`,
-  );
-  expect(readings).toHaveLength(50);
-  expect(leastReturned).toBeGreaterThan(16 * MIB);
-  expect(growth).toBeLessThanOrEqual(8 * MIB);
-});
 
 test("closing in the middle of a decode ends every job, running or waiting", async () => {
   const engine = await openEngine();

@@ -4,8 +4,9 @@ import { describe, expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { MIB, only, openEngine, openSupervisor, requestOf, sharedRunner, user } from "../support/engines.js";
-import { tinyAdapter } from "../support/models.js";
+import { generatedModel, tinyAdapter } from "../support/models.js";
 import { variedSchema } from "../support/schemas.js";
+import { openAndClose } from "./reopening.js";
 
 const EMPTY = {
   jobsWaiting: 0,
@@ -180,4 +181,17 @@ test("after short jobs, random lengths and crowds stay at the rehearsal's level"
   }
   await annotate(`grew by ${((held() - rehearsed) / MIB).toFixed(2)} MiB`);
   expect(held() - rehearsed).toBeLessThanOrEqual(2 * MIB);
+});
+
+test("opening, generating and closing 50 times ends within 8 MiB of the first close", async ({
+  annotate,
+}) => {
+  const model = await generatedModel({ name: "broad", width: 512, heads: 8, type: "Q8_0" });
+  const { readings, growth, leastReturned } = await openAndClose(model, 50);
+  await annotate(
+    `grew by ${(growth / MIB).toFixed(1)} MiB; each close gave back ${(leastReturned / MIB).toFixed(1)} MiB or more`,
+  );
+  expect(readings).toHaveLength(50);
+  expect(leastReturned).toBeGreaterThan(16 * MIB);
+  expect(growth).toBeLessThanOrEqual(8 * MIB);
 });
