@@ -4,6 +4,7 @@
 #include <llama-model.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -25,7 +26,8 @@ EncoderStep::EncoderStep(llama_context& context, const Shape& shape)
       ones_(shape.step_tokens, 1),
       outputs_(shape.step_tokens, 1),
       indexes_(shape.step_tokens),
-      runs_(shape.step_tokens) {
+      runs_(shape.step_tokens),
+      first_values_(shape.step_tokens) {
   std::iota(indexes_.begin(), indexes_.end(), 0);
   const llama_model& model = context.get_model();
   const ggml_tensor* types = model.type_embd;
@@ -49,7 +51,8 @@ void EncoderStep::read_row(const ggml_tensor& table, int row, std::span<float> v
 }
 
 size_t EncoderStep::bytes() const {
-  constexpr size_t kTokenBytes = 4 * sizeof(int32_t) + sizeof(void*) + sizeof(int8_t) + sizeof(TokenRun);
+  constexpr size_t kTokenBytes =
+      4 * sizeof(int32_t) + sizeof(void*) + sizeof(int8_t) + sizeof(TokenRun) + sizeof(float);
   return tokens_.size() * kTokenBytes + (2 * second_type_.size() + embeddings_.size()) * sizeof(float);
 }
 
@@ -97,6 +100,15 @@ bool EncoderStep::run() {
   output_count(context_) = step_.n_tokens;
   ggml_status status = GGML_STATUS_SUCCESS;
   return context_.process_ubatch(step_, LLM_GRAPH_TYPE_ENCODER, nullptr, status) != nullptr;
+}
+
+void EncoderStep::mark_spoiled_prompts(const ggml_tensor& states, std::span<float> vectors) {
+  ggml_backend_tensor_get_2d(&states, first_values_.data(), 0, sizeof(float), step_.n_tokens, states.nb[1],
+                             sizeof(float));
+  const size_t width = vectors.size() / step_.n_seqs_unq;
+  for (size_t at = 0; at < step_.n_tokens; ++at) {
+    if (!std::isfinite(first_values_[at])) vectors[*prompts_[at] * width] = NAN;
+  }
 }
 
 }  // namespace plateau

@@ -23,6 +23,9 @@ class EncoderStep {
   // Each prompt's tokens lie together, from position 0.
   void lay_out(std::span<const StepToken> tokens);
   bool run();
+  // After `run`: puts a NaN in the vector of each prompt that has one in any token's last state. Vulkan's
+  // attention clamps a NaN to a number, so a first token's state can be wrong and not show it.
+  void mark_spoiled_prompts(const ggml_tensor& states, std::span<float> vectors);
   // For our attention. A token's cell is its index in the step.
   std::span<const TokenRun> runs() const { return runs_; }
 
@@ -40,6 +43,8 @@ class EncoderStep {
   // 0, 1, 2 and so on: cells, and the prompts' numbers.
   std::vector<int32_t> indexes_;
   std::vector<TokenRun> runs_;
+  // Of each token's last state. A norm comes last, so one value shows a NaN anywhere in the state.
+  std::vector<float> first_values_;
   // Only for a cross-encoder with token types: the second type's embedding less the first's, and the inputs.
   std::vector<float> second_type_;
   std::vector<float> embeddings_;

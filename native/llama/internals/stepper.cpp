@@ -161,6 +161,7 @@ void Stepper::read_vectors(std::span<float> vectors) {
   const ggml_tensor* source = state_->encoder ? graph.get_embd_pooled() : graph.get_embd();
   ggml_backend_sched_synchronize(scheduler_of(state_->context));
   ggml_backend_tensor_get(source, vectors.data(), 0, vectors.size_bytes());
+  if (auto& encoder = state_->encoder) encoder->mark_spoiled_prompts(*graph.get_embd(), vectors);
 }
 
 void Stepper::set_least_span(int cells) { state_->memory->set_least_span(cells); }
