@@ -11,40 +11,42 @@ import { controlEngines, tickWatchdogs } from "./controls.js";
 const POISON = 300;
 /** Its answer is all "a", so it never meets the poison. */
 const innocent = requestOf({ prompt: [1, 2], max_tokens: 400, logit_bias: only([97]) });
-const QUIET = { info() {}, warn() {}, error() {} };
 
 async function open(models, options, env = {}) {
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
   onTestFinished(() => vi.unstubAllEnvs());
   const all = models.map((model, at) => ({ ...options, model, modelName: `model-${at}` }));
-  const { runners, close } = await openModels(all, { log: QUIET, hangTimeoutMs: 1000 });
+  const errors = [];
+  const log = { info() {}, warn() {}, error: (_fields, message) => errors.push(message) };
+  const { runners, close } = await openModels(all, { log, hangTimeoutMs: 1000 });
   onTestFinished(close);
-  return runners;
+  return { runners, errors };
 }
 
 /** Two models, of which the first has hung in its turn at the CPU. */
 async function withFirstHung(faults) {
   const { env, hungPids } = controlEngines();
   const models = Array(2).fill(await tinyModel());
-  const [hung, other] = await open(
+  const { runners, errors } = await open(
     models,
     { ...SMALL, device: "cpu" },
     { ...env, ...(await faultEnv(faults)) },
   );
+  const [hung, other] = runners;
   const giveUp = new AbortController();
   void hung.run(requestOf({ prompt: [POISON], max_tokens: 1 }), { signal: giveUp.signal });
   const pid = await until(() => hungPids()[0], "the first engine to hang");
   giveUp.abort();
-  return { hung, other, pid };
+  return { hung, other, pid, errors };
 }
 
 test("an engine that waits for its turn behind one that spins is not taken for hung", async () => {
-  const { hung, other } = await withFirstHung({ spinOnToken: POISON });
+  const { hung, other, errors } = await withFirstHung({ spinOnToken: POISON });
   const { enginePid } = other.status();
   let admitted = false;
   const running = other.run(innocent, { onAdmitted: () => (admitted = true) });
   await until(() => admitted);
-  while (hung.status().restarts.hang === 0) {
+  while (errors.length === 0) {
     expect(other.status().stats.steps).toBe(0);
     await tickWatchdogs([hung, other]);
   }
@@ -62,7 +64,7 @@ test.each([
   expect(hung.status().enginePid).toBe(pid);
 });
 
-function expectAllLoadedWithin(runners, budgetBytes) {
+function expectAllLoadedWithin({ runners }, budgetBytes) {
   const statuses = runners.map((runner) => runner.status());
   expect(statuses.map(({ state }) => state)).toEqual(["ready", "ready"]);
   expect(statuses.reduce((sum, { plan }) => sum + plan.ceiling_bytes, 0)).toBeLessThanOrEqual(budgetBytes);
@@ -87,7 +89,7 @@ test("models that hold far more than was estimated get it from the pools, and ke
   const options = { device: "cpu", threads: 1, maxMemory: 640 * MIB };
   // The rehearsal decodes token 0.
   const env = await faultEnv({ hold100MibOnToken: 0 });
-  const runners = await open([await generatedModel({ context: 1024 }), await hungryModel()], options, env);
-  expectAllLoadedWithin(runners, options.maxMemory);
-  expect(runners.map(({ model }) => model.context)).toEqual([1024, 1024]);
+  const opened = await open([await generatedModel({ context: 1024 }), await hungryModel()], options, env);
+  expectAllLoadedWithin(opened, options.maxMemory);
+  expect(opened.runners.map(({ model }) => model.context)).toEqual([1024, 1024]);
 });

@@ -36,10 +36,12 @@ async function openControlled({ steps, ...options } = {}) {
     const before = runner.status().restarts.hang;
     const pid = await until(() => controls.hungPids()[before], "an engine to hang");
     await tickWatchdogs([runner], HANG_TICKS);
-    expect(runner.status().enginePid).toBe(pid);
+    expect(errors).toHaveLength(before);
     // The first answer may have shown earlier steps, and the last is seen a tick late.
-    for (let late = 0; late < 3 && runner.status().enginePid === pid; late++) await tickWatchdogs([runner]);
-    expect(runner.status().restarts.hang).toBe(before + 1);
+    for (let late = 0; late < 3 && errors.length === before; late++) await tickWatchdogs([runner]);
+    expect(errors[before]).toMatch(/took no step/);
+    await until(() => runner.status().restarts.hang > before);
+    expect(isAlive(pid)).toBe(false);
   }
   return { runner, errors, timeOutHang, ...controls };
 }
