@@ -6,7 +6,7 @@ import { settle } from "./answers.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
-import { stampKey } from "./stamp.js";
+import { isSameRequest } from "./stamp.js";
 
 /** A rejected row has no request and no stamp. A repeat has only the stamp. */
 type AnyRow = RowHead & Partial<ReadyRow>;
@@ -43,7 +43,7 @@ export async function* staleRows(review: Review): AsyncGenerator<number> {
   for await (const [row, result] of savedRows(review)) {
     if (result.line !== row.line) yield row.index;
     else if (result.stamp) {
-      if (!row.stamp || stampKey(row.stamp) !== stampKey(result.stamp)) yield row.index;
+      if (!row.stamp || !isSameRequest(row.stamp, result.stamp)) yield row.index;
     } else if (review.encodingChanged && !isAsciiRequest(row)) yield row.index;
     else if (row.stamp && replyOf(result)) review.progress.save(row.index, settle(row, result));
   }

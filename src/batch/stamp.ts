@@ -15,6 +15,8 @@ export interface Stamp {
   form?: "json" | "text";
   /** The model that the request names, or else the task that it needs one for. */
   model?: string;
+  /** The digests of the same request with its fields in other orders. */
+  aliases?: string[];
 }
 
 export const stampKey = ({ digest, maxTokens }: Stamp) => `${digest} ${maxTokens}`;
@@ -37,7 +39,25 @@ export function stampOf({ url, body }: InferenceRequest): Stamp {
   return { digest, maxTokens, form: formOf(body), model: body.model ?? taskOf(url) };
 }
 
+/** --choices implies a temperature and confidence. Each comes earlier in the body when its own flag is given too. */
+function ordersOfChoices(body: RequestBody): RequestBody[] {
+  const { messages, prompt, temperature, confidence, structured_outputs, ...rest } = body;
+  const head = messages ? { messages } : { prompt };
+  const tail = { structured_outputs, confidence, temperature };
+  return [{}, { temperature }].flatMap((first) =>
+    [{}, { confidence }].map((second) => ({ ...head, ...first, ...rest, ...second, ...tail })),
+  );
+}
+
 /** A record's stamp is that of its filled template, so its saved answer holds with --truncate and without. */
-export function stampOfRecord({ url, body }: InferenceRequest): Stamp {
-  return stampOf({ url, body: withVariablesFilled(body) });
+export function stampOfRecord({ url, body: template }: InferenceRequest): Stamp {
+  const body = withVariablesFilled(template);
+  const stamp = stampOf({ url, body });
+  if (!body.structured_outputs) return stamp;
+  const digests = ordersOfChoices(body).map((each) => stampOf({ url, body: each }).digest);
+  return { ...stamp, aliases: digests.filter((digest) => digest !== stamp.digest) };
+}
+
+export function isSameRequest({ digest, aliases = [], maxTokens }: Stamp, saved: Stamp): boolean {
+  return maxTokens === saved.maxTokens && [digest, ...aliases].includes(saved.digest);
 }

@@ -77,7 +77,7 @@ test("--confidence adds a column after each enum and boolean, and changes no ans
     ...["urgent", "urgent_confidence", "stars", "stars_confidence", "error"],
   ]);
   expect(rows).toMatchObject(space.results("plain.jsonl"));
-  for (const { row, result } of space.results("out.jsonl.progress").slice(1)) {
+  for (const { row, result } of space.results("out.jsonl.progress").filter((line) => "row" in line)) {
     const { confidence } = result.response.body.choices[0];
     expect(rows[row]["team/desk_confidence"]).toBeCloseTo(
       confidence["/team~1desk"][rows[row]["team/desk"]],

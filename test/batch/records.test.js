@@ -33,6 +33,27 @@ test("rows are greedy unless a temperature is given", async () => {
   expect(await answers("c.csv", "--temperature", 2, "--seed", 1)).not.toBe(greedy);
 });
 
+test("flags that --choices implies can be added or dropped, and no row runs again", async () => {
+  const space = inProcessWorkspace();
+  space.write("in.csv", "text\nOne\nOne\n");
+  const args = [
+    "in.csv",
+    "-o",
+    "out.csv",
+    "--prompt",
+    "{{text}}",
+    "--choices",
+    "a,b",
+    "--max-tokens",
+    4,
+    "--top-k",
+    2,
+  ];
+  await space.run([...args, "--confidence", "--temperature", 0]);
+  for (const flags of [[], ["--confidence"], ["--temperature", 0]])
+    expect((await space.run([...args, ...flags])).output).toContain("2 of 2 rows are saved");
+});
+
 test("the summary counts the blank rows inside a table", async () => {
   const space = inProcessWorkspace();
   space.write("in.csv", "id,text\n1,One\n,\n\n2,Two\n\n");
