@@ -11,9 +11,8 @@ import { startFleet } from "../../test/support/service.js";
 import { ADAPTER, CONTEXT, TEMPLATE } from "./mix.js";
 import { Caller } from "./plateau-caller.js";
 
-const RETENTION_SECONDS = 10;
-/** A bound on hangs: webhooks that are owed come, and jobs pass their retention, long before it. */
-const REST_PATIENCE_MS = 120_000;
+/** Longer than a busy machine keeps a caller from its result. The audit does not wait for it to pass. */
+const RETENTION_MS = 120_000;
 const QUEUE = "soak";
 const SCRAPE_MS = 1000;
 
@@ -64,6 +63,20 @@ export async function bytesHeldBy(redis) {
   return (await bytesOfKeys(redis, await redis.keys("*"))) + (await infoOf(redis, "used_memory_scripts"));
 }
 
+const keysOfWork = async (redis) =>
+  (await redis.keys("*")).filter((key) => /(job|batch|file)[_-][0-9a-f]{8}/.test(key));
+
+/** Brings forward all that is due within one retention: finished jobs, for the sweeper to erase, and keys that expire. */
+async function passRetention(redis) {
+  const retained = "{plateau}:retained";
+  const due = await redis.zrangebyscore(retained, 0, Date.now() + RETENTION_MS);
+  await Promise.all(due.map((id) => redis.zadd(retained, "XX", 0, id)));
+  for (const key of await keysOfWork(redis)) {
+    const leftMs = await redis.pttl(key);
+    if (leftMs > 0 && leftMs <= RETENTION_MS) await redis.del(key);
+  }
+}
+
 export async function startPlateau(settings, { model, adapter }) {
   const owed = new Set();
   const receiver = await startWebhookReceiver(owed);
@@ -82,7 +95,7 @@ export async function startPlateau(settings, { model, adapter }) {
       "--webhook-retries",
       "100ms,100ms,100ms,100ms,100ms,1s",
       "--retention",
-      `${RETENTION_SECONDS}s`,
+      `${RETENTION_MS}ms`,
     ],
     workerFlags: [
       ...Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
@@ -125,12 +138,14 @@ export async function startPlateau(settings, { model, adapter }) {
   }
 
   async function audit() {
-    const keysOfWork = () => fleet.redis.client.keys("*_*[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]*");
-    const jobKeys = async () =>
-      (await keysOfWork()).filter((key) => /(job|batch|file)[_-][0-9a-f]{8}/.test(key));
-    // A run that went wrong has failed already, and need not wait for its jobs to expire.
-    const patienceMs = caller.retaining > 0 ? 0 : REST_PATIENCE_MS;
-    await fails(until(async () => owed.size === 0 && (await jobKeys()).length === 0, "", patienceMs));
+    const redis = fleet.redis.client;
+    await fails(until(() => owed.size === 0));
+    await fails(
+      until(async () => {
+        await passRetention(redis);
+        return (await keysOfWork(redis)).length === 0;
+      }),
+    );
     const last = await readReports();
     const statuses = last.map(({ status }) => status);
     const peaks = enginePids.map((pid) => readProcessMemory(pid)?.peakRssBytes);
@@ -145,15 +160,14 @@ export async function startPlateau(settings, { model, adapter }) {
         ...statuses.map(({ plan }, at) => peaks[at] - plan.ceiling_bytes),
       ),
       "Webhooks that never came": owed.size,
-      "Keys of jobs left in Redis after the retention": (await jobKeys()).length,
-      "Keys of jobs left in the application's queue": (await fleet.redis.client.keys(`bull:${QUEUE}:[0-9]*`))
-        .length,
+      "Keys of jobs left in Redis after the retention": (await keysOfWork(redis)).length,
+      "Keys of jobs left in the application's queue": (await redis.keys(`bull:${QUEUE}:[0-9]*`)).length,
     };
     const problems = Object.entries(counts).flatMap(([what, count]) =>
       count > 0 ? [`${what}: ${count}.`] : [],
     );
     const { receipts } = caller;
-    const atRest = { "Redis at rest": { start: heldAtStart, last: await bytesHeldBy(fleet.redis.client) } };
+    const atRest = { "Redis at rest": { start: heldAtStart, last: await bytesHeldBy(redis) } };
     return { problems, atRest, receipts, peakBytes: peaks[0], ceilingBytes: statuses[0].plan.ceiling_bytes };
   }
 
