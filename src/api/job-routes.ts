@@ -47,9 +47,14 @@ async function submit(context: ApiContext, request: FastifyRequest, reply: Fasti
 }
 
 function addSubmitRoute(app: Api, context: ApiContext): void {
-  const headers = IdempotencyHeaders;
   const response = { 202: Job, ...ERROR_RESPONSES };
-  const schema = { summary: "Submit a job", tags, headers, body: JobSubmission, response };
+  const schema = {
+    summary: "Submit a job",
+    tags,
+    headers: IdempotencyHeaders,
+    body: JobSubmission,
+    response,
+  };
   app.post("/v1/jobs", { schema }, async (request, reply) => {
     const record = await submit(context, request, reply);
     return sendJson(reply.code(202).header("location", `/v1/jobs/${record.id}`), jobJson(context, record));
