@@ -67,6 +67,17 @@ export class EntrySource extends Worker<unknown> {
       settings: { backoffStrategy: () => -1, repeatStrategy },
     });
     this.#hasLanes = hasLanes;
+    this.#allowShortWaits().catch((error) => this.emit("error", error));
+  }
+
+  /**
+   * With no version check, BullMQ assumes Redis 5 and waits only for whole seconds. A delayed entry would start up to a
+   * second late, and a faster schedule would skip runs. `checkRedis` has made sure of Redis 6.2.
+   */
+  async #allowShortWaits(): Promise<void> {
+    await this.waitUntilReady();
+    const { blockingConnection } = this.backend;
+    if (blockingConnection) blockingConnection.capabilities.canDoubleTimeout = true;
   }
 
   /**

@@ -166,6 +166,18 @@ describe("BullMQ's options", () => {
     expect((await queue.getCompleted()).map((job) => tokensIn(job.returnvalue))).toEqual([2, 2, 2]);
   });
 
+  test("a worker waits for a run that is due in under a second, and not for a whole one", async () => {
+    const monitor = await fleet.redis.client.monitor();
+    onTestFinished(() => monitor.disconnect());
+    const waits = [];
+    monitor.on("monitor", (_time, [command, key, seconds]) => {
+      if (command === "bzpopmin" && key === queue.toKey("marker")) waits.push(Number(seconds));
+    });
+    await queue.upsertJobScheduler("often", { every: 300 }, { data: tokens(1) });
+    await until(() => waits.some((seconds) => seconds < 1));
+    await queue.removeJobScheduler("often");
+  });
+
   test("a global rate limit holds until its window ends, and the worker serves others meanwhile", async () => {
     await queue.setGlobalRateLimit(1, HOUR_MS);
     const [first, second] = await addWith([1, 2]);
