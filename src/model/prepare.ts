@@ -12,9 +12,9 @@ import { readGguf } from "./gguf/reader.js";
 import { partsOf, readAllParts, stemOf } from "./gguf/split.js";
 import { cachedFile, digestOf, modelCache, removeEntries } from "./hub/cache.js";
 import { type HubAccess, hubAccess } from "./hub/environment.js";
+import { mark, markedImport, reviewed } from "./hub/import-revision.js";
 import { type HubName, importFileName, isHubName, parseHubName } from "./hub/name.js";
 import { pinned } from "./hub/pins.js";
-import { mark, markedImport, reviewed } from "./revision.js";
 
 export interface SourceOptions {
   cacheDir?: string;

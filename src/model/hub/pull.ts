@@ -12,11 +12,11 @@ import { mustImportAgain } from "../import/faults.js";
 import { SETTINGS_FILES } from "../import/quantized/scheme.js";
 import { SENTENCE_FILES } from "../import/sentence-transformers/settings.js";
 import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
-import { isMarked, mark, markedImport } from "../revision.js";
 import { digestOf } from "./cache.js";
 import { HubAway, HubClient, type HubFile } from "./client.js";
 import { download, readStart } from "./download.js";
 import type { HubAccess } from "./environment.js";
+import { isMarked, mark, markedImport } from "./import-revision.js";
 import { type HubName, importFileName } from "./name.js";
 import { sharedFiles } from "./shared-cache.js";
 

@@ -3,11 +3,11 @@
 // fingerprint, and a half-done batch would then refuse to resume.
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
-import { messageOf } from "../protocol/errors.js";
-import type { OnProgress } from "../system/progress.js";
-import { NotImportable } from "./checkpoint/refusal.js";
-import { type GgufHeader, readGguf } from "./gguf/reader.js";
-import { cachedFile } from "./hub/cache.js";
+import { messageOf } from "../../protocol/errors.js";
+import type { OnProgress } from "../../system/progress.js";
+import { NotImportable } from "../checkpoint/refusal.js";
+import { type GgufHeader, readGguf } from "../gguf/reader.js";
+import { cachedFile } from "./cache.js";
 
 /** Raise it when a checkpoint's import changes, and teach `mayBeWrong` and import/faults.ts to find the older ones. */
 const IMPORT_REVISION = 3;
