@@ -86,8 +86,10 @@ describe("while the engines stand still", () => {
     ["two batches, on two workers", rows(200), rows(200), 2],
   ])("each engine is kept supplied with both owners' work: %s", async (_name, alices, bobs, workers) => {
     const { model, allowSteps, sent } = await startWorkers(workers);
-    await alices(fleet.alice, tokens(4, { model }));
-    await bobs(fleet.bob, tokens(4, { model }));
+    // One token is no prefix to wait for, so each job takes exactly four steps.
+    const body = tokens(4, { model, prompt: [65] });
+    await alices(fleet.alice, body);
+    await bobs(fleet.bob, body);
     const waitingCounts = () => OWNERS.flatMap(sent.waitingOf);
     const areFull = () =>
       waitingCounts().filter((count) => count >= SLOTS).length === workers * OWNERS.length;
