@@ -31,9 +31,9 @@ import {
 } from "../protocol/responses.js";
 import { readProcessMemory } from "../system/process-memory.js";
 import { CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
+import { EngineLock, type LockMode } from "./engine-lock.js";
 import { LoadedModel } from "./loaded-model.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "./runner.js";
-import { EngineLock, type LockMode } from "./supervisor/engine-lock.js";
 
 const STATS_INTERVAL_MS = 1000;
 

@@ -2,7 +2,7 @@
 // After two lost workers an item is a suspect, and runs with nothing beside it. Only a loss then counts against it.
 import { PlateauError } from "../protocol/errors.js";
 import type { HeldEntry } from "../queue/held-entry.js";
-import { EngineLock } from "../runner/supervisor/engine-lock.js";
+import { EngineLock } from "../runner/engine-lock.js";
 
 /** One loss is an ordinary crash, after which all of a worker's items should run side by side again. */
 const LOSSES_TO_SUSPECT = 2;

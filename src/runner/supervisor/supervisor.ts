@@ -5,11 +5,11 @@ import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import type { InferenceRequest } from "../../protocol/request.js";
 import { type Attempt, CANCELLED, failure, type Milestones, outcomeOf } from "../attempt.js";
+import { EngineLock, type LockMode } from "../engine-lock.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "../engine-log.js";
 import type { LoadedModel } from "../loaded-model.js";
 import type { ReplyBudgets } from "../reply-room.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "../runner.js";
-import { EngineLock, type LockMode } from "./engine-lock.js";
 import { EngineProcess, type RunningEngine } from "./engine-process.js";
 import type { Residency, Tenancy } from "./residency.js";
 

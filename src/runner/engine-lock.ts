@@ -1,5 +1,5 @@
 // A readers-writer lock on the engine. Jobs share it, and an exclusive request goes ahead of those that wait.
-import { Gate } from "../../system/gate.js";
+import { Gate } from "../system/gate.js";
 
 export type LockMode = "exclusive" | "shared";
 
