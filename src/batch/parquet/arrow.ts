@@ -1,5 +1,6 @@
 // The Arrow schema that pandas and Polars put in a footer. Only it tells a duration or a period from an integer, and
 // holds a timestamp's zone or says that a column is categorical. The layouts are those of Arrow's Schema.fbs.
+import type { ArrowField, Metadata } from "../table/parquet-type.js";
 import { type Layout, readFlatBuffer, writeFlatBuffer } from "./flatbuffer.js";
 
 export const ARROW_SCHEMA_KEY = "ARROW:schema";
@@ -26,18 +27,6 @@ export const ArrowType = {
 } as const;
 
 export const ARROW_TIME_UNITS = ["SECONDS", "MILLIS", "MICROS", "NANOS"] as const;
-
-export type Metadata = { key: string; value?: string }[];
-
-export interface ArrowField {
-  name?: string;
-  nullable?: number;
-  typeId: number;
-  type?: { unit?: number; timezone?: string; [parameter: string]: unknown };
-  dictionary?: { id?: number; indexType?: { bitWidth: number; isSigned: number }; isOrdered?: number };
-  children?: ArrowField[];
-  metadata?: Metadata;
-}
 
 const INT: Layout = { bitWidth: "int32", isSigned: "int8" };
 const PARAMETERS: Record<number, Layout> = {

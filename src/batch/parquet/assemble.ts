@@ -1,9 +1,9 @@
 // Puts one row of a column together from its leaves' entries. A list, a map or a struct becomes JSON.
 import type { TypedCell } from "../table/cell.js";
+import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "../table/cell.js";
 import { isDouble } from "../table/column.js";
 import { extensionOf } from "./arrow.js";
 import { exactText } from "./conversion.js";
-import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "./limits.js";
 import { CellTooLarge, type LeafReader } from "./pages.js";
 import type { Leaf, List, Shape, Struct } from "./shape.js";
 import { hasVariant, variantCell } from "./variant.js";

@@ -4,8 +4,9 @@ import { readdir, stat } from "node:fs/promises";
 import { dirname, join, sep } from "node:path";
 import { unescape as percentDecode } from "node:querystring";
 import type { Cell } from "../table/cell.js";
-import { type ArrowField, ArrowType } from "./arrow.js";
-import { ANNOTATIONS, flatType, type ParquetType } from "./schema.js";
+import type { ArrowField, ParquetType } from "../table/parquet-type.js";
+import { ArrowType } from "./arrow.js";
+import { ANNOTATIONS, flatType } from "./schema.js";
 
 const PARTITION = /^([^=]+)=(.*)$/;
 /** Hive's name for a partition of nulls, and DuckDB's. */

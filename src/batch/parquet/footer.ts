@@ -3,8 +3,9 @@ import type { FileHandle } from "node:fs/promises";
 import { type FileMetaData, parquetMetadata, type SchemaElement } from "hyparquet";
 import { formatBytes } from "../../protocol/units.js";
 import { readRange } from "../lines.js";
+import type { ArrowField } from "../table/parquet-type.js";
 import { unreadable } from "../table/records.js";
-import { ARROW_SCHEMA_KEY, type ArrowField, decodeArrowSchema } from "./arrow.js";
+import { ARROW_SCHEMA_KEY, decodeArrowSchema } from "./arrow.js";
 import { MAX_FOOTER_BYTES, MAX_LEAVES } from "./limits.js";
 import { treeAt } from "./shape.js";
 

@@ -10,9 +10,6 @@ export const MAX_PAGE_VALUES = 2 ** 25;
 export const MAX_LEAVES = 4 * MAX_COLUMNS;
 /** Of the schema's tree, in which a list takes two levels. */
 export const MAX_DEPTH = 100;
-/** One cell of lists or structs: its values, and the length of its JSON. */
-export const MAX_CELL_VALUES = 2 ** 21;
-export const MAX_CELL_LENGTH = 64 * 2 ** 20;
 
 /** Refuses an input that leaves no room for the answer's columns. */
 export function checkFitsParquet(columns: Column[]): void {

@@ -1,16 +1,9 @@
 // The metadata of an output's footer, from which pandas and Polars restore the types that Parquet itself lacks.
 import type { SchemaElement } from "hyparquet";
 import { isRecord } from "../../protocol/request-check.js";
-import {
-  ARROW_SCHEMA_KEY,
-  ARROW_TIME_UNITS,
-  type ArrowField,
-  ArrowType,
-  encodeArrowSchema,
-  type Metadata,
-} from "./arrow.js";
+import type { ArrowField, Metadata, ParquetType } from "../table/parquet-type.js";
+import { ARROW_SCHEMA_KEY, ARROW_TIME_UNITS, ArrowType, encodeArrowSchema } from "./arrow.js";
 import { isString } from "./leaf.js";
-import type { ParquetType } from "./schema.js";
 import type { Shape } from "./shape.js";
 
 type TypeOfField = Pick<ArrowField, "typeId" | "type">;

@@ -12,9 +12,10 @@ import type { ColumnDecoder, DataPage } from "hyparquet/src/types.js";
 import { formatBytes } from "../../protocol/units.js";
 import { readRange } from "../lines.js";
 import type { TypedCell } from "../table/cell.js";
+import { MAX_CELL_VALUES } from "../table/cell.js";
 import { unreadable } from "../table/records.js";
 import { CODECS } from "./codecs.js";
-import { MAX_CELL_VALUES, MAX_PAGE_BYTES, MAX_PAGE_VALUES } from "./limits.js";
+import { MAX_PAGE_BYTES, MAX_PAGE_VALUES } from "./limits.js";
 import type { Leaf } from "./shape.js";
 
 /** A page's header is short, unless its statistics quote long values. */

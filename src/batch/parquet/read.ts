@@ -3,7 +3,8 @@ import type { FileHandle } from "node:fs/promises";
 import type { FileMetaData, RowGroup, SchemaElement } from "hyparquet";
 import { quote } from "../../protocol/request-check.js";
 import { formatBytes } from "../../protocol/units.js";
-import { type Cell, textOf } from "../table/cell.js";
+import { type Cell, MAX_CELL_LENGTH, MAX_CELL_VALUES, textOf } from "../table/cell.js";
+import type { ParquetType } from "../table/parquet-type.js";
 import { damaged, type Records, unreadable } from "../table/records.js";
 import { CELL_BYTES, type UnpackLimit } from "../table/unpack-limit.js";
 import { ARROW_SCHEMA_KEY } from "./arrow.js";
@@ -11,9 +12,7 @@ import { Assembler } from "./assemble.js";
 import { partitionColumns } from "./dataset.js";
 import { type ColumnSchema, columnsOf, readFooter } from "./footer.js";
 import { arrowOnlyType } from "./leaf.js";
-import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "./limits.js";
 import { CellTooLarge, LeafReader } from "./pages.js";
-import type { ParquetType } from "./schema.js";
 import { type Shape, shapeOf } from "./shape.js";
 
 /** A larger dictionary is no list of categories, and its order is not kept. */

@@ -2,8 +2,8 @@
 // The layouts of older writers follow the rules for backward compatibility in Parquet's LogicalTypes.md.
 import type { SchemaElement, SchemaTree } from "hyparquet";
 import { distinctNames } from "../table/column.js";
+import type { ArrowField } from "../table/parquet-type.js";
 import { unreadable } from "../table/records.js";
-import type { ArrowField } from "./arrow.js";
 import type { Conversion } from "./conversion.js";
 import { conversionOf } from "./leaf.js";
 import { MAX_DEPTH } from "./limits.js";

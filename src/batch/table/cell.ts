@@ -1,6 +1,10 @@
 // A table's cell, whatever format it came from: its type, and a text from which its value can be rebuilt exactly.
 import { stringifyJson } from "../../protocol/json.js";
 
+/** One cell of lists or structs: its values, and the length of its JSON. */
+export const MAX_CELL_VALUES = 2 ** 21;
+export const MAX_CELL_LENGTH = 64 * 2 ** 20;
+
 /** Dates and times are written as in `dates.ts`. A list or an object is `json`. */
 export type CellType = "text" | "integer" | "number" | "boolean" | "date" | "datetime" | "time" | "json";
 

@@ -1,9 +1,16 @@
 // A table's column. It is shown every cell, and so learns one type that holds them all with nothing lost.
 import { parseJson } from "../../protocol/json.js";
-import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "../parquet/limits.js";
-import { commonType, type ParquetType } from "../parquet/schema.js";
-import { type Cell, type CellType, cellOfJson, type TypedCell, textOf } from "./cell.js";
+import {
+  type Cell,
+  type CellType,
+  cellOfJson,
+  MAX_CELL_LENGTH,
+  MAX_CELL_VALUES,
+  type TypedCell,
+  textOf,
+} from "./cell.js";
 import { isDate } from "./dates.js";
+import { commonType, type ParquetType } from "./parquet-type.js";
 import { fold } from "./template.js";
 
 /** A spreadsheet keeps this many digits of a number, and so does pandas in a column of integers with gaps. */

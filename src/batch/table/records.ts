@@ -1,7 +1,7 @@
 // What every reader of a table gives: its columns, and then its records.
 import { badRequest, messageOf, PlateauError } from "../../protocol/errors.js";
-import type { ParquetType } from "../parquet/schema.js";
 import type { Cell } from "./cell.js";
+import type { ParquetType } from "./parquet-type.js";
 import type { RowCounts } from "./row-counts.js";
 
 export const MAX_COLUMNS = 4096;
