@@ -15,7 +15,7 @@ export const SETTINGS = {
 };
 
 const PROJECTS = [
-  { name: "product", include: EVERY_FILE, exclude: [...PLATFORM_FILES, ...MEMORY_FILES], maxWorkers: 2 },
+  { name: "product", include: EVERY_FILE, exclude: [...PLATFORM_FILES, ...MEMORY_FILES], maxWorkers: 3 },
   { name: "memory", include: MEMORY_FILES, exclude: PLATFORM_FILES, maxWorkers: 1 },
   { name: "platforms", include: PLATFORM_FILES, maxWorkers: 2 },
 ];
