@@ -1,11 +1,10 @@
 import { once } from "node:events";
 import { request } from "node:http";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { Dice } from "../support/dice.js";
 import { eventsOf, idleWorker, post, tokens, workerWhere } from "../support/jobs.js";
-import { until } from "../support/processes.js";
 import { startFleet } from "../support/service.js";
+import { job, PAST_A_LIMIT } from "./bad-jobs.js";
 
 const MIB = 2 ** 20;
 const URL = "/v1/completions";
@@ -17,19 +16,17 @@ beforeAll(async () => {
   fleet = await startFleet({ workerFlags: FLAGS });
   enginePid = (await workerWhere(fleet)).engine_pid;
 });
-afterAll(() => fleet?.stop());
+afterAll(async () => {
+  await idleWorker(fleet).finally(fleet.stop);
+});
+// No input may cost the engine a restart.
+afterEach(async () => {
+  expect((await fleet.run(tokens(2))).status).toBe("completed");
+  const restarts = { crash: 0, hang: 0, ceiling: 0 };
+  expect(await workerWhere(fleet)).toMatchObject({ engine_pid: enginePid, restarts });
+});
 
-const job = (body, more) => ({ url: URL, body: { prompt: "a", ...body }, ...more });
 const ids = (count) => Array.from({ length: count }, (_, index) => index % 256);
-const schemaJob = (schema) =>
-  job({ response_format: { type: "json_schema", json_schema: { name: "s", schema } } });
-
-function nested(depth) {
-  let schema = { type: "string" };
-  for (let level = 0; level < depth; level++) schema = { type: "array", items: schema };
-  return schema;
-}
-
 function expectRefusal({ status, body }, expectedStatus, cause) {
   expect(Object.keys(body.error ?? body).sort()).toEqual(["code", "message", "param", "type"]);
   expect(body.error.message).toMatch(cause);
@@ -141,17 +138,7 @@ describe("awkward input that is legal", () => {
 });
 
 describe("input past a limit", () => {
-  const CASES = [
-    ["request size", job({ prompt: "x".repeat(5 * MIB) }), 413, /4\.0 MiB.*--max-request-bytes/],
-    ["JSON depth", "[".repeat(3 * MIB), 400, /64 levels.*--max-json-depth/],
-    ["JSON parts", job({ stop: Array(1_000_000).fill({}) }), 400, /objects, lists and keys.*250000/],
-    ["schema size", schemaJob({ description: "x".repeat(300_000) }), 400, /--max-schema-bytes/],
-    ["schema depth", schemaJob(nested(40)), 400, /--max-schema-depth/],
-    ["stop strings", job({ stop: Array(200_000).fill("stop") }), 400, /16.*--max-stop-strings/],
-    ["top logprobs", job({ logprobs: 21 }), 400, /20.*--max-top-logprobs/],
-  ];
-
-  test.each(CASES)("%s is refused, and the limit is named", async (_name, body, status, cause) => {
+  test.each(PAST_A_LIMIT)("%s is refused, and the limit is named", async (_name, body, status, cause) => {
     expectRefusal(await fleet.call("POST", "/v1/jobs", body), status, cause);
   });
 
@@ -184,22 +171,4 @@ describe("input past a limit", () => {
     for (const call of stalled) call.destroy();
     expectRefusal(await large, 400, /not JSON/);
   });
-
-  test("leaves no lasting rise in the API's memory", async () => {
-    await fleet.api.restart();
-    const resident = () => readProcessMemory(fleet.api.pid).rssAnonBytes;
-    const before = resident();
-    const texts = CASES.map(([, body]) => (typeof body === "string" ? body : JSON.stringify(body)));
-    for (let round = 0; round < 5; round++) {
-      const answers = await Promise.all(texts.map((text) => fleet.call("POST", "/v1/jobs", text)));
-      expect(answers.map(({ status }) => status)).toEqual(CASES.map(([, , status]) => status));
-    }
-    await until(() => resident() < before + 8 * MIB, "the API's memory to come back");
-  });
-});
-
-test("the engine that started this file still serves", async () => {
-  expect((await fleet.run(tokens(2))).status).toBe("completed");
-  const restarts = { crash: 0, hang: 0, ceiling: 0 };
-  expect(await idleWorker(fleet)).toMatchObject({ engine_pid: enginePid, restarts });
 });

@@ -1,6 +1,7 @@
 // The resident memory of the API and Redis under the heaviest legal clients.
 import { json } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { readProcessMemory } from "../../dist/system/process-memory.js";
 import {
   digestOf,
   HEAVY_FLAGS,
@@ -15,7 +16,9 @@ import {
   times,
 } from "../support/heavy.js";
 import { jobKeys } from "../support/jobs.js";
+import { until } from "../support/processes.js";
 import { startFleet } from "../support/service.js";
+import { PAST_A_LIMIT } from "./bad-jobs.js";
 
 const SLOW = { timeout: 600_000 };
 let fleet;
@@ -69,4 +72,16 @@ test("a batch of 4 MiB rows is never in memory whole", SLOW, async () => {
     expect((await runBatch(fleet, Array(60).fill(LARGE_BODY))).request_counts.completed).toBe(60);
   });
   expect(rises.api).toBeLessThan(240);
+});
+
+test("input past a limit leaves no lasting rise", async () => {
+  await fleet.api.restart();
+  const resident = () => readProcessMemory(fleet.api.pid).rssAnonBytes;
+  const before = resident();
+  const texts = PAST_A_LIMIT.map(([, body]) => (typeof body === "string" ? body : JSON.stringify(body)));
+  for (let round = 0; round < 5; round++) {
+    const answers = await Promise.all(texts.map((text) => fleet.call("POST", "/v1/jobs", text)));
+    expect(answers.map(({ status }) => status)).toEqual(PAST_A_LIMIT.map(([, , status]) => status));
+  }
+  await until(() => resident() < before + 8 * MIB, "the API's memory to come back");
 });

@@ -11,14 +11,14 @@ import { tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
 
 const SLOTS = 16;
 
-async function runMix({ model, faults, ...work }) {
+async function runMix({ model, faults, cancels = true, ...work }) {
   const lora = { [ADAPTER]: await tinyAdapter(1, { base: model }) };
   const sizes = { slots: SLOTS, context: CONTEXT, kvTokens: SLOTS * CONTEXT };
   const { runner } = await openSupervisor({ model, faults, lora, chatTemplate: TEMPLATE, ...sizes });
   const { enginePid, plan } = runner.status();
   const engine = {
     async run({ body, stopAfterMs }) {
-      const signal = stopAfterMs === undefined ? undefined : AbortSignal.timeout(stopAfterMs);
+      const signal = cancels && stopAfterMs !== undefined ? AbortSignal.timeout(stopAfterMs) : undefined;
       const { status, error, memory } = await runner.run(requestOf(body), { signal });
       return memory.retained_bytes > 0 ? "retaining memory" : (error?.message ?? status);
     },
@@ -49,11 +49,11 @@ test("Qwen2 in AWQ stays flat under schemas and tools", { timeout: 900_000 }, as
 });
 
 test("a planted heap leak fails the verdict", async () => {
-  // With one job at a time, the number of steps does not depend on how the jobs overlap.
-  const work = { mix: "generation", jobs: 120, concurrency: 1 };
+  // With one job at a time and none cancelled, every run has the same steps. They leak too little to reach the ceiling.
+  const work = { mix: "generation", jobs: 120, concurrency: 1, cancels: false };
   const { failures } = await runMix({
     model: await tinyModel(),
-    faults: { leakBytesPerStep: 16 * 1024 },
+    faults: { leakBytesPerStep: 4 * 1024 },
     ...work,
   });
   expect(failures).toEqual([expect.stringMatching(/^Growth of engine: [\d.]+ MiB, over the bound of 2\.$/)]);

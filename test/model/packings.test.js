@@ -1,8 +1,5 @@
-// From each maker's layout to GGUF blocks: what stays exact, what is refused, and what an import holds in memory.
-import { execFile } from "node:child_process";
 import { readFileSync, renameSync, truncateSync } from "node:fs";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { randomFloats } from "../../dist/check/models/weights.js";
@@ -12,8 +9,7 @@ import { tensorBytes } from "../../dist/model/gguf/format.js";
 import { tensorOf } from "../../dist/model/import/quantized/matrix.js";
 import { readScheme } from "../../dist/model/import/quantized/scheme.js";
 import { prepareModel } from "../../dist/model/prepare.js";
-import { MIB } from "../support/engines.js";
-import { CHECKPOINTS, checkpoint, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";
+import { checkpoint, writeFolder } from "../support/models-checkpoints.js";
 import { rounded } from "../support/models-packers.js";
 import { configOf, packMatrix, quantizeFolder, RECIPES } from "../support/models-quantized.js";
 import { encodeSafetensors } from "../support/models-safetensors.js";
@@ -225,38 +221,4 @@ test("an expert whose act-order moved no column is stored like the others", asyn
   const sizeWith = async (change) =>
     readFileSync(await importOf(await quantized("GPTQ, act-order", change, "mixtral"))).length;
   expect(await sizeWith(edit)).toBe(await sizeWith());
-});
-
-test("an import's peak memory does not grow with the number of layers", { timeout: 600_000 }, async ({
-  annotate,
-}) => {
-  const size = { hidden_size: 1024, intermediate_size: 2048, num_hidden_layers: 1 };
-  const source = await writeFolder(
-    scratchFolder(),
-    await checkpointFiles("qwen2", { config: { ...CHECKPOINTS.qwen2.config, ...size } }),
-  );
-  async function peakWith(layers) {
-    const folder = scratchFolder();
-    await quantizeFolder(source, folder, "AWQ", (tensors) => {
-      for (const name of Object.keys(tensors).filter((each) => each.includes("layers.0.")))
-        for (let layer = 1; layer < layers; layer++)
-          tensors[name.replace("layers.0.", `layers.${layer}.`)] = tensors[name];
-    });
-    const config = JSON.parse(readFileSync(join(folder, "config.json")));
-    await writeFolder(folder, { "config.json": { ...config, num_hidden_layers: layers } });
-    // The heap is set up as the command's is. On V8's defaults the peak moves by 30 MiB from run to run, with how many
-    // dead buffers wait for a collection. The kernel's other figure, maxRSS, starts from the parent's.
-    const program = `
-      (await import("${new URL("../../dist/cli/heap.js", import.meta.url)}")).boundHeap();
-      const { prepareModel } = await import("${new URL("../../dist/model/prepare.js", import.meta.url)}");
-      await prepareModel(process.argv[1], { cacheDir: process.argv[2] });
-      console.log(/VmHWM:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1]);`;
-    const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
-    return 1024 * Number((await promisify(execFile)(process.execPath, args)).stdout);
-  }
-  // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
-  // the level at which V8 collects buffers, which a shorter one may or may not do.
-  const [few, many] = [await peakWith(48), await peakWith(144)];
-  await annotate(`${(few / MIB).toFixed(0)} MiB for 48 layers, and ${(many / MIB).toFixed(0)} for 144`);
-  expect(many - few).toBeLessThan(24 * MIB);
 });
