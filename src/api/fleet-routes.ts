@@ -97,7 +97,12 @@ export function addFleetRoutes(
 ): void {
   const { models, workers, redis } = context;
 
-  const infoOf = (id: string) => models.route(id).then(({ model, name }) => modelInfoOf(model, id, name));
+  async function infoOf(id: string) {
+    // Otherwise `route` may use a list that is a second old, and disagree with /v1/models.
+    await models.list();
+    const { model, name } = await models.route(id);
+    return modelInfoOf(model, id, name);
+  }
 
   const listed = {
     summary: "List models and adapters",
