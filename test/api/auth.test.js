@@ -3,7 +3,7 @@ import { parseApiKeys } from "../../dist/api/auth.js";
 import { readJob, SMALL_FLAGS, tokens } from "../support/jobs.js";
 import { callerFor, plateau, startService } from "../support/service.js";
 
-const KEYS = ["shop=old-secret", "shop=new-secret", "lab=lab-secret", "plain-secret"];
+const KEYS = ["shop=old-secret", "shop=new-secret", "lab=lab-secret", "guest=guest-secret", "plain-secret"];
 const JOB = { url: "/v1/completions", body: tokens(2) };
 let service;
 const as = (key) => callerFor(service.url, key);
@@ -44,7 +44,7 @@ test("with a key, any Origin is served: a page that lacks the key can do nothing
 
 test("a job belongs to its owner, under any of the owner's keys", async () => {
   const job = await as("old-secret").run(JOB.body);
-  for (const stranger of [as("lab-secret"), as("plain-secret")]) {
+  for (const stranger of [as("guest-secret"), as("plain-secret")]) {
     expect((await stranger.call("GET", "/v1/jobs")).body.data).toEqual([]);
     for (const route of ["GET ", "GET /events", "POST /cancel", "POST /webhook", "DELETE "]) {
       const [method, tail] = route.split(" ");

@@ -1,12 +1,12 @@
 // What an owner and an operator can find out: filters, timings, usage, the log and the two commands.
 import { execFileSync } from "node:child_process";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Client } from "../../dist/index.js";
 import { ENDLESS, eventsOf, longFlags, longModel, startEndless, tokens } from "../support/jobs.js";
 import { generatedModel } from "../support/models.js";
 import { keyOf, startSharedFleet, usageOf } from "../support/owners.js";
 import { freePort, until } from "../support/processes.js";
-import { plateau } from "../support/service.js";
+import { plateau, startService } from "../support/service.js";
 
 const SECRET = "my private words";
 const OTHER = "org/other model:Q8_0";
@@ -229,10 +229,14 @@ describe("plateau jobs and plateau batches", () => {
   });
 
   test("cancel", async () => {
-    expect((await run("jobs", "cancel", jobs.running.id)).text).toMatch(/Status +cancelled/);
-    const { id } = await alice.submitBatch([{ ...ENDLESS, model: "long" }]);
-    expect((await run("batches", "cancel", id)).text).toMatch(/Status +cancel/);
-    await until(async () => (await client.getBatch(id)).status === "cancelled");
+    // The other tests read the shared fleet as it is.
+    const own = await startService({ model: await longModel(), flags: longFlags(2) });
+    onTestFinished(own.stop);
+    const cancel = async (kind, { id }) => (await run(kind, "cancel", id, "--server", own.url)).text;
+    expect(await cancel("jobs", await startEndless(own))).toMatch(/Status +cancelled/);
+    const endless = await own.submitBatch([ENDLESS]);
+    expect(await cancel("batches", endless)).toMatch(/Status +cancel/);
+    await until(async () => (await own.call("GET", `/v1/batches/${endless.id}`)).body.status === "cancelled");
   });
 
   test("say in one line why they cannot", async () => {

@@ -14,7 +14,10 @@ import { batchesAt } from "./hosted.js";
 import { answersTo, digestOf, markedRows, startWitness } from "./witness.js";
 
 const { chatRow, jsonl, parseJsonl, SLOTS, SMALL_ENGINE, workspace } = command;
-const KEYS = { main: "the-main-test-key", python: "the-python-test-key", other: "the-other-test-key" };
+/** An owner whose test lists its files is used by no other. */
+const KEYS = Object.fromEntries(
+  ["main", "node", "python", "other"].map((owner) => [owner, `the-${owner}-test-key`]),
+);
 let service, witness, python, batches, client;
 
 beforeAll(async () => {
@@ -33,6 +36,8 @@ afterAll(async () => {
 });
 
 test("the Node client uploads, creates, polls, lists and downloads, and the webhook arrives", async () => {
+  const batches = batchesAt(service.url, KEYS.node);
+  const { client } = batches;
   const receiver = await startReceiver();
   onTestFinished(receiver.close);
   const rows = markedRows(70);
@@ -121,7 +126,7 @@ test("the Python client uploads, creates, polls, lists, cancels and downloads", 
   await service.run({ prompt: "Hi", max_tokens: 1 });
 });
 
-async function expectFinishedRowsKept(batch, rows, status) {
+async function expectFinishedRowsKept(service, batches, batch, rows, status) {
   const [output, errors] = await Promise.all(
     [batch.output_file_id, batch.error_file_id].map(batches.download),
   );
@@ -152,19 +157,24 @@ test("finished rows can be read while a batch runs, and a cancel keeps them", as
   const early = await batches.resultsSoFar(id);
   expect(early.length).toBeGreaterThanOrEqual(40 - SLOTS);
   expect((await client.batches.cancel(id)).status).toMatch(/^cancell(ing|ed)$/);
-  const output = await expectFinishedRowsKept(await batches.ended(id), rows, "cancelled");
+  const output = await expectFinishedRowsKept(service, batches, await batches.ended(id), rows, "cancelled");
   expect(output).toEqual(expect.arrayContaining(early));
 });
 
 test("a batch that expires keeps its finished rows", async () => {
   const rows = markedRows(300);
   witness.allow(40);
-  let batch;
-  // On a busy machine, a short window may end before any row does.
-  for (let seconds = 2; !batch?.output_file_id && seconds < 100; seconds *= 4) {
-    batch = await batches.ended((await batches.create(rows, { completion_window: `${seconds}s` })).id);
-  }
-  await expectFinishedRowsKept(batch, rows, "expired");
+  const clock = {
+    NODE_OPTIONS: `--import=${new URL("../support/clock.js", import.meta.url)}`,
+    CLOCK_JUMP_MS: 600_000,
+  };
+  const late = await startService({ flags: SMALL_ENGINE, env: { ...witness.env(), ...clock } });
+  onTestFinished(late.stop);
+  const own = batchesAt(late.url);
+  const { id } = await own.create(rows, { completion_window: "10m" });
+  await own.when(id, ({ request_counts }) => request_counts.completed >= 40 - SLOTS);
+  process.kill(late.serve.pid, "SIGUSR2");
+  await expectFinishedRowsKept(late, own, await own.ended(id), rows, "expired");
 });
 
 test("a file that cannot be used fails its batch by name, and one whose rows all fail completes", async () => {

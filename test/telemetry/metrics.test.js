@@ -1,6 +1,6 @@
 // /metrics on a real fleet, and the figure to scale on as workers come and go.
 import { execFileSync } from "node:child_process";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterEach, beforeEach, expect, test } from "vitest";
 import { until } from "../support/processes.js";
 import { startFleet } from "../support/service.js";
 
@@ -9,11 +9,12 @@ const MODEL = 'org/"odd":name\\1';
 const BODY = { prompt: "Hello", max_tokens: 5, ignore_eos: true };
 let fleet;
 
-beforeAll(async () => {
+// Each test counts from zero.
+beforeEach(async () => {
   const workerFlags = ["--model-name", MODEL, "--slots", "2", "--lock-duration", "2s"];
   fleet = await startFleet({ key: "the-key", apiFlags: ["--api-key", "the-key"], workerFlags });
 });
-afterAll(() => fleet?.stop());
+afterEach(() => fleet?.stop());
 
 const scrape = async () => (await fleet.call("GET", "/metrics")).body;
 

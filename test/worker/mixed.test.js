@@ -67,7 +67,9 @@ describe("a wide worker with a short context, and a narrow one with a long conte
   });
 
   test("workers and models say what they are", async () => {
-    const { data: workers } = (await fleet.call("GET", "/v1/workers")).body;
+    const workers = await Promise.all(
+      fleet.workers.map(({ pid }) => workerWhere(fleet, (each) => each.pid === pid)),
+    );
     expect(workers.map((worker) => [worker.max_model_len, worker.adapters.length])).toEqual([
       [512, 1],
       [256, 0],
