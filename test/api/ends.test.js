@@ -1,7 +1,7 @@
 // What the service keeps has a bound or an end: files, a lost batch's hold, and a model that has no workers.
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterEach, beforeEach, expect, test } from "vitest";
 import { CHAT, chat, startBatch, upload } from "../support/heavy.js";
 import { SMALL_FLAGS, storedBytes } from "../support/jobs.js";
 import { until } from "../support/processes.js";
@@ -9,10 +9,11 @@ import { plateau, startFleet } from "../support/service.js";
 
 let fleet;
 
-beforeAll(async () => {
+// Each test fills a store or stops a role.
+beforeEach(async () => {
   fleet = await startFleet({ workerFlags: SMALL_FLAGS });
 });
-afterAll(() => fleet?.stop());
+afterEach(() => fleet?.stop());
 
 async function retire(model) {
   const run = plateau(["retire", model, "--redis", fleet.redisUrl]);
