@@ -38,11 +38,13 @@ function follow(id, lastEventId) {
 
 describe("a direct call", () => {
   test("answers in OpenAI's shape with its receipt, and leaves nothing in Redis", async () => {
+    const listed = async () => (await fleet.call("GET", "/v1/jobs")).body.data.map(({ id }) => id);
+    const before = await listed();
     const { status, headers, body } = await fleet.call("POST", URL, tokens(8));
     expect(status).toBe(200);
     const usage = { completion_tokens: 8 };
     expect(body).toMatchObject({ object: "text_completion", usage, memory: { retained_bytes: 0 } });
-    expect((await fleet.call("GET", "/v1/jobs")).body.data).toEqual([]);
+    expect(await listed()).toEqual(before);
     await erased(headers.get("x-request-id"));
   });
 
@@ -62,6 +64,9 @@ describe("a direct call", () => {
   });
 
   test.each([false, true])("is cancelled when its caller hangs up (stream: %s)", async (stream) => {
+    // The worker's last report may still count another test's job as running.
+    await idleWorker(fleet);
+    const before = await jobKeys(fleet.redis.client);
     const line = new AbortController();
     // Kept until the end, since fetch hangs up by itself when a response is garbage collected.
     const response = post(fleet, URL, { ...ENDLESS, stream }, { signal: line.signal }).catch(() => {});
@@ -69,7 +74,7 @@ describe("a direct call", () => {
     line.abort();
     await response;
     await idleWorker(fleet);
-    await until(async () => (await jobKeys(fleet.redis.client)).length === 0);
+    await until(async () => (await jobKeys(fleet.redis.client)).every((key) => before.includes(key)));
   });
 
   test("whose caller does not read stalls nobody, and waits in Redis", async () => {
@@ -93,12 +98,15 @@ describe("a direct call", () => {
   });
 
   test("ends with an error, and no repeated text, when its engine dies in mid-stream", async () => {
-    const { engine_pid } = await idleWorker(fleet);
+    const { engine_pid, restarts } = await idleWorker(fleet);
     const response = await post(fleet, URL, { ...ENDLESS, stream: true });
     process.kill(engine_pid, "SIGKILL");
     const events = await eventsOf(response);
     expect(JSON.parse(events.at(-1).data).error.code).toBe("stream_interrupted");
-    await workerWhere(fleet, (worker) => worker.state === "ready" && worker.restarts.crash === 1);
+    await workerWhere(
+      fleet,
+      (worker) => worker.state === "ready" && worker.restarts.crash === restarts.crash + 1,
+    );
   });
 });
 
