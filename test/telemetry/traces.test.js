@@ -14,17 +14,19 @@ const PRIVATE = "my-private-words";
 const CALLER_SPAN = "00f067aa0ba902b7";
 const CHAT = { messages: [{ role: "user", content: PRIVATE }], max_tokens: 12, ignore_eos: true };
 
+const exportingTo = ({ url }) => ({
+  OTEL_EXPORTER_OTLP_ENDPOINT: url,
+  OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
+  OTEL_SERVICE_NAME: "inference",
+  OTEL_BSP_SCHEDULE_DELAY: "50",
+  OTEL_METRIC_EXPORT_INTERVAL: "1000",
+});
+
 let fleet, collector, receiver;
 
 beforeAll(async () => {
   [collector, receiver] = await Promise.all([startReceiver(), startReceiver()]);
-  const env = {
-    OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
-    OTEL_EXPORTER_OTLP_PROTOCOL: "http/json",
-    OTEL_SERVICE_NAME: "inference",
-    OTEL_BSP_SCHEDULE_DELAY: "50",
-    OTEL_METRIC_EXPORT_INTERVAL: "1000",
-  };
+  const env = exportingTo(collector);
   fleet = await startFleet({ apiFlags: WEBHOOK_FLAGS, workerFlags: ["--queue", "inference"], env });
 });
 afterAll(async () => {
@@ -227,8 +229,12 @@ test("no prompt, result or secret reaches the collector or the logs", async () =
 });
 
 test("a collector that hangs costs no job, and does not hold up a shutdown", async () => {
-  collector.answer = () => {};
-  const jobs = await Promise.all(Array.from({ length: 20 }, () => fleet.run(CHAT)));
+  const hung = await startReceiver();
+  onTestFinished(() => hung.close());
+  hung.answer = () => {};
+  const { run, workers, stop } = await startFleet({ env: exportingTo(hung) });
+  onTestFinished(stop);
+  const jobs = await Promise.all(Array.from({ length: 20 }, () => run(CHAT)));
   expect(jobs.map((job) => job.status)).toEqual(Array(20).fill("completed"));
-  expect(await fleet.workers[0].stop()).toBe(0);
+  expect(await workers[0].stop()).toBe(0);
 });
