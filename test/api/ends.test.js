@@ -44,6 +44,8 @@ test("the log gives the jobs a second that --max-stored holds, before it is full
 
 test("the hold of a batch that its API has lost ends with the batch's keys", async () => {
   const { client } = fleet.redis;
+  // Its bytes must still be counted at the end.
+  await fleet.run(chat());
   await fleet.workers[0].stop();
   await fleet.api.restart();
   const before = await storedBytes(client);
