@@ -4,10 +4,11 @@ import { readdirSync, readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
 import { EVERY_FILE, PLATFORM_FILES, SETTINGS } from "./vitest.config.js";
 
-const DOWNLOADS = /\b(realModel|realCheckpoint|hubFolder|t5Model|realEmbedder|pythonPath)\b/;
+const DOWNLOADS =
+  /\b(realModel|realCheckpoint|hubFolder|t5Model|realEmbedder|pythonPath|filesMadeBy|python)\b/;
 const SERVERS = /\bstart(Service|Fleet|Redis|Hub|Receiver)\b/;
 const PROCESSES =
-  /\b(launch|plateau|plateauCheck|planJson|testDevice|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open)\(/;
+  /\b(launch|plateau|plateauCheck|planJson|testDevice|frameworkService|space\.run|space\.start|openSession|openSupervisor|Supervisor\.open)\(/;
 
 function isSlow(path) {
   const source = readFileSync(new URL(path, import.meta.url), "utf8");
