@@ -13,6 +13,7 @@ import { BERT_TYPES, bertFamily } from "./bert.js";
 import { DECODER_TYPES, decoderFamily, isDecoderType } from "./decoder.js";
 import type { Family } from "./family.js";
 import { readScheme } from "./quantized/scheme.js";
+import { readSamplingDefaults } from "./sampling-defaults.js";
 import { readSentenceSettings } from "./sentence-transformers/settings.js";
 import { t5Family } from "./t5.js";
 import { readTokenizer } from "./tokenizer/tokenizer.js";
@@ -59,7 +60,12 @@ export const readConfigs = (folder: string) => ({ scheme: readScheme(folder), fa
 /** All that the configs and the tokenizer decide. */
 export function metadataOf(folder: string, family: Family, vocabularySize: number): Metadata {
   const keys = Object.entries(family.keys).map(([key, value]) => [`${family.architecture}.${key}`, value]);
-  return { ...Object.fromEntries(keys), ...family.metadata, ...readTokenizer(folder, vocabularySize) };
+  return {
+    ...Object.fromEntries(keys),
+    ...family.metadata,
+    ...readSamplingDefaults(folder),
+    ...readTokenizer(folder, vocabularySize),
+  };
 }
 
 /** The type that holds the most bytes. */

@@ -1,4 +1,4 @@
-// Llama, InternLM3, Mistral, Mixtral, Qwen2 and Qwen3: one decoder, with small differences.
+// Llama, InternLM3, Mistral, Mixtral, Qwen2, Qwen3 and SmolLM3: one decoder, with small differences.
 import Type, { type Static } from "typebox";
 import { Layers, Positive, Size } from "../checkpoint/config-numbers.js";
 import { readJson } from "../checkpoint/json-file.js";
@@ -16,6 +16,7 @@ const DECODERS = {
   mixtral: { architecture: "llama", ropeBase: 1e6, epsilon: 1e-5 },
   qwen2: { architecture: "qwen2", ropeBase: 1e4, epsilon: 1e-6 },
   qwen3: { architecture: "qwen3", ropeBase: 1e4, epsilon: 1e-6 },
+  smollm3: { architecture: "smollm3", ropeBase: 2e6, epsilon: 1e-6 },
 } as const;
 
 type DecoderType = keyof typeof DECODERS;
@@ -40,20 +41,37 @@ const Config = Type.Object({
   use_sliding_window: Type.Optional(Type.Boolean()),
   num_local_experts: Type.Optional(Size),
   num_experts_per_tok: Type.Optional(Size),
+  no_rope_layers: Type.Optional(Type.Array(Type.Integer())),
+  no_rope_layer_interval: Type.Optional(Size),
   ...RopeFields,
 });
 
 /** llama.cpp runs these architectures with full attention, which equals sliding-window attention only for texts within the window. */
 function windowTokens(type: DecoderType, config: Static<typeof Config>): number {
-  const slides = type.startsWith("qwen")
-    ? config.use_sliding_window
-    : type === "mistral" || type === "mixtral";
+  const slides =
+    type.startsWith("qwen") || type === "smollm3"
+      ? config.use_sliding_window
+      : type === "mistral" || type === "mixtral";
   return (slides && config.sliding_window) || Number.POSITIVE_INFINITY;
+}
+
+/** llama.cpp leaves RoPE out of every fourth layer of a SmolLM3. In `no_rope_layers`, a 0 marks such a layer. */
+function checkLayersWithoutRope(configPath: string, config: Static<typeof Config>): void {
+  const { no_rope_layers: listed, no_rope_layer_interval: interval = 4 } = config;
+  for (let layer = 1; layer <= config.num_hidden_layers; layer++) {
+    const hasRope = listed ? listed[layer - 1] !== 0 : layer % interval !== 0;
+    if (hasRope !== (layer % 4 !== 0))
+      throw new NotImportable(configPath, "its layers without RoPE are not every fourth");
+  }
 }
 
 export function decoderFamily(type: DecoderType, configPath: string, sentence: SentenceSettings): Family {
   const config = readJson(configPath, Config);
   const { architecture, ropeBase, epsilon } = DECODERS[type];
+  if (type === "smollm3") {
+    config.tie_word_embeddings ??= true;
+    checkLayersWithoutRope(configPath, config);
+  }
   const activation = config.hidden_act ?? "silu";
   if (activation !== "silu") throw new NotImportable(configPath, `its activation is ${activation}, not silu`);
   if (config.is_causal === false || config.use_bidirectional_attention) {

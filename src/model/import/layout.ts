@@ -3,7 +3,7 @@ import type { RowTensor, TensorData } from "../gguf/writer.js";
 import { interleavedHeads, stacked } from "./tensors.js";
 
 /** Those that take adapters. */
-export const ARCHITECTURES = ["llama", "qwen2", "qwen3", "t5"] as const;
+export const ARCHITECTURES = ["llama", "qwen2", "qwen3", "smollm3", "t5"] as const;
 export type Architecture = (typeof ARCHITECTURES)[number] | "bert";
 
 /** `#` stands for a layer's number, and then an expert's. */
@@ -122,7 +122,9 @@ export class Arrangement {
     const expert = Number(module.match(NUMBERS)?.[1] ?? 0);
     // An adapter's first matrix has a row for each rank, not for each output.
     const rotates =
-      this.architecture === "llama" && /attn_[qk]$/.test(ggufName) && !suffix.endsWith("lora_a");
+      ["llama", "smollm3"].includes(this.architecture) &&
+      /attn_[qk]$/.test(ggufName) &&
+      !suffix.endsWith("lora_a");
     if (rotates && (tensor.shape[0] ?? 1) % this.headSize !== 0) {
       throw new Error(
         `${this.source} does not fit its model: the rows of ${module} are not heads of ${this.headSize}.`,
