@@ -26,7 +26,10 @@ struct EncoderInput {
 
 struct ModelTraits {
   int adapters = 0;
+  // 0 for a purely recurrent model, whose cells are counted but hold nothing.
   int64_t cell_bytes = 0;
+  // Of one sequence, in a hybrid or recurrent model. Otherwise 0.
+  int64_t state_bytes = 0;
   // Set for an encoder-decoder model: the token that its decoder starts from.
   std::optional<Token> decoder_start;
   // Whether a token's logits are the same bits, whatever else is in its step.
@@ -42,7 +45,9 @@ class Model {
 
   // Replaces the last encoder output.
   virtual bool encode(std::span<const EncoderInput> inputs, int adapter) = 0;
-  // Each token takes one cell. A failure may leave some of them taken.
+  // Each token takes one cell, and moves its sequence's state on. A sequence's tokens are adjacent, and
+  // follow the cells that it holds. A failure may leave some cells taken, and anything in those sequences'
+  // states.
   virtual bool decode(std::span<const StepToken> tokens, int adapter) = 0;
   // For a token of the last decode, by its index there. An embedding model gives a vector in their place.
   virtual std::span<const float> logits(int index) = 0;
@@ -53,9 +58,20 @@ class Model {
   virtual void truncate(SequenceId sequence, int begin) = 0;
   // The model's own count, which receipts and audits compare with ours.
   virtual int cells_held(SequenceId sequence) const = 0;
+  // Lets go of every cell.
   virtual void clear() = 0;
-  // Also writes zeros over every cell.
+  // Also writes zeros over every cell and every state.
   virtual void erase() = 0;
+
+  // A recurrent layer keeps no cells. It folds a sequence's tokens into a state of fixed size, which starts
+  // as zeros and cannot be rewound. `share`, `truncate` and `clear` leave states alone, so the engine pairs
+  // them with these. None of them disturbs the last step's logits.
+  virtual void copy_state(SequenceId /*from*/, SequenceId /*to*/) {}
+  // Writes zeros, since a product with 0 would keep a NaN.
+  virtual void zero_state(SequenceId /*sequence*/) {}
+  // Read back from the state itself, for receipts and audits.
+  virtual bool state_is_zero(SequenceId /*sequence*/) const { return true; }
+
   // What its steps work in, on all devices. The rehearsal should have made it as large as it gets.
   virtual int64_t buffer_bytes() const = 0;
 };

@@ -1,12 +1,15 @@
 // The sizes that an engine is built to. All of its memory follows from these.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace plateau {
 
 // Sequences beyond the slots. They hold prefixes for jobs that have not started.
 constexpr int kSpareSequences = 4;
+// llama.cpp's limit.
+constexpr int kMostSequences = 256;
 
 // The KV pool is sized in whole blocks of this many cells, and GPU kernels take its cells in such blocks.
 constexpr int kPoolBlock = 256;
@@ -31,9 +34,14 @@ struct Shape {
   int sampler_threads = 1;
   Pooling pooling = Pooling::kNone;
   int vector_width = 0;
+  // Whether each sequence has a state: the model is a hybrid, or recurrent.
+  bool has_states = false;
 
   bool embeds() const { return pooling != Pooling::kNone; }
-  int sequences() const { return slots + kSpareSequences; }
+  // A state cannot be rewound, so it takes a spare sequence to keep one for a later job, or for probes.
+  int sequences() const {
+    return std::min(kMostSequences, slots + kSpareSequences + (has_states ? slots / 2 : 0));
+  }
 };
 
 }  // namespace plateau
