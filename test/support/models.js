@@ -3,7 +3,14 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { truncate, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { modelContent, QWEN3_8B, recipeOf, writeAdapter } from "../../dist/check/models/generate.js";
+import {
+  modelContent,
+  QWEN3_8B,
+  QWEN35_08B,
+  recipeOf,
+  writeAdapter,
+} from "../../dist/check/models/generate.js";
+import { HYBRIDS } from "../../dist/check/models/hybrids.js";
 import { quantize } from "../../dist/engine/quantize.js";
 import { aligned, tensorBytes } from "../../dist/model/gguf/format.js";
 import { encodeHeader, writeGguf } from "../../dist/model/gguf/writer.js";
@@ -94,6 +101,26 @@ export const slidingWindowModel = () =>
   generatedModel({ name: "tiny-gemma2", architecture: "gemma2", slidingWindow: 16 });
 
 export const recurrentModel = () => generatedModel({ name: "tiny-mamba", architecture: "mamba" });
+
+export const HYBRID_ARCHITECTURES = Object.keys(HYBRIDS);
+
+/** Four layers, some of which keep a state. F32, unless `type` is "Q8_0". */
+export const hybridModel = (architecture = "qwen35", options = {}) =>
+  generatedModel({
+    name: `tiny-${architecture}`,
+    architecture,
+    layers: 4,
+    width: 128,
+    // A quarter of each of Qwen3.5's heads is rotated, and LFM2's heads must add up to its width.
+    headSize: 64,
+    kvHeads: 1,
+    experts: architecture === "qwen35moe" ? 4 : 0,
+    ...options,
+  });
+
+/** Qwen3.5-0.8B's shapes in Q8_0. */
+export const hybridModel08b = (options) =>
+  generatedModel({ name: "qwen3.5-0.8b-shaped", ...QWEN35_08B, ...options });
 
 /** A LoRA adapter for `tinyModel`, or for the `base` given, strong enough to change greedy output. */
 export async function tinyAdapter(seed = 1, { base, rank = 4 } = {}) {

@@ -1,76 +1,24 @@
 // What llama.cpp expects of each generated architecture: its own keys, and its tensors.
 import type { Metadata } from "../../model/gguf/writer.js";
+import { HYBRIDS } from "./hybrids.js";
+import {
+  ATTENTION_GAIN,
+  attention,
+  type Dimensions,
+  decoder,
+  feedForward,
+  type Layout,
+  queryAndKeyNorms,
+  transformerKeys,
+  under,
+} from "./layers.js";
 import type { TensorRow } from "./weights.js";
 
-export interface Dimensions {
-  layers: number;
-  width: number;
-  heads: number;
-  kvHeads: number;
-  headSize: number;
-  feedForwardWidth: number;
-  /** 0 for a dense model. Each token uses two. */
-  experts: number;
-  slidingWindow?: number;
-  /** Whether the embeddings are also the output matrix. */
-  tied: boolean;
-  context: number;
-}
+export { ATTENTION_GAIN, decoder, feedForward, transformerKeys };
 
-export interface Layout {
-  /** Without the architecture's name in front. */
-  keys: Metadata;
-  /** Every tensor between the embeddings and the output matrix. */
-  body: TensorRow[];
-  tied?: boolean;
-}
-
-// Sharp attention makes every token of the context matter, and spread logits make near-ties rare.
-export const ATTENTION_GAIN = 1.5;
+/** Spread logits make near-ties rare. */
 const LOGIT_GAIN = 3;
 const T5_BUCKETS = 32;
-
-function attention({ width, heads, kvHeads, headSize }: Dimensions): TensorRow[] {
-  return [
-    ["attn_norm.weight", [width]],
-    ["attn_q.weight", [heads * headSize, width], ATTENTION_GAIN],
-    ["attn_k.weight", [kvHeads * headSize, width], ATTENTION_GAIN],
-    ["attn_v.weight", [kvHeads * headSize, width]],
-    ["attn_output.weight", [width, heads * headSize]],
-  ];
-}
-
-export function feedForward({ width, feedForwardWidth, experts }: Dimensions): TensorRow[] {
-  const [suffix, stack] = experts ? ["_exps", [experts]] : ["", []];
-  return [
-    ["ffn_norm.weight", [width]],
-    ...(experts ? [["ffn_gate_inp.weight", [experts, width]] satisfies TensorRow] : []),
-    [`ffn_gate${suffix}.weight`, [...stack, feedForwardWidth, width]],
-    [`ffn_up${suffix}.weight`, [...stack, feedForwardWidth, width]],
-    [`ffn_down${suffix}.weight`, [...stack, width, feedForwardWidth]],
-  ];
-}
-
-export function transformerKeys(recipe: Dimensions): Metadata {
-  return {
-    feed_forward_length: recipe.feedForwardWidth,
-    "attention.head_count": recipe.heads,
-    "attention.head_count_kv": recipe.kvHeads,
-    "attention.key_length": recipe.headSize,
-    "attention.value_length": recipe.headSize,
-  };
-}
-
-const under = (prefix: string, rows: TensorRow[]) =>
-  rows.map(([name, ...rest]): TensorRow => [prefix + name, ...rest]);
-
-const blocks = (stack: string, layers: number, layer: TensorRow[]) =>
-  Array.from({ length: layers }, (_, index) => under(`${stack}blk.${index}.`, layer)).flat();
-
-/** A stack of equal layers, and the norm after it. */
-export function decoder({ layers, width }: Dimensions, layer: TensorRow[], stack = ""): TensorRow[] {
-  return [...blocks(stack, layers, layer), [`${stack}output_norm.weight`, [width]]];
-}
 
 function t5(recipe: Dimensions): Layout {
   const { width, heads, headSize, layers } = recipe;
@@ -100,6 +48,7 @@ function t5(recipe: Dimensions): Layout {
 }
 
 export const ARCHITECTURES = {
+  ...HYBRIDS,
   t5,
   llama: (recipe) => ({
     keys: {
@@ -111,12 +60,7 @@ export const ARCHITECTURES = {
   }),
   qwen3: (recipe) => ({
     keys: { ...transformerKeys(recipe), "rope.freq_base": { f32: 1e6 } },
-    body: decoder(recipe, [
-      ...attention(recipe),
-      ["attn_q_norm.weight", [recipe.headSize]],
-      ["attn_k_norm.weight", [recipe.headSize]],
-      ...feedForward(recipe),
-    ]),
+    body: decoder(recipe, [...attention(recipe), ...queryAndKeyNorms(recipe), ...feedForward(recipe)]),
   }),
   // Windows on every other layer, and soft caps.
   gemma2: (recipe) => ({

@@ -1,7 +1,8 @@
 // Writes models and adapters with seeded random weights. The same recipe always gives the same bytes.
 import { readGguf } from "../../model/gguf/reader.js";
 import { type Metadata, type TensorData, writeGguf } from "../../model/gguf/writer.js";
-import { ARCHITECTURES, type Dimensions, describeModel, type Layout } from "./architectures.js";
+import { ARCHITECTURES, describeModel } from "./architectures.js";
+import type { Dimensions, Layout } from "./layers.js";
 import { CHAT_TEMPLATE, TINY_SIZE, tinyVocabulary, type Vocabulary } from "./vocabulary.js";
 import { randomTensors, type TensorRow, type WeightOptions } from "./weights.js";
 
@@ -24,6 +25,25 @@ export const QWEN3_8B = {
   feedForwardWidth: 12_288,
   context: 40_960,
   vocabularySize: 151_936,
+  type: "Q8_0",
+  tiled: true,
+} satisfies Partial<Recipe>;
+
+/** Qwen3.5-0.8B's shapes: 0.75 GiB in Q8_0, and 19 MiB of state for each sequence. */
+export const QWEN35_08B = {
+  architecture: "qwen35",
+  layers: 24,
+  attentionInterval: 4,
+  width: 1024,
+  heads: 8,
+  kvHeads: 2,
+  headSize: 256,
+  stateSize: 128,
+  stateGroups: 16,
+  feedForwardWidth: 3584,
+  tied: true,
+  context: 262_144,
+  vocabularySize: 248_320,
   type: "Q8_0",
   tiled: true,
 } satisfies Partial<Recipe>;
@@ -75,7 +95,7 @@ export async function writeAdapter(
 ): Promise<void> {
   const { metadata, shapes } = readGguf(basePath);
   const rows = [...shapes]
-    .filter(([name]) => /\.(attn_[qv]|ffn_down)\.weight$/.test(name))
+    .filter(([name]) => /\.(attn_[qv]|attn_qkv|ssm_in|in_proj|ffn_down)\.weight$/.test(name))
     .flatMap(([name, [outputs = 0, inputs = 0]]): TensorRow[] => [
       [`${name}.lora_a`, [rank, inputs]],
       [`${name}.lora_b`, [outputs, rank]],

@@ -8,10 +8,10 @@ const Q8_0_BLOCK_BYTES = 34;
 /** A prime, so that the rows of a tiled matrix start at different places in the tile. */
 const TILE_BLOCKS = 65_537;
 
-/** A tensor to generate. A matrix keeps the size of its input, times `gain`. */
-export type TensorRow = [name: string, shape: number[], gain?: number];
+/** A tensor to generate. A matrix keeps the size of its input, times a gain, unless it is given its spread. */
+export type TensorRow = [name: string, shape: number[], gainOrSpread?: number | Spread];
 
-interface Spread {
+export interface Spread {
   mean?: number;
   deviation: number;
 }
@@ -74,11 +74,12 @@ export function spreadOf(name: string, shape: number[], gain = 1): Spread {
 
 function randomTensor(
   seed: number,
-  [name, shape, gain]: TensorRow,
+  [name, shape, size]: TensorRow,
   { type, tiled }: WeightOptions,
 ): TensorData {
-  const spread = spreadOf(name, shape, gain);
-  if (type !== "Q8_0" || shape.length === 1 || /gate_inp|ssm_|bias|rel_b/.test(name)) {
+  const spread = typeof size === "object" ? size : spreadOf(name, shape, size);
+  const fillsBlocks = shape.length > 1 && Number(shape.at(-1)) % Q8_0_BLOCK_VALUES === 0;
+  if (type !== "Q8_0" || !fillsBlocks || /gate_inp|norm|bias|rel_b/.test(name)) {
     return { type: "F32", shape, pieces: () => [bytesOf(randomFloats(seed, name, shape, spread))] };
   }
   const pieces = () => (tiled ? tiledQ8(seed, name, shape, spread) : [randomQ8(seed, name, shape, spread)]);
