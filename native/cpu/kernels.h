@@ -14,6 +14,20 @@
 
 namespace plateau {
 
+// Rows of floats that need not touch each other. Always inlined, because the kernels use it (see
+// simd/vector.h).
+template <typename Float>
+struct Rows {
+  Float* data;
+  size_t stride;
+
+  [[gnu::always_inline]] Float* operator[](size_t row) const { return data + row * stride; }
+  // The rows from this one on, without their first columns.
+  [[gnu::always_inline]] Rows from(size_t row, size_t column) const {
+    return {(*this)[row] + column, stride};
+  }
+};
+
 // 32 inputs of one token, as 8-bit codes. x86/quantize.h describes the two ways of scaling them.
 // A correction takes the offset of Q8_0's codes out of a sum.
 struct alignas(64) InputBlock {
@@ -107,6 +121,54 @@ struct AttentionTask {
   size_t output_token_stride;
 };
 
+// The next three each take a part of one sequence's state through one run of tokens. cpu/recurrences.h
+// describes their fields.
+
+// Some adjacent channels.
+struct ConvolutionTask {
+  static constexpr int kMostChannels = 256;
+
+  float* state;
+  int channels;
+  int taps;
+  const float* weights;
+  const float* biases;
+  bool silu;
+  int tokens;
+  Rows<const float> inputs;
+  Rows<float> outputs;
+};
+
+// One head.
+struct DeltaNetTask {
+  float* state;
+  int width;
+  bool normalizes;
+  float norm_epsilon;
+  int tokens;
+  Rows<const float> queries;
+  Rows<const float> keys;
+  Rows<const float> values;
+  Rows<const float> log_decays;
+  Rows<const float> betas;
+  Rows<float> outputs;
+};
+
+// One head.
+struct ScanTask {
+  float* state;
+  int head_width;
+  int state_width;
+  float a;
+  float d;
+  int tokens;
+  Rows<const float> x;
+  Rows<const float> dt;
+  Rows<const float> b;
+  Rows<const float> c;
+  Rows<float> outputs;
+};
+
 struct CpuKernels {
   const char* name;
   // All of one token's inputs.
@@ -115,6 +177,9 @@ struct CpuKernels {
   void (*multiply_floats)(const FloatTask& task);
   void (*multiply_float_panel)(const FloatPanelTask& task);
   void (*attend)(const AttentionTask& task);
+  void (*convolve)(const ConvolutionTask& task);
+  void (*advance_delta_net)(const DeltaNetTask& task);
+  void (*scan)(const ScanTask& task);
   // Divides by the root of the mean square, and multiplies by the weights. It may work in place.
   void (*rms_norm)(const float* inputs, const float* weights, int width, float epsilon, float* outputs);
   // The same after subtracting the mean, and then adds the biases. `width` is a multiple of 16.

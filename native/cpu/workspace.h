@@ -63,13 +63,4 @@ struct Workspace {
   std::vector<float> angles;
 };
 
-// Rows of floats that need not touch each other.
-template <typename Float>
-struct Rows {
-  Float* data;
-  size_t stride;
-
-  Float* operator[](size_t row) const { return data + row * stride; }
-};
-
 }  // namespace plateau

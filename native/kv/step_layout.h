@@ -24,6 +24,8 @@ struct TokenRun {
   int tokens;
   // For an encoder, whose tokens see ahead too: the length of their prompt. Otherwise 0.
   int prompt_tokens = 0;
+  // In a hybrid model, the row of each recurrent layer's states that these tokens advance.
+  int sequence = 0;
 };
 
 // How far back a token sees.

@@ -2,17 +2,31 @@
 #include "cpu/kernels.h"
 
 #include "cpu/x86/attention.h"
+#include "cpu/x86/convolution.h"
 #include "cpu/x86/float_panel_product.h"
 #include "cpu/x86/float_product.h"
 #include "cpu/x86/panel_product.h"
 #include "cpu/x86/quantize.h"
 #include "cpu/x86/rows.h"
+#include "cpu/x86/state_matrices.h"
 
 namespace plateau {
 
 extern const CpuKernels KERNEL_SET{
-    KERNEL_NAME, quantize, multiply_panels, multiply_floats, multiply_float_panel,
-    attend,      rms_norm, layer_norm,      rotate,          to_halves,
-    gelu};
+    .name = KERNEL_NAME,
+    .quantize = quantize,
+    .multiply_panels = multiply_panels,
+    .multiply_floats = multiply_floats,
+    .multiply_float_panel = multiply_float_panel,
+    .attend = attend,
+    .convolve = convolve,
+    .advance_delta_net = advance_delta_net,
+    .scan = scan,
+    .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
+    .rotate = rotate,
+    .to_halves = to_halves,
+    .gelu = gelu,
+};
 
 }  // namespace plateau

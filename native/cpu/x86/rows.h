@@ -52,11 +52,17 @@ inline void to_halves(const float* inputs, int width, Half* outputs) {
     store(outputs + at, _mm256_cvtps_ph(load<__m256>(inputs + at), _MM_FROUND_TO_NEAREST_INT));
 }
 
+// x times the sigmoid of u.
+inline Floats gated(Floats x, Floats u) {
+  const Floats decay = exponential(u < 0 ? u : -u);
+  return x * (u < 0 ? decay : splat(1)) / (1.0F + decay);
+}
+
+inline Floats silu_of(Floats x) { return gated(x, x); }
+
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.
 inline Floats gelu_of(Floats x) {
-  const Floats twice_u = x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F));
-  const Floats decay = exponential(twice_u < 0 ? twice_u : -twice_u);
-  return x * (twice_u < 0 ? decay : splat(1)) / (1.0F + decay);
+  return gated(x, x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
 }
 
 inline void gelu(const float* inputs, int width, float* outputs) {
