@@ -128,6 +128,7 @@ void BeamSearch::extend(Job& job, Model& model, std::span<const Extension> exten
     }
     if (const Sequence& parent = *job.sequences[next->beam]; &parent != &sequence) {
       model.share(parent.id, sequence.id, job.prefill_cells, job.prefill_cells + stem_length);
+      model.copy_state(parent.id, sequence.id);
       std::copy_n(parent.tokens.begin(), stem_length, sequence.tokens.begin());
     }
     sequence.tokens[stem_length] = next->token;

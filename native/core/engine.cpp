@@ -25,8 +25,8 @@ Engine::Engine(const Shape& shape, Model& model, Grammars& grammars, Listener& l
       listener_(listener),
       owners_(most_jobs(shape)),
       waiting_(owners_),
-      live_(shape, model, grammars),
-      scheduler_(shape, model.traits().batch_invariant),
+      live_(shape, model, grammars, waiting_),
+      scheduler_(shape, model.traits().batch_invariant && !shape.has_states),
       generator_(shape, model, listener, workers) {
   wave_.reserve(shape.slots);
 }
@@ -49,7 +49,7 @@ void Engine::submit(std::unique_ptr<const Request> request) {
 
 void Engine::cancel(JobId id) {
   if (const auto request = waiting_.withdraw(id)) {
-    live_.unpark(*request);
+    live_.parking().on_withdrawal(*request);
     listener_.ended(id, kCancelled, {});
   }
   for (Job* job : live_.jobs()) {
@@ -66,7 +66,7 @@ void Engine::probe(JobId id, Probes probes) {
 }
 
 void Engine::end_series(SeriesId series) {
-  live_.unpark_series(series);
+  live_.parking().on_series_end(series);
   live_.audit_if_drained();
 }
 
@@ -78,6 +78,7 @@ void Engine::step() {
   run(scheduler_.choose(live_.jobs(), live_.ledger()));
   // Followers take up new cells before the jobs that computed them can leave.
   for (Job* job : live_.jobs()) catch_up(*job);
+  live_.parking().catch_up();
   generator_.propose(live_.jobs());
   for (Job* job : live_.jobs()) generate(*job);
   for (Job* job : live_.jobs()) owners_.on_step(*job);
@@ -88,6 +89,7 @@ void Engine::step() {
 void Engine::admit() {
   if (model_.traits().decoder_start) return admit_wave();
   while (admit_one()) continue;
+  live_.parking().before_step();
 }
 
 bool Engine::admit_one() {
@@ -124,7 +126,7 @@ Job& Engine::start(const WaitingLine::Entry& entry) {
   owners_.on_start(job, live_.forecast().cells_for(*job.request));
   listener_.admitted(job.request->id);
   catch_up(job);
-  live_.unpark(*job.request);
+  live_.parking().on_start(job);
   generator_.begin(job);
   return job;
 }
@@ -179,6 +181,7 @@ void Engine::catch_up(Job& job) {
   Ledger& ledger = live_.ledger();
   const int before = ledger.computed(job.lease());
   ledger.catch_up(job.lease());
+  if (job.checkpoint) job.checkpoint->save_if_reached(job.lease(), model_);
   const int after = ledger.computed(job.lease());
   if (after == before) return;
   job.shared_cells += after - before;
@@ -190,7 +193,10 @@ void Engine::catch_up(Job& job) {
 void Engine::generate(Job& job) {
   if (job.outcome || job.probes || live_.ledger().computed(job.lease()) < job.prefill_cells) return;
   if (!job.generating) {
-    for (const SequenceId id : job.ids.subspan(1)) model_.share(job.lease(), id, 0, job.prefill_cells);
+    for (const SequenceId id : job.ids.subspan(1)) {
+      model_.share(job.lease(), id, 0, job.prefill_cells);
+      model_.copy_state(job.lease(), id);
+    }
     job.generating = true;
   }
   generator_.extend(job);
@@ -202,7 +208,7 @@ void Engine::retire_ended() {
     if (const std::optional<Outcome> outcome = job.outcome) {
       const JobId id = job.request->id;
       owners_.on_end(job);
-      listener_.ended(id, *outcome, live_.retire(job, waiting_));
+      listener_.ended(id, *outcome, live_.retire(job));
     } else {
       ++index;
     }
@@ -216,6 +222,7 @@ Stats Engine::stats() const {
   stats.jobs_running = std::ssize(live_.jobs());
   stats.slots_used = live_.slots_used();
   stats.kv_tokens_used = live_.cells_used();
+  stats.state_bytes_used = live_.state_bytes_used();
   stats.scratch_bytes_used = static_cast<int64_t>(live_.arena_bytes_used());
   stats.tokens_generated = generator_.tokens_generated();
   stats.draft_tokens_accepted = generator_.draft_tokens_accepted();

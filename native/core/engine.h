@@ -22,6 +22,7 @@ struct Stats {
   int64_t jobs_running = 0;
   int64_t slots_used = 0;
   int64_t kv_tokens_used = 0;
+  int64_t state_bytes_used = 0;
   int64_t scratch_bytes_used = 0;
   int64_t prompt_tokens_computed = 0;
   int64_t prompt_tokens_shared = 0;
@@ -42,7 +43,7 @@ class Engine {
   void cancel(JobId id);
   // For a job that awaits them. Does nothing if the job has ended.
   void probe(JobId id, Probes probes);
-  // Once its jobs have ended: gives up the prefix that is parked for the next.
+  // Once its jobs have ended: gives up what is parked for the next.
   void end_series(SeriesId series);
   // Starts the waiting jobs that the pool can take.
   void admit();

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "core/checkpoint.h"
 #include "core/constraint.h"
 #include "core/listener.h"
 #include "core/model.h"
@@ -73,6 +74,10 @@ struct Job {
   // Its answers have ended, and its caller has yet to send probes.
   bool awaits_probes = false;
   std::optional<Probes> probes;
+  // For its probes, if the model has states.
+  std::optional<Checkpoint> checkpoint;
+  // The waiting jobs that arrived before this count have been searched for forks of its prompt.
+  uint64_t arrivals_seen = 0;
   // The sum of its tokens' outputs so far, for mean pooling.
   std::span<float> vector;
   // Of its answers, in its owner's account: those that have been charged for, and those still expected.
@@ -84,6 +89,9 @@ struct Job {
   std::optional<Outcome> outcome;
 
   SequenceId lease() const { return ids[0]; }
+
+  // Where a piece that would run to the position `end` has to stop.
+  int piece_end(int end) const { return checkpoint ? checkpoint->limit(end) : end; }
 
   void add_answer_cells(int cells) {
     answer_cells += cells;

@@ -6,16 +6,9 @@
 
 namespace plateau {
 
-int common_cells(const Claim& a, const Claim& b) {
-  if (a.owner != b.owner || a.adapter != b.adapter || a.scoring != b.scoring) return 0;
-  const auto end = std::mismatch(a.prefix.begin(), a.prefix.end(), b.prefix.begin(), b.prefix.end()).first;
-  const auto equal = static_cast<int>(end - a.prefix.begin());
-  // A cell's score is that of the token after it, which must be the same too.
-  return std::max(0, std::min({a.scoring ? equal - 1 : equal, a.shareable, b.shareable}));
-}
-
 Ledger::Ledger(const Shape& shape, Model& model)
     : model_(model),
+      has_states_(shape.has_states),
       free_cells_(shape.kv_tokens),
       leases_(shape.sequences()),
       common_(leases_.size() * leases_.size()),
@@ -35,9 +28,25 @@ Ledger::Match Ledger::best_match(const Claim& claim, SequenceId except) const {
   for (SequenceId id = 0; id < size(); ++id) {
     if (!leases_[id].open || id == except) continue;
     const int cells = common_cells(claim, leases_[id].claim);
-    if (cells > best.cells) best = {id, cells};
+    if (cells > best.cells && !has_passed(id, cells)) best = {id, cells};
   }
   return best;
+}
+
+int Ledger::longest_common(SequenceId id) const {
+  int longest = 0;
+  for (SequenceId other = 0; other < size(); ++other) {
+    if (leases_[other].open && other != id)
+      longest = std::max(longest, common_cells(claim(id), claim(other)));
+  }
+  return longest;
+}
+
+int Ledger::next_fork(SequenceId id, int end) const {
+  for (SequenceId other = 0; other < size() && has_states_; ++other) {
+    if (next_is_common(id, other)) end = std::min(end, common(id, other));
+  }
+  return end;
 }
 
 // All that the lease holds, but for the longest prefix that an unfinished lease holds too.
@@ -99,6 +108,11 @@ bool Ledger::try_grant(SequenceId id, int64_t cells) {
   return true;
 }
 
+void Ledger::keep_scores_in(SequenceId id, Arena& arena) {
+  Lease& lease = leases_[id];
+  if (lease.claim.scoring) lease.scores = Scores::take(arena, lease.claim.shareable, *lease.claim.scoring);
+}
+
 void Ledger::keep_tokens_in(SequenceId id, std::span<Token> room) {
   std::span<const Token>& prefix = leases_[id].claim.prefix;
   std::ranges::copy(prefix.first(room.size()), room.begin());
@@ -110,10 +124,11 @@ void Ledger::catch_up(SequenceId id) {
   Match best{-1, lease.computed};
   for (SequenceId other = 0; other < size(); ++other) {
     const int ready = std::min(common(id, other), computed(other));
-    if (ready > best.cells) best = {other, ready};
+    if (ready > best.cells && !has_passed(other, ready)) best = {other, ready};
   }
   if (best.source < 0) return;
   model_.share(best.source, id, lease.computed, best.cells);
+  model_.copy_state(best.source, id);
   if (lease.claim.scoring) {
     scores(best.source)
         .rows(lease.computed, best.cells)

@@ -1,39 +1,22 @@
 // The accounts of the KV pool. A job's lease holds its prompt from the start, less the prefix that it shares.
 // The cells of its answer are granted as it needs them, in a safe order, so that it can always finish.
+//
+// With states, a lease can take up only the whole of what another has computed, since that is where the
+// other's state stands. So leases keep in step as far as their fork: one computes up to it, and no further,
+// and the others catch up after every step.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
+#include "core/arena.h"
+#include "core/claim.h"
 #include "core/model.h"
-#include "core/request.h"
 #include "core/safe_order.h"
 #include "core/shape.h"
 #include "sampler/scores.h"
 
 namespace plateau {
-
-// What a job asks of the pool.
-struct Claim {
-  std::span<const Token> prefix;
-  // The most that its answers can take, beyond the prefix.
-  int64_t answer_cells = 0;
-  // How many of the prefix's cells may be held in common. The last token's logits cannot be shared.
-  int shareable = 0;
-  // Only one owner's jobs hold cells in common. A receipt counts them, and would tell of another's prompt.
-  OwnerId owner = 0;
-  int adapter = kNoAdapter;
-  // The width of the prompt's scores. They are shared along with the cells.
-  std::optional<int> scoring;
-  // A prefix that is kept for a job that has not started. It holds only the shareable cells. It never
-  // finishes, so no other job can count on them.
-  bool parked = false;
-
-  int64_t prefix_cells() const { return parked ? shareable : std::ssize(prefix); }
-};
-
-int common_cells(const Claim& a, const Claim& b);
 
 class Ledger {
  public:
@@ -46,7 +29,10 @@ class Ledger {
   Ledger(const Shape& shape, Model& model);
   static size_t bytes_for(const Shape& shape);
 
+  // Of the leases that the claim could follow.
   Match best_match(const Claim& claim, SequenceId except = -1) const;
+  // The longest start that its prompt has in common with another lease's, whether or not they could share it.
+  int longest_common(SequenceId id) const;
 
   // A lease is named by the sequence that holds its prefix. It opens only if the pool stays safe.
   bool try_open(SequenceId id, const Claim& claim, const Match& match);
@@ -57,17 +43,20 @@ class Ledger {
   // Lets the lease's answers hold `cells` in all, if the pool stays safe. Some job's request always succeeds.
   bool try_grant(SequenceId id, int64_t cells);
 
-  // Room for a scored prompt's scores, with a row for each shareable cell.
-  void keep_scores_in(SequenceId id, const Scores& scores) { leases_[id].scores = scores; }
+  // Takes room there for a scored prompt's scores, with a row for each shareable cell.
+  void keep_scores_in(SequenceId id, Arena& arena);
   // Copies the prefix's leading tokens there, so that the lease can outlast the job that they came from.
   void keep_tokens_in(SequenceId id, std::span<Token> room);
-  // Takes up the common cells that others have computed, and their scores.
+  // Takes up the common cells that others have computed, with their scores and the state.
   void catch_up(SequenceId id);
   // Whether the next cell of `id` is also one of `other`'s, so that only one of them may compute it.
   bool next_is_common(SequenceId id, SequenceId other) const { return computed(id) < common(id, other); }
+  // With states, the nearest position ahead where another lease parts from this one. Otherwise `end`.
+  int next_fork(SequenceId id, int end) const;
   void add_computed(SequenceId id, int cells) { leases_[id].computed += cells; }
 
   int computed(SequenceId id) const { return leases_[id].computed; }
+  int common(SequenceId a, SequenceId b) const { return common_[a * size() + b]; }
   int64_t granted(SequenceId id) const { return leases_[id].granted; }
   const Claim& claim(SequenceId id) const { return leases_[id].claim; }
   const Scores& scores(SequenceId id) const { return leases_[id].scores; }
@@ -88,12 +77,13 @@ class Ledger {
   };
 
   SequenceId size() const { return static_cast<SequenceId>(leases_.size()); }
-  int common(SequenceId a, SequenceId b) const { return common_[a * size() + b]; }
+  bool has_passed(SequenceId id, int cells) const { return has_states_ && computed(id) > cells; }
   void set_common(SequenceId a, SequenceId b, int cells);
   int64_t cells_freed_by(SequenceId id) const;
   bool find_safe_order();
 
   Model& model_;
+  bool has_states_;
   int64_t free_cells_;
   std::vector<Lease> leases_;
   // For each pair of leases, how many leading cells they hold, or will hold, in common.

@@ -39,6 +39,7 @@ struct Receipt {
   int64_t kv_tokens_peak = 0;
   int64_t kv_tokens_shared = 0;
   int64_t kv_bytes_peak = 0;
+  int64_t state_bytes_reserved = 0;
   int64_t scratch_bytes_peak = 0;
   int64_t retained_bytes = 0;
 };

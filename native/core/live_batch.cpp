@@ -3,16 +3,20 @@
 #include <algorithm>
 
 #include "core/beam_search.h"
+#include "core/cell_parking.h"
+#include "core/state_parking.h"
 
 namespace plateau {
 namespace {
 
-// A scored prompt keeps this much of its scores for others, and can be shared only as far as they reach.
-constexpr size_t kKeptScoreBytes = 256 << 10;
-// A shorter prefix is quicker to compute again than to look after.
-constexpr int kLeastParkedCells = 16;
-// How far down the waiting line a prefix looks for a job that could use it.
-constexpr size_t kParkingSearchDepth = 256;
+// Checkpoints may take spare sequences and those of empty slots, but leave this many for parked prefixes. So
+// a job that fills every slot can still have one.
+constexpr int kLeftForParking = kSpareSequences / 2;
+
+std::unique_ptr<Parking> parking_for(const Parking::Parts& parts) {
+  if (parts.shape.has_states) return std::make_unique<StateParking>(parts);
+  return std::make_unique<CellParking>(parts);
+}
 
 size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
   const size_t lists = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots);
@@ -30,45 +34,30 @@ size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
 
 }  // namespace
 
-LiveBatch::LiveBatch(const Shape& shape, Model& model, Grammars& grammars)
+LiveBatch::LiveBatch(const Shape& shape, Model& model, Grammars& grammars, const WaitingLine& waiting)
     : shape_(shape),
       model_(model),
       grammars_(grammars),
       slots_(shape.sequences(), arena_bytes(shape, grammars), model),
       ledger_(shape, model),
-      jobs_(shape.sequences()) {
+      jobs_(shape.sequences()),
+      parking_(parking_for({shape_, model.traits(), slots_, ledger_, running_, waiting})) {
   running_.reserve(shape.slots);
-  parked_.reserve(kSpareSequences);
 }
 
 size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
   return shape.sequences() * (arena_bytes(shape, grammars) + sizeof(Job)) + Ledger::bytes_for(shape);
 }
 
-template <typename Predicate>
-void LiveBatch::unpark_if(Predicate goes) {
-  for (const Parked& parked : parked_) {
-    if (!goes(parked)) continue;
-    ledger_.close(parked.id);
-    slots_.release(parked.id);
-    leaking_ |= slots_.kv_bytes_held(parked.id) > 0;
+// Only checkpoints can leave too few sequences for a job that has its slots. Parked prefixes then give way.
+bool LiveBatch::find_sequences(const Request& request) {
+  const int wanted = request.sequences() + (needs_checkpoint(request) ? 1 : 0);
+  if (slots_used_ + request.sequences() > shape_.slots ||
+      slots_used_ + checkpoints_ + wanted > slots_.size() - kLeftForParking) {
+    return false;
   }
-  std::erase_if(parked_, goes);
-}
-
-Claim LiveBatch::claim_of(const Request& request) const {
-  const std::optional<Token>& start = model_.traits().decoder_start;
-  const auto prefix = start ? std::span(&*start, 1) : std::span(request.prompt);
-  size_t shareable = shape_.prefix_sharing ? prefix.size() - 1 : 0;
-  if (request.prompt_logprobs) {
-    shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
-  }
-  return {.prefix = prefix,
-          .answer_cells = request.sequences() * request.longest_answer(),
-          .shareable = static_cast<int>(shareable),
-          .owner = request.owner,
-          .adapter = request.adapter,
-          .scoring = request.prompt_logprobs};
+  while (slots_.free() < wanted) parking_->unpark_least();
+  return true;
 }
 
 // A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
@@ -82,30 +71,16 @@ bool LiveBatch::has_room_for_answers(const Request& request, int64_t prefix_cell
 }
 
 bool LiveBatch::try_lease(const Request& request, bool is_first) {
-  if (must_drain() || slots_used_ + request.sequences() > shape_.slots) return false;
-  const Claim claim = claim_of(request);
+  if (slots_.must_drain() || !find_sequences(request)) return false;
+  const Claim claim = claim_of(request, shape_, model_.traits());
   for (;;) {
     const Ledger::Match match = ledger_.best_match(claim);
     if (has_room_for_answers(request, claim.prefix_cells() - match.cells) &&
         ledger_.try_open(slots_.first_free(), claim, match)) {
       return true;
     }
-    // While jobs run, room will come without the loss of the prefix that this job would use.
-    const auto spare = std::find_if(parked_.rbegin(), parked_.rend(), [&](const Parked& parked) {
-      return parked.id != match.source || running_.empty();
-    });
-    if (!is_first || spare == parked_.rend()) return false;
-    unpark_if([id = spare->id](const Parked& parked) { return parked.id == id; });
+    if (!is_first || !parking_->give_way(claim, match)) return false;
   }
-}
-
-// The first free slot, for which a lease has just been opened.
-SequenceId LiveBatch::take_leased_slot() {
-  const SequenceId id = slots_.take();
-  const Claim& claim = ledger_.claim(id);
-  if (claim.scoring)
-    ledger_.keep_scores_in(id, Scores::take(slots_.arena(id), claim.shareable, *claim.scoring));
-  return id;
 }
 
 Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int index) {
@@ -121,8 +96,9 @@ Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int i
 
 Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
   const int count = request->sequences();
-  const SequenceId lease = take_leased_slot();
+  const SequenceId lease = slots_.take();
   const Claim& claim = ledger_.claim(lease);
+  ledger_.keep_scores_in(lease, slots_.arena(lease));
 
   Job& job = jobs_[lease];
   job.prefix = claim.prefix;
@@ -135,69 +111,25 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
     job.ids[index] = index == 0 ? lease : slots_.take();
     job.sequences[index] = start_sequence(job.ids[index], *request, index);
   }
+  if (needs_checkpoint(*request)) job.checkpoint.emplace(slots_.take(), last);
   if (shape_.pooling == Pooling::kMean) job.vector = slots_.arena(lease).take<float>(shape_.vector_width);
   job.request = std::move(request);
   if (job.request->beams > 1) job.beams = BeamSearch::start(job, slots_);
 
   running_.push_back(&job);
   slots_used_ += count;
+  checkpoints_ += job.checkpoint ? 1 : 0;
   audited_ = false;
   return job;
 }
 
-// It fails if a running job counts on these cells to finish.
-bool LiveBatch::try_park(SequenceId lease, int cells, Parked parked) {
-  Claim claim = ledger_.claim(lease);
-  claim.shareable = cells;
-  claim.answer_cells = 0;
-  claim.parked = true;
-  if (!ledger_.try_open(slots_.first_free(), claim, {lease, cells})) return false;
-  parked.id = take_leased_slot();
-  // One token more, because a cell's score is that of the token after it.
-  ledger_.keep_tokens_in(parked.id, slots_.arena(parked.id).take<Token>(cells + 1));
-  ledger_.catch_up(parked.id);
-  parked_.push_back(parked);
-  return true;
+void LiveBatch::release(SequenceId id, Receipt& receipt) {
+  receipt.state_bytes_reserved += model_.traits().state_bytes;
+  receipt.scratch_bytes_peak += static_cast<int64_t>(slots_.arena(id).used_bytes());
+  receipt.retained_bytes += slots_.release(id);
 }
 
-void LiveBatch::park_for_waiting_jobs(const Job& job, const WaitingLine& waiting) {
-  const SequenceId lease = job.lease();
-  const auto entries = waiting.entries_of(job.request->owner);
-  for (const WaitingLine::Entry& entry : entries.first(std::min(entries.size(), kParkingSearchDepth))) {
-    if (!can_park()) return;
-    const Claim claim = claim_of(*entry.request);
-    const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
-    if (cells < kLeastParkedCells || cells < ledger_.best_match(claim, lease).cells + kLeastParkedCells)
-      continue;
-    unpark(*entry.request);
-    if (!try_park(lease, cells, {entry.request->id})) return;
-  }
-}
-
-// Only the latest job does this: among sorted prompts, it is the one that shares most with the next.
-void LiveBatch::park_for_series(const Job& job, const WaitingLine& waiting) {
-  const Parked parked{job.request->id, job.request->series};
-  const int cells = std::min(ledger_.claim(job.lease()).shareable, ledger_.computed(job.lease()));
-  if (parked.series == kNoSeries || cells < kLeastParkedCells || !can_park()) return;
-  const auto runs_later = [&](const Job* other) { return parked.is_for(*other->request); };
-  const auto waits = [&](const WaitingLine::Entry& entry) { return parked.is_for(*entry.request); };
-  const auto has_parked = [&](const Parked& other) { return other.series == parked.series; };
-  if (std::ranges::none_of(running_, runs_later) &&
-      std::ranges::none_of(waiting.entries_of(job.request->owner), waits) &&
-      std::ranges::none_of(parked_, has_parked)) {
-    try_park(job.lease(), cells, parked);
-  }
-}
-
-void LiveBatch::unpark(const Request& request) {
-  unpark_if([&](const Parked& parked) { return parked.is_for(request); });
-}
-
-void LiveBatch::unpark_series(SeriesId series) {
-  unpark_if([&](const Parked& parked) { return parked.series == series; });
-}
-
-Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
+Receipt LiveBatch::retire(Job& job) {
   const SequenceId lease = job.lease();
   Receipt receipt;
   if (shape_.pooling != Pooling::kWholePrompt) {
@@ -211,20 +143,15 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
   if (job.outcome && job.outcome->ending == Ending::kCompleted && job.request->max_tokens > 0) {
     for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);
   }
-  tainted_ |= job.outcome && job.outcome->code == kInvalidLogits.code;
+  if (job.outcome && job.outcome->code == kInvalidLogits.code) slots_.taint();
   ledger_.stop_growing(lease);
-  park_for_waiting_jobs(job, waiting);
-  park_for_series(job, waiting);
+  parking_->on_end(job);
   ledger_.close(lease);
+  slots_used_ -= static_cast<int>(job.ids.size());
+  checkpoints_ -= job.checkpoint ? 1 : 0;
+  if (job.checkpoint) release(job.checkpoint->id(), receipt);
   // Backwards, because the first arena holds the list of ids.
-  for (size_t index = job.ids.size(); index-- > 0;) {
-    const SequenceId id = job.ids[index];
-    receipt.scratch_bytes_peak += static_cast<int64_t>(slots_.arena(id).used_bytes());
-    slots_.release(id);
-    receipt.retained_bytes += slots_.kv_bytes_held(id);
-    --slots_used_;
-  }
-  leaking_ |= receipt.retained_bytes > 0;
+  for (size_t index = job.ids.size(); index-- > 0;) release(job.ids[index], receipt);
   // A buffer never shrinks, so what it gained while the job ran stays.
   receipt.retained_bytes += model_.buffer_bytes() - job.first_buffer_bytes;
   running_.erase(std::find(running_.begin(), running_.end(), &job));
@@ -233,16 +160,10 @@ Receipt LiveBatch::retire(Job& job, const WaitingLine& waiting) {
 }
 
 void LiveBatch::audit_if_drained() {
-  if (must_drain()) unpark_if([](const Parked&) { return true; });
-  if (audited_ || !running_.empty() || !parked_.empty()) return;
-  check(ledger_.free_cells() == shape_.kv_tokens && slots_used_ == 0, "a drained live batch has no lease");
-  for (SequenceId id = 0; id < slots_.size(); ++id) leaking_ |= slots_.kv_bytes_held(id) > 0;
-  if (leaking_) ++audit_failures_;
-  if (tainted_)
-    model_.erase();
-  else
-    model_.clear();
-  leaking_ = tainted_ = false;
+  if (slots_.must_drain()) parking_->unpark_all();
+  if (audited_ || !running_.empty() || !parking_->empty()) return;
+  check(ledger_.free_cells() == shape_.kv_tokens && slots_.taken() == 0, "a drained live batch has no lease");
+  if (!slots_.audit()) ++audit_failures_;
   audited_ = true;
 }
 

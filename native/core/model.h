@@ -28,12 +28,12 @@ struct ModelTraits {
   int adapters = 0;
   // 0 for a purely recurrent model, whose cells are counted but hold nothing.
   int64_t cell_bytes = 0;
-  // Of one sequence, in a hybrid or recurrent model. Otherwise 0.
-  int64_t state_bytes = 0;
   // Set for an encoder-decoder model: the token that its decoder starts from.
   std::optional<Token> decoder_start;
   // Whether a token's logits are the same bits, whatever else is in its step.
   bool batch_invariant = false;
+  // Of one sequence, in a hybrid or recurrent model. Otherwise 0.
+  int64_t state_bytes = 0;
 };
 
 class Model {

@@ -1,5 +1,5 @@
 // Other ways in which a finished answer could have gone on, and how likely the model finds each. They run in
-// the answer's own slot, one after another, so its prompt and its earlier tokens are not computed again.
+// the answer's own slot, one after another, so its prompt is not computed again.
 #pragma once
 
 #include <cstdint>
@@ -17,18 +17,32 @@ struct Probe {
   // It follows this many of the choice's tokens.
   int32_t kept;
   int32_t tokens;
+
+  // How much of the answer and the probe is run. The probe's last token is only scored.
+  int end() const { return kept + tokens - 1; }
 };
 
 struct Probes {
-  // A probe overwrites its choice from `kept` on, so later ones may not keep more than it does.
+  // By rising choice, and then by falling `kept`. In that order an answer's cells are only ever cut back.
   std::vector<Probe> list;
   // Those of all the probes, in order.
   std::vector<Token> tokens;
   // For each probe, the sum over its tokens.
   std::vector<float> logprobs;
-  // The probe that is running, and where its tokens start.
-  size_t current = 0;
-  size_t first_token = 0;
+  // With states they run from the last to the first, so that an answer is run again only once.
+  bool backwards = false;
+  // The probes that have been scored, and their tokens.
+  size_t done = 0;
+  size_t tokens_done = 0;
+
+  // Of the probe that is running.
+  size_t index() const { return backwards ? list.size() - 1 - done : done; }
+  const Probe& current() const { return list[index()]; }
+  // At a place in the answer, from the probe's `kept` on.
+  Token token_at(int at) const {
+    const size_t first = backwards ? tokens.size() - tokens_done - current().tokens : tokens_done;
+    return tokens[first + at - current().kept];
+  }
 };
 
 }  // namespace plateau

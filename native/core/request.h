@@ -45,6 +45,9 @@ struct Request {
   // Jobs that are sent a few at a time, in the order of their ids, such as a batch's sorted rows. The latest
   // one's prefix is parked for the next, which may not have been sent yet.
   SeriesId series = kNoSeries;
+  // How many of the prompt's tokens later jobs are expected to start with. A model with states saves one
+  // there.
+  size_t fork = 0;
   bool stream = false;
 
   int sequences() const { return beams > 1 ? beams : choices; }

@@ -116,10 +116,9 @@ void Scheduler::add_draft(const Job& job, Sequence& sequence, int count) {
 }
 
 void Scheduler::add_probe(Job& job, const Probes& probes, Ledger& ledger) {
-  const Probe& probe = probes.list[probes.current];
+  const Probe& probe = probes.current();
   Sequence& sequence = *job.sequences[probe.choice];
-  // A probe's last token is only scored.
-  const int end = sequence.generated - 1;
+  const int end = job.piece_end(job.prefill_cells + probe.end()) - job.prefill_cells;
   job.stalled = !ledger.try_grant(job.lease(), job.answer_cells + end - sequence.fed);
   if (job.stalled) return;
 
@@ -127,8 +126,10 @@ void Scheduler::add_probe(Job& job, const Probes& probes, Ledger& ledger) {
   for (int at = sequence.fed; at < end; ++at) {
     const bool wants_logits = at >= probe.kept - 1;
     if (is_full(wants_logits)) break;
-    add_token({at < 0 ? job.prefix.back() : sequence.tokens[at], job.prefill_cells + at, sequence.id,
-               wants_logits});
+    const Token token = at < 0            ? job.prefix.back()
+                        : at < probe.kept ? sequence.tokens[at]
+                                          : probes.token_at(at);
+    add_token({token, job.prefill_cells + at, sequence.id, wants_logits});
   }
   if (tokens_used() > first_index)
     step_.pieces.push_back({&job, &sequence, first_index, tokens_used() - first_index});
@@ -154,8 +155,9 @@ void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
   const int last = static_cast<int>(job.prefix.size()) - 1;
   const bool first_token_is_forced = job.sequences[0]->generated > 0;
   const bool reads_all = job.request->prompt_logprobs || shape_.pooling == Pooling::kMean;
+  const int end = ledger.next_fork(job.lease(), job.piece_end(job.prefill_cells));
   const int first_index = tokens_used();
-  for (int at = ledger.computed(job.lease()); at < job.prefill_cells; ++at) {
+  for (int at = ledger.computed(job.lease()); at < end; ++at) {
     const bool wants_logits = at == last ? !first_token_is_forced : reads_all;
     if (is_full(wants_logits)) break;
     add_token({job.prefix[at], at, job.lease(), wants_logits});

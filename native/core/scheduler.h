@@ -39,7 +39,7 @@ class Scheduler {
   // this.
   static constexpr int kMostPackedTokens = 2048;
 
-  // Drafts are safe only where a token's logits do not depend on its step.
+  // Drafts are safe only where a token's logits do not depend on its step, and a wrong one can be undone.
   Scheduler(const Shape& shape, bool makes_drafts);
   static size_t bytes_for(const Shape& shape);
 

@@ -8,8 +8,8 @@ namespace plateau {
 
 // Sequences beyond the slots. They hold prefixes for jobs that have not started.
 constexpr int kSpareSequences = 4;
-// llama.cpp's limit.
-constexpr int kMostSequences = 256;
+// llama.cpp has 256 states, and the padding of CUDA's steps takes one.
+constexpr int kMostStates = 255;
 
 // The KV pool is sized in whole blocks of this many cells, and GPU kernels take its cells in such blocks.
 constexpr int kPoolBlock = 256;
@@ -39,9 +39,10 @@ struct Shape {
 
   bool embeds() const { return pooling != Pooling::kNone; }
   // A state cannot be rewound, so it takes a spare sequence to keep one for a later job, or for probes.
-  int sequences() const {
-    return std::min(kMostSequences, slots + kSpareSequences + (has_states ? slots / 2 : 0));
+  int spare_sequences() const {
+    return has_states ? std::min(kSpareSequences + slots / 2, kMostStates - slots) : kSpareSequences;
   }
+  int sequences() const { return slots + spare_sequences(); }
 };
 
 }  // namespace plateau

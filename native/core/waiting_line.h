@@ -34,6 +34,8 @@ class WaitingLine {
 
   size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
+  // How many jobs have ever been added.
+  uint64_t arrivals() const { return arrivals_; }
   bool full() const { return entries_.size() == kCapacity; }
 
   // By priority, and then by arrival.

@@ -1,5 +1,6 @@
 // A model on the real page tables. Its logits are a hash of all that a sequence holds, so a job that
-// sees one wrong cell gives other tokens than it does alone.
+// sees one wrong cell gives other tokens than it does alone. With states, each sequence also keeps a running
+// hash, as a recurrent layer would, and the logits are right only while that agrees with its cells.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -23,12 +24,15 @@ class FakeModel final : public Model {
  public:
   static constexpr Token kTokens = 24;
   static constexpr Token kEnd = kTokens - 1;
+  static constexpr int64_t kStateBytes = 5000;
 
   FakeModel(const Shape& shape, ModelTraits traits)
       : shape_(shape),
         traits_(traits),
         tables_({shape.sequences(), shape.context + 1, shape.kv_tokens}),
-        cells_(shape.kv_tokens + PageTables::kPageCells) {
+        cells_(shape.kv_tokens + PageTables::kPageCells),
+        states_(shape.has_states ? shape.sequences() : 0) {
+    traits_.state_bytes = shape.has_states ? kStateBytes : 0;
     for (Token token = 0; token < kEnd; ++token) {
       vocabulary_.add(std::string(1 + token % 2, static_cast<char>('a' + token % 5)), TokenKind::kText);
     }
@@ -73,9 +77,10 @@ class FakeModel final : public Model {
         EXPECT_EQ(wants_logits, ends_here) << "an encoder's prompt was cut between steps";
       }
       cells_[tables_.append(id)] = {token, adapter};
+      if (shape_.has_states) move_state_on(states_[id], token, adapter);
       if (!wants_logits) continue;
       logits_[index] = logits_for(hash_of(id));
-      if (token == nan_token) logits_[index][3] = NAN;
+      if (token == nan_token || (shape_.has_states && states_[id].is_nan)) logits_[index][3] = NAN;
       if (repeats) logits_[index][(token + 1) % 7] += 4;
     }
     if (shape_.pooling == Pooling::kWholePrompt) spread_nan();
@@ -99,8 +104,22 @@ class FakeModel final : public Model {
   void clear() override { tables_.clear(); }
   void erase() override {
     clear();
+    std::ranges::fill(states_, State{});
     ++erasures;
   }
+
+  void copy_state(SequenceId from, SequenceId to) override {
+    if (!shape_.has_states) return;
+    EXPECT_NE(from, to);
+    states_[to] = states_[from];
+    ++states_copied;
+  }
+
+  void zero_state(SequenceId id) override {
+    if (shape_.has_states && !leaks_states) states_[id] = {};
+  }
+
+  bool state_is_zero(SequenceId id) const override { return !shape_.has_states || states_[id] == State{}; }
   int64_t buffer_bytes() const override { return buffers; }
 
   int64_t cells_used() const {
@@ -110,23 +129,40 @@ class FakeModel final : public Model {
     return std::ssize(distinct);
   }
 
+  int64_t states_used() const {
+    return std::ranges::count_if(states_, [](const State& state) { return state != State{}; });
+  }
+
   int pages_spanned() const { return tables_.cells_spanned() / PageTables::kPageCells; }
 
   std::function<bool()> fails = [] { return false; };
   bool leaks = false;
-  // This token's logits hold a NaN.
+  bool leaks_states = false;
+  // This token's logits hold a NaN. So do all later ones of a state that has taken it in.
   Token nan_token = -1;
   int erasures = 0;
   int64_t buffers = 1000;
   // It then tends to count to seven, as the prompts do, so that drafts are often right.
   bool repeats = false;
   int64_t tokens_decoded = 0;
+  int64_t states_copied = 0;
 
  private:
   struct Content {
     Token token;
     int adapter;
   };
+
+  struct State {
+    uint64_t hash = 0;
+    bool is_nan = false;
+
+    bool operator==(const State&) const = default;
+  };
+
+  void move_state_on(State& state, Token token, int adapter) const {
+    state = {fold(fold(state.hash, token), adapter), state.is_nan || token == nan_token};
+  }
 
   // As llama.cpp's encoders may: one prompt's NaN makes the others' vectors NaN, or merely wrong.
   void spread_nan() {
@@ -139,7 +175,8 @@ class FakeModel final : public Model {
     uint64_t hash = traits_.decoder_start ? encoded_.at(id) : 0;
     for (const Cell cell : tables_.table(id))
       hash = fold(fold(hash, cells_[cell].token), cells_[cell].adapter);
-    return hash;
+    // It depends on both, and is the same as either where they agree.
+    return shape_.has_states ? 2 * states_[id].hash - hash : hash;
   }
 
   Shape shape_;
@@ -147,6 +184,7 @@ class FakeModel final : public Model {
   Vocabulary vocabulary_;
   PageTables tables_;
   std::vector<Content> cells_;
+  std::vector<State> states_;
   std::map<SequenceId, uint64_t> encoded_;
   std::map<int, std::vector<float>> logits_;
 };

@@ -4,8 +4,13 @@
 namespace plateau {
 namespace {
 
-Shape random_shape(Dice& dice) {
+// The parameter says whether the model has states.
+class AnyModel : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Simulation, AnyModel, testing::Bool());
+
+Shape random_shape(Dice& dice, bool has_states) {
   Shape shape;
+  shape.has_states = has_states;
   shape.slots = dice.between(1, 8);
   shape.context = dice.between(48, 96);
   shape.kv_tokens = dice.between(shape.context, 4 * shape.context);
@@ -23,6 +28,7 @@ Request random_request(Dice& dice) {
   request.owner = dice.between(0, 2);
   request.adapter = dice.one_in(4) ? dice.between(0, 1) : kNoAdapter;
   request.choices = dice.one_in(4) ? dice.between(2, 3) : 1;
+  request.fork = dice.one_in(4) ? dice.between(0, 70) : 0;
   request.stream = dice.one_in(2);
   request.sampling.temperature = dice.one_in(2) ? 0 : dice.real(0.5, 2);
   request.sampling.top_p = dice.one_in(2) ? 1 : dice.real(0.3F, 1);
@@ -64,12 +70,15 @@ int64_t shareable_within_owner(JobId id, const std::map<JobId, Request>& request
   return longest;
 }
 
-void simulate(uint64_t seed, Tally& tally) {
+void simulate(uint64_t seed, bool has_states, Tally& tally) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   Dice dice(seed);
-  const Shape shape = random_shape(dice);
-  const ModelTraits traits{2, 100, dice.one_in(6) ? std::optional<Token>(0) : std::nullopt};
-  // The run alone makes no drafts, so it also shows that they change no answer.
+  Shape shape = random_shape(dice, has_states);
+  const bool has_encoder = !has_states && dice.one_in(6);
+  const bool is_purely_recurrent = has_states && dice.one_in(4);
+  const ModelTraits traits{2, is_purely_recurrent ? 0 : 100,
+                           has_encoder ? std::optional<Token>(0) : std::nullopt};
+  // The run alone has no drafts and no states, so it also shows that neither changes an answer.
   Rig rig(shape, {traits.adapters, traits.cell_bytes, traits.decoder_start, seed % 4 > 0});
   rig.model.repeats = seed % 2 == 1;
   rig.model.fails = [&] { return dice.one_in(60); };
@@ -84,15 +93,19 @@ void simulate(uint64_t seed, Tally& tally) {
     if (dice.one_in(6)) rig.engine.cancel(requests.size() - dice.between(0, 8));
     rig.step();
     ASSERT_EQ(rig.engine.stats().kv_tokens_used, rig.model.cells_used());
+    ASSERT_GE(rig.engine.stats().state_bytes_used, rig.model.states_used() * FakeModel::kStateBytes);
   }
   rig.drain();
   for (SeriesId series = 1; series <= 3; ++series) rig.engine.end_series(series);
 
   const Stats idle = rig.engine.stats();
   EXPECT_EQ(idle.kv_tokens_used + idle.scratch_bytes_used + idle.slots_used + idle.audit_failures, 0);
-  EXPECT_EQ(rig.model.cells_used() + rig.model.pages_spanned(), 0);
+  EXPECT_EQ(
+      rig.model.cells_used() + rig.model.pages_spanned() + rig.model.states_used() + idle.state_bytes_used,
+      0);
   tally.draft_tokens_accepted += idle.draft_tokens_accepted;
 
+  shape.has_states = false;
   Rig alone(shape, traits);
   alone.model.repeats = rig.model.repeats;
   for (const auto& [id, record] : rig.records) {
@@ -104,6 +117,8 @@ void simulate(uint64_t seed, Tally& tally) {
     EXPECT_LE(record.receipt.kv_tokens_shared, shareable_within_owner(id, requests, rig))
         << "job " << id << " shared another owner's prefix";
     if (record.ending != Ending::kCompleted) continue;
+    const int states = requests[id].sequences() + (requests[id].probe_tokens > 0 ? 1 : 0);
+    EXPECT_EQ(record.receipt.state_bytes_reserved, states * rig.model.traits().state_bytes);
     const JobId twin = alone.submit(requests[id]);
     alone.drain();
     EXPECT_EQ(record.answer.ends.size(), requests[id].choices);
@@ -111,14 +126,17 @@ void simulate(uint64_t seed, Tally& tally) {
   }
 }
 
-TEST(Simulation, EachJobEndsOnceWithTheAnswerThatItGivesAloneAndNothingIsLeft) {
+TEST_P(AnyModel, EachJobEndsOnceWithTheAnswerThatItGivesAloneAndNothingIsLeft) {
   Tally tally;
-  for (uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) simulate(seed, tally);
+  for (uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) simulate(seed, GetParam(), tally);
   for (const Ending ending : {Ending::kCompleted, Ending::kCancelled, Ending::kRefused, Ending::kFailed}) {
     EXPECT_GT(tally.endings[ending], 200) << "the runs hardly reach ending " << static_cast<int>(ending);
   }
   EXPECT_GT(tally.shared_cells, 10000);
-  EXPECT_GT(tally.draft_tokens_accepted, 300);
+  if (GetParam())
+    EXPECT_EQ(tally.draft_tokens_accepted, 0);
+  else
+    EXPECT_GT(tally.draft_tokens_accepted, 300);
 }
 
 // What the fake model gives after these tokens, worked out with no engine.
@@ -140,11 +158,11 @@ double logprob_of(std::span<const Token> probe, std::vector<Token> context) {
   return logprob;
 }
 
-TEST(Simulation, AProbeIsScoredAfterThePromptAndTheTokensThatItKeeps) {
+TEST_P(AnyModel, AProbeIsScoredAfterThePromptAndTheTokensThatItKeeps) {
   int checked = 0;
   for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
     Dice dice(seed);
-    Rig rig(random_shape(dice), {2, 100, {}, true});
+    Rig rig(random_shape(dice, GetParam()), {2, 100, {}, true});
     std::map<JobId, Request> requests;
     for (int count = 0; count < 6; ++count) {
       Request request = random_request(dice);
@@ -186,11 +204,13 @@ TEST(Simulation, LogprobsChangeNoAnswerOfAGrammar) {
   }
 }
 
-TEST(Simulation, EachPromptOfAnEmbeddingModelGetsItsOwnVector) {
+TEST_P(AnyModel, EachPromptOfAnEmbeddingModelGetsItsOwnVector) {
   for (uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
     Dice dice(seed);
-    Shape shape = random_shape(dice);
-    shape.pooling = std::array{Pooling::kLastToken, Pooling::kMean, Pooling::kWholePrompt}[seed % 3];
+    Shape shape = random_shape(dice, GetParam());
+    // No encoder has states.
+    const size_t kinds = GetParam() ? 2 : 3;
+    shape.pooling = std::array{Pooling::kLastToken, Pooling::kMean, Pooling::kWholePrompt}[seed % kinds];
     shape.vector_width = FakeModel::kTokens;
     shape.prefix_sharing = shape.pooling == Pooling::kLastToken;
     if (shape.pooling == Pooling::kWholePrompt)
@@ -220,7 +240,7 @@ TEST(Simulation, AnEncodersPromptThatGivesNanFailsAlone) {
   constexpr Token kBad = 22;
   for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
     Dice dice(seed);
-    Shape shape = random_shape(dice);
+    Shape shape = random_shape(dice, false);
     shape.pooling = Pooling::kWholePrompt;
     shape.vector_width = FakeModel::kTokens;
     shape.prefix_sharing = false;
