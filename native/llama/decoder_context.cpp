@@ -50,6 +50,8 @@ DecoderContext::DecoderContext(const Weights& weights, const Vocabulary& vocabul
   params.n_outputs_max = shape().step_outputs;
   params.pooling_type = LLAMA_POOLING_TYPE_NONE;
   params.swa_full = true;
+  // T5 adds position biases to its scores. Flash attention cannot, and llama.cpp asserts instead of noticing.
+  if (llama_model_has_encoder(weights.model())) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   start(params, threads, padding_ ? &*padding_ : nullptr);
   if (!stepper().has_page_tables()) padding_.reset();
   // llama.cpp's own cache writes over cells that have left a window, which would take them from other
@@ -119,6 +121,10 @@ void DecoderContext::rehearse() {
   for (int adapter = traits().adapters - 1; adapter >= kNoAdapter && ran; --adapter) {
     ran = traits().decoder_start ? encode({&input, 1}, adapter) && reserve() : use_adapter(adapter);
   }
+  // llama.cpp builds a step that asks for no logits in an arena of its own, which it allocates on first use.
+  const StepToken silent{0, 0, sequence, false};
+  ran = ran && decode({&silent, 1}, kNoAdapter);
+  clear();
   ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers() && reserve();
   stepper().skip_repeats(false);
   clear();

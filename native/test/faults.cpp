@@ -22,7 +22,7 @@ int setting(const char* name) {
 // Node opens addons privately, so RTLD_NEXT cannot see libllama.
 template <typename Function>
 Function* original(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.4.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
+  return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.9.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
 }
 
 bool holds(const llama_batch& batch, const char* token_setting) {

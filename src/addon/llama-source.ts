@@ -4,7 +4,7 @@ import { runTool } from "../system/build-step.js";
 import { defaultCacheDir } from "../system/cache-dir.js";
 import { binaries, fromPackage } from "./packages.js";
 
-export const LLAMA_VERSION = "v0.4.0";
+export const LLAMA_VERSION = "v0.9.0";
 
 const PLATFORM =
   process.platform === "darwin"

@@ -10,7 +10,7 @@ import { makeOnce, runTool } from "../system/build-step.js";
 import { defaultCacheDir } from "../system/cache-dir.js";
 
 /** Of node-llama-cpp, and of its packages of binaries. */
-const PACKAGES_VERSION = "3.21.1";
+const PACKAGES_VERSION = "3.22.3";
 
 /** Only a bundle has this folder. It holds what would otherwise be compiled on first use. */
 export const PREBUILT_FOLDER = fileURLToPath(new URL("../../prebuilt", import.meta.url));

@@ -23,7 +23,7 @@ off_t size_of(const char* variable) {
 int32_t llama_decode(llama_context* ctx, llama_batch batch) {
   // Node opens addons privately, so RTLD_NEXT cannot see libllama.
   static auto* const decode = reinterpret_cast<decltype(llama_decode)*>(
-      dlsym(dlopen("libllama.v0.4.0.so", RTLD_LAZY | RTLD_NOLOAD), "llama_decode"));
+      dlsym(dlopen("libllama.v0.9.0.so", RTLD_LAZY | RTLD_NOLOAD), "llama_decode"));
   static const int log = open(std::getenv("WITNESS_LOG"), O_WRONLY | O_APPEND);
   for (int32_t at = 0; at < batch.n_tokens; ++at) {
     const llama_token token = batch.token[at];

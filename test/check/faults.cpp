@@ -17,7 +17,7 @@ bool planted(std::string_view fault) {
 // Node opens addons privately, so RTLD_NEXT cannot see llama.cpp's libraries.
 template <typename Function>
 Function* original(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.4.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
+  return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.9.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
 }
 
 float attention_scale(float scale) { return planted("attention") ? 1.05F * scale : scale; }

@@ -46,12 +46,14 @@ CellInputs::CellInputs(const llm_graph_result& graph, const llama_hparams& hpara
       bucket_count_(static_cast<int>(hparams.n_rel_attn_bkts)) {
   const auto take_pair = [&](const auto* input) {
     if (input == nullptr) return;
-    mask_ = input->self_kq_mask;
-    window_mask_ = input->self_kq_mask_swa;
+    mask_ = input->self_attn_mask.raw;
+    window_mask_ = input->self_attn_mask_swa.raw;
   };
   for (const auto& input : graph.inputs) {
-    if (const auto* plain = dynamic_cast<llm_graph_input_attn_kv*>(input.get())) mask_ = plain->self_kq_mask;
-    if (const auto* latent = dynamic_cast<llm_graph_input_attn_k*>(input.get())) mask_ = latent->self_kq_mask;
+    if (const auto* plain = dynamic_cast<llm_graph_input_attn_kv*>(input.get()))
+      mask_ = plain->self_attn_mask.raw;
+    if (const auto* latent = dynamic_cast<llm_graph_input_attn_k*>(input.get()))
+      mask_ = latent->self_attn_mask.raw;
     if (const auto* t5 = dynamic_cast<llm_graph_input_pos_bucket_kv*>(input.get())) buckets_ = t5->pos_bucket;
     take_pair(dynamic_cast<llm_graph_input_attn_kv_iswa*>(input.get()));
     take_pair(dynamic_cast<llm_graph_input_attn_k_iswa*>(input.get()));

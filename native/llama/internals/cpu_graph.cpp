@@ -49,7 +49,7 @@ CpuGraph::CpuGraph(const CpuKernels& kernels, const llama_model& model, ggml_cgr
   for (const ggml_tensor* node : nodes_of(widest)) {
     if (const auto rope = as_rope(*node)) scratch_.include(rope->scratch());
   }
-  if (model.hparams.no_alloc) return;
+  if (model.no_alloc()) return;
   workspace_.make_room(scratch_);
   calls_.resize(most_calls_);
 }
@@ -63,7 +63,8 @@ bool CpuGraph::has_invariant_products(ggml_cgraph& graph) const {
     // ggml takes these one dot product at a time. Q6_K is the head of a 4-bit model, and the rest are
     // adapters.
     const ggml_tensor* weights = node->src[0];
-    return is_in_plain_buffer(weights) && (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
+    return is_in_plain_buffer(weights) && !may_be_tiled(weights) &&
+           (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
   });
 }
 

@@ -8,15 +8,10 @@
 #include <functional>
 #include <numeric>
 
+#include "llama/internals/members.h"
 #include "llama/internals/panel_buffer.h"
-#include "llama/internals/private_member.h"
 
 namespace plateau {
-namespace {
-
-EXPOSE_MEMBER(output_count, llama_context, uint32_t, n_outputs);
-
-}  // namespace
 
 EncoderStep::EncoderStep(llama_context& context, const Shape& shape)
     : context_(context),
@@ -35,7 +30,7 @@ EncoderStep::EncoderStep(llama_context& context, const Shape& shape)
   second_type_.resize(types->ne[0]);
   stored_row_.resize(types->ne[0]);
   embeddings_.resize(shape.step_tokens * second_type_.size());
-  if (model.hparams.no_alloc) return;
+  if (model.no_alloc()) return;
   read_row(*types, 0, embeddings_);
   read_row(*types, 1, second_type_);
   std::ranges::transform(second_type_, embeddings_, second_type_.begin(), std::minus());
@@ -97,7 +92,7 @@ void EncoderStep::embed_with_types() {
 }
 
 bool EncoderStep::run() {
-  output_count(context_) = step_.n_tokens;
+  set_output_count(context_, step_.n_tokens);
   ggml_status status = GGML_STATUS_SUCCESS;
   return context_.process_ubatch(step_, LLM_GRAPH_TYPE_ENCODER, nullptr, status) != nullptr;
 }

@@ -8,6 +8,7 @@
 #include <llama-vocab.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/check.h"
@@ -20,7 +21,10 @@ namespace {
 
 EXPOSE_MEMBER(wants_new_scheduler, llama_context, bool, sched_need_reserve);
 EXPOSE_MEMBER(memory_member, llama_context, llama_memory_ptr, memory);
-EXPOSE_MEMBER(step_graph_member, llama_context, llm_graph_result_ptr, gf_res_prev);
+// One for steps that ask for no output, and one for the rest.
+using StepGraphs = std::array<llm_graph_result_ptr, 2>;
+EXPOSE_MEMBER(step_graphs, llama_context, StepGraphs, gf_res_prev);
+EXPOSE_MEMBER(output_count, llama_context, uint32_t, n_outputs);
 
 }  // namespace
 
@@ -93,7 +97,11 @@ void switch_adapter(llama_context& context, llama_adapter_lora* adapter) {
 
 llama_memory_ptr& memory_of(llama_context& context) { return memory_member(context); }
 
-llm_graph_result& step_graph_of(llama_context& context) { return *step_graph_member(context); }
+llm_graph_result& step_graph_of(llama_context& context) {
+  return *step_graphs(context)[output_count(context) > 0 ? 1 : 0];
+}
+
+void set_output_count(llama_context& context, uint32_t outputs) { output_count(context) = outputs; }
 
 void replace_scheduler(llama_context& context) {
   wants_new_scheduler(context) = true;

@@ -48,6 +48,8 @@ void switch_adapter(llama_context& context, llama_adapter_lora* adapter);
 std::unique_ptr<llama_memory_i>& memory_of(llama_context& context);
 // The graph of the step that is running, or that ran last.
 llm_graph_result& step_graph_of(llama_context& context);
+// For a step that does not go through llama_decode or llama_encode, which would count them.
+void set_output_count(llama_context& context, uint32_t outputs);
 // Frees the compute buffers, and sizes them again for the present memory.
 void replace_scheduler(llama_context& context);
 

@@ -9,6 +9,7 @@
 
 #include "core/check.h"
 #include "cpu/kernels.h"
+#include "llama/internals/nodes.h"
 
 // The library that defines this is loaded at run time, so we cannot link to it.
 ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
@@ -123,9 +124,11 @@ bool register_buffer_type() {
   buffer_type = {
       .iface = {.get_name = [](ggml_backend_buffer_type_t) { return "CPU_PANELS"; },
                 .alloc_buffer = allocate,
+                .alloc_buffer_n = nullptr,
                 .get_alignment = [](ggml_backend_buffer_type_t) { return size_t{64}; },
                 .get_max_size = nullptr,
                 .get_alloc_size = bytes_with_last_panel,
+                .get_alloc_size_n = nullptr,
                 // So the loader reads the file straight into it.
                 .is_host = [](ggml_backend_buffer_type_t) { return true; }},
       .device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU),
@@ -164,12 +167,26 @@ std::vector<const ggml_tensor*> panel_tensors(const llama_model& model) {
   return tensors;
 }
 
+bool may_be_tiled(const ggml_tensor* weights) {
+  constexpr int kSuperBlock = 256;
+  return ggml_blck_size(weights->type) == kSuperBlock && weights->extra == nullptr;
+}
+
 void pack_panels(const llama_model& model) {
+  bool is_four_bit = false;
   for (const auto& [name, tensor] : model.tensors_by_name) {
     std::optional<PanelMatrix> matrix = panels_of(tensor);
     if (!matrix) continue;
     matrix->rows = static_cast<int>(ggml_nrows(tensor));
     matrix->pack();
+    is_four_bit |= matrix->type != PanelType::kQ8_0;
+  }
+  if (!is_four_bit) return;
+  // ggml takes a tensor with an `extra` for one that has been repacked, and keeps it out of its tiled
+  // product.
+  static char untiled_mark;
+  for (const auto& [name, tensor] : model.tensors_by_name) {
+    if (tensor->type == GGML_TYPE_Q6_K && is_in_plain_buffer(tensor)) tensor->extra = &untiled_mark;
   }
 }
 

@@ -26,5 +26,8 @@ void pack_panels(const llama_model& model);
 std::optional<PanelMatrix> panels_of(const ggml_tensor* tensor);
 // The model's tensors that are.
 std::vector<const ggml_tensor*> panel_tensors(const llama_model& model);
+// Whether ggml multiplies these weights in tiles when a step is wide, and so rounds by the step's width. It
+// does that to K-quants and I-quants, except for the Q6_K head of a 4-bit model, which `pack_panels` exempts.
+bool may_be_tiled(const ggml_tensor* weights);
 
 }  // namespace plateau

@@ -98,7 +98,7 @@ bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgr
   limits->step_tokens = step_tokens;
   host_bytes += cuda::StepPlan::host_bytes(*limits);
   attention_bytes = static_cast<int64_t>(cuda::StepPlan::device_bytes(*limits));
-  if (!hparams.no_alloc)
+  if (!context.get_model().no_alloc())
     cuda_attention.emplace(kernel_path, cuda_backends, *limits,
                            [this](int layer) { return window_of_layer(hparams, layer); });
   return true;
@@ -107,12 +107,11 @@ bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgr
 Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
     : state_(std::make_unique<State>(context)) {
   State& state = *state_;
-  const llm_graph_result& reserved = *context.get_gf_res_reserve();
-  ggml_cgraph& widest = *reserved.get_gf();
+  ggml_cgraph& widest = *context.get_gf_res_reserve()->get_gf();
   if (parts.cpu_kernels != nullptr) {
     state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
     state.host_bytes += state.cpu->bytes();
-    if (shape.pooling == Pooling::kWholePrompt && !state.hparams.no_alloc) pack_float_weights(widest);
+    if (shape.pooling == Pooling::kWholePrompt && !context.get_model().no_alloc()) pack_float_weights(widest);
   }
   for (ggml_backend_t backend : backends_of(context)) {
     if (is_cuda(ggml_backend_get_device(backend))) state.cuda_backends.push_back(backend);
@@ -127,11 +126,13 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
 
   state.padding = parts.padding;
   state.add_page_tables(shape);
-  state.paged_attention =
-      state.cuda ? state.add_cuda_attention(parts.cuda_kernel, widest, shape.step_tokens)
-                 : state.cpu && CpuGraph::can_attend(widest, CellInputs(reserved, state.hparams));
-  if (!state.paged_attention) return;
-  state.memory->drop_masks();
+  // Over its own cache, llama.cpp's attention takes a list of cells for each sequence. Over ours it does not.
+  ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, shape.sequences(), shape.step_outputs,
+                                              state.memory->init_full().get(), /*split_only=*/true);
+  const CellInputs masks(*context.get_gf_res_reserve(), state.hparams);
+  state.paged_attention = state.cuda ? state.add_cuda_attention(parts.cuda_kernel, paged, shape.step_tokens)
+                                     : state.cpu && CpuGraph::can_attend(paged, masks);
+  if (state.paged_attention) state.memory->drop_masks();
   replace_scheduler(context);
 }
 

@@ -97,7 +97,7 @@ TEST(Nodes, ARotationsOptionsAreWhereWeReadThem) {
 }
 
 TEST(Nodes, AGraphShowsItsCacheMasksAndAttentionOptions) {
-  const LlamaRig rig("gemma2", Parts::kStock);
+  const LlamaRig rig("gemma2", Parts::kPageTables);
   const llm_graph_result& graph = *rig.context->get_gf_res_reserve();
   const CellInputs masks(graph, rig.model->hparams);
   std::vector<int> windows;
@@ -125,6 +125,8 @@ TEST(PagedMemory, LeavesNoMaskOfThePoolsSizeAndLetsGraphsBeReusedAsSequencesGrow
   ggml_cgraph* graph = step_graph_of(*rig.context).get_gf();
   EXPECT_EQ(ggml_graph_get_tensor(graph, "attn_inp_kq_mask")->ne[0], PageTables::kPageCells);
   const auto is_ggmls = [](const ggml_tensor& node) {
+    // A graph also holds the branches for image embeddings, which a step of tokens does not run.
+    if ((node.flags & GGML_TENSOR_FLAG_COMPUTE) == 0) return false;
     return node.op == GGML_OP_MUL_MAT || node.op == GGML_OP_FLASH_ATTN_EXT || node.op == GGML_OP_SET_ROWS ||
            node.op == GGML_OP_ROPE || node.op == GGML_OP_MUL;
   };

@@ -54,6 +54,7 @@ class LlamaRig {
     params.n_threads = params.n_threads_batch = threads;
     params.kv_unified = params.swa_full = true;
     params.no_perf = false;
+    if (llama_model_has_encoder(model.get())) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     if (observer_) {
       params.cb_eval_user_data = this;
       params.cb_eval = [](ggml_tensor* node, bool is_asking, void* data) {
