@@ -43,7 +43,8 @@ function* piecesOf(
       yield part;
       continue;
     }
-    let continues = (goesOn && index === 0) || rules.skipsSpace(part, index === 0);
+    const followsText = index === 0 ? goesOn : typeof parts[index - 1] === "string";
+    let continues = followsText || rules.skipsSpace(part, index === 0);
     for (const stretch of stretches(part, addsSpacePrefix)) {
       // Buffer.from turns a lone surrogate into U+FFFD.
       yield { text: Buffer.from(rules.normalized(stretch)), continues };

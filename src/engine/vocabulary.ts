@@ -3,6 +3,7 @@ import { typedArray } from "../addon/channel.js";
 import type { TokenId } from "../addon/wire.js";
 
 // TokenKind in native/core/vocabulary.h.
+const MARKER = 1;
 const CONTROL = 2;
 const END = 3;
 
@@ -32,6 +33,8 @@ export class Vocabulary {
   readonly specialTokens: SpecialToken[];
   /** Those that end generation. */
   readonly endTokens: TokenId[] = [];
+  /** The spellings of added tokens that are not control tokens, such as <think>. The tokenizer finds them in any text. */
+  readonly markers: string[] = [];
   readonly #bytes: Uint8Array;
   readonly #offsets: Uint32Array;
   readonly #kinds: Uint8Array;
@@ -42,7 +45,10 @@ export class Vocabulary {
     this.#kinds = table.kinds;
     this.size = table.kinds.length;
     this.longestBytes = table.kinds.reduce((most, _kind, token) => Math.max(most, this.#lengthOf(token)), 1);
-    for (const [token, kind] of table.kinds.entries()) if (kind === END) this.endTokens.push(token);
+    for (const [token, kind] of table.kinds.entries()) {
+      if (kind === END) this.endTokens.push(token);
+      if (kind === MARKER) this.markers.push(this.name(token));
+    }
     this.specialTokens = table.special
       .map((special) => ({ ...special, text: this.name(special.token) }))
       .filter(({ text }) => text !== "");

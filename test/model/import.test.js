@@ -78,7 +78,7 @@ describe("an import", () => {
 
   test("ends the context at a sliding window, which llama.cpp would not apply", async () => {
     const qwen2 = await checkpointFiles("qwen2");
-    const sliding = edited(qwen2, "config.json", { use_sliding_window: true });
+    const sliding = edited(qwen2, "config.json", { use_sliding_window: true, max_window_layers: 1 });
     expect((await metadataOf(await checkpointFiles("mistral"))).get("llama.context_length")).toBe(128);
     expect((await metadataOf(qwen2)).get("qwen2.context_length")).toBe(1024);
     expect((await metadataOf(sliding)).get("qwen2.context_length")).toBe(8);
@@ -136,7 +136,7 @@ describe("a checkpoint that cannot be imported", () => {
   });
 
   test.each([
-    [{ model_type: "mamba" }, /its architecture is "mamba"/],
+    [{ model_type: "rwkv" }, /its architecture is "rwkv"/],
     ...[
       [{ quant_method: "bitsandbytes" }, /with "bitsandbytes"/],
       [{ quant_method: "constructor" }, /with "constructor"/],

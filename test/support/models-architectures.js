@@ -1,11 +1,6 @@
 // The generated architectures that only tests use, beside the product's.
-import {
-  ARCHITECTURES,
-  ATTENTION_GAIN,
-  decoder,
-  feedForward,
-  transformerKeys,
-} from "../../dist/check/models/architectures.js";
+import { ARCHITECTURES } from "../../dist/check/models/architectures.js";
+import { ATTENTION_GAIN, decoder, feedForward, transformerKeys } from "../../dist/check/models/layers.js";
 
 export const TEST_ARCHITECTURES = {
   ...ARCHITECTURES,

@@ -14,8 +14,6 @@ import {
 } from "./layers.js";
 import type { TensorRow } from "./weights.js";
 
-export { ATTENTION_GAIN, decoder, feedForward, transformerKeys };
-
 /** Spread logits make near-ties rare. */
 const LOGIT_GAIN = 3;
 const T5_BUCKETS = 32;

@@ -31,27 +31,32 @@ function withoutNulls(value: unknown): unknown {
   return Object.fromEntries(Object.entries(value).filter(([, field]) => field !== null));
 }
 
+function parsed(path: string, text: string): unknown {
+  try {
+    // Python writes Infinity and NaN bare. As strings they pass in a field that nothing reads, and in no other.
+    return JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(-?Infinity|NaN)(?=,?$)/gm, '$1"$2"'));
+  } catch (error) {
+    throw new Error(`${path} is not valid JSON: ${messageOf(error).replace(/\s+/g, " ")}`);
+  }
+}
+
+/** Unchecked, for a reader that must tell a null field from a missing one. */
+export const readJsonWithNulls = (path: string) => parsed(path, readText(path));
+
 export function parseJson<Schema extends TSchema>(
   path: string,
   text: string,
   schema: Schema,
 ): Static<Schema> {
-  let value: unknown;
-  try {
-    // Python writes Infinity and NaN bare. As strings they pass in a field that nothing reads, and in no other.
-    value = JSON.parse(text.replace(/^(\s*(?:"\w+": )?)(-?Infinity|NaN)(?=,?$)/gm, '$1"$2"'));
-  } catch (error) {
-    throw new Error(`${path} is not valid JSON: ${messageOf(error).replace(/\s+/g, " ")}`);
-  }
-  return checkJson(path, value, schema);
+  return checkJson(path, parsed(path, text), schema);
 }
 
 export function checkJson<Schema extends TSchema>(
   path: string,
-  parsed: unknown,
+  json: unknown,
   schema: Schema,
 ): Static<Schema> {
-  const value = withoutNulls(parsed);
+  const value = withoutNulls(json);
   if (Value.Check(schema, value)) return value;
   const [problem] = Value.Errors(schema, value);
   const field = problem?.instancePath.slice(1).replaceAll("/", ".");

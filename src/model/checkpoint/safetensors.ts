@@ -33,7 +33,7 @@ const Header = Type.Record(
   Type.String({ pattern: "^(?!__metadata__$)" }),
   Type.Object({
     dtype: Type.String(),
-    shape: Type.Array(Count, { maxItems: 4 }),
+    shape: Type.Array(Count, { maxItems: 8 }),
     data_offsets: Type.Tuple([Count, Count]),
   }),
 );

@@ -22,6 +22,7 @@ export type Value =
   | { u16: number }
   | { i32: number }
   | string[]
+  | boolean[]
   | Uint8Array
   | Int32Array
   | Float32Array;
@@ -68,7 +69,11 @@ function encodeValue(value: Value): Buffer[] {
   if (typeof value === "string") return [u32(VALUE_TYPES.string), encodeStrings([value])];
   if (typeof value === "boolean") return [u32(VALUE_TYPES.bool), Buffer.of(Number(value))];
   if (typeof value === "number") return [u32(VALUE_TYPES.u32), u32(value)];
-  if (Array.isArray(value)) return array(VALUE_TYPES.string, value.length, encodeStrings(value));
+  if (Array.isArray(value)) {
+    return value.every((item) => typeof item === "string")
+      ? array(VALUE_TYPES.string, value.length, encodeStrings(value))
+      : array(VALUE_TYPES.bool, value.length, Buffer.from(value.map(Number)));
+  }
   if (value instanceof Uint8Array) return array(VALUE_TYPES.u8, value.length, bytesOf(value));
   if (value instanceof Int32Array) return array(VALUE_TYPES.i32, value.length, bytesOf(value));
   if (value instanceof Float32Array) return array(VALUE_TYPES.f32, value.length, bytesOf(value));

@@ -7,7 +7,9 @@ import { readJson } from "../checkpoint/json-file.js";
 import { floatTensor, readSafetensors } from "../checkpoint/safetensors.js";
 import type { GgufHeader } from "../gguf/reader.js";
 import { writeGguf } from "../gguf/writer.js";
-import { ARCHITECTURES, Arrangement } from "./layout.js";
+import { moduleNameIn } from "./blueprint.js";
+import { FAMILIES } from "./families/all.js";
+import { Arrangement, changed } from "./layout.js";
 import { widened } from "./tensors.js";
 
 export const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"] as const;
@@ -52,11 +54,11 @@ function scaleOf(config: Static<typeof Config>, module: string, rank: number): n
 
 export async function importAdapter(folder: string, path: string, { metadata }: GgufHeader): Promise<void> {
   const config = readConfig(folder);
-  const baseArchitecture = metadata.get("general.architecture");
-  const architecture = ARCHITECTURES.find((known) => known === baseArchitecture);
-  if (!architecture) {
+  const architecture = metadata.get("general.architecture");
+  const family = FAMILIES.find((each) => each.architecture === architecture && each.kind !== "encoder");
+  if (!family) {
     throw new Error(
-      `${folder} cannot be imported for a ${baseArchitecture} model. Make a GGUF adapter with llama.cpp's convert_lora_to_gguf.py.`,
+      `${folder} cannot be imported for a ${architecture} model. Make a GGUF adapter with llama.cpp's convert_lora_to_gguf.py.`,
     );
   }
   const weights = join(folder, ADAPTER_FILES[1]);
@@ -67,9 +69,7 @@ export async function importAdapter(folder: string, path: string, { metadata }: 
   }
 
   const figure = (key: string) => Number(metadata.get(`${architecture}.${key}`));
-  const headSize =
-    figure("attention.key_length") || figure("embedding_length") / figure("attention.head_count");
-  const arrangement = new Arrangement(folder, architecture, headSize);
+  const arrangement = new Arrangement(folder, family.layout(figure));
   for (const [name, tensor] of await readSafetensors(weights)) {
     // PEFT copies the whole of an embedding or output matrix that has LoRA, in case it was resized.
     if (name.endsWith(".base_layer.weight")) {
@@ -80,13 +80,24 @@ export async function importAdapter(folder: string, path: string, { metadata }: 
     const [, module = "", side] = /^(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight$/.exec(name) ?? [];
     // GGUF has one alpha for a whole adapter, so each module's own scale goes into its second matrix.
     const scale = side === "B" ? scaleOf(config, module, tensor.shape[1] ?? 1) : 1;
-    if (!arrangement.nameOf(module)) {
+    const known = moduleNameIn(family, module);
+    if (known === undefined) continue;
+    const places = arrangement.placesOf(known, "weight");
+    if (!places || places.some((place) => place.values || place.shape || place.transposed)) {
       throw refusal(folder, `${name} is not a LoRA matrix of a linear layer in a ${architecture} model`);
     }
-    arrangement.add(module, `weight.lora_${side?.toLowerCase()}`, widened(floatTensor(tensor), scale));
+    // The first matrix has the layer's inputs, and the second its outputs.
+    for (const { to, rows, columns } of places) {
+      const place = side === "A" ? { to: `${to}.lora_a`, columns } : { to: `${to}.lora_b`, rows };
+      arrangement.add(
+        known,
+        place.to,
+        changed(widened(floatTensor(tensor), scale), place, `${folder}: ${name}`),
+      );
+    }
   }
   const keys = {
-    "general.architecture": architecture,
+    "general.architecture": family.architecture,
     "general.type": "adapter",
     "adapter.type": "lora",
     // To llama.cpp, zero means a scale of one.

@@ -1,21 +1,13 @@
 // Imports a Hugging Face checkpoint folder as a GGUF file.
 import { rm, stat } from "node:fs/promises";
-import { join } from "node:path";
-import Type from "typebox";
 import { formatBytes } from "../../protocol/units.js";
 import type { OnProgress } from "../../system/progress.js";
-import { readJson } from "../checkpoint/json-file.js";
-import { NotImportable } from "../checkpoint/refusal.js";
 import { type TensorType, tensorBytes } from "../gguf/format.js";
 import { checkQuant, type Quantize } from "../gguf/quant.js";
 import { type Metadata, type TensorData, writeGguf } from "../gguf/writer.js";
-import { BERT_TYPES, bertFamily } from "./bert.js";
-import { DECODER_TYPES, decoderFamily, isDecoderType } from "./decoder.js";
-import type { Family } from "./family.js";
+import { type Blueprint, readBlueprint } from "./blueprint.js";
 import { readScheme } from "./quantized/scheme.js";
 import { readSamplingDefaults } from "./sampling-defaults.js";
-import { readSentenceSettings } from "./sentence-transformers/settings.js";
-import { t5Family } from "./t5.js";
 import { readTokenizer } from "./tokenizer/tokenizer.js";
 import { readWeights } from "./weights.js";
 
@@ -27,6 +19,7 @@ const FILE_TYPES: Partial<Record<TensorType, number>> = {
   Q4_1: 3,
   Q8_0: 7,
   BF16: 32,
+  MXFP4: 38,
 };
 
 export interface ImportOptions {
@@ -37,32 +30,21 @@ export interface ImportOptions {
   onProgress?: OnProgress;
 }
 
-function readFamily(folder: string): Family {
-  const path = join(folder, "config.json");
-  const { model_type: type } = readJson(path, Type.Object({ model_type: Type.String() }));
-  if (type === "t5") return t5Family(path);
-  const sentence = readSentenceSettings(folder, BERT_TYPES.includes(type));
-  const embedding = (family: Family) => ({
-    ...family,
-    metadata: { ...family.metadata, ...sentence.metadata },
-  });
-  if (isDecoderType(type)) return embedding(decoderFamily(type, path, sentence));
-  if (BERT_TYPES.includes(type)) return embedding(bertFamily(type, path, sentence));
-  throw new NotImportable(
-    folder,
-    `its architecture is ${JSON.stringify(type)}, not ${[...DECODER_TYPES, ...BERT_TYPES].join(", ")} or t5`,
-  );
-}
-
 /** Needs only the configs, so a refusal can come before any weights are downloaded. */
-export const readConfigs = (folder: string) => ({ scheme: readScheme(folder), family: readFamily(folder) });
+export const readConfigs = (folder: string) => ({
+  scheme: readScheme(folder),
+  blueprint: readBlueprint(folder),
+});
 
 /** All that the configs and the tokenizer decide. */
-export function metadataOf(folder: string, family: Family, vocabularySize: number): Metadata {
-  const keys = Object.entries(family.keys).map(([key, value]) => [`${family.architecture}.${key}`, value]);
+export function metadataOf(folder: string, blueprint: Blueprint, vocabularySize: number): Metadata {
+  const keys = Object.entries(blueprint.keys).map(([key, value]) => [
+    `${blueprint.architecture}.${key}`,
+    value,
+  ]);
   return {
     ...Object.fromEntries(keys),
-    ...family.metadata,
+    ...blueprint.metadata,
     ...readSamplingDefaults(folder),
     ...readTokenizer(folder, vocabularySize),
   };
@@ -79,14 +61,14 @@ function mainType(tensors: Iterable<TensorData>): TensorType {
 export async function importCheckpoint(folder: string, path: string, options: ImportOptions): Promise<void> {
   const { name, quant, onProgress } = options;
   checkQuant(quant);
-  const { family, scheme } = readConfigs(folder);
-  const { tensors, fates } = await readWeights(folder, family, scheme, quant);
+  const { blueprint, scheme } = readConfigs(folder);
+  const { tensors, fates } = await readWeights(folder, blueprint, scheme, quant);
   const { type, shape } = tensors.get("token_embd.weight") as TensorData;
   const metadata = {
-    "general.architecture": family.architecture,
+    "general.architecture": blueprint.architecture,
     "general.type": "model",
     "general.file_type": FILE_TYPES[scheme ? mainType(tensors.values()) : type],
-    ...metadataOf(folder, family, shape[0] ?? 0),
+    ...metadataOf(folder, blueprint, shape[0] ?? 0),
   };
 
   // A quantized checkpoint's matrices have been expanded to F16, whatever its embeddings are.

@@ -18,13 +18,13 @@ export async function storedTensorNames(folder: string): Promise<string[]> {
 
 async function faultOf(path: string, folder: string, tensorNames: () => Promise<string[]>) {
   const { metadata, shapes } = readGguf(path);
-  const { family } = readConfigs(folder);
-  if (family.keys.pooling_type === undefined) {
+  const { blueprint } = readConfigs(folder);
+  if (blueprint.keys.pooling_type === undefined) {
     // Only the weights could tell whether that matrix is a mere copy of the embeddings.
     const lacksHead = !shapes.has("output.weight") && (await tensorNames()).includes("lm_head.weight");
     return lacksHead ? "left out its output matrix" : undefined;
   }
-  const today = metadataOf(folder, family, shapes.get("token_embd.weight")?.[0] ?? 0);
+  const today = metadataOf(folder, blueprint, shapes.get("token_embd.weight")?.[0] ?? 0);
   const isSame = isDeepStrictEqual(settingsAmong(metadata), settingsAmong(Object.entries(today)));
   return isSame ? undefined : "ignored some of its settings";
 }

@@ -1,151 +1,123 @@
-// Where each module of a transformers model goes in a GGUF file. Checkpoints and adapters both follow it.
+// Where each tensor of a transformers model goes in a GGUF file. Checkpoints and adapters both follow a layout.
+import type { FloatType } from "../gguf/floats.js";
 import type { RowTensor, TensorData } from "../gguf/writer.js";
-import { interleavedHeads, stacked } from "./tensors.js";
+import { type Selection, selected, stacked, transposed } from "./rearrange.js";
+import { mapped } from "./tensors.js";
 
-/** Those that take adapters. */
-export const ARCHITECTURES = ["llama", "qwen2", "qwen3", "smollm3", "t5"] as const;
-export type Architecture = (typeof ARCHITECTURES)[number] | "bert";
-
-/** `#` stands for a layer's number, and then an expert's. */
-type Layout = Record<string, string>;
-
-const DECODER: Layout = {
-  "model.embed_tokens": "token_embd",
-  "model.norm": "output_norm",
-  lm_head: "output",
-  "model.layers.#.input_layernorm": "blk.#.attn_norm",
-  "model.layers.#.self_attn.q_proj": "blk.#.attn_q",
-  "model.layers.#.self_attn.k_proj": "blk.#.attn_k",
-  "model.layers.#.self_attn.v_proj": "blk.#.attn_v",
-  "model.layers.#.self_attn.o_proj": "blk.#.attn_output",
-  "model.layers.#.self_attn.q_norm": "blk.#.attn_q_norm",
-  "model.layers.#.self_attn.k_norm": "blk.#.attn_k_norm",
-  "model.layers.#.post_attention_layernorm": "blk.#.ffn_norm",
-  "model.layers.#.mlp.gate_proj": "blk.#.ffn_gate",
-  "model.layers.#.mlp.up_proj": "blk.#.ffn_up",
-  "model.layers.#.mlp.down_proj": "blk.#.ffn_down",
-  "model.layers.#.block_sparse_moe.gate": "blk.#.ffn_gate_inp",
-  "model.layers.#.block_sparse_moe.experts.#.w1": "blk.#.ffn_gate_exps",
-  "model.layers.#.block_sparse_moe.experts.#.w3": "blk.#.ffn_up_exps",
-  "model.layers.#.block_sparse_moe.experts.#.w2": "blk.#.ffn_down_exps",
-};
-
-function t5Attention(module: string, prefix: string): Layout {
-  return {
-    layer_norm: `${prefix}_norm`,
-    [`${module}.q`]: `${prefix}_q`,
-    [`${module}.k`]: `${prefix}_k`,
-    [`${module}.v`]: `${prefix}_v`,
-    [`${module}.o`]: `${prefix}_o`,
-    [`${module}.relative_attention_bias`]: `${prefix}_rel_b`,
-  };
+/** A GGUF name, and the changes that a tensor undergoes on its way there, in the order of these fields. */
+export interface Place {
+  to: string;
+  /** Each value's replacement. The tensor becomes F32. */
+  values?(value: number): number;
+  /** Swaps the last two axes. */
+  transposed?: boolean;
+  /** Another shape for the same values. */
+  shape?(shape: number[]): number[];
+  /** Which outputs to keep, in their new order: rows of a matrix, or elements of a vector or a bias. */
+  rows?: Selection;
+  /** The same for the inputs of a matrix. */
+  columns?: Selection;
 }
 
-const T5_FEED_FORWARD: Layout = {
-  layer_norm: "ffn_norm",
-  "DenseReluDense.wi": "ffn_up",
-  "DenseReluDense.wi_0": "ffn_gate",
-  "DenseReluDense.wi_1": "ffn_up",
-  "DenseReluDense.wo": "ffn_down",
-};
+/**
+ * From names in a checkpoint to places. A key is one of:
+ * - a module. Its `weight` and `bias` go to `to` with that ending. `values` and `shape` change only the weight.
+ * - a whole tensor's name, which comes first where both match. `to` is then a whole name too.
+ *
+ * `#` stands for a layer's number, and a second `#` for an expert's. Experts are stacked into one tensor.
+ * A list of places splits a tensor, and an empty list leaves it out.
+ */
+export type Layout = Record<string, string | Place | Place[]>;
 
-function t5Stack(stack: string, prefix: string, sublayers: Layout[]): Layout {
-  const blocks = sublayers.flatMap((sublayer, index) =>
-    Object.entries(sublayer).map(([module, name]) => [
-      `${stack}.block.#.layer.${index}.${module}`,
-      `${prefix}.blk.#.${name}`,
-    ]),
-  );
-  return {
-    ...Object.fromEntries(blocks),
-    [`${stack}.embed_tokens`]: "token_embd",
-    [`${stack}.final_layer_norm`]: `${prefix}.output_norm`,
-  };
+/** The same layout, below a module and with a prefix for its GGUF names. */
+export function nested(module: string, prefix: string, layout: Layout): Layout {
+  const entries = Object.entries(layout).map(([name, places]) => [
+    `${module}.${name}`,
+    listOf(places).map((place) => ({ ...place, to: `${prefix}.${place.to}` })),
+  ]);
+  return Object.fromEntries(entries);
 }
 
-const T5_SELF = t5Attention("SelfAttention", "attn");
-const T5: Layout = {
-  shared: "token_embd",
-  lm_head: "output",
-  ...t5Stack("encoder", "enc", [T5_SELF, T5_FEED_FORWARD]),
-  ...t5Stack("decoder", "dec", [T5_SELF, t5Attention("EncDecAttention", "cross_attn"), T5_FEED_FORWARD]),
-};
-
-const BERT: Layout = {
-  "embeddings.word_embeddings": "token_embd",
-  "embeddings.position_embeddings": "position_embd",
-  "embeddings.token_type_embeddings": "token_types",
-  "embeddings.LayerNorm": "token_embd_norm",
-  "encoder.layer.#.attention.self.query": "blk.#.attn_q",
-  "encoder.layer.#.attention.self.key": "blk.#.attn_k",
-  "encoder.layer.#.attention.self.value": "blk.#.attn_v",
-  "encoder.layer.#.attention.output.dense": "blk.#.attn_output",
-  "encoder.layer.#.attention.output.LayerNorm": "blk.#.attn_output_norm",
-  "encoder.layer.#.intermediate.dense": "blk.#.ffn_up",
-  "encoder.layer.#.output.dense": "blk.#.ffn_down",
-  "encoder.layer.#.output.LayerNorm": "blk.#.layer_output_norm",
-  // A cross-encoder's head, as BERT names it and then as RoBERTa does.
-  "pooler.dense": "cls",
-  classifier: "cls.output",
-  "classifier.dense": "cls",
-  "classifier.out_proj": "cls.output",
-};
-
-const LAYOUTS: Partial<Record<Architecture, Layout>> = { t5: T5, bert: BERT };
+export const listOf = (places: Layout[string]): Place[] =>
+  typeof places === "string" ? [{ to: places }] : [places].flat();
 
 /** T5's `layer` is a part of its block, and keeps its number. */
 const NUMBERS = /(?<=\b(?:layers|encoder\.layer|block|experts)\.)\d+/g;
 
+/** What a text model has no use for: the towers for images and sound, and the heads that draft tokens. */
+const NOT_TEXT =
+  /^(model\.)?(vision_(tower|model|embedder)|visual|audio_tower|multi_modal_projector|embed_(vision|audio)|mtp)(\.|$)/;
+
+/** A module's name as a model for text alone would have it. Undefined for a module that such a model lacks. */
+export function textModuleName(stored: string): string | undefined {
+  if (NOT_TEXT.test(stored)) return undefined;
+  return stored
+    .replace(/^language_model\.(?=model\.|lm_head)/, "")
+    .replace(/^(model\.)?language_model(?=\.|$)/, "model");
+}
+
+export const isOneExpert = (module: string) => module.match(NUMBERS)?.length === 2;
+
+/** `label` names the tensor in an error. One that gets new `values` must be of floats. */
+export function changed(tensor: RowTensor, place: Place, label: string): RowTensor {
+  let result = place.values ? mapped(tensor as RowTensor<FloatType>, place.values) : tensor;
+  if (place.transposed) result = transposed(result);
+  if (place.shape) result = { ...result, shape: place.shape(result.shape) };
+  const lastAxis = result.shape.length - 1;
+  // Experts add a first axis, to a bias too.
+  const isVector = lastAxis === 0 || place.to.endsWith("bias");
+  if (place.rows) result = selected(result, isVector ? lastAxis : lastAxis - 1, place.rows, label);
+  if (place.columns && !isVector) result = selected(result, lastAxis, place.columns, label);
+  return result;
+}
+
 /** The GGUF tensors of one file, gathered from modules that come in any order. */
 export class Arrangement {
-  readonly #layout: Map<string, string>;
-  /** One entry for each expert, or just one. */
-  readonly #parts = new Map<string, Map<number, TensorData>>();
+  readonly #layout: Map<string, Layout[string]>;
+  readonly #whole = new Map<string, TensorData>();
+  readonly #experts = new Map<string, Map<number, TensorData>>();
 
   constructor(
     private readonly source: string,
-    private readonly architecture: Architecture,
-    private readonly headSize: number,
+    layout: Layout,
   ) {
-    this.#layout = new Map(Object.entries(LAYOUTS[architecture] ?? DECODER));
+    this.#layout = new Map(Object.entries(layout));
   }
 
-  /** A module's GGUF name, if the layout has such a module. */
-  nameOf(module: string): string | undefined {
+  /** Where a module's tensor goes, with whole GGUF names. Undefined if the layout does not know it. */
+  placesOf(module: string, part: string): Place[] | undefined {
     const [layer] = module.match(NUMBERS) ?? [];
-    return this.#layout.get(module.replace(NUMBERS, "#"))?.replace("#", String(Number(layer)));
+    const find = (name: string) => {
+      const places = this.#layout.get(name.replace(NUMBERS, "#"));
+      if (places === undefined) return undefined;
+      return listOf(places).map((place) => ({ ...place, to: place.to.replace("#", String(Number(layer))) }));
+    };
+    const own = find(`${module}.${part}`);
+    if (own || (part !== "weight" && part !== "bias")) return own;
+    return find(module)?.map((place) =>
+      part === "weight"
+        ? { ...place, to: place.to.replace(/(\.weight)?$/, ".weight") }
+        : { to: `${place.to}.bias`, rows: place.rows },
+    );
   }
 
-  /** Stores a tensor of a module that has a GGUF name, under that name plus `suffix`. */
-  add(module: string, suffix: string, tensor: RowTensor): void {
-    const ggufName = this.nameOf(module) as string;
-    const expert = Number(module.match(NUMBERS)?.[1] ?? 0);
-    // An adapter's first matrix has a row for each rank, not for each output.
-    const rotates =
-      ["llama", "smollm3"].includes(this.architecture) &&
-      /attn_[qk]$/.test(ggufName) &&
-      !suffix.endsWith("lora_a");
-    if (rotates && (tensor.shape[0] ?? 1) % this.headSize !== 0) {
-      throw new Error(
-        `${this.source} does not fit its model: the rows of ${module} are not heads of ${this.headSize}.`,
-      );
-    }
-    const name = `${ggufName}.${suffix}`;
-    const arranged = rotates ? interleavedHeads(tensor, this.headSize) : tensor;
-    this.#parts.set(name, (this.#parts.get(name) ?? new Map()).set(expert, arranged));
+  /** Stores a tensor under a GGUF name. If its module is one expert, the tensor joins those of the others. */
+  add(module: string, name: string, tensor: TensorData): void {
+    const expert = module.match(NUMBERS)?.[1];
+    if (expert === undefined) this.#whole.set(name, tensor);
+    else this.#experts.set(name, (this.#experts.get(name) ?? new Map()).set(Number(expert), tensor));
   }
 
   tensors(): Map<string, TensorData> {
-    return new Map([...this.#parts].map(([name, parts]) => [name, this.#joined(name, parts)]));
+    const stacks = [...this.#experts].map(([name, parts]) => [name, this.#stacked(name, parts)] as const);
+    return new Map([...this.#whole, ...stacks]);
   }
 
-  #joined(name: string, parts: Map<number, TensorData>): TensorData {
+  #stacked(name: string, parts: Map<number, TensorData>): TensorData {
     const [first, ...rest] = Array.from({ length: parts.size }, (_, expert) => parts.get(expert));
     const isLikeFirst = (part?: TensorData): part is TensorData =>
       part?.type === first?.type && String(part?.shape) === String(first?.shape);
-    if (!first || !rest.every(isLikeFirst)) {
-      throw new Error(`${this.source} is incomplete: the experts of ${name} are not all there in one shape.`);
-    }
-    return name.includes("_exps.") ? stacked(first, rest) : first;
+    if (first && rest.every(isLikeFirst)) return stacked(first, rest);
+    throw new Error(`${this.source} is incomplete: the experts of ${name} are not all there in one shape.`);
   }
 }

@@ -1,8 +1,10 @@
 // Rotary position embedding (RoPE) settings, in both the spellings that transformers has used.
-import Type, { type Static, type TObject } from "typebox";
+import Type, { type Static } from "typebox";
 import { Positive, Size } from "../checkpoint/config-numbers.js";
-import { NotImportable } from "../checkpoint/refusal.js";
 import type { Metadata } from "../gguf/writer.js";
+import type { ModelConfig } from "./config.js";
+
+const Fraction = Type.Number({ exclusiveMinimum: 0, maximum: 1 });
 
 const Scaling = Type.Partial(
   Type.Object({
@@ -10,25 +12,42 @@ const Scaling = Type.Partial(
     rope_type: Type.String(),
     rope_theta: Positive,
     factor: Positive,
+    partial_rotary_factor: Fraction,
+    truncate: Type.Boolean(),
     low_freq_factor: Positive,
     high_freq_factor: Positive,
     original_max_position_embeddings: Size,
   }),
 );
 
-export const RopeFields = {
+const Fields = Type.Object({
   max_position_embeddings: Size,
-  partial_rotary_factor: Type.Optional(Type.Number()),
+  partial_rotary_factor: Type.Optional(Fraction),
   rope_theta: Type.Optional(Positive),
   rope_scaling: Type.Optional(Scaling),
-  rope_parameters: Type.Optional(Scaling),
-};
+  /** A family with sliding windows may give each kind of layer its own. */
+  rope_parameters: Type.Optional(
+    Type.Object({
+      ...Scaling.properties,
+      full_attention: Type.Optional(Scaling),
+      sliding_attention: Type.Optional(Scaling),
+    }),
+  ),
+});
 
 /** Settings that the import does not carry over, with the values at which they change nothing. */
-const NEUTRAL = { beta_fast: 32, beta_slow: 1, truncate: true, partial_rotary_factor: 1 };
+const NEUTRAL: Record<string, unknown> = {
+  beta_fast: 32,
+  beta_slow: 1,
+  truncate: true,
+  partial_rotary_factor: 1,
+};
 const UNCOVERED = [...Object.keys(NEUTRAL), "attention_factor", "mscale", "mscale_all_dim"];
 
-interface Rope {
+/** What only some of llama.cpp's architectures can follow: two settings, and two kinds of scaling. */
+type Ability = "partial_rotary_factor" | "truncate" | "llama3" | "proportional";
+
+export interface Rope {
   keys: Metadata;
   contextTokens: number;
   /** What each frequency is divided by. */
@@ -46,43 +65,64 @@ function llama3Divisors(scaling: Static<typeof Scaling>, base: number, headSize:
   });
 }
 
-export function readRope(
-  source: string,
-  config: Static<TObject<typeof RopeFields>>,
-  defaultBase: number,
+/** Gemma 4's: the first pairs of a head turn as they would in a whole one, and the others stand still. */
+function proportionalDivisors(
+  { factor = 1, partial_rotary_factor: part = 1 }: Static<typeof Scaling>,
   headSize: number,
-): Rope {
-  const scaling = { ...config.rope_parameters, ...config.rope_scaling };
-  const settings: Record<string, unknown> = {
-    partial_rotary_factor: config.partial_rotary_factor,
-    ...scaling,
-  };
-  const uncovered = UNCOVERED.find(
-    (name) => settings[name] != null && settings[name] !== NEUTRAL[name as keyof typeof NEUTRAL],
-  );
-  if (uncovered) throw new NotImportable(source, `its RoPE settings include ${uncovered}`);
+) {
+  const turning = Math.floor((part * headSize) / 2);
+  return Float32Array.from({ length: headSize / 2 }, (_, pair) => (pair < turning ? factor : 1e30));
+}
 
-  const base = scaling.rope_theta ?? config.rope_theta ?? defaultBase;
-  const keys = { "rope.dimension_count": headSize, "rope.freq_base": { f32: base } };
-  const contextTokens = config.max_position_embeddings;
+/** Of the layers with full attention, where the kinds of layer differ. */
+export function readRope(config: ModelConfig, headSize: number, abilities: Ability[] = []): Rope {
+  const fields = config.read(Fields);
+  const scaling = {
+    partial_rotary_factor: fields.partial_rotary_factor,
+    ...(fields.rope_parameters?.full_attention ?? fields.rope_parameters),
+    ...fields.rope_scaling,
+  };
+  const type = fields.rope_scaling?.type ?? scaling.rope_type ?? scaling.type ?? "default";
+  const can = (name: string) => abilities.includes(name as Ability);
+  const isUncovered = ([name, value]: [string, unknown]) =>
+    UNCOVERED.includes(name) && value != null && value !== NEUTRAL[name] && !can(name);
+  const [uncovered] = (type !== "proportional" && Object.entries(scaling).find(isUncovered)) || [];
+  if (uncovered) config.refuse(`its RoPE settings include ${uncovered}`);
+
+  const base = scaling.rope_theta ?? fields.rope_theta ?? 1e4;
+  const dimensions =
+    type === "proportional" ? headSize : Math.floor(headSize * (scaling.partial_rotary_factor ?? 1));
+  const keys = { "rope.dimension_count": dimensions, "rope.freq_base": { f32: base } };
+  const contextTokens = fields.max_position_embeddings;
   const { factor = 1, original_max_position_embeddings: original = contextTokens } = scaling;
-  const type = config.rope_scaling?.type ?? scaling.rope_type ?? scaling.type ?? "default";
   const scaled = { ...keys, "rope.scaling.type": type, "rope.scaling.factor": { f32: factor } };
-  switch (type) {
-    // Dynamic scaling only begins past the trained context.
-    case "dynamic":
-    case "default":
-      return { keys, contextTokens };
-    case "linear":
-      return { keys: scaled, contextTokens };
-    case "yarn":
-      return {
-        keys: { ...scaled, "rope.scaling.original_context_length": original },
-        contextTokens: Math.max(contextTokens, Math.floor(original * factor)),
-      };
-    case "llama3":
-      return { keys, contextTokens, divisors: llama3Divisors(scaling, base, headSize) };
-    default:
-      throw new NotImportable(source, `its RoPE scaling is ${type}`);
+  // Dynamic scaling only begins past the trained context.
+  if (type === "default" || type === "dynamic") return { keys, contextTokens };
+  if (type === "linear") return { keys: scaled, contextTokens };
+  if (type === "yarn") {
+    return {
+      keys: {
+        ...scaled,
+        "rope.scaling.original_context_length": original,
+        "rope.scaling.yarn_truncate": scaling.truncate,
+      },
+      contextTokens: Math.max(contextTokens, Math.floor(original * factor)),
+    };
   }
+  if (type === "llama3" && can(type))
+    return { keys, contextTokens, divisors: llama3Divisors(scaling, base, dimensions) };
+  if (type === "proportional" && can(type))
+    return { keys, contextTokens, divisors: proportionalDivisors(scaling, headSize) };
+  return config.refuse(`its RoPE scaling is ${type}`);
+}
+
+/** The base of the layers with a window, whose RoPE llama.cpp never scales. Gemma 3 first named it `rope_local_base_freq`. */
+export function slidingRopeKeys(config: ModelConfig): Metadata {
+  const { rope_local_base_freq: older } = config.read(
+    Type.Object({ rope_local_base_freq: Type.Optional(Positive) }),
+  );
+  const own = config.read(Fields).rope_parameters?.sliding_attention ?? {};
+  const type = own.rope_type ?? own.type ?? "default";
+  if (type !== "default") config.refuse(`the RoPE scaling of its sliding layers is ${type}`);
+  return { "rope.freq_base_swa": { f32: own.rope_theta ?? older ?? 1e4 } };
 }

@@ -1,41 +1,21 @@
 // Reads a checkpoint's weights, and gives each its GGUF name and type. No tensor's data is kept.
-
-import { type Module, readModules } from "../checkpoint/module.js";
+import { readModules } from "../checkpoint/module.js";
 import { NotImportable } from "../checkpoint/refusal.js";
-import { floatTensor, readFloats } from "../checkpoint/safetensors.js";
 import { BLOCK_VALUES } from "../gguf/blocks.js";
 import type { RowTensor, TensorData } from "../gguf/writer.js";
-import type { Family } from "./family.js";
-import { Arrangement } from "./layout.js";
-import { BLOCK_TYPES, type BlockType, type Matrix, tensorOf } from "./quantized/matrix.js";
+import type { Blueprint } from "./blueprint.js";
+import { Arrangement, changed, isOneExpert, type Place } from "./layout.js";
 import type { Scheme } from "./quantized/scheme.js";
-import { areEqual, rounded, widened } from "./tensors.js";
+import { type Forms, readSources } from "./sources.js";
+import { areEqual, rounded } from "./tensors.js";
 
-/** llama.cpp computes with these in F32 only, and they are small. */
-const ALWAYS_F32 = /norm|bias|_rel_b|ffn_gate_inp|position_embd|token_types/;
+/** Beside vectors, llama.cpp computes with these in F32 only. They are small. */
+const ALWAYS_F32 = /norm|bias|_rel_b|ffn_gate_inp|position_embd|token_types|ssm_conv1d|shortconv\.conv/;
 
 export interface Weights {
   tensors: Map<string, TensorData>;
   /** For a quantized checkpoint: how many matrices met each fate. */
   fates: Map<string, number>;
-}
-
-const withoutExpert = (name: string) => name.replace(/\.experts\.\d+/, "");
-
-/** A layer's experts become one tensor, so each gets the largest type that any of them needs. */
-function blockTypes(matrices: Map<Module, Matrix>): (module: Module) => BlockType {
-  const ranks = new Map<string, number>();
-  for (const [{ name }, { exactType = "Q8_0" }] of matrices) {
-    const key = withoutExpert(name);
-    ranks.set(key, Math.max(ranks.get(key) ?? 0, BLOCK_TYPES.indexOf(exactType)));
-  }
-  return ({ name }) => BLOCK_TYPES[ranks.get(withoutExpert(name)) ?? 0] as BlockType;
-}
-
-/** AutoGPTQ gives every matrix a bias, also where the architecture has no place for one. */
-async function dropZeroBias({ untaken }: Module): Promise<void> {
-  const bias = untaken.get("bias");
-  if (bias && (await readFloats(bias)).every((value) => value === 0)) untaken.delete("bias");
 }
 
 /** Where a config ties the head to the embeddings, transformers takes either for both, unless it finds two that differ. */
@@ -47,64 +27,64 @@ async function tieHead(tensors: Map<string, TensorData>): Promise<void> {
   tensors.set("token_embd.weight", embeddings ?? head).delete("output.weight");
 }
 
+function checkShape(folder: string, module: string, found: number[], whole?: number[] | null): void {
+  const expected = isOneExpert(module) ? whole?.slice(1) : whole;
+  if (!expected || String(expected) === String(found)) return;
+  throw new Error(
+    `${folder} is inconsistent: ${module} has weights of [${found.join(", ")}], and config.json says [${expected.join(", ")}].`,
+  );
+}
+
 /** `quant` is the type that the user asked for. Quantized matrices are then expanded, for llama.cpp to quantize again. */
 export async function readWeights(
   folder: string,
-  family: Family,
+  blueprint: Blueprint,
   scheme: Scheme | undefined,
   quant: string | undefined,
 ): Promise<Weights> {
-  const modules = await readModules(folder);
-  const matrices = new Map<Module, Matrix>();
-  for (const module of modules) {
-    const matrix = await scheme?.matrixOf(module);
-    if (matrix) matrices.set(module, matrix);
-  }
-  const blockTypeOf = blockTypes(matrices);
-  const arrangement = new Arrangement(folder, family.architecture, family.headSize);
+  const { moduleName, required } = blueprint;
+  const modules = (await readModules(folder)).filter(({ name }) => moduleName(name) !== undefined);
+  const { sources, isQuantized } = await readSources(modules, scheme);
+  const arrangement = new Arrangement(folder, blueprint.layout);
   const fates = new Map<string, number>();
 
-  function stored(module: Module, part: string, ggufName: string): RowTensor {
-    const matrix = part === "weight" ? matrices.get(module) : undefined;
-    const tensor = matrix ? tensorOf(matrix, "F32") : floatTensor(module.take(part));
-    const expected = part === "weight" ? family.shapeOf?.(ggufName) : undefined;
-    if (expected && String(expected) !== String(tensor.shape)) {
-      const [found, wanted] = [tensor.shape, expected].map((shape) => `[${shape.join(", ")}]`);
-      throw new Error(
-        `${folder} is inconsistent: ${module.name} has weights of ${found}, and config.json says ${wanted}.`,
-      );
-    }
-    if (quant === "F32" || ALWAYS_F32.test(`${ggufName}.${part}`))
-      return widened(tensor, family.factors?.[ggufName]);
-    if (matrices.size === 0 || quant || (tensor.shape[1] ?? 1) % BLOCK_VALUES !== 0)
-      return matrix ? tensorOf(matrix, "F16") : tensor;
+  function typed({ floats, wide, blocks, keepsCodes }: Forms, place: Place, label: string): RowTensor {
+    if (quant === "F32" || place.values || floats.shape.length === 1 || ALWAYS_F32.test(place.to))
+      return changed(wide, place, label);
+    const plain = changed(floats, place, label) as typeof floats;
+    if (!isQuantized || quant || (plain.shape.at(-1) ?? 1) % BLOCK_VALUES !== 0) return plain;
     // What the maker left unquantized goes to Q8_0, so that all products run on one family of kernels.
-    const result = matrix ? tensorOf(matrix, blockTypeOf(module)) : rounded(tensor, module.label);
-    const fate = `${matrix?.exactType ? "keep their codes in" : "are rounded to"} ${result.type}`;
+    const result = blocks ? changed(blocks, place, label) : rounded(plain, label);
+    const fate = `${keepsCodes ? "keep their codes in" : "are rounded to"} ${result.type}`;
     fates.set(fate, 1 + (fates.get(fate) ?? 0));
     return result;
   }
 
-  for (const module of modules) {
-    const name = family.moduleName ? family.moduleName(module.name) : module.name;
-    if (name === undefined) continue;
-    const isQuantized = matrices.has(module);
-    if (isQuantized) await dropZeroBias(module);
-    for (const part of [...(isQuantized ? ["weight"] : []), ...module.untaken.keys()]) {
-      const ggufName = part === "weight" || part === "bias" ? arrangement.nameOf(name) : undefined;
-      if (!ggufName) {
-        throw new NotImportable(
-          folder,
-          `its tensor ${module.name}.${part} has no place in a ${family.architecture} model`,
-        );
-      }
-      arrangement.add(name, part, stored(module, part, ggufName));
+  for (const { module, part, forms } of sources) {
+    const name = moduleName(module.name) as string;
+    const places = arrangement.placesOf(name, part);
+    if (!places) {
+      throw new NotImportable(
+        folder,
+        `its tensor ${module.name}.${part} has no place in a ${blueprint.architecture} model`,
+      );
+    }
+    if (places.length === 0) continue;
+    const stored = forms();
+    for (const place of places) {
+      const tensor = typed(stored, place, module.label);
+      checkShape(folder, module.name, tensor.shape, required[place.to.replace(/\.weight$/, "")]);
+      arrangement.add(name, place.to, tensor);
     }
   }
   const tensors = arrangement.tensors();
-  if (family.tiesHead) await tieHead(tensors);
-  const missing = ["token_embd.weight", ...family.required].find((name) => !tensors.has(name));
-  if (missing) throw new Error(`${folder} is incomplete: it has no weights for ${missing}.`);
-  family.finish(tensors);
+  if (blueprint.tiesHead) await tieHead(tensors);
+  for (const [name, shape] of Object.entries({ token_embd: null, ...required })) {
+    const tensor = tensors.get(`${name}.weight`) ?? tensors.get(name);
+    if (!tensor) throw new Error(`${folder} is incomplete: it has no weights for ${name}.`);
+    // Only now can the experts be counted.
+    checkShape(folder, name, tensor.shape, shape);
+  }
+  blueprint.finish?.(tensors);
   return { tensors, fates };
 }

@@ -124,8 +124,18 @@ function compressedTensors({ read, refuse }: Settings): Scheme {
   };
 }
 
+/** Its tensors are not a module's `weight`, and their names tell them: see mxfp4.ts. */
+const mxfp4 = (): Scheme => ({ name: "MXFP4", matrixOf: async () => undefined });
+
 const METHODS = new Map(
-  Object.entries({ awq, gptq, fp8, "compressed-tensors": compressedTensors, smooth_quant: smoothQuant }),
+  Object.entries({
+    awq,
+    gptq,
+    fp8,
+    mxfp4,
+    "compressed-tensors": compressedTensors,
+    smooth_quant: smoothQuant,
+  }),
 );
 
 const Method = Partial(Fields({ quant_method: Text() }));

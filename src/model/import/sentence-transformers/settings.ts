@@ -49,7 +49,7 @@ export interface SentenceSettings {
   metadata: Metadata;
 }
 
-const GENERATOR: SentenceSettings = { longestInput: Number.POSITIVE_INFINITY, metadata: {} };
+export const GENERATOR: SentenceSettings = { longestInput: Number.POSITIVE_INFINITY, metadata: {} };
 
 function defaultPromptOf(folder: string, { prompts = {}, default_prompt_name: name }: Settings): string {
   const prompt = name === undefined || prompts[name] === null ? "" : prompts[name];

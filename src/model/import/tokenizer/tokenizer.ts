@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import Type, { type Static } from "typebox";
-import { readJson, readOptionalJson, readText } from "../../checkpoint/json-file.js";
+import { checkJson, readJson, readOptionalJson, readText } from "../../checkpoint/json-file.js";
 import { NotImportable } from "../../checkpoint/refusal.js";
 import type { Metadata } from "../../gguf/writer.js";
 import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
@@ -88,8 +88,14 @@ function specialKeys(folder: string, algorithm: Algorithm, settings: Settings, t
   const known = (id?: number) => (id !== undefined && id >= 0 && id < tokens.length ? id : undefined);
   const idOf = (token: Settings["bos_token"]) =>
     token ? known(tokens.indexOf(textOf(token) as string)) : undefined;
+  const configPath = join(folder, "config.json");
+  const config = readJson(
+    configPath,
+    Type.Object({ ...TokenIds.properties, text_config: Type.Optional(Type.Unknown()) }),
+  );
   const model = {
-    ...readJson(join(folder, "config.json"), TokenIds),
+    ...checkJson(configPath, config.text_config ?? {}, TokenIds),
+    ...config,
     ...readOptionalJson(join(folder, "generation_config.json"), TokenIds),
   };
   const [opening, closing] = [idOf(algorithm.opening), idOf(algorithm.closing)];
