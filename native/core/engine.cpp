@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/next_tokens.h"
 #include "core/pooling.h"
 #include "core/prober.h"
 #include "core/refusal.h"
@@ -146,6 +147,8 @@ void Engine::run(const Step& step) {
       const bool is_last = live_.ledger().computed(job.lease()) == std::ssize(job.prefix);
       if (shape_.embeds()) pool(piece, is_last, shape_.pooling, model_, listener_);
       if (!is_last) continue;
+      if (!job.request->next_tokens.empty())
+        score_next_tokens(job, model_.logits(last), generator_.sampler(), listener_);
       for (Sequence* sequence : job.sequences) sequence->logits_index = logits_index;
     } else {
       piece.sequence->fed += piece.count;

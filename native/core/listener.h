@@ -51,7 +51,7 @@ class Listener {
   // In order, from the prompt's second token on.
   virtual void prompt_scored(JobId id, const Scores& scores) = 0;
   virtual void progressed(JobId id, const Progress& progress) = 0;
-  // At most once: the prompt's embedding, or the log-probability of each probe.
+  // At most once: the prompt's embedding, or the log-probability of each probe or next token.
   virtual void measured(JobId id, std::span<const float> values) = 0;
   // Once for each job, and last.
   virtual void ended(JobId id, const Outcome& outcome, const Receipt& receipt) = 0;

@@ -104,7 +104,8 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
   job.prefix = claim.prefix;
   job.first_buffer_bytes = model_.buffer_bytes();
   const int last = static_cast<int>(claim.prefix.size()) - 1;
-  job.prefill_cells = request->max_tokens > 0 || shape_.embeds() ? last + 1 : claim.scoring ? last : 0;
+  const bool reads_last = request->max_tokens > 0 || !request->next_tokens.empty() || shape_.embeds();
+  job.prefill_cells = reads_last ? last + 1 : claim.scoring ? last : 0;
   job.ids = slots_.arena(lease).take<SequenceId>(count);
   job.sequences = slots_.arena(lease).take<Sequence*>(count);
   for (int index = 0; index < count; ++index) {

@@ -31,6 +31,9 @@ Result check_tokens(const Request& request, const Vocabulary& vocabulary) {
   for (const Token token : request.sampling.ending_tokens) {
     if (!vocabulary.contains(token)) return stray("stop_token_ids", token);
   }
+  for (const Token token : request.next_tokens) {
+    if (!vocabulary.contains(token)) return stray("An answer", token);
+  }
   return std::nullopt;
 }
 
@@ -68,6 +71,11 @@ Result check_options(const Request& request, const Shape& shape, const ModelTrai
                   "A beam search takes no stop strings, logprobs or schema, and no n above num_beams.");
   }
   if (request.probe_tokens > 0 && request.max_tokens == 0) return refuse(kCode, "Probes need an answer.");
+  if (!request.next_tokens.empty() &&
+      (request.next_tokens.size() > kMaxNextTokens || request.max_tokens > 0 || request.sequences() > 1 ||
+       request.prompt_logprobs || shape.embeds())) {
+    return refuse(kCode, "A job may score up to ", kMaxNextTokens, " next tokens, and then do nothing else.");
+  }
   if (shape.embeds() && (request.max_tokens > 0 || request.sequences() > 1 || request.prompt_logprobs ||
                          !request.stops.empty() || !request.grammar.empty())) {
     return refuse(kCode, "An embedding model takes a prompt, and nothing more.");

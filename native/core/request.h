@@ -20,6 +20,7 @@ using SeriesId = uint64_t;
 constexpr SeriesId kNoSeries = 0;
 constexpr int kNoAdapter = -1;
 constexpr size_t kMaxStops = 1024;
+constexpr size_t kMaxNextTokens = 256;
 
 struct Request {
   JobId id = 0;
@@ -38,6 +39,8 @@ struct Request {
   std::vector<uint8_t> grammar;
   // Above 0, the job waits for probes once its answers have ended. They may run this far past `max_tokens`.
   int probe_tokens = 0;
+  // A job that has these generates nothing. It reports the log-probability that each follows its prompt.
+  std::vector<Token> next_tokens;
   int adapter = kNoAdapter;
   OwnerId owner = 0;
   // Among its owner's jobs, lower runs sooner.

@@ -130,6 +130,15 @@ bool Sampler::score(std::span<const float> logits, Token token, const Scores& ro
   return true;
 }
 
+bool Sampler::score_each(std::span<const float> logits, std::span<const Token> tokens,
+                         std::span<float> logprobs) {
+  const float normalizer = log_normalizer(logits);
+  std::ranges::transform(tokens, logprobs.begin(), [&](Token token) {
+    return std::max(kImpossibleLogprob, logits[token] - normalizer);
+  });
+  return std::isfinite(normalizer);
+}
+
 bool Sampler::has_nan(std::span<const float> logits) {
   row_.read(logits);
   return row_.has_nan();

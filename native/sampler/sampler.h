@@ -36,6 +36,8 @@ class Sampler {
   // Fills one row with the raw log-probabilities of `token` and of the likeliest tokens. False if the
   // logits give no distribution.
   bool score(std::span<const float> logits, Token token, const Scores& row);
+  // The raw log-probability of each of the tokens. False as for `score`.
+  bool score_each(std::span<const float> logits, std::span<const Token> tokens, std::span<float> logprobs);
   bool has_nan(std::span<const float> logits);
 
   // For a beam search: each token's log-probability after the penalties and the temperature, or minus

@@ -84,6 +84,7 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   for (const Json& stop : fields.at("stop")) request->stops.emplace_back(to_text(stop));
   if (fields.contains("stopTokens")) request->stop_tokens = to_items<Token>(fields.at("stopTokens"));
   if (fields.contains("probeTokens")) request->probe_tokens = to_int(fields.at("probeTokens"));
+  if (fields.contains("nextTokens")) request->next_tokens = to_items<Token>(fields.at("nextTokens"));
   request->logprobs = to_optional_int(fields.at("logprobs"));
   request->prompt_logprobs = to_optional_int(fields.at("promptLogprobs"));
   if (const Json& grammar = fields.at("grammar"); !grammar.is_null()) request->grammar = grammar.get_binary();

@@ -68,6 +68,8 @@ export interface EngineJob {
   stopTokens?: Int32Array;
   /** If set, the job waits for probes once its answers have ended. They may run this far past `maxTokens`. */
   probeTokens?: number;
+  /** With `maxTokens` 0: up to 256 tokens. The job measures the logprob that each follows its prompt. */
+  nextTokens?: Int32Array;
   /** How many alternatives to give beside each generated token's logprob; null for no logprobs. */
   logprobs: number | null;
   /** The same, for the prompt's tokens. */

@@ -98,7 +98,8 @@ function requestBytes(job: EngineJob): number {
     8 *
     (job.sampling.logitBias.length +
       (job.sampling.endingTokens?.length ?? 0) +
-      (job.stopTokens?.length ?? 0));
+      (job.stopTokens?.length ?? 0) +
+      (job.nextTokens?.length ?? 0));
   const probes = job.probeTokens ? 16 * MOST_PROBES + 4 * MOST_PROBE_TOKENS : 0;
   return 2048 + job.prompt.byteLength + (job.grammar?.length ?? 0) + listed + stops + probes;
 }
