@@ -4,9 +4,8 @@ import type { Command, Option } from "commander";
 import { DEVICES } from "../plan/device/gpus.js";
 import { type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
+import { DEFAULT_MODEL } from "./default-model.js";
 import { addFlags, decimal, flag, integer, repeatedFlag, size } from "./flags.js";
-
-export const DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0";
 
 export type EngineFlags = Omit<EngineOptions, "lora" | "limits"> & Limits & { lora?: [string, string][] };
 

@@ -1,7 +1,10 @@
 // `plateau serve`: the API and a worker in one process, with a private Redis unless one is named.
 import type { Command } from "commander";
+import type { Models } from "../queue/models.js";
 import { PrivateRedis } from "../queue/private-redis.js";
+import { strandedWork } from "../queue/stranded.js";
 import { addApiFlags, serverOptionsFrom, startServer } from "./api.js";
+import { strandedNotice } from "./default-model.js";
 import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";
 import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker.js";
 
@@ -9,6 +12,12 @@ async function startPrivateRedis({ log, defer }: ServiceProcess, dataDir: string
   const redis = await PrivateRedis.start(dataDir, log);
   defer(() => redis.close());
   return redis.url;
+}
+
+/** No other worker will come for the models that this data folder served before. Their work stays in its queues. */
+async function forgetOtherModels({ log }: ServiceProcess, registry: Models, served: string[]): Promise<void> {
+  await registry.forgetAllBut(served);
+  for (const work of await strandedWork(registry.redis, served)) log.warn(strandedNotice(work));
 }
 
 export function define(command: Command): void {
@@ -19,8 +28,7 @@ export function define(command: Command): void {
       const redisUrl = flags.redis ?? (await startPrivateRedis(service, options.dataDir));
       const server = await startServer(service, redisUrl, options);
       const { worker, models, summary } = await startWorker(service, redisUrl, flags);
-      // No other worker will come for the models that this data folder served before.
-      await (flags.redis ? server.models.list() : server.models.forgetAllBut(models));
+      await (flags.redis ? server.models.list() : forgetOtherModels(service, server.models, models));
       server.modelLoaded();
       service.log.info(`Ready at ${server.url}: ${summary}`);
 

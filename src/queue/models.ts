@@ -91,7 +91,7 @@ export class Models {
   #readAt = 0;
   #seenAdapters: { model: string; adapter: string; at: number }[] = [];
 
-  constructor(private readonly redis: Redis) {}
+  constructor(readonly redis: Redis) {}
 
   async register(model: ServedModel): Promise<void> {
     await register(this.redis, { command: "HSET", name: model.name, record: recordOf(model) });

@@ -2,9 +2,11 @@ import { execFileSync } from "node:child_process";
 import { mkdir, mkdtemp, readdir, readFile, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import { Queue } from "bullmq";
 import { Redis } from "ioredis";
 import { pino } from "pino";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import { PREFIX, queueName } from "../../dist/queue/keys.js";
 import { PrivateRedis } from "../../dist/queue/private-redis.js";
 import { connectRedis } from "../../dist/queue/redis.js";
 import { provideRedisServer } from "../../dist/queue/redis-server.js";
@@ -157,6 +159,31 @@ test("a deep data folder works, and Redis goes even when its shell is killed", a
   process.kill(second, "SIGSTOP");
   await redis.close();
   expect(isAlive(second)).toBe(false);
+});
+
+test("a data folder with jobs for the earlier default model says how to run them, at every start", async () => {
+  const model = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
+  const service = await startService({ flags: [...SMALL_FLAGS, "--model-name", model] });
+  onTestFinished(() => service.stop());
+  const queue = new Queue(queueName("jobs", model), {
+    connection: { path: service.redisUrl },
+    prefix: PREFIX,
+  });
+  await queue.pause();
+  const jobs = [await service.submit(tokens(1)), await service.submit(tokens(2))];
+  await queue.close();
+
+  const notice = `no longer the default: 2 jobs. To run it, start again with --model hf:${model}:Q8_0.`;
+  for (const name of ["newer", "newer"]) {
+    await service.serve.restart(["--model-name", name]);
+    expect(service.serve.output()).toContain(notice);
+  }
+  expect((await service.run(tokens(1))).result.model).toBe("newer");
+
+  await service.serve.restart();
+  expect(service.serve.output()).not.toContain("work waiting");
+  await ask(service.redisUrl, (connection) => new Queue(queue.name, { connection, prefix: PREFIX }).resume());
+  for (const { id } of jobs) expect((await service.finished(id)).status).toBe("completed");
 });
 
 describe("with no redis-server on PATH", () => {
