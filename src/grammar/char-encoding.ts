@@ -1,4 +1,4 @@
-// Turns a set of characters into a grammar of bytes: plain UTF-8, or the escapes of a JSON string.
+// Turns a set of characters into a grammar of bytes: plain UTF-8, or the escapes of a quoted string.
 import { type CharSet, charsIn, has, intersect, range, rangesOf, subtract, union } from "./char-set.js";
 import { byte, choice, sequence, type Term, text } from "./term.js";
 
@@ -56,21 +56,26 @@ function hexDigits(low: number, high: number): Term {
 
 const hex = (units: CharSet) => encodeRanges(units, 3, 4, hexDigits);
 
-const MUST_ESCAPE = union(range(0, 0x1f), charsIn('"\\'));
-const SHORT_ESCAPES = Object.entries({ '"': '"', "\\": "\\", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" });
+const SHORT_ESCAPES = Object.entries({ "\\": "\\", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" });
 const HAVE_SHORT_ESCAPES = charsIn(SHORT_ESCAPES.map(([, char]) => char).join(""));
 const HEX_ESCAPED = subtract([0, 0x20, 0x80, 0x10000], HAVE_SHORT_ESCAPES);
 
 /** Many models write "é" as \u00e9. So the escape is allowed as well as the plain character. */
-export function inJsonString(chars: CharSet): Term {
-  const escapes = SHORT_ESCAPES.filter(([, char]) => has(chars, char.charCodeAt(0))).map(([name]) =>
-    text(name),
-  );
+function inQuotes(quote: string, unescaped: CharSet, chars: CharSet): Term {
+  const escapes = [[quote, quote] as const, ...SHORT_ESCAPES]
+    .filter(([, char]) => has(chars, char.charCodeAt(0)))
+    .map(([name]) => text(name));
   const units = intersect(chars, HEX_ESCAPED);
   if (units.length > 0) escapes.push(sequence(text("u"), hex(units)));
   if (subtract(ASTRAL, chars).length === 0) {
     escapes.push(sequence(text("u"), hex(range(0xd800, 0xdbff)), text("\\u"), hex(range(0xdc00, 0xdfff))));
   }
-  const plain = inUtf8(subtract(chars, MUST_ESCAPE));
+  const mustEscape = subtract(union(range(0, 0x1f), charsIn(`${quote}\\`)), unescaped);
+  const plain = inUtf8(subtract(chars, mustEscape));
   return escapes.length > 0 ? choice([plain, sequence(text("\\"), choice(escapes))]) : plain;
 }
+
+export const inJsonString: CharEncoder = (chars) => inQuotes('"', [], chars);
+
+/** LFM2.5's template leaves line breaks and tabs as they are, so its model may too. */
+export const inSingleQuotes: CharEncoder = (chars) => inQuotes("'", charsIn("\n\t"), chars);

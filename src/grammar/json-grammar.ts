@@ -1,12 +1,19 @@
 // Compiles the JSON schemas of one request into one grammar. Nothing of it outlives the request.
-import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
-import { isRecord } from "../protocol/request-check.js";
 import { itemsTerm } from "./arrays.js";
 import { automatonTerm } from "./automaton.js";
-import { inJsonString, inUtf8 } from "./char-encoding.js";
+import { inUtf8 } from "./char-encoding.js";
 import { Checker } from "./checker.js";
 import { toAutomaton } from "./condition.js";
+import {
+  constantsTerm,
+  freeKeyTerm,
+  inWrittenOrder,
+  keyTerm,
+  type Notation,
+  separatorTerm,
+  stringTerm,
+} from "./notation.js";
 import { numberTerm } from "./numbers.js";
 import { entriesTerm, extrasOf, membersOf } from "./objects.js";
 import { keepsType } from "./overlap.js";
@@ -15,28 +22,7 @@ import type { Budget } from "./refusals.js";
 import { type JsonType, type Schema, SchemaReader } from "./schema.js";
 import { constrains, keywordValues, numberLimitsOf, pathOf, type Shape, Shapes } from "./shape.js";
 import { memoize, Strings } from "./strings.js";
-import { call, choice, NEVER, oneOfTexts, type Rule, sequence, type Term, text } from "./term.js";
-
-/** The only whitespace outside strings is here, so a model can neither waste tokens on it nor get lost in it. */
-export interface Separators {
-  comma: string;
-  colon: string;
-}
-
-export const COMPACT: Separators = { comma: ",", colon: ":" };
-export const SPACED: Separators = { comma: ", ", colon: ": " };
-
-const QUOTE = text('"');
-
-export function serialize(value: unknown, separators: Separators): string {
-  const { comma, colon } = separators;
-  if (Array.isArray(value)) return `[${value.map((item) => serialize(item, separators)).join(comma)}]`;
-  if (!isRecord(value)) return stringifyJson(value);
-  const entries = Object.keys(value).map(
-    (key) => JSON.stringify(key) + colon + serialize(value[key], separators),
-  );
-  return `{${entries.join(comma)}}`;
-}
+import { call, choice, NEVER, type Rule, sequence, type Term, text } from "./term.js";
 
 export class JsonGrammar {
   readonly checker: Checker;
@@ -65,11 +51,11 @@ export class JsonGrammar {
     return compileProgram(grammar, this.#needed, path);
   }
 
-  /** The JSON of a value that fits all of `schemas`. */
-  value(schemas: Schema[], separators: Separators): Term {
+  /** The text of a value that fits all of `schemas`. */
+  value(schemas: Schema[], notation: Notation): Term {
     const ids = [...new Set(schemas.map(({ id }) => id))].sort();
-    return memoize(this.#terms, separators.comma + separators.colon + ids.join(), () =>
-      call(() => this.valueOfShapes(this.checker.shapes.of(schemas), separators)),
+    return memoize(this.#terms, JSON.stringify(notation) + ids.join(), () =>
+      call(() => this.valueOfShapes(this.checker.shapes.of(schemas), notation)),
     );
   }
 
@@ -79,13 +65,13 @@ export class JsonGrammar {
     return automatonTerm(toAutomaton(strings.patterns.wholeCondition(pattern, path), budget, path), inUtf8);
   }
 
-  valueOfShapes(shapes: Shape[], separators: Separators): Term {
+  valueOfShapes(shapes: Shape[], notation: Notation): Term {
     const allowed = shapes.map((shape) => this.allowed(shape));
-    const constants = allowed.flatMap(({ values }) => values.map((value) => serialize(value, separators)));
+    const constants = allowed.flatMap(({ values }) => values);
     const terms = allowed.flatMap(({ shape, types }) =>
-      types.map((type) => this.#typed(shape, type, separators)),
+      types.map((type) => this.#typed(shape, type, notation)),
     );
-    return choice(constants.length > 0 ? [...terms, oneOfTexts(constants)] : terms);
+    return choice(constants.length > 0 ? [...terms, constantsTerm(constants, notation)] : terms);
   }
 
   /** What the grammar allows for a shape: single values, and types that have more values than can be listed. */
@@ -109,15 +95,15 @@ export class JsonGrammar {
     };
   }
 
-  #typed(shape: Shape, type: JsonType, separators: Separators): Term {
+  #typed(shape: Shape, type: JsonType, notation: Notation): Term {
     const { checker } = this;
-    if (type === "string") return sequence(QUOTE, checker.strings.term(shape, inJsonString), QUOTE);
-    if (type === "object") return sequence(text("{"), this.#entries(shape, separators), text("}"));
+    if (type === "string") return stringTerm(notation, (encoder) => checker.strings.term(shape, encoder));
+    if (type === "object") return sequence(text("{"), this.#entries(shape, notation), text("}"));
     if (type === "array") {
       const items = itemsTerm(shape, checker, {
-        comma: text(separators.comma),
-        value: (schemas) => this.value(schemas, separators),
-        constant: (value) => oneOfTexts([serialize(value, separators)]),
+        comma: separatorTerm(notation, "comma"),
+        value: (schemas) => this.value(schemas, notation),
+        constant: (value) => constantsTerm([value], notation),
       });
       return sequence(text("["), items, text("]"));
     }
@@ -127,18 +113,18 @@ export class JsonGrammar {
     return memoize(this.#terms, key, () => numberTerm(limits, checker.budget, pathOf(shape, "multipleOf")));
   }
 
-  #entries(shape: Shape, separators: Separators): Term {
+  #entries(shape: Shape, notation: Notation): Term {
     const members = membersOf(shape, this.checker);
     if (!members) return NEVER;
     const entry = (key: Term, schemas: Schema[]) =>
-      sequence(key, text(separators.colon), this.value(schemas, separators));
-    const entries = members.map(({ key, required, schemas }) => ({
+      sequence(key, separatorTerm(notation, "colon"), this.value(schemas, notation));
+    const entries = inWrittenOrder(members, notation).map(({ key, required, schemas }) => ({
       required,
-      term: entry(text(JSON.stringify(key)), schemas),
+      term: entry(keyTerm(key, notation), schemas),
     }));
     const extras = extrasOf(shape, members, this.checker).map(({ key, schemas }) =>
-      entry(sequence(QUOTE, key, QUOTE), schemas),
+      entry(freeKeyTerm(notation, key), schemas),
     );
-    return entriesTerm(shape, entries, choice(extras), text(separators.comma));
+    return entriesTerm(shape, entries, choice(extras), separatorTerm(notation, "comma"));
   }
 }

@@ -1,5 +1,5 @@
 // The objects of a shape: declared properties in their order, then any others that the schema asks for.
-import { inJsonString } from "./char-encoding.js";
+import type { CharEncoder } from "./char-encoding.js";
 import type { Checker } from "./checker.js";
 import { AT_END, all, any, type Condition, literal, not } from "./condition.js";
 import { tooLarge, unsupported } from "./refusals.js";
@@ -15,7 +15,7 @@ export interface Member {
 
 /** Properties whose keys the model makes up. `key` has no quotes. */
 export interface Extra {
-  key: Term;
+  key(encoder: CharEncoder): Term;
   schemas: Schema[];
 }
 
@@ -72,7 +72,9 @@ export function extrasOf(shape: Shape, members: Member[], checker: Checker): Ext
     if (members.length > 0) conditions.push(not(any(members.map(({ key }) => literal(key, AT_END)))));
     const key = JSON.stringify([matched, [...sources], members.map((member) => member.key)]);
     const further = conditions.length > 0 ? { condition: all(conditions), key } : undefined;
-    return [{ key: choice(names.map((name) => checker.strings.term(name, inJsonString, further))), schemas }];
+    const keyIn = (encoder: CharEncoder) =>
+      choice(names.map((name) => checker.strings.term(name, encoder, further)));
+    return [{ key: keyIn, schemas }];
   });
 }
 

@@ -5,9 +5,10 @@ import { bytesOf } from "../grammar/term.js";
 import type { ToolCallDelta } from "../protocol/reply.js";
 import type { ToolCall } from "../protocol/request-schema.js";
 import { type CallFormat, NAME_SYMBOL, type Tags } from "./call-format.js";
+import type { JsonPatterns } from "./listed-arguments.js";
 import { SymbolDecoder } from "./settled-text.js";
-import { ID_SYMBOL, overlap, textOf } from "./symbols.js";
-import type { JsonPatterns } from "./tagged-arguments.js";
+import { ID_SYMBOL, overlap } from "./symbols.js";
+import { ValueReader, wordInJson } from "./value-reader.js";
 
 type Step<T = void> = Generator<void, T>;
 
@@ -45,7 +46,7 @@ export class CallParser {
   }
 
   *#reply(): Step {
-    const { opening, afterName, between, tags } = this.format;
+    const { opening, afterName, between, style } = this.format;
     yield* this.#content();
     // The markup before the next call. It is null after the first, in a format that takes one call at a time.
     let lead: string | null = opening;
@@ -57,7 +58,8 @@ export class CallParser {
       if (!patterns) return;
       this.#beginCall(name);
       yield* this.#skip([afterName]);
-      yield* tags ? this.#taggedArguments(tags, patterns) : this.#json();
+      if (style === "object") yield* this.#value();
+      else yield* style === "keywords" ? this.#keywords(patterns) : this.#taggedArguments(style, patterns);
     }
   }
 
@@ -81,23 +83,30 @@ export class CallParser {
     this.#take(this.#unread.indexOf(trigger));
   }
 
-  /** Passes on one object or array. */
-  *#json(): Step {
-    let depth = 0;
-    let inString = false;
-    let escaped = false;
+  /** Passes on one value, as JSON. */
+  *#value(): Step {
+    const { symbols, notation } = this.format;
+    const reader = new ValueReader(symbols.ofControl(notation.quoteToken ?? -1));
     for (; ; yield) {
-      for (let at = 0; at < this.#unread.length; at++) {
-        const symbol = this.#unread.charAt(at);
-        if (escaped) escaped = false;
-        else if (symbol === '"') inString = !inString;
-        else if (inString) escaped = symbol === "\\";
-        else if ("{[".includes(symbol)) depth++;
-        else if ("}]".includes(symbol) && --depth === 0)
-          return this.#addArguments(this.#decoder.write(this.#take(at + 1)));
-      }
-      this.#addArguments(this.#decoder.write(this.#take(this.#unread.length)));
+      const { json, length } = reader.read(this.#unread);
+      this.#take(length);
+      this.#addArguments(this.#decoder.write(json));
+      if (reader.isDone) return;
     }
+  }
+
+  *#keywords(patterns: JsonPatterns): Step {
+    const keys = [...patterns.keys()];
+    const heads = keys.map((key) => `${bytesOf(key)}=`);
+    this.#addArguments("{");
+    for (let comma = ""; ; comma = ",") {
+      const key = keys[yield* this.#skip(heads)];
+      if (key === undefined) break;
+      this.#addArguments(`${comma}${JSON.stringify(key)}:`);
+      yield* this.#value();
+      yield* this.#skip([this.format.notation.comma]);
+    }
+    this.#addArguments("}");
   }
 
   *#taggedArguments(tags: Tags, patterns: JsonPatterns): Step {
@@ -108,20 +117,28 @@ export class CallParser {
       const key = keys[(yield* this.#skip(heads)) >> 1];
       if (key === undefined) break;
       this.#addArguments(`${comma}${JSON.stringify(key)}:`);
-      yield* this.#taggedValue(tags.afterValue, patterns.get(key));
+      yield* this.#taggedValue(tags, patterns.get(key));
       yield* this.#skip([tags.afterValue]);
     }
     this.#addArguments("}");
   }
 
-  *#taggedValue(end: string, jsonPattern: RegExp | null | undefined): Step {
+  *#taggedValue({ afterValue: end, verbatim }: Tags, jsonPattern: RegExp | null | undefined): Step {
+    if (verbatim && (yield* this.#skip([verbatim.open])) === 0) {
+      yield* this.#bareString(verbatim.close);
+      return void (yield* this.#skip([verbatim.close]));
+    }
     const first = yield* this.#peek();
-    if ("{[".includes(first) && jsonPattern?.test(first)) return yield* this.#json();
+    if ("{[".includes(first) && jsonPattern?.test(first)) return yield* this.#value();
     // Only a short text can still turn out to be a number, a boolean or null.
     while (jsonPattern && !this.#unread.includes(end) && /^[\w.+-]*$/.test(this.#before(end))) yield;
     if (this.#unread.includes(end) && jsonPattern?.test(this.#before(end))) {
-      return this.#addArguments(textOf(this.#take(this.#before(end).length)));
+      return this.#addArguments(wordInJson(this.#take(this.#before(end).length)));
     }
+    yield* this.#bareString(end);
+  }
+
+  *#bareString(end: string): Step {
     for (this.#addArguments('"'); ; yield) {
       const ended = this.#unread.includes(end);
       const quoted = JSON.stringify(this.#decoder.write(this.#take(this.#before(end).length)));

@@ -1,5 +1,6 @@
 // Finds the places in an answer where its schema left the model a choice among listed values: enums and booleans.
-import { COMPACT, JsonGrammar, serialize } from "../grammar/json-grammar.js";
+import { JsonGrammar } from "../grammar/json-grammar.js";
+import { COMPACT, serialize } from "../grammar/notation.js";
 import { Budget } from "../grammar/refusals.js";
 import { keywordValues, type Shape, schemasOfItem } from "../grammar/shape.js";
 import { parseJson } from "../protocol/json.js";

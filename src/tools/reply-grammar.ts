@@ -1,10 +1,11 @@
 // From a request's constraint and tools to the grammar that its reply must follow. It needs no more than plain
 // data, so a costly one can be compiled on a side thread.
 import type { TokenId } from "../addon/wire.js";
-import { COMPACT, JsonGrammar } from "../grammar/json-grammar.js";
+import { JsonGrammar } from "../grammar/json-grammar.js";
+import { COMPACT } from "../grammar/notation.js";
 import { Budget } from "../grammar/refusals.js";
 import type { Schema } from "../grammar/schema.js";
-import { choice, oneOfTexts, type Term } from "../grammar/term.js";
+import { choice, NEVER, oneOfTexts, type Term } from "../grammar/term.js";
 import {
   AN_OBJECT,
   type Constraint,
@@ -20,8 +21,10 @@ import type { ChatBody } from "../protocol/request-schema.js";
 import { defineTask, type Effort } from "../system/side-thread.js";
 import type { CallMarkup } from "./call-format.js";
 import { afterThinking, callsTerm, textOrCalls, wholeCalls } from "./call-grammar.js";
+import { harmonyTerm } from "./harmony.js";
+import { type JsonPatterns, listedArguments } from "./listed-arguments.js";
 import { SymbolTerms } from "./symbols.js";
-import { type JsonPatterns, taggedArguments } from "./tagged-arguments.js";
+import { ANY_TEXT } from "./text-scan.js";
 import type { Thinking } from "./thinking-format.js";
 
 export type Fields = ConstraintFields & Pick<ChatBody, "tools" | "tool_choice" | "parallel_tool_calls">;
@@ -84,29 +87,42 @@ function toolsOf(
   );
 }
 
-function compile({ fields, markup }: GrammarRequest, json: JsonGrammar, dropped: Set<string>): ReplyGrammar {
+/** `tools` holds the arguments of each name, and `content` is null where any text will do. */
+function replyTerm(
+  { fields, markup }: GrammarRequest,
+  symbols: SymbolTerms,
+  tools: Map<string, Term>,
+  content: Term | null,
+): Term {
+  const { mode } = toolUseOf(fields);
+  const mayAnswer = mode === "auto" || mode === "none";
+  const thinking = markup?.thinking;
+  if (thinking?.harmony)
+    return harmonyTerm(symbols, thinking.harmony, tools, mayAnswer ? (content ?? ANY_TEXT) : NEVER);
+
+  let answer = choice([...tools.values(), content ?? NEVER]);
+  if (markup?.calls) {
+    const format = { ...markup.calls, symbols };
+    const calls = callsTerm(format, tools, mode !== "one" && fields.parallel_tool_calls !== false);
+    answer = choice([wholeCalls(format, calls), mayAnswer ? (content ?? textOrCalls(format, calls)) : NEVER]);
+  }
+  return thinking ? afterThinking(symbols, thinking, answer) : answer;
+}
+
+function compile(request: GrammarRequest, json: JsonGrammar, dropped: Set<string>): ReplyGrammar {
+  const { fields, markup } = request;
   const symbols = new SymbolTerms(markup?.controls);
   const format = markup?.calls && { ...markup.calls, symbols };
   const terms = new Map<string, Term>();
   const patterns = new Map<string, JsonPatterns>();
   for (const { name, schemas, path } of toolsOf(json, fields, dropped)) {
-    const tagged = format?.tags && taggedArguments(json, schemas, format, format.tags, path);
-    terms.set(name, json.needed(tagged?.term ?? json.value(schemas, format?.separators ?? COMPACT), path));
-    patterns.set(name, tagged?.patterns ?? new Map());
+    const listed = format && format.style !== "object" ? listedArguments(json, schemas, format, path) : null;
+    terms.set(name, json.needed(listed?.term ?? json.value(schemas, format?.notation ?? COMPACT), path));
+    patterns.set(name, listed?.patterns ?? new Map());
   }
 
   const constraint = constraintOf(fields);
-  const content = constraint && contentTerm(json, constraint);
-  let answer = choice([...terms.values(), ...(content ? [content] : [])]);
-  if (format) {
-    const { mode } = toolUseOf(fields);
-    const calls = callsTerm(format, terms, mode !== "one" && fields.parallel_tool_calls !== false);
-    answer = choice([
-      wholeCalls(format, calls),
-      ...(mode === "auto" ? [content ?? textOrCalls(format, calls)] : []),
-    ]);
-  }
-  const reply = markup?.thinking ? afterThinking(symbols, markup.thinking, answer) : answer;
+  const reply = replyTerm(request, symbols, terms, constraint ? contentTerm(json, constraint) : null);
   return {
     grammar: json.compile(reply, constraint && !mayCall(fields) ? fieldOf(constraint) : "tools"),
     patterns,

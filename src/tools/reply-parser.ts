@@ -20,11 +20,14 @@ export class ReplyParser {
   /** How many of each have come. */
   #tokens = 0;
   #symbols = 0;
+  #hasEnded = false;
 
+  /** The answer stops at the symbol `answerEnd`, if there is one. */
   constructor(
     private readonly text: SettledText,
     private readonly thoughtParser: ThoughtParser | null = null,
     private readonly callParser: CallParser | null = null,
+    private readonly answerEnd = "",
   ) {}
 
   get calls(): ToolCall[] {
@@ -40,10 +43,16 @@ export class ReplyParser {
     };
     if (this.thoughtParser) this.#countThinking(progress.tokens, this.thoughtParser.length);
     const rest = this.callParser?.read(answer, finished) ?? {
-      content: this.#content.write(answer, finished),
+      content: this.#content.write(this.#untilEnd(answer), finished),
       toolCalls: [],
     };
     return { reasoning: this.#thought.write(thought, finished), ...rest };
+  }
+
+  #untilEnd(answer: string): string {
+    if (this.#hasEnded) return "";
+    this.#hasEnded = this.answerEnd !== "" && answer.includes(this.answerEnd);
+    return this.#hasEnded ? answer.slice(0, answer.indexOf(this.answerEnd)) : answer;
   }
 
   #countThinking(tokens: Int32Array, thinkingLength: number): void {

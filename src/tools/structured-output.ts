@@ -1,5 +1,6 @@
 // What shapes a reply: a request's schemas and tools, and the model's marks for thinking and calls. Schemas are checked
 // at intake, and compiled for one chat template when the request runs.
+import type { TokenId } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import { constraintOf } from "../protocol/constraint.js";
 import { badRequest } from "../protocol/errors.js";
@@ -8,8 +9,10 @@ import type { Limits } from "../protocol/limits.js";
 import { templateVariablesOf } from "../protocol/request.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import { type Effort, TooHeavy } from "../system/side-thread.js";
-import { type CallFormat, learnCallFormat, NO_PLACE } from "./call-format.js";
+import type { CallFormat } from "./call-format.js";
 import { CallParser } from "./call-parser.js";
+import { learnCallFormat, NO_PLACE } from "./call-probes.js";
+import { harmonyCallFormat } from "./harmony.js";
 import {
   compileAside,
   compileReplyGrammar,
@@ -97,8 +100,19 @@ export class StructuredOutput {
     const symbols = new Symbols(vocabulary);
     const render: RenderChat = (variables) => template?.render(variables) ?? "";
     this.#symbols = symbols;
-    this.#calls = template ? learnCallFormat(render, symbols) : "is missing";
     this.#thinking = template && learnThinkingFormat(render, template.source, symbols);
+    const harmony = this.#thinking?.harmony;
+    if (harmony) this.#calls = harmonyCallFormat(symbols, harmony);
+    else this.#calls = template ? learnCallFormat(render, symbols) : "is missing";
+  }
+
+  get canThink(): boolean {
+    return this.#thinking !== null;
+  }
+
+  /** Whether a reply that is made to skip its thinking can still call a tool. Harmony's is on its final channel by then. */
+  get callsFollowThinking(): boolean {
+    return !this.#thinking?.harmony;
   }
 
   get hasPlaceForTools(): boolean {
@@ -112,8 +126,9 @@ export class StructuredOutput {
     const constrained = constraintOf(body) !== undefined;
     const markup = { controls: this.#symbols.controls, thinking, calls: format && this.#callMarkup(format) };
     const compiled = format || constrained ? await this.#compile(body, markup) : undefined;
+    const answerEnd = this.#thinking?.answerEnd;
     const rules = {
-      symbols: format || thinking ? this.#symbols : undefined,
+      symbols: format || thinking || answerEnd ? this.#symbols : undefined,
       spellsOthers: body.skip_special_tokens === false,
     };
     return {
@@ -122,10 +137,19 @@ export class StructuredOutput {
       newParser: () =>
         new ReplyParser(
           new SettledText(this.vocabulary, rules),
-          thinking && new ThoughtParser(thinking),
+          thinking && new ThoughtParser(thinking, format !== undefined),
           format && compiled && new CallParser(format, compiled.patterns, format.bare || constrained),
+          answerEnd,
         ),
     };
+  }
+
+  /** What must follow a prompt that was rendered with thinking off, for the answer to come next. */
+  skipThinking(prompt: Int32Array): (string | TokenId)[] {
+    const thinking = this.#thinkingAfter(prompt, { chat_template_kwargs: { enable_thinking: false } });
+    if (!thinking) return [];
+    const { isOpen, emptyThought } = thinking;
+    return this.#symbols.partsOf((isOpen ? "" : emptyThought.start) + emptyThought.end);
   }
 
   #thinkingAfter(prompt: Int32Array, body: Body): Thinking | undefined {
@@ -136,9 +160,8 @@ export class StructuredOutput {
       Array.from(prompt.subarray(-TAIL_TOKENS), (token) => text.symbolsOf(token)).join(""),
     );
     if (tail.endsWith(format.open)) return { ...format, isOpen: true };
-    // gpt-oss thinks whatever it is told.
-    const isOff = templateVariablesOf(body).enable_thinking === false && format.answerLead === "";
-    return isOff || tail.endsWith(format.close) || body.continue_final_message
+    const isOff = format.switchLeavesNoMark && templateVariablesOf(body).enable_thinking === false;
+    return isOff || tail.endsWith(format.answerLead || format.close) || body.continue_final_message
       ? undefined
       : { ...format, isOpen: false };
   }

@@ -25,6 +25,12 @@ export class SymbolTerms {
     return sequence(...terms);
   }
 
+  /** As a prompt has them: runs of text, and control tokens. */
+  partsOf(symbols: string): (string | TokenId)[] {
+    const runs = symbols.match(/[\u0100-\uffff]|[^\u0100-\uffff]+/g) ?? [];
+    return runs.map((run) => (isByte(run) ? textOf(run) : this.tokenOf(run)));
+  }
+
   tokenOf(symbol: string): TokenId {
     return this.controls[symbol.charCodeAt(0) - FIRST_CONTROL] ?? -1;
   }
@@ -53,8 +59,9 @@ export class Symbols extends SymbolTerms {
     return index < 0 ? "" : String.fromCharCode(FIRST_CONTROL + index);
   }
 
-  endsTurn(symbol: string): boolean {
-    return this.vocabulary.isEnd(this.tokenOf(symbol));
+  /** Where the first token that ends a turn is, or -1. */
+  endOfTurn(symbols: string): number {
+    return symbols.split("").findIndex((symbol) => this.vocabulary.isEnd(this.tokenOf(symbol)));
   }
 }
 

@@ -1,6 +1,8 @@
 // Takes the thinking off the front of a reply, as its symbols arrive.
+
+import { calledIn, type HarmonyMarks, RECIPIENT } from "./harmony.js";
 import { overlap } from "./symbols.js";
-import { type HarmonyMarks, type Thinking, trimEnd, trimStart } from "./thinking-format.js";
+import { type Thinking, trimEnd, trimStart } from "./thinking-format.js";
 
 export class ThoughtParser {
   /** How many of the reply's symbols so far are thinking, with its marks. */
@@ -12,7 +14,11 @@ export class ThoughtParser {
   /** What parts the next message of thinking from the one before it. */
   #separator = "";
 
-  constructor(private readonly format: Thinking) {
+  /** `mayCall` says whether the request has tools. In Harmony, a header can then begin a call. */
+  constructor(
+    private readonly format: Thinking,
+    private readonly mayCall: boolean,
+  ) {
     this.#state = format.isOpen ? "opened" : "undecided";
   }
 
@@ -32,7 +38,9 @@ export class ThoughtParser {
   #decide(finished: boolean): void {
     const { open, answerLead, harmony } = this.format;
     const start = trimStart(this.#unread);
-    const marks = harmony ? [harmony.channel] : [open, answerLead].filter(Boolean);
+    const marks = (harmony ? [harmony.channel, this.mayCall ? RECIPIENT : ""] : [open, answerLead]).filter(
+      Boolean,
+    );
     const mark = marks.find((each) => start.startsWith(each));
     if (mark && harmony) this.#state = "header";
     else if (mark) {
@@ -41,13 +49,15 @@ export class ThoughtParser {
     } else if (finished || !marks.some((each) => each.startsWith(start))) this.#state = "answering";
   }
 
-  /** False until the header has come whole. A message on any channel but the final one is thinking. */
-  #readHeader({ message, final }: HarmonyMarks): boolean {
+  /** False until the header has come whole. A message that is neither final nor a call is thinking. */
+  #readHeader({ channel, message, final }: HarmonyMarks): boolean {
     const at = this.#unread.indexOf(message);
     const header = at < 0 ? "" : this.#take(at + message.length);
     if (this.length > 0) this.length = this.#received - (at < 0 ? 0 : this.#unread.length);
     if (at < 0) return false;
-    this.#state = header.includes(final) ? "closed" : "opened";
+    const name = this.mayCall && calledIn(header);
+    if (name) this.#unread = channel + name + message + this.#unread;
+    this.#state = name || header.includes(final) ? "closed" : "opened";
     return true;
   }
 
