@@ -28,6 +28,7 @@ function noTemplate(problem: string): PlateauError {
 export class ChatFormats {
   readonly #bySource = new Map<string, ChatFormat>();
   #chatmlTools: string | undefined;
+  #listingTools: ChatFormat | undefined;
 
   constructor(
     private readonly session: Session,
@@ -44,6 +45,11 @@ export class ChatFormats {
     const usesTools = hasTools || body.messages.some((message) => message.tool_calls?.length);
     if (!usesTools || toolTemplate || own.output.hasPlaceForTools || !CHATML.test(own.template.source))
       return own;
+    // The bundled template knows nothing of thinking, so a reasoning model keeps its own.
+    if (own.output.canThink) {
+      this.#listingTools ??= this.#compile(own.template.source, { listsTools: true });
+      return this.#listingTools;
+    }
     this.#chatmlTools ??= readFileSync(CHATML_TOOLS, "utf8");
     return this.#from(this.#chatmlTools);
   }
@@ -55,9 +61,9 @@ export class ChatFormats {
     return format;
   }
 
-  #compile(source: string): ChatFormat {
+  #compile(source: string, more: Partial<TemplateSettings> = {}): ChatFormat {
     try {
-      const template = new ChatTemplate(source, this.settings);
+      const template = new ChatTemplate(source, { ...this.settings, ...more });
       return { template, output: new StructuredOutput(template, this.session.vocabulary, this.setup.limits) };
     } catch (error) {
       throw noTemplate(`The model's chat template cannot be read (${messageOf(error)}).`);

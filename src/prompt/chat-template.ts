@@ -1,6 +1,7 @@
 // Renders a chat with the model's own Jinja template, so that only the template writes control tokens.
 
 import type { SpecialToken } from "../engine/vocabulary.js";
+import { compileTemplate, type Render } from "../jinja/template.js";
 import { badRequest, messageOf } from "../protocol/errors.js";
 import { parseJson, stringifyJson } from "../protocol/json.js";
 import { activeToolsOf, templateVariablesOf } from "../protocol/request.js";
@@ -8,13 +9,17 @@ import type { ChatBody, Message } from "../protocol/request-schema.js";
 import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
 import { type Filter, templateMessage, templateTool, textOf } from "./chat-messages.js";
 import { ControlTokens, type Parts } from "./control-tokens.js";
-import { parseJinja, type Render } from "./jinja.js";
+import { type Adapter, adapterFor, type Chat, toolsInSystemMessage } from "./template-adapters.js";
 
 export interface TemplateSettings {
   specialTokens: readonly SpecialToken[];
+  /** See `ControlTokens`. */
+  markup?: readonly string[];
   bosToken: string | null;
   eosToken: string | null;
   maxJsonDepth: number;
+  /** The template has no place for tools, and is to be given them in its system message. */
+  listsTools?: boolean;
 }
 
 const RESERVED = ["messages", "tools", "add_generation_prompt", "bos_token", "eos_token"];
@@ -25,7 +30,10 @@ const THOUGHT_FIELD = /\bmessage\.(thinking|reasoning)\b/;
 /** Ends the message that is to be continued, so that the rendering can be cut there. It is a noncharacter. */
 const CUT = "\ufdd1";
 
-/** Jinja wraps each value in an object of several hundred bytes. */
+/** Probes compare renderings, so midnight must not fall between two of them. */
+const PROBE_TIME = new Date(2026, 0, 15);
+
+/** The template is given a copy of each, and some templates take quadratic time. */
 const MAX_VALUES = 100_000;
 
 /** Rendering this many takes some tens of milliseconds. */
@@ -56,10 +64,22 @@ function checkValueCount(variables: object): void {
   throw badRequest("chat_too_complex", message, "messages");
 }
 
+/** The time that the template sees. A request may fix it, so that its prompt is the same on any day. */
+function timeOf({ chat_template_kwargs }: ChatBody): Date {
+  const given = chat_template_kwargs?.strftime_now;
+  if (given == null) return new Date();
+  // Without a time of day, JavaScript would read the date as UTC's, and print the day before in America.
+  const time = new Date(/^\d{4}-\d\d-\d\d$/.test(String(given)) ? `${given}T00:00` : Number.NaN);
+  if (time.getDate() === Number(String(given).slice(-2))) return time;
+  const param = "chat_template_kwargs.strftime_now";
+  throw badRequest("invalid_value", `${param} must be a date, such as "2026-01-15".`, param);
+}
+
 const controlsIn = (parts: Parts) => parts.filter((part) => typeof part === "number").join();
 
 export class ChatTemplate {
   readonly #render: Render;
+  readonly #adapt: Adapter;
   readonly #thoughtField: string;
   readonly #knowsDeveloper: boolean;
   readonly #controls: ControlTokens;
@@ -69,18 +89,24 @@ export class ChatTemplate {
     readonly source: string,
     private readonly settings: TemplateSettings,
   ) {
-    this.#render = parseJinja(source);
+    this.#render = compileTemplate(source);
+    const controls = settings.specialTokens.map(({ text }) => text);
+    this.#adapt = adapterFor((chat) => this.#renderAdapted(chat as Chat, PROBE_TIME), controls);
     const readsOther = source.includes("reasoning_content") ? null : THOUGHT_FIELD.exec(source);
     this.#thoughtField = readsOther?.[1] ?? "reasoning_content";
-    this.#controls = new ControlTokens(settings.specialTokens);
+    this.#controls = new ControlTokens(settings.specialTokens, settings.markup);
     this.#knowsDeveloper = /["']developer["']/.test(source);
   }
 
   /** With the variables that transformers sets. Nothing is done about control tokens. */
-  render(variables: object): string {
-    const { bosToken, eosToken } = this.settings;
+  render(variables: object, now = PROBE_TIME): string {
+    return this.#renderAdapted(this.#adapt(variables as Chat), now);
+  }
+
+  #renderAdapted(chat: Chat, now: Date): string {
+    const { bosToken, eosToken, listsTools } = this.settings;
     const standard = { tools: null, documents: null, bos_token: bosToken ?? "", eos_token: eosToken ?? "" };
-    return this.#render({ ...standard, ...variables });
+    return this.#render({ ...standard, ...(listsTools ? toolsInSystemMessage(chat) : chat) }, now);
   }
 
   /** `plainParts`, or `safeParts` when given those. A large chat is rendered on the side thread. */
@@ -130,8 +156,9 @@ export class ChatTemplate {
   }
 
   #renderOrRefuse(variables: object, body: ChatBody): string {
+    const now = timeOf(body);
     try {
-      const text = this.render(variables);
+      const text = this.render(variables, now);
       if (!body.continue_final_message) return text;
       if (!text.includes(CUT)) throw new Error("it leaves out the message that is to be continued");
       return text.slice(0, text.lastIndexOf(CUT));
@@ -155,14 +182,17 @@ export class ChatTemplate {
     return {
       ...Object.fromEntries(extras),
       messages: messages.map((message) =>
-        templateMessage(this.#withKnownRole(message), filter, this.settings.maxJsonDepth, this.#thoughtField),
+        templateMessage(this.#prepared(message), filter, this.settings.maxJsonDepth, this.#thoughtField),
       ),
       tools: tools.length > 0 ? tools : null,
       add_generation_prompt: body.add_generation_prompt ?? !body.continue_final_message,
     };
   }
 
-  #withKnownRole(message: Message): Message {
+  /** The application writes the system's messages and the model its own, so markup in those keeps its meaning. */
+  #prepared(message: Message): Message {
+    if (message.role === "user" || message.role === "tool")
+      return { ...message, content: this.#controls.breakMarkup(textOf(message.content)) };
     return message.role === "developer" && !this.#knowsDeveloper ? { ...message, role: "system" } : message;
   }
 }

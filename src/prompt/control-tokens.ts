@@ -12,6 +12,13 @@ export type Parts = (string | TokenId)[];
 /** A noncharacter: Unicode reserves these for a program's own use, so no token has one. */
 const WEDGE = "\ufdd0";
 
+/** Another noncharacter. The tokenizer is given the text on each side of it apart, so no token spans it. */
+const SEAM = "\ufdd2";
+
+/** Of a vocabulary's markers, those that set off thinking, calls and results. The rest are such things as HTML's tags. */
+export const markupOf = (markers: string[]) =>
+  markers.filter((marker) => /^[<[].*(think|tool|arg_|param|function).*[>\]]$/i.test(marker));
+
 /** What control tokens are wrapped in, as opposed to their names. */
 const BRACKETS = /[^\p{L}\p{N}\s_./-]/gu;
 
@@ -27,13 +34,21 @@ export class ControlTokens {
   readonly #spellings: RegExp;
   readonly #brackets: RegExp;
   readonly #names: Set<string>;
+  readonly #markup: RegExp;
 
-  constructor(tokens: readonly SpecialToken[]) {
+  /** `markup` has the added tokens, such as <think>, that are not control tokens and yet have a meaning to the model. */
+  constructor(tokens: readonly SpecialToken[], markup: readonly string[] = []) {
     const texts = tokens.map(({ text }) => text);
     this.#bySpelling = new Map(tokens.map((special) => [special.text, special]));
     this.#spellings = anyOf(texts);
     this.#brackets = anyOf(texts.flatMap((text) => text.match(BRACKETS) ?? []));
     this.#names = new Set(texts.map((text) => text.replace(BRACKETS, "")).filter(Boolean));
+    this.#markup = anyOf(markup);
+  }
+
+  /** The text, marked so that `split` cuts each tag of markup after its bracket. The tag is then tokenized as words. */
+  breakMarkup(text: string): string {
+    return text.replace(this.#markup, (tag) => tag.replace(/^.\/?/, `$&${SEAM}`));
   }
 
   /** A variable's value is plain text: it spells no token, and no part of one. */
@@ -44,13 +59,13 @@ export class ControlTokens {
     const endRun = (next?: SpecialToken) => {
       if (previous?.stripsRight) run = run.trimStart();
       if (next?.stripsLeft) run = run.trimEnd();
-      if (run !== "") parts.push(run);
+      for (const text of run.split(SEAM)) if (text !== "") parts.push(text);
       if (next) parts.push(next.token);
       [run, previous] = ["", next];
     };
     for (const segment of typeof source === "string" ? [source] : source) {
       if (typeof segment !== "string") {
-        run += segment.value;
+        run += this.breakMarkup(segment.value);
         continue;
       }
       let from = 0;

@@ -3,11 +3,12 @@ import type { TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import type { EngineSetup } from "../engine/setup.js";
 import { badRequest, contextExceeded, type PlateauError } from "../protocol/errors.js";
+import { activeToolsOf } from "../protocol/request.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import { segmentsOf, type Variables } from "../protocol/variables.js";
 import { StructuredOutput } from "../tools/structured-output.js";
 import { ChatFormats } from "./chat-formats.js";
-import { ControlTokens, type Parts } from "./control-tokens.js";
+import { ControlTokens, markupOf, type Parts } from "./control-tokens.js";
 
 export interface ChatPrompt {
   prompt: Int32Array;
@@ -27,6 +28,13 @@ function lastCharacters(parts: Parts, characters: number): Parts {
     .map((part, at) => (at === 0 && left < 0 && typeof part === "string" ? part.slice(-left) : part));
 }
 
+/** Text that ends the first and text that starts the second are one run, as a template would have written them. */
+function joined(first: Parts, second: Parts): Parts {
+  const [last, next] = [first.at(-1), second[0]];
+  if (typeof last !== "string" || typeof next !== "string") return [...first, ...second];
+  return [...first.slice(0, -1), last + next, ...second.slice(1)];
+}
+
 export class Prompter {
   readonly bosToken: string | null;
   readonly eosToken: string | null;
@@ -43,10 +51,12 @@ export class Prompter {
     const { facts, vocabulary } = session;
     this.bosToken = facts.bos === null ? null : vocabulary.name(facts.bos);
     this.eosToken = facts.eos === null ? null : vocabulary.name(facts.eos);
-    this.#controls = new ControlTokens(vocabulary.specialTokens);
+    const markup = markupOf(vocabulary.markers);
+    this.#controls = new ControlTokens(vocabulary.specialTokens, markup);
     const { bosToken, eosToken } = this;
     const settings = {
       specialTokens: vocabulary.specialTokens,
+      markup,
       bosToken,
       eosToken,
       maxJsonDepth: limits.maxJsonDepth,
@@ -83,7 +93,24 @@ export class Prompter {
     throw badRequest("invalid_token", message, param);
   }
 
+  /** An effort of "none" holds on any template, even one that has no switch for thinking. */
   async chatPrompt(body: ChatBody): Promise<ChatPrompt> {
+    const { output } = this.#formats.of(body);
+    const skipsThinking =
+      body.reasoning_effort === "none" &&
+      !body.chat_template_kwargs?.enable_thinking &&
+      (body.add_generation_prompt ?? !body.continue_final_message) &&
+      (output.callsFollowThinking || activeToolsOf(body).length === 0);
+    return { prompt: await this.#chatTokens(body, skipsThinking), output };
+  }
+
+  /** A chat's prompt with thinking off, so that the next token is the first of the answer. */
+  answerPrompt(body: ChatBody): Promise<Int32Array> {
+    const chat_template_kwargs = { ...body.chat_template_kwargs, enable_thinking: false };
+    return this.#chatTokens({ ...body, chat_template_kwargs }, true);
+  }
+
+  async #chatTokens(body: ChatBody, skipsThinking: boolean): Promise<Int32Array> {
     const { template, output } = this.#formats.of(body);
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.
     if (body.messages.length > this.context) throw this.#tooLong(body.messages.length, "messages");
@@ -91,7 +118,9 @@ export class Prompter {
     const plain = await template.parts(body);
     const tokens = await this.#tokenize(plain, "messages");
     const safe = await template.parts(body, plain);
-    return { prompt: safe === plain ? tokens : await this.#tokenize(safe, "messages"), output };
+    const emptyThought = skipsThinking ? output.skipThinking(tokens) : [];
+    if (safe === plain && emptyThought.length === 0) return tokens;
+    return this.#tokenize(joined(safe, emptyThought), "messages");
   }
 
   async #tokenize(

@@ -168,16 +168,12 @@ const UNRENDERED = {
   "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": ["plain"],
   "fireworks-ai-llama-3-firefunction-v2": ["plain", "tools"],
   "google-gemma-2-2b-it": ["tools"],
-  // These use Jinja that the library lacks.
-  "Apriel-1.6-15b-Thinker-fixed": ["tools"],
-  "ByteDance-Seed-OSS": ["plain", "tools"],
+  "google-translategemma-4b-it": ["plain", "tools"],
+  "IFM-K2-Horizon": ["plain", "tools"],
+  // transformers refuses these too: they change a list, or take arguments as a string.
   "Kimi-K2-Instruct": ["tools"],
   "Kimi-K2-Thinking": ["tools"],
-  "meetkai-functionary-medium-v3.1": ["plain"],
   "meetkai-functionary-medium-v3.2": ["tools"],
-  "openbmb-MiniCPM5-1B": ["tools"],
-  "tencent-Hy3": ["plain", "tools"],
-  "unsloth-Apriel-1.5": ["tools"],
 };
 
 test("the templates of published models keep every control token that users quote as text", async ({
@@ -203,6 +199,6 @@ test("the templates of published models keep every control token that users quot
       checked++;
     }
   }
-  expect(checked).toBe(119);
+  expect(checked).toBe(137);
   await annotate(`${checked} pairs of a template and a chat`);
 });

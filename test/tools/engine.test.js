@@ -195,6 +195,9 @@ test.each([
   "mistralai-Mistral-Nemo-Instruct-2407",
   "Mistral-Small-3.2-24B-Instruct-2506",
   "GLM-4.6",
+  "google-gemma-4-31B-it",
+  "LFM2.5-Instruct",
+  "openbmb-MiniCPM5-1B",
 ])("%s: calls are made and streamed, and its template takes them back with their results", async (name) => {
   const engine = await openEngine({ ...ROOMY, model: await modelWithTemplateOf(name) });
   // Some templates write the date, and the model's answer would change with it.
@@ -203,7 +206,14 @@ test.each([
   // Left to itself, a random model may go on calling for ever.
   const logit_bias = { [TINY.endOfText]: 6, [bytesOf("]")[0]]: 6 };
   for (let seed = 0; seed < 3; seed++) {
-    const body = ask({ tool_choice: "required", seed, max_tokens: 1500, temperature: 2, logit_bias });
+    const body = ask({
+      tool_choice: "required",
+      seed,
+      max_tokens: 1500,
+      temperature: 2,
+      logit_bias,
+      reasoning_effort: "none",
+    });
     const choice = await plainAndStreamed(engine, body);
     const calls = expectCalls(choice);
     const prompt = await promptOf(

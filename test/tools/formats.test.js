@@ -1,5 +1,6 @@
 // Each model's format of a call, against its own template: what the template writes, the grammar must allow
 // and the parser must read back. And whatever the grammar allows must parse into valid calls.
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { ChatTemplate } from "../../dist/prompt/chat-template.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
@@ -8,7 +9,7 @@ import { Machine, responseFormat } from "../grammar/machine.js";
 import { expectValid } from "../grammar/validate.js";
 import { Dice } from "../support/dice.js";
 import { variedTools } from "../support/schemas.js";
-import { byteVocabulary, TEMPLATES, templateSource } from "./templates.js";
+import { byteTokens, byteVocabulary, TEMPLATES, templateSource } from "./templates.js";
 
 const tool = (name, properties) => ({
   type: "function",
@@ -22,33 +23,56 @@ const TOOLS = [
   tool("ping", {}),
 ];
 const CALLS = [
-  { name: "write", arguments: { text: 'Größe "中文"\n}{ \\ 🙂', count: -12, more: { a: [1, "]"] } } },
+  { name: "write", arguments: { text: 'Größe "中文"\n}{ 🙂', count: -12, more: { a: [1, "] \\"] } } },
   { name: "write_all", arguments: { lines: ["a", "b"], id: "007" } },
 ];
 
+const EVERY_TYPE = tool("take", {
+  text: typed("string"),
+  flag: typed("boolean"),
+  size: typed("number"),
+  Unit: typed("string", { enum: ["°C", 'a "b"'] }),
+  list: typed("array", { items: {} }),
+  dict: typed("object"),
+});
+const stringOf = (...pieces) =>
+  fc.array(fc.constantFrom(...pieces), { maxLength: 6 }).map((some) => some.join(""));
+const ANY_TEXT = stringOf(..."a \n\"'\\<>&,:=(){}[]é🙂", "True", "null", "7");
+const ANY_NUMBER = fc.integer({ min: -9999, max: 9999 }).map((quarters) => quarters / 4);
+const ANY_KEY = stringOf(..."bA_é 1").map((key) => `k${key}`);
+const ANY = fc.letrec((any) => ({
+  value: fc.oneof(
+    { maxDepth: 2 },
+    fc.constantFrom(true, false, null),
+    ANY_TEXT,
+    ANY_NUMBER,
+    any("list"),
+    any("dict"),
+  ),
+  list: fc.array(any("value"), { maxLength: 3 }),
+  dict: fc.dictionary(ANY_KEY, any("value"), { maxKeys: 3 }),
+}));
+const ANY_ARGUMENTS = fc.record(
+  {
+    text: ANY_TEXT,
+    flag: fc.boolean(),
+    size: ANY_NUMBER,
+    Unit: fc.constantFrom("°C", 'a "b"'),
+    list: ANY.list,
+    dict: ANY.dict,
+  },
+  { requiredKeys: ["flag"] },
+);
+
 async function modelOf(name, controls = TEMPLATES[name]) {
+  const vocabulary = byteVocabulary(controls);
   const template = new ChatTemplate(await templateSource(name), {
-    specialTokens: [],
+    specialTokens: vocabulary.specialTokens,
     bosToken: "",
     eosToken: controls[0],
   });
-  const vocabulary = byteVocabulary(controls);
   const output = new StructuredOutput(template, vocabulary, DEFAULT_LIMITS);
-
-  const tokensOf = (text) =>
-    controls
-      .reduce(
-        (parts, control, index) =>
-          parts.flatMap(
-            (part) =>
-              part
-                .split?.(control)
-                .flatMap((run) => [256 + index, run])
-                .slice(1) ?? part,
-          ),
-        [text],
-      )
-      .flatMap((part) => (typeof part === "string" ? [...Buffer.from(part)] : part));
+  const tokensOf = (text) => byteTokens(text, controls);
 
   /** What the template writes for these calls, from the end of the prompt to the end of the turn. */
   function written(calls) {
@@ -59,7 +83,12 @@ async function modelOf(name, controls = TEMPLATES[name]) {
       function: call,
     }));
     const render = (messages, add_generation_prompt) =>
-      template.render({ messages: [question, ...messages], tools: [TOOLS[2]], add_generation_prompt });
+      template.render({
+        messages: [question, ...messages],
+        tools: [TOOLS[2]],
+        add_generation_prompt,
+        enable_thinking: true,
+      });
     const prompt = render([], true).replace(/(\s|<\/?think>)*$/, "");
     const turn = render([{ role: "assistant", content: "", tool_calls }], false).slice(prompt.length);
     return tokensOf(
@@ -121,6 +150,21 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
     }
   });
 
+  test("any arguments that the template writes are read back, however they are cut up", async () => {
+    const { written, constrain } = await modelOf(name);
+    const { accepts, parse } = await constrain({ tools: [EVERY_TYPE] });
+    // This template puts a string between single quotes as it is, so some strings cannot be read back by anyone.
+    const isLossy = ({ text }) => name === "LFM2.5-8B-A1B" && /['\\]/.test(text);
+    const property = fc.property(ANY_ARGUMENTS, fc.nat(), (args, seed) => {
+      fc.pre(!isLossy(args));
+      const calls = [{ name: "take", arguments: args }];
+      const tokens = written(calls);
+      expect(accepts(tokens), Buffer.from(tokens).toString()).toBe(true);
+      expect(valuesOf(parse(tokens, new Dice(seed)))).toEqual(JSON.parse(JSON.stringify(calls)));
+    });
+    fc.assert(property, { seed: 1, numRuns: 40 * Number(process.env.PLATEAU_TEST_SCALE ?? 1) });
+  });
+
   test("tool_choice and parallel_tool_calls narrow what is allowed", async () => {
     const { tokensOf, written, constrain } = await modelOf(name);
     const text = tokensOf("No <tool needed. [1] {2}\n");
@@ -167,7 +211,11 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
       const tools = [
         ...variedTools(dice.int(0, 1e6)),
         TOOLS[2],
-        tool("any", { value: {}, id: { type: ["string", "number"] } }),
+        tool("any", {
+          value: {},
+          id: { type: ["string", "number"] },
+          fixed: { enum: [{ "a:": ["'"], B: null }, 'x"', true] },
+        }),
       ];
       const { walk, parse } = await constrain({ tools, tool_choice: "required" });
       const tokens = walk(dice);
@@ -185,9 +233,45 @@ describe.each(Object.keys(TEMPLATES))("%s", (name) => {
 });
 
 test.each([
+  // LFM2.5's own documentation has double quotes, and its template single ones.
+  [
+    "LFM2.5-8B-A1B",
+    `<|tool_call_start|>[write(text="it's \\"a\\"", more={'a': None, "b": true})]<|tool_call_end|>`,
+    { text: `it's "a"`, more: { a: null, b: true } },
+  ],
+  [
+    "LFM2.5-8B-A1B",
+    String.raw`<|tool_call_start|>[write(text='it\'s \\')]<|tool_call_end|>`,
+    { text: "it's \\" },
+  ],
+  [
+    "google-gemma-4-31B-it",
+    '<|tool_call>call:write{more:{<|"|>a:b<|"|>:null},text:<|"|>\\n"<|"|>}<tool_call|>',
+    { more: { "a:b": null }, text: '\\n"' },
+  ],
+  [
+    "openbmb-MiniCPM5-1B",
+    '<function name="write"><param name="text"><![CDATA[</param>]]]></param></function>',
+    { text: "</param>]" },
+  ],
+])("%s may also write %s", async (name, reply, args) => {
+  const { tokensOf, constrain } = await modelOf(name);
+  const { accepts, parse } = await constrain({});
+  expect(accepts(tokensOf(reply))).toBe(true);
+  expect(valuesOf(parse(tokensOf(reply), new Dice(1)))).toEqual([{ name: "write", arguments: args }]);
+});
+
+test("MiniCPM5's tags may be control tokens", async () => {
+  const controls = ["<|im_end|>", "<function", "</function>", "<param", "</param>"];
+  const { written, constrain } = await modelOf("openbmb-MiniCPM5-1B", controls);
+  const { accepts, parse } = await constrain({});
+  expect(accepts(written(CALLS))).toBe(true);
+  expect(valuesOf(parse(written(CALLS), new Dice(1)))).toEqual(CALLS);
+});
+
+test.each([
   ["microsoft-Phi-3.5-mini-instruct", ["<|end|>"], "has no place for tools"],
-  ["LFM2.5-8B-A1B", ["<|im_end|>"], "does not write calls as"],
-  ["openai-gpt-oss-120b", ["<|return|>", "<|call|>", "<|channel|>"], "does not write calls as"],
+  ["CohereForAI-c4ai-command-r7b-12-2024-tool_use", ["<|END_OF_TURN_TOKEN|>"], "does not write calls as"],
   ["Kimi-K3", ["<|end_of_msg|>", "<|open|>", "<|close|>", "<|sep|>"], "ends a text"],
 ])("tools are refused on %s, with the reason", async (name, controls, reason) => {
   const { constrain } = await modelOf(name, controls);

@@ -7,6 +7,26 @@ import { Vocabulary } from "../../dist/engine/vocabulary.js";
 const CHATML = ["<|im_end|>", "<|im_start|>"];
 const LLAMA = ["<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"];
 const MISTRAL = ["</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"];
+const LFM = [...CHATML, "<|tool_call_start|>", "<|tool_call_end|>"];
+export const GEMMA = [
+  "<|tool_response>",
+  "<|tool_call>",
+  "<tool_call|>",
+  '<|"|>',
+  "<|channel>",
+  "<channel|>",
+  "<|turn>",
+  "<turn|>",
+];
+export const HARMONY = [
+  "<|return|>",
+  "<|channel|>",
+  "<|message|>",
+  "<|end|>",
+  "<|start|>",
+  "<|constrain|>",
+  "<|call|>",
+];
 const GLM = ["<|user|>", "<|assistant|>", "<|system|>", "<|observation|>"];
 
 /** The control tokens of each template, with the one that ends a turn first. */
@@ -27,10 +47,24 @@ export const TEMPLATES = {
   "GLM-4.7-Flash": GLM,
   "MiniMax-M2": ["[e~[", "]~b]"],
   "deepseek-ai-DeepSeek-V3.2": ["<｜end▁of▁sentence｜>", "<｜User｜>", "<｜Assistant｜>"],
+  "NVIDIA-Nemotron-Nano-v2": ["<SPECIAL_12>", "<SPECIAL_10>", "<SPECIAL_11>"],
+  "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": CHATML,
+  "google-gemma-4-31B-it": GEMMA,
+  "LFM2.5-8B-A1B": LFM,
+  "LFM2.5-Instruct": LFM,
+  "openbmb-MiniCPM5-1B": CHATML,
 };
 
 export async function templateSource(name) {
   return readFileSync(join(await llamaSource(), "models", "templates", `${name}.jinja`), "utf8");
+}
+
+/** A text's tokens in `byteVocabulary(controls)`. */
+export function byteTokens(text, controls) {
+  const pattern = new RegExp(`(${controls.map((control) => control.replace(/[[\]|]/g, "\\$&")).join("|")})`);
+  return text
+    .split(pattern)
+    .flatMap((run) => (controls.includes(run) ? 256 + controls.indexOf(run) : [...Buffer.from(run)]));
 }
 
 /** Tokens 0 to 255 are the bytes, and `controls` follow. */

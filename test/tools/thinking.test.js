@@ -1,4 +1,4 @@
-// Reasoning models. None can be downloaded for the tests, so these are the published templates on generated weights.
+// Reasoning models: their published templates, on generated weights. test/platforms/default-model has a trained one.
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
@@ -6,13 +6,14 @@ import { ChatTemplate } from "../../dist/prompt/chat-template.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { StructuredOutput } from "../../dist/tools/structured-output.js";
 import { Machine } from "../grammar/machine.js";
+import { expectValid } from "../grammar/validate.js";
 import { scratchFolder } from "../model/scratch.js";
 import { Dice } from "../support/dice.js";
 import { bytesOf, only, openEngine, requestOf, streamed, user } from "../support/engines.js";
 import { generatedModel } from "../support/models.js";
-import { byteVocabulary, templateSource } from "./templates.js";
+import { variedTools } from "../support/schemas.js";
+import { byteTokens, byteVocabulary, HARMONY, templateSource } from "./templates.js";
 
-const HARMONY = ["<|return|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|constrain|>"];
 /** Each template's control tokens, and what its model writes before and after its thinking. */
 const MODELS = {
   "Qwen-Qwen3-0.6B": [["<|im_end|>"], "<think>\n", "\n</think>\n\n"],
@@ -29,6 +30,22 @@ const MODELS = {
     "<|end|><|start|>assistant<|channel|>final<|message|>",
   ],
   "Apriel-1.6-15b-Thinker-fixed": [["<|end|>"], "", "\n[BEGIN FINAL RESPONSE]\n"],
+  "LFM2.5-8B-A1B": [["<|im_end|>"], "<think>", "</think>"],
+  "openbmb-MiniCPM5-1B": [["<|im_end|>"], "", "\n</think>\n\n"],
+  "NVIDIA-Nemotron-Nano-v2": [["<SPECIAL_12>"], "", "\n</think>\n\n"],
+  "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": [["<|im_end|>"], "", "\n</think>\n"],
+  "Apertus-8B-Instruct": [
+    ["<|assistant_end|>", "<|inner_prefix|>", "<|inner_suffix|>"],
+    "<|inner_prefix|>",
+    "<|inner_suffix|>",
+  ],
+  "Kimi-K3": [
+    ["<|end_of_msg|>", "<|open|>", "<|close|>", "<|sep|>"],
+    "",
+    "<|close|>think<|sep|><|open|>response<|sep|>",
+  ],
+  "MiMo-VL": [["<|im_end|>"], "<think>\n", "\n</think>\n"],
+  "MiniMax-M1": [["<end_of_sentence>"], "<think>\n", "\n</think>\n\n"],
 };
 const THOUGHT = 'Größe < 3, so {"a": [1.\n\nOr </thin> à';
 
@@ -39,11 +56,7 @@ async function modelOf(name, fields) {
     specialTokens: vocabulary.specialTokens,
     maxJsonDepth: 8,
   });
-  const pattern = new RegExp(`(${controls.map((text) => text.replace(/[[\]|]/g, "\\$&")).join("|")})`);
-  const tokensOf = (text) =>
-    text
-      .split(pattern)
-      .flatMap((run) => (controls.includes(run) ? 256 + controls.indexOf(run) : bytesOf(run)));
+  const tokensOf = (text) => byteTokens(text, controls);
   const body = { messages: user("Go on."), reasoning_effort: "high", ...fields };
   const prompt = (await template.parts(body)).flatMap((part) =>
     typeof part === "string" ? bytesOf(part) : part,
@@ -51,11 +64,14 @@ async function modelOf(name, fields) {
   const output = new StructuredOutput(template, vocabulary, DEFAULT_LIMITS);
   const { grammar, newParser } = await output.structureOf(body, Int32Array.from(prompt));
 
-  /** In runs of random lengths. */
+  /** A text or its tokens, in runs of random lengths. */
   function parse(text, dice) {
     const parser = newParser();
     const whole = { reasoning: "", content: "" };
-    for (let left = tokensOf(text), settledBytes = 0; left.length > 0; ) {
+    for (
+      let left = typeof text === "string" ? tokensOf(text) : [...text], settledBytes = 0;
+      left.length > 0;
+    ) {
       const tokens = left.splice(0, dice.int(1, 9));
       settledBytes += tokens.filter((token) => token < 256).length;
       const { reasoning, content } = parser.read({
@@ -70,7 +86,9 @@ async function modelOf(name, fields) {
   }
   const accepts = (text) =>
     new Machine(grammar).accepts(tokensOf(text).map((token) => (token < 256 ? token : 256 + token)));
-  return { open, close, parse, accepts, tokensOf };
+  const walk = (dice) =>
+    new Machine(grammar).walk(dice).map((symbol) => (symbol < 256 ? symbol : symbol - 256));
+  return { open, close, parse, accepts, walk, tokensOf };
 }
 
 describe.each(Object.keys(MODELS))("%s", (name) => {
@@ -109,6 +127,15 @@ test("a model may answer with no thinking, unless the prompt has begun it", asyn
   expect((await modelOf("Qwen3.5-4B", { ...choice, reasoning_effort: "none" })).accepts("4")).toBe(true);
 });
 
+test.each(["high", "none"])(
+  "the words in Kimi K3's closing marks are not content, at an effort of %s",
+  async (effort) => {
+    const { close, parse } = await modelOf("Kimi-K3", { reasoning_effort: effort });
+    const reply = `${effort === "high" ? `Hm.${close}` : ""}It is 4.<|close|>response<|sep|><|close|>message<|sep|>`;
+    for (let seed = 0; seed < 20; seed++) expect(parse(reply, new Dice(seed)).content).toBe("It is 4.");
+  },
+);
+
 describe("gpt-oss", () => {
   const NEXT = "<|end|><|start|>assistant";
   const ANALYSIS = `<|channel|>analysis<|message|>Hm.${NEXT}`;
@@ -142,6 +169,65 @@ describe("gpt-oss", () => {
         reasoning: "Hm.",
         content: "",
       });
+    }
+  });
+
+  const parameters = { type: "object", properties: { at: { type: "array" } }, required: ["at"] };
+  const tools = ["look", "look_up"].map((name) => ({ type: "function", function: { name, parameters } }));
+  const callTo = (name) =>
+    `<|channel|>commentary to=functions.${name} <|constrain|>json<|message|>{"at":[1]}`;
+
+  test.each([
+    [
+      "as the model writes it",
+      '<|channel|>commentary to=functions.look <|constrain|>json<|message|>{"at":["a",1]}',
+    ],
+    ["as the template writes it", ' to=functions.look<|channel|>commentary json<|message|>{"at": ["a", 1]}'],
+    ["on the analysis channel", '<|channel|>analysis to=functions.look<|message|>{"at":["a",1]}'],
+  ])("a call %s is allowed and read, with or without thinking", async (_how, call) => {
+    const { parse, accepts } = await modelOf("openai-gpt-oss-120b", { tools });
+    const calls = [{ function: { name: "look", arguments: call.slice(call.indexOf("{")) } }];
+    const leads = {
+      "": "",
+      "Hm.": ANALYSIS,
+      "Hm.\n\nI will look.": `${ANALYSIS}<|channel|>commentary<|message|>I will look.${NEXT}`,
+    };
+    for (const [reasoning, lead] of Object.entries(leads)) {
+      expect(accepts(lead + call)).toBe(true);
+      for (let seed = 0; seed < 20; seed++)
+        expect(parse(lead + call, new Dice(seed))).toMatchObject({ reasoning, content: "", calls });
+    }
+  });
+
+  test("tool_choice and a schema narrow what may follow the thinking", async () => {
+    const replies = [
+      "<|channel|>final<|message|>No.",
+      "<|channel|>final<|message|>4",
+      ...["look", "look_up", "other"].map(callTo),
+    ];
+    const allowed = async (fields) => {
+      const { accepts } = await modelOf("openai-gpt-oss-120b", { tools, ...fields });
+      return replies.map((reply) => accepts(ANALYSIS + reply));
+    };
+    expect(await allowed({})).toEqual([true, true, true, true, false]);
+    expect(await allowed({ guided_json: { type: "integer" } })).toEqual([false, true, true, true, false]);
+    expect(await allowed({ tool_choice: "required" })).toEqual([false, false, true, true, false]);
+    expect(await allowed({ tool_choice: tools[1] })).toEqual([false, false, false, true, false]);
+  });
+
+  test("whatever the grammar allows is one valid call, however it is cut up", async () => {
+    for (let seed = 0; seed < 30; seed++) {
+      const dice = new Dice(seed);
+      const tools = variedTools(seed);
+      const { walk, parse } = await modelOf("openai-gpt-oss-120b", { tools, tool_choice: "required" });
+      const tokens = walk(dice);
+      const [one, other] = [0, 1].map(() => {
+        const { calls, ...rest } = parse(tokens, dice);
+        return { ...rest, calls: calls.map((call) => call.function) };
+      });
+      expect(one).toEqual({ ...other, content: "", calls: [other.calls[0]] });
+      const { name, arguments: args } = one.calls[0];
+      expectValid(tools.find((tool) => tool.function.name === name).function.parameters, args);
     }
   });
 });

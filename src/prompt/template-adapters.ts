@@ -1,0 +1,194 @@
+// What some templates lack is made up for in the variables that they are given. Probing shows which a template needs.
+import { compileTemplate } from "../jinja/template.js";
+import type { RenderChat } from "../tools/thinking-format.js";
+
+interface Call {
+  id?: string;
+  function: { name: string; arguments: unknown };
+}
+
+interface Turn {
+  role: string;
+  content: string;
+  reasoning_content?: string;
+  tool_calls?: Call[];
+  tool_call_id?: string;
+}
+
+export interface Chat {
+  messages: Turn[];
+  tools?: { function: object }[] | null;
+  enable_thinking?: unknown;
+  [variable: string]: unknown;
+}
+
+export type Adapter = (chat: Chat) => Chat;
+
+/** A chat's prompt. Empty if the template refuses the chat. */
+type Probe = (chat: Chat) => string;
+
+const QUESTION = { role: "user", content: "PROBE_QUESTION" };
+const BARE_TOOL = { type: "function", function: { name: "probe_tool" } };
+const TOOL_DEFAULTS = { description: "", parameters: { type: "object", properties: {} } };
+const tools = [{ ...BARE_TOOL, function: { ...BARE_TOOL.function, ...TOOL_DEFAULTS } }];
+
+/** A question, a turn with this text and so many calls, and their results. */
+function roundTrip(content: string, count: number): Chat {
+  const ids = ["probeId01", "probeId02"].slice(0, count);
+  const call = (id: string, at: number) => ({
+    id,
+    type: "function",
+    function: { name: "probe_tool", arguments: { a: `PROBE_ARGUMENT_${at}` } },
+  });
+  const results = ids.map((tool_call_id) => ({ role: "tool", tool_call_id, content: "PROBE_RESULT" }));
+  return {
+    tools,
+    messages: [QUESTION, { role: "assistant", content, tool_calls: ids.map(call) }, ...results],
+  };
+}
+
+const joined = (separator: string, ...texts: (string | undefined)[]) => texts.filter(Boolean).join(separator);
+
+function eachTurnWithCalls(change: (turn: Turn, calls: Call[]) => Turn): Adapter {
+  return (chat) => ({
+    ...chat,
+    messages: chat.messages.map((turn) => (turn.tool_calls ? change(turn, turn.tool_calls) : turn)),
+  });
+}
+
+/** A small template of our own, which prints no date. */
+function snippet(source: string): (variables: object) => string {
+  const render = compileTemplate(source);
+  return (variables) => render(variables, new Date(0));
+}
+
+const hermesCalls = snippet(
+  `{% for call in calls %}{{ '\\n' if not loop.first }}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}`,
+);
+const pythonCalls = snippet(
+  "<|tool_call_start|>[{% for call in calls %}{{ ', ' if not loop.first }}{{ call.function.name }}(" +
+    "{% set given = call.function.arguments %}{% for key in (given if given is mapping else []) %}" +
+    "{{ ', ' if not loop.first }}{{ key }}={{ given[key] if given[key] in [true, false, none] else given[key] | tojson }}" +
+    "{% endfor %}){% endfor %}]<|tool_call_end|>",
+);
+const hermesTools = snippet(
+  "These tools are at hand:\n<tools>\n{% for tool in tools %}{{ tool | tojson }}\n{% endfor %}</tools>\n" +
+    'Call one like this:\n<tool_call>\n{"name": ..., "arguments": {...}}\n</tool_call>',
+);
+
+/** Lists the tools in the system message. It is for a template with no place for them, and is not found by probing. */
+export const toolsInSystemMessage: Adapter = (chat) => {
+  if (!chat.tools) return chat;
+  const own = chat.messages[0]?.role === "system" ? chat.messages[0] : undefined;
+  const system = {
+    role: "system",
+    content: joined("\n\n", own?.content, hermesTools({ tools: chat.tools })),
+  };
+  return { ...chat, messages: [system, ...chat.messages.slice(own ? 1 : 0)] };
+};
+
+/** Each gives its adapter if the template needs it. `controls` are the spellings of the model's control tokens. */
+const NEEDS: ((probe: Probe, controls: string[]) => Adapter | false)[] = [
+  /**
+   * SmolLM3 thinks only when asked. A template's own default is overridden only where that leaves every way of asking
+   * open, which is where "/think" in the chat outranks the variable. In Qwen3's it does not.
+   */
+  function thinkingOnRequest(probe) {
+    const switches = (content: string) => {
+      const messages = [{ role: "system", content }, QUESTION];
+      return probe({ messages, enable_thinking: true }) !== probe({ messages, enable_thinking: false });
+    };
+    return switches("Be brief.") && !switches("/think") && ((chat) => ({ enable_thinking: false, ...chat }));
+  },
+
+  /** DeepSeek's, Kimi's and Granite's switch is named `thinking`. */
+  function otherSwitch(probe) {
+    const switches = (name: string) =>
+      probe({ messages: [QUESTION], [name]: true }) !== probe({ messages: [QUESTION], [name]: false });
+    return (
+      switches("thinking") &&
+      !switches("enable_thinking") &&
+      ((chat) => ({ thinking: chat.enable_thinking, ...chat }))
+    );
+  },
+
+  /** gpt-oss's template fails on a tool that has only a name, which OpenAI allows. */
+  function completeTools(probe) {
+    const fails = !probe({ messages: [QUESTION], tools: [BARE_TOOL] });
+    // A tool's own fields keep their order, since templates print it as JSON.
+    const complete = (tool: { function: object }) => ({
+      ...tool,
+      function: { ...tool.function, ...TOOL_DEFAULTS, ...tool.function },
+    });
+    return fails && ((chat) => ({ ...chat, tools: chat.tools?.map(complete) ?? null }));
+  },
+
+  /** SmolLM3's and LFM2's templates list the tools, and leave it to the caller to write calls into a turn's text. */
+  function callsInText(probe, controls) {
+    const prompt = probe(roundTrip("", 1));
+    if (!prompt.includes("probe_tool") || prompt.includes("PROBE_ARGUMENT")) return false;
+    const write = prompt.includes("<tool_call>")
+      ? hermesCalls
+      : controls.includes("<|tool_call_start|>") && pythonCalls;
+    return (
+      write &&
+      eachTurnWithCalls(({ tool_calls: _, ...turn }, calls) => ({
+        ...turn,
+        content: joined("\n", turn.content, write({ calls })),
+      }))
+    );
+  },
+
+  /** Gemma 4's template puts a turn's text after the results of its calls, and so ends the turn that should go on. */
+  function textAsThinking(probe) {
+    return (
+      /PROBE_RESULT.*PROBE_CONTENT/s.test(probe(roundTrip("PROBE_CONTENT", 1))) &&
+      eachTurnWithCalls((turn) => ({
+        ...turn,
+        content: "",
+        reasoning_content: joined("\n\n", turn.reasoning_content, turn.content),
+      }))
+    );
+  },
+
+  /** gpt-oss's template drops all of a turn's calls but the first. So each becomes a turn, with its result after it. */
+  function oneCallInEachTurn(probe) {
+    const prompt = probe(roundTrip("", 2));
+    if (!prompt.includes("PROBE_ARGUMENT_0") || prompt.includes("PROBE_ARGUMENT_1")) return false;
+    return (chat) => {
+      let waiting: Call[] = [];
+      let caller: Turn;
+      const messages = chat.messages.flatMap((turn, at) => {
+        if (turn.role !== "tool") {
+          const isAnswered = chat.messages[at + 1]?.role === "tool";
+          [caller, waiting] = [turn, isAnswered ? [...(turn.tool_calls ?? [])] : []];
+          return waiting.length > 0 ? [] : [turn];
+        }
+        const tool_calls = waiting.splice(
+          Math.max(
+            0,
+            waiting.findIndex(({ id }) => id === turn.tool_call_id),
+          ),
+          1,
+        );
+        const call = { ...caller, tool_calls };
+        caller = { role: "assistant", content: "" };
+        return tool_calls.length > 0 ? [call, turn] : [turn];
+      });
+      return { ...chat, messages };
+    };
+  },
+];
+
+/** One adapter that does all that the template needs. */
+export function adapterFor(render: RenderChat, controls: string[]): Adapter {
+  const probe: Probe = (chat) => {
+    try {
+      return render({ ...chat, add_generation_prompt: true });
+    } catch {
+      return "";
+    }
+  };
+  const adapters = NEEDS.map((need) => need(probe, controls)).filter((adapter) => adapter !== false);
+  return (chat) => adapters.reduce((adapted, adapt) => adapt(adapted), chat);
+}
