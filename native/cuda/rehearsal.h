@@ -11,6 +11,7 @@ namespace plateau::cuda {
 
 // `set_least_span` makes attention span that many cells, however few are in use. It is null where attention
 // is paged. False if a step fails.
-bool rehearse_sizes(Model& model, const Padding& padding, const std::function<void(int)>& set_least_span);
+bool rehearse_sizes(Model& model, const Padding& padding, int sequences,
+                    const std::function<void(int)>& set_least_span);
 
 }  // namespace plateau::cuda

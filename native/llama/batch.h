@@ -36,10 +36,9 @@ class Batch {
   }
 
   // Fills it up with repeats of its last token, and then asks for the logits of more tokens, from the end.
-  void pad(const cuda::Padding& padding) {
+  void pad(cuda::StepSize padded) {
     const auto asked = std::span(outputs_).first(size_);
     int outputs = static_cast<int>(std::ranges::count(asked, 1));
-    const cuda::StepSize padded = padding.pad({static_cast<int>(size_), outputs});
     for (const size_t last = size_ - 1; size_ < static_cast<size_t>(padded.tokens);)
       add(tokens_[last], positions_[last], {sequences_[last], 1}, false);
     for (size_t index = size_; outputs < padded.outputs;) outputs += 1 - std::exchange(outputs_[--index], 1);

@@ -34,6 +34,7 @@ std::unique_ptr<Context> Context::open(const Weights& weights, const Vocabulary&
   Shape shape = wanted;
   shape.pooling = task.pooling;
   shape.vector_width = task.vector_width;
+  shape.has_states = weights.has_states();
   // Only a last token's vector owes nothing to the outputs of the cells before it.
   shape.prefix_sharing &= task.pooling == Pooling::kNone || task.pooling == Pooling::kLastToken;
   if (task.pooling == Pooling::kWholePrompt)
@@ -67,13 +68,15 @@ void Context::start(llama_context_params params, int threads, const cuda::Paddin
   context_.reset(llama_init_from_model(weights_.model(), params));
   if (!context_)
     throw std::runtime_error("Cannot allocate the KV pool and compute buffers: " + take_logged_error());
-  if (llama_get_memory(context_.get()) == nullptr && shape_.pooling != Pooling::kWholePrompt) {
-    throw std::runtime_error("Plateau cannot run the architecture " + weights_.facts().architecture +
-                             ": it generates no text, and its file does not say that it is an encoder.");
-  }
+  if (llama_get_memory(context_.get()) == nullptr && shape_.pooling != Pooling::kWholePrompt)
+    weights_.refuse("it generates no text, and its file does not say that it is an encoder.");
   backends_ = backends_of(*context_);
-  stepper_ = std::make_unique<Stepper>(
-      *context_, shape_, Stepper::Parts{weights_.kernels(), threads, weights_.cuda_kernel(), padding});
+  try {
+    stepper_ = std::make_unique<Stepper>(
+        *context_, shape_, Stepper::Parts{weights_.kernels(), threads, weights_.cuda_kernel(), padding});
+  } catch (const UnsupportedArchitecture& reason) {
+    weights_.refuse(reason.what());
+  }
   if (weights_.resident()) attach_threads(threads);
 }
 
@@ -114,7 +117,10 @@ std::vector<Footprint> Context::footprint() const {
   for (const BufferUse& use : buffer_uses(*context_)) {
     Footprint& device = devices[weights_.device_of(use.type)];
     device.weights_bytes += use.weights_bytes;
-    device.kv_bytes += use.kv_bytes;
+    // llama.cpp counts the states with the KV cache.
+    const int64_t state_bytes = stepper_->state_bytes(use.type);
+    device.kv_bytes += use.kv_bytes - state_bytes;
+    device.state_bytes += state_bytes;
     device.compute_bytes += use.compute_bytes;
   }
   for (size_t device = 0; device < devices.size(); ++device) {

@@ -27,6 +27,7 @@ struct Footprint {
   int64_t weights_bytes = 0;
   int64_t adapter_bytes = 0;
   int64_t kv_bytes = 0;
+  int64_t state_bytes = 0;
   int64_t compute_bytes = 0;
   int64_t logits_bytes = 0;
   int64_t scratch_bytes = 0;

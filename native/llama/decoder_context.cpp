@@ -24,13 +24,18 @@ constexpr int64_t kHeapNodeBytes = 48;
 
 int whole_blocks(int cells) { return (cells + kPoolBlock - 1) / kPoolBlock * kPoolBlock; }
 
-Shape shape_for(const Shape& wanted, const Vocabulary& vocabulary) {
+// As llama.cpp counts them. On CUDA, padding advances a state of its own.
+int sequences_of(const Shape& shape, const Weights& weights) {
+  return shape.sequences() + (shape.has_states && weights.on_cuda() ? 1 : 0);
+}
+
+Shape shape_for(const Shape& wanted, const Weights& weights, const Vocabulary& vocabulary) {
   Shape shape = wanted;
-  shape.step_tokens = std::clamp(wanted.step_tokens, shape.sequences(), whole_blocks(shape.kv_tokens));
+  const int sequences = sequences_of(shape, weights);
+  shape.step_tokens = std::clamp(wanted.step_tokens, sequences, whole_blocks(shape.kv_tokens));
   const int64_t affordable =
       std::max(kLeastOutputs, kLogitsBytes / (vocabulary.size() * int64_t{sizeof(float)}));
-  shape.step_outputs =
-      static_cast<int>(std::clamp<int64_t>(affordable, shape.sequences(), shape.step_tokens));
+  shape.step_outputs = static_cast<int>(std::clamp<int64_t>(affordable, sequences, shape.step_tokens));
   return shape;
 }
 
@@ -38,7 +43,7 @@ Shape shape_for(const Shape& wanted, const Vocabulary& vocabulary) {
 
 DecoderContext::DecoderContext(const Weights& weights, const Vocabulary& vocabulary, const Shape& wanted,
                                int threads, const std::atomic<bool>& abandoned)
-    : Context(weights, vocabulary, shape_for(wanted, vocabulary), abandoned),
+    : Context(weights, vocabulary, shape_for(wanted, weights, vocabulary), abandoned),
       adapter_(kNoAdapter),
       batch_(std::make_unique<Batch>(shape().step_tokens)) {
   // Padding is written to a cell of its own.
@@ -46,7 +51,7 @@ DecoderContext::DecoderContext(const Weights& weights, const Vocabulary& vocabul
   if (weights.on_cuda()) padding_.emplace(shape(), pool_cells);
   llama_context_params params = llama_context_default_params();
   params.n_ctx = pool_cells;
-  params.n_seq_max = shape().sequences();
+  params.n_seq_max = sequences_of(shape(), weights);
   params.n_outputs_max = shape().step_outputs;
   params.pooling_type = LLAMA_POOLING_TYPE_NONE;
   params.swa_full = true;
@@ -57,7 +62,10 @@ DecoderContext::DecoderContext(const Weights& weights, const Vocabulary& vocabul
   // llama.cpp's own cache writes over cells that have left a window, which would take them from other
   // holders.
   if (!stepper().has_page_tables() && weights.facts().sliding_window) stop_sharing_prefixes();
+  if (stepper().needs_split_steps() && weights.resident())
+    splitter_.emplace(shape(), output_width(), padding_ ? &*padding_ : nullptr);
 
+  own_traits().state_bytes = stepper().state_row_bytes();
   own_traits().adapters = static_cast<int>(weights.adapters().size());
   if (llama_model_has_encoder(weights.model())) {
     own_traits().decoder_start = std::max(0, llama_model_decoder_start_token(weights.model()));
@@ -67,6 +75,10 @@ DecoderContext::DecoderContext(const Weights& weights, const Vocabulary& vocabul
 
 DecoderContext::~DecoderContext() = default;
 
+int DecoderContext::output_width() const {
+  return shape().embeds() ? shape().vector_width : vocabulary().size();
+}
+
 std::vector<Footprint> DecoderContext::footprint() const {
   std::vector<Footprint> devices = Context::footprint();
   // An encoder gets a row for each of its tokens, and its output is kept twice.
@@ -75,6 +87,8 @@ std::vector<Footprint> DecoderContext::footprint() const {
           ? shape().step_tokens * (vocabulary().size() + int64_t{2} * llama_model_n_embd(weights().model()))
           : shape().step_outputs * int64_t{vocabulary().size()};
   devices[0].logits_bytes += floats * int64_t{sizeof(float)};
+  if (stepper().needs_split_steps())
+    devices[0].logits_bytes += static_cast<int64_t>(StepSplitter::bytes_for(shape(), output_width()));
   if (stepper().has_page_tables()) return devices;
   const int64_t caches = weights().facts().sliding_window ? 2 : 1;
   devices[0].reserve_bytes =
@@ -84,8 +98,7 @@ std::vector<Footprint> DecoderContext::footprint() const {
 
 // Lays out the widest step over a full pool. The compute buffers grow if they must, and never shrink.
 bool DecoderContext::reserve() {
-  ggml_cgraph* graph =
-      reserve_graph(context(), shape().step_tokens, shape().sequences(), shape().step_outputs);
+  ggml_cgraph* graph = stepper().reserve(shape());
   if (graph != nullptr)
     own_traits().batch_invariant = traits().batch_invariant && stepper().is_batch_invariant(*graph);
   return graph != nullptr;
@@ -100,16 +113,29 @@ bool DecoderContext::use_adapter(int adapter) {
 
 bool DecoderContext::rehearse_padded_sizes() {
   if (!padding_) return true;
-  if (has_paged_attention()) return cuda::rehearse_sizes(*this, *padding_, nullptr);
-  return cuda::rehearse_sizes(*this, *padding_, [&](int cells) { stepper().set_least_span(cells); });
+  const int sequences = shape().sequences();
+  if (has_paged_attention()) return cuda::rehearse_sizes(*this, *padding_, sequences, nullptr);
+  return cuda::rehearse_sizes(*this, *padding_, sequences,
+                              [&](int cells) { stepper().set_least_span(cells); });
+}
+
+bool DecoderContext::rehearse_widest_steps() {
+  std::vector<StepToken> step;
+  // A split step's last part has other nodes than a prompt's, and a copy of each sequence's state.
+  if (splitter_) {
+    for (SequenceId id = 0; id < shape().sequences(); ++id) step.push_back({0, 0, id, true});
+    if (!decode(step, kNoAdapter)) return false;
+    clear();
+    step.clear();
+  }
+  for (int at = 0; at < shape().step_tokens; ++at) step.push_back({0, at, 0, at < shape().step_outputs});
+  return decode(step, kNoAdapter) && !logits(0).empty();
 }
 
 void DecoderContext::rehearse() {
   const SequenceId sequence = 0;
   const std::vector<Token> prompt(shape().step_tokens);
   const EncoderInput input{prompt, {&sequence, 1}};
-  std::vector<StepToken> step(shape().step_tokens);
-  for (int at = 0; at < shape().step_tokens; ++at) step[at] = {0, at, sequence, at < shape().step_outputs};
 
   take_logged_error();
   // Until a graph shows otherwise. That of each adapter is reserved below.
@@ -125,11 +151,12 @@ void DecoderContext::rehearse() {
   const StepToken silent{0, 0, sequence, false};
   ran = ran && decode({&silent, 1}, kNoAdapter);
   clear();
-  ran = ran && decode(step, kNoAdapter) && !logits(0).empty() && touch_compute_buffers() && reserve();
+  ran = ran && rehearse_widest_steps() && touch_compute_buffers() && reserve();
   stepper().skip_repeats(false);
   clear();
   // Last, because a CUDA graph holds the addresses that its tensors had.
   ran = ran && rehearse_padded_sizes();
+  if (shape().has_states) erase();
   note_working_bytes();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
 }
@@ -148,19 +175,28 @@ bool DecoderContext::encode(std::span<const EncoderInput> inputs, int adapter) {
 }
 
 bool DecoderContext::decode(std::span<const StepToken> tokens, int adapter) {
-  batch_->clear();
-  for (const StepToken& token : tokens)
-    batch_->add(token.token, token.position, {&token.sequence, 1}, token.wants_logits);
-  if (padding_) batch_->pad(*padding_);
   // Should this step end the process, the reason that is given must be its own.
   take_logged_error();
-  const bool decoded = use_adapter(adapter) && stepper().decode(batch_->view(), adapter);
+  const bool decoded = use_adapter(adapter) && (splitter_ ? splitter_->run(tokens, *this) : run_part(tokens));
   note_working_bytes();
-  if (decoded && shape().embeds()) keep_vectors(batch_->outputs());
   return decoded;
 }
 
+bool DecoderContext::run_part(std::span<const StepToken> part) {
+  batch_->clear();
+  for (const StepToken& token : part)
+    batch_->add(token.token, token.position, {&token.sequence, 1}, token.wants_logits);
+  if (padding_) batch_->pad(stepper().padded_size(batch_->view()));
+  if (!stepper().decode(batch_->view(), adapter_)) return false;
+  if (shape().embeds()) keep_vectors(batch_->outputs());
+  return true;
+}
+
 std::span<const float> DecoderContext::logits(int index) {
+  return splitter_ ? splitter_->output(index) : output_in_part(index);
+}
+
+std::span<const float> DecoderContext::output_in_part(int index) {
   if (shape().embeds()) return vector_of(index);
   return {llama_get_logits_ith(&context(), index), static_cast<size_t>(vocabulary().size())};
 }
@@ -181,6 +217,16 @@ int DecoderContext::cells_held(SequenceId sequence) const {
 
 void DecoderContext::clear() { llama_memory_clear(llama_get_memory(&context()), false); }
 
-void DecoderContext::erase() { llama_memory_clear(llama_get_memory(&context()), true); }
+void DecoderContext::erase() {
+  // A GPU may still be writing, if the last step gave no logits to wait for.
+  llama_synchronize(&context());
+  llama_memory_clear(llama_get_memory(&context()), true);
+}
+
+void DecoderContext::copy_state(SequenceId from, SequenceId to) { stepper().copy_state(from, to); }
+
+void DecoderContext::zero_state(SequenceId sequence) { stepper().zero_state(sequence); }
+
+bool DecoderContext::state_is_zero(SequenceId sequence) const { return stepper().state_is_zero(sequence); }
 
 }  // namespace plateau

@@ -1,4 +1,5 @@
-// A decoder, with one unified KV pool. It may have an encoder before it, as T5 does.
+// A decoder, with one unified KV pool. It may have an encoder before it, as T5 does, or a state for each
+// sequence, as Qwen3.5 does.
 #pragma once
 
 #include <memory>
@@ -6,12 +7,13 @@
 
 #include "cuda/padding.h"
 #include "llama/context.h"
+#include "llama/step_splitter.h"
 
 namespace plateau {
 
 class Batch;
 
-class DecoderContext final : public Context {
+class DecoderContext final : public Context, private StepSplitter::Runner {
  public:
   DecoderContext(const Weights& weights, const Vocabulary& vocabulary, const Shape& wanted, int threads,
                  const std::atomic<bool>& abandoned);
@@ -28,16 +30,26 @@ class DecoderContext final : public Context {
   int cells_held(SequenceId sequence) const override;
   void clear() override;
   void erase() override;
+  void copy_state(SequenceId from, SequenceId to) override;
+  void zero_state(SequenceId sequence) override;
+  bool state_is_zero(SequenceId sequence) const override;
 
  private:
+  // A step that is not split is its own only part.
+  bool run_part(std::span<const StepToken> part) override;
+  std::span<const float> output_in_part(int index) override;
+  int output_width() const;
   bool use_adapter(int adapter);
   bool reserve();
+  bool rehearse_widest_steps();
   bool rehearse_padded_sizes();
 
   int adapter_;
   // Set on CUDA, where steps are padded.
   std::optional<cuda::Padding> padding_;
   std::unique_ptr<Batch> batch_;
+  // Set for a hybrid model whose recurrent operations are ggml's.
+  std::optional<StepSplitter> splitter_;
 };
 
 }  // namespace plateau

@@ -33,10 +33,8 @@ EncoderContext::EncoderContext(const Weights& weights, const Vocabulary& vocabul
   params.pooling_type = task_of(*weights.model()).head;
   params.attention_type = LLAMA_ATTENTION_TYPE_NON_CAUSAL;
   start(params, threads, nullptr);
-  if (reads_kv_cache(context())) {
-    throw std::runtime_error("Plateau cannot run the architecture " + weights.facts().architecture +
-                             ": its tokens see ahead, but it reads them through a KV cache.");
-  }
+  if (reads_kv_cache(context()))
+    weights.refuse("its tokens see ahead, but it reads them through a KV cache.");
 }
 
 void EncoderContext::rehearse() {

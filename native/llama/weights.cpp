@@ -77,13 +77,13 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
   }
 }
 
+void Weights::refuse(const std::string& reason) const {
+  throw std::runtime_error("Plateau cannot run the architecture " + facts().architecture + ": " + reason);
+}
+
 void Weights::refuse_unsupported() const {
-  const auto refuse = [&](const char* reason) {
-    throw std::runtime_error("Plateau cannot run the architecture " + facts().architecture + ": " + reason);
-  };
-  if (llama_model_is_recurrent(model()) || llama_model_is_hybrid(model())) {
-    refuse("it is recurrent, and its state cannot be leased by the token.");
-  }
+  if (has_states() && task_of(*model()).pooling == Pooling::kWholePrompt)
+    refuse("its tokens see ahead, but some of its layers keep a state.");
   if (llama_model_is_diffusion(model())) refuse("it does not generate text a token at a time.");
   if (const char* problem = task_of(*model()).problem) refuse(problem);
   if (llama_vocab_type(llama_model_get_vocab(model())) == LLAMA_VOCAB_TYPE_NONE)
@@ -122,6 +122,10 @@ ModelFacts Weights::facts() const {
           most_kv_tokens(),
           if_set(llama_model_chat_template(model(), nullptr)),
           if_set(llama_model_chat_template(model(), "tool_use"))};
+}
+
+bool Weights::has_states() const {
+  return llama_model_is_recurrent(model()) || llama_model_is_hybrid(model());
 }
 
 bool Weights::on_cuda() const { return !gpus_.empty() && is_cuda(gpus_[0]); }

@@ -54,6 +54,10 @@ class Weights {
   ModelFacts facts() const;
   Tokenizer tokenizer() const;
   bool resident() const { return mode_ == Mode::kResident; }
+  // Whether the model is a hybrid, or recurrent.
+  bool has_states() const;
+  // Throws a message that names the architecture.
+  [[noreturn]] void refuse(const std::string& reason) const;
 
   // Ours for the CPU, or null where ggml's run.
   const CpuKernels* kernels() const { return kernels_; }

@@ -1,9 +1,17 @@
 // The generated architectures that only tests use, beside the product's.
 import { ARCHITECTURES } from "../../dist/check/models/architectures.js";
-import { ATTENTION_GAIN, decoder, feedForward, transformerKeys } from "../../dist/check/models/layers.js";
+import {
+  ATTENTION_GAIN,
+  attention,
+  decoder,
+  feedForward,
+  transformerKeys,
+} from "../../dist/check/models/layers.js";
+import { HYBRID_RELATIVES } from "./models-hybrid-relatives.js";
 
 export const TEST_ARCHITECTURES = {
   ...ARCHITECTURES,
+  ...HYBRID_RELATIVES,
   // Latent attention: one KV head of 64 + 16, whose values are the first 64.
   deepseek2: (recipe) => ({
     keys: {
@@ -44,26 +52,14 @@ export const TEST_ARCHITECTURES = {
       ...feedForward(recipe).filter(([name]) => name !== "ffn_gate.weight"),
     ]),
   }),
-  mamba: ({ width, layers }) => ({
-    keys: {
-      feed_forward_length: 0,
-      "attention.head_count": 0,
-      "ssm.conv_kernel": 4,
-      "ssm.inner_size": 2 * width,
-      "ssm.state_size": 16,
-      "ssm.time_step_rank": 4,
-    },
-    body: decoder({ width, layers }, [
-      ["attn_norm.weight", [width]],
-      ["ssm_in.weight", [4 * width, width]],
-      ["ssm_conv1d.weight", [2 * width, 4]],
-      ["ssm_conv1d.bias", [2 * width]],
-      ["ssm_x.weight", [4 + 2 * 16, 2 * width]],
-      ["ssm_dt.weight", [2 * width, 4]],
-      ["ssm_dt.bias", [2 * width]],
-      ["ssm_a", [2 * width, 16]],
-      ["ssm_d", [2 * width]],
-      ["ssm_out.weight", [width, 2 * width]],
+  // Its feed-forward network has its gate and its input in one matrix.
+  phi3: (recipe) => ({
+    keys: transformerKeys(recipe),
+    body: decoder(recipe, [
+      ...attention(recipe),
+      ["ffn_norm.weight", [recipe.width]],
+      ["ffn_up.weight", [2 * recipe.feedForwardWidth, recipe.width]],
+      ["ffn_down.weight", [recipe.width, recipe.feedForwardWidth]],
     ]),
   }),
 };

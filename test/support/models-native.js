@@ -2,12 +2,31 @@
 import { mkdir, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { realEmbedder } from "./encoders.js";
-import { generatedModel, quantizedModel, recurrentModel, t5Model, tinyAdapter } from "./models.js";
+import { generatedModel, hybridModel, quantizedModel, t5Model, tinyAdapter } from "./models.js";
 
 const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
 const quantized = (options) => generatedModel({ ...GROUPED, type: "Q8_0", ...options });
 /** Wide enough for the quantizer to give it a Q6_K head, as it does a real model. */
 const fourBit = async (type) => quantizedModel(await generatedModel({ width: 256, heads: 4 }), type);
+
+const EXPERTS = { experts: 4 };
+/** Each in F32 and in Q8_0. */
+const HYBRIDS = {
+  qwen35: ["qwen35"],
+  qwen35moe: ["qwen35moe"],
+  qwen3next: ["qwen3next", EXPERTS],
+  lfm2: ["lfm2"],
+  lfm2moe: ["lfm2moe", EXPERTS],
+  lfm3: ["lfm3"],
+  granitehybrid: ["granitehybrid"],
+  granitehybrid_experts: ["granitehybrid", EXPERTS],
+  nemotron_h: ["nemotron_h"],
+  nemotron_h_moe: ["nemotron_h_moe", EXPERTS],
+  falcon_h1: ["falcon-h1"],
+  jamba: ["jamba"],
+  mamba: ["mamba"],
+  mamba2: ["mamba2"],
+};
 
 const MODELS = {
   llama: () => quantized(),
@@ -27,7 +46,14 @@ const MODELS = {
   alibi: () => generatedModel({ architecture: "mpt" }),
   odd_heads: () => quantized({ headSize: 24 }),
   t5: () => t5Model("Q8_0"),
-  recurrent: recurrentModel,
+  phi3: () => generatedModel({ ...GROUPED, architecture: "phi3" }),
+  qwen35_adapter: async () => tinyAdapter(1, { base: await hybridModel("qwen35") }),
+  ...Object.fromEntries(
+    Object.entries(HYBRIDS).flatMap(([name, [architecture, options]]) => [
+      [name, () => hybridModel(architecture, options)],
+      [`${name}_q8_0`, () => hybridModel(architecture, { ...options, type: "Q8_0" })],
+    ]),
+  ),
 };
 
 /** Fills the folder with a link to each, as NAME.gguf. */

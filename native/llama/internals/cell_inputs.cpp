@@ -28,20 +28,11 @@ void write_rows(const ggml_tensor* tensor, Window window, std::span<const TokenR
   }
 }
 
-// Of the layers that have one.
-Window window_of_model(const llama_hparams& hparams) {
-  if (hparams.swa_type == LLAMA_SWA_TYPE_NONE) return {};
-  return {static_cast<int>(hparams.n_swa), hparams.swa_type == LLAMA_SWA_TYPE_CHUNKED};
-}
-
 }  // namespace
 
-Window window_of_layer(const llama_hparams& hparams, int layer) {
-  return hparams.is_swa(layer) ? window_of_model(hparams) : Window{};
-}
-
-CellInputs::CellInputs(const llm_graph_result& graph, const llama_hparams& hparams)
-    : window_(window_of_model(hparams)),
+CellInputs::CellInputs(const llm_graph_result& graph, const llama_hparams& hparams, const Windows& windows)
+    : window_mask_(windows.added_mask(*graph.get_gf())),
+      window_(windows.window()),
       holds_distances_(hparams.use_alibi),
       bucket_count_(static_cast<int>(hparams.n_rel_attn_bkts)) {
   const auto take_pair = [&](const auto* input) {
@@ -57,6 +48,10 @@ CellInputs::CellInputs(const llm_graph_result& graph, const llama_hparams& hpara
     if (const auto* t5 = dynamic_cast<llm_graph_input_pos_bucket_kv*>(input.get())) buckets_ = t5->pos_bucket;
     take_pair(dynamic_cast<llm_graph_input_attn_kv_iswa*>(input.get()));
     take_pair(dynamic_cast<llm_graph_input_attn_k_iswa*>(input.get()));
+    if (const auto* hybrid = dynamic_cast<llm_graph_input_mem_hybrid*>(input.get()))
+      mask_ = hybrid->get_attn()->self_attn_mask.raw;
+    if (const auto* hybrid = dynamic_cast<llm_graph_input_mem_hybrid_iswa*>(input.get()))
+      take_pair(hybrid->get_attn());
   }
 }
 

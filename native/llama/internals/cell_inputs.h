@@ -7,6 +7,7 @@
 #include <span>
 
 #include "kv/step_layout.h"
+#include "llama/internals/windows.h"
 
 class llm_graph_result;
 struct ggml_tensor;
@@ -14,13 +15,11 @@ struct llama_hparams;
 
 namespace plateau {
 
-Window window_of_layer(const llama_hparams& hparams, int layer);
-
 class CellInputs {
  public:
   // Of a graph that has none.
   CellInputs() = default;
-  CellInputs(const llm_graph_result& graph, const llama_hparams& hparams);
+  CellInputs(const llm_graph_result& graph, const llama_hparams& hparams, const Windows& windows);
 
   // Nothing unless the tensor is one of the masks.
   std::optional<Window> window_of(const ggml_tensor* tensor) const;

@@ -142,6 +142,12 @@ void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
       replace(node, *rope);
     } else if (const auto attention = masks != nullptr ? as_paged_attention(node, *masks) : std::nullopt) {
       replace_attention(graph, index, *attention);
+    } else if (const auto convolution = as_convolution(node)) {
+      replace(node, *convolution);
+    } else if (const auto delta_net = as_delta_net(node)) {
+      replace(node, *delta_net);
+    } else if (const auto scan = as_scan(node)) {
+      replace(node, *scan);
     } else if (node.op == GGML_OP_RMS_NORM && ggml_can_fuse(&graph, index, {GGML_OP_RMS_NORM, GGML_OP_MUL})) {
       ggml_tensor& scaled = *graph.nodes[index + 1];
       if (const auto norm = as_rms_norm(node, scaled)) {

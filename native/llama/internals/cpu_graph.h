@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "llama/internals/nodes.h"
+#include "llama/internals/recurrent_nodes.h"
 
 struct ggml_cgraph;
 struct llama_model;
@@ -35,7 +36,7 @@ class CpuGraph {
   struct Call {
     Workspace* workspace;
     std::variant<PanelProduct, FloatProduct, FloatPanelProduct, EmbeddingLookup, RmsNorm, LayerNorm, Gelu,
-                 MeanPooling, Rope, CacheWrite, PagedAttention>
+                 MeanPooling, Rope, CacheWrite, PagedAttention, CausalConvolution, GatedDeltaNet, SsmScan>
         operation;
   };
 

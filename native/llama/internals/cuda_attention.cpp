@@ -1,7 +1,6 @@
 #include "llama/internals/cuda_attention.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 #include <utility>
@@ -10,11 +9,6 @@
 
 namespace plateau {
 namespace {
-
-// A layer's keys are named as "cache_k_l12" is.
-int layer_of(const ggml_tensor& keys) {
-  return static_cast<int>(std::strtol(std::strrchr(keys.view_src->name, 'l') + 1, nullptr, 10));
-}
 
 // Or a copy of one, which the scheduler names after it.
 bool is_mask(const ggml_tensor* tensor) {

@@ -103,9 +103,12 @@ llm_graph_result& step_graph_of(llama_context& context) {
 
 void set_output_count(llama_context& context, uint32_t outputs) { output_count(context) = outputs; }
 
-void replace_scheduler(llama_context& context) {
+void replace_scheduler(llama_context& context, int sequences) {
+  uint32_t& most_sequences = const_cast<llama_cparams&>(context.get_cparams()).n_seq_max;
+  const uint32_t before = std::exchange(most_sequences, sequences);
   wants_new_scheduler(context) = true;
   context.sched_reserve();
+  most_sequences = before;
 }
 
 }  // namespace plateau

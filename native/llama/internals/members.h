@@ -50,7 +50,7 @@ std::unique_ptr<llama_memory_i>& memory_of(llama_context& context);
 llm_graph_result& step_graph_of(llama_context& context);
 // For a step that does not go through llama_decode or llama_encode, which would count them.
 void set_output_count(llama_context& context, uint32_t outputs);
-// Frees the compute buffers, and sizes them again for the present memory.
-void replace_scheduler(llama_context& context);
+// Frees the compute buffers, and sizes them again for the present memory and a step of that many sequences.
+void replace_scheduler(llama_context& context, int sequences);
 
 }  // namespace plateau

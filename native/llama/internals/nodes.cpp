@@ -3,11 +3,14 @@
 #include <ggml-backend.h>
 #include <ggml-impl.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <string_view>
 #include <utility>
 
 #include "llama/internals/float_weights.h"
 #include "llama/internals/panel_buffer.h"
+#include "llama/internals/tensors.h"
 
 namespace plateau {
 namespace {
@@ -25,26 +28,14 @@ enum RopeOption : uint8_t {
 constexpr int kProductHint = 1;
 constexpr int kNormEpsilon = 0;
 
-int size(const ggml_tensor* tensor, int axis) { return static_cast<int>(tensor->ne[axis]); }
-size_t stride(const ggml_tensor* tensor, int axis) { return tensor->nb[axis] / ggml_type_size(tensor->type); }
-
-// Null for no tensor.
-template <typename Element>
-Element* data_of(const ggml_tensor* tensor) {
-  return tensor != nullptr ? static_cast<Element*>(tensor->data) : nullptr;
-}
-
-template <typename Element>
-Rows<Element> rows_of(const ggml_tensor* tensor, int axis = 1) {
-  return {data_of<Element>(tensor), stride(tensor, axis)};
+// Of a tensor that no node computes, or of the one that it is a view of. Otherwise empty.
+std::string_view leaf_name(const ggml_tensor* tensor) {
+  if (tensor != nullptr && tensor->view_src != nullptr) tensor = tensor->view_src;
+  return tensor != nullptr && tensor->op == GGML_OP_NONE ? tensor->name : "";
 }
 
 bool has_rows_of(const ggml_tensor* tensor, ggml_type type) {
   return tensor->type == type && stride(tensor, 0) == 1 && tensor->ne[3] == 1;
-}
-
-bool is_dense_floats(const ggml_tensor* tensor) {
-  return tensor->type == GGML_TYPE_F32 && ggml_is_contiguous(tensor);
 }
 
 std::optional<FloatType> float_type(ggml_type type) {
@@ -136,9 +127,17 @@ bool is_in_plain_buffer(const ggml_tensor* tensor) {
 }
 
 bool is_cache(const ggml_tensor* tensor) {
-  if (tensor != nullptr && tensor->view_src != nullptr) tensor = tensor->view_src;
-  return tensor != nullptr && tensor->op == GGML_OP_NONE &&
-         std::string_view(tensor->name).starts_with("cache_");
+  return leaf_name(tensor).starts_with("cache_") && !is_state(tensor);
+}
+
+bool is_state(const ggml_tensor* tensor) {
+  const std::string_view name = leaf_name(tensor);
+  return name.starts_with("cache_r_l") || name.starts_with("cache_s_l");
+}
+
+// A layer's keys are named as "cache_k_l12" is.
+int layer_of(const ggml_tensor& view) {
+  return static_cast<int>(std::strtol(std::strrchr(view.view_src->name, 'l') + 1, nullptr, 10));
 }
 
 bool is_cache_write(const ggml_tensor& node) {

@@ -46,6 +46,10 @@ bool is_in_plain_buffer(const ggml_tensor* tensor);
 // Whether the tensor is one of the pool's, or a view of one.
 bool is_cache(const ggml_tensor* tensor);
 bool is_cache_write(const ggml_tensor& node);
+// For a view of one of the pool's tensors.
+int layer_of(const ggml_tensor& view);
+// Whether the tensor holds a layer's states in a hybrid model, or is a view of one that does.
+bool is_state(const ggml_tensor* tensor);
 
 std::span<ggml_tensor*> nodes_of(ggml_cgraph& graph);
 // Whether the node computes anything. A view does not.

@@ -3,6 +3,8 @@
 #include <llama-context.h>
 #include <llama-kv-cache-iswa.h>
 #include <llama-kv-cache.h>
+#include <llama-memory-hybrid-iswa.h>
+#include <llama-memory-hybrid.h>
 #include <llama-model.h>
 
 #include <algorithm>
@@ -29,12 +31,28 @@ struct StepContext final : Base {
 void set_span(const llama_kv_cache_context* context, int span) {
   span_of(*const_cast<llama_kv_cache_context*>(context)) = span;
 }
+void set_span(const llama_kv_cache_iswa_context* pair, int span) {
+  set_span(pair->get_base(), span);
+  set_span(pair->get_swa(), span);
+}
+
+// Null for any other class, one that derives from it included.
+template <typename Memory>
+Memory* exactly(llama_memory_i& memory) {
+  return typeid(memory) == typeid(Memory) ? static_cast<Memory*>(&memory) : nullptr;
+}
+
+llama_memory_recurrent* states_in(llama_memory_i& memory) {
+  if (const auto* hybrid = exactly<llama_memory_hybrid>(memory)) return hybrid->get_mem_recr();
+  if (const auto* hybrid = exactly<llama_memory_hybrid_iswa>(memory)) return hybrid->get_mem_recr();
+  return exactly<llama_memory_recurrent>(memory);
+}
 
 }  // namespace
 
 bool PagedMemory::can_replace(llama_context& context) {
-  const llama_memory_i& memory = *memory_of(context);
-  return (typeid(memory) == typeid(llama_kv_cache) || typeid(memory) == typeid(llama_kv_cache_iswa)) &&
+  llama_memory_i& memory = *memory_of(context);
+  return (exactly<llama_kv_cache>(memory) || exactly<llama_kv_cache_iswa>(memory) || states_in(memory)) &&
          context.get_cparams().causal_attn &&
          context.get_model().hparams.swa_type != LLAMA_SWA_TYPE_SYMMETRIC;
 }
@@ -47,13 +65,14 @@ size_t PagedMemory::bytes_for(const PageTables::Size& size, int step_tokens, int
 }
 
 PagedMemory::PagedMemory(llama_memory_ptr cache, const PageTables::Size& size, int step_tokens,
-                         const cuda::Padding* padding)
+                         const cuda::Padding* padding, StateUpdate update)
     : cache_(std::move(cache)),
       size_(size),
       padding_(padding),
       tables_(size),
       runs_(step_tokens),
       padding_table_(step_tokens) {
+  if (llama_memory_recurrent* states = states_in(*cache_)) states_.emplace(*states, update);
   hold_padding_cell();
 }
 
@@ -72,17 +91,29 @@ llama_memory_context_ptr PagedMemory::step_context(const llama_ubatch& step, std
                                                    int span) const {
   const llama_kv_cache::slot_info_vec_t places{{.s0 = 0, .s1 = 0, .strm = {0}, .idxs = {std::move(cells)}}};
   if (!masks_are_read_) span = PageTables::kPageCells;
-  if (auto* pair = dynamic_cast<llama_kv_cache_iswa*>(cache_.get())) {
-    auto context =
-        std::make_unique<StepContext<llama_kv_cache_iswa_context>>(pair, places, places, std::vector{step});
-    set_span(context->get_base(), span);
-    set_span(context->get_swa(), span);
+  const std::vector steps{step};
+  if (auto* plain = exactly<llama_kv_cache>(*cache_)) {
+    auto context = std::make_unique<StepContext<llama_kv_cache_context>>(plain, places, steps);
+    set_span(context.get(), span);
     return context;
   }
-  auto context = std::make_unique<StepContext<llama_kv_cache_context>>(
-      static_cast<llama_kv_cache*>(cache_.get()), places, std::vector{step});
-  set_span(context.get(), span);
-  return context;
+  if (auto* pair = exactly<llama_kv_cache_iswa>(*cache_)) {
+    auto context = std::make_unique<StepContext<llama_kv_cache_iswa_context>>(pair, places, places, steps);
+    set_span(context.get(), span);
+    return context;
+  }
+  if (auto* hybrid = exactly<llama_memory_hybrid>(*cache_)) {
+    auto context = std::make_unique<StepContext<llama_memory_hybrid_context>>(hybrid, places, steps);
+    set_span(context->get_attn(), span);
+    return context;
+  }
+  if (auto* hybrid = exactly<llama_memory_hybrid_iswa>(*cache_)) {
+    auto context =
+        std::make_unique<StepContext<llama_memory_hybrid_iswa_context>>(hybrid, places, places, steps);
+    set_span(context->get_attn(), span);
+    return context;
+  }
+  return std::make_unique<StepContext<llama_memory_recurrent_context>>(states_in(*cache_), steps);
 }
 
 llama_memory_context_ptr PagedMemory::init_batch(llama_batch_allocr& batch, uint32_t most_tokens,
@@ -101,16 +132,20 @@ llama_memory_context_ptr PagedMemory::init_batch(llama_batch_allocr& batch, uint
     cells[token] = is_padding ? padding_table_[position] : tables_.append(id);
     const Cell* table = is_padding ? padding_table_.data() : tables_.table(id).data();
     if (runs_.empty() || runs_.back().cells != table || runs_.back().tokens == TokenRun::kMostTokens)
-      runs_.push_back({table, token, position, 0});
+      runs_.push_back({table, token, position, 0, 0, is_padding ? size_.sequences - 1 : id});
     ++runs_.back().tokens;
   }
   // No graph over one pool depends on how many sequences a step has, but llama.cpp builds anew when that
   // changes.
   step.n_seqs_unq = 1;
+  if (states_) states_->lay_out(step, runs_);
   return step_context(step, std::move(cells), span());
 }
 
-llama_memory_context_ptr PagedMemory::init_full() { return step_context({}, {0}, size_.cells); }
+llama_memory_context_ptr PagedMemory::init_full() {
+  if (states_) states_->lay_out_widest();
+  return step_context({}, {0}, size_.cells);
+}
 
 llama_memory_context_ptr PagedMemory::init_update(llama_context* /*context*/, bool /*optimize*/) {
   return std::make_unique<llama_kv_cache_context>(LLAMA_MEMORY_STATUS_NO_UPDATE);

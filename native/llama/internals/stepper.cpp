@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
+#include "llama/internals/build_hook.h"
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/encoder_step.h"
@@ -18,26 +20,28 @@
 
 namespace plateau {
 
-struct Stepper::State final : GraphHook::Listener {
-  explicit State(llama_context& context) : context(context), hparams(context.get_model().hparams) {}
+struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
+  explicit State(llama_context& context)
+      : context(context), hparams(context.get_model().hparams), windows(context.get_model()) {}
+
+  void edit(ggml_context& tensors, ggml_cgraph& graph) override {
+    if (state_graph) state_graph->edit(tensors, graph);
+    if (windows.are_added()) windows.add_mask(tensors, graph);
+  }
 
   void on_new_graph(const llm_graph_result& graph) override {
     new_graph = graph.get_gf();
-    if (memory != nullptr) cell_inputs = CellInputs(graph, hparams);
+    if (memory != nullptr) cell_inputs = CellInputs(graph, hparams, windows);
   }
 
   void before_inputs() override { cell_inputs.hide(); }
 
   void after_inputs() override {
     cell_inputs.show();
-    if (cuda_attention)
-      cuda_attention->plan(memory->runs());
-    else if (encoder && cpu)
-      cpu->set_runs(encoder->runs());
-    else if (paged_attention && cpu)
-      cpu->set_runs(memory->runs());
-    else if (memory != nullptr)
-      cell_inputs.write(memory->runs());
+    if (cpu && encoder) cpu->set_runs(encoder->runs());
+    if (cpu && memory != nullptr) cpu->set_runs(memory->runs());
+    if (cuda_attention) cuda_attention->plan(memory->runs());
+    if (memory != nullptr && !paged_attention) cell_inputs.write(memory->runs());
 
     ggml_cgraph* graph = std::exchange(new_graph, nullptr);
     if (graph == nullptr) return;
@@ -46,21 +50,41 @@ struct Stepper::State final : GraphHook::Listener {
     if (cpu && encoder) cpu->replace_encoder_nodes(*graph, !hparams.is_swa_any() && !hparams.use_alibi);
   }
 
-  void add_page_tables(const Shape& shape);
+  void add_page_tables(const Shape& shape, ggml_cgraph& widest);
   bool add_cuda_attention(const std::string& kernel_path, ggml_cgraph& widest, int step_tokens);
+
+  StateRows* states() const { return memory != nullptr ? memory->states() : nullptr; }
+  // The states, once no device is still working on them.
+  StateRows* idle_states() const {
+    if (states() != nullptr) ggml_backend_sched_synchronize(scheduler_of(context));
+    return states();
+  }
+  // For the graphs that size the compute buffers.
+  int widest_sequences() const {
+    return states() != nullptr ? states()->most_sequences() : static_cast<int>(context.n_seq_max());
+  }
+
+  // Keep the result for as long as llama.cpp may build a graph.
+  std::optional<BuildHook> edit_graphs() {
+    if (!state_graph && !windows.are_added()) return std::nullopt;
+    return std::make_optional<BuildHook>(context.get_model(), *this);
+  }
 
   template <typename Call>
   bool run(std::optional<CudaSteps::Kind> kind, Call call) {
+    const std::optional<BuildHook> editing = edit_graphs();
     const GraphHook hook(context, *this);
     return cuda ? cuda->run(kind, cuda_attention ? &*cuda_attention : nullptr, call) : call();
   }
 
   llama_context& context;
   const llama_hparams& hparams;
+  Windows windows;
   // The context owns it. Null if llama.cpp keeps its own cache.
   PagedMemory* memory = nullptr;
   PageTables::Size tables{};
   const cuda::Padding* padding = nullptr;
+  std::optional<StateGraph> state_graph;
   std::optional<EncoderStep> encoder;
   std::optional<CpuGraph> cpu;
   std::vector<ggml_backend_t> cuda_backends;
@@ -77,14 +101,18 @@ struct Stepper::State final : GraphHook::Listener {
   ggml_cgraph* new_graph = nullptr;
 };
 
-void Stepper::State::add_page_tables(const Shape& shape) {
+void Stepper::State::add_page_tables(const Shape& shape, ggml_cgraph& widest) {
   // The rehearsal fills a whole step with one sequence, and an encoder-decoder's starts with a token of its
   // own.
   tables = {shape.sequences() + (padding != nullptr ? 1 : 0), std::max(shape.context + 1, shape.step_tokens),
             static_cast<int>(context.n_ctx())};
-  host_bytes += PagedMemory::bytes_for(tables, shape.step_tokens, hparams.is_swa_any() ? 2 : 1);
-  auto paged =
-      std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens, padding);
+  const int caches = llama_model_is_recurrent(&context.get_model()) ? 0 : hparams.is_swa_any() ? 2 : 1;
+  host_bytes += PagedMemory::bytes_for(tables, shape.step_tokens, caches);
+  const StateUpdate update =
+      cpu && StateGraph::suits_our_operations(widest) ? StateUpdate::kInPlace : StateUpdate::kByCopy;
+  if (shape.has_states) host_bytes += state_graph.emplace(update, widest.size).bytes();
+  auto paged = std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens,
+                                             padding, update);
   memory = paged.get();
   memory_of(context) = std::move(paged);
 }
@@ -100,7 +128,7 @@ bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgr
   attention_bytes = static_cast<int64_t>(cuda::StepPlan::device_bytes(*limits));
   if (!context.get_model().no_alloc())
     cuda_attention.emplace(kernel_path, cuda_backends, *limits,
-                           [this](int layer) { return window_of_layer(hparams, layer); });
+                           [this](int layer) { return windows.of_layer(layer); });
   return true;
 }
 
@@ -122,26 +150,48 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
                        });
   if (shape.pooling == Pooling::kWholePrompt)
     state.host_bytes += state.encoder.emplace(context, shape).bytes();
-  if (state.encoder || !PagedMemory::can_replace(context)) return;
+  const bool can_page = !state.encoder && PagedMemory::can_replace(context);
+  if (shape.has_states && !(can_page && StateGraph::can_edit(widest)))
+    throw UnsupportedArchitecture("its layers keep a kind of state that Plateau does not know.");
+  if (state.windows.are_added() && !can_page)
+    throw UnsupportedArchitecture("Plateau cannot apply its sliding window.");
+  if (!can_page) return;
 
   state.padding = parts.padding;
-  state.add_page_tables(shape);
+  state.add_page_tables(shape, widest);
+  const std::optional<BuildHook> editing = state.edit_graphs();
   // Over its own cache, llama.cpp's attention takes a list of cells for each sequence. Over ours it does not.
-  ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, shape.sequences(), shape.step_outputs,
+  ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, state.widest_sequences(), shape.step_outputs,
                                               state.memory->init_full().get(), /*split_only=*/true);
-  const CellInputs masks(*context.get_gf_res_reserve(), state.hparams);
+  const CellInputs masks(*context.get_gf_res_reserve(), state.hparams, state.windows);
   state.paged_attention = state.cuda ? state.add_cuda_attention(parts.cuda_kernel, paged, shape.step_tokens)
                                      : state.cpu && CpuGraph::can_attend(paged, masks);
   if (state.paged_attention) state.memory->drop_masks();
-  replace_scheduler(context);
+  replace_scheduler(context, state.widest_sequences());
 }
 
 Stepper::~Stepper() = default;
 
+ggml_cgraph* Stepper::reserve(const Shape& shape) {
+  const std::optional<BuildHook> editing = state_->edit_graphs();
+  return reserve_graph(state_->context, shape.step_tokens, state_->widest_sequences(), shape.step_outputs);
+}
+
+bool Stepper::is_piece(const llama_batch& batch) const {
+  return needs_split_steps() && batch.n_tokens > 1 && batch.seq_id[0][0] == batch.seq_id[1][0];
+}
+
+cuda::StepSize Stepper::padded_size(const llama_batch& batch) const {
+  const int outputs = static_cast<int>(std::count(batch.logits, batch.logits + batch.n_tokens, 1));
+  const cuda::Padding& padding = *state_->padding;
+  if (!is_piece(batch)) return padding.pad({batch.n_tokens, outputs});
+  return {batch.n_tokens, std::min(padding.widths.round_up(outputs), padding.most_outputs)};
+}
+
 bool Stepper::decode(const llama_batch& batch, int adapter) {
   // Unpadded steps come in every width, and share one graph.
   const int width = state_->padding != nullptr ? batch.n_tokens : 0;
-  const bool is_replayed = width == 0 || state_->padding->is_replayed(width);
+  const bool is_replayed = width == 0 || (state_->padding->is_replayed(width) && !is_piece(batch));
   return state_->run(is_replayed ? std::optional(CudaSteps::Kind{adapter, width}) : std::nullopt,
                      [&] { return llama_decode(&state_->context, batch) == 0; });
 }
@@ -165,6 +215,23 @@ void Stepper::read_vectors(std::span<float> vectors) {
   if (auto& encoder = state_->encoder) encoder->mark_spoiled_prompts(*graph.get_embd(), vectors);
 }
 
+void Stepper::copy_state(SequenceId from, SequenceId to) {
+  if (StateRows* states = state_->idle_states()) states->copy(from, to);
+}
+
+void Stepper::zero_state(SequenceId sequence) {
+  StateRows* states = state_->idle_states();
+  if (states == nullptr) return;
+  states->zero(sequence);
+  // Padding repeats jobs' tokens, so its state must not outlive them either.
+  if (state_->padding != nullptr) states->zero(state_->tables.sequences - 1);
+}
+
+bool Stepper::state_is_zero(SequenceId sequence) const {
+  const StateRows* states = state_->idle_states();
+  return states == nullptr || states->is_zero(sequence);
+}
+
 void Stepper::set_least_span(int cells) { state_->memory->set_least_span(cells); }
 
 void Stepper::skip_repeats(bool skips) {
@@ -175,9 +242,24 @@ bool Stepper::has_page_tables() const { return state_->memory != nullptr; }
 bool Stepper::has_paged_attention() const { return state_->paged_attention; }
 bool Stepper::pools_scores() const { return state_->pools_scores; }
 
+bool Stepper::needs_split_steps() const {
+  const StateRows* states = state_->states();
+  return states != nullptr && states->update() == StateUpdate::kByCopy;
+}
+
 bool Stepper::is_batch_invariant(ggml_cgraph& graph) const {
   const std::optional<CpuGraph>& cpu = state_->cpu;
-  return state_->paged_attention && cpu && cpu->has_invariant_products(graph);
+  return state_->paged_attention && !needs_split_steps() && cpu && cpu->has_invariant_products(graph);
+}
+
+int64_t Stepper::state_row_bytes() const {
+  const StateRows* states = state_->states();
+  return states != nullptr ? states->row_bytes() : 0;
+}
+
+int64_t Stepper::state_bytes(ggml_backend_buffer_type_t type) const {
+  const StateRows* states = state_->states();
+  return states != nullptr ? states->bytes_in(type) : 0;
 }
 
 int64_t Stepper::host_bytes() const { return static_cast<int64_t>(state_->host_bytes); }

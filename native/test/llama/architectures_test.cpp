@@ -26,11 +26,11 @@ TEST_P(Architecture, GivesLlamaCppsOwnLogits) {
   const std::vector<float> reference = logits_of_a_busy_run(stock);
   for (const Parts parts : {Parts::kPageTables, Parts::kPaddedPageTables, Parts::kPageTablesAndKernels}) {
     LlamaRig rig(expected.model, parts);
-    const Stepper& stepper = rig.stepper.value();  // NOLINT(bugprone-unchecked-optional-access)
+    Stepper& stepper = rig.ours();
     const bool has_kernels = parts == Parts::kPageTablesAndKernels;
     EXPECT_TRUE(stepper.has_page_tables());
     EXPECT_EQ(stepper.has_paged_attention(), has_kernels && expected.paged_attention);
-    EXPECT_EQ(stepper.is_batch_invariant(*reserve_graph(*rig.context, 64, 8, 8)),
+    EXPECT_EQ(stepper.is_batch_invariant(*stepper.reserve(rig.shape)),
               has_kernels && expected.batch_invariant);
     const double difference = relative_difference(reference, logits_of_a_busy_run(rig));
     EXPECT_LT(difference, expected.tolerance) << (has_kernels ? "with kernels" : "with a mask");

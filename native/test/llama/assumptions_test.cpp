@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "llama/internals/build_hook.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/nodes.h"
@@ -41,6 +42,26 @@ TEST(Members, AnAdapterSwitchChangesTheLogitsAndKeepsTheScheduler) {
   EXPECT_NE(rig.decode(tokens_of(1, 0, 5)), plain);
   EXPECT_EQ(&step_graph_of(*rig.context), graph) << "a new scheduler comes with a new graph";
   EXPECT_FALSE(buffers_of(*adapter).empty());
+}
+
+TEST(BuildHook, SeesWholeGraphsBeforeTheyHaveMemoryAndLeavesTheModelAsItWas) {
+  struct Count final : BuildHook::Editor {
+    void edit(ggml_context& /*tensors*/, ggml_cgraph& graph) override {
+      const ggml_tensor* last = nodes_of(graph).back();
+      EXPECT_STREQ(last->name, "result_output");
+      EXPECT_EQ(last->data, nullptr);
+      ++graphs;
+    }
+    int graphs = 0;
+  } count;
+  LlamaRig rig("llama", Parts::kStock);
+  {
+    const BuildHook hook(*rig.model, count);
+    reserve_graph(*rig.context, 64, 8, 8);
+    rig.decode(tokens_of(0, 0, 5));
+  }
+  rig.decode(tokens_of(0, 5, 6));
+  EXPECT_EQ(count.graphs, 2);
 }
 
 TEST(GraphHook, SeesEachNewGraphOnceAndTheInputsOfEveryStep) {
@@ -99,7 +120,7 @@ TEST(Nodes, ARotationsOptionsAreWhereWeReadThem) {
 TEST(Nodes, AGraphShowsItsCacheMasksAndAttentionOptions) {
   const LlamaRig rig("gemma2", Parts::kPageTables);
   const llm_graph_result& graph = *rig.context->get_gf_res_reserve();
-  const CellInputs masks(graph, rig.model->hparams);
+  const CellInputs masks(graph, rig.model->hparams, Windows(*rig.model));
   std::vector<int> windows;
   count_nodes(graph.get_gf(), [&](const ggml_tensor& node) {
     const std::optional<PagedAttention> attention = as_paged_attention(node, masks);
@@ -114,7 +135,8 @@ TEST(Nodes, AGraphShowsItsCacheMasksAndAttentionOptions) {
 }
 
 TEST(PagedMemory, DoesNotReplaceAnotherKindOfCache) {
-  EXPECT_FALSE(PagedMemory::can_replace(*LlamaRig("recurrent", Parts::kStock).context));
+  const LlamaRig rig("llama", Parts::kPageTables);
+  EXPECT_FALSE(PagedMemory::can_replace(*rig.context)) << "ours is itself another kind";
 }
 
 TEST(PagedMemory, LeavesNoMaskOfThePoolsSizeAndLetsGraphsBeReusedAsSequencesGrow) {

@@ -24,8 +24,8 @@ TEST_P(CudaArchitecture, GivesEachAttentionNodesResult) {
   cuda::StepPlan::Limits limits{};
   int compared = 0;
   LlamaRig rig(GetParam(), Parts::kPaddedPageTables, 1, [&](LlamaRig& rig, const ggml_tensor& node) {
-    const auto arguments = CudaAttention::arguments_of(
-        node, [&](int layer) { return window_of_layer(rig.model->hparams, layer); });
+    const auto arguments =
+        CudaAttention::arguments_of(node, [&](int layer) { return Windows(*rig.model).of_layer(layer); });
     if (!arguments) return;
     const std::span<const TokenRun> runs = dynamic_cast<PagedMemory&>(*rig.memory()).runs();
     const std::vector<float> outputs = cuda::emulate_attention(limits, runs, *arguments);

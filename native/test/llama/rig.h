@@ -16,6 +16,7 @@
 #include "llama/batch.h"
 #include "llama/internals/panel_buffer.h"
 #include "llama/internals/stepper.h"
+#include "llama/step_splitter.h"
 
 namespace plateau {
 
@@ -39,18 +40,23 @@ inline llama_model_ptr load_model(const std::string& name, bool panels) {
   return model;
 }
 
-class LlamaRig {
+class LlamaRig final : private StepSplitter::Runner {
  public:
   static constexpr Shape kShape{4, 128, 512, 64, 64, 0, true};
   // Sees each node of each step, just after it has run.
   using Observer = std::function<void(LlamaRig&, const ggml_tensor&)>;
 
   LlamaRig(const std::string& name, Parts parts, int threads = 1, Observer observer = {})
-      : model(load_model(name, parts == Parts::kPageTablesAndKernels)), observer_(std::move(observer)) {
+      : LlamaRig(load_model(name, parts == Parts::kPageTablesAndKernels), parts, threads,
+                 std::move(observer)) {}
+
+  LlamaRig(llama_model_ptr loaded, Parts parts, int threads = 1, Observer observer = {})
+      : model(std::move(loaded)), observer_(std::move(observer)) {
+    shape.has_states = llama_model_is_recurrent(model.get()) || llama_model_is_hybrid(model.get());
     llama_context_params params = llama_context_default_params();
     params.n_ctx = kShape.kv_tokens;
     params.n_batch = params.n_ubatch = kShape.step_tokens;
-    params.n_seq_max = kShape.sequences();
+    params.n_seq_max = shape.sequences() + (shape.has_states && parts == Parts::kPaddedPageTables ? 1 : 0);
     params.n_threads = params.n_threads_batch = threads;
     params.kv_unified = params.swa_full = true;
     params.no_perf = false;
@@ -66,18 +72,22 @@ class LlamaRig {
     context.reset(llama_init_from_model(model.get(), params));
     if (parts == Parts::kPaddedPageTables) padding.emplace(kShape, kShape.kv_tokens);
     const CpuKernels* kernels = parts == Parts::kPageTablesAndKernels ? chosen_cpu_kernels() : nullptr;
-    if (parts != Parts::kStock)
-      stepper.emplace(*context, kShape, Stepper::Parts{kernels, threads, "", padding ? &*padding : nullptr});
+    if (parts == Parts::kStock) return;
+    stepper.emplace(*context, shape, Stepper::Parts{kernels, threads, "", padding ? &*padding : nullptr});
+    if (stepper->needs_split_steps())
+      splitter_.emplace(shape, vocabulary_size(), padding ? &*padding : nullptr);
   }
 
   // The logits of all the tokens, one after another.
   std::vector<float> decode(const std::vector<StepToken>& tokens) {
-    batch.clear();
-    for (const StepToken& token : tokens) batch.add(token.token, token.position, {&token.sequence, 1}, true);
-    if (padding) batch.pad(*padding);
-    EXPECT_TRUE(stepper ? stepper->decode(batch.view(), 0) : llama_decode(context.get(), batch.view()) == 0);
-    const float* logits = llama_get_logits(context.get());
-    return {logits, logits + tokens.size() * llama_vocab_n_tokens(llama_model_get_vocab(model.get()))};
+    if (!(splitter_ ? splitter_->run(tokens, *this) : run_part(tokens)))
+      throw std::runtime_error("A step failed.");
+    std::vector<float> logits;
+    for (int index = 0; index < std::ssize(tokens); ++index) {
+      const std::span<const float> row = splitter_ ? splitter_->output(index) : output_in_part(index);
+      logits.insert(logits.end(), row.begin(), row.end());
+    }
+    return logits;
   }
 
   void encode(const std::vector<SequenceId>& sequences) {
@@ -86,8 +96,21 @@ class LlamaRig {
     EXPECT_TRUE(stepper ? stepper->encode(batch.view()) : llama_encode(context.get(), batch.view()) == 0);
   }
 
-  llama_memory_t memory() const { return llama_get_memory(context.get()); }
+  // `to` starts empty, and comes to hold all that `from` does.
+  void fork(SequenceId from, SequenceId to) {
+    llama_memory_seq_cp(memory(), from, to, 0, llama_memory_seq_pos_max(memory(), from) + 1);
+    if (stepper) stepper->copy_state(from, to);
+  }
 
+  void end(SequenceId id) {
+    llama_memory_seq_rm(memory(), id, 0, -1);
+    if (stepper) stepper->zero_state(id);
+  }
+
+  llama_memory_t memory() const { return llama_get_memory(context.get()); }
+  Stepper& ours() { return stepper.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
+  Shape shape = kShape;
   llama_model_ptr model;
   std::optional<cuda::Padding> padding;
   std::optional<Stepper> stepper;
@@ -95,7 +118,21 @@ class LlamaRig {
   Batch batch{static_cast<size_t>(kShape.step_tokens)};
 
  private:
+  int vocabulary_size() const { return llama_vocab_n_tokens(llama_model_get_vocab(model.get())); }
+
+  bool run_part(std::span<const StepToken> part) override {
+    batch.clear();
+    for (const StepToken& token : part) batch.add(token.token, token.position, {&token.sequence, 1}, true);
+    if (padding) batch.pad(ours().padded_size(batch.view()));
+    return stepper ? stepper->decode(batch.view(), 0) : llama_decode(context.get(), batch.view()) == 0;
+  }
+
+  std::span<const float> output_in_part(int index) override {
+    return {llama_get_logits_ith(context.get(), index), static_cast<size_t>(vocabulary_size())};
+  }
+
   Observer observer_;
+  std::optional<StepSplitter> splitter_;
 };
 
 // Positions [begin, end) of a sequence. Sequences agree on their first 21 tokens.
