@@ -17,14 +17,6 @@ namespace {
 
 // Where ggml keeps a node's options.
 enum AttentionOption : uint8_t { kScale, kMaxBias, kSoftCap };
-enum RopeOption : uint8_t {
-  kRotatedWidth = 1,
-  kMode = 2,
-  kBase = 5,
-  kPositionScale = 6,
-  kYarnMix = 7,
-  kMagnitude = 8,
-};
 constexpr int kProductHint = 1;
 constexpr int kNormEpsilon = 0;
 

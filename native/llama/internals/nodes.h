@@ -16,6 +16,19 @@
 
 namespace plateau {
 
+// Where ggml keeps a rotation's options.
+enum RopeOption : uint8_t {
+  kRotatedWidth = 1,
+  kMode = 2,
+  kYarnContext = 4,
+  kBase = 5,
+  kPositionScale = 6,
+  kYarnMix = 7,
+  kMagnitude = 8,
+  kYarnFastTurns = 9,
+  kYarnSlowTurns = 10,
+};
+
 std::optional<PanelProduct> as_panel_product(const ggml_tensor& node);
 std::optional<FloatProduct> as_float_product(const ggml_tensor& node);
 std::optional<FloatPanelProduct> as_float_panel_product(const ggml_tensor& node);

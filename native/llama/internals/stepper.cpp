@@ -12,6 +12,7 @@
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/encoder_step.h"
+#include "llama/internals/exact_yarn.h"
 #include "llama/internals/float_weights.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
@@ -27,6 +28,7 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
   void edit(ggml_context& tensors, ggml_cgraph& graph) override {
     if (state_graph) state_graph->edit(tensors, graph);
     if (windows.are_added()) windows.add_mask(tensors, graph);
+    if (yarn) yarn->edit(graph);
   }
 
   void on_new_graph(const llm_graph_result& graph) override {
@@ -66,7 +68,7 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
 
   // Keep the result for as long as llama.cpp may build a graph.
   std::optional<BuildHook> edit_graphs() {
-    if (!state_graph && !windows.are_added()) return std::nullopt;
+    if (!state_graph && !windows.are_added() && !yarn) return std::nullopt;
     return std::make_optional<BuildHook>(context.get_model(), *this);
   }
 
@@ -85,6 +87,7 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
   PageTables::Size tables{};
   const cuda::Padding* padding = nullptr;
   std::optional<StateGraph> state_graph;
+  std::optional<ExactYarn> yarn;
   std::optional<EncoderStep> encoder;
   std::optional<CpuGraph> cpu;
   std::vector<ggml_backend_t> cuda_backends;
@@ -110,7 +113,7 @@ void Stepper::State::add_page_tables(const Shape& shape, ggml_cgraph& widest) {
   host_bytes += PagedMemory::bytes_for(tables, shape.step_tokens, caches);
   const StateUpdate update =
       cpu && StateGraph::suits_our_operations(widest) ? StateUpdate::kInPlace : StateUpdate::kByCopy;
-  if (shape.has_states) host_bytes += state_graph.emplace(update, widest.size).bytes();
+  if (shape.has_states) host_bytes += state_graph.emplace(update, ggml_graph_size(&widest)).bytes();
   auto paged = std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens,
                                              padding, update);
   memory = paged.get();
@@ -159,6 +162,7 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
 
   state.padding = parts.padding;
   state.add_page_tables(shape, widest);
+  if (ExactYarn::is_wanted_by(context.get_model())) state.yarn.emplace();
   const std::optional<BuildHook> editing = state.edit_graphs();
   // Over its own cache, llama.cpp's attention takes a list of cells for each sequence. Over ours it does not.
   ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, state.widest_sequences(), shape.step_outputs,

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "llama/internals/build_hook.h"
+#include "llama/internals/exact_yarn.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/nodes.h"
@@ -115,6 +116,24 @@ TEST(Nodes, ARotationsOptionsAreWhereWeReadThem) {
   EXPECT_TRUE(rotation(32, 0).value_or(Rope{}).angles == expected);
   EXPECT_FALSE(rotation(16, 0));
   EXPECT_FALSE(rotation(32, 1));
+}
+
+// The options are gpt-oss's. The ramp runs from pair 8.093 to pair 17.398, where ggml would take 8 and 18.
+TEST(ExactYarn, TurnsTheRampIntoDivisorsThatOurRotationTakes) {
+  const ggml_context_ptr scratch(ggml_init({1 << 20, nullptr, false}));
+  ggml_tensor* node = ggml_rope_ext(scratch.get(), ggml_new_tensor_3d(scratch.get(), GGML_TYPE_F32, 64, 3, 5),
+                                    ggml_new_tensor_1d(scratch.get(), GGML_TYPE_I32, 5), nullptr, 64,
+                                    GGML_ROPE_TYPE_NEOX, 4096, 150000, 1.0F / 32, 1, 1, 32, 1);
+  ggml_cgraph* graph = ggml_new_graph(scratch.get());
+  ggml_build_forward_expand(graph, node);
+  ExactYarn yarn;
+  yarn.edit(*graph);
+  const RopeAngles angles = as_rope(*node).value_or(Rope{}).angles;
+  ASSERT_NE(angles.divisors, nullptr);
+  EXPECT_EQ(angles.position_scale, 1);
+  EXPECT_NEAR(angles.magnitude, 1.3466, 1e-4);
+  for (const auto& [pair, divisor] : {std::pair{8, 1.0}, {12, 1.686}, {17, 13.758}, {18, 32.0}})
+    EXPECT_NEAR(angles.divisors[pair], divisor, 0.01) << pair;
 }
 
 TEST(Nodes, AGraphShowsItsCacheMasksAndAttentionOptions) {
