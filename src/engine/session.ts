@@ -15,6 +15,7 @@ import {
 } from "../addon/wire.js";
 import { type EmbeddingRules, embeddingRulesOf } from "../model/gguf/embedding-rules.js";
 import { readGguf } from "../model/gguf/reader.js";
+import { type SamplingDefaults, samplingDefaultsOf } from "../model/gguf/sampling-defaults.js";
 import { type TextRules, textRulesOf } from "../model/gguf/text-rules.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { type Gpu, gpusToUse, startBackend } from "../plan/device/gpus.js";
@@ -126,6 +127,7 @@ export class Session {
     readonly facts: ModelFacts,
     readonly vocabulary: Vocabulary,
     readonly embeddingRules: EmbeddingRules,
+    readonly samplingDefaults: SamplingDefaults,
     private readonly rules: TextRules,
     private readonly channel: Channel,
     private readonly planner: Planner,
@@ -175,6 +177,7 @@ export class Session {
         facts,
         new Vocabulary(table),
         embeddingRulesOf(header),
+        samplingDefaultsOf(header),
         textRulesOf(header),
         channel,
         planner,
