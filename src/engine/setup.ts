@@ -1,7 +1,7 @@
 // From an engine's options to local files and final values. It is done once, however often the engine loads.
 import { hash } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { Template } from "@huggingface/jinja";
+import { parseTemplate } from "../jinja/syntax.js";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
@@ -52,7 +52,7 @@ async function readTemplate(path: string): Promise<string> {
     const text = decodeUnicode(await readFile(path));
     const source = unwrapTemplate(text).replace(/\r\n?/g, "\n");
     if (!/\{[{%][\s\S]*\bmessages\b/.test(source)) throw new Error("it is not Jinja that reads `messages`");
-    new Template(source);
+    parseTemplate(source);
     return source;
   } catch (error) {
     throw new Error(`The chat template ${path} cannot be used: ${messageOf(error).replace(/\s+/g, " ")}`);
