@@ -14,6 +14,17 @@ const UNUSED = 5;
 
 const words = (digits) =>
   String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
+const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
+const casedWords = (ending, digits) =>
+  String.raw`[^\r\n\p{L}\p{N}]?${UPPER}*${LOWER}+${ending}|[^\r\n\p{L}\p{N}]?${UPPER}+${LOWER}*${ending}|${digits}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const PATTERNS = {
+  qwen2: words(String.raw`\p{N}`),
+  llama3: words(String.raw`\p{N}{1,3}`),
+  qwen35: String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`,
+  tekken: casedWords("", String.raw`\p{N}`),
+  o200k: casedWords("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", String.raw`\p{N}{1,3}`),
+};
 const BYTE_LEVEL = { type: "ByteLevel", add_prefix_space: false, trim_offsets: false, use_regex: false };
 const METASPACE = { type: "Metaspace", replacement: "▁", split: false };
 
@@ -32,16 +43,81 @@ function framedBy(tokens, token, side) {
   return { type: "TemplateProcessing", single, pair: single, special_tokens };
 }
 
-function byteLevel({ tokens, merges }, digits, model = {}) {
-  const split = { type: "Split", pattern: { Regex: words(digits) }, behavior: "Isolated", invert: false };
+/** `patterns` split the text one after another. */
+function byteLevel({ tokens, merges }, patterns, model = {}) {
+  const splits = patterns.map((Regex) => ({
+    type: "Split",
+    pattern: { Regex },
+    behavior: "Isolated",
+    invert: false,
+  }));
   return {
-    pre_tokenizer: { type: "Sequence", pretokenizers: [split, BYTE_LEVEL] },
+    pre_tokenizer: { type: "Sequence", pretokenizers: [...splits, BYTE_LEVEL] },
     decoder: BYTE_LEVEL,
     model: { type: "BPE", vocab: vocabOf(tokens), merges, ...model },
   };
 }
 
 const controlTokens = ({ tokens, types }) => tokens.filter((_, id) => types[id] === CONTROL);
+
+async function ofQwen(tokenizer_class, pattern) {
+  const vocabulary = await realVocabulary("qwen2");
+  const tokens = vocabulary.tokens.filter(
+    (token, id) => vocabulary.types[id] !== UNUSED && !token.startsWith("[PAD"),
+  );
+  const merges = vocabulary.merges.map((merge) => merge.split(" "));
+  return {
+    size: vocabulary.tokens.length,
+    json: {
+      added_tokens: added(tokens, controlTokens(vocabulary)),
+      normalizer: { type: "NFC" },
+      ...byteLevel({ tokens, merges }, [pattern]),
+    },
+    config: { tokenizer_class, eos_token: "<|im_end|>", chat_template: CHAT_TEMPLATE },
+  };
+}
+
+async function splittingBy(patterns, model) {
+  const llama3 = await TOKENIZERS.llama3();
+  return {
+    ...llama3,
+    json: { ...llama3.json, ...byteLevel(await realVocabulary("llama-bpe"), patterns, model) },
+  };
+}
+
+function ofGemma({ tokens, merges }, special, plain = []) {
+  const toSpaces = { type: "Replace", pattern: { String: "▁" }, content: " " };
+  return {
+    size: tokens.length,
+    json: {
+      added_tokens: [...added(tokens, special), ...added(tokens, plain, false)],
+      normalizer: { type: "Replace", pattern: { String: " " }, content: "▁" },
+      pre_tokenizer: {
+        type: "Split",
+        pattern: { String: " " },
+        behavior: "MergedWithPrevious",
+        invert: false,
+      },
+      post_processor: framedBy(tokens, "<bos>", "before"),
+      decoder: { type: "Sequence", decoders: [toSpaces, { type: "ByteFallback" }, { type: "Fuse" }] },
+      model: {
+        ...{ type: "BPE", unk_token: "<unk>", fuse_unk: true, byte_fallback: true },
+        ...{ vocab: vocabOf(tokens), merges: merges.map((merge) => merge.split(" ")) },
+      },
+    },
+    config: {
+      ...{
+        tokenizer_class: "GemmaTokenizer",
+        bos_token: "<bos>",
+        eos_token: "<eos>",
+        unk_token: "<unk>",
+        pad_token: "<pad>",
+      },
+      chat_template:
+        "{{ bos_token }}{% for m in messages %}{{ m.role }}\n{{ m.content }}{{ eos_token }}\n{% endfor %}",
+    },
+  };
+}
 
 /** Every way to make each token from two others, best score first, as transformers derives them. */
 function mergesFromScores({ tokens, scores }) {
@@ -124,26 +200,64 @@ export const TOKENIZERS = {
     ];
     return {
       size: bpe.tokens.length,
-      json: { added_tokens, ...byteLevel(bpe, String.raw`\p{N}`) },
+      json: { added_tokens, ...byteLevel(bpe, [PATTERNS.qwen2]) },
       config: { eos_token: "<|im_end|>", chat_template: CHAT_TEMPLATE },
     };
   },
 
-  async qwen2() {
-    const vocabulary = await realVocabulary("qwen2");
-    const tokens = vocabulary.tokens.filter(
-      (token, id) => vocabulary.types[id] !== UNUSED && !token.startsWith("[PAD"),
+  qwen2: () => ofQwen("Qwen2Tokenizer", PATTERNS.qwen2),
+  qwen35: () => ofQwen("Qwen3_5Tokenizer", PATTERNS.qwen35),
+
+  // These families' own vocabularies are not at hand, so their ways of splitting and merging run on Llama 3's.
+  "gpt-oss": () => splittingBy([PATTERNS.o200k], { ignore_merges: true }),
+  tekken: () => splittingBy([PATTERNS.tekken], { ignore_merges: true }),
+  minicpm5: () => splittingBy([String.raw`\p{N}{1,3}`, words(String.raw`\p{N}+`)], { ignore_merges: true }),
+  async granite4() {
+    const tokenizer = await splittingBy([PATTERNS.llama3], { ignore_merges: false });
+    // It keeps what its pattern matches, which is everything.
+    Object.assign(tokenizer.json.pre_tokenizer.pretokenizers[0], { behavior: "Removed", invert: true });
+    return tokenizer;
+  },
+
+  /** Gemma 4's own vocabulary. */
+  async gemma4() {
+    const vocabulary = await realVocabulary("gemma-4");
+    return ofGemma(
+      vocabulary,
+      vocabulary.tokens.filter((_, id) => [CONTROL, USER_DEFINED].includes(vocabulary.types[id])),
     );
-    const merges = vocabulary.merges.map((merge) => merge.split(" "));
-    return {
-      size: vocabulary.tokens.length,
-      json: {
-        added_tokens: added(tokens, controlTokens(vocabulary)),
-        normalizer: { type: "NFC" },
-        ...byteLevel({ tokens, merges }, String.raw`\p{N}`),
+  },
+
+  /** Nearly the same pieces, but runs of white space and HTML's tags are added tokens, and turns have other markers. */
+  async gemma3() {
+    const { tokens, merges } = await realVocabulary("gemma-4");
+    const markers = ["<start_of_turn>", "<end_of_turn>"];
+    const renamed = tokens.map(
+      (token, id) => markers[id - 105] ?? (/^<\|.*>$|^<.*\|>$/.test(token) ? `<spare${id}>` : token),
+    );
+    const plain = [...tokens.slice(107, 238), ...tokens.filter((token) => /^\t+$/.test(token))];
+    return ofGemma({ tokens: renamed, merges }, [...tokens.slice(0, 5), ...markers], plain);
+  },
+
+  /** Gemma's kind, in 512 tokens. */
+  tinyGemma() {
+    const special = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"];
+    const bytes = Array.from(
+      { length: 256 },
+      (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`,
+    );
+    const letters = [..."▁\nabcdefghijklmnopqrstuvwxyz"];
+    const merges = letters
+      .flatMap((first) => letters.slice(2).map((second) => `${first} ${second}`))
+      .filter((merge) => merge[0] !== "\n")
+      .slice(0, 223);
+    return ofGemma(
+      {
+        tokens: [...special, ...bytes, ...letters, ...merges.map((merge) => merge.replace(" ", ""))],
+        merges,
       },
-      config: { tokenizer_class: "Qwen2Tokenizer", eos_token: "<|im_end|>", chat_template: CHAT_TEMPLATE },
-    };
+      special,
+    );
   },
 
   async llama3() {
@@ -157,7 +271,7 @@ export const TOKENIZERS = {
           type: "Sequence",
           processors: [BYTE_LEVEL, framedBy(tokens, "<|begin_of_text|>", "before")],
         },
-        ...byteLevel(vocabulary, String.raw`\p{N}{1,3}`, { ignore_merges: true }),
+        ...byteLevel(vocabulary, [PATTERNS.llama3], { ignore_merges: true }),
       },
       config: {
         tokenizer_class: "PreTrainedTokenizerFast",

@@ -12,6 +12,8 @@ export interface Algorithm {
   source: string;
   pieces: Iterable<{ id: number; text: unknown; type: number }>;
   added: (Static<typeof AddedToken> & { id: number })[];
+  /** Whether an added token stays an ordinary piece. */
+  isOrdinary?(text: string): boolean;
   /** The tokens that are put before and after every text. */
   opening?: string;
   closing?: string;

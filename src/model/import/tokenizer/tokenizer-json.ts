@@ -11,6 +11,8 @@ import {
 } from "../../gguf/text-rules.js";
 import type { Metadata } from "../../gguf/writer.js";
 import { AddedToken, type Algorithm, TOKEN_TYPES } from "./algorithm.js";
+import { splitterName } from "./splitters.js";
+import { type Stage, stagesOf } from "./stages.js";
 
 /** The vocabulary and the merges are too long to check by schema. `tokenTable` checks what it uses. */
 const TokenizerJson = Type.Object({
@@ -27,36 +29,10 @@ const TokenizerJson = Type.Object({
     ]),
     merges: Type.Optional(Type.Unsafe<(string | [string, string])[]>(Type.Array(Type.Unknown()))),
     byte_fallback: Type.Optional(Type.Boolean()),
+    ignore_merges: Type.Optional(Type.Boolean()),
   }),
 });
 type TokenizerJson = Static<typeof TokenizerJson>;
-
-/** One stage of normalizing, splitting or post-processing. */
-interface Stage {
-  type?: string;
-  normalizers?: Stage[];
-  pretokenizers?: Stage[];
-  processors?: Stage[];
-  pattern?: { Regex?: string };
-  use_regex?: boolean;
-  individual_digits?: boolean;
-  add_prefix_space?: boolean;
-  prepend_scheme?: string;
-  precompiled_charsmap?: string;
-  lowercase?: boolean;
-  strip_accents?: boolean | null;
-  handle_chinese_chars?: boolean;
-  cls?: [string, number];
-  sep?: [string, number];
-  single?: { SpecialToken?: { id: string } }[];
-}
-
-function stagesOf(part: unknown): Stage[] {
-  if (!part) return [];
-  const { normalizers, pretokenizers, processors } = part as Stage;
-  const inner = normalizers ?? pretokenizers ?? processors;
-  return Array.isArray(inner) ? inner.flatMap(stagesOf) : [part as Stage];
-}
 
 const BertSettings = Type.Partial(
   Type.Object({
@@ -79,31 +55,6 @@ function applyBertSettings(normalizer: Stage, settingsPath: string): void {
 /** The normalizers that llama.cpp or our text rules can stand in for, beside BERT's. */
 const NORMALIZERS = ["Precompiled", "Replace", "Strip", "Prepend", "NFC", "Lowercase"];
 
-const words = (digits: string) =>
-  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
-const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
-const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
-const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
-
-/** llama.cpp's name for each way of splitting text before byte-level BPE. */
-const SPLITTERS = new Map([
-  ["GPT-2", "gpt-2"],
-  ["digits, GPT-2", "smollm"],
-  [words(String.raw`\p{N}`), "qwen2"],
-  [words(String.raw`\p{N}{1,3}`), "llama-bpe"],
-  [
-    String.raw`${LEAD}${UPPER}*${LOWER}+|${LEAD}${UPPER}+${LOWER}*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`,
-    "tekken",
-  ],
-]);
-
-function splitting(stage: Stage): string[] {
-  if (stage.type === "Digits" && stage.individual_digits) return ["digits"];
-  if (stage.type === "ByteLevel" && !stage.add_prefix_space)
-    return stage.use_regex === false ? [] : ["GPT-2"];
-  return [stage.pattern?.Regex ?? String(stage.type)];
-}
-
 /** Both SentencePiece forms may put a space before the text, as a normalizer or as a splitter. */
 function addsSpace(stages: Stage[]): boolean {
   return stages.some(
@@ -120,6 +71,13 @@ function scoresFromMerges(tokens: string[], merges: string[]): Float32Array {
 }
 
 const isWordPiece = ({ model }: TokenizerJson) => model.max_input_chars_per_word !== undefined;
+
+/** Gemma's BPE falls back on bytes as SentencePiece's does, puts no space first, and splits at spaces that its normalizer has replaced. */
+function isGemmas(json: TokenizerJson): boolean {
+  const stages = [...stagesOf(json.normalizer), ...stagesOf(json.pre_tokenizer)];
+  const kinds = stages.map(({ type, pattern }) => `${type} "${pattern?.String}"`).join();
+  return json.model.byte_fallback === true && kinds === 'Replace " ",Split " "';
+}
 
 function wordPieceKeys(source: string, json: TokenizerJson): Metadata {
   const stages = [...stagesOf(json.normalizer), ...stagesOf(json.pre_tokenizer)];
@@ -157,9 +115,10 @@ function algorithmKeys(source: string, json: TokenizerJson, tokens: string[]): M
   const merges = (json.model.merges ?? []).map((merge) =>
     Array.isArray(merge) ? merge.join(" ") : String(merge),
   );
+  if (isGemmas(json)) return { model: "gemma4", merges, add_space_prefix };
   if (byteFallback) return { model: "llama", scores: scoresFromMerges(tokens, merges), add_space_prefix };
 
-  const pre = SPLITTERS.get(splitters.flatMap(splitting).join(", "));
+  const pre = splitterName(splitters, json.model.ignore_merges ?? false);
   if (!pre || normalizers.some((stage) => stage.type !== "NFC")) {
     throw new NotImportable(source, "its tokenizer splits text in a way that the import does not know");
   }
@@ -208,6 +167,8 @@ export function readTokenizerJson(path: string): Algorithm {
     source: path,
     pieces: piecesOf(json),
     added: json.added_tokens ?? [],
+    // Gemma 3 lists its runs of white space as added tokens. llama.cpp would print their ▁ as it is, and merges make them anyway.
+    isOrdinary: isGemmas(json) ? (text) => /^[▁\s]+$/.test(text) : undefined,
     opening: frame?.cls?.[0] ?? frame?.single?.at(0)?.SpecialToken?.id,
     closing: frame?.sep?.[0] ?? frame?.single?.at(-1)?.SpecialToken?.id,
     keys: (tokens) => algorithmKeys(path, json, tokens),

@@ -54,7 +54,7 @@ const TokenIds = Type.Object({
 });
 
 /** Every row of the embedding matrix needs a token, and matrices are often padded. */
-function tokenTable({ source, pieces, added }: Algorithm, settings: Settings, size: number) {
+function tokenTable({ source, pieces, added, isOrdinary }: Algorithm, settings: Settings, size: number) {
   const tokens = Array.from({ length: size }, (_, id) => `[PAD${id}]`);
   const types = new Int32Array(size).fill(TOKEN_TYPES.unused);
   const put = (id: number, text: unknown, type: number) => {
@@ -74,7 +74,7 @@ function tokenTable({ source, pieces, added }: Algorithm, settings: Settings, si
   }));
   for (const { id, content, special } of [...added, ...configured]) {
     // Fine-tuners often add a padding token without a row for it.
-    if (id < size)
+    if (id < size && !isOrdinary?.(content))
       put(id, content, special || LOOKS_LIKE_CONTROL.test(content) ? TOKEN_TYPES.control : TOKEN_TYPES.added);
   }
   // llama.cpp would abort on this with a failed assertion.
