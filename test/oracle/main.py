@@ -19,6 +19,7 @@ import sentencepiece
 import torch
 import transformers
 from conversations import CONVERSATIONS, DECODER_BEAMS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
+from recording import record
 from reference import beam_search, greedy, load, routes_firmly, scored, with_adapter
 from transformers import AutoTokenizer, LlamaConfig
 
@@ -131,29 +132,15 @@ def quantized_checkpoints(paths):
     }
 
 
-def layout(value, indent=""):
-    """JSON with one case on each line, so that a change is easy to read."""
-    inner = indent + " "
-    if isinstance(value, dict):
-        lines = [f"{inner}{json.dumps(key)}: {layout(item, inner)}" for key, item in value.items()]
-        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list):
-        lines = [inner + json.dumps(case, ensure_ascii=False, separators=(",", ":")) for case in value]
-        return "[\n" + ",\n".join(lines) + f"\n{indent}]"
-    return json.dumps(value)
-
-
 def main():
     makers = {"smollm2": smollm2, "flan-t5": flan_t5, "generated": generated, "tokenizers": tokenizers}
     makers["quantized"] = quantized_checkpoints
     makers["embeddings"] = embeddings.results
     makers["confidence"] = lambda _: confidence.results(load(SMOLLM2), AutoTokenizer.from_pretrained(SMOLLM2))
     paths = json.loads(subprocess.check_output(["node", HERE / "inputs.js"]))
-    made_with = ", ".join(f"{package.__name__} {package.__version__}" for package in (transformers, peft, torch))
     torch.set_grad_enabled(False)
     for name in sys.argv[1:] or makers:
-        text = layout({"madeWith": made_with, **makers[name](paths)})
-        (HERE.parent / "expected" / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+        record(name, (transformers, peft, torch), makers[name](paths))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,16 @@ const ENCODERS = {
   }),
 };
 
+export function seededTensor(name, shape, spread, { seed = 1, dtype = "F32" } = {}) {
+  return { dtype, shape, bytes: bytesOf(ENCODERS[dtype](randomFloats(seed, name, shape, spread))) };
+}
+
 /** The bytes of a file, from rows of [name, shape, gain]. */
-export function safetensorsFile(rows, { seed = 1, dtype = "F32" } = {}) {
-  const tensors = rows.map(([name, shape, gain]) => {
-    const bytes = bytesOf(ENCODERS[dtype](randomFloats(seed, name, shape, spreadOf(name, shape, gain))));
-    return [name, { dtype, shape, bytes }];
-  });
+export function safetensorsFile(rows, options) {
+  const tensors = rows.map(([name, shape, gain]) => [
+    name,
+    seededTensor(name, shape, spreadOf(name, shape, gain), options),
+  ]);
   return encodeSafetensors(Object.fromEntries(tensors));
 }
 
