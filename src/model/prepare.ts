@@ -6,6 +6,7 @@ import { defaultCacheDir } from "../system/cache-dir.js";
 import type { OnProgress } from "../system/progress.js";
 import { NotImportable } from "./checkpoint/refusal.js";
 import { sourceFiles } from "./checkpoint/source-files.js";
+import { checkArchitecture } from "./gguf/architectures.js";
 import { checkAdapter, checkModel } from "./gguf/check.js";
 import { chooseGguf, ggufModels, noSuchGguf, type Quantize } from "./gguf/quant.js";
 import { readGguf } from "./gguf/reader.js";
@@ -140,7 +141,9 @@ async function locate(spec: string, options: PrepareOptions): Promise<PreparedMo
 /** `spec` is a GGUF file, `folder[:quant]`, or `hf:owner/repo[@revision][:quant]`. */
 export async function prepareModel(spec: string, options: PrepareOptions): Promise<PreparedModel> {
   const model = await locate(spec, options);
-  checkModel(model.path, readAllParts(model.path));
+  const header = readAllParts(model.path);
+  checkModel(model.path, header);
+  checkArchitecture(spec, String(header.metadata.get("general.architecture")));
   return model;
 }
 

@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { createReadStream, existsSync, statSync } from "node:fs";
 import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { buffer } from "node:stream/consumers";
 import pRetry from "p-retry";
 import { reasonOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
@@ -13,6 +14,9 @@ import { linkFile, sharedBlob } from "./shared-cache.js";
 /** The hub's CDN answers 400 to a request for over 50 GB, so a file comes in ranges of this size. */
 const RANGE_BYTES = 2 ** 30;
 
+/** What comes first, and alone, of a file that may yet be refused. */
+const START_BYTES = 2 ** 20;
+
 /** A failure that another attempt may get past. */
 class Interrupted extends Error {}
 
@@ -20,9 +24,17 @@ function interrupted(error: unknown): never {
   throw error instanceof RateLimited ? error : new Interrupted(reasonOf(error));
 }
 
-async function fetchRange(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+interface Transfer {
+  hub: HubClient;
+  file: HubFile;
+  /** The path of what has arrived. */
+  partial: string;
+  onBytes(done: number): void;
+}
+
+async function fetchRange({ hub, file, partial, onBytes }: Transfer, wantedBytes: number) {
   const savedBytes = statSync(partial).size;
-  const rangeEnd = Math.min(savedBytes + RANGE_BYTES, file.sizeBytes);
+  const rangeEnd = Math.min(savedBytes + RANGE_BYTES, wantedBytes);
   const { status, headers, body } = await hub.get(file, savedBytes, rangeEnd).catch(interrupted);
   if ((status !== 200 && status !== 206) || !body) {
     await body?.cancel();
@@ -30,7 +42,7 @@ async function fetchRange(hub: HubClient, file: HubFile, partial: string, onByte
   }
   // A server that ignores Range starts again from the first byte.
   let at = status === 206 ? Number(/^bytes (\d+)-/.exec(headers.get("content-range") ?? "")?.[1]) : 0;
-  const end = status === 206 ? rangeEnd : file.sizeBytes;
+  const end = status === 206 ? rangeEnd : wantedBytes;
   const reader = body.getReader();
   const output = await open(partial, "r+");
   try {
@@ -51,14 +63,15 @@ async function fetchRange(hub: HubClient, file: HubFile, partial: string, onByte
   }
 }
 
-async function fetchAll(hub: HubClient, file: HubFile, partial: string, onBytes: (done: number) => void) {
+async function fetchUpTo(transfer: Transfer, wantedBytes: number) {
+  const { file, partial } = transfer;
   await writeFile(partial, "", { flag: "a" });
   const savedBytes = () => statSync(partial).size;
-  while (savedBytes() < file.sizeBytes) {
+  while (savedBytes() < wantedBytes) {
     const before = savedBytes();
     // An attempt that brings any new byte counts as a success, so the backoff starts afresh after it.
     const fetchSome = () =>
-      fetchRange(hub, file, partial, onBytes).catch((error) => {
+      fetchRange(transfer, wantedBytes).catch((error) => {
         if (!(error instanceof Interrupted) || savedBytes() === before) throw error;
       });
     try {
@@ -92,12 +105,18 @@ async function isIntact(path: string, { checksum, sizeBytes }: HubFile): Promise
   return hash.digest("hex") === checksum;
 }
 
+export interface DownloadOptions {
+  onProgress?: OnProgress;
+  /** Sees the file's first bytes, and may throw to refuse it before the rest is asked for. */
+  checkStart?(start: Buffer): void;
+}
+
 /** The caller holds the repository's lock. */
 export async function download(
   hub: HubClient,
   file: HubFile,
   path: string,
-  onProgress?: OnProgress,
+  { onProgress, checkStart }: DownloadOptions = {},
 ): Promise<void> {
   if (existsSync(path)) return;
   await mkdir(dirname(path), { recursive: true });
@@ -110,11 +129,21 @@ export async function download(
   }
   const partial = `${path}.partial`;
   const task = `Downloading ${hub.name.repository}/${file.path}`;
+  const onBytes = (done: number) => onProgress?.({ task, bytes: { done, total: file.sizeBytes } });
+  const transfer = { hub, file, partial, onBytes };
+  if (checkStart) {
+    await fetchUpTo(transfer, Math.min(START_BYTES, file.sizeBytes));
+    try {
+      checkStart(await buffer(createReadStream(partial, { end: START_BYTES - 1 })));
+    } catch (refusal) {
+      // These bytes have met no checksum. If they were damaged, the next try must not find them again.
+      await rm(partial);
+      throw refusal;
+    }
+  }
   // A power cut can corrupt a partial file, so after a wrong checksum the download starts once more from byte 0.
   for (let attempt = 0; attempt < 2; attempt++) {
-    await fetchAll(hub, file, partial, (done) =>
-      onProgress?.({ task, bytes: { done, total: file.sizeBytes } }),
-    );
+    await fetchUpTo(transfer, file.sizeBytes);
     if (await isIntact(partial, file)) return moveIntoPlace(partial, path);
     await rm(partial);
   }

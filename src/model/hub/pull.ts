@@ -4,6 +4,7 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { INDEX_FILE, tensorNames, weightFiles, weightsEntry } from "../checkpoint/safetensors.js";
+import { architectureIn, checkArchitecture } from "../gguf/architectures.js";
 import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../gguf/quant.js";
 import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
@@ -14,13 +15,15 @@ import { SENTENCE_FILES } from "../import/sentence-transformers/settings.js";
 import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
 import { digestOf } from "./cache.js";
 import { HubAway, HubClient, type HubFile } from "./client.js";
-import { download, readStart } from "./download.js";
+import { type DownloadOptions, download, readStart } from "./download.js";
 import type { HubAccess } from "./environment.js";
 import { isMarked, mark, markedImport } from "./import-revision.js";
 import { type HubName, importFileName } from "./name.js";
 import { sharedFiles } from "./shared-cache.js";
 
 type PullOptions = Omit<ImportOptions, "quant">;
+
+const QUIETLY: DownloadOptions = {};
 
 /** A repository as it is now. Files go into folders named after their checksums, so versions never mix. */
 class Snapshot {
@@ -44,15 +47,13 @@ class Snapshot {
     return join(this.home, digestOf(contents));
   }
 
-  async fetch(paths: string[], folder: string, { quietly = false } = {}): Promise<void> {
+  async fetch(paths: string[], folder: string, options: DownloadOptions = this.options): Promise<void> {
     const missing = paths.find((path) => !this.has(path));
     const isPartial = [...this.files.values()].some((file) => file.localPath);
     if (missing)
       throw new Error(`${this.label} has no ${missing}${isPartial ? " in Hugging Face's cache" : ""}.`);
-    for (const path of paths) {
-      const onProgress = quietly ? undefined : this.options.onProgress;
-      await download(this.hub, this.files.get(path) as HubFile, join(folder, path), onProgress);
-    }
+    for (const path of paths)
+      await download(this.hub, this.files.get(path) as HubFile, join(folder, path), options);
   }
 }
 
@@ -115,7 +116,7 @@ class Checkpoint {
   /** The configs are read as soon as they are here, so that a refusal costs no further download. */
   async fetchDescription(): Promise<void> {
     for (const paths of [this.#configs, this.#description]) {
-      await this.snapshot.fetch(paths, this.source, { quietly: true });
+      await this.snapshot.fetch(paths, this.source, QUIETLY);
       readConfigs(this.source);
     }
   }
@@ -137,6 +138,18 @@ class Checkpoint {
   removeSource = () => rm(this.source, { recursive: true, force: true });
 }
 
+/** The first part's header names the architecture, so a refusal costs no download of the weights. */
+async function pullGguf(snapshot: Snapshot, file: string, { onProgress }: PullOptions): Promise<string> {
+  const parts = partsOf(file);
+  const folder = snapshot.folderFor(parts);
+  function checkStart(start: Buffer): void {
+    const architecture = architectureIn(start);
+    if (architecture !== undefined) checkArchitecture(snapshot.label, architecture);
+  }
+  await snapshot.fetch(parts, folder, { onProgress, checkStart });
+  return join(folder, file);
+}
+
 /** Gives the path of a GGUF file under `home`. The caller holds that folder's lock. */
 export function pullModel(
   name: HubName,
@@ -146,11 +159,7 @@ export function pullModel(
   return withSnapshot(name, home, options, async (snapshot) => {
     const models = ggufModels(snapshot.paths());
     const chosen = chooseGguf(models, name.quant);
-    if (chosen) {
-      const parts = partsOf(chosen);
-      await snapshot.fetch(parts, snapshot.folderFor(parts));
-      return join(snapshot.folderFor(parts), chosen);
-    }
+    if (chosen) return pullGguf(snapshot, chosen, options);
     const entry = weightsEntry(snapshot.paths());
     if (entry) {
       checkQuant(name.quant);
