@@ -67,6 +67,7 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
   model_.reset(load(source, gpus_, mode, abandoned));
   refuse_unsupported();
   restore_control_tokens(*llama_model_get_vocab(model()));
+  if (resident()) fold_score_head(*model());
   if (resident()) pack_panels(*model());
   for (const std::string& path : source.adapter_paths) {
     adapter_file_bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));

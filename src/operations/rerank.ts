@@ -11,6 +11,7 @@ const DOCUMENT_COPIES = 3;
 
 const textsOf = ({ documents }: RerankBody) =>
   documents.map((each) => (typeof each === "string" ? each : each.text));
+const instructionOf = (body: RerankBody) => body.chat_template_kwargs?.instruction ?? body.instruction ?? "";
 const returnedBytes = (body: RerankBody) =>
   body.return_documents ? Buffer.byteLength(JSON.stringify(body.documents)) : 0;
 
@@ -27,7 +28,7 @@ export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
 
   check() {},
 
-  sortKey: (body) => body.query,
+  sortKey: (body) => instructionOf(body) + body.query,
 
   replyExtent: (body) => ({
     ...NO_TEXT,
@@ -37,7 +38,12 @@ export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
 
   async prepare(body, context) {
     const texts = textsOf(body);
-    const passages = await context.embeddingPrompter.pairPrompts(body.query, texts, body);
+    const passages = await context.embeddingPrompter.pairPrompts(
+      body.query,
+      instructionOf(body),
+      texts,
+      body,
+    );
     const scoreOf = (logit: number) => (context.embeddingRules.sigmoid ? 1 / (1 + Math.exp(-logit)) : logit);
     function resultsOf(logits: number[]) {
       let next = 0;
@@ -53,7 +59,8 @@ export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
     }
     return vectorWork(passages.flat(), context, {
       replyBytes: texts.length * RESULT_HEAP_BYTES + DOCUMENT_COPIES * returnedBytes(body),
-      itemOf: ([logit = 0]) => logit,
+      // An encoder gives the logit itself. A decoder gives the terms of its score head's dot product.
+      itemOf: (terms) => terms.reduce((logit, term) => logit + term, 0),
       replyOf: (logits) => ({
         id: `rerank-${randomUUID().replaceAll("-", "")}`,
         results: resultsOf(logits)

@@ -34,10 +34,17 @@ export type EmbeddingsBody = Static<typeof EmbeddingsBody>;
 
 const Document = Type.Object({ text: Type.String() }, { additionalProperties: false });
 
+const instruction = maybe(Type.String(), "What relevance means, for a reranker whose template takes that.");
+
 export const RerankBody = Type.Object({
   model: ModelName,
   query: Type.String(),
   documents: Type.Array(Type.Union([Type.String(), Document]), { maxItems: MOST_DOCUMENTS }),
+  instruction,
+  chat_template_kwargs: maybe(
+    Type.Object({ instruction }, { additionalProperties: false }),
+    "Another place for `instruction`, as in vLLM. This one wins.",
+  ),
   top_n: maybe(integer(0), "How many results to give. 0 is all, as is the default."),
   return_documents: maybe(Type.Boolean()),
   max_tokens_per_doc: maybe(

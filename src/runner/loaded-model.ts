@@ -80,7 +80,7 @@ export class LoadedModel {
       bosToken,
       eosToken,
     };
-    this.#embeddingPrompter = new EmbeddingPrompter(session, context);
+    this.#embeddingPrompter = new EmbeddingPrompter(session, setup.chatTemplate, context);
     this.#limits = limits;
   }
 

@@ -31,3 +31,13 @@ export async function expectAgreement(runner, cases, leastCosine) {
     expect.soft(cosines[index], text).toBeGreaterThan(leastCosine);
   return { memory };
 }
+
+/** Each case has a query, perhaps an instruction, and the score of each document. */
+export async function expectScores(engine, cases, documents, tolerance) {
+  for (const { query, instruction, scores } of cases) {
+    const { results } = await engine.rerank({ query, instruction, documents, truncate_prompt_tokens: -1 });
+    expect(results).toHaveLength(documents.length);
+    for (const { index, relevance_score: score } of results)
+      expect.soft(Math.abs(score - scores[index]), documents[index].slice(0, 40)).toBeLessThan(tolerance);
+  }
+}

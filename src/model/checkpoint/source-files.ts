@@ -3,7 +3,11 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 
 /** sentence-transformers keeps each module's config in a folder of its own. */
-export const MODULE_CONFIGS = { pooling: "1_Pooling/config.json", normalize: "2_Normalize/config.json" };
+export const MODULE_CONFIGS = {
+  pooling: "1_Pooling/config.json",
+  normalize: "2_Normalize/config.json",
+  logitScore: "1_LogitScore/config.json",
+};
 
 export function sourceFiles(folder: string): string[] {
   const nested = Object.values(MODULE_CONFIGS).filter((name) => existsSync(join(folder, name)));

@@ -117,7 +117,7 @@ class Checkpoint {
   async fetchDescription(): Promise<void> {
     for (const paths of [this.#configs, this.#description]) {
       await this.snapshot.fetch(paths, this.source, QUIETLY);
-      readConfigs(this.source);
+      readConfigs(this.source, this.snapshot.hub.name.repository);
     }
   }
 

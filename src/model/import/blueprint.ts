@@ -3,10 +3,12 @@ import { join } from "node:path";
 import Type from "typebox";
 import { checkJson, readJsonWithNulls } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
+import type { Metadata } from "../gguf/writer.js";
 import { ModelConfig, textFields } from "./config.js";
 import { FAMILIES } from "./families/all.js";
 import type { Description, Family } from "./family.js";
 import { type Layout, textModuleName } from "./layout.js";
+import { asReranker } from "./score-head.js";
 import { GENERATOR, readSentenceSettings } from "./sentence-transformers/settings.js";
 
 export interface Blueprint extends Description {
@@ -14,6 +16,8 @@ export interface Blueprint extends Description {
   layout: Layout;
   /** The name that the layout knows a stored module by. Undefined for a module that nothing uses. */
   moduleName(stored: string): string | undefined;
+  /** More metadata, which depends on the tokenizer's. */
+  keysFor?(tokenizer: Metadata): Metadata;
 }
 
 export function moduleNameIn(family: Family, stored: string): string | undefined {
@@ -21,8 +25,10 @@ export function moduleNameIn(family: Family, stored: string): string | undefined
   return name !== undefined && family.moduleName ? family.moduleName(name) : name;
 }
 
-function familyOf(folder: string, type: string): Family {
-  const family = FAMILIES.find(({ modelTypes }) => Object.hasOwn(modelTypes, type));
+function familyOf(folder: string, type: string, configFor: (family: Family) => ModelConfig): Family {
+  const family = FAMILIES.find(
+    (each) => Object.hasOwn(each.modelTypes, type) && (each.accepts?.(configFor(each)) ?? true),
+  );
   if (family) return family;
   const known = FAMILIES.flatMap(({ modelTypes }) => Object.keys(modelTypes)).filter(
     (name) => !name.endsWith("_text"),
@@ -33,15 +39,24 @@ function familyOf(folder: string, type: string): Family {
   );
 }
 
-export function readBlueprint(folder: string): Blueprint {
+/** `name` is the repository's or the folder's. */
+export function readBlueprint(folder: string, name: string): Blueprint {
   const path = join(folder, "config.json");
   const file = readJsonWithNulls(path);
   const { model_type: type } = checkJson(path, file, Type.Object({ model_type: Type.String() }));
-  const family = familyOf(folder, type);
+  const configFor = ({ modelTypes }: Family, sentence = GENERATOR) =>
+    new ModelConfig(
+      path,
+      type,
+      { ...modelTypes[type], ...textFields(file as Record<string, unknown>) },
+      sentence,
+    );
+  const family = familyOf(folder, type, configFor);
   const sentence =
-    family.kind === "encoder-decoder" ? GENERATOR : readSentenceSettings(folder, family.kind === "encoder");
-  const fields = { ...family.modelTypes[type], ...textFields(file as Record<string, unknown>) };
-  const description = family.describe(new ModelConfig(path, type, fields, sentence));
+    family.kind === "encoder-decoder"
+      ? GENERATOR
+      : readSentenceSettings(folder, family.kind === "encoder", name);
+  const description = family.describe(configFor(family, sentence));
   const keys: Description["keys"] = {
     ...description.keys,
     context_length: Math.min(
@@ -53,7 +68,7 @@ export function readBlueprint(folder: string): Blueprint {
   };
   const layout = family.layout((key) => Number(keys[key]));
   const mayLackHead = family.kind === undefined && sentence.poolingType !== undefined;
-  return {
+  const blueprint: Blueprint = {
     ...description,
     architecture: family.architecture,
     keys,
@@ -61,9 +76,10 @@ export function readBlueprint(folder: string): Blueprint {
     layout,
     // An embedding model is saved without its head, and so without the "model." that sets the rest apart.
     moduleName(stored) {
-      const name = moduleNameIn(family, stored);
-      if (name === undefined || !mayLackHead || /^(model|lm_head)\b/.test(name)) return name;
-      return `model.${name}`;
+      const known = moduleNameIn(family, stored);
+      if (known === undefined || !mayLackHead || /^(model|lm_head)\b/.test(known)) return known;
+      return `model.${known}`;
     },
   };
+  return sentence.reranker ? asReranker(folder, blueprint, sentence.reranker) : blueprint;
 }

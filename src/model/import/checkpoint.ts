@@ -31,9 +31,9 @@ export interface ImportOptions {
 }
 
 /** Needs only the configs, so a refusal can come before any weights are downloaded. */
-export const readConfigs = (folder: string) => ({
+export const readConfigs = (folder: string, name: string) => ({
   scheme: readScheme(folder),
-  blueprint: readBlueprint(folder),
+  blueprint: readBlueprint(folder, name),
 });
 
 /** All that the configs and the tokenizer decide. */
@@ -42,11 +42,13 @@ export function metadataOf(folder: string, blueprint: Blueprint, vocabularySize:
     `${blueprint.architecture}.${key}`,
     value,
   ]);
+  const tokenizer = readTokenizer(folder, vocabularySize);
   return {
     ...Object.fromEntries(keys),
     ...blueprint.metadata,
     ...readSamplingDefaults(folder),
-    ...readTokenizer(folder, vocabularySize),
+    ...tokenizer,
+    ...blueprint.keysFor?.(tokenizer),
   };
 }
 
@@ -61,7 +63,7 @@ function mainType(tensors: Iterable<TensorData>): TensorType {
 export async function importCheckpoint(folder: string, path: string, options: ImportOptions): Promise<void> {
   const { name, quant, onProgress } = options;
   checkQuant(quant);
-  const { blueprint, scheme } = readConfigs(folder);
+  const { blueprint, scheme } = readConfigs(folder, name);
   const { tensors, fates } = await readWeights(folder, blueprint, scheme, quant);
   const { type, shape } = tensors.get("token_embd.weight") as TensorData;
   const metadata = {

@@ -8,6 +8,8 @@ export interface Family {
   architecture: string;
   /** Each `model_type` of config.json, with the defaults that transformers gives its fields. */
   modelTypes: Record<string, object>;
+  /** Where families share a `model_type`, the first that accepts a config takes it. By default a family accepts all. */
+  accepts?(config: ModelConfig): boolean;
   /** Absent for a decoder. */
   kind?: "encoder" | "encoder-decoder";
   /** The name that the layout knows a stored module by. Undefined for a module that nothing uses. */

@@ -16,9 +16,9 @@ export async function storedTensorNames(folder: string): Promise<string[]> {
   return (await readModules(folder)).flatMap(({ untaken }) => [...untaken.values()].map(({ name }) => name));
 }
 
-async function faultOf(path: string, folder: string, tensorNames: () => Promise<string[]>) {
+async function faultOf(path: string, folder: string, name: string, tensorNames: () => Promise<string[]>) {
   const { metadata, shapes } = readGguf(path);
-  const { blueprint } = readConfigs(folder);
+  const { blueprint } = readConfigs(folder, name);
   if (blueprint.keys.pooling_type === undefined) {
     // Only the weights could tell whether that matrix is a mere copy of the embeddings.
     const lacksHead = !shapes.has("output.weight") && (await tensorNames()).includes("lm_head.weight");
@@ -36,7 +36,7 @@ export async function mustImportAgain(
   tensorNames: () => Promise<string[]>,
   { name, onProgress }: { name: string; onProgress?: OnProgress },
 ): Promise<boolean> {
-  const fault = await faultOf(path, folder, tensorNames);
+  const fault = await faultOf(path, folder, name, tensorNames);
   if (fault)
     onProgress?.({ task: `An earlier release's import of ${name} ${fault}, so it is imported again.` });
   return fault !== undefined;

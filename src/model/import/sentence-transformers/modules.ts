@@ -13,10 +13,9 @@ const MODULES_FILE = "modules.json";
 export const MODULE_FILES = [MODULES_FILE, ...Object.values(MODULE_CONFIGS)];
 
 /** The stages that we run, in their order. A model may end after any of them. */
-const STAGES = [
-  { kind: "Transformer", path: "" },
-  { kind: "Pooling", path: "1_Pooling" },
-  { kind: "Normalize", path: "2_Normalize" },
+const PIPELINES = [
+  ["Transformer", "Pooling", "Normalize"],
+  ["Transformer", "LogitScore"],
 ];
 
 const Modules = Type.Array(Type.Object({ type: Type.String(), path: Type.String() }));
@@ -28,21 +27,25 @@ const Pooling = Type.Object({
 const Normalize = Type.Partial(
   Type.Object({ module_input_name: Type.String(), module_output_name: Type.String() }),
 );
+const TokenId = Type.Integer({ minimum: 0 });
+const LogitScore = Type.Object({ true_token_id: TokenId, false_token_id: Type.Optional(TokenId) });
 
 function readStages(path: string): string[] {
   const modules = existsSync(path) ? readJson(path, Modules) : [];
-  return modules.map(({ type, path: folder }, index) => {
-    // A class from any other package is the repository's own code, whatever its name.
-    const kind = type.replace(/^sentence_transformers\..*\./, "");
-    const stage = STAGES[index];
-    if (kind !== stage?.kind) {
+  // A class from any other package is the repository's own code, whatever its name.
+  const kinds = modules.map(({ type }) => type.replace(/^sentence_transformers\..*\./, ""));
+  const pipeline = PIPELINES.find((stages) => stages[1] === kinds[1]) ?? PIPELINES[0];
+  for (const [index, { path: folder }] of modules.entries()) {
+    const kind = kinds[index];
+    if (kind !== pipeline?.[index]) {
       const problem = `it has a sentence-transformers module of the kind ${kind}, in place ${index}`;
       throw new NotImportable(path, problem);
     }
-    if (folder !== stage.path)
-      throw new NotImportable(path, `its ${kind} module has the path "${folder}", not "${stage.path}"`);
-    return kind;
-  });
+    const usual = index === 0 ? "" : `${index}_${kind}`;
+    if (folder !== usual)
+      throw new NotImportable(path, `its ${kind} module has the path "${folder}", not "${usual}"`);
+  }
+  return kinds;
 }
 
 function readPoolingType(path: string, hasPrompt: boolean): number {
@@ -72,4 +75,11 @@ export function readPooling(folder: string, hasPrompt: boolean) {
   const normalizes = stages.includes("Normalize");
   if (normalizes) checkNormalize(join(folder, MODULE_CONFIGS.normalize));
   return { type: readPoolingType(join(folder, MODULE_CONFIGS.pooling), hasPrompt), normalizes };
+}
+
+/** The tokens whose logits give a causal reranker's score. Undefined for a checkpoint with no LogitScore module. */
+export function readLogitScore(folder: string) {
+  if (!readStages(join(folder, MODULES_FILE)).includes("LogitScore")) return undefined;
+  const config = readJson(join(folder, MODULE_CONFIGS.logitScore), LogitScore);
+  return { yes: config.true_token_id, no: config.false_token_id };
 }

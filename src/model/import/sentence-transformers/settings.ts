@@ -13,7 +13,8 @@ import {
 } from "../../gguf/embedding-rules.js";
 import { LOWERCASES_KEY } from "../../gguf/text-rules.js";
 import type { Metadata } from "../../gguf/writer.js";
-import { MODULE_FILES, POOLING_TYPES, readPooling } from "./modules.js";
+import { MODULE_FILES, POOLING_TYPES, readLogitScore, readPooling } from "./modules.js";
+import { isQwenReranker, QWEN_HEAD, type RerankerConfig, type ScoreHead } from "./reranker.js";
 import { readTransformer, TRANSFORMER_FILES } from "./transformer.js";
 
 const SETTINGS_FILE = "config_sentence_transformers.json";
@@ -35,6 +36,8 @@ const ModelConfig = Type.Partial(
   Type.Object({
     model_type: Type.String(),
     architectures: Type.Array(Type.String()),
+    id2label: Type.Record(Type.String(), Type.Unknown()),
+    pad_token_id: Type.Integer(),
     auto_map: Type.Object({ AutoModel: Type.Optional(Type.Unknown()) }),
     sbert_ce_default_activation_function: Type.String(),
     sentence_transformers: Type.Object({ activation_fn: Type.Optional(Type.String()) }),
@@ -46,6 +49,8 @@ export interface SentenceSettings {
   /** Undefined for a model that generates. */
   poolingType?: number;
   longestInput: number;
+  /** For a decoder that reranks. */
+  reranker?: RerankerConfig;
   metadata: Metadata;
 }
 
@@ -68,28 +73,47 @@ function hasSigmoid(folder: string, settings: Settings, config: ModelConfig): bo
   throw new NotImportable(folder, `its activation_fn is ${activation}, not torch's Sigmoid or Identity`);
 }
 
-/** An encoder always embeds or reranks. A decoder embeds only if it has a Pooling module. */
-export function readSentenceSettings(folder: string, isEncoder: boolean): SentenceSettings {
+/** Undefined for a model that gives no score. */
+function scoreHeadOf(folder: string, name: string, config: ModelConfig): ScoreHead | undefined {
+  const tokens = readLogitScore(folder);
+  if (tokens) return tokens;
+  if (!config.architectures?.some((each) => each.endsWith("ForSequenceClassification")))
+    return isQwenReranker(name) ? QWEN_HEAD : undefined;
+  const labels = Object.keys(config.id2label ?? { 0: "", 1: "" }).length;
+  if (labels === 1) return "score";
+  throw new NotImportable(folder, `it is a classifier of ${labels} labels, and a reranker has one score`);
+}
+
+const taskOf = (head?: ScoreHead) => {
+  if (head === undefined) return "feature-extraction";
+  return head === "score" ? "sequence-classification" : "text-generation";
+};
+
+/** An encoder always embeds or reranks. A decoder generates, unless it has a Pooling module or a score head. */
+export function readSentenceSettings(folder: string, isEncoder: boolean, name: string): SentenceSettings {
   const settings = readOptionalJson(join(folder, SETTINGS_FILE), Settings);
+  const config = readJson(join(folder, "config.json"), ModelConfig);
   const prompt = defaultPromptOf(folder, settings);
   const pooling = readPooling(folder, prompt !== "");
-  if (!pooling && !isEncoder) return GENERATOR;
+  const head = pooling ? undefined : scoreHeadOf(folder, name, config);
+  if (!pooling && !head && !isEncoder) return GENERATOR;
 
   const { model_type: kind = "SentenceTransformer" } = settings;
   if (kind !== "SentenceTransformer" && kind !== "CrossEncoder")
     throw new NotImportable(folder, `its sentence-transformers model_type is ${kind}`);
-  const config = readJson(join(folder, "config.json"), ModelConfig);
   // Embedders bring code of their own to change a known architecture. InternLM3's is the architecture itself.
   if (config.auto_map?.AutoModel && config.model_type !== "internlm3")
     throw new NotImportable(folder, `its auto_map runs code of its own, ${config.auto_map.AutoModel}`);
+  if (isEncoder && typeof head === "object")
+    throw new NotImportable(folder, "it is an encoder that scores by logits");
 
-  const reranks =
-    !pooling && config.architectures?.some((name) => name.endsWith("ForSequenceClassification"));
-  const { longestInput, lowercases } = readTransformer(folder, !reranks);
+  const use = { task: taskOf(head), mayChat: head !== undefined && !isEncoder } as const;
+  const { longestInput, lowercases, ...chat } = readTransformer(folder, use);
   return {
     // A bare encoder gets mean pooling from sentence-transformers too.
-    poolingType: pooling?.type ?? (reranks ? POOLING_TYPES.rank : POOLING_TYPES.mean),
+    poolingType: pooling?.type ?? (head ? POOLING_TYPES.rank : POOLING_TYPES.mean),
     longestInput,
+    reranker: head && !isEncoder ? { name, head, padTokenId: config.pad_token_id, ...chat } : undefined,
     metadata: {
       [NORMALIZES_KEY]: pooling?.normalizes,
       [DEFAULT_PROMPT_KEY]: prompt || undefined,

@@ -23,6 +23,12 @@ const Config = Type.Object({
   do_lower_case: Type.Optional(Type.Boolean()),
   tokenizer_args: TokenizerArguments,
   processor_kwargs: TokenizerArguments,
+  modality_config: Type.Optional(Type.Object({ message: Type.Optional(Type.Object({})) })),
+  processing_kwargs: Type.Optional(
+    Type.Object({
+      chat_template: Type.Optional(Type.Object({ add_generation_prompt: Type.Optional(Type.Boolean()) })),
+    }),
+  ),
 });
 const TokenizerConfig = Type.Object({
   model_max_length: Length,
@@ -32,6 +38,8 @@ const TokenizerConfig = Type.Object({
 
 /** The settings that `Config` reads. */
 const FOLLOWED = /^(max_seq_length|do_lower_case|(tokenizer_args|processor_kwargs)\.model_max_length)$/;
+/** What it also reads for a decoder that reranks. */
+const FOLLOWED_IN_CHATS = /^processing_kwargs\.chat_template\.add_generation_prompt$/;
 /** These say how transformers loads a model and pads a batch, or are for inputs other than text. */
 const HARMLESS = [
   /^unpad_inputs$/,
@@ -39,13 +47,27 @@ const HARMLESS = [
   /^(modality_config|processing_kwargs)\.(image|audio|video)\b/,
 ];
 
+/** For each `transformer_task`, what transformers calls the model's output, and what the module then does. */
+const OUTPUTS = {
+  "feature-extraction": { model: "last_hidden_state", module: "token_embeddings" },
+  "sequence-classification": { model: "logits", module: "scores" },
+  "text-generation": { model: "logits", module: "causal_logits" },
+};
+
+export interface TransformerUse {
+  task: keyof typeof OUTPUTS;
+  /** Whether its inputs may go through the chat template. */
+  mayChat: boolean;
+}
+
 /** What a plain embedder or cross-encoder saves. Any other value would have the module do something else. */
-const plainSettings = (pools: boolean): Record<string, unknown> => ({
-  transformer_task: pools ? "feature-extraction" : "sequence-classification",
-  module_output_name: pools ? "token_embeddings" : "scores",
-  "modality_config.text.method": "forward",
-  "modality_config.text.method_output_name": pools ? "last_hidden_state" : "logits",
-});
+function plainSettings({ task, mayChat }: TransformerUse): Record<string, unknown> {
+  const forward = { method: "forward", method_output_name: OUTPUTS[task].model };
+  const modality_config = { text: forward, message: mayChat ? { ...forward, format: "flat" } : null };
+  return Object.fromEntries(
+    flattened({ transformer_task: task, module_output_name: OUTPUTS[task].module, modality_config }),
+  );
+}
 
 /** Each value that is set, under a name such as `modality_config.text.method`. */
 function flattened(config: object, prefix = ""): [name: string, value: unknown][] {
@@ -55,26 +77,24 @@ function flattened(config: object, prefix = ""): [name: string, value: unknown][
   });
 }
 
-function readConfig(folder: string, pools: boolean) {
+function readConfig(folder: string, use: TransformerUse) {
   const file = TRANSFORMER_FILES.find((name) => existsSync(join(folder, name))) ?? TRANSFORMER_FILES[0];
   const config = readOptionalJson(join(folder, file), Config);
-  const plain = plainSettings(pools);
+  const plain = plainSettings(use);
+  const known = [FOLLOWED, ...(use.mayChat ? [FOLLOWED_IN_CHATS] : []), ...HARMLESS];
   for (const [name, value] of flattened(config)) {
-    if (value === plain[name] || [FOLLOWED, ...HARMLESS].some((pattern) => pattern.test(name))) continue;
-    const problem = name.startsWith("modality_config.message.")
-      ? "its modality_config sends each input through the chat template"
-      : `its ${file} sets ${name} to ${JSON.stringify(value)}`;
+    if (value === plain[name] || known.some((pattern) => pattern.test(name))) continue;
+    const problem =
+      !use.mayChat && name.startsWith("modality_config.message.")
+        ? "its modality_config sends each input through the chat template"
+        : `its ${file} sets ${name} to ${JSON.stringify(value)}`;
     throw new NotImportable(folder, problem);
   }
   return config;
 }
 
-/** `pools` is true for an embedder, and false for a cross-encoder. */
-export function readTransformer(
-  folder: string,
-  pools: boolean,
-): { longestInput: number; lowercases: boolean } {
-  const config = readConfig(folder, pools);
+export function readTransformer(folder: string, use: TransformerUse) {
+  const config = readConfig(folder, use);
   const tokenizer = readOptionalJson(join(folder, "tokenizer_config.json"), TokenizerConfig);
   if (tokenizer.truncation_side === "left")
     throw new NotImportable(
@@ -90,5 +110,8 @@ export function readTransformer(
         Number.POSITIVE_INFINITY,
     ),
     lowercases: config.do_lower_case === true,
+    /** Undefined where the checkpoint does not say. */
+    usesChatTemplate: config.modality_config && Boolean(config.modality_config.message),
+    addsGenerationPrompt: config.processing_kwargs?.chat_template?.add_generation_prompt === true,
   };
 }
