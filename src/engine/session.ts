@@ -14,9 +14,9 @@ import {
   type TokenId,
 } from "../addon/wire.js";
 import { type EmbeddingRules, embeddingRulesOf } from "../model/gguf/embedding-rules.js";
-import { readGguf } from "../model/gguf/reader.js";
 import { type SamplingDefaults, samplingDefaultsOf } from "../model/gguf/sampling-defaults.js";
 import { type TextRules, textRulesOf } from "../model/gguf/text-rules.js";
+import { readWithLaterKeys } from "../model/hub/import-revision.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { type Gpu, gpusToUse, startBackend } from "../plan/device/gpus.js";
 import { checkPlanOptions } from "../plan/options.js";
@@ -171,7 +171,7 @@ export class Session {
         ...(await channel.call<EngineStats>("stats")).devices.map((device) => device.usedBytes),
       ];
       const planner = new Planner(channel, { facts, gpus, heldBytes }, budgets, options);
-      const header = readGguf(options.modelPath);
+      const header = readWithLaterKeys(options.modelPath);
       return new Session(
         link,
         facts,

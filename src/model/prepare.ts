@@ -13,7 +13,7 @@ import { readGguf } from "./gguf/reader.js";
 import { partsOf, readAllParts, stemOf } from "./gguf/split.js";
 import { cachedFile, digestOf, modelCache, removeEntries } from "./hub/cache.js";
 import { type HubAccess, hubAccess } from "./hub/environment.js";
-import { mark, markedImport, reviewed } from "./hub/import-revision.js";
+import { mark, markedImport, mayBeWrong, reviewed } from "./hub/import-revision.js";
 import { type HubName, importFileName, isHubName, parseHubName } from "./hub/name.js";
 import { pinned } from "./hub/pins.js";
 
@@ -83,9 +83,10 @@ async function fromCheckpoint(folder: string, options: PrepareOptions & { name: 
     (await import("./import/checkpoint.js")).importCheckpoint(folder, draft, options),
   );
   async function review(): Promise<string> {
-    const { mustImportAgain, storedTensorNames } = await import("./import/faults.js");
-    const isWrong = await mustImportAgain(path, folder, () => storedTensorNames(folder), options);
-    return isWrong ? markedImport(path, make) : mark(path);
+    const { laterKeysOf, mustImportAgain, storedTensorNames } = await import("./import/faults.js");
+    const isWrong =
+      mayBeWrong(path) && (await mustImportAgain(path, folder, () => storedTensorNames(folder), options));
+    return isWrong ? markedImport(path, make) : mark(path, laterKeysOf(folder));
   }
   return existsSync(path) ? reviewed(path, review, options) : markedImport(path, make);
 }
@@ -164,7 +165,7 @@ export async function prepareAdapter(
     (await import("./import/adapter.js")).importAdapter(source, draft, base);
   // The import depends on the model's architecture and the size of its heads.
   const variant = digestOf(
-    [...base.metadata].filter(([key]) => /architecture|attention|embedding/.test(key)),
+    [...base.metadata].filter(([key]) => /architecture|attention|embedding|ssm/.test(key)),
   );
   const path = isFolder(source)
     ? await cachedFile(...folderImport(settings.cache, source, variant, make))

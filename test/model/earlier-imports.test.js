@@ -2,6 +2,8 @@
 import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { readGguf } from "../../dist/model/gguf/reader.js";
+import { readWithLaterKeys } from "../../dist/model/hub/import-revision.js";
 import { prepareModel } from "../../dist/model/prepare.js";
 import { sentenceFiles } from "../support/encoders.js";
 import { CHECKPOINTS, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";
@@ -23,12 +25,18 @@ const LIMITED = {
 };
 const BIDIRECTIONAL = { ...EMBEDDER, "config.json": { ...TIED["config.json"], is_causal: false } };
 
-async function importOf(files) {
+const PLAIN = await checkpointFiles("llama");
+/** Releases 1 and 2 imported this as `PLAIN`. */
+const SAMPLED = { ...PLAIN, "generation_config.json": { temperature: 0.6, top_k: 20 } };
+
+async function importPathOf(files) {
   const { path } = await prepareModel(await writeFolder(scratchFolder(), files), {
     cacheDir: scratchFolder(),
   });
-  return readFileSync(path);
+  return path;
 }
+
+const importOf = async (files) => readFileSync(await importPathOf(files));
 
 /** A cache with one import of `files`, as an earlier release left it: with the bytes that `readAs` gives, and alone. */
 async function cacheOf(source, files, readAs = files) {
@@ -115,7 +123,26 @@ test("with no hub, an import opens with a warning, and is checked when the hub i
   expect(readFileSync(await prepare()).equals(await importOf(UNTIED))).toBe(true);
 });
 
-test("an import that no release got wrong opens with no request and no warning", async () => {
-  const { hub, tasks, path, prepare } = await cacheOf("hub", await checkpointFiles("llama"));
-  expect([await prepare(), hub.requests, tasks]).toEqual([path, [], []]);
+describe.each(["folder", "hub"])("an import from a %s that lacks only its sampling defaults", (source) => {
+  test("gets those of a fresh one, and keeps its bytes", async () => {
+    const { hub, tasks, path, prepare } = await cacheOf(source, SAMPLED, PLAIN);
+    expect([await prepare(), tasks]).toEqual([path, []]);
+    expect(readFileSync(path).equals(await importOf(PLAIN))).toBe(true);
+    expect(readWithLaterKeys(path)).toEqual(readGguf(await importPathOf(SAMPLED)));
+    expect(readWithLaterKeys(path).metadata.get("general.sampling.top_k")).toBe(20);
+    expect(hub.downloads().map(({ path }) => path)).toEqual(
+      source === "hub" ? ["generation_config.json"] : [],
+    );
+
+    hub.requests.length = 0;
+    expect([await prepare(), hub.requests]).toEqual([path, []]);
+  });
+});
+
+test("such an import opens offline, and when its repository would now be refused", async () => {
+  const { hub, served, tasks, path, prepare } = await cacheOf("hub", SAMPLED, PLAIN);
+  expect(await prepare({ hub: { url: hub.url, offline: true } })).toBe(path);
+  expect(tasks).toEqual([expect.stringMatching(/left out sampling defaults\. It is used as it is/)]);
+  served["config.json"] = { model_type: "next-year" };
+  expect(readWithLaterKeys(await prepare()).metadata.has("general.sampling.temp")).toBe(true);
 });

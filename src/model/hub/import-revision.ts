@@ -1,24 +1,36 @@
-// Keeps the cache free of wrong imports by earlier releases, without making the right ones again.
-// An import that is known to be right has a mark: an empty file beside it. A key inside the file would change its
-// fingerprint, and a half-done batch would then refuse to resume.
-import { existsSync } from "node:fs";
+// Brings the imports that earlier releases left in the cache up to date, without making the right ones again.
+// An import that is known to be right has a mark: a file beside it, which holds any keys that a fresh import has and
+// this one lacks. Putting them inside would change its fingerprint, and a half-done batch would then refuse to resume.
+import { randomUUID } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { messageOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { type GgufHeader, readGguf } from "../gguf/reader.js";
-import { cachedFile } from "./cache.js";
+import { cachedFile, moveIntoPlace } from "./cache.js";
 
 /** Raise it when a checkpoint's import changes, and teach `mayBeWrong` and import/faults.ts to find the older ones. */
-const IMPORT_REVISION = 3;
+const IMPORT_REVISION = 4;
+
+export type LaterKeys = Record<string, number>;
 
 const markOf = (path: string) => `${path}.revision-${IMPORT_REVISION}`;
 
 export const isMarked = (path: string) => existsSync(path) && existsSync(markOf(path));
 
-export async function mark(path: string): Promise<string> {
-  await writeFile(markOf(path), "");
+export async function mark(path: string, laterKeys: LaterKeys = {}): Promise<string> {
+  const draft = `${markOf(path)}.${randomUUID()}`;
+  await writeFile(draft, JSON.stringify(laterKeys));
+  await moveIntoPlace(draft, markOf(path));
   return path;
+}
+
+/** A GGUF file's header, with the keys of its mark if it has one. */
+export function readWithLaterKeys(path: string): GgufHeader {
+  const { metadata, shapes } = readGguf(path);
+  const laterKeys: LaterKeys = isMarked(path) ? JSON.parse(readFileSync(markOf(path), "utf8")) : {};
+  return { metadata: new Map([...metadata, ...Object.entries(laterKeys)]), shapes };
 }
 
 /** Gives `path`, made first unless it is there with a mark. */
@@ -26,8 +38,12 @@ export function markedImport(path: string, make: (draft: string) => Promise<void
   return cachedFile(path, make, { isMade: isMarked, onMade: mark });
 }
 
-/** Release 1 dropped the output matrix of some decoders. Releases 1 and 2 ignored some settings of embedders. */
-function mayBeWrong({ metadata, shapes }: GgufHeader): boolean {
+/**
+ * Release 1 dropped the output matrix of some decoders. Releases 1 and 2 ignored some settings of embedders.
+ * Any other import of theirs lacks only its sampling defaults.
+ */
+export function mayBeWrong(path: string): boolean {
+  const { metadata, shapes } = readGguf(path);
   const architecture = metadata.get("general.architecture");
   return (
     metadata.has(`${architecture}.pooling_type`) || (architecture !== "t5" && !shapes.has("output.weight"))
@@ -43,13 +59,14 @@ export async function reviewed(
   review: () => Promise<string>,
   { name, onProgress }: { name: string; onProgress?: OnProgress },
 ): Promise<string> {
-  if (isMarked(path) || !mayBeWrong(readGguf(path))) return path;
+  if (isMarked(path)) return path;
   try {
     return await review();
   } catch (error) {
     if (error instanceof NotImportable) throw error;
+    const faults = mayBeWrong(path) ? " and got some embedders and output matrices wrong" : "";
     const warning =
-      `${name} was imported by an earlier release, which got some embedders and output matrices wrong. ` +
+      `${name} was imported by an earlier release, which left out sampling defaults${faults}. ` +
       `It is used as it is, since it could not be checked or made again: ${messageOf(error)}`;
     if (onProgress) onProgress({ task: warning });
     else process.emitWarning(warning);

@@ -9,7 +9,7 @@ import { checkQuant, chooseGguf, ggufModels, noSuchGguf } from "../gguf/quant.js
 import { partsOf } from "../gguf/split.js";
 import { ADAPTER_FILES } from "../import/adapter.js";
 import { type ImportOptions, importCheckpoint, readConfigs } from "../import/checkpoint.js";
-import { mustImportAgain } from "../import/faults.js";
+import { laterKeysOf, mustImportAgain } from "../import/faults.js";
 import { SETTINGS_FILES } from "../import/quantized/scheme.js";
 import { SENTENCE_FILES } from "../import/sentence-transformers/settings.js";
 import { tokenizerFiles } from "../import/tokenizer/tokenizer.js";
@@ -17,7 +17,7 @@ import { digestOf } from "./cache.js";
 import { HubAway, HubClient, type HubFile } from "./client.js";
 import { type DownloadOptions, download, readStart } from "./download.js";
 import type { HubAccess } from "./environment.js";
-import { isMarked, mark, markedImport } from "./import-revision.js";
+import { isMarked, mark, markedImport, mayBeWrong } from "./import-revision.js";
 import { type HubName, importFileName } from "./name.js";
 import { sharedFiles } from "./shared-cache.js";
 
@@ -100,6 +100,7 @@ class Checkpoint {
   constructor(
     private readonly snapshot: Snapshot,
     private readonly entry: string,
+    private readonly options: PullOptions,
   ) {
     this.#configs = [
       "config.json",
@@ -117,19 +118,19 @@ class Checkpoint {
   async fetchDescription(): Promise<void> {
     for (const paths of [this.#configs, this.#description]) {
       await this.snapshot.fetch(paths, this.source, QUIETLY);
-      readConfigs(this.source, this.snapshot.hub.name.repository);
+      readConfigs(this.source, this.options.name);
     }
   }
 
   tensorNames = () =>
     tensorNames(this.source, this.entry, (bytes) => this.snapshot.readStart(this.entry, bytes));
 
-  async import(options: PullOptions): Promise<string> {
+  async import(): Promise<string> {
     const { quant } = this.snapshot.hub.name;
     await markedImport(this.path, async (draft) => {
       await this.fetchDescription();
       await this.snapshot.fetch(weightFiles(this.source, this.entry), this.source);
-      await importCheckpoint(this.source, draft, { ...options, quant });
+      await importCheckpoint(this.source, draft, { ...this.options, quant });
     });
     await this.removeSource();
     return this.path;
@@ -163,8 +164,8 @@ export function pullModel(
     const entry = weightsEntry(snapshot.paths());
     if (entry) {
       checkQuant(name.quant);
-      const checkpoint = new Checkpoint(snapshot, entry);
-      return existsSync(checkpoint.path) ? checkpoint.path : checkpoint.import(options);
+      const checkpoint = new Checkpoint(snapshot, entry, options);
+      return existsSync(checkpoint.path) ? checkpoint.path : checkpoint.import();
     }
     if (models.length > 0) throw noSuchGguf(snapshot.label, models, name.quant);
     if (snapshot.has(ADAPTER_FILES[0]))
@@ -185,12 +186,16 @@ export function reviewImport(
     if (isMarked(path) || snapshot.has(importFileName(name))) return mark(path);
     const entry = weightsEntry(snapshot.paths());
     if (!entry) throw new Error(`${snapshot.label} no longer has its safetensors weights.`);
-    const checkpoint = new Checkpoint(snapshot, entry);
-    await checkpoint.fetchDescription();
-    if (await mustImportAgain(path, checkpoint.source, checkpoint.tensorNames, options))
-      return checkpoint.import(options);
+    const checkpoint = new Checkpoint(snapshot, entry, options);
+    if (mayBeWrong(path)) {
+      await checkpoint.fetchDescription();
+      if (await mustImportAgain(path, checkpoint.source, checkpoint.tensorNames, options))
+        return checkpoint.import();
+    }
+    await snapshot.fetch(["generation_config.json"].filter(snapshot.has), checkpoint.source, QUIETLY);
+    await mark(path, laterKeysOf(checkpoint.source));
     await checkpoint.removeSource();
-    return mark(path);
+    return path;
   }
   // A start must not wait for a hub that is away. Hugging Face's cache cannot stand in, as it may lack a config.
   return withSnapshot(name, home, options, review, (hub) => hub.files({ retries: 0 }));

@@ -1,12 +1,13 @@
-// Finds what an earlier release's import got wrong, from its checkpoint's configs and the names of its tensors.
+// Finds what an earlier release's import got wrong or left out, from its checkpoint's configs and the names of its tensors.
 import { isDeepStrictEqual } from "node:util";
 import type { OnProgress } from "../../system/progress.js";
 import { readModules } from "../checkpoint/module.js";
 import { readGguf } from "../gguf/reader.js";
 import { metadataOf, readConfigs } from "./checkpoint.js";
+import { readSamplingDefaults } from "./sampling-defaults.js";
 
 /** The keys that sentence-transformers' settings decide. */
-const SETTING_KEYS = /^plateau\.|\.(pooling_type|context_length|normalizer\.\w+)$/;
+const SETTING_KEYS = /^plateau\.(embedding|tokenizer)\.|\.(pooling_type|context_length|normalizer\.\w+)$/;
 
 const settingsAmong = (entries: Iterable<[string, unknown]>) =>
   new Map([...entries].filter(([key, value]) => value !== undefined && SETTING_KEYS.test(key)));
@@ -40,4 +41,14 @@ export async function mustImportAgain(
   if (fault)
     onProgress?.({ task: `An earlier release's import of ${name} ${fault}, so it is imported again.` });
   return fault !== undefined;
+}
+
+/** The keys that an import has had only since release 2, as a reader of its file would give them. */
+export function laterKeysOf(folder: string): Record<string, number> {
+  const keys = Object.entries(readSamplingDefaults(folder)).flatMap(([key, value]) => {
+    if (value === undefined) return [];
+    const { f32, i32 } = value as { f32?: number; i32?: number };
+    return [[key, i32 ?? Math.fround(f32 as number)]];
+  });
+  return Object.fromEntries(keys);
 }
