@@ -17,6 +17,8 @@ export const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"
 /** Each of these makes an adapter more than a low-rank sum on unchanged weights. */
 const EXTENSIONS = ["use_dora", "use_qalora", "layer_replication", "alora_invocation_tokens", "arrow_config"];
 const CHANGES_BASE = /^(pissa|olora|corda|loftq|lora_ga)/;
+/** llama.cpp multiplies by these without asking the adapter. */
+const NOT_ADAPTED = /\.ffn_latent_/;
 
 const Kind = Type.Object({ peft_type: Type.String() });
 const Config = Type.Object({
@@ -86,6 +88,8 @@ export async function importAdapter(folder: string, path: string, { metadata }: 
     if (!places || places.some((place) => place.values || place.shape || place.transposed)) {
       throw refusal(folder, `${name} is not a LoRA matrix of a linear layer in a ${architecture} model`);
     }
+    if (places.some(({ to }) => NOT_ADAPTED.test(to)))
+      throw refusal(folder, `llama.cpp would ignore its ${name}`);
     // The first matrix has the layer's inputs, and the second its outputs.
     for (const { to, rows, columns } of places) {
       const place = side === "A" ? { to: `${to}.lora_a`, columns } : { to: `${to}.lora_b`, rows };

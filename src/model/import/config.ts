@@ -25,6 +25,11 @@ export class ModelConfig {
     return new ModelConfig(this.path, this.type, { ...defaults, ...this.fields }, this.sentence);
   }
 
+  /** With these values in place of its own. */
+  with(fields: object): ModelConfig {
+    return new ModelConfig(this.path, this.type, { ...this.fields, ...fields }, this.sentence);
+  }
+
   refuse(reason: string): never {
     throw new NotImportable(this.path, reason);
   }

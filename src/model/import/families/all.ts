@@ -4,8 +4,12 @@ import { bert } from "./bert.js";
 import { gemma3 } from "./gemma3.js";
 import { gemma4 } from "./gemma4.js";
 import { gptOss } from "./gpt-oss.js";
+import { granite, graniteHybrid } from "./granite.js";
+import { lfm2, lfm2Experts } from "./lfm2.js";
 import { llama } from "./llama.js";
+import { nemotronH, nemotronHExperts } from "./nemotron-h.js";
 import { qwen2, qwen3, qwen3Experts } from "./qwen.js";
+import { qwen3Next, qwen35, qwen35Experts } from "./qwen35.js";
 import { smollm3 } from "./smollm3.js";
 import { t5 } from "./t5.js";
 
@@ -18,6 +22,15 @@ export const FAMILIES: Family[] = [
   gemma3,
   gemma4,
   gptOss,
+  qwen35,
+  qwen35Experts,
+  qwen3Next,
+  lfm2,
+  lfm2Experts,
+  graniteHybrid,
+  granite,
+  nemotronH,
+  nemotronHExperts,
   t5,
   bert,
 ];
