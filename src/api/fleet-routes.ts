@@ -4,6 +4,7 @@ import { readPendingRows } from "../hosted/row-store.js";
 import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { secondsOf } from "../protocol/schema.js";
+import { MODEL_KINDS } from "../protocol/task.js";
 import { readDepth } from "../queue/depth.js";
 import { internalQueue, QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
@@ -27,6 +28,16 @@ function modelInfoOf(model: RegisteredModel, id: string, name = id): ModelInfo {
     default_max_tokens: model.defaultMaxTokens,
     system_fingerprints: model.liveFingerprints.get(name) ?? [],
   };
+}
+
+const TypeSafeModels = Type.Array(
+  Type.Object({ name: Type.String(), description: Type.String(), release_date: Type.String() }),
+  { description: "The same list as TypeSafe's SDK reads it. The date is that of `created`." },
+);
+
+function typeSafeModelOf({ id, task, created }: ModelInfo) {
+  const release_date = new Date(1000 * created).toISOString().slice(0, "YYYY-MM-DD".length);
+  return { name: id, description: MODEL_KINDS[task], release_date };
 }
 
 function workerInfoOf({ id, model, host, pid, draining, serves, report }: WorkerEntry): WorkerInfo {
@@ -106,7 +117,10 @@ export function addFleetRoutes(
 
   const listed = {
     summary: "List models and adapters",
-    response: { 200: Page(ModelInfo), ...ERROR_RESPONSES },
+    response: {
+      200: Type.Object({ ...Page(ModelInfo).properties, models: TypeSafeModels }),
+      ...ERROR_RESPONSES,
+    },
   };
   app.get("/v1/models", { schema: { ...listed, tags: ["openai"] } }, async () => {
     const infos = (await models.list()).flatMap((model) => {
@@ -115,10 +129,8 @@ export function addFleetRoutes(
     const aliases = models.aliases.filter((alias) => !infos.some(({ id }) => id === alias.name));
     // One whose model has not come yet is left out.
     const routed = await Promise.allSettled(aliases.map(({ name }) => infoOf(name)));
-    return pageOf(
-      [...infos, ...routed.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []))],
-      false,
-    );
+    const all = [...infos, ...routed.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []))];
+    return { ...pageOf(all, false), models: all.map(typeSafeModelOf) };
   });
 
   // A wildcard, since a model's name may hold slashes.

@@ -1,6 +1,7 @@
 // Direct calls: one route for each operation, at each of its URLs.
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { OPERATIONS, urlsOf } from "../operations/registry.js";
+import { QUESTIONS_URL } from "../protocol/questions.js";
 import { RESPONSES_URL } from "../protocol/responses.js";
 import { BODY_CHECKS } from "./body-checks.js";
 import { type Callers, shuttingDown } from "./callers.js";
@@ -62,6 +63,8 @@ export function addOperationRoutes(app: Api, context: ApiContext, callers: Calle
       app.post(path, { schema: { ...schema, hide: path !== url } }, async (request, reply) => {
         const signal = callers.add(reply);
         const { id, answer } = await submit(context, url, request, reply);
+        // TypeSafe's SDK looks for the id under a name of its own.
+        if (url === QUESTIONS_URL) reply.header("x-typesafe-request-id", id);
         await answerCall(context, { id, request, reply: reply.header("x-request-id", id), signal }, answer);
         return reply;
       });

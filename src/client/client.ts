@@ -1,9 +1,11 @@
-// A typed client for jobs, the state of batches, and usage. For OpenAI's routes, use OpenAI's own SDK.
+// A typed client for jobs, typed questions, the state of batches, and usage. For OpenAI's routes, use OpenAI's own SDK.
 import { randomUUID } from "node:crypto";
 import type { BatchObject } from "../hosted/batch-record.js";
 import type { OperationUrl } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
+import type { QuestionsBody, QuestionsReply } from "../protocol/questions.js";
+import type { Receipt } from "../protocol/receipt.js";
 import type { DailyUsage } from "../protocol/usage.js";
 import type { JobFilter } from "../queue/owner-index.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
@@ -132,6 +134,11 @@ export class Client {
     } finally {
       await stream?.return();
     }
+  }
+
+  /** A direct call of POST /v1/systemone. Aborting cancels it. */
+  ask(body: QuestionsBody, { signal }: CallOptions = {}): Promise<QuestionsReply & { memory: Receipt }> {
+    return this.#json("POST", "/systemone", { signal, body });
   }
 
   /** The batches of the key's owner, newest first. */

@@ -10,6 +10,7 @@ import type { Plan } from "../protocol/plan.js";
 import type { AnyChunk, AnyReply } from "../protocol/reply.js";
 import type { Task } from "../protocol/task.js";
 import type { Effort } from "../system/side-thread.js";
+import type { Leanings } from "./questions/leanings.js";
 
 export interface ModelSizes {
   context: number;
@@ -46,6 +47,7 @@ export interface WorkContext {
   prompter: Prompter;
   embeddingPrompter: EmbeddingPrompter;
   embeddingRules: EmbeddingRules;
+  leanings: Leanings;
   limits: Limits;
   facts: ModelFacts;
   vocabulary: Vocabulary;
@@ -70,9 +72,16 @@ export interface Writer<Result> {
   addProgress?(job: number, progress: Progress): void;
   /** For a job with `probeTokens`, after its last progress. */
   probesOf?(job: number): Promise<Probe[]>;
-  /** The job's embedding, or the log-probability of each of its probes. */
+  /** The job's embedding, or the log-probability of each of its probes or `nextTokens`. */
   addMeasures?(job: number, values: Float32Array): void;
   finish(cachedTokens: number): Result;
+}
+
+export interface Prepared<Result> {
+  jobs: EngineJob[];
+  /** How many of the jobs, from the first, are the request's own prompts. Usage counts no others. The default is all. */
+  ownJobs?: number;
+  writer: Writer<Result>;
 }
 
 export interface Operation<Url extends string, Body, Result extends AnyReply> {
@@ -100,5 +109,5 @@ export interface Operation<Url extends string, Body, Result extends AnyReply> {
   /** What decides how many bytes to set aside in Redis for the reply. */
   replyExtent(body: Body): ReplyExtent;
   /** Needs the tokenizer but no weights. Throws a PlateauError for whatever this model cannot do. */
-  prepare(body: Body, context: WorkContext): Promise<{ jobs: EngineJob[]; writer: Writer<Result> }>;
+  prepare(body: Body, context: WorkContext): Promise<Prepared<Result>>;
 }

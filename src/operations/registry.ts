@@ -7,6 +7,7 @@ import { chat } from "./chat.js";
 import { completion } from "./completion.js";
 import { embeddings } from "./embeddings.js";
 import type { Operation } from "./operation.js";
+import { questions } from "./questions.js";
 import { rerank } from "./rerank.js";
 import { responses } from "./responses.js";
 import { acceptingVariables } from "./variables.js";
@@ -18,6 +19,7 @@ export const OPERATIONS = [
   responses,
   acceptingVariables(embeddings),
   rerank,
+  acceptingVariables(questions),
 ];
 
 type Registered = (typeof OPERATIONS)[number];

@@ -56,7 +56,8 @@ export function acceptingVariables<Url extends string, Body extends RequestBody,
 ): Operation<Url, Body & VariableFields, Result & { truncated?: true }> {
   async function prepareTruncated(body: Body, variables: Variables, work: WorkContext) {
     const { context } = work.plan;
-    const room = work.facts.task === "generate" ? promptRoom(body as Body & SamplingBody, work) : context;
+    const generates = "max_tokens" in operation.bodySchema.properties;
+    const room = generates ? promptRoom(body as Body & SamplingBody, work) : context;
     const longest = Object.values(variables).reduce((most, { length }) => Math.max(most, length), 1);
     const prepareWith = (length: number) =>
       operation.prepare(fill({ ...body, variables: cutTo(length, variables) }), work);
@@ -71,8 +72,8 @@ export function acceptingVariables<Url extends string, Body extends RequestBody,
     }
     if (fitting.amount === longest) return fitting.result;
     // The reply's memory is reserved as the latest `prepare` asked, and the search may have ended on another length.
-    const { jobs, writer } = await prepareWith(fitting.amount);
-    return { jobs, writer: sayingTruncated(writer) };
+    const prepared = await prepareWith(fitting.amount);
+    return { ...prepared, writer: sayingTruncated(prepared.writer) };
   }
 
   return {

@@ -3,7 +3,7 @@ import { promptOnlyJob } from "./engine-jobs.js";
 import type { WorkContext } from "./operation.js";
 
 /** A prompt waits as an engine job, with its promises and listeners. */
-const JOB_HEAP_BYTES = 4096;
+export const JOB_HEAP_BYTES = 4096;
 
 interface VectorReply<Item, Reply> {
   /** The most that it takes of the worker's heap. */

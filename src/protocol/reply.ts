@@ -1,7 +1,7 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
 import { type Static, Type } from "typebox";
 import { ToolCall } from "./request-schema.js";
-import type { ResponseEvent, ResponseUsage } from "./responses.js";
+import type { ResponseEvent } from "./responses.js";
 import { nullable } from "./schema.js";
 
 const Usage = Type.Object({
@@ -100,12 +100,19 @@ export const CompletionReply = Type.Object({
 });
 export type CompletionReply = Static<typeof CompletionReply>;
 
+/** As responses and questions count. */
+interface InputOutputUsage {
+  input_tokens: number;
+  input_tokens_details: { cached_tokens: number };
+  output_tokens: number;
+}
+
 /** All that is read of a reply outside its operation. */
 export interface AnyReply {
   id?: string;
   model: string;
   choices?: { finish_reason: string }[];
-  usage: Partial<Usage & ResponseUsage> | null;
+  usage: Partial<Usage & InputOutputUsage> | null;
 }
 
 export function tokenCountsOf(reply: AnyReply): { input: number; output: number; cached: number } {

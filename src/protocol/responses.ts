@@ -158,7 +158,6 @@ const ResponseUsage = Type.Object({
   output_tokens_details: Type.Object({ reasoning_tokens: Type.Integer() }),
   total_tokens: Type.Integer(),
 });
-export type ResponseUsage = Static<typeof ResponseUsage>;
 
 /** One that has ended with an answer also repeats its request's settings. */
 export const ResponseReply = Type.Object({

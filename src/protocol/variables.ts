@@ -13,7 +13,7 @@ export type Variables = Record<string, string>;
 export type Segment = string | { value: string };
 
 const PLACEHOLDER = /\{\{([^{}]+)\}\}/g;
-const TEMPLATE_FIELDS = ["prompt", "input", "messages", "content", "text"];
+const TEMPLATE_FIELDS = ["prompt", "input", "state", "messages", "content", "text"];
 
 /** Braces in a value, or around a name that is no variable, stay as they are. */
 export function* segmentsOf(template: string, variables: Variables): Generator<Segment> {
@@ -29,7 +29,7 @@ export function* segmentsOf(template: string, variables: Variables): Generator<S
 
 export const textOfSegment = (segment: Segment) => (typeof segment === "string" ? segment : segment.value);
 
-/** A copy of the body with each template replaced: `prompt`, `input`, and the text of each message. */
+/** A copy of the body with each template replaced: `prompt`, `input`, `state`, and the text of each message. */
 export function mapTemplates<Body extends object>(body: Body, replace: (template: string) => string): Body {
   const mapped = (value: unknown): unknown => {
     if (typeof value === "string") return replace(value);

@@ -50,7 +50,7 @@ function receiptOf(end: JobEnd): Receipt {
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
   session: Session,
-  { jobs, writer }: { jobs: EngineJob[]; writer: ReplyRoom },
+  { jobs, ownJobs, writer }: { jobs: EngineJob[]; ownJobs?: number; writer: ReplyRoom },
   { signal: outer, onAdmitted, series }: RunOptions,
   milestones: Milestones,
 ): Promise<Attempt> {
@@ -101,10 +101,13 @@ export async function runAttempt(
   if (outer?.aborted) cancel();
   outer?.addEventListener("abort", cancel);
   try {
-    const receipts = jobs.length > 1 ? session.together(() => jobs.map(submit)) : jobs.map(submit);
-    const memory = sumReceipts(await Promise.all(receipts));
+    const receipts = await Promise.all(
+      jobs.length > 1 ? session.together(() => jobs.map(submit)) : jobs.map(submit),
+    );
+    const memory = sumReceipts(receipts);
     if (error !== undefined) return failure(error, memory);
-    const result = signal.aborted ? undefined : await writer.finish(memory.kv_tokens_shared, signal);
+    const cachedTokens = sumReceipts(receipts.slice(0, ownJobs)).kv_tokens_shared;
+    const result = signal.aborted ? undefined : await writer.finish(cachedTokens, signal);
     return result ? { status: "completed", result, memory } : { status: "cancelled", memory };
   } finally {
     outer?.removeEventListener("abort", cancel);

@@ -18,6 +18,7 @@ import {
 import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
+import { QUESTIONS_URL, type QuestionsBody, type QuestionsReply } from "../protocol/questions.js";
 import type { Receipt } from "../protocol/receipt.js";
 import type { AnyChunk, ChatChunk, ChatReply, CompletionChunk, CompletionReply } from "../protocol/reply.js";
 import { CHAT_URL, COMPLETION_URL, type InferenceRequest } from "../protocol/request.js";
@@ -111,6 +112,11 @@ export class Engine implements Runner {
   /** Takes the body of POST /v1/rerank. Throws as `chat` does. */
   rerank(body: RerankBody, options?: RunOptions): Promise<RerankReply & { memory: Receipt }> {
     return this.#reply({ url: RERANK_URL, body }, options);
+  }
+
+  /** Takes the body of POST /v1/systemone. Throws as `chat` does. */
+  ask(body: QuestionsBody, options?: RunOptions): Promise<QuestionsReply & { memory: Receipt }> {
+    return this.#reply({ url: QUESTIONS_URL, body }, options);
   }
 
   async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {

@@ -3,6 +3,7 @@ import { EngineGone, type Link } from "../addon/link.js";
 import { openChildLink } from "../addon/link-child.js";
 import { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
+import { Leanings } from "../operations/questions/leanings.js";
 import { operationOf, taskOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
 import { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
@@ -33,6 +34,7 @@ export class LoadedModel {
   readonly model: ServedModel;
   readonly #prompter: Prompter;
   readonly #embeddingPrompter: EmbeddingPrompter;
+  readonly #leanings = new Leanings();
   readonly #limits: Limits;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
@@ -87,10 +89,10 @@ export class LoadedModel {
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
-      const { jobs, writer, heap, rank } = await this.#prepare(request, options);
+      const { jobs, ownJobs, writer, heap, rank } = await this.#prepare(request, options);
       using room = new ReplyRoom(this.budgets, writer, heap, rank);
       if (!(await room.enter(options.signal))) return CANCELLED;
-      const attempt = await runAttempt(this.session, { jobs, writer: room }, options, milestones);
+      const attempt = await runAttempt(this.session, { jobs, ownJobs, writer: room }, options, milestones);
       if (attempt.status === "completed") options.hold?.keep(room.takeReservation());
       return attempt;
     } catch (error) {
@@ -100,7 +102,8 @@ export class LoadedModel {
   }
 
   async promptTokens(request: InferenceRequest): Promise<Int32Array[]> {
-    return (await this.#prepare(request, {})).jobs.map((job) => job.prompt);
+    const { jobs, ownJobs } = await this.#prepare(request, {});
+    return jobs.slice(0, ownJobs).map((job) => job.prompt);
   }
 
   async tokenize(text: string, addSpecial: boolean): Promise<number[]> {
@@ -134,6 +137,7 @@ export class LoadedModel {
       prompter: this.#prompter,
       embeddingPrompter: this.#embeddingPrompter,
       embeddingRules: this.session.embeddingRules,
+      leanings: this.#leanings,
       limits: this.#limits,
       facts: this.session.facts,
       vocabulary: this.session.vocabulary,

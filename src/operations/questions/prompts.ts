@@ -1,0 +1,104 @@
+// The tokens of one request's prompts and labels, each known to fit.
+import type { TokenId } from "../../addon/wire.js";
+import { badRequest, contextExceeded, PlateauError } from "../../protocol/errors.js";
+import type { Content, Question } from "../../protocol/questions.js";
+import { quote } from "../../protocol/request-check.js";
+import { commonPrefixLength } from "../../system/common-prefix.js";
+import type { WorkContext } from "../operation.js";
+import { LabelTree } from "./label-tree.js";
+import { ANSWER_LEAD, optionsOf, Wording } from "./wording.js";
+
+/** Makes a prompt's tokens, followed by `path`. */
+export type Prompt = (path?: TokenId[]) => Int32Array;
+
+/** How a question's answer is read: after the chat and `lead`, the labels begin. */
+export interface Labels {
+  names: string[];
+  lead: TokenId[];
+  tree: LabelTree;
+}
+
+const TOO_LONG = "context_length_exceeded";
+
+export async function labelsOf(name: string, question: Question, work: WorkContext): Promise<Labels> {
+  const tokensOf = async (text: string) => [...(await work.prompter.continuation(text))];
+  const names = optionsOf(question).map(({ label }) => label);
+  const lead = await tokensOf(ANSWER_LEAD);
+  let spellings = await Promise.all(names.map((label) => tokensOf(` ${label}`)));
+  // Many tokenizers keep a space apart from a digit. In the prompt, it takes no fork of its own.
+  const [space] = await tokensOf(" ");
+  if (space !== undefined && spellings.every((tokens) => tokens[0] === space && tokens.length > 1)) {
+    lead.push(space);
+    spellings = spellings.map((tokens) => tokens.slice(1));
+  }
+  const joined = spellings.map((tokens) => tokens.join());
+  const repeated = joined.findIndex((tokens, at) => joined.indexOf(tokens) !== at);
+  if (repeated >= 0) {
+    const first = names[joined.indexOf(joined[repeated] as string)];
+    const param = `questions.${name}.criteria`;
+    const message = `${param} has ${quote(first)} and ${quote(names[repeated])}, which this model reads alike. Rename one.`;
+    throw badRequest("invalid_value", message, param);
+  }
+  return { names, lead, tree: new LabelTree(spellings) };
+}
+
+export class Prompts {
+  readonly #wording: Wording;
+  /** The first that was made. The others are nearly the same, so only their differing ends are held. */
+  #first: Int32Array | undefined;
+
+  constructor(
+    private readonly questions: Question[],
+    private readonly work: WorkContext,
+  ) {
+    this.#wording = new Wording(questions);
+  }
+
+  /** Throws a 400 that says whether it is the state or the questions that do not fit. */
+  async of(state: Content, question: number, labels: Labels): Promise<Prompt> {
+    try {
+      return this.#compact(await this.#chat(state, question, labels), labels.lead);
+    } catch (error) {
+      if (!(error instanceof PlateauError)) throw error;
+      // The error of a chat names `messages`, which this request does not have.
+      if (error.code !== TOO_LONG) throw new PlateauError(error.status, error.code, error.message);
+      if (state === "")
+        throw badRequest(TOO_LONG, `${error.message} ${this.#sizeOfQuestions()}`, "questions");
+      await this.of("", question, labels);
+      throw badRequest(TOO_LONG, error.message, "state");
+    }
+  }
+
+  async #chat(state: Content, question: number, { lead, tree }: Labels): Promise<Int32Array> {
+    const chat = await this.work.prompter.answerPrompt({ messages: this.#wording.messages(state, question) });
+    const tokens = chat.length + lead.length + Math.max(...tree.forks.map(({ path }) => path.length));
+    const { context } = this.work.plan;
+    if (tokens <= context) return chat;
+    throw contextExceeded(
+      context,
+      `The prompt has ${tokens} tokens. Shorten it, or raise --context.`,
+      "state",
+    );
+  }
+
+  #compact(chat: Int32Array, lead: TokenId[]): Prompt {
+    this.#first ??= chat;
+    const start = this.#first.subarray(0, commonPrefixLength(this.#first, chat));
+    const end = Int32Array.from([...chat.subarray(start.length), ...lead]);
+    return (path = []) => {
+      const tokens = new Int32Array(start.length + end.length + path.length);
+      tokens.set(start);
+      tokens.set(end, start.length);
+      tokens.set(path, start.length + end.length);
+      return tokens;
+    };
+  }
+
+  #sizeOfQuestions(): string {
+    const total = (count: (question: Question) => number) =>
+      this.questions.reduce((sum, question) => sum + count(question), 0);
+    const labels = total((question) => optionsOf(question).length);
+    const examples = total((question) => question.examples?.length ?? 0);
+    return `That is for the questions alone (labels: ${labels}, examples: ${examples}), with no state.`;
+  }
+}
