@@ -3,6 +3,7 @@ import type { TObject, TSchema } from "typebox";
 import type { EngineJob, ModelFacts, Probe, Progress, Scores } from "../addon/wire.js";
 import type { Vocabulary } from "../engine/vocabulary.js";
 import type { EmbeddingRules } from "../model/gguf/embedding-rules.js";
+import type { SamplingDefaults } from "../model/gguf/sampling-defaults.js";
 import type { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import type { Prompter } from "../prompt/prompter.js";
 import type { Limits } from "../protocol/limits.js";
@@ -52,6 +53,7 @@ export interface WorkContext {
   facts: ModelFacts;
   vocabulary: Vocabulary;
   plan: Plan;
+  samplingDefaults: SamplingDefaults;
   defaultMaxTokens: number;
   /** The name of the model or adapter that answers. */
   model: string;

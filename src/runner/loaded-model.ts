@@ -142,6 +142,7 @@ export class LoadedModel {
       facts: this.session.facts,
       vocabulary: this.session.vocabulary,
       plan: this.plan,
+      samplingDefaults: this.session.samplingDefaults,
       defaultMaxTokens: this.model.defaultMaxTokens,
       model,
       fingerprint: String(this.model.fingerprints[model]),
