@@ -3,11 +3,68 @@ import { ARCHITECTURES } from "../../dist/check/models/architectures.js";
 import {
   ATTENTION_GAIN,
   attention,
+  blocks,
   decoder,
   feedForward,
   transformerKeys,
 } from "../../dist/check/models/layers.js";
 import { HYBRID_RELATIVES } from "./models-hybrid-relatives.js";
+
+/**
+ * Layers with and without a window take turns, and the latter have heads twice as wide. The last two read the keys
+ * and values of the two before them. Each layer also has embeddings of its own.
+ */
+function gemma4(recipe) {
+  const { width, layers, headSize, experts, feedForwardWidth, vocabularySize } = recipe;
+  const layerEmbedding = 32;
+  const norms = (...names) => names.map((name) => [`${name}.weight`, [width]]);
+  const windowed = Int32Array.from({ length: layers }, (_, index) => 1 - (index % 2));
+  const layerOf = (index) => {
+    const size = windowed[index] ? headSize : 2 * headSize;
+    // Gemma 4 does not scale its scores, so the norms must.
+    const headNorm = { mean: size ** -0.25, deviation: 0.02 };
+    const rows = [
+      ...attention({ ...recipe, headSize: size }),
+      ["attn_q_norm.weight", [size], headNorm],
+      ["attn_k_norm.weight", [size], headNorm],
+      ...feedForward({ ...recipe, experts: 0 }),
+      ...norms("post_attention_norm", "post_ffw_norm", "post_norm"),
+      ["inp_gate.weight", [layerEmbedding, width]],
+      ["proj.weight", [width, layerEmbedding]],
+    ];
+    if (experts) {
+      rows.push(...feedForward(recipe).slice(1), ["ffn_gate_inp.scale", [width], { mean: 8, deviation: 1 }]);
+      rows.push(...norms("pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"));
+    }
+    return index < layers - 2 ? rows : rows.filter(([name]) => !/^attn_[kv]/.test(name));
+  };
+  return {
+    keys: {
+      ...transformerKeys({ ...recipe, headSize: 2 * headSize }),
+      ...(experts > 0 && {
+        expert_count: experts,
+        expert_used_count: 2,
+        expert_feed_forward_length: feedForwardWidth,
+      }),
+      "attention.key_length_swa": headSize,
+      "attention.value_length_swa": headSize,
+      "rope.dimension_count": 2 * headSize,
+      "rope.dimension_count_swa": headSize,
+      "attention.sliding_window": recipe.slidingWindow,
+      "attention.sliding_window_pattern": windowed,
+      "attention.shared_kv_layers": 2,
+      embedding_length_per_layer_input: layerEmbedding,
+    },
+    body: [
+      ...blocks(Array.from({ length: layers }, (_, index) => layerOf(index))),
+      ["per_layer_token_embd.weight", [vocabularySize, layers * layerEmbedding]],
+      ["per_layer_model_proj.weight", [layers * layerEmbedding, width]],
+      ["per_layer_proj_norm.weight", [layerEmbedding]],
+      ["rope_freqs.weight", [headSize], { mean: 2, deviation: 0.5 }],
+      ...norms("output_norm"),
+    ],
+  };
+}
 
 export const TEST_ARCHITECTURES = {
   ...ARCHITECTURES,
@@ -52,6 +109,7 @@ export const TEST_ARCHITECTURES = {
       ...feedForward(recipe).filter(([name]) => name !== "ffn_gate.weight"),
     ]),
   }),
+  gemma4,
   // Its feed-forward network has its gate and its input in one matrix.
   phi3: (recipe) => ({
     keys: transformerKeys(recipe),

@@ -9,6 +9,7 @@ const quantized = (options) => generatedModel({ ...GROUPED, type: "Q8_0", ...opt
 /** Wide enough for the quantizer to give it a Q6_K head, as it does a real model. */
 const fourBit = async (type) => quantizedModel(await generatedModel({ width: 256, heads: 4 }), type);
 
+const GEMMA4 = { architecture: "gemma4", layers: 4, slidingWindow: 16 };
 const EXPERTS = { experts: 4 };
 /** Each in F32 and in Q8_0. */
 const HYBRIDS = {
@@ -38,6 +39,8 @@ const MODELS = {
   experts: () => quantized({ experts: 4 }),
   gemma2: () => quantized({ architecture: "gemma2", slidingWindow: 16 }),
   sinks: () => quantized({ architecture: "gpt-oss", slidingWindow: 16, experts: 4 }),
+  gemma4: () => quantized(GEMMA4),
+  gemma4_experts: () => generatedModel({ ...GROUPED, ...GEMMA4, experts: 4 }),
   heads_128: () => generatedModel({ ...GROUPED, architecture: "qwen3", headSize: 128 }),
   gemma2_256: () => generatedModel({ architecture: "gemma2", slidingWindow: 16, headSize: 256, kvHeads: 1 }),
   sinks_64: () =>

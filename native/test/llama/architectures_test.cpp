@@ -68,11 +68,12 @@ const std::vector<Case> kInvariant{
     {"llama", true, true, kQuantized},  {"q4_0", true, true, kQuantized},
     {"q4_1", true, true, kQuantized},   {"experts", true, true, kQuantized},
     {"gemma2", true, true, kQuantized}, {"sinks", true, true, kQuantized},
+    {"gemma4", true, true, kQuantized},
 };
 const std::vector<Case> kOthers{
     {"floats", true, false, kFloats}, {"latent", true, false, kFloats},
     {"alibi", false, false, kFloats}, {"odd_heads", false, false, kQuantized},
-    {"t5", false, false, kQuantized},
+    {"t5", false, false, kQuantized}, {"gemma4_experts", true, false, kFloats},
 };
 const auto kName = [](const auto& info) { return std::string(info.param.model); };
 

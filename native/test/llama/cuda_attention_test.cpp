@@ -18,12 +18,18 @@ std::optional<cuda::StepPlan::Limits> limits_of(LlamaRig& rig) {
   return CudaAttention::limits_of(*rig.context->get_gf_res_reserve()->get_gf());
 }
 
-class CudaArchitecture : public testing::TestWithParam<const char*> {};
+struct Case {
+  const char* model;
+  // In the busy run. A hybrid's steps are split.
+  int passes;
+};
+
+class CudaArchitecture : public testing::TestWithParam<Case> {};
 
 TEST_P(CudaArchitecture, GivesEachAttentionNodesResult) {
   cuda::StepPlan::Limits limits{};
   int compared = 0;
-  LlamaRig rig(GetParam(), Parts::kPaddedPageTables, 1, [&](LlamaRig& rig, const ggml_tensor& node) {
+  LlamaRig rig(GetParam().model, Parts::kPaddedPageTables, 1, [&](LlamaRig& rig, const ggml_tensor& node) {
     const auto arguments =
         CudaAttention::arguments_of(node, [&](int layer) { return Windows(*rig.model).of_layer(layer); });
     if (!arguments) return;
@@ -40,16 +46,18 @@ TEST_P(CudaArchitecture, GivesEachAttentionNodesResult) {
   });
   limits = limits_of(rig).value_or(limits);
   ASSERT_GT(limits.heads, 0);
-  limits.sequences = LlamaRig::kShape.sequences() + 1;
+  limits.sequences = rig.shape.sequences() + 1;
   limits.positions = LlamaRig::kShape.context;
   limits.step_tokens = LlamaRig::kShape.step_tokens;
   limits.least_piece = 64;
   logits_of_a_busy_run(rig);
-  EXPECT_EQ(compared, 2 * 22);
+  EXPECT_EQ(compared, 2 * GetParam().passes);
 }
 
-INSTANTIATE_TEST_SUITE_P(All, CudaArchitecture, testing::Values("heads_128", "gemma2_256", "sinks_64"),
-                         [](const auto& info) { return std::string(info.param); });
+INSTANTIATE_TEST_SUITE_P(All, CudaArchitecture,
+                         testing::Values(Case{"heads_128", 22}, Case{"gemma2_256", 22}, Case{"sinks_64", 22},
+                                         Case{"qwen35", 29}),
+                         [](const auto& info) { return std::string(info.param.model); });
 
 TEST(CudaAttention, LeavesOtherKindsOfAttentionToLlamaCpp) {
   for (const char* model : {"llama", "latent", "alibi", "t5"}) {
