@@ -5,15 +5,13 @@
 
 #include <algorithm>
 #include <optional>
-#include <stdexcept>
 #include <utility>
 
-#include "llama/internals/build_hook.h"
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/encoder_step.h"
-#include "llama/internals/exact_yarn.h"
 #include "llama/internals/float_weights.h"
+#include "llama/internals/graph_edits.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/paged_memory.h"
@@ -21,15 +19,9 @@
 
 namespace plateau {
 
-struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
+struct Stepper::State final : GraphHook::Listener {
   explicit State(llama_context& context)
       : context(context), hparams(context.get_model().hparams), windows(context.get_model()) {}
-
-  void edit(ggml_context& tensors, ggml_cgraph& graph) override {
-    if (state_graph) state_graph->edit(tensors, graph);
-    if (windows.are_added()) windows.add_mask(tensors, graph);
-    if (yarn) yarn->edit(graph);
-  }
 
   void on_new_graph(const llm_graph_result& graph) override {
     new_graph = graph.get_gf();
@@ -52,7 +44,11 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
     if (cpu && encoder) cpu->replace_encoder_nodes(*graph, !hparams.is_swa_any() && !hparams.use_alibi);
   }
 
-  void add_page_tables(const Shape& shape, ggml_cgraph& widest);
+  // The graph that llama.cpp last built to size its compute buffers.
+  ggml_cgraph& widest_graph() const { return *context.get_gf_res_reserve()->get_gf(); }
+
+  void replace_memory(const Shape& shape, const Parts& parts);
+  void choose_attention(const Shape& shape, const Parts& parts);
   bool add_cuda_attention(const std::string& kernel_path, ggml_cgraph& widest, int step_tokens);
 
   StateRows* states() const { return memory != nullptr ? memory->states() : nullptr; }
@@ -66,11 +62,7 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
     return states() != nullptr ? states()->most_sequences() : static_cast<int>(context.n_seq_max());
   }
 
-  // Keep the result for as long as llama.cpp may build a graph.
-  std::optional<BuildHook> edit_graphs() {
-    if (!state_graph && !windows.are_added() && !yarn) return std::nullopt;
-    return std::make_optional<BuildHook>(context.get_model(), *this);
-  }
+  std::optional<BuildHook> edit_graphs() { return edits ? edits->hook() : std::nullopt; }
 
   template <typename Call>
   bool run(std::optional<CudaSteps::Kind> kind, Call call) {
@@ -86,8 +78,8 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
   PagedMemory* memory = nullptr;
   PageTables::Size tables{};
   const cuda::Padding* padding = nullptr;
-  std::optional<StateGraph> state_graph;
-  std::optional<ExactYarn> yarn;
+  // Set with `memory`.
+  std::optional<GraphEdits> edits;
   std::optional<EncoderStep> encoder;
   std::optional<CpuGraph> cpu;
   std::vector<ggml_backend_t> cuda_backends;
@@ -104,20 +96,38 @@ struct Stepper::State final : BuildHook::Editor, GraphHook::Listener {
   ggml_cgraph* new_graph = nullptr;
 };
 
-void Stepper::State::add_page_tables(const Shape& shape, ggml_cgraph& widest) {
+void Stepper::State::replace_memory(const Shape& shape, const Parts& parts) {
+  padding = parts.padding;
   // The rehearsal fills a whole step with one sequence, and an encoder-decoder's starts with a token of its
   // own.
   tables = {shape.sequences() + (padding != nullptr ? 1 : 0), std::max(shape.context + 1, shape.step_tokens),
             static_cast<int>(context.n_ctx())};
   const int caches = llama_model_is_recurrent(&context.get_model()) ? 0 : hparams.is_swa_any() ? 2 : 1;
   host_bytes += PagedMemory::bytes_for(tables, shape.step_tokens, caches);
-  const StateUpdate update =
-      cpu && StateGraph::suits_our_operations(widest) ? StateUpdate::kInPlace : StateUpdate::kByCopy;
-  if (shape.has_states) host_bytes += state_graph.emplace(update, ggml_graph_size(&widest)).bytes();
+
+  const bool in_place = parts.cpu_kernels != nullptr && StateGraph::suits_our_operations(widest_graph());
+  const StateUpdate update = in_place ? StateUpdate::kInPlace : StateUpdate::kByCopy;
+  std::optional<StateGraph> state_graph;
+  if (shape.has_states) host_bytes += state_graph.emplace(update, ggml_graph_size(&widest_graph())).bytes();
+  edits.emplace(context.get_model(), windows, std::move(state_graph));
+
   auto paged = std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens,
                                              padding, update);
   memory = paged.get();
   memory_of(context) = std::move(paged);
+}
+
+// Also sizes the compute buffers again, for the graphs that steps will now have.
+void Stepper::State::choose_attention(const Shape& shape, const Parts& parts) {
+  const std::optional<BuildHook> editing = edit_graphs();
+  // Over its own cache, llama.cpp's attention takes a list of cells for each sequence. Over ours it does not.
+  ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, widest_sequences(), shape.step_outputs,
+                                              memory->init_full().get(), /*split_only=*/true);
+  const CellInputs masks(*context.get_gf_res_reserve(), hparams, windows);
+  paged_attention = cuda ? add_cuda_attention(parts.cuda_kernel, paged, shape.step_tokens)
+                         : parts.cpu_kernels != nullptr && CpuGraph::can_attend(paged, masks);
+  if (paged_attention) memory->drop_masks();
+  replace_scheduler(context, widest_sequences());
 }
 
 bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgraph& widest,
@@ -138,40 +148,32 @@ bool Stepper::State::add_cuda_attention(const std::string& kernel_path, ggml_cgr
 Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
     : state_(std::make_unique<State>(context)) {
   State& state = *state_;
-  ggml_cgraph& widest = *context.get_gf_res_reserve()->get_gf();
-  if (parts.cpu_kernels != nullptr) {
-    state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
-    state.host_bytes += state.cpu->bytes();
-    if (shape.pooling == Pooling::kWholePrompt && !context.get_model().no_alloc()) pack_float_weights(widest);
-  }
   for (ggml_backend_t backend : backends_of(context)) {
     if (is_cuda(ggml_backend_get_device(backend))) state.cuda_backends.push_back(backend);
   }
   if (!state.cuda_backends.empty()) state.cuda.emplace(state.cuda_backends);
-  state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
-                         return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
-                       });
-  if (shape.pooling == Pooling::kWholePrompt)
-    state.host_bytes += state.encoder.emplace(context, shape).bytes();
-  const bool can_page = !state.encoder && PagedMemory::can_replace(context);
-  if (shape.has_states && !(can_page && StateGraph::can_edit(widest)))
+
+  const bool is_encoder = shape.pooling == Pooling::kWholePrompt;
+  const bool can_page = !is_encoder && PagedMemory::can_replace(context);
+  if (shape.has_states && !(can_page && StateGraph::can_edit(state.widest_graph())))
     throw UnsupportedArchitecture("its layers keep a kind of state that Plateau does not know.");
   if (state.windows.are_added() && !can_page)
     throw UnsupportedArchitecture("Plateau cannot apply its sliding window.");
-  if (!can_page) return;
+  if (can_page) {
+    state.replace_memory(shape, parts);
+    state.choose_attention(shape, parts);
+  }
 
-  state.padding = parts.padding;
-  state.add_page_tables(shape, widest);
-  if (ExactYarn::is_wanted_by(context.get_model())) state.yarn.emplace();
-  const std::optional<BuildHook> editing = state.edit_graphs();
-  // Over its own cache, llama.cpp's attention takes a list of cells for each sequence. Over ours it does not.
-  ggml_cgraph& paged = *context.graph_reserve(shape.step_tokens, state.widest_sequences(), shape.step_outputs,
-                                              state.memory->init_full().get(), /*split_only=*/true);
-  const CellInputs masks(*context.get_gf_res_reserve(), state.hparams, state.windows);
-  state.paged_attention = state.cuda ? state.add_cuda_attention(parts.cuda_kernel, paged, shape.step_tokens)
-                                     : state.cpu && CpuGraph::can_attend(paged, masks);
-  if (state.paged_attention) state.memory->drop_masks();
-  replace_scheduler(context, state.widest_sequences());
+  ggml_cgraph& widest = state.widest_graph();
+  if (parts.cpu_kernels != nullptr) {
+    state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
+    state.host_bytes += state.cpu->bytes();
+    if (is_encoder && !context.get_model().no_alloc()) pack_float_weights(widest);
+  }
+  state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
+                         return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
+                       });
+  if (is_encoder) state.host_bytes += state.encoder.emplace(context, shape).bytes();
 }
 
 Stepper::~Stepper() = default;

@@ -6,6 +6,8 @@
 //                                      otherwise llama.cpp's runs, with a mask written from the tables
 //   Products, norms and rotations      on a CPU that has our kernels
 //   A hybrid's recurrent operations    on such a CPU, if ours suit every layer; otherwise ggml's run
+//
+// It throws UnsupportedArchitecture for a model that it could not run rightly.
 #pragma once
 
 #include <llama.h>
