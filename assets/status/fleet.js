@@ -30,6 +30,7 @@ function charts({ status: { plan }, history }, now) {
 function workerCard({ id, model, serves, report }, now) {
   const { plan, stats, state, device, rssBytes, restarts } = report.status;
   const causes = Object.entries(restarts).flatMap(([cause, count]) => (count ? [`${count} ${cause}`] : []));
+  const stateBytes = sum([plan, ...plan.devices], (place) => place.state_bytes ?? 0);
   const about = [
     id,
     device,
@@ -50,6 +51,7 @@ function workerCard({ id, model, serves, report }, now) {
       { class: "gauges" },
       gauge("Resident", rssBytes, plan.ceiling_bytes, formatBytes),
       gauge("KV tokens", stats?.kvTokensUsed ?? 0, plan.kv_tokens, formatCount),
+      ...(stateBytes ? [gauge("States", stats?.stateBytesUsed ?? 0, stateBytes, formatBytes)] : []),
       gauge("Scratch", stats?.scratchBytesUsed ?? 0, plan.scratch_bytes, formatBytes),
       gauge("Slots", stats?.slotsUsed ?? 0, plan.slots, formatCount),
       fact("Tokens a second", formatCount(report.tokensPerSecond)),

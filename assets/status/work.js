@@ -48,6 +48,7 @@ function factsOf({ url, model, priority, attempts, timings, memory, metadata }) 
     fact("KV peak", formatCount(memory.kv_tokens_peak)),
     fact("KV shared", formatCount(memory.kv_tokens_shared)),
     fact("KV bytes", formatBytes(memory.kv_bytes_peak)),
+    ...(memory.state_bytes_reserved ? [fact("State", formatBytes(memory.state_bytes_reserved))] : []),
     fact("Scratch", formatBytes(memory.scratch_bytes_peak)),
     fact("Left behind", retained(memory.retained_bytes)),
   ];

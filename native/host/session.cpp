@@ -73,7 +73,8 @@ void Session::release() {
 
 int64_t Session::gpu_buffer_bytes(size_t gpu) const {
   const Footprint& device = loaded_[gpu + 1];
-  return device.weights_bytes + device.adapter_bytes + device.kv_bytes + context_->working_bytes(gpu + 1);
+  return device.weights_bytes + device.adapter_bytes + device.kv_bytes + device.state_bytes +
+         context_->working_bytes(gpu + 1);
 }
 
 std::vector<GpuUse> Session::gpu_use() const {

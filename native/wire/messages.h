@@ -92,6 +92,7 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   request->owner = std::hash<std::string>{}(fields.value("owner", ""));
   request->priority = to_int(fields.at("priority"));
   request->series = fields.value("series", kNoSeries);
+  request->fork = fields.value("fork", size_t{0});
   request->stream = fields.at("stream");
   return request;
 }
@@ -131,7 +132,8 @@ inline void to_json(Json& json, const SpecialToken& special) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(GpuSearch, gpus, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Footprint, weights_bytes, adapter_bytes, kv_bytes,
-                                                  compute_bytes, logits_bytes, scratch_bytes, reserve_bytes)
+                                                  state_bytes, compute_bytes, logits_bytes, scratch_bytes,
+                                                  reserve_bytes)
 
 inline Json describe(const ModelFacts& facts, const Tokenizer& tokenizer, const Vocabulary& vocabulary) {
   return {{"facts",
@@ -167,6 +169,7 @@ inline void to_json(Json& json, const Stats& stats) {
           {"jobsRunning", stats.jobs_running},
           {"slotsUsed", stats.slots_used},
           {"kvTokensUsed", stats.kv_tokens_used},
+          {"stateBytesUsed", stats.state_bytes_used},
           {"scratchBytesUsed", stats.scratch_bytes_used},
           {"promptTokensComputed", stats.prompt_tokens_computed},
           {"promptTokensShared", stats.prompt_tokens_shared},

@@ -83,6 +83,8 @@ export interface EngineJob {
   priority: number;
   /** Above 0, the latest job with this number leaves its prefix for the next, until the series is ended. */
   series?: number;
+  /** How many of the prompt's tokens later jobs are expected to start with. A model with states saves one there. */
+  fork?: number;
   /** Report tokens as they come, instead of at the end. */
   stream: boolean;
 }
@@ -130,6 +132,7 @@ export interface JobEnd {
   kvTokensPeak: number;
   kvTokensShared: number;
   kvBytesPeak: number;
+  stateBytesReserved: number;
   scratchBytesPeak: number;
   retainedBytes: number;
 }
@@ -141,6 +144,8 @@ export interface EngineStats {
   jobsRunning: number;
   slotsUsed: number;
   kvTokensUsed: number;
+  /** The states of running jobs, and those that are saved for later jobs or for probes. */
+  stateBytesUsed: number;
   scratchBytesUsed: number;
   promptTokensComputed: number;
   promptTokensShared: number;

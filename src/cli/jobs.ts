@@ -17,9 +17,14 @@ function tokensOf({ result }: Job): string | null {
 
 function receiptOf({ memory }: Job): string | null {
   if (!memory) return null;
-  const { kv_tokens_peak, kv_tokens_reserved, scratch_bytes_peak, retained_bytes } = memory;
-  const scratch = `${formatBytes(scratch_bytes_peak)} of scratch`;
-  return `${kv_tokens_peak} of ${kv_tokens_reserved} KV tokens, ${scratch}, ${formatBytes(retained_bytes)} left behind`;
+  const { kv_tokens_peak, kv_tokens_reserved, state_bytes_reserved, scratch_bytes_peak, retained_bytes } =
+    memory;
+  return [
+    `${kv_tokens_peak} of ${kv_tokens_reserved} KV tokens`,
+    ...(state_bytes_reserved ? [`${formatBytes(state_bytes_reserved)} of state`] : []),
+    `${formatBytes(scratch_bytes_peak)} of scratch`,
+    `${formatBytes(retained_bytes)} left behind`,
+  ].join(", ");
 }
 
 export function define(command: Command): void {

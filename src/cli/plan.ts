@@ -5,7 +5,7 @@ import { prepareEngine } from "../engine/setup.js";
 import { sumOn } from "../plan/allowances.js";
 import { WORKER_BYTES } from "../plan/budget.js";
 import type { EngineOptions } from "../plan/options.js";
-import type { Plan } from "../protocol/plan.js";
+import { type Plan, plannedBytes } from "../protocol/plan.js";
 import { type ServePlan, type ServiceSizes, servePlan } from "../protocol/process-plan.js";
 import { formatBytes } from "../protocol/units.js";
 import { LoadedModel } from "../runner/loaded-model.js";
@@ -25,6 +25,7 @@ const ROWS = {
   weights_bytes: "Weights",
   adapter_bytes: "Adapters",
   kv_bytes: "KV pool",
+  state_bytes: "States",
   compute_bytes: "Compute",
   logits_bytes: "Logits",
   scratch_bytes: "Scratch",
@@ -36,13 +37,20 @@ const count = (value: number) => value.toLocaleString("en-US");
 const line = (label: string, cells: string[]) =>
   (label.padEnd(16) + cells.map((cell) => cell.padStart(14)).join("")).trimEnd();
 
+const hasPool = (plan: Plan) => plannedBytes(plan, "kv_bytes") > 0;
+
 function bytesTable(plan: Plan): string[] {
   const places = [{ ...plan, name: "Host" }, ...plan.devices];
   const names = places.map((place) => place.name);
-  const rows = Object.entries(ROWS).map(([key, label]) => {
-    const cells = places.map((place) => formatBytes(place[key as keyof typeof ROWS]));
-    return line(label, cells);
-  });
+  const parts = Object.keys(ROWS) as (keyof typeof ROWS)[];
+  const rows = parts
+    .filter((part) => part !== "state_bytes" || plannedBytes(plan, part) > 0)
+    .map((part) =>
+      line(
+        ROWS[part],
+        places.map((place) => formatBytes(place[part] ?? 0)),
+      ),
+    );
   return [line("", names), ...rows];
 }
 
@@ -85,8 +93,7 @@ function processTable({ worker, api, redis }: ServePlan): string[] {
 type ModelPlan = Plan & { name: string; task: string; resident: boolean };
 
 function modelLines(plan: ModelPlan): string[] {
-  const pool =
-    plan.kv_bytes > 0 ? `a pool of ${count(plan.kv_tokens)}` : `steps of ${count(plan.step_tokens)}`;
+  const pool = hasPool(plan) ? `a pool of ${count(plan.kv_tokens)}` : `steps of ${count(plan.step_tokens)}`;
   return [
     `${plan.name}: ${plan.slots} slots, a context of ${count(plan.context)} tokens, ${pool}`,
     ...plan.devices.map((device) => `${device.name} is ${device.description}`),
@@ -126,14 +133,13 @@ async function planModels(all: EngineOptions[]): Promise<{ plans: ModelPlan[]; c
 
 function showOne({ name, task, resident, ...own }: ModelPlan, sizes: ServiceSizes) {
   const plan = { ...own, ...servePlan(own.ceiling_bytes, sizes) };
-  const jobs =
-    plan.kv_bytes > 0
-      ? [
-          "",
-          "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
-          ...jobsThatFit(plan),
-        ]
-      : [];
+  const jobs = hasPool(plan)
+    ? [
+        "",
+        "Jobs that run at once, by prompt plus answer (more if they share a prefix):",
+        ...jobsThatFit(plan),
+      ]
+    : [];
   return {
     json: plan,
     lines: [...modelLines({ name, task, resident, ...own }), ...serviceLines(plan), ...jobs],

@@ -67,6 +67,7 @@ const NEVER_ENTERED: JobEnd = {
   kvTokensPeak: 0,
   kvTokensShared: 0,
   kvBytesPeak: 0,
+  stateBytesReserved: 0,
   scratchBytesPeak: 0,
   retainedBytes: 0,
 };

@@ -1,4 +1,5 @@
-// The memory plan: everything else is counted first, and the KV pool gets what the budgets leave.
+// The memory plan: everything else is counted first, and the KV pool gets what the budgets leave. A hybrid model
+// has a state for each sequence, so there the slots give way too.
 import type { DevicePlan, Plan } from "../protocol/plan.js";
 import { formatBytes } from "../protocol/units.js";
 import { WORKER_BYTES } from "./budget.js";
@@ -10,7 +11,7 @@ export interface Shape {
   stepTokens: number;
 }
 
-export type Parts = Omit<DevicePlan, "name" | "description" | "ceiling_bytes">;
+export type Parts = Required<Omit<DevicePlan, "name" | "description" | "ceiling_bytes">>;
 
 /** The host or one GPU. */
 export interface DeviceBudget {
@@ -26,9 +27,9 @@ export interface PlanRequest {
   budgets: DeviceBudget[];
   /** The largest shape that is wanted. */
   wanted: Shape;
-  /** What the user set, and what therefore may not shrink. */
-  fixed: { context: boolean; kvTokens: boolean };
-  /** What a shape takes on each device. It must not fall as the pool grows. */
+  /** What may not shrink: what the user set, and the slots of a model that has no states. */
+  fixed: { slots: boolean; context: boolean; kvTokens: boolean };
+  /** What a shape takes on each device. It must not fall as the pool or the slots grow. */
   measure(shape: Shape): Promise<Parts[]>;
 }
 
@@ -75,24 +76,47 @@ function withPool(shape: Shape, kvTokens: number): Shape {
   return { ...shape, kvTokens, context: Math.min(shape.context, kvTokens) };
 }
 
-/** The shape with the largest pool that fits, of at least `leastTokens`. */
+function withSlots({ wanted, fixed }: PlanRequest, slots: number): Shape {
+  const kvTokens = fixed.kvTokens ? wanted.kvTokens : Math.min(wanted.kvTokens, slots * wanted.context);
+  return { ...wanted, slots, kvTokens };
+}
+
+const blocksFor = (tokens: number) => Math.ceil(tokens / POOL_BLOCK);
+
+/** The shape of the largest number from `low` to `high` that fits. Most often that is `high`. */
 async function largestFit(
-  request: PlanRequest,
-  wanted: Shape,
-  leastTokens: number,
+  { budgets, measure }: PlanRequest,
+  [low, high]: [number, number],
+  shapeOf: (size: number) => Shape,
 ): Promise<Shape | undefined> {
-  const fits = async (shape: Shape) => overBudget(request.budgets, await request.measure(shape)) < 0;
-  if (await fits(wanted)) return wanted;
   let best: Shape | undefined;
-  let low = Math.ceil(leastTokens / POOL_BLOCK);
-  let high = Math.ceil(wanted.kvTokens / POOL_BLOCK) - 1;
-  while (low <= high) {
-    const blocks = Math.floor((low + high) / 2);
-    const shape = withPool(wanted, blocks * POOL_BLOCK);
-    if (await fits(shape)) [best, low] = [shape, blocks + 1];
-    else high = blocks - 1;
+  for (let size = high; low <= high; size = Math.floor((low + high) / 2)) {
+    const shape = shapeOf(size);
+    if (overBudget(budgets, await measure(shape)) < 0) [best, low] = [shape, size + 1];
+    else high = size - 1;
   }
   return best;
+}
+
+/** The shape with the largest pool that fits, of at least `leastTokens`. */
+function largestPool(request: PlanRequest, wanted: Shape, leastTokens: number): Promise<Shape | undefined> {
+  const most = blocksFor(wanted.kvTokens);
+  return largestFit(request, [Math.min(most, blocksFor(leastTokens)), most], (blocks) =>
+    withPool(wanted, Math.min(wanted.kvTokens, blocks * POOL_BLOCK)),
+  );
+}
+
+/** A pool that holds one job of this many tokens, unless the user has set its size. */
+function withPoolFor({ fixed }: PlanRequest, shape: Shape, tokens: number): Shape {
+  return fixed.kvTokens ? shape : withPool(shape, Math.min(shape.kvTokens, POOL_BLOCK * blocksFor(tokens)));
+}
+
+/** The most slots whose states leave room for one job of the whole context. */
+async function mostSlots(request: PlanRequest): Promise<number> {
+  const { wanted, fixed } = request;
+  if (fixed.slots) return wanted.slots;
+  const shapeOf = (slots: number) => withPoolFor(request, withSlots(request, slots), wanted.context);
+  return (await largestFit(request, [1, wanted.slots], shapeOf))?.slots ?? 1;
 }
 
 async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
@@ -102,13 +126,14 @@ async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
   const needed = neededBytes(request.budgets, parts, index);
   const fixes = [`${index === 0 ? "--max-memory" : "--max-device-memory"} ${Math.ceil(needed / 2 ** 20)}MiB`];
   const smaller =
-    (await largestFit(request, least, POOL_BLOCK)) ??
-    (await largestFit(request, { ...least, slots: 1 }, POOL_BLOCK));
+    (await largestPool(request, least, POOL_BLOCK)) ??
+    (await largestPool(request, { ...least, slots: 1 }, POOL_BLOCK));
   if (smaller)
     fixes.push(`--slots ${smaller.slots} --context ${smaller.context} --kv-tokens ${smaller.kvTokens}`);
   else fixes.push("a smaller model or quantization");
+  const states = own.state_bytes > 0 ? `${formatBytes(own.state_bytes)} of states, ` : "";
   return new Error(
-    `The engine needs ${formatBytes(needed)} on ${device.name} (${formatBytes(own.weights_bytes)} of weights, ` +
+    `The engine needs ${formatBytes(needed)} on ${device.name} (${formatBytes(own.weights_bytes)} of weights, ${states}` +
       `${formatBytes(own.kv_bytes)} for ${least.kvTokens} KV tokens), which is ` +
       `${formatBytes(needed - device.budgetBytes)} over its budget of ${formatBytes(device.budgetBytes)}. ` +
       `Use ${fixes.join(", or ")}.`,
@@ -116,15 +141,15 @@ async function refusal(request: PlanRequest, least: Shape): Promise<Error> {
 }
 
 /** The smallest shape that the request allows. */
-export function leastShape({ wanted, fixed }: PlanRequest): Shape {
-  if (fixed.kvTokens) return wanted;
-  const tokens = fixed.context ? wanted.context : POOL_BLOCK;
-  return withPool(wanted, Math.min(wanted.kvTokens, POOL_BLOCK * Math.ceil(tokens / POOL_BLOCK)));
+export function leastShape(request: PlanRequest): Shape {
+  const { wanted, fixed } = request;
+  const shape = fixed.slots ? wanted : withSlots(request, 1);
+  return withPoolFor(request, shape, fixed.context ? wanted.context : POOL_BLOCK);
 }
 
 export async function fitShape(request: PlanRequest): Promise<Shape> {
   const least = leastShape(request);
-  const shape = await largestFit(request, request.wanted, least.kvTokens);
+  const shape = await largestPool(request, withSlots(request, await mostSlots(request)), least.kvTokens);
   if (shape) return shape;
   throw await refusal(request, least);
 }

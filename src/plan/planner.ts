@@ -184,15 +184,19 @@ export class Planner {
 
   async #fit(): Promise<Shape> {
     const { options, budgets } = this;
-    const fixed = { context: options.context !== undefined, kvTokens: options.kvTokens !== undefined };
-    const request = {
-      budgets,
-      wanted: await this.#wanted(),
-      fixed,
-      measure: (shape: Shape) => this.#measure(shape),
+    const wanted = await this.#wanted();
+    const fixed = {
+      slots: options.slots !== undefined || !(await this.#hasStates(wanted)),
+      context: options.context !== undefined,
+      kvTokens: options.kvTokens !== undefined,
     };
+    const request = { budgets, wanted, fixed, measure: (shape: Shape) => this.#measure(shape) };
     if (options.carriedBytes) await this.#carry(options.carriedBytes, request);
     return fitShape(request);
+  }
+
+  async #hasStates(shape: Shape): Promise<boolean> {
+    return (await this.#footprint("measure", shape)).some((parts) => parts.state_bytes > 0);
   }
 
   /** The pool gives way to it, but it never turns a plan that fits into a refusal. */

@@ -6,6 +6,9 @@ const Parts = {
   weights_bytes: Type.Integer(),
   adapter_bytes: Type.Integer(),
   kv_bytes: Type.Integer(),
+  state_bytes: Type.Optional(
+    Type.Integer({ description: "The states of a hybrid or recurrent model's sequences. Otherwise 0." }),
+  ),
   compute_bytes: Type.Integer(),
   logits_bytes: Type.Integer(),
   scratch_bytes: Type.Integer(),
@@ -26,3 +29,8 @@ export const Plan = Type.Object({
   step_tokens: Type.Integer(),
 });
 export type Plan = Static<typeof Plan>;
+
+/** One part of the plan, on the host and all GPUs together. */
+export function plannedBytes(plan: Plan, part: keyof typeof Parts): number {
+  return [plan, ...plan.devices].reduce((sum, place) => sum + (place[part] ?? 0), 0);
+}

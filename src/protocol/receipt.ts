@@ -6,6 +6,9 @@ export const Receipt = Type.Object({
   kv_tokens_peak: Type.Integer({ description: "The most cells of its own that the job held." }),
   kv_tokens_shared: Type.Integer({ description: "Prompt cells that another job had computed." }),
   kv_bytes_peak: Type.Integer({ description: "kv_tokens_peak in bytes." }),
+  state_bytes_reserved: Type.Optional(
+    Type.Integer({ description: "The states of its sequences. Only a hybrid or recurrent model has them." }),
+  ),
   scratch_bytes_peak: Type.Integer({ description: "The high-water mark of the job's arenas." }),
   retained_bytes: Type.Integer({ description: "What was still held, measured after the reset." }),
 });
@@ -23,9 +26,10 @@ export const EMPTY_RECEIPT: Readonly<Receipt> = {
 
 /** One receipt for a job with several prompts. Their peaks may not coincide, so the sum is an upper bound. */
 export function sumReceipts(receipts: Iterable<Receipt>): Receipt {
-  const total = { ...EMPTY_RECEIPT };
+  const total: Receipt = { ...EMPTY_RECEIPT };
   for (const receipt of receipts) {
-    for (const field of Object.keys(total) as (keyof Receipt)[]) total[field] += receipt[field];
+    for (const [field, value] of Object.entries(receipt) as [keyof Receipt, number][])
+      total[field] = (total[field] ?? 0) + value;
   }
   return total;
 }

@@ -2,6 +2,7 @@
 import { type Attributes, ValueType } from "@opentelemetry/api";
 import { millisToHrTime } from "@opentelemetry/core";
 import { AggregationTemporality, DataPointType, type MetricData } from "@opentelemetry/sdk-metrics";
+import { plannedBytes } from "../protocol/plan.js";
 import type { TotalUsage } from "../protocol/usage.js";
 import { backlogByModel, type FleetReading, OWED_STATES, owedBy } from "./fleet.js";
 import type { Histogram } from "./histogram.js";
@@ -69,6 +70,10 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   ),
   gauge("kv.pool_tokens", "The size of the KV pool.", ({ status }) => status.plan.kv_tokens),
   gauge("kv.used_tokens", "KV cells in use.", ({ status }) => status.stats?.kvTokensUsed ?? 0),
+  gauge("state.pool_bytes", "The size of all recurrent states.", ({ status }) =>
+    plannedBytes(status.plan, "state_bytes"),
+  ),
+  gauge("state.used_bytes", "Recurrent states in use.", ({ status }) => status.stats?.stateBytesUsed ?? 0),
   gauge("arena.pool_bytes", "The size of all scratch arenas.", ({ status }) => status.plan.scratch_bytes),
   gauge("arena.used_bytes", "Scratch bytes in use.", ({ status }) => status.stats?.scratchBytesUsed ?? 0),
   gauge("engine.loaded", "1 while the engine is loaded and ready.", ({ status }) =>

@@ -69,12 +69,29 @@ test("the pool is the largest that fits every device, or else the plan is refuse
     const fitted = fitShape({
       budgets,
       wanted: { slots: 8, context: 1024, kvTokens: 8192, stepTokens: 64 },
-      fixed: {},
+      fixed: { slots: true },
       measure: async ({ kvTokens }) =>
         budgets.map((p) => ({ weights_bytes: p.fixed, kv_bytes: p.perToken * kvTokens })),
     });
     if (largest) expect(await fitted).toMatchObject({ kvTokens: largest, context: Math.min(1024, largest) });
     else await expect(fitted).rejects.toThrow(/over its budget/);
+  });
+  await fc.assert(property, SEEDED);
+});
+
+test("the slots give way to one job of the whole context, and the pool gets what their states leave", async () => {
+  const costs = fc.record({ perSlot: fc.integer({ min: 1, max: 900 }), budgetBytes: fc.nat(20_000) });
+  const property = fc.asyncProperty(costs, async ({ perSlot, budgetBytes }) => {
+    const fitted = fitShape({
+      budgets: [{ budgetBytes }],
+      wanted: { slots: 16, context: 1024, kvTokens: 16_384, stepTokens: 64 },
+      fixed: {},
+      measure: async ({ slots, kvTokens }) => [{ state_bytes: perSlot * slots, kv_bytes: kvTokens }],
+    });
+    const slots = Math.max(1, Math.min(16, Math.floor((budgetBytes - 1024) / perSlot)));
+    const kvTokens = Math.min(slots * 1024, 256 * Math.floor((budgetBytes - perSlot * slots) / 256));
+    if (kvTokens > 0) expect(await fitted).toMatchObject({ slots, kvTokens });
+    else await expect(fitted).rejects.toThrow(/of states/);
   });
   await fc.assert(property, SEEDED);
 });
