@@ -15,7 +15,7 @@ export function rowsInFlight(slots: number): number {
   return Math.max(2 * slots, 8);
 }
 
-interface RowOptions extends Pick<RunOptions, "series" | "hold" | "owner"> {
+interface RowOptions extends Pick<RunOptions, "series" | "lastOfSeries" | "hold" | "owner"> {
   batchId?: string;
   trace?: TraceContext;
 }
@@ -25,9 +25,16 @@ export async function runRow(
   runner: Pick<Runner, "model" | "run">,
   { request, line }: ReadyRow,
   signal: AbortSignal,
-  { series, hold, owner, ...batch }: RowOptions,
+  { series, lastOfSeries, hold, owner, ...batch }: RowOptions,
 ): Promise<FinalOutcome | undefined> {
-  const outcome = await runner.run(request, { signal, series, hold, owner, priority: ROW_PRIORITY });
+  const outcome = await runner.run(request, {
+    signal,
+    series,
+    lastOfSeries,
+    hold,
+    owner,
+    priority: ROW_PRIORITY,
+  });
   if (outcome.status === "cancelled") return undefined;
   if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
   const model = request.body.model ?? runner.model.name;

@@ -33,6 +33,9 @@ export function isRowGroupEntry(data: unknown): data is RowGroupEntry {
   return data.rows.length > 0 && data.rows.every(Number.isInteger);
 }
 
+/** In place of an index: the row that sorts last, which tells a worker the prefix of them all. */
+export const LAST_ROW = -1;
+
 /** Results are read in pages of at most this many. A page passes the bytes only if a single result does. */
 const RESULTS_IN_A_PAGE = 256;
 const PAGE_BYTES = 2 ** 20;
@@ -130,10 +133,14 @@ export class RowStore {
     await put(this.redis, { batch: this.batchId, ...facts, keepMs: Math.ceil(keepMs) }, fields);
   }
 
-  async unfinished(indexes: number[]): Promise<{ owner: string; rows: ReadyRow[] }> {
-    const [owner, ...texts] = await this.redis.hmget(this.#rows, "owner", ...indexes.map(String));
-    const rows = texts.flatMap((text) => (text === null ? [] : [parseJson(text) as ReadyRow]));
-    return { owner: owner ?? DEFAULT_OWNER, rows };
+  async unfinished(indexes: number[]): Promise<{ owner: string; rows: ReadyRow[]; last?: ReadyRow }> {
+    const [owner, ...texts] = await this.redis.hmget(
+      this.#rows,
+      "owner",
+      ...[LAST_ROW, ...indexes].map(String),
+    );
+    const [last, ...rows] = texts.map((text) => (text === null ? undefined : (parseJson(text) as ReadyRow)));
+    return { owner: owner ?? DEFAULT_OWNER, rows: rows.filter((row) => row !== undefined), last };
   }
 
   /** Does nothing for a row that has finished already, or whose batch has closed. */

@@ -1,5 +1,6 @@
 // Feeds a batch's rows through Redis, a bounded window of groups at a time, and saves their results as they come.
 import type { Queue } from "bullmq";
+import { readLastRow } from "../batch/last-row.js";
 import type { LineFile } from "../batch/line-file.js";
 import { readRange } from "../batch/lines.js";
 import type { ProgressFile } from "../batch/progress-file.js";
@@ -10,7 +11,7 @@ import type { BatchRecord } from "./batch-record.js";
 import type { HostedContext } from "./context.js";
 import { Pace } from "./pace.js";
 import { groupRows, type RowGroup } from "./row-groups.js";
-import { type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
+import { LAST_ROW, type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
 import { type RowSummary, summarizeRows } from "./row-summary.js";
 
 /** The window holds twice as many groups as the workers have taken, so it grows with the fleet. */
@@ -109,7 +110,7 @@ export class Window {
   }
 
   /** False when the group must wait for bytes. */
-  async #send(group: RowGroup, { file }: LineFile): Promise<boolean> {
+  async #send(group: RowGroup, sorted: LineFile): Promise<boolean> {
     const { redis, queues, budget, transfers, openBatches, retentionMs } = this.context;
     const { id: batch, owner, trace, expiresAt } = this.batch;
     const mostHeld = budget.maxOwnerBytes * SHARE_OF_BUDGET;
@@ -123,7 +124,10 @@ export class Window {
     const keepMs = Math.max(0, expiresAt - Date.now()) + retentionMs;
     const facts = { owner, model: await this.#modelOf(group), pending: this.progress.pending, keepMs };
     // A hold lasts only while the batch has a key.
-    if (this.#sent.length === 0) await this.#store.put([], facts);
+    if (this.#sent.length === 0) {
+      const json = await readLastRow(sorted);
+      await this.#store.put(json ? [{ index: LAST_ROW, json }] : [], facts);
+    }
     if (!(await budget.hold(this.batch, Math.min(bytes, mostHeld)))) return false;
     const pending = group.rows.filter((row) => this.#isPending(row.index));
     const rows = pending.map((row) => row.index);
@@ -138,7 +142,7 @@ export class Window {
     );
     this.context.fence();
     await this.#store.put(
-      pending.map((row) => ({ index: row.index, json: readRange(file.fd, row) })),
+      pending.map((row) => ({ index: row.index, json: readRange(sorted.file.fd, row) })),
       facts,
     );
     this.#sent.push({ ...sent, bytes: group.bytes });

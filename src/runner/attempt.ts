@@ -42,6 +42,7 @@ function receiptOf(end: JobEnd): Receipt {
     kv_tokens_peak: end.kvTokensPeak,
     kv_tokens_shared: end.kvTokensShared,
     kv_bytes_peak: end.kvBytesPeak,
+    ...(end.stateBytesReserved > 0 && { state_bytes_reserved: end.stateBytesReserved }),
     scratch_bytes_peak: end.scratchBytesPeak,
     retained_bytes: end.retainedBytes,
   };

@@ -12,7 +12,7 @@ import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_OWNER, DEFAULT_PRIORITY } from "../protocol/job.js";
 import type { Limits } from "../protocol/limits.js";
 import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
-import type { Plan } from "../protocol/plan.js";
+import { type Plan, plannedBytes } from "../protocol/plan.js";
 import type { AnyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
@@ -20,6 +20,7 @@ import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
 import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
+import { ForeseenForks } from "./foreseen-forks.js";
 import { ReplyBudgets, ReplyRoom } from "./reply-room.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
@@ -36,6 +37,7 @@ export class LoadedModel {
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #leanings = new Leanings();
   readonly #limits: Limits;
+  readonly #forks = new ForeseenForks((request) => this.promptTokens(request));
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -90,6 +92,8 @@ export class LoadedModel {
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
       const { jobs, ownJobs, writer, heap, rank } = await this.#prepare(request, options);
+      if (options.lastOfSeries && plannedBytes(this.plan, "state_bytes") > 0)
+        await this.#forks.mark(jobs, options.lastOfSeries);
       using room = new ReplyRoom(this.budgets, writer, heap, rank);
       if (!(await room.enter(options.signal))) return CANCELLED;
       const attempt = await runAttempt(this.session, { jobs, ownJobs, writer: room }, options, milestones);

@@ -38,6 +38,8 @@ export interface RunOptions<Chunk = ReplyChunk> {
   hold?: ReplyHold;
   /** The next request of this series may start as this one does. */
   series?: Series;
+  /** The request that sorts last in the series, if it is known. */
+  lastOfSeries?: InferenceRequest;
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
   /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */

@@ -7,6 +7,7 @@ import { rowsInFlight, runRow } from "../batch/run-row.js";
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
 import { messageOf, type PlateauError } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";
+import type { InferenceRequest } from "../protocol/request.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
@@ -62,6 +63,7 @@ export function rowHandler({
     let saved = 0;
     let forAnotherWorker = false;
     let fault: string | undefined;
+    let lastOfSeries: InferenceRequest | undefined;
 
     async function runAndSave(row: ReadyRow, { series }: Group, verdict?: PlateauError): Promise<void> {
       if (consumer.draining || fault) return;
@@ -76,6 +78,7 @@ export function rowHandler({
         owner: held.owner,
         trace,
         series,
+        lastOfSeries,
         hold,
       });
       if (!outcome) return;
@@ -106,8 +109,9 @@ export function rowHandler({
       );
     const unlisten = notices.listen(store.closedTopic, stopIfClosed);
     try {
-      const { owner, rows } = await store.unfinished(entry.data.rows);
+      const { owner, rows, last } = await store.unfinished(entry.data.rows);
       held.owner = owner;
+      lastOfSeries = last?.request;
       const group = open(held, rows.length);
       const running = rows.map((row) => runInTurn(row, group));
       held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);

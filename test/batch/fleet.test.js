@@ -46,8 +46,8 @@ test("after kill -9 of a worker, the API or Redis at ten seeded moments, every r
     witness.allow(moment + 40);
     await witness.reached(moment);
     await parts[victim].restart();
-    // One field is the version.
-    expect(await redis.hlen(key("batch-rows", id))).toBeLessThanOrEqual(WINDOW_ROWS + 1);
+    const indexes = (await redis.hkeys(key("batch-rows", id))).filter((field) => /^\d+$/.test(field));
+    expect(indexes.length).toBeLessThanOrEqual(WINDOW_ROWS);
   }
   witness.allow();
   await expectEachOnce(id, rows);
