@@ -6,7 +6,7 @@ import { Command, Option } from "commander";
 import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { DEVICE } from "../../test/support/device.js";
-import { tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
+import { hybridModel, tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
 import { drive } from "./drive.js";
 import { startPeer } from "./llama-server.js";
 import { MIXES } from "./mix.js";
@@ -22,7 +22,11 @@ const SUBJECTS = {
   "llama-server": (settings, files) => startPeer(settings, files, []),
   "llama-server-no-cache": (settings, files) => startPeer(settings, files, ["--cache-ram", "0"]),
 };
-const GENERATED = { wide: wideVocabularyModel, tiny: tinyModel };
+const GENERATED = {
+  wide: wideVocabularyModel,
+  tiny: tinyModel,
+  hybrid: () => hybridModel("qwen35", { type: "Q8_0" }),
+};
 
 const choice = (flags, description, choices, fallback = choices[0]) =>
   new Option(flags, description).choices(choices).default(fallback);
@@ -33,7 +37,7 @@ const { only, peerTime, out, svg, ...settings } = new Command("soak")
   .option("--seed <n>", "chooses the work", integer(0, 2000), 1)
   .addOption(choice("--mix <name>", "the kinds of work", Object.keys(MIXES)))
   .option("--concurrency <n>", "the most jobs in flight", integer(1), 32)
-  .option("--model <model>", 'a GGUF file, or a generated model: "wide" or "tiny"', "wide")
+  .option("--model <model>", 'a GGUF file, or a generated model: "wide", "tiny" or "hybrid"', "wide")
   .option("--device <device>", "where the model runs", DEVICE)
   .option("--threads <n>", "the engine's CPU threads", integer(1), 1)
   .option("--slots <n>", "sequences at once", integer(4), 16)

@@ -1,15 +1,25 @@
 // The plan against the kernel's count, with the pool filled to its last cell.
 import { expect, onTestFinished, test } from "vitest";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
-import { generatedModel, realModel, wideVocabularyModel } from "../support/models.js";
+import { generatedModel, hybridModel, realModel, wideVocabularyModel } from "../support/models.js";
 import { MIB, openSession, randomTokens, runJob } from "./sessions.js";
 
 const longPoolModel = () => generatedModel({ name: "long-pool", layers: 4, heads: 4, headSize: 64 });
+const largeStatesModel = () =>
+  hybridModel("qwen35", {
+    type: "Q8_0",
+    width: 256,
+    heads: 4,
+    layers: 8,
+    attentionInterval: 4,
+    stateSize: 128,
+  });
 
 test.for([
   ["mostly weights", realModel, { slots: 8, context: 128 }],
   ["a 152k vocabulary", wideVocabularyModel, { slots: 16, context: 512 }],
   ["mostly KV", longPoolModel, { slots: 128, context: 256 }],
+  ["mostly states", largeStatesModel, { slots: 64, context: 64 }],
 ])(
   "a full engine is under its ceiling, and above four fifths of it: %s",
   async ([, model, shape], { annotate }) => {

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { Dice } from "../support/dice.js";
 import { requestOf } from "../support/engines.js";
-import { generatedModel, quantizedModel, realModel, tinyAdapter } from "../support/models.js";
+import { generatedModel, hybridModel, quantizedModel, realModel, tinyAdapter } from "../support/models.js";
 import { variedSchema } from "../support/schemas.js";
 
 const WORDS = "memory queue model token story little water world people number question answer".split(" ");
@@ -19,6 +19,7 @@ function mixedBodies(count, hasAdapter) {
     () => ({ temperature: 1, top_p: 0.9, logprobs: 0, n: dice.int(1, 3) }),
     () => ({ temperature: 0.7, repetition_penalty: 1.2, stop: ["e "] }),
     () => ({ temperature: 0, num_beams: 3 }),
+    () => ({ temperature: 1, guided_choice: dice.some(WORDS, 3, 3), confidence: true, n: dice.int(1, 2) }),
     () => ({ echo: true, logprobs: 2, max_tokens: dice.int(0, 1) }),
     (seed) => ({ response_format: { type: "json_schema", json_schema: { schema: variedSchema(seed) } } }),
   ];
@@ -70,6 +71,12 @@ describe("mixed jobs give the same bytes alone and in three batchings", () => {
       "experts and an adapter",
       70,
       async () => withAdapter(await generatedModel({ experts: 4, type: "Q8_0" })),
+    ],
+    ["Qwen3.5 and an adapter", 100, async () => withAdapter(await hybridModel("qwen35", { type: "Q8_0" }))],
+    [
+      "Granite 4.0-H with experts, and an adapter",
+      100,
+      async () => withAdapter(await hybridModel("granitehybrid", { type: "Q8_0", experts: 4 })),
     ],
     ["Q4_0 and an adapter", 70, () => fourBit("Q4_0")],
     ["Q4_1 and an adapter", 70, () => fourBit("Q4_1")],

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { engineJob } from "../../dist/check/jobs.js";
 import { modelContent, recipeOf } from "../../dist/check/models/generate.js";
+import { HYBRIDS } from "../../dist/check/models/hybrids.js";
 import { writeGguf } from "../../dist/model/gguf/writer.js";
 import { scratchFolder } from "../model/scratch.js";
 import { openSession, randomTokens } from "./sessions.js";
@@ -11,16 +12,16 @@ export const BAD_TOKEN = 500;
 const [WIDTH, CONTEXT] = [64, 128];
 const POOLINGS = { mean: 1, first: 2 };
 
-/** A generated model in which the embedding of `BAD_TOKEN` is NaN. */
+/** A generated model in which the embedding of `BAD_TOKEN` is NaN. A hybrid is in Q8_0, and any other in F32. */
 export async function spoiledModel(architecture, pooling, layout) {
-  const { metadata, tensors } = modelContent(recipeOf({ architecture, context: CONTEXT }), layout);
+  const sizes = architecture in HYBRIDS && { layers: 4, width: 128, type: "Q8_0" };
+  const recipe = recipeOf({ architecture, context: CONTEXT, ...sizes });
+  const { metadata, tensors } = modelContent(recipe, layout);
   const table = tensors.get("token_embd.weight");
   const [bytes] = table.pieces();
-  new Float32Array(bytes.buffer, bytes.byteOffset).fill(
-    Number.NaN,
-    BAD_TOKEN * WIDTH,
-    (BAD_TOKEN + 1) * WIDTH,
-  );
+  // Bytes of all ones are NaN, as floats and as the scales of blocks.
+  const rowBytes = bytes.length / recipe.vocabularySize;
+  bytes.fill(0xff, BAD_TOKEN * rowBytes, (BAD_TOKEN + 1) * rowBytes);
   tensors.set("token_embd.weight", { ...table, pieces: () => [bytes] });
   const path = join(scratchFolder(), "spoiled.gguf");
   const more = { [`${architecture}.pooling_type`]: pooling, "tokenizer.ggml.token_type_count": 1 };

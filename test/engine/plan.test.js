@@ -1,6 +1,7 @@
 // `plateau plan`, and budgets on the host.
 import { describe, expect, test } from "vitest";
 import { budgetBytes, hostFreeBytes, WORKER_BYTES } from "../../dist/plan/budget.js";
+import { hybridModel } from "../support/models.js";
 import { plan, planJson } from "./plan-command.js";
 import { MIB } from "./sessions.js";
 
@@ -40,6 +41,29 @@ describe("on the host", () => {
     const fixes = /Use (.*)\.\n/.exec(output)[1].split(", or ");
     expect(fixes).toHaveLength(2);
     for (const fix of fixes) await planJson([...flags, ...fix.split(" ")]);
+  });
+
+  test("a hybrid's states are counted, and its slots give way to a budget unless they are set", async () => {
+    const model = await hybridModel("qwen35", {
+      width: 512,
+      heads: 8,
+      layers: 8,
+      stateSize: 128,
+      context: 1024,
+      sparse: true,
+    });
+    const flags = [...CPU, "--model", model];
+    // Four layers, each with eight matrices of 128 x 128, and the last three inputs of 2,048 convolutions.
+    const stateBytes = 4 * (8 * 128 * 128 + 3 * 2048) * 4;
+    const roomy = await planJson(flags);
+    expect(roomy).toMatchObject({ slots: 16, state_bytes: (16 + 12) * stateBytes });
+
+    flags.push("--max-memory", roomy.ceiling_bytes - roomy.kv_bytes - roomy.state_bytes / 2);
+    const tight = await planJson(flags);
+    expect(tight.ceiling_bytes).toBeLessThanOrEqual(flags.at(-1));
+    expect(tight).toMatchObject({ slots: expect.toBeOneOf([4, 5, 6, 7, 8]), context: 1024 });
+    expect((await plan(flags)).output).toMatch(/\nStates +\d+\.\d MiB\n/);
+    expect((await plan([...flags, "--slots", 16])).output).toMatch(/MiB of states, .* over its budget/);
   });
 
   test("the default budget stays inside a container's limit, with room for the worker", () => {

@@ -29,18 +29,23 @@ export function randomTokens(seed, length) {
   return Array.from({ length }, () => dice.int(0, 499));
 }
 
-/** The job's end, with each choice's tokens and the prompt's logprobs. */
-export async function runJob(session, prompt, fields, { signal, onProgress } = {}) {
+/** The job's end, with each choice's tokens and logprobs, the prompt's logprobs, and what it measured. */
+export async function runJob(session, prompt, fields, { signal, onProgress, probes } = {}) {
   const job = engineJob(prompt, fields);
   const answers = Array.from({ length: job.choices }, () => []);
+  const logprobs = answers.map(() => []);
   const scores = [];
+  const measures = [];
   const end = await session.submit(job, {
     signal,
-    onPromptScores: ({ logprobs }) => scores.push(...logprobs),
-    onProgress({ choice, tokens }) {
+    probes: async () => probes,
+    onMeasures: (values) => measures.push(...values),
+    onPromptScores: (prompt) => scores.push(...prompt.logprobs),
+    onProgress({ choice, tokens, scores }) {
       answers[choice].push(...tokens);
+      logprobs[choice].push(...(scores?.logprobs ?? []));
       onProgress?.();
     },
   });
-  return { ...end, answers, scores };
+  return { ...end, answers, logprobs, scores, measures };
 }

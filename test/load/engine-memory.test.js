@@ -7,7 +7,7 @@ import { failuresOf } from "../../bench/soak/verdict.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { importQuantized } from "../model/import-quantized.js";
 import { openSupervisor, requestOf } from "../support/engines.js";
-import { tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
+import { hybridModel, tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
 
 const SLOTS = 16;
 
@@ -36,6 +36,13 @@ test("a mixture of experts stays flat, though its graph depends on each step's r
   annotate,
 }) => {
   const { failures, table } = await runMix({ model: await tinyMixtral(), mix: "generation", jobs: 1200 });
+  await annotate(table);
+  expect(failures).toEqual([]);
+});
+
+test("a hybrid stays flat, and no state is left behind", async ({ annotate }) => {
+  const model = await hybridModel("qwen35", { type: "Q8_0" });
+  const { failures, table } = await runMix({ model, mix: "generation", jobs: 1200 });
   await annotate(table);
   expect(failures).toEqual([]);
 });
