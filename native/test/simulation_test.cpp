@@ -187,6 +187,27 @@ TEST_P(AnyModel, AProbeIsScoredAfterThePromptAndTheTokensThatItKeeps) {
   EXPECT_GT(checked, 300);
 }
 
+TEST_P(AnyModel, NextTokensAreScoredAfterTheWholePrompt) {
+  for (uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
+    Dice dice(seed);
+    Rig rig(random_shape(dice, GetParam()));
+    std::map<JobId, Request> requests;
+    for (int count = 0; count < 20; ++count) {
+      Request request = plain_request(20, dice.between(0, 12), 0, dice.between(0, 2));
+      request.next_tokens = {dice.between(0, 20), dice.between(0, 20)};
+      requests[rig.submit(in_series(request, 1))] = request;
+      if (dice.one_in(3)) rig.step();
+    }
+    rig.drain();
+    for (const auto& [id, request] : requests) {
+      for (size_t at = 0; at < request.next_tokens.size(); ++at) {
+        EXPECT_NEAR(rig.records[id].answer.measures.at(at),
+                    logprob_of(std::span(request.next_tokens).subspan(at, 1), request.prompt), 1e-4);
+      }
+    }
+  }
+}
+
 TEST(Simulation, LogprobsChangeNoAnswerOfAGrammar) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     Dice dice(seed);
