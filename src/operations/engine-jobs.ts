@@ -36,15 +36,16 @@ export const MAX_REPLY_TOKENS = 4_000_000;
 /** Below this, dividing logits by it overflows. */
 const LEAST_TEMPERATURE = 1e-5;
 
-function samplingOf(body: Partial<SamplingBody>, { vocabulary }: WorkContext): Sampling {
+function samplingOf(body: Partial<SamplingBody>, work: WorkContext): Sampling {
+  const { vocabulary, samplingDefaults: defaults } = work;
   // As in transformers, beams are greedy unless sampling is asked for.
-  const temperature = body.temperature ?? ((body.num_beams ?? 1) > 1 ? 0 : 1);
+  const temperature = body.temperature ?? ((body.num_beams ?? 1) > 1 ? 0 : defaults.temperature);
   return {
     temperature: temperature < LEAST_TEMPERATURE ? 0 : temperature,
-    topK: Math.max(0, body.top_k ?? 0),
-    topP: body.top_p ?? 1,
-    minP: body.min_p ?? 0,
-    repetitionPenalty: body.repetition_penalty ?? 1,
+    topK: Math.max(0, body.top_k ?? defaults.top_k),
+    topP: body.top_p ?? defaults.top_p,
+    minP: body.min_p ?? defaults.min_p,
+    repetitionPenalty: body.repetition_penalty ?? defaults.repetition_penalty,
     presencePenalty: body.presence_penalty ?? 0,
     frequencyPenalty: body.frequency_penalty ?? 0,
     logitBias: Object.entries(body.logit_bias ?? {}).map(([token, bias]) => [Number(token), bias]),
