@@ -1,7 +1,7 @@
 // POST /v1/chat/completions.
 import { stringifyJson } from "../protocol/json.js";
 import { ChatReply } from "../protocol/reply.js";
-import { activeToolsOf, CHAT_URL, toolUseOf } from "../protocol/request.js";
+import { activeToolsOf, CHAT_URL, templateVariablesOf, toolUseOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { ChatBody } from "../protocol/request-schema.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
@@ -78,7 +78,7 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
   },
 
   sortKey: (body) => [
-    body.chat_template_kwargs,
+    templateVariablesOf(body),
     body.tools,
     body.messages.map(({ role, content }) => [role, content]),
   ],

@@ -68,9 +68,10 @@ function checkValueCount(variables: object): void {
 function timeOf({ chat_template_kwargs }: ChatBody): Date {
   const given = chat_template_kwargs?.strftime_now;
   if (given == null) return new Date();
+  const day = typeof given === "string" && /^\d{4}-\d\d-(\d\d)$/.exec(given)?.[1];
   // Without a time of day, JavaScript would read the date as UTC's, and print the day before in America.
-  const time = new Date(/^\d{4}-\d\d-\d\d$/.test(String(given)) ? `${given}T00:00` : Number.NaN);
-  if (time.getDate() === Number(String(given).slice(-2))) return time;
+  const time = day && new Date(`${given}T00:00`);
+  if (time && time.getDate() === Number(day)) return time;
   const param = "chat_template_kwargs.strftime_now";
   throw badRequest("invalid_value", `${param} must be a date, such as "2026-01-15".`, param);
 }

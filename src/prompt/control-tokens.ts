@@ -17,7 +17,7 @@ const SEAM = "\ufdd2";
 
 /** Of a vocabulary's markers, those that set off thinking, calls and results. The rest are such things as HTML's tags. */
 export const markupOf = (markers: string[]) =>
-  markers.filter((marker) => /^[<[].*(think|tool|arg_|param|function).*[>\]]$/i.test(marker));
+  markers.filter((marker) => /^[<[].*(think|tool|arg_|param|function)/i.test(marker));
 
 /** What control tokens are wrapped in, as opposed to their names. */
 const BRACKETS = /[^\p{L}\p{N}\s_./-]/gu;

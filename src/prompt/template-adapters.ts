@@ -1,11 +1,6 @@
 // What some templates lack is made up for in the variables that they are given. Probing shows which a template needs.
-import { compileTemplate } from "../jinja/template.js";
 import type { RenderChat } from "../tools/thinking-format.js";
-
-interface Call {
-  id?: string;
-  function: { name: string; arguments: unknown };
-}
+import { type Call, hermesCalls, hermesTools, PYTHON_CALLS_START, pythonCalls } from "./tool-texts.js";
 
 interface Turn {
   role: string;
@@ -56,34 +51,30 @@ function eachTurnWithCalls(change: (turn: Turn, calls: Call[]) => Turn): Adapter
   });
 }
 
-/** A small template of our own, which prints no date. */
-function snippet(source: string): (variables: object) => string {
-  const render = compileTemplate(source);
-  return (variables) => render(variables, new Date(0));
+/** Gives each call that has a result a turn of its own, just before that result. The first keeps the turn's text. */
+function callsApart(turns: Turn[]): Turn[] {
+  let caller: Turn;
+  let unanswered: Call[] = [];
+  return turns.flatMap((turn, at) => {
+    if (turn.role !== "tool") {
+      caller = turn;
+      unanswered = turns[at + 1]?.role === "tool" ? [...(turn.tool_calls ?? [])] : [];
+      return unanswered.length > 0 ? [] : [turn];
+    }
+    if (unanswered.length === 0) return [turn];
+    // A result whose id is not known answers the earliest call.
+    const index = unanswered.findIndex(({ id }) => id === turn.tool_call_id);
+    const call = { ...caller, tool_calls: unanswered.splice(Math.max(0, index), 1) };
+    caller = { role: "assistant", content: "" };
+    return [call, turn];
+  });
 }
-
-const hermesCalls = snippet(
-  `{% for call in calls %}{{ '\\n' if not loop.first }}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}`,
-);
-const pythonCalls = snippet(
-  "<|tool_call_start|>[{% for call in calls %}{{ ', ' if not loop.first }}{{ call.function.name }}(" +
-    "{% set given = call.function.arguments %}{% for key in (given if given is mapping else []) %}" +
-    "{{ ', ' if not loop.first }}{{ key }}={{ given[key] if given[key] in [true, false, none] else given[key] | tojson }}" +
-    "{% endfor %}){% endfor %}]<|tool_call_end|>",
-);
-const hermesTools = snippet(
-  "These tools are at hand:\n<tools>\n{% for tool in tools %}{{ tool | tojson }}\n{% endfor %}</tools>\n" +
-    'Call one like this:\n<tool_call>\n{"name": ..., "arguments": {...}}\n</tool_call>',
-);
 
 /** Lists the tools in the system message. It is for a template with no place for them, and is not found by probing. */
 export const toolsInSystemMessage: Adapter = (chat) => {
   if (!chat.tools) return chat;
   const own = chat.messages[0]?.role === "system" ? chat.messages[0] : undefined;
-  const system = {
-    role: "system",
-    content: joined("\n\n", own?.content, hermesTools({ tools: chat.tools })),
-  };
+  const system = { role: "system", content: joined("\n\n", own?.content, hermesTools(chat.tools)) };
   return { ...chat, messages: [system, ...chat.messages.slice(own ? 1 : 0)] };
 };
 
@@ -129,12 +120,12 @@ const NEEDS: ((probe: Probe, controls: string[]) => Adapter | false)[] = [
     if (!prompt.includes("probe_tool") || prompt.includes("PROBE_ARGUMENT")) return false;
     const write = prompt.includes("<tool_call>")
       ? hermesCalls
-      : controls.includes("<|tool_call_start|>") && pythonCalls;
+      : controls.includes(PYTHON_CALLS_START) && pythonCalls;
     return (
       write &&
       eachTurnWithCalls(({ tool_calls: _, ...turn }, calls) => ({
         ...turn,
-        content: joined("\n", turn.content, write({ calls })),
+        content: joined("\n", turn.content, write(calls)),
       }))
     );
   },
@@ -151,32 +142,11 @@ const NEEDS: ((probe: Probe, controls: string[]) => Adapter | false)[] = [
     );
   },
 
-  /** gpt-oss's template drops all of a turn's calls but the first. So each becomes a turn, with its result after it. */
+  /** gpt-oss's template drops all of a turn's calls but the first. */
   function oneCallInEachTurn(probe) {
     const prompt = probe(roundTrip("", 2));
-    if (!prompt.includes("PROBE_ARGUMENT_0") || prompt.includes("PROBE_ARGUMENT_1")) return false;
-    return (chat) => {
-      let waiting: Call[] = [];
-      let caller: Turn;
-      const messages = chat.messages.flatMap((turn, at) => {
-        if (turn.role !== "tool") {
-          const isAnswered = chat.messages[at + 1]?.role === "tool";
-          [caller, waiting] = [turn, isAnswered ? [...(turn.tool_calls ?? [])] : []];
-          return waiting.length > 0 ? [] : [turn];
-        }
-        const tool_calls = waiting.splice(
-          Math.max(
-            0,
-            waiting.findIndex(({ id }) => id === turn.tool_call_id),
-          ),
-          1,
-        );
-        const call = { ...caller, tool_calls };
-        caller = { role: "assistant", content: "" };
-        return tool_calls.length > 0 ? [call, turn] : [turn];
-      });
-      return { ...chat, messages };
-    };
+    const dropsCalls = prompt.includes("PROBE_ARGUMENT_0") && !prompt.includes("PROBE_ARGUMENT_1");
+    return dropsCalls && ((chat) => ({ ...chat, messages: callsApart(chat.messages) }));
   },
 ];
 

@@ -38,9 +38,8 @@ export class ThoughtParser {
   #decide(finished: boolean): void {
     const { open, answerLead, harmony } = this.format;
     const start = trimStart(this.#unread);
-    const marks = (harmony ? [harmony.channel, this.mayCall ? RECIPIENT : ""] : [open, answerLead]).filter(
-      Boolean,
-    );
+    const headerStarts = harmony && (this.mayCall ? [harmony.channel, RECIPIENT] : [harmony.channel]);
+    const marks = headerStarts ?? [open, answerLead].filter(Boolean);
     const mark = marks.find((each) => start.startsWith(each));
     if (mark && harmony) this.#state = "header";
     else if (mark) {
