@@ -114,6 +114,32 @@ describe("gpt-oss", () => {
     expect(reply.choices[0].message).toEqual({ role: "assistant", content: "[4]", refusal: null });
     expect(choices.map(({ delta }) => delta.content ?? "").join("")).toBe("[4]");
   });
+
+  test("a call is made in a chat and in a response, and its template takes it back with the result", async () => {
+    const parameters = { type: "object", properties: { at: { const: "sky" } }, required: ["at"] };
+    const look = { name: "look", parameters };
+    const fields = { tool_choice: "required", ...writing(mark("message"), bytesOf(" "), mark("call")) };
+    const body = { messages: user("Hi"), tools: [{ type: "function", function: look }], ...fields };
+    const [{ message, finish_reason }] = (await streamed(engine.current, body)).reply.choices;
+    const made = { name: "look", arguments: expect.stringMatching(/^\{"at": ?"sky"\}$/) };
+    expect([message, finish_reason]).toMatchObject([
+      { content: null, tool_calls: [{ function: made }] },
+      "tool_calls",
+    ]);
+
+    const response = await engine.current.respond({
+      input: "Hi",
+      tools: [{ type: "function", ...look }],
+      ...fields,
+    });
+    expect(response.output).toMatchObject([{ type: "function_call", ...made }]);
+
+    const { text } = await promptOf(engine.current, {
+      ...body,
+      messages: [...body.messages, message, result("Blue.")],
+    });
+    expect(text).toContain('{"at": "sky"}<|call|><|start|>functions.look to=assistant');
+  });
 });
 
 test("marks that a file calls user-defined stay text, as Gemma 4's and Command R's", async () => {
