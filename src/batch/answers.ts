@@ -19,11 +19,12 @@ interface ReplyFields {
   output?: { type: string; content?: { text?: string }[] }[];
   data?: { embedding: unknown }[];
   results?: unknown[];
+  answers?: object;
   truncated?: boolean;
 }
 
 export interface Answer {
-  /** Text; or a list, for tool calls, a vector or a ranking. */
+  /** Text; or a list, for tool calls, a vector or a ranking; or an object, for questions. */
   value: unknown;
   /** Whether the limit on tokens ended it. */
   isCut?: boolean;
@@ -32,7 +33,7 @@ export interface Answer {
 
 /** One for each choice or input. None for a row that failed. */
 export function answersOf(result: RowResult): Answer[] {
-  const { choices, status, output, data, results } = (replyOf(result) ?? {}) as ReplyFields;
+  const { choices, status, output, data, results, answers } = (replyOf(result) ?? {}) as ReplyFields;
   if (choices) {
     return choices.map(({ text, message, finish_reason, confidence }) => ({
       value: text ?? message?.tool_calls ?? message?.content ?? "",
@@ -46,7 +47,8 @@ export function answersOf(result: RowResult): Answer[] {
     const text = parts.map((part) => part.text ?? "").join("");
     return [{ value: calls.length > 0 ? calls : text, isCut: status === "incomplete" }];
   }
-  return results ? [{ value: results }] : (data ?? []).map(({ embedding }) => ({ value: embedding }));
+  const whole = results ?? answers;
+  return whole ? [{ value: whole }] : (data ?? []).map(({ embedding }) => ({ value: embedding }));
 }
 
 function isWhole({ value, isCut }: Answer, form: Stamp["form"]): boolean {

@@ -33,6 +33,8 @@ const KEY_BLOCK_CHARACTERS = 512;
 /** The sort holds a line of each of its runs, so a longer row waits in a file, and only its place there is sorted. */
 const SORTED_ROW_CHARACTERS = 16 * 2 ** 10;
 
+export type SharedFields = Record<string, object>;
+
 export interface FirstPassOptions {
   limits: Limits;
   /** Where the sort may keep a copy of the rows. */
@@ -42,6 +44,8 @@ export interface FirstPassOptions {
   effort?: Effort;
   /** Gives each row its stamp. Rows with the same one are then neighbours, in the input's order. */
   stampOf?(request: InferenceRequest): Stamp;
+  /** Fields that are the same in every row's body, and may be long. Rows are stored with them empty. */
+  sharedFields?: SharedFields;
   /** Whether the entries come from several files, each with its own line numbers. */
   severalFiles?: boolean;
   /** Throws a PlateauError for a request that the model cannot run. */
@@ -83,7 +87,9 @@ async function checkEntry(
     // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
-    return { index, line, custom_id, request, stamp: options.stampOf?.(request) };
+    const stamp = options.stampOf?.(request);
+    for (const name of Object.keys(options.sharedFields ?? {})) request.body[name] = {};
+    return { index, line, custom_id, request, stamp };
   } catch (error) {
     if (!(error instanceof PlateauError) || error.status >= 500) throw error;
     return reject({ index, line, custom_id }, error);
@@ -147,8 +153,13 @@ export async function* firstPass(
   }
 }
 
-export async function* readRows(file: LineFile): AsyncGenerator<OrderedRow> {
-  for await (const line of file.lines()) yield parseJson(line) as OrderedRow;
+/** `sharedFields` are those that the first pass was given. */
+export async function* readRows(file: LineFile, sharedFields?: SharedFields): AsyncGenerator<OrderedRow> {
+  for await (const line of file.lines()) {
+    const row = parseJson(line) as OrderedRow;
+    if (!isRejected(row)) Object.assign(row.request.body, sharedFields);
+    yield row;
+  }
 }
 
 /** As `readRows`, for a caller that needs no request. A long one has its lists left empty. */

@@ -1,8 +1,8 @@
 // Identical requests that must give the same answer are computed once. The other rows get a copy of the result.
-import { taskOf } from "../operations/registry.js";
 import { parseJson } from "../protocol/json.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
+import { samples } from "./input/requests.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
@@ -13,7 +13,7 @@ type Repeat = RowHead & { original: number; stamp: Stamp };
 
 /** Rows that sample with no seed are each a draw of their own. */
 function isDeterministic({ url, body }: InferenceRequest): boolean {
-  return taskOf(url) !== "generate" || body.temperature === 0 || body.seed != null;
+  return !samples(url) || body.temperature === 0 || body.seed != null;
 }
 
 /** Puts each stamped row of the first pass in `rows`, unless it repeats the one before it. Returns how many do. */

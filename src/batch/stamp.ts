@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import { taskOf } from "../operations/registry.js";
 import { type ConstraintFields, constraintOf } from "../protocol/constraint.js";
 import { stringifyJson } from "../protocol/json.js";
+import { PROMPT_VERSION, QUESTIONS_URL } from "../protocol/questions.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { isRecord } from "../protocol/request-check.js";
 import { withVariablesFilled } from "../protocol/variables.js";
@@ -35,11 +36,13 @@ export function stampOf({ url, body }: InferenceRequest): Stamp {
   const maxTokens = (max_completion_tokens ?? max_output_tokens ?? max_tokens ?? undefined) as
     | number
     | undefined;
-  const digest = hash("sha256", stringifyJson([url, rest]), "base64url").slice(0, 22);
+  // Plateau writes the prompt of questions, so its wording is part of what was asked.
+  const asked = url === QUESTIONS_URL ? [url, rest, PROMPT_VERSION] : [url, rest];
+  const digest = hash("sha256", stringifyJson(asked), "base64url").slice(0, 22);
   return { digest, maxTokens, form: formOf(body), model: body.model ?? taskOf(url) };
 }
 
-/** --choices implies a temperature and confidence. Each comes earlier in the body when its own flag is given too. */
+/** A constrained --choices implies a temperature and confidence. Each comes earlier in the body when its own flag is given too. */
 function ordersOfChoices(body: RequestBody): RequestBody[] {
   const { messages, prompt, temperature, confidence, structured_outputs, ...rest } = body;
   const head = messages ? { messages } : { prompt };

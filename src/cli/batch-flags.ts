@@ -10,6 +10,7 @@ export interface BatchFlags extends EngineFlags, ReadingFlags, ResumeFlags, Reco
   output?: string;
   limit?: number;
   dryRun?: boolean;
+  estimate?: boolean;
   server?: string;
   apiKey?: string;
   prompt?: string;
@@ -19,10 +20,17 @@ export interface BatchFlags extends EngineFlags, ReadingFlags, ResumeFlags, Reco
   truncate?: boolean;
   schema?: string;
   choices?: string[];
+  questions?: string;
+  examples?: string;
+  gold?: string[];
+  targetAccuracy?: number;
+  report?: string;
   confidence?: boolean;
   columns?: boolean;
   temperature?: number;
 }
+
+const collect = (text: string, earlier: string[] = []) => [...earlier, text];
 
 /** Each sets the request field of the same name. */
 export const REQUEST_FLAGS = [
@@ -35,10 +43,7 @@ export const REQUEST_FLAGS = [
   flag("--frequency-penalty <x>", "as in OpenAI's API", decimal),
   flag("--repetition-penalty <x>", "as in vLLM's API", decimal),
   flag("--seed <n>", "reproduces answers under the same batching", integer(Number.MIN_SAFE_INTEGER)),
-  flag("--stop <text>", "ends an answer; may repeat").argParser((text, earlier: string[] = []) => [
-    ...earlier,
-    text,
-  ]),
+  flag("--stop <text>", "ends an answer; may repeat").argParser(collect),
   flag("--ignore-eos", "always generate --max-tokens"),
 ];
 
@@ -50,8 +55,14 @@ function choiceList(text: string): string[] {
   return choices;
 }
 
+function accuracy(text: string): number {
+  const value = text.endsWith("%") ? decimal(text.slice(0, -1)) / 100 : decimal(text);
+  if (value <= 0 || value >= 1) throw new Error("It must be between 0 and 1, such as 0.95.");
+  return value;
+}
+
 export function addBatchFlags(command: Command): Command {
-  const ofGeneration = ["prompt", "system", "raw", "schema", "choices", "confidence"];
+  const ofGeneration = ["prompt", "system", "raw", "schema", "choices", "questions", "confidence"];
   const sampling = REQUEST_FLAGS.map((option) => option.attributeName());
   command.argument(
     "<input...>",
@@ -61,6 +72,7 @@ export function addBatchFlags(command: Command): Command {
     flag("-o, --output <file>", "a table if it is named .csv, .tsv, .xlsx or .parquet, and otherwise JSONL"),
     flag("--limit <n>", "run only the first n rows; with no -o, print their prompts and answers", integer(1)),
     flag("--dry-run", "check the rows and count their tokens, and stop"),
+    flag("--estimate", "as --dry-run, and time a sample to give the whole run's time"),
     flag("--retry-failed", "run the failed rows again, with a higher --max-tokens if you give one"),
     // No variable sets these two, since every run would then discard saved work.
     new Option("--update", "after a change, keep the answers whose requests are the same, and run the rest"),
@@ -85,11 +97,33 @@ export function addBatchFlags(command: Command): Command {
       size,
     ),
   ]);
+  addFlags(command, "Labels:", [
+    flag("--choices <a,b,c>", "labels each record with the likeliest of these", choiceList).conflicts(
+      "schema",
+    ),
+    flag("--questions <file>", "typed questions about each record, in YAML or JSON").conflicts([
+      "choices",
+      "schema",
+      "raw",
+    ]),
+    flag("--examples <file>", "a table of labelled records, with a column for each question").conflicts(
+      "raw",
+    ),
+    flag(
+      "--gold <column>",
+      "the right answers, to measure the accuracy; or NAME=COLUMN, which may repeat",
+    ).argParser(collect),
+    flag(
+      "--target-accuracy <share>",
+      "mark the rows under the confidence that reaches this accuracy",
+      accuracy,
+    ),
+    flag("--report <file>", "write the accuracy and the spread of labels as one HTML page"),
+  ]);
   addFlags(command, "Answers:", [
     flag("--schema <file>", "a JSON schema that every answer follows"),
-    flag("--choices <a,b,c>", "the answer is the likeliest of these", choiceList).conflicts("schema"),
     flag("--columns", "a column for each field of the answer"),
-    flag("--confidence", "as --columns, with the probability of each enum, boolean or choice"),
+    flag("--confidence", "as --columns, with the probability of each enum or boolean"),
   ]);
   return addFlags(command, "For rows that do not set their own:", REQUEST_FLAGS);
 }

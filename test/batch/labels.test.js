@@ -49,12 +49,12 @@ async function expectLikeliestChoices(where) {
   const unsure = rows.filter((row) => row.answer_confidence < 0.7).length;
   expect(said).toContain(`Low confidence (under 0.7): ${unsure} row`);
 
-  // The saved rows have their probabilities either way.
   expect(await run("out.csv", ...flags)).toContain("0 rows to run");
-  expect(rowsOf(space, "out.csv")).toEqual(rows.map(({ answer_confidence, ...rest }) => rest));
+  expect(rowsOf(space, "out.csv")).toEqual(rows);
 }
 
-test("--choices gives the likeliest, and --confidence its probability", () => expectLikeliestChoices([]));
+test("--choices gives the likeliest and its probability, also in a chat's shape", () =>
+  expectLikeliestChoices([]));
 
 test("--confidence adds a column after each enum and boolean, and changes no answer", async () => {
   const { space, run } = setUp();
@@ -89,6 +89,18 @@ test("--confidence adds a column after each enum and boolean, and changes no ans
   expect(bare).toEqual({ code: 1, output: expect.stringContaining("--confidence needs --choices") });
 });
 
+/** In batch lines, --choices constrains the user's own chat. */
+async function chosenForLines(space, cases, labels) {
+  space.write(
+    "lines.jsonl",
+    cases.map(({ messages }, at) => chatRow(String(at), "", { messages, max_tokens: null })),
+  );
+  const flags = ["--choices", labels.join(), "--confidence", "--model", await realModel("F32")];
+  const { code, output } = await space.run(["lines.jsonl", "-o", "chosen.jsonl", ...flags]);
+  expect(code, output).toBe(0);
+  return space.results("chosen.jsonl");
+}
+
 test("the confidences in a table are those of transformers, also where values begin alike", async () => {
   const space = workspace();
   const { labels, cases } = expected;
@@ -113,7 +125,7 @@ test("the confidences in a table are those of transformers, also where values be
     expect(code, output).toBe(0);
     return space.results("out.jsonl");
   }
-  const chosen = await rowsWith("--choices", labels.join());
+  const chosen = await chosenForLines(space, cases, labels);
   const extracted = await rowsWith("--schema", "schema.json");
   for (const [at, { bare, label, refund }] of cases.entries()) {
     const [likeliest, probability] = Object.entries(bare).sort(([, a], [, b]) => b - a)[0];

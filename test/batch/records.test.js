@@ -33,7 +33,7 @@ test("rows are greedy unless a temperature is given", async () => {
   expect(await answers("c.csv", "--temperature", 2, "--seed", 1)).not.toBe(greedy);
 });
 
-test("flags that --choices implies can be added or dropped, and no row runs again", async () => {
+test("flags that --choices implies with --raw can be added or dropped, and no row runs again", async () => {
   const space = inProcessWorkspace();
   space.write("in.csv", "text\nOne\nOne\n");
   const args = [
@@ -42,6 +42,7 @@ test("flags that --choices implies can be added or dropped, and no row runs agai
     "out.csv",
     "--prompt",
     "{{text}}",
+    "--raw",
     "--choices",
     "a,b",
     "--max-tokens",

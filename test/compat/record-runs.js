@@ -5,7 +5,7 @@ import { join } from "node:path";
 import * as scenario from "./scenario.js";
 import { fixturePath } from "./snapshot.js";
 
-const { SERVER_RUNS, TABLE_ROWS } = scenario;
+const { CHOICES_RUNS, SERVER_RUNS, TABLE_ROWS } = scenario;
 const ROWS_BEFORE_KILL = 4;
 
 async function start(release, folder, run, flags) {
@@ -31,7 +31,7 @@ function save(release, folder, { output }) {
 
 export async function recordLocalRuns(release, folder) {
   const engine = [...scenario.ONE_SLOT, "--model", await release.tinyModel()];
-  for (const run of scenario.givenTo(release, scenario.KILLED_RUNS)) {
+  for (const run of scenario.givenTo(release, [...scenario.KILLED_RUNS, CHOICES_RUNS.killed])) {
     const path = join(folder, `${run.output}.progress`);
     const savedRows = () => (existsSync(path) ? readFileSync(path, "utf8").split("\n").length - 2 : 0);
     const command = await start(release, folder, run, engine);
@@ -41,7 +41,7 @@ export async function recordLocalRuns(release, folder) {
     assert(savedRows() >= ROWS_BEFORE_KILL && savedRows() < TABLE_ROWS, "The kill missed. Record again.");
     save(release, folder, run);
   }
-  for (const run of scenario.givenTo(release, scenario.FINISHED_RUNS)) {
+  for (const run of scenario.givenTo(release, [...scenario.FINISHED_RUNS, CHOICES_RUNS.finished])) {
     await finish(release, folder, run, engine);
     save(release, folder, run);
   }

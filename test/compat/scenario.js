@@ -125,6 +125,13 @@ export const FINISHED_RUNS = [
   { since: 2, table: WORKBOOK, output: "formatted.csv", flags: LABELS },
 ];
 
+/** Release 2 constrained a chat to the choices, where today's command asks a question. */
+const CHOICES = ["--choices", "small,large"];
+export const CHOICES_RUNS = {
+  killed: { since: 2, table: CSV, output: "choices-killed.csv", flags: [...CHOICES, "--confidence"] },
+  finished: { since: 2, table: CSV, output: "choices.csv", flags: CHOICES },
+};
+
 /** The killed one has `savedRows` from an earlier run with --limit, and the rest as a batch on the server. */
 export const SERVER_RUNS = {
   finished: { table: CSV, output: "fleet.csv", flags: SHORT_ANSWERS },

@@ -1,39 +1,19 @@
 // The status page in Chromium, on a real fleet. Set PLATEAU_TEST_SCREENSHOTS to a folder to keep its pictures.
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
-import { chromium } from "playwright-core";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { formatMilliseconds } from "../../assets/status/format.js";
 import { SLOTS, SMALL_ENGINE } from "../batch/command.js";
 import { batchesAt } from "../batch/hosted.js";
 import { markedRows, startWitness } from "../batch/witness.js";
+import { SIZES, startBrowser } from "../support/browser.js";
 import { tokens } from "../support/jobs.js";
 import { generatedModel } from "../support/models.js";
 import { keyOf, startSharedFleet } from "../support/owners.js";
 import { until } from "../support/processes.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
-const OFFLINE = [
-  "--disable-gpu",
-  "--disable-quic",
-  "--no-first-run",
-  "--disable-background-networking",
-  "--disable-component-update",
-  "--disable-sync",
-  "--no-proxy-server",
-  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-];
-
-function findChromium() {
-  const found = ["chromium", "chromium-browser", "google-chrome"]
-    .flatMap((name) => process.env.PATH.split(delimiter).map((folder) => join(folder, name)))
-    .find(existsSync);
-  if (!found) throw new Error("This test needs chromium on PATH.");
-  return found;
-}
 
 const ROWS = 60;
-const SIZES = { desktop: { width: 1200, height: 800 }, phone: { width: 375, height: 700 } };
 const requests = [];
 const errors = [];
 let witness, fleet, browser, page, failed, job, batch;
@@ -57,7 +37,7 @@ const answerTo = (question, on = page) =>
 beforeAll(async () => {
   witness = await startWitness({ stepMs: 5 });
   fleet = await startSharedFleet({ workerFlags: [...SMALL_ENGINE, "--queue", "mine"], env: witness.env() });
-  browser = await chromium.launch({ executablePath: findChromium(), args: OFFLINE });
+  browser = await startBrowser();
   page = await openPage("alice");
 });
 afterAll(async () => {

@@ -1,6 +1,7 @@
 // Makes a row's request from the command's flags: all of it for a record, and what is left unset for a batch line.
 import { findOperation, taskOf } from "../../operations/registry.js";
 import { EMBEDDINGS_URL } from "../../protocol/embeddings.js";
+import { QUESTIONS_URL, type Questions } from "../../protocol/questions.js";
 import { CHAT_URL, COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord } from "../../protocol/request-check.js";
 import { fieldsOf, fill } from "../table/template.js";
@@ -13,16 +14,22 @@ export interface RowSettings {
   raw?: boolean;
   /** Ask for the prompt's embedding, and not for an answer. */
   embed?: boolean;
+  /** Ask these about the prompt, and generate nothing. */
+  questions?: Questions;
   /** Cut the fields of a row that is too long for the model. */
   truncate?: boolean;
   /** Fields of a chat's body, for every row that does not set them. */
   defaults: Record<string, unknown>;
 }
 
-const urlOf = ({ embed, raw }: RowSettings) => (embed ? EMBEDDINGS_URL : raw ? COMPLETION_URL : CHAT_URL);
+function urlOf({ questions, embed, raw }: RowSettings): string {
+  if (questions) return QUESTIONS_URL;
+  return embed ? EMBEDDINGS_URL : raw ? COMPLETION_URL : CHAT_URL;
+}
 
 /** `texts` are the system message, if there is one, and the prompt. */
-function promptOf({ embed, raw }: RowSettings, texts: string[]) {
+function promptOf({ questions, embed, raw }: RowSettings, texts: string[]) {
+  if (questions) return { state: texts.join("\n\n"), questions };
   if (embed) return { input: texts[0] };
   if (raw) return { prompt: texts[0] };
   return {
@@ -50,10 +57,14 @@ export function requestOf(settings: RowSettings, valueFor: (field: string) => st
   };
 }
 
+/** Whether requests to this URL draw their answers. */
+export const samples = (url: unknown) =>
+  taskOf(url) === "generate" && findOperation(url)?.url !== QUESTIONS_URL;
+
 /** The defaults, under the names that this URL has for them. One that generates no text takes only the model. */
 function defaultsFor(url: unknown, defaults: RowSettings["defaults"]): RowSettings["defaults"] {
   const fields = findOperation(url)?.bodySchema.properties ?? {};
-  if (taskOf(url) !== "generate") return { model: defaults.model };
+  if (!samples(url)) return { model: defaults.model };
   if (!("max_output_tokens" in fields)) return defaults;
   const { max_tokens, response_format: format, ...rest } = defaults;
   const text = isRecord(format)

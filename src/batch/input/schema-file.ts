@@ -1,24 +1,13 @@
 // Reads the file of --schema: a JSON schema, bare or in the wrapping that OpenAI's API gives it.
-import { readFile, stat } from "node:fs/promises";
 import { acceptRequest } from "../../operations/accept.js";
 import { messageOf } from "../../protocol/errors.js";
 import { parseJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
 import { COMPLETION_URL } from "../../protocol/request.js";
 import { isRecord, quote } from "../../protocol/request-check.js";
-import { formatBytes } from "../../protocol/units.js";
-import { decodeUnicode } from "../../system/encoding.js";
-import { CODE_FENCE } from "./json-lines.js";
+import { readSettingsFile } from "./settings-file.js";
 
 type SchemaFormat = { type: "json_schema"; json_schema: { name: string; schema: Record<string, unknown> } };
-
-async function readJson(path: string, maxBytes: number): Promise<unknown> {
-  const found = await stat(path).catch(() => Promise.reject(new Error("There is no such file.")));
-  if (!found.isFile()) throw new Error("It is not a regular file.");
-  if (found.size > maxBytes) throw new Error(`It is over ${formatBytes(maxBytes)} (--max-request-bytes).`);
-  const lines = decodeUnicode(await readFile(path)).split("\n");
-  return parseJson(lines.filter((line) => !CODE_FENCE.test(line.trim())).join("\n"));
-}
 
 function formatOf(json: unknown): SchemaFormat {
   let schema = json;
@@ -30,7 +19,7 @@ function formatOf(json: unknown): SchemaFormat {
 
 export async function readSchemaFile(path: string, limits: Limits): Promise<SchemaFormat> {
   try {
-    const response_format = formatOf(await readJson(path, limits.maxRequestBytes));
+    const response_format = formatOf(parseJson(await readSettingsFile(path, limits.maxRequestBytes)));
     acceptRequest(COMPLETION_URL, { prompt: "Hi", response_format }, limits);
     return response_format;
   } catch (error) {

@@ -1,8 +1,9 @@
 // An answer as fields, each with its cell and the model's confidence in it.
 import { parseJson } from "../../protocol/json.js";
+import type { QuestionsReply } from "../../protocol/questions.js";
 import { isRecord } from "../../protocol/request-check.js";
 import { type Answer, answersOf } from "../answers.js";
-import type { RowResult } from "../row.js";
+import { type RowResult, replyOf } from "../row.js";
 import { cellOfJson, type TypedCell } from "../table/cell.js";
 
 export interface Field {
@@ -14,7 +15,7 @@ export interface Field {
 /** By name. Null is the name of an answer that is not an object. */
 export type Fields = Map<string | null, Field>;
 
-/** The answer of --choices. Greedy decoding commits to one token at a time, so it may have written another. */
+/** The answer of a constrained --choices. Greedy decoding commits to one token at a time, so it may have written another. */
 function likeliestChoice({ confidence }: Answer): string | undefined {
   return Object.entries(confidence?.[""] ?? {}).sort(([, a], [, b]) => b - a)[0]?.[0];
 }
@@ -52,6 +53,16 @@ export function fieldsOf(result: RowResult, isJson: boolean): Fields {
   return new Map(
     Object.entries(value).map(([name, part]) => [name, fieldOf(part, confidence?.[pointerTo(name)])]),
   );
+}
+
+/** Gives the reply to the question of --choices a chat's `choices` too, which is where release 2's programs read it. */
+export function addChatChoice(result: RowResult): void {
+  const reply = replyOf(result) as Partial<QuestionsReply> | undefined;
+  const answer = reply?.answers?.answer;
+  if (!reply || answer?.type !== "choice") return;
+  const message = { role: "assistant", content: answer.choice };
+  const confidence = { "": answer.probabilities };
+  Object.assign(reply, { choices: [{ index: 0, message, finish_reason: "stop", confidence }] });
 }
 
 /** Makes each choice's text the likeliest of those allowed. */

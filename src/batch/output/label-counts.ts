@@ -21,6 +21,10 @@ export class LabelCounts {
     this.total++;
   }
 
+  has(text: string): boolean {
+    return this.#counts.has(shorten(text));
+  }
+
   /** The most frequent first. */
   get values(): [value: string, count: number][] {
     return [...this.#counts].sort(([, a], [, b]) => b - a);

@@ -1,5 +1,6 @@
 // Prompts such as "Classify: {{text}}", and how their fields find their columns.
 import { quote } from "../../protocol/request-check.js";
+import { quotedList } from "../wording.js";
 import { unreadable } from "./records.js";
 
 /** A name holds no quote, so that JSON in a prompt is left alone. */
@@ -36,6 +37,6 @@ export function findColumn(columns: string[], field: string): number {
 }
 
 export function missingField(field: string, columns: string[]) {
-  const names = columns.slice(0, 30).map(quote).join(", ") + (columns.length > 30 ? ", ..." : "");
+  const names = quotedList(columns);
   return unreadable(`The prompt uses {{${field}}}, but no column has that name. The columns are: ${names}.`);
 }

@@ -1,13 +1,18 @@
 // What runs a command's rows: an engine of its own, or a server's fleet.
+import type { SharedFields } from "../../batch/first-pass.js";
 import type { LineFile } from "../../batch/line-file.js";
 import type { Identity, ProgressFile } from "../../batch/progress-file.js";
 import type { ReadyRow, RowResult } from "../../batch/row.js";
+import { QUESTIONS_URL } from "../../protocol/questions.js";
 import type { Destination } from "./destination.js";
 import type { Meter, Reading } from "./meter.js";
+import type { Source } from "./survey.js";
 
 export interface Work {
   /** In the order to run them. */
   rows: LineFile;
+  /** What `rows` are stored without. */
+  shared: SharedFields | undefined;
   progress: ProgressFile;
   /** The other rows, which get a copy of another's result. */
   repeats: LineFile;
@@ -19,13 +24,25 @@ export interface Work {
   signal: AbortSignal;
 }
 
+export interface RowRunner extends AsyncDisposable {
+  /** Saves a result for every pending one of `rows`, unless it throws or is aborted. */
+  run(work: Work): Promise<void>;
+}
+
 export interface Backend {
   /** What the answers depend on, beside the rows. */
   identity(signal: AbortSignal): Promise<Identity>;
   /** For a backend whose identity has no weights: whether these results came from others than it has now. */
   hasOtherWeights?(saved: ProgressFile): Promise<boolean>;
-  /** Saves a result for every pending one of `rows`, unless it throws or is aborted. */
-  run(work: Work): Promise<void>;
+  /** Refuses questions that no row could run with, as when they fill the context. It comes after `identity`. */
+  checkQuestions(source: Source): Promise<void>;
+  /** Loads the model, if that is the backend's to do. */
+  open(source: Source): Promise<RowRunner>;
+}
+
+/** The run's questions about an empty text, which is the shortest request that a row can have. */
+export function trialRequest({ settings: { questions } }: Source) {
+  return questions && { url: QUESTIONS_URL, body: { state: "", questions } };
 }
 
 export const rowsLeft = ({ progress, pendingRepeats }: Work) => progress.pending - pendingRepeats;

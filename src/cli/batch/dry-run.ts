@@ -3,12 +3,14 @@ import { tmpdir } from "node:os";
 import { TOO_LONG } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { isRejected } from "../../batch/row.js";
+import { count } from "../../batch/wording.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
 import { progressReporter } from "../../system/progress.js";
-import { count } from "./meter.js";
+import { type Backend, trialRequest } from "./backend.js";
+import { estimate } from "./estimate.js";
 import { modelRenamer } from "./model-name.js";
 import { type Source, Survey } from "./survey.js";
 import { withAdvice } from "./too-long.js";
@@ -19,17 +21,16 @@ interface TokenCount {
 }
 
 /** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
-async function countTokens(
-  survey: Survey,
-  engine: EngineOptions,
-  { meter, signal, settings }: Source,
-): Promise<TokenCount> {
+async function countTokens(survey: Survey, engine: EngineOptions): Promise<TokenCount> {
+  const { meter, signal, settings } = survey.source;
   const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
   const useLoadedModel = modelRenamer(prompts.model, meter);
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
   try {
-    for await (const row of readRows(survey.rows)) {
+    const trial = trialRequest(survey.source);
+    if (trial) await prompts.promptTokens(trial);
+    for await (const row of readRows(survey.rows, survey.sharedFields)) {
       signal.throwIfAborted();
       if (isRejected(row)) continue;
       useLoadedModel(row.request);
@@ -55,13 +56,19 @@ async function countTokens(
   }
 }
 
-/** Returns the report, and how many rows would fail. Tokens are counted only where the model is at hand. */
+/**
+ * Returns the report, and how many rows would fail. Tokens are counted only where the model is at hand.
+ * With `sampleOn`, a sample then runs there, for --estimate.
+ */
 export async function dryRun(
   source: Source,
   engine?: EngineOptions,
+  sampleOn?: Backend,
 ): Promise<{ report: string; failed: number }> {
+  const startedAt = performance.now();
   await using survey = await Survey.of(source, tmpdir(), "nothing");
-  const tokens = engine && (await countTokens(survey, engine, source));
+  const surveyMs = performance.now() - startedAt;
+  const tokens = engine && (await countTokens(survey, engine));
   survey.sayHowManyMoreAreBad();
   const lines = [`Rows: ${count(survey.total)}`, `Bad rows: ${count(survey.badRows)}`];
   if (survey.repeatedRows > 0)
@@ -72,5 +79,8 @@ export async function dryRun(
     lines.push(`Prompt tokens: ${count(tokens.promptTokens)}`);
     lines.push(`Tokens saved by sharing: ${count(tokens.savedTokens)} (${percent}%)`);
   }
+  for (const { set, notices } of source.gold?.columns ?? [])
+    for (const notice of notices) source.meter.say(`${set.name}: ${notice}`);
+  if (sampleOn) lines.push(...(await estimate(survey, sampleOn, surveyMs)));
   return { report: lines.join("\n"), failed: survey.badRows };
 }

@@ -9,7 +9,7 @@ import type { ProgressFile } from "../../batch/progress-file.js";
 import { textOf } from "../../batch/table/cell.js";
 import { errorCode, PlateauError } from "../../protocol/errors.js";
 import type { Destination } from "./destination.js";
-import { type Layout, Output } from "./output.js";
+import { type Layout, layoutOf, Output } from "./output.js";
 import { digestsOf, foreignOutput } from "./output-file.js";
 import type { Source, Survey } from "./survey.js";
 
@@ -52,6 +52,14 @@ async function keepCopy(destination: Destination, { meter }: Source): Promise<vo
   meter.say(`${name} is from an earlier release. In case it was edited, a copy is kept as ${copy}.`);
 }
 
+/** Those releases had no questions. Their --choices had a column of confidences only with --confidence. */
+function earlierLayouts(layout: Layout, { name }: Destination): Layout[] {
+  if (!layout.labels) return [layout];
+  return [{}, { columns: true }, { confidence: true }].map((flags) =>
+    layoutOf(name, { choices: true, ...flags }),
+  );
+}
+
 /**
  * As `checkOutput`. A file with other answers than the saved ones is refused. Its other cells cannot be checked, since the
  * input may have changed, and nor can a workbook's colours and comments. So a file that differs at all is copied.
@@ -65,15 +73,18 @@ export async function adoptEarlierOutput(
   const present = await digestsOf(path);
   if (present.length === 0) return present;
   try {
-    const output = await Output.of(layout, survey, saved);
-    await replaceFile(scratch, await output.content(), { signal: source.signal, like: path });
-    if (String(await digestsOf(scratch)) === String(present)) return present;
-    const width = layout.format === "results" ? Infinity : output.answers.all.length;
-    if (!(await isStartOf(endsOfRecords(path, width, source), endsOfRecords(scratch, width, source))))
-      throw foreignOutput(destination);
+    for (const candidate of earlierLayouts(layout, destination)) {
+      const output = await Output.of(candidate, survey, saved);
+      await replaceFile(scratch, await output.content(), { signal: source.signal, like: path });
+      if (String(await digestsOf(scratch)) === String(present)) return present;
+      const width = candidate.format === "results" ? Infinity : output.answers.all.length;
+      if (!(await isStartOf(endsOfRecords(path, width, source), endsOfRecords(scratch, width, source))))
+        continue;
+      await keepCopy(destination, source);
+      return present;
+    }
+    throw foreignOutput(destination);
   } finally {
     await rm(scratch, { force: true });
   }
-  await keepCopy(destination, source);
-  return present;
 }

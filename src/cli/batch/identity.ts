@@ -1,37 +1,52 @@
 // What a run's answers depend on, as its progress file's header has it.
 import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
+import type { RowSettings } from "../../batch/input/requests.js";
 import { type Identity, ProgressFile } from "../../batch/progress-file.js";
 import { stringifyJson } from "../../protocol/json.js";
 import type { Survey } from "./survey.js";
 
 export const THE_MODEL = "the model";
+const QUESTIONS = "the questions or their examples";
 
-const FLAG_OF_FIELD: Record<string, string> = {
+const NAME_OF_FIELD: Record<string, string> = {
   response_format: "--schema",
   structured_outputs: "--choices",
+  questions: QUESTIONS,
 };
 
 /** The keys are stored in progress files, and are the words that a refusal uses. */
-function identityOfRows({ files, source: { settings, sheet } }: Survey): Identity {
+function identityOfSettings(settings: RowSettings): Identity {
   // Like a larger context, --truncate is the cure for rows that were too long, and no reason to run the others again.
   const { defaults, truncate: _, ...templates } = settings;
-  const identity: Identity = {
-    "the input": files.map(({ digest }) => digest).join(),
-    "--encoding": [...new Set(files.flatMap(({ encoding }) => encoding ?? []))].join() || undefined,
-  };
-  for (const [name, value] of Object.entries({ sheet, ...templates, ...defaults }))
-    identity[FLAG_OF_FIELD[name] ?? `--${name.replaceAll("_", "-")}`] = value;
-  return identity;
+  const fields = Object.entries({ ...templates, ...defaults });
+  return Object.fromEntries(
+    fields.map(([name, value]) => [NAME_OF_FIELD[name] ?? `--${name.replaceAll("_", "-")}`, value]),
+  );
 }
 
 /** Digests keep the header short, and keep prompts out of it. */
-export function identityOf(survey: Survey, ofBackend: Identity): Identity {
-  const parts = Object.entries({ ...identityOfRows(survey), ...ofBackend });
-  const given = parts.filter(([, value]) => value != null);
+function digested(identity: Identity): Identity {
+  const given = Object.entries(identity).filter(([, value]) => value != null);
   return Object.fromEntries(
     given.map(([name, value]) => [name, hash("sha256", stringifyJson(value)).slice(0, 32)]),
   );
+}
+
+export function identityOf({ files, source: { settings, sheet } }: Survey, ofBackend: Identity): Identity {
+  return digested({
+    "the input": files.map(({ digest }) => digest).join(),
+    "--encoding": [...new Set(files.flatMap(({ encoding }) => encoding ?? []))].join() || undefined,
+    "--sheet": sheet,
+    ...identityOfSettings(settings),
+    ...ofBackend,
+  });
+}
+
+/** Whether the saved rows had these templates and choices. */
+export function asksTheSame(earlier: Identity, settings: RowSettings): boolean {
+  const identity = digested(identityOfSettings(settings));
+  return ["--prompt", "--system", "--raw", "--choices"].every((name) => earlier[name] === identity[name]);
 }
 
 /** None for a progress file with no rows, as when the model would not load. */
@@ -49,5 +64,5 @@ export function changesBetween(earlier: Identity, identity: Identity): string[] 
 
 /** Releases 1 and 2 sampled a table's rows when no temperature was given. Such a run has none in its identity. */
 export function wasSampledByDefault(earlier: Identity): boolean {
-  return "--prompt" in earlier && !("--embed" in earlier) && !("--temperature" in earlier);
+  return "--prompt" in earlier && !["--embed", "--temperature", QUESTIONS].some((name) => name in earlier);
 }

@@ -5,11 +5,12 @@ import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
 import { rowsInFlight, runRow } from "../../batch/run-row.js";
 import { prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
+import { openWithoutWeights } from "../../runner/loaded-model.js";
 import type { Runner } from "../../runner/runner.js";
 import { Series } from "../../runner/series.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
-import { type Backend, readingOf, type Work } from "./backend.js";
+import { type Backend, readingOf, trialRequest, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import { modelRenamer } from "./model-name.js";
 
@@ -17,7 +18,7 @@ const SHOW_EVERY_MS = 250;
 const SYNC_EVERY_MS = 1000;
 
 async function runRows(runner: Runner, work: Work): Promise<void> {
-  const { rows, progress, save, meter, signal: interrupted } = work;
+  const { rows, shared, progress, save, meter, signal: interrupted } = work;
   const useLoadedModel = modelRenamer(runner.model, meter);
   // Once one row cannot be saved, there is no use in finishing the others.
   const broken = new AbortController();
@@ -39,7 +40,7 @@ async function runRows(runner: Runner, work: Work): Promise<void> {
   // A row counts as in flight until it is saved, so a kill costs no more rows than that.
   const inFlight = new Set<Promise<void>>();
   try {
-    for await (const row of readRows(rows)) {
+    for await (const row of readRows(rows, shared)) {
       if (signal.aborted) break;
       if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
       const run: Promise<void> = runAndSave(row)
@@ -52,6 +53,21 @@ async function runRows(runner: Runner, work: Work): Promise<void> {
     await Promise.all(inFlight);
   }
   broken.signal.throwIfAborted();
+}
+
+async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
+  const show = () =>
+    work.meter.show({
+      ...readingOf(work),
+      memoryBytes: runner.status().rssBytes + process.memoryUsage.rss(),
+    });
+  const timer = setInterval(show, SHOW_EVERY_MS);
+  try {
+    show();
+    await runRows(runner, work);
+  } finally {
+    clearInterval(timer);
+  }
 }
 
 export function localBackend(options: EngineOptions): Backend {
@@ -68,24 +84,17 @@ export function localBackend(options: EngineOptions): Backend {
       };
     },
 
-    async run(work) {
-      const { meter, signal } = work;
+    async checkQuestions(source) {
+      const request = trialRequest(source);
+      if (!request) return;
+      const prompts = await openWithoutWeights(options, { signal: source.signal });
+      await prompts.promptTokens(request).finally(() => prompts.close());
+    },
+
+    async open({ meter, signal }) {
       const warn = (_fields: object, message: string) => meter.say(message);
       const runner = await Supervisor.open(options, { signal, log: { info() {}, warn, error: warn } });
-      const show = () => {
-        meter.show({
-          ...readingOf(work),
-          memoryBytes: runner.status().rssBytes + process.memoryUsage.rss(),
-        });
-      };
-      const timer = setInterval(show, SHOW_EVERY_MS);
-      try {
-        show();
-        await runRows(runner, work);
-      } finally {
-        clearInterval(timer);
-        await runner.close();
-      }
+      return { run: (work) => runWithMeter(runner, work), [Symbol.asyncDispose]: () => runner.close() };
     },
   };
 }

@@ -1,4 +1,5 @@
 // Shows how far a run has come: a bar on a terminal, and plain lines anywhere else.
+import { count } from "../../batch/wording.js";
 import { formatBytes } from "../../protocol/units.js";
 import { type Output, ProgressLine } from "../../system/progress.js";
 
@@ -13,9 +14,6 @@ export interface Reading {
   tokens: number;
   memoryBytes?: number;
 }
-
-export const count = (value: number) => Math.round(value).toLocaleString("en");
-export const rowCount = (rows: number) => `${count(rows)} ${rows === 1 ? "row" : "rows"}`;
 
 export function formatTime(milliseconds: number): string {
   const seconds = Math.ceil(milliseconds / 1000);

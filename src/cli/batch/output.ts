@@ -1,18 +1,21 @@
 // The command's output, in the format that its name asks for. It is made from the saved results and the input's cells.
 import { extname } from "node:path";
 import { isTooLong, wasCut, wasTruncated } from "../../batch/answers.js";
+import { evaluate } from "../../batch/labels/evaluation.js";
+import { LabelColumns, MOST_COLUMNS_PER_QUESTION } from "../../batch/labels/label-columns.js";
+import type { LabelSet } from "../../batch/labels/label-set.js";
 import { jsonLine } from "../../batch/lines.js";
 import { AnswerColumns, type AnswerFlags, LEAST_ANSWER_COLUMNS } from "../../batch/output/answer-columns.js";
-import { keepLikeliest } from "../../batch/output/fields.js";
+import { addChatChoice, keepLikeliest } from "../../batch/output/fields.js";
 import { checkFitsParquet } from "../../batch/parquet/limits.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
-import type { RowResult } from "../../batch/row.js";
+import { type RowResult, replyOf } from "../../batch/row.js";
 import { type Cell, textOf } from "../../batch/table/cell.js";
 import type { Column, Table } from "../../batch/table/column.js";
 import { MAX_COLUMNS } from "../../batch/table/records.js";
+import { count } from "../../batch/wording.js";
 import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
-import { count } from "./meter.js";
 import type { Survey } from "./survey.js";
 import { csvLines, recordLines } from "./table-output.js";
 
@@ -23,11 +26,16 @@ const NAMED_FORMATS = ["csv", "tsv", "parquet", "xlsx"] as const;
 /** JSONL under such a name would look like a damaged file. */
 const NOT_WRITTEN = ["xls", "xlsm", "ods", "gz", "zip", "zst", "feather", "arrow"];
 
-export interface Layout extends AnswerFlags {
+export interface OutputFlags extends AnswerFlags {
+  /** For a run whose columns are the answers to questions. */
+  labels?: { sets: LabelSet[]; targetAccuracy: number | undefined };
+}
+
+export interface Layout extends OutputFlags {
   format: Format;
 }
 
-export function layoutOf(path: string, flags: AnswerFlags): Layout {
+export function layoutOf(path: string, flags: OutputFlags): Layout {
   const extension = extname(path).slice(1).toLowerCase();
   if (NOT_WRITTEN.includes(extension))
     throw new Error(
@@ -39,8 +47,9 @@ export function layoutOf(path: string, flags: AnswerFlags): Layout {
 }
 
 /** Refuses, before any model work, an input that the output could not hold. */
-export function checkFits({ format }: Layout, { total, columns }: Survey): void {
-  if (format !== "results" && columns.length + LEAST_ANSWER_COLUMNS > MAX_COLUMNS)
+export function checkFits({ format, labels }: Layout, { total, columns }: Survey): void {
+  const answerColumns = labels ? MOST_COLUMNS_PER_QUESTION * labels.sets.length + 1 : LEAST_ANSWER_COLUMNS;
+  if (format !== "results" && columns.length + answerColumns > MAX_COLUMNS)
     throw new Error(
       `A table holds only ${count(MAX_COLUMNS)} columns, with the answer's. Remove some of the input's.`,
     );
@@ -57,6 +66,26 @@ export function checkFits({ format }: Layout, { total, columns }: Survey): void 
   );
 }
 
+async function* resultsOf(progress: ProgressFile, signal: AbortSignal): AsyncGenerator<RowResult> {
+  for await (const json of progress.results()) {
+    signal.throwIfAborted();
+    yield JSON.parse(json);
+  }
+}
+
+/** The gold is scored first, since the confidences and the marks for review depend on it. */
+async function answerColumnsOf(
+  layout: Layout,
+  { columns, source, goldRows }: Survey,
+  progress: ProgressFile,
+) {
+  if (!layout.labels) return new AnswerColumns(columns, layout);
+  const { sets, targetAccuracy } = layout.labels;
+  const results = resultsOf(progress, source.signal);
+  const evaluations = source.gold && (await evaluate(source.gold, goldRows.lines(), results, targetAccuracy));
+  return new LabelColumns(columns, sets, evaluations);
+}
+
 /** The finished rows, read once to learn the answer's columns and to count. */
 export class Output {
   /** Rows with an answer that the limit on tokens ended. */
@@ -67,20 +96,21 @@ export class Output {
   copied = 0;
   /** Rows with an answer that is too long for a workbook's cell. */
   shortened = 0;
-  readonly answers: AnswerColumns;
+  /** The name of the one that answered the first row. */
+  model: string | undefined;
 
   private constructor(
     private readonly layout: Layout,
     private readonly survey: Survey,
     private readonly progress: ProgressFile,
-  ) {
-    this.answers = new AnswerColumns(survey.columns, layout);
-  }
+    readonly answers: AnswerColumns | LabelColumns,
+  ) {}
 
   static async of(layout: Layout, survey: Survey, progress: ProgressFile): Promise<Output> {
-    const output = new Output(layout, survey, progress);
+    const output = new Output(layout, survey, progress, await answerColumnsOf(layout, survey, progress));
     for await (const result of output.results()) {
       output.answers.observe(result);
+      output.model ??= replyOf(result)?.model;
       output.cut += Number(wasCut(result));
       output.tooLong += Number(isTooLong(result));
       output.truncated += Number(wasTruncated(result));
@@ -96,9 +126,7 @@ export class Output {
   }
 
   async *results(): AsyncGenerator<RowResult> {
-    for await (const json of this.progress.results()) {
-      this.survey.source.signal.throwIfAborted();
-      const result: RowResult = JSON.parse(json);
+    for await (const result of resultsOf(this.progress, this.survey.source.signal)) {
       if (this.layout.choices) keepLikeliest(result);
       yield result;
     }
@@ -123,8 +151,10 @@ export class Output {
   }
 
   async *#resultLines(): AsyncGenerator<string> {
-    for await (const result of this.results())
+    for await (const result of this.results()) {
+      if (this.layout.choices) addChatChoice(result);
       yield jsonLine({ ...result, stamp: undefined, copied: undefined });
+    }
   }
 
   async *#rows(): AsyncGenerator<Cell[]> {

@@ -6,8 +6,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { readRows } from "../../batch/first-pass.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
-import { isRejected, type RowResult } from "../../batch/row.js";
+import { isRejected, type RowResult, replyOf } from "../../batch/row.js";
 import { staleRows } from "../../batch/stale-rows.js";
+import { rowCount } from "../../batch/wording.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
@@ -16,10 +17,12 @@ import { PlateauError } from "../../protocol/errors.js";
 import type { ModelInfo } from "../../protocol/fleet.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
-import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
+import { PROMPT_VERSION } from "../../protocol/questions.js";
+import { type Backend, readingOf, rowsLeft, trialRequest, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
-import { type Meter, rowCount } from "./meter.js";
+import type { Meter } from "./meter.js";
 import { ServerWeights } from "./server-weights.js";
+import type { Source } from "./survey.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
 const MAX_ROWS = 1_000_000;
@@ -60,15 +63,37 @@ async function listModels(run: Pick<Run, "server" | "meter" | "signal">): Promis
   return (await retrying(run, () => server.json<Page<ModelInfo>>("GET", "/models", { signal }))).data;
 }
 
+/** A row's stamp has this release's version of the prompt, so an answer to another wording cannot be saved under it. */
+function checkWording(reply: object | undefined): void {
+  if (reply && "prompt_version" in reply && reply.prompt_version !== PROMPT_VERSION)
+    throw new Error(
+      "The server words questions in another way than this command. Use the same release for both.",
+    );
+}
+
+/** One direct call. With no worker up it is left out, as a batch can wait for one. */
+async function checkQuestions(server: Connection, weights: ServerWeights, source: Source): Promise<void> {
+  const request = trialRequest(source);
+  const named = source.settings.defaults.model as string | undefined;
+  const model = request && weights.nameFor(named ?? taskOf(request.url));
+  if (
+    !request ||
+    !weights.served.some(({ id, system_fingerprints: live }) => id === model && live.length > 0)
+  )
+    return;
+  const call = { signal: source.signal, body: { ...request.body, model } };
+  checkWording(await retrying({ ...source, server }, () => server.json<object>("POST", "/systemone", call)));
+}
+
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
 async function upload(run: Run): Promise<Upload> {
-  const { server, weights, rows, progress, destination, signal } = run;
+  const { server, weights, rows, shared, progress, destination, signal } = run;
   const uploadPath = destination.scratch;
   let endpoint = "";
   async function* lines() {
     let count = 0;
     let bytes = 0;
-    for await (const row of readRows(rows)) {
+    for await (const row of readRows(rows, shared)) {
       signal.throwIfAborted();
       if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
       endpoint ||= row.request.url;
@@ -139,6 +164,7 @@ async function download({ server, weights, progress, save, signal }: Run, id: st
     const [index, line, custom_id, stamp] = JSON.parse(result.custom_id ?? "[]");
     const isNew = result.response && index < progress.rows && progress.stateOf(index) === "pending";
     if (!isNew) continue;
+    checkWording(replyOf(result));
     const placed = { ...result, custom_id, line, stamp };
     if (weights.admits(placed)) {
       weights.add(placed);
@@ -207,6 +233,10 @@ export function remoteBackend(
       for await (const { result } of saved.entries("completed")) weights.add(result);
       return weights.haveChanged;
     },
-    run: (work) => runRows({ ...work, server, weights }).catch(fail),
+    checkQuestions: (source) => checkQuestions(server, weights, source).catch(fail),
+    open: async () => ({
+      run: (work) => runRows({ ...work, server, weights }).catch(fail),
+      async [Symbol.asyncDispose]() {},
+    }),
   };
 }

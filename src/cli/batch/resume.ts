@@ -6,11 +6,12 @@ import { type Identity, ProgressFile } from "../../batch/progress-file.js";
 import { type RowResult, replyOf } from "../../batch/row.js";
 import { staleRows } from "../../batch/stale-rows.js";
 import { resultsThatHold } from "../../batch/update.js";
+import { rowCount } from "../../batch/wording.js";
+import { DEFAULT_MODEL, EARLIER_DEFAULT_MODEL } from "../default-model.js";
 import type { Backend } from "./backend.js";
 import type { Destination } from "./destination.js";
 import { adoptEarlierOutput } from "./earlier-output.js";
 import { changesBetween, identityOf, THE_MODEL } from "./identity.js";
-import { rowCount } from "./meter.js";
 import type { Layout } from "./output.js";
 import { checkOutput, digestsOf } from "./output-file.js";
 import type { Survey } from "./survey.js";
@@ -27,7 +28,7 @@ interface Run {
   layout: Layout;
   destination: Destination;
   backend: Backend;
-  flags: ResumeFlags;
+  flags: ResumeFlags & { model?: string; server?: string };
   /** That of the saved rows, if there are any to go on from. */
   earlier: Identity | undefined;
 }
@@ -39,6 +40,14 @@ function refusal({ destination }: Run, changed: string[], fix: string): Error {
   return new Error(
     `Since the rows in ${destination.progress} were made, ${what} changed. ${fix}, give -o another name, or add --restart to discard them.`,
   );
+}
+
+/** A user who names no model has changed nothing, and cannot know that the default has. */
+function howToUndo(changed: string[], { flags }: Run): string {
+  const isOnDefault = changed.includes(THE_MODEL) && !flags.server && flags.model === DEFAULT_MODEL;
+  return isOnDefault
+    ? `If they are from the default model of release 1 or 2, add --model ${EARLIER_DEFAULT_MODEL}. Or undo that`
+    : "Undo that";
 }
 
 /** The saved results that still hold, at the rows that they have now. A refusal comes before the first of them. */
@@ -75,7 +84,7 @@ async function resume(run: Run, earlier: Identity, identity: Identity, ofBackend
   const encodingChanged = changed.length < differences.length;
 
   if (!changed.includes(THE_MODEL) && (await backend.hasOtherWeights?.(saved))) changed.push(THE_MODEL);
-  if (changed.some((name) => name in ofBackend)) throw refusal(run, changed, "Undo that");
+  if (changed.some((name) => name in ofBackend)) throw refusal(run, changed, howToUndo(changed, run));
   const isRetry = flags.retryFailed && changed.join() === "--max-tokens";
   if (changed.length > 0 && !flags.update && !isRetry)
     throw refusal(run, changed, `${ADD_UPDATE}. Or undo that`);
@@ -116,6 +125,8 @@ async function start({ destination, flags }: Run, identity: Identity): Promise<v
 export async function openProgress(run: Run): Promise<ProgressFile> {
   const { survey, destination, backend, earlier } = run;
   const ofBackend = await backend.identity(survey.source.signal);
+  // Before --update can discard rows for questions that would not run.
+  await backend.checkQuestions(survey.source);
   const identity = identityOf(survey, ofBackend);
   await (earlier ? resume(run, earlier, identity, ofBackend) : start(run, identity));
   return ProgressFile.open(destination.progress, survey.total);

@@ -1,83 +1,90 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
-import { dirname } from "node:path";
+import { basename, dirname } from "node:path";
 import { settle } from "../../batch/answers.js";
 import { saveRejected } from "../../batch/first-pass.js";
-import type { AnswerFlags } from "../../batch/output/answer-columns.js";
-import type { Identity, ProgressFile } from "../../batch/progress-file.js";
+import { LabelColumns } from "../../batch/labels/label-columns.js";
+import { writeReport } from "../../batch/labels/report/report-file.js";
+import type { ProgressFile } from "../../batch/progress-file.js";
 import { copyToRepeats } from "../../batch/repeats.js";
+import { count, rowCount } from "../../batch/wording.js";
 import { errorCode, messageOf } from "../../protocol/errors.js";
+import type { BatchFlags } from "../batch-flags.js";
 import { type Backend, rowsLeft, type Work } from "./backend.js";
 import { claimDestination, scratchDestination } from "./destination.js";
-import { earlierIdentity, wasSampledByDefault } from "./identity.js";
-import { count, rowCount } from "./meter.js";
+import { methodFor } from "./earlier-method.js";
+import { earlierIdentity } from "./identity.js";
 import { checkFits, layoutOf, Output } from "./output.js";
 import { writeOutput } from "./output-file.js";
 import { printPreview } from "./preview.js";
-import { forgetFailures, openProgress, type ResumeFlags } from "./resume.js";
+import { forgetFailures, openProgress } from "./resume.js";
+import type { Settings } from "./settings.js";
 import { detailsOf, totalsOf } from "./summary.js";
 import { type Source, Survey } from "./survey.js";
 import { addAdvice } from "./too-long.js";
-
-export interface Target {
-  /** With none, the prompts and answers are printed. */
-  output: string | undefined;
-  answers: AnswerFlags;
-  backend: Backend;
-  flags: ResumeFlags & { temperature?: number };
-}
 
 function howToGoOn({ rows, pending }: ProgressFile, cause: string): string {
   return `${cause} ${count(rows - pending)} of ${rowCount(rows)} are saved. Run the same command to go on.`;
 }
 
-/** A run that was begun on an earlier default keeps it, so that its rows are not part sampled and part greedy. */
-function keepingSampling(source: Source, earlier: Identity | undefined, { flags, answers }: Target): Source {
-  if (!earlier || !wasSampledByDefault(earlier) || flags.temperature !== undefined || answers.choices)
-    return source;
-  source.meter.say(
-    "An earlier release began this run, and sampled its rows at temperature 1. The rest are sampled too. " +
-      "For greedy answers, which are now the default, add --restart.",
+async function report(
+  path: string,
+  { answers, model }: Output,
+  { files }: Survey,
+  progress: ProgressFile,
+  like: string,
+) {
+  const title =
+    basename(files[0]?.name ?? "") + (files.length > 1 ? ` and ${count(files.length - 1)} more` : "");
+  const questions = answers instanceof LabelColumns ? answers.questions : [];
+  await writeReport(
+    path,
+    { title, model, rows: progress.rows, failedRows: progress.tally.failed, questions },
+    like,
   );
-  const { temperature: _, ...defaults } = source.settings.defaults;
-  return { ...source, settings: { ...source.settings, defaults } };
 }
 
-/** Returns how many rows failed. */
-export async function runBatch(source: Source, target: Target): Promise<number> {
-  const { output: name, answers, backend, flags } = target;
+/** Returns how many rows failed. With no output named, the prompts and answers are printed. */
+export async function runBatch(
+  source: Source,
+  wanted: Settings,
+  backend: Backend,
+  flags: BatchFlags,
+): Promise<number> {
+  const { output: name } = flags;
   const { meter, signal } = source;
   const startedAt = performance.now();
   const isPreview = name === undefined;
-  const layout = layoutOf(name ?? "", { ...answers, columns: answers.columns || isPreview });
+  const read = [...source.inputs, flags.questions, flags.examples].filter((path) => path !== undefined);
   await using destination = await (isPreview
     ? scratchDestination()
-    : claimDestination(source.inputs, name, flags.restart));
-  const keep = isPreview ? "prompt" : layout.format === "results" ? "nothing" : "cells";
+    : claimDestination(read, name, flags.restart));
   const earlier = flags.restart ? undefined : await earlierIdentity(destination.progress);
-  await using survey = await Survey.of(
-    keepingSampling(source, earlier, target),
-    dirname(destination.output),
-    keep,
-  );
+  const { settings, answers } = methodFor(earlier, wanted, flags, meter);
+  const layout = layoutOf(name ?? "", { ...answers, columns: answers.columns || isPreview });
+  const keep = isPreview ? "prompt" : layout.format === "results" ? "nothing" : "cells";
+  await using survey = await Survey.of({ ...source, settings }, dirname(destination.output), keep);
   survey.sayHowManyMoreAreBad();
   checkFits(layout, survey);
 
   const run = { survey, layout, destination, backend, flags, earlier };
   await using progress = await openProgress(run);
   try {
-    const { rows, repeats } = survey;
+    const { rows, repeats, sharedFields: shared } = survey;
     await forgetFailures(progress, run);
     const pendingRepeats = await copyToRepeats(repeats, progress, signal);
     const saved = survey.total - progress.pending;
     await saveRejected(rows, progress);
     const save: Work["save"] = (row, result) =>
-      progress.save(row.index, addAdvice(settle(row, result), source.settings));
-    const work = { rows, repeats, pendingRepeats, progress, save, destination, meter, signal };
+      progress.save(row.index, addAdvice(settle(row, result), settings));
+    const work = { rows, shared, repeats, pendingRepeats, progress, save, destination, meter, signal };
     if (saved > 0)
       meter.say(
         `${count(saved)} of ${rowCount(survey.total)} are saved already. ${rowCount(rowsLeft(work))} to run.`,
       );
-    if (rowsLeft(work) > 0) await backend.run(work);
+    if (rowsLeft(work) > 0) {
+      await using runner = await backend.open(survey.source);
+      await runner.run(work);
+    }
     if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
     await copyToRepeats(repeats, progress, signal);
     await progress.sync();
@@ -86,8 +93,10 @@ export async function runBatch(source: Source, target: Target): Promise<number> 
     await (isPreview
       ? printPreview(output, survey)
       : writeOutput(destination, progress, await output.content(), signal));
+    if (flags.report) await report(flags.report, output, survey, progress, destination.output);
     meter.say(totalsOf(progress, name, performance.now() - startedAt));
     for (const line of detailsOf(output, survey)) meter.say(line);
+    if (flags.report) meter.say(`Wrote the report to ${flags.report}.`);
     return progress.tally.failed;
   } catch (error) {
     await progress.sync().catch(() => {});

@@ -1,9 +1,11 @@
 // What the command says when it has finished: the totals, what needs a look, and how the labels are spread.
-import { type LabelCounts, LOW_CONFIDENCE } from "../../batch/output/label-counts.js";
+import { dominantLabelWarning, spreadOf, summaryOf } from "../../batch/labels/findings.js";
+import { LabelColumns } from "../../batch/labels/label-columns.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
+import { count, rowCount } from "../../batch/wording.js";
 import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
-import { count, formatTime, rowCount } from "./meter.js";
+import { formatTime } from "./meter.js";
 import type { Output } from "./output.js";
 import type { Survey } from "./survey.js";
 import { tooLongAdvice } from "./too-long.js";
@@ -24,15 +26,13 @@ export function totalsOf(
   return `${done} in ${formatTime(elapsedMs)}; ${failures}. ${tokens}`;
 }
 
-function spreadOf({ name, values, total, unsure }: LabelCounts): string {
-  const shown = values.slice(0, MAX_VALUES);
-  const rest = total - shown.reduce((sum, [, rows]) => sum + rows, 0);
-  if (rest > 0) shown.push(["others", rest]);
-  const parts = shown.map(
-    ([value, rows]) => `${value} ${count(rows)} (${Math.round((100 * rows) / total)}%)`,
-  );
-  const doubt = unsure === undefined ? "" : ` Low confidence (under ${LOW_CONFIDENCE}): ${rowCount(unsure)}.`;
-  return `${name}: ${parts.join(", ")}.${doubt}`;
+function labelLines({ answers }: Output): string[] {
+  if (answers instanceof LabelColumns) return answers.questions.flatMap(summaryOf);
+  const labels = answers.labels.filter(({ total }) => total > 0).slice(0, MAX_LABELS);
+  return labels.flatMap((counts) => [
+    spreadOf(counts),
+    ...dominantLabelWarning(counts).map((line) => `  ${line}`),
+  ]);
 }
 
 function keptAsText({ keptAsText: columns }: Output): string[] {
@@ -58,11 +58,10 @@ export function detailsOf(output: Output, survey: Survey): string[] {
     [output.copied, "Rows that repeat another's request, and share its answer"],
     [output.shortened, `Answers cut to the ${count(MAX_CELL_CHARACTERS)} characters of a workbook's cell`],
   ];
-  const labels = output.answers.labels.filter(({ total }) => total > 0).slice(0, MAX_LABELS);
   return [
     ...counts.flatMap(([rows, what]) => (rows > 0 ? `${what}: ${count(rows)}.` : [])),
     ...tooLong(output, survey),
     ...keptAsText(output),
-    ...labels.map(spreadOf),
+    ...labelLines(output),
   ];
 }

@@ -1,11 +1,12 @@
 // The command's first pass over its inputs. It names the bad lines, and leaves all that the run needs in temporary
 // files, since an input may be edited while its rows run.
-import { firstPass } from "../../batch/first-pass.js";
+import { firstPass, type SharedFields } from "../../batch/first-pass.js";
 import { type InputEntry, openInput } from "../../batch/input/input.js";
 import { openInputFile, type ReadingFlags, STANDARD_INPUT } from "../../batch/input/input-file.js";
 import { JoinedColumns } from "../../batch/input/joined-columns.js";
 import type { RowSettings } from "../../batch/input/requests.js";
 import { TextFile } from "../../batch/input/text-file.js";
+import type { Gold } from "../../batch/labels/gold.js";
 import { LineFile } from "../../batch/line-file.js";
 import { expandFolders } from "../../batch/parquet/dataset.js";
 import { setRepeatsAside } from "../../batch/repeats.js";
@@ -13,11 +14,12 @@ import { isRejected, type RowHead } from "../../batch/row.js";
 import { stampOf, stampOfRecord } from "../../batch/stamp.js";
 import type { Column } from "../../batch/table/column.js";
 import { RowCounts } from "../../batch/table/row-counts.js";
+import { count } from "../../batch/wording.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { stringifyJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
 import { quote } from "../../protocol/request-check.js";
-import { count, type Meter } from "./meter.js";
+import type { Meter } from "./meter.js";
 
 const MAX_NAMED = 20;
 
@@ -27,6 +29,7 @@ export interface Source extends ReadingFlags {
   /** How many rows to take, from the first. */
   limit?: number;
   settings: RowSettings;
+  gold?: Gold;
   limits: Limits;
   meter: Meter;
   signal: AbortSignal;
@@ -47,6 +50,8 @@ export class Survey {
   total = 0;
   badRows = 0;
   repeatedRows = 0;
+  /** Those that are neither rejected nor repeats. */
+  rowsToCompute = 0;
   rowsWithEmptyField = 0;
   /** `encoding` is that of a text file. */
   readonly files: { name: string; firstRow: number; digest: string; encoding?: string }[] = [];
@@ -64,22 +69,27 @@ export class Survey {
     readonly repeats: LineFile,
     /** A line of JSON for each row, in the input's order. */
     readonly kept: LineFile,
+    /** With --gold, a GoldRow or null for each row, in the same order. */
+    readonly goldRows: LineFile,
   ) {}
 
   static async of(source: Source, scratchFolder: string, keep: Keep): Promise<Survey> {
     const paths = await expandFolders(source.inputs);
     const scratch = () => LineFile.temporary(scratchFolder);
-    const survey = new Survey(source, await scratch(), await scratch(), await scratch());
+    const survey = new Survey(source, await scratch(), await scratch(), await scratch(), await scratch());
     const ordered = firstPass(survey.#entries(paths, scratchFolder, keep), {
       limits: source.limits,
       signal: source.signal,
       scratchFolder,
       stampOf: source.settings.prompt === undefined ? stampOf : stampOfRecord,
+      sharedFields: survey.sharedFields,
       severalFiles: paths.length > 1,
       onRow: (row) => isRejected(row) && survey.addBadRow(row, row.error.message),
     });
     try {
       survey.repeatedRows = await setRepeatsAside(ordered, survey.rows, survey.repeats);
+      survey.rowsToCompute = survey.total - survey.badRows - survey.repeatedRows;
+      source.gold?.check(survey.columns.map(({ name }) => name));
       return survey;
     } catch (error) {
       await survey[Symbol.asyncDispose]();
@@ -89,6 +99,12 @@ export class Survey {
 
   get columns(): Column[] {
     return this.#joined.all;
+  }
+
+  /** The questions, with their examples, can be many times the size of a row. */
+  get sharedFields(): SharedFields | undefined {
+    const { questions } = this.source.settings;
+    return questions && { questions };
   }
 
   /** Names the first few, and counts the rest. */
@@ -103,7 +119,7 @@ export class Survey {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await Promise.all([this.rows, this.repeats, this.kept].map(({ file }) => file.close()));
+    await Promise.all([this.rows, this.repeats, this.kept, this.goldRows].map(({ file }) => file.close()));
   }
 
   async *#entries(paths: string[], scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {
@@ -128,12 +144,14 @@ export class Survey {
     for (const notice of input.notices) say(notice);
     this.wantsByteOrderMark ||= text ? text.hasByteOrderMark || text.encoding !== "utf-8" : !input.parquet;
     const place = this.#joined.add(input);
+    const goldOf = source.gold?.readerFor(input.columns);
 
     let firstEmpty: string | undefined;
     const emptyBefore = this.rowsWithEmptyField;
     for await (const entry of this.total === source.limit ? [] : input.entries) {
       if (keep !== "nothing")
         await this.kept.append(JSON.stringify(keep === "cells" ? place(entry.cells) : promptOf(entry)));
+      if (goldOf) await this.goldRows.append(JSON.stringify(goldOf(entry)));
       if (entry.emptyField !== undefined) {
         this.rowsWithEmptyField++;
         firstEmpty ??= `On ${input.unit.toLowerCase()} ${entry.line}, ${quote(entry.emptyField)} is empty`;

@@ -3,8 +3,9 @@ import { isTooLong } from "../../batch/answers.js";
 import type { RowSettings } from "../../batch/input/requests.js";
 import { errorOf, type RowResult } from "../../batch/row.js";
 
-export function tooLongAdvice({ prompt, truncate, embed }: RowSettings): string | undefined {
+export function tooLongAdvice({ prompt, truncate, embed, questions }: RowSettings): string | undefined {
   if (prompt === undefined) return undefined;
+  if (truncate && questions) return "Shorten the template or the questions, or raise --context.";
   if (truncate)
     return embed ? "Shorten the template." : "Shorten the template, lower --max-tokens, or raise --context.";
   return `Add --truncate to cut the fields to fit${embed ? "" : ", or raise --context and add --retry-failed"}.`;
