@@ -2,10 +2,9 @@
 import { statSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { prepareAdapter } from "../../dist/model/prepare.js";
-import { recurrentModel, slidingWindowModel } from "../support/models.js";
+import { slidingWindowModel } from "../support/models.js";
 import { checkpoint, peftAdapter } from "../support/models-checkpoints.js";
 import { expected, expectGreedy, imported, openSession, run, scoreDifference, TOLERANCE } from "./compare.js";
-import { expectOneLine } from "./scratch.js";
 
 const EXPECTED = expected("generated");
 
@@ -81,8 +80,4 @@ test("a sliding-window model stays right when jobs share a prefix longer than th
 test("a sliding-window model stays right in a full pool, where old cells are written over", async () => {
   const session = await open(await slidingWindowModel(), { stepTokens: 32, kvTokens: 256 });
   await expectGreedy(session, Array(6).fill(EXPECTED["sliding-window"].greedy).flat());
-});
-
-test("a recurrent model is refused by name", async () => {
-  await expectOneLine(openSession(await recurrentModel()), /mamba.*recurrent|recurrent.*mamba/i);
 });

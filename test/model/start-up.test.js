@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
 import { DEVICE } from "../support/device.js";
-import { recurrentModel, tinyModel } from "../support/models.js";
+import { tinyModel } from "../support/models.js";
 import { writeFolder } from "../support/models-checkpoints.js";
 import { launch } from "../support/processes.js";
 import { scratchFolder } from "./scratch.js";
@@ -19,7 +19,7 @@ test.each([
   ["not GGUF", Buffer.from("Not found"), /is not a GGUF file/],
   ["of an unknown architecture", edited("llama", "okapi"), /okapi/],
   ["without one tensor", edited("blk.1.attn_q", "blk.1.attn_x"), /blk\.1\.attn_q/],
-  ["recurrent", readFileSync(await recurrentModel()), /mamba.*recurrent/],
+  ["of a recurrent kind that does not run", edited("llama", "rwkv7"), /rwkv7.*recurrent/],
 ])("`plateau serve` with a model that is %s", async (_, content, cause) => {
   const folder = await writeFolder(scratchFolder(), { "m.gguf": content });
   const flags = ["--model", join(folder, "m.gguf"), "--data-dir", folder, "--device", DEVICE, "--port", "0"];

@@ -100,8 +100,6 @@ export const tinyMixtral = () => generatedModel({ name: "tiny-mixtral", experts:
 export const slidingWindowModel = () =>
   generatedModel({ name: "tiny-gemma2", architecture: "gemma2", slidingWindow: 16 });
 
-export const recurrentModel = () => generatedModel({ name: "tiny-mamba", architecture: "mamba" });
-
 export const HYBRID_ARCHITECTURES = Object.keys(HYBRIDS);
 
 /** Four layers, some of which keep a state. F32, unless `type` is "Q8_0". */

@@ -18,14 +18,15 @@ const ATTENTION = names(`
 
 /** These keep a state for each sequence. */
 const WITH_STATE = names(`
-  granitehybrid lfm2 lfm2moe nemotron_h nemotron_h_moe qwen35 qwen35moe qwen3next`);
+  falcon-h1 granitehybrid jamba lfm2 lfm2moe lfm3 mamba mamba2 nemotron_h nemotron_h_moe qwen35 qwen35moe
+  qwen3next`);
 
 const REFUSED = [
   {
     reason: "it has recurrent layers of a kind that the engine has no arena for",
     architectures: names(`
-      arwkv7 bailingmoe3 clover_moe deepseek4 deepseek41 falcon-h1 glm5-next jamba kimi-k3 kimi-linear lfm3
-      mamba mamba2 metis16 minimax-01 plamo2 qwen4exp rwkv6 rwkv6qwen2 rwkv7`),
+      arwkv7 bailingmoe3 clover_moe deepseek4 deepseek41 glm5-next kimi-k3 kimi-linear metis16 minimax-01
+      plamo2 qwen4exp rwkv6 rwkv6qwen2 rwkv7`),
   },
   {
     reason: "it does not generate text a token at a time",
