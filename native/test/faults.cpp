@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <forward_list>
 #include <fstream>
+#include <string>
 #include <vector>
 
 namespace {
@@ -23,6 +24,22 @@ int setting(const char* name) {
 template <typename Function>
 Function* original(const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen("libllama.v0.9.0.so", RTLD_LAZY | RTLD_NOLOAD), name));
+}
+
+bool loses_state = false;
+
+// Zeroes the recurrent state of every sequence, in each layer that has one.
+void lose_states(ggml_cgraph* graph) {
+  static auto* const tensor_named = original<decltype(ggml_graph_get_tensor)>("ggml_graph_get_tensor");
+  static auto* const fill = original<decltype(ggml_backend_tensor_memset)>("ggml_backend_tensor_memset");
+  static auto* const bytes_of = original<decltype(ggml_nbytes)>("ggml_nbytes");
+  constexpr int kMostLayers = 64;
+  for (int layer = 0; layer < kMostLayers; ++layer) {
+    for (const char* prefix : {"cache_r_l", "cache_s_l"}) {
+      if (ggml_tensor* states = tensor_named(graph, (prefix + std::to_string(layer)).c_str()))
+        fill(states, 0, 0, bytes_of(states));
+    }
+  }
 }
 
 bool holds(const llama_batch& batch, const char* token_setting) {
@@ -74,9 +91,17 @@ int32_t llama_decode(llama_context* ctx, llama_batch batch) {
     const uint32_t tokens = 4 * original<decltype(llama_n_batch)>("llama_n_batch")(ctx);
     original<Reserve>("_Z19llama_graph_reserveP13llama_contextjjj")(ctx, tokens, 1, 1);
   }
+  loses_state = holds(batch, "FAULT_LOSE_STATE_ON_TOKEN");
   const int32_t status = decode(ctx, batch);
   if (holds(batch, "FAULT_NAN_ON_TOKEN")) spoil_logits(ctx, batch);
   return holds(batch, "FAULT_FAIL_ON_TOKEN") ? -3 : status;
+}
+
+ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sched, ggml_cgraph* graph) {
+  static auto* const compute =
+      original<decltype(ggml_backend_sched_graph_compute_async)>("ggml_backend_sched_graph_compute_async");
+  if (loses_state) lose_states(graph);
+  return compute(sched, graph);
 }
 
 bool llama_memory_seq_rm(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1) {

@@ -7,6 +7,7 @@ import { writeFolder } from "../support/models-checkpoints.js";
 import { encodeSafetensors, seededTensor } from "../support/models-safetensors.js";
 import { TOKENIZERS } from "../support/models-tokenizers.js";
 import { ATTENTION_RECIPES } from "./attention.js";
+import { GRANITE_RECIPE, HYBRID_RECIPES } from "./hybrids.js";
 
 /**
  * By name. A recipe has:
@@ -19,7 +20,7 @@ import { ATTENTION_RECIPES } from "./attention.js";
  * - `bound`: the mean difference from transformers that is allowed in F32, if not 0.005 nats.
  * - `converts`: false if llama.cpp's converter does not take the checkpoint, with a comment that says why.
  */
-export const RECIPES = { ...ATTENTION_RECIPES };
+export const RECIPES = { ...ATTENTION_RECIPES, ...HYBRID_RECIPES, granite: GRANITE_RECIPE };
 
 /** Its `config` is text, since JavaScript would write 7.0 as 7, which transformers refuses for a float. */
 export const recordOf = (name) =>

@@ -5,7 +5,6 @@ import { describe, expect, test } from "vitest";
 import { randomFloats } from "../../dist/check/models/weights.js";
 import { readModules } from "../../dist/model/checkpoint/module.js";
 import { FP8_VALUES, HALF_VALUES, toHalf } from "../../dist/model/gguf/floats.js";
-import { tensorBytes } from "../../dist/model/gguf/format.js";
 import { tensorOf } from "../../dist/model/import/quantized/matrix.js";
 import { readScheme } from "../../dist/model/import/quantized/scheme.js";
 import { prepareModel } from "../../dist/model/prepare.js";
@@ -13,6 +12,7 @@ import { checkpoint, writeFolder } from "../support/models-checkpoints.js";
 import { rounded } from "../support/models-packers.js";
 import { configOf, packMatrix, quantizeFolder, RECIPES } from "../support/models-quantized.js";
 import { encodeSafetensors } from "../support/models-safetensors.js";
+import { decode } from "./blocks.js";
 import { expectOneLine, scratchFolder } from "./scratch.js";
 
 test("every F16 survives a round trip, and any other number goes to the nearest", () => {
@@ -44,20 +44,6 @@ test("the edges of FP8", () => {
     -1,
   ]);
 });
-
-/** Each weight of some blocks, with the step between its block's codes and the offset of its block. */
-function* decode(bytes, type) {
-  const blockBytes = tensorBytes({ type, shape: [32] });
-  for (let at = 0; at < bytes.length; at += blockBytes) {
-    const step = HALF_VALUES[bytes.readUInt16LE(at)];
-    const offset = { Q4_0: -8 * step, Q4_1: HALF_VALUES[bytes.readUInt16LE(at + 2)], Q8_0: 0 }[type];
-    const codes = bytes.subarray(at + (type === "Q4_1" ? 4 : 2));
-    for (let index = 0; index < 32; index++) {
-      const code = type === "Q8_0" ? codes.readInt8(index) : (codes[index % 16] >> (index < 16 ? 0 : 4)) & 15;
-      yield { code, step, offset, weight: code * step + offset };
-    }
-  }
-}
 
 const ON_A_GRID = Object.keys(RECIPES).filter(
   (name) => !["transformers", "lmdeploy"].includes(RECIPES[name].maker),

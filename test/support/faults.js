@@ -16,6 +16,7 @@ const VARIABLES = {
   nanOnToken: "FAULT_NAN_ON_TOKEN",
   growBufferOnToken: "FAULT_GROW_BUFFER_ON_TOKEN",
   hold100MibOnToken: "FAULT_HOLD_100_MIB_ON_TOKEN",
+  loseStateOnToken: "FAULT_LOSE_STATE_ON_TOKEN",
   leakKv: "FAULT_LEAK_KV",
   leakBytesPerStep: "FAULT_LEAK_BYTES_PER_STEP",
 };

@@ -1,25 +1,19 @@
 // Each family's checkpoint, converted by llama.cpp's own script, against transformers. Published GGUF files are made so.
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, test } from "vitest";
-import { llamaSource } from "../../../dist/addon/llama-source.js";
-import { runTool } from "../../../dist/system/build-step.js";
 import { expectAgreement, expectMedianAgreement, isMxfp4, open } from "../../families/agreement.js";
 import { RECIPES, writeCheckpoint } from "../../families/checkpoints.js";
-import { pythonPath } from "../../support/python.js";
+import { convert } from "./convert.js";
 
 const NAMES = Object.keys(RECIPES).filter((name) => RECIPES[name].converts !== false);
-const PACKAGES = readFileSync(new URL("../../oracle/requirements.txt", import.meta.url), "utf8").match(
-  /^(torch|transformers|sentencepiece|protobuf)==.*$/gm,
-);
 
 let scratch;
 beforeAll(async () => {
   scratch = mkdtempSync(join(tmpdir(), "plateau-converter-"));
   const folders = await Promise.all(NAMES.map((name) => writeCheckpoint(join(scratch, name), name)));
-  const script = join(import.meta.dirname, "convert.py");
-  await runTool(await pythonPath(PACKAGES), ["-B", script, await llamaSource(), ...folders]);
+  await convert(folders);
 }, 1_800_000);
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 

@@ -135,5 +135,8 @@ export const granite: Family = {
   architecture: "granite",
   modelTypes: graniteHybrid.modelTypes,
   layout,
-  describe,
+  describe(config) {
+    if (config.read(Fields).num_local_experts > 0) config.refuse("it has experts and no Mamba layer");
+    return describe(config);
+  },
 };
