@@ -21,11 +21,21 @@ import {
 
 const KERNEL_FOLDER = join(NATIVE_FOLDER, "cuda", "kernel");
 const PLUGIN_PREFIX = `ggml-cuda-${LLAMA_VERSION}-`;
+/** ggml has an attention kernel for each pair of these types of keys and values. */
+const CACHE_TYPES = ["f16", "bf16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0"];
+/** Plateau's cache is always F16. ggml's dispatcher must be told of every pair whether it was built. */
+const ATTENTION_FLAGS = CACHE_TYPES.flatMap((keys) =>
+  CACHE_TYPES.map((values) => {
+    const isBuilt = keys === "f16" && values === "f16";
+    return `-DGGML_CUDA_FA_${keys}_${values}=${Number(isBuilt)}`.toUpperCase();
+  }),
+);
 /** What ggml's own CMake file gives nvcc for a plug-in with CUDA graphs. */
 const PLUGIN_FLAGS = [
   ...["-std=c++17", "-O3", "-use_fast_math", "-extended-lambda", "-Xcompiler=-fPIC", "-w"],
   ...["-Xfatbin=-compress-all", "-DNDEBUG", "-D_GNU_SOURCE", "-DGGML_CUDA_USE_GRAPHS"],
   ...["-DGGML_SHARED", "-DGGML_BACKEND_DL", "-DGGML_BACKEND_BUILD", "-DGGML_BACKEND_SHARED"],
+  ...ATTENTION_FLAGS,
 ];
 /** The largest of the plug-in's files takes about this much to compile. */
 const COMPILER_BYTES = 2 * 2 ** 30;
@@ -46,9 +56,8 @@ async function nvcc(toolkit: Toolkit, args: string[], output: string): Promise<v
   await rename(`${output}.partial`, output);
 }
 
-/** Attention over a cache with two different types is left out, as in ggml's default build. */
 function pluginSources(folder: string): string[] {
-  const unused = /fattn-vec-instance-(?!(f16|bf16|q4_0|q8_0)-\1\.)/;
+  const unused = /fattn-vec-instance-(?!f16-f16\.)/;
   return readdirSync(folder, { recursive: true, encoding: "utf8" })
     .filter((file) => file.endsWith(".cu") && !unused.test(file))
     .map((file) => join(folder, file));

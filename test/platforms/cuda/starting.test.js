@@ -3,7 +3,7 @@ import { chmodSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFile
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { addonPath } from "../../../dist/addon/addon-build.js";
-import { buildAttention } from "../../../dist/addon/cuda/build.js";
+import { buildAttention, buildPlugin } from "../../../dist/addon/cuda/build.js";
 import { findToolkit, suitsCards } from "../../../dist/addon/cuda/toolkit.js";
 import { llamaSource, prebuiltPlugin } from "../../../dist/addon/llama-source.js";
 import { chooseDevice } from "../../../dist/plan/device/choice.js";
@@ -85,6 +85,28 @@ describe("a driver that refuses the prebuilt plug-in's PTX", () => {
 
     expect(await chooseDevice("cuda")).toEqual(choice);
     expect(calls()).toHaveLength(compiles.length + 2);
+  });
+
+  test("gets a plug-in whose dispatcher is told, of each attention kernel, whether it was built", async () => {
+    await useStub();
+    await useFreshCache();
+    const calls = await useFakeNvcc();
+    await buildPlugin(findToolkit(), [90]);
+    const args = calls()
+      .find((call) => call.includes("/fattn.cu "))
+      .split(" ");
+    const dispatcher = readFileSync(
+      args.find((arg) => arg.endsWith("/fattn.cu")),
+      "utf8",
+    );
+    const flags = [...dispatcher.matchAll(/^ +FATTN_VEC_CASES_ALL_D\((\w+), +(\w+)\)/gm)].map(
+      ([, keys, values]) => {
+        const file = `/fattn-vec-instance-${keys}-${values}.cu `.toLowerCase();
+        return `-DGGML_CUDA_FA_${keys}_${values}=${Number(calls().join().includes(file))}`;
+      },
+    );
+    expect(flags).toContain("-DGGML_CUDA_FA_F16_F16=1");
+    expect(args).toEqual(expect.arrayContaining(flags));
   });
 });
 
