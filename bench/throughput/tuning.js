@@ -11,6 +11,8 @@ const CHANGES = [
   (tuning) => ({ ...tuning, slots: 4 }),
   (tuning) => (tuning.slots > 1 ? withFlags("--kv-unified")(tuning) : null),
   withFlags("--cache-ram", "0"),
+  // A hybrid's checkpoints cost copies and extra steps, and are also its only way to reuse a prefix.
+  withFlags("--ctx-checkpoints", "0"),
   withFlags("--flash-attn", "off"),
   withFlags("--backend-sampling"),
 ];

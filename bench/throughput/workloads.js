@@ -1,6 +1,12 @@
 // What is measured. A workload is a list of request bodies, all sent at once unless it says otherwise.
 import { Dice } from "../../test/support/dice.js";
-import { defaultModel, generatedModel, realModel, wideVocabularyModel } from "../../test/support/models.js";
+import {
+  defaultModel,
+  generatedModel,
+  hybridModel08b,
+  realModel,
+  wideVocabularyModel,
+} from "../../test/support/models.js";
 import { CITIES, complaint, FAULTS, paragraph, persona, question } from "./texts.js";
 
 const times = (count, make) => Array.from({ length: count }, make);
@@ -52,6 +58,23 @@ function extractions(count) {
   return times(count, () => chat(instruction, complaint(dice), { max_tokens: 256, response_format }));
 }
 
+/** About 100 tokens, which is less than a block of vLLM's prefix cache on a hybrid. */
+const LABELLING = `Label the customer's message with one of these problems. late: the order has not come, or came after the day
+that was promised. damaged: it came broken, bent, torn, wet or scratched. missing: a part, a cable or the manual was not in
+the box. noisy: it works, but rattles, hums or squeaks. If more than one applies, choose the one that the customer names
+first. Do not explain your choice, and do not greet the customer. Answer with the label only.`;
+
+/** A table's rows. llama-server can return to a hybrid's state at the start of a user's message, but not inside one. */
+function labellings(count, prefixRole) {
+  const dice = new Dice(6);
+  return times(count, () => {
+    const [system, user] = [LABELLING, complaint(dice)];
+    const body = chat(system, user, exactly(2));
+    const joined = [{ role: "user", content: `${system}\n\n${user}` }];
+    return prefixRole === "system" ? body : { ...body, messages: joined };
+  });
+}
+
 function scorings() {
   const dice = new Dice(4);
   return times(8, () => {
@@ -97,6 +120,9 @@ export const WORKLOADS = {
   "alone-1.7B": { ...MODELS["1.7B"], bodies: loneChats(1), oneAtATime: true, peers: RIVALS },
   "chats-Q4_0": { model: () => realModel("Q4_0"), bodies: mixedChats(48), peers: ["release 1"] },
   "chats-Q4_1": { model: () => realModel("Q4_1"), bodies: mixedChats(48), peers: ["release 1"] },
+  "hybrid-chats": { model: hybridModel08b, bodies: mixedChats(32), peers: ["llama-server"] },
+  "hybrid-rows": { model: hybridModel08b, bodies: labellings(48, "user"), peers: ["llama-server"] },
+  "hybrid-rows-system": { model: hybridModel08b, bodies: labellings(48, "system"), peers: ["llama-server"] },
   documents: { model: realModel, bodies: documents(false), peers: ["release 1", "llama-server"] },
   shuffled: { model: realModel, bodies: documents(true), peers: ["release 1", "llama-server"] },
   extraction: { model: realModel, bodies: extractions(24), peers: ["release 1", "llama-server"] },

@@ -21,7 +21,12 @@ export const VOCABULARIES = {
     vocabulary["tokenizer.ggml.tokens"].splice(-2, 2, "<think>", "</think>");
     return vocabulary;
   },
-  qwen2: async () => chatMl(await realVocabulary("qwen2")),
+  /** Filler makes it up to `size`, if that is more than its own 151,936. */
+  async qwen2(size) {
+    const { tokens, types, merges } = await realVocabulary("qwen2");
+    const filler = Array.from({ length: Math.max(0, size - tokens.length) }, (_, index) => `[${index}]`);
+    return chatMl({ tokens: [...tokens, ...filler], types: [...types, ...filler.map(() => 1)], merges });
+  },
   /** Llama 2's SentencePiece vocabulary, which adds a BOS and a leading space. It has no ChatML tokens. */
   async "llama-spm"() {
     const { tokens, types, scores } = await realVocabulary("llama-spm");

@@ -116,9 +116,9 @@ export const hybridModel = (architecture = "qwen35", options = {}) =>
     ...options,
   });
 
-/** Qwen3.5-0.8B's shapes in Q8_0. */
+/** Qwen3.5-0.8B's shapes in Q8_0. Text splits into about as many tokens as it does for the real one. */
 export const hybridModel08b = (options) =>
-  generatedModel({ name: "qwen3.5-0.8b-shaped", ...QWEN35_08B, ...options });
+  generatedModel({ name: "qwen3.5-0.8b-shaped", ...QWEN35_08B, vocabulary: "qwen2", ...options });
 
 /** A LoRA adapter for `tinyModel`, or for the `base` given, strong enough to change greedy output. */
 export async function tinyAdapter(seed = 1, { base, rank = 4 } = {}) {
