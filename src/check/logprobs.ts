@@ -26,7 +26,7 @@ const QUANTIZED: Tolerance = { medianGap: 0.2, outlierGap: 1, outlierShare: 0 };
 /** Rounding can send a token to another expert. */
 const ROUTED: Tolerance = { ...QUANTIZED, outlierShare: 0.03 };
 
-/** Attention is compared on F32 weights, where no rounding hides a small fault. */
+/** Attention and states are compared on F32 weights, where no rounding hides a small fault. */
 export const COMPARISONS: Record<string, Comparison> = {
   "heads of 64": {
     recipe: { type: "F32", architecture: "llama", heads: 4, headSize: 64 },
@@ -36,6 +36,8 @@ export const COMPARISONS: Record<string, Comparison> = {
   "grouped heads": { recipe: { type: "F32", heads: 8, kvHeads: 2 }, tolerance: FLOATS },
   adapter: { recipe: {}, withAdapter: true, tolerance: QUANTIZED },
   experts: { recipe: { architecture: "llama", experts: 4 }, tolerance: ROUTED },
+  "delta net": { recipe: { type: "F32", architecture: "qwen35" }, tolerance: FLOATS },
+  "Mamba-2": { recipe: { type: "F32", architecture: "granitehybrid" }, tolerance: FLOATS },
   T5: { recipe: { type: "F32", architecture: "t5", heads: 4, headSize: 64 }, tolerance: FLOATS },
 };
 

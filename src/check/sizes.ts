@@ -14,9 +14,9 @@ export interface Sizes {
 
 const SMALL_MODEL = { architecture: "qwen3", width: 256, heads: 2 } as const;
 
-/** Q8_0 and heads of 128 take the kernels that real models take. */
+/** Q8_0, and heads and states of 128, take the kernels that real models take. */
 export const FULL_SIZES: Sizes = {
-  model: { ...SMALL_MODEL, type: "Q8_0", headSize: 128 },
+  model: { ...SMALL_MODEL, type: "Q8_0", headSize: 128, stateSize: 128 },
   comparison: { slots: 4, context: 320, kvTokens: 1280, stepTokens: 128 },
   encoderContext: 320,
   pool: { slots: 16, context: 256 },

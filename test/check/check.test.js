@@ -10,7 +10,16 @@ import { DEVICE, DEVICE_NAME } from "../support/device.js";
 import { faultEnv } from "../support/faults.js";
 import { plateauCheck } from "./command.js";
 
-const COMPARISONS = ["heads of 64", "heads of 128", "grouped heads", "adapter", "experts", "T5"];
+const COMPARISONS = [
+  "heads of 64",
+  "heads of 128",
+  "grouped heads",
+  "adapter",
+  "experts",
+  "delta net",
+  "Mamba-2",
+  "T5",
+];
 const CLI = [process.execPath, join(import.meta.dirname, "../../dist/cli/main.js")];
 
 const check = (flags, env) => plateauCheck(CLI, ["--device", DEVICE, "--threads", "1", ...flags], { env });
@@ -64,6 +73,7 @@ describe("a planted fault", () => {
     ["attention", ["heads of 64", "heads of 128", "grouped heads", "T5"]],
     ["adapter", ["adapter"]],
     ["routing", ["experts"]],
+    ["decay", ["delta net", "Mamba-2"]],
   ])("in %s fails %j", async (fault, names) => {
     const { code, report } = await check(only(names), { LD_PRELOAD: library, WRONG: fault });
     expect(code).toBe(1);

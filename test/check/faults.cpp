@@ -44,8 +44,22 @@ ggml_tensor* ggml_argsort_top_k(ggml_context* ctx, ggml_tensor* a, int k) {
   return top_k(ctx, planted("routing") ? negate(ctx, a) : a, k);
 }
 
-// In these models only an adapter's product is scaled.
+// In the model with an adapter, only the adapter's product is scaled.
 ggml_tensor* ggml_scale(ggml_context* ctx, ggml_tensor* a, float s) {
   static auto* const scale = original<decltype(ggml_scale)>("ggml_scale");
   return scale(ctx, a, planted("adapter") ? 0.8F * s : s);
+}
+
+// A state forgets too fast.
+ggml_tensor* ggml_gated_delta_net(ggml_context* ctx, ggml_tensor* q, ggml_tensor* k, ggml_tensor* v,
+                                  ggml_tensor* g, ggml_tensor* beta, ggml_tensor* state, int64_t K) {
+  static auto* const advance = original<decltype(ggml_gated_delta_net)>("ggml_gated_delta_net");
+  return advance(ctx, q, k, v, planted("decay") ? ggml_scale(ctx, g, 1.2F) : g, beta, state, K);
+}
+
+// The same, since `dt` is negative in these models, and the decay grows with it.
+ggml_tensor* ggml_ssm_scan(ggml_context* ctx, ggml_tensor* s, ggml_tensor* x, ggml_tensor* dt, ggml_tensor* A,
+                           ggml_tensor* B, ggml_tensor* C, ggml_tensor* ids, int64_t K) {
+  static auto* const scan = original<decltype(ggml_ssm_scan)>("ggml_ssm_scan");
+  return scan(ctx, s, x, planted("decay") ? ggml_scale(ctx, dt, 0.9F) : dt, A, B, C, ids, K);
 }
