@@ -28,13 +28,17 @@ void log(const char* event, const std::string& detail) {
   std::fflush(file);
 }
 
-bool has_contents(const void* address) {
-  if (card().has_skipped_a_kernel) return false;
+const Allocation* allocation_of(const void* address) {
   const auto* byte = static_cast<const std::byte*>(address);
   auto after = card().allocations.upper_bound(byte);
-  if (after == card().allocations.begin()) return true;
+  if (after == card().allocations.begin()) return nullptr;
   const auto& [start, allocation] = *--after;
-  return byte >= start + allocation.bytes || allocation.has_contents;
+  return byte < start + allocation.bytes ? &allocation : nullptr;
+}
+
+bool has_contents(const void* address) {
+  const Allocation* allocation = allocation_of(address);
+  return !card().has_skipped_a_kernel && (allocation == nullptr || allocation->has_contents);
 }
 
 void enqueue(void* stream, const Work& work) {

@@ -57,6 +57,8 @@ std::string setting(const char* name);
 int gpu_count();
 void log(const char* event, const std::string& detail = "");
 
+// Null for the host's ordinary memory.
+const Allocation* allocation_of(const void* address);
 // Whether reading or writing there, on the host or a device, still means anything.
 bool has_contents(const void* address);
 // Runs it now, or adds it to the graph that the stream is capturing.

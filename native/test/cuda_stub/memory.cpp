@@ -47,6 +47,14 @@ void invent_logits(std::span<float> logits) {
   }
 }
 
+// Logits are read into pinned memory. Any other read is the engine's check that a hybrid's state was zeroed.
+void invent_contents(void* to, size_t bytes) {
+  if (stub::allocation_of(to) != nullptr)
+    invent_logits({static_cast<float*>(to), bytes / sizeof(float)});
+  else
+    std::memset(to, 0, bytes);
+}
+
 }  // namespace
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -76,7 +84,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (stub::has_contents(to) && stub::has_contents(from))
     std::memcpy(to, from, bytes);
   else if (kind == cudaMemcpyDeviceToHost)
-    invent_logits({static_cast<float*>(to), bytes / sizeof(float)});
+    invent_contents(to, bytes);
   return cudaSuccess;
 }
 

@@ -3,7 +3,15 @@ import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { MIB, openSupervisor, requestOf } from "../../support/engines.js";
-import { generatedModel, headsModel, model8b, t5Model, tinyAdapter } from "../../support/models.js";
+import {
+  generatedModel,
+  headsModel,
+  hybridModel,
+  hybridModel08b,
+  model8b,
+  t5Model,
+  tinyAdapter,
+} from "../../support/models.js";
 import { until } from "../../support/processes.js";
 import { loadOnStub, runTraffic, useStub } from "./stub-engine.js";
 
@@ -11,6 +19,9 @@ const eightB = () => model8b({ layers: 2, sparse: true });
 const experts = () => generatedModel({ width: 256, heads: 4, kvHeads: 1, experts: 8, type: "Q8_0" });
 const halves = () => generatedModel({ width: 256, heads: 4, kvHeads: 1, type: "F16" });
 const windows = () => headsModel(256, { architecture: "gemma2", slidingWindow: 64 });
+// One period of Qwen3.5-0.8B's layers: three that keep a state, and one that attends.
+const deltaNet = () => hybridModel08b({ layers: 4, vocabulary: "tiny", vocabularySize: 512, sparse: true });
+const mamba = () => hybridModel("granitehybrid", { type: "Q8_0", experts: 4 });
 
 /** Prompts of any length, with every way of using logits. */
 function anyJob(dice, { context, adapters, scores }) {
@@ -32,6 +43,9 @@ test.for([
   { name: "16-bit weights", model: halves, attention: "paged" },
   { name: "experts", model: experts, attention: "paged" },
   { name: "windows", model: windows, attention: "paged" },
+  { name: "a delta net with an adapter", model: deltaNet, adapters: true, attention: "paged" },
+  { name: "Mamba-2 with experts", model: mamba, attention: "paged" },
+  { name: "LFM2", model: () => hybridModel("lfm2", { type: "Q8_0" }), attention: "stock" },
   { name: "llama.cpp's attention", model: () => headsModel(128), attention: "stock" },
   { name: "heads without flash attention", model: () => headsModel(32), attention: "stock" },
   { name: "T5", model: () => t5Model("Q8_0"), attention: "stock", context: 512 },
@@ -75,6 +89,7 @@ test.for([
 
 test.for([
   { name: "paged attention", model: eightB, attention: "paged" },
+  { name: "a hybrid", model: deltaNet, attention: "paged" },
   { name: "T5", model: () => t5Model("Q8_0"), attention: "stock" },
 ])(
   "nine in ten steps of steady decoding replay a graph: $name",
