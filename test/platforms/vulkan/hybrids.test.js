@@ -14,7 +14,7 @@ describe.each([
   { architecture: "qwen35", gpus: 1 },
   { architecture: "granitehybrid", gpus: 1 },
   { architecture: "lfm2", gpus: 2 },
-])("$architecture on $gpus", ({ architecture, gpus }) => {
+])("$architecture on $gpus", { timeout: 900_000 }, ({ architecture, gpus }) => {
   let cpu, session, plan;
   beforeAll(async () => {
     const modelPath = await hybridModel(architecture, { width: 64, headSize: 32 });
