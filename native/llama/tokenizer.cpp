@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "llama/internals/cased_words.h"
 #include "llama/internals/control_tokens.h"
 #include "llama/internals/members.h"
 
@@ -16,6 +17,8 @@ std::optional<Token> if_set(llama_token token) {
 }
 
 }  // namespace
+
+Tokenizer::Tokenizer(const llama_vocab* vocab) : vocab_(vocab) { split_words_by_unicode_case(); }
 
 std::vector<Token> Tokenizer::tokenize(std::string_view text, bool continues) const {
   const auto run = [&](const std::string& whole) {

@@ -20,7 +20,7 @@ struct SpecialToken {
 
 class Tokenizer {
  public:
-  explicit Tokenizer(const llama_vocab* vocab) : vocab_(vocab) {}
+  explicit Tokenizer(const llama_vocab* vocab);
 
   // Gives no control token, whatever the text spells, and adds no BOS or EOS. Text that `continues` other
   // text gets no SentencePiece space before it.
