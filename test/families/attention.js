@@ -17,6 +17,7 @@ const DECODER = {
   },
 };
 const WINDOW = { sliding_window: 8 };
+const MIXTRAL = { ...DECODER, model_type: "mixtral", num_local_experts: 4, num_experts_per_tok: 2 };
 const QWEN3_EXPERTS = {
   ...{ ...DECODER, model_type: "qwen3_moe", head_dim: 32, rope_theta: 1e6 },
   ...{ num_experts: 4, num_experts_per_tok: 2, moe_intermediate_size: 32, norm_topk_prob: true },
@@ -93,6 +94,22 @@ export const ATTENTION_RECIPES = {
   smollm3: { config: { ...DECODER, model_type: "smollm3", num_hidden_layers: 5 } },
   // A Llama whose heads are wider than the model.
   minicpm5: { config: { ...DECODER, model_type: "llama", head_dim: 32, rope_theta: 5e6 }, asWritten: true },
+  // llama.cpp's converter knows only the published names of Mixtral's experts.
+  "mixtral-fused": { config: MIXTRAL, fused: true, converts: false },
+  // llama.cpp's converter drops the windows of these three.
+  "mistral-window": { config: { ...DECODER, ...WINDOW, model_type: "mistral" }, converts: false },
+  "mixtral-window": { config: { ...MIXTRAL, ...WINDOW }, asWritten: true, converts: false },
+  "qwen3-window": {
+    config: {
+      ...DECODER,
+      ...WINDOW,
+      model_type: "qwen3",
+      head_dim: 32,
+      use_sliding_window: true,
+      max_window_layers: 1,
+    },
+    ...{ asWritten: true, converts: false },
+  },
   "qwen3-experts": { config: QWEN3_EXPERTS, asWritten: true },
   "qwen3-experts-fused": { config: QWEN3_EXPERTS, fused: true },
 
@@ -135,7 +152,7 @@ export const ATTENTION_RECIPES = {
 
   "gemma4-dense": { ...GEMMA4, config: { ...GEMMA4_TEXT, ...KEYS_AS_VALUES } },
   "gemma4-experts": {
-    ...{ ...GEMMA4, asWritten: true, bound: 0.03 },
+    ...{ ...GEMMA4, asWritten: true },
     config: {
       ...GEMMA4_TEXT,
       ...KEYS_AS_VALUES,
@@ -178,9 +195,19 @@ export const ATTENTION_RECIPES = {
     },
   },
 
-  "gpt-oss": { config: GPT_OSS, spreads: GPT_OSS_SPREADS, bound: 0.03 },
+  "gpt-oss": { config: GPT_OSS, spreads: GPT_OSS_SPREADS },
+  // With the published settings, rounding YaRN's ramp would show only after thousands of tokens.
+  "gpt-oss-short-yarn": {
+    config: {
+      ...GPT_OSS,
+      head_dim: 32,
+      max_position_embeddings: 1024,
+      rope_scaling: { ...GPT_OSS.rope_scaling, original_max_position_embeddings: 32 },
+    },
+    ...{ asWritten: true, spreads: GPT_OSS_SPREADS },
+  },
   "gpt-oss-mxfp4": {
     config: { ...GPT_OSS, quantization_config: { quant_method: "mxfp4" } },
-    ...{ asWritten: true, editShapes: inMxfp4, spreads: GPT_OSS_SPREADS, bound: 0.03 },
+    ...{ asWritten: true, editShapes: inMxfp4, spreads: GPT_OSS_SPREADS },
   },
 };

@@ -76,12 +76,42 @@ describe("an import", () => {
     await expectOneLine(imported({ ...LLAMA, "config.json": notANumber }), /rms_norm_eps must be number/);
   });
 
-  test("ends the context at a sliding window, which llama.cpp would not apply", async () => {
-    const qwen2 = await checkpointFiles("qwen2");
-    const sliding = edited(qwen2, "config.json", { use_sliding_window: true, max_window_layers: 1 });
-    expect((await metadataOf(await checkpointFiles("mistral"))).get("llama.context_length")).toBe(128);
-    expect((await metadataOf(qwen2)).get("qwen2.context_length")).toBe(1024);
-    expect((await metadataOf(sliding)).get("qwen2.context_length")).toBe(8);
+  test("notes a sliding window only where transformers applies one, and keeps the whole context", async () => {
+    const [mistral, qwen2] = [await checkpointFiles("mistral"), await checkpointFiles("qwen2")];
+    async function windowOf(files, fields) {
+      const metadata = await metadataOf(edited(files, "config.json", fields));
+      expect(metadata.get(`${metadata.get("general.architecture")}.context_length`)).toBe(1024);
+      return [metadata.get("plateau.sliding_window"), metadata.get("plateau.sliding_window_layers")].join(
+        " in ",
+      );
+    }
+    expect(await windowOf(mistral, {})).toBe("128 in 0,1");
+    expect(await windowOf(mistral, { sliding_window: undefined })).toBe("4096 in 0,1");
+    expect(await windowOf(qwen2, { use_sliding_window: true, max_window_layers: 1 })).toBe("8 in 1");
+    for (const [files, fields] of [
+      [mistral, { sliding_window: null }],
+      [qwen2, { max_window_layers: 0 }],
+      [qwen2, { use_sliding_window: true }],
+    ])
+      expect(await windowOf(files, fields)).toBe(" in ");
+  });
+
+  test("keeps the sampling defaults of generation_config.json", async () => {
+    const generation = {
+      do_sample: false,
+      temperature: 0.5,
+      top_k: 20,
+      top_p: 0.75,
+      min_p: null,
+      repetition_penalty: 1.25,
+    };
+    const metadata = await metadataOf({ ...LLAMA, "generation_config.json": generation });
+    expect(Object.fromEntries([...metadata].filter(([key]) => key.startsWith("general.sampling.")))).toEqual({
+      "general.sampling.temp": 0.5,
+      "general.sampling.top_k": 20,
+      "general.sampling.top_p": 0.75,
+      "general.sampling.penalty_repeat": 1.25,
+    });
   });
 
   test("keeps every end token and named template, and makes turn markers control tokens", async () => {

@@ -59,11 +59,7 @@ export function readBlueprint(folder: string, name: string): Blueprint {
   const description = family.describe(configFor(family, sentence));
   const keys: Description["keys"] = {
     ...description.keys,
-    context_length: Math.min(
-      description.keys.context_length,
-      sentence.longestInput,
-      Number(description.metadata?.["plateau.sliding_window"] ?? Infinity),
-    ),
+    context_length: Math.min(description.keys.context_length, sentence.longestInput),
     pooling_type: sentence.poolingType,
   };
   const layout = family.layout((key) => Number(keys[key]));
