@@ -32,6 +32,35 @@ CONVERSATIONS = [
 
 TEXTS = [message["content"] for messages in CONVERSATIONS for message in messages if message["role"] == "user"]
 
+# What tokenizers differ on: case beyond ASCII, marks, digits, contractions, white space and tags.
+HARD_TEXTS = [
+    "INFORMAÇÃO, ÉCOLE, MÜLLER, приветМир, ΑθήναΕλλάδα, camelCaseHTTPServer, STRAßE, naïveÉté, İstanbul'DA",
+    "I'M sure they'RE right: it's Tom's, we'Ve won, l'été, 'twas, don’t",
+    "हिन्दी भाषा, ภาษาไทย, العَرَبِيَّة, தமிழ், 한국어, 日本語のテキスト, e\u0301te\u0301 Vie\u0323\u0302t",
+    "1 12 123 1234 1234567 3.14159 1,000,000 ١٢٣٤ ½ x86_64 2026-12-31",
+    "  two\n\n\nlines\r\n\r\n\tif x:\n        y\t\t\tz   \n \u00a0\u3000 " + " " * 40 + "end" + "\n" * 35,
+    "<table><tr><td>a</td> </tr></table> <b>bold</b> a/b//\n/c https://example.com/a?b=c#d",
+    "👩‍👩‍👧 🏳️‍🌈 𝔘𝔫𝔦 \U0001fb00 \u200b\ufeff\x7f!!!???...",
+    # Llama 3 has these words as tokens, and its merges do not make them.
+    "Tôi làm việc nhiều ở Việt Nam, ještě, daný",
+]
+
+ANSWERED = [
+    [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    for question, answer in [
+        (
+            "Why is the sky blue?",
+            "Sunlight holds every colour. Air scatters short waves far more than long ones, so blue light reaches "
+            "your eyes from all over the sky. At sunset the light crosses more air, and mostly red is left.",
+        ),
+        (
+            "Write a Python function that counts the words in a file.",
+            "```python\ndef count_words(path):\n    with open(path, encoding=\"utf-8\") as file:\n"
+            "        return sum(len(line.split()) for line in file)\n```",
+        ),
+    ]
+]
+
 # Each is (prompt, beams, length penalty).
 DECODER_BEAMS = [
     ("Give me one tip for sleeping well.", 4, 1.0),

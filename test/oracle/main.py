@@ -18,13 +18,15 @@ import quantized
 import sentencepiece
 import torch
 import transformers
-from conversations import CONVERSATIONS, DECODER_BEAMS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
+from conversations import ANSWERED, CONVERSATIONS, DECODER_BEAMS, HARD_TEXTS, T5_BEAMS, T5_PROMPTS, TEXTS, chat
 from recording import record
-from reference import beam_search, greedy, load, routes_firmly, scored, with_adapter
+from reference import beam_search, greedy, load, load_by_layer, routes_firmly, scored, with_adapter
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, LlamaConfig
 
 HERE = Path(__file__).parent
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 FLAN_T5 = "google/flan-t5-small"
 
 
@@ -43,6 +45,16 @@ def smollm2(paths):
     plain = [scored(model, prompt) for prompt in prompts]
     adapted = with_adapter(model, paths["adapters"]["smollm2"])
     return {"chats": chats, "beams": beams, "scored": plain, "adapted": [scored(adapted, prompt) for prompt in prompts]}
+
+
+def smollm3(_):
+    """Answers are given and scored, which takes one pass over the weights where generating would take one a token."""
+    tokenizer, model = AutoTokenizer.from_pretrained(SMOLLM3), load_by_layer(SMOLLM3)
+    prompts = [tokenizer.apply_chat_template(turns, enable_thinking=False, return_dict=False) for turns in ANSWERED]
+    return {
+        "texts": [{"text": text, "tokens": tokenizer.encode(text)} for text in TEXTS + HARD_TEXTS],
+        "scored": [scored(model, prompt) for prompt in prompts],
+    }
 
 
 def flan_t5(paths):
@@ -112,8 +124,10 @@ def tokenizers(paths):
             results[name] = by_sentencepiece(folder)
         elif name.endswith("-tokenizer"):
             tokenizer = AutoTokenizer.from_pretrained(folder)
+            from_file = Tokenizer.from_file(f"{folder}/tokenizer.json")
             results[name] = {
                 "texts": [{"text": text, "tokens": tokenizer.encode(text)} for text in TEXTS],
+                "hardTexts": [{"text": text, "tokens": from_file.encode(text).ids} for text in HARD_TEXTS],
                 "chats": [{"messages": turns, "prompt": rendered(tokenizer, turns)} for turns in CONVERSATIONS[:3]],
             }
     return results
@@ -134,6 +148,7 @@ def quantized_checkpoints(paths):
 
 def main():
     makers = {"smollm2": smollm2, "flan-t5": flan_t5, "generated": generated, "tokenizers": tokenizers}
+    makers["smollm3"] = smollm3
     makers["quantized"] = quantized_checkpoints
     makers["embeddings"] = embeddings.results
     makers["confidence"] = lambda _: confidence.results(load(SMOLLM2), AutoTokenizer.from_pretrained(SMOLLM2))

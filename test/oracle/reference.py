@@ -22,6 +22,24 @@ def load(source, **options):
     return model
 
 
+def load_by_layer(source):
+    """Computes in float32 too, but widens each layer of a bfloat16 model only while it runs, which halves the memory."""
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16, attn_implementation="eager")
+
+    def widen(layer, _):
+        layer.float()
+
+    def narrow(layer, *_):
+        layer.bfloat16()
+
+    for layer in model.model.layers:
+        layer.register_forward_pre_hook(widen)
+        layer.register_forward_hook(narrow)
+    for module in (model.model.embed_tokens, model.model.norm, model.lm_head):
+        module.float()
+    return model
+
+
 def with_adapter(model, folder):
     adapted = PeftModel.from_pretrained(model, folder)
     with safe_open(f"{folder}/adapter_model.safetensors", "pt") as stored:

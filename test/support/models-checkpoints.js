@@ -92,6 +92,12 @@ export const CHECKPOINTS = {
   "llama2-tokenizer": { config: { ...NARROW, model_type: "llama" }, tokenizer: "llama2" },
   "mistral-tokenizer": { config: { ...NARROW, model_type: "llama" }, tokenizer: "mistral" },
   "internlm3-tokenizer": { config: { ...NARROW, model_type: "internlm3" }, tokenizer: "internlm3" },
+  ...Object.fromEntries(
+    ["qwen35", "gpt-oss", "tekken", "minicpm5", "lfm2", "granite4", "gemma3", "gemma4"].map((tokenizer) => [
+      `${tokenizer}-tokenizer`,
+      { config: { ...NARROW, model_type: "llama" }, tokenizer },
+    ]),
+  ),
 };
 
 const SMOLLM2 = {

@@ -212,6 +212,11 @@ export const TOKENIZERS = {
   "gpt-oss": () => splittingBy([PATTERNS.o200k], { ignore_merges: true }),
   tekken: () => splittingBy([PATTERNS.tekken], { ignore_merges: true }),
   minicpm5: () => splittingBy([String.raw`\p{N}{1,3}`, words(String.raw`\p{N}+`)], { ignore_merges: true }),
+  /** Llama 3's pattern in tiktoken's spelling. */
+  lfm2: () =>
+    splittingBy([
+      String.raw`'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+`,
+    ]),
   async granite4() {
     const tokenizer = await splittingBy([PATTERNS.llama3], { ignore_merges: false });
     // It keeps what its pattern matches, which is everything.

@@ -22,6 +22,7 @@ const Experts = Type.Object({
 /** Despite its name, `max_window_layers` counts the first layers, which have no window. */
 function describeDense(config: ModelConfig): Description {
   const decoder = new Decoder(config);
+  if (config.type === "qwen2") config.allowOnly({ head_dim: decoder.width / decoder.heads });
   const {
     intermediate_size: inner,
     use_sliding_window: slides,

@@ -30,11 +30,17 @@ const SPLITTERS = new Map([
   [casedWords(`${CONTRACTION}?`, THREE_DIGITS), ["gpt-4o", "granite-embed-multi-97m"]],
 ]);
 
+/** tiktoken has shorter spellings of two parts, which match the same text. */
+const respelled = (pattern: string) =>
+  pattern
+    .replace("'(?i:[sdmt]|ll|ve|re)", CONTRACTION)
+    .replace(String.raw`|\s*[\r\n]|`, String.raw`|\s*[\r\n]+|`);
+
 function splitting(stage: Stage): string[] {
   if (stage.type === "Digits" && stage.individual_digits) return ["digits"];
   if (stage.type === "ByteLevel" && !stage.add_prefix_space)
     return stage.use_regex === false ? [] : ["GPT-2"];
-  return [stage.pattern?.Regex ?? String(stage.type)];
+  return [stage.pattern?.Regex === undefined ? String(stage.type) : respelled(stage.pattern.Regex)];
 }
 
 /** Undefined if llama.cpp has no such splitter. */
