@@ -10,8 +10,6 @@ import { RECIPES, recordOf } from "./checkpoints.js";
 /** In nats a token. These weights are random and narrow, so rounding moves their scores far more than a trained model's. */
 export const BOUNDS = { meanInF32: 0.005, meanInBf16: 0.07, medianInMxfp4: 0.1 };
 
-export const boundOf = (name) => RECIPES[name].bound ?? BOUNDS.meanInF32;
-
 export const isMxfp4 = (name) => RECIPES[name].config.quantization_config?.quant_method === "mxfp4";
 
 /** `quant` is a name's ending, such as ":F32". */
@@ -32,7 +30,7 @@ export const meanFrom = (session, name) => scoreDifference(session, recordOf(nam
 /** Checks the scores of prompts, and then an answer that is made a token at a time. Gives a summary. */
 export async function expectAgreement(session, name) {
   const difference = await meanFrom(session, name);
-  expect(difference).toBeLessThan(boundOf(name));
+  expect(difference).toBeLessThan(BOUNDS.meanInF32);
   return `prompt scores within ${difference.toFixed(4)}; ${await expectGreedy(session, recordOf(name).greedy)}`;
 }
 

@@ -17,7 +17,6 @@ import { GRANITE_RECIPE, HYBRID_RECIPES } from "./hybrids.js";
  * - `editShapes(shapes)`: changes the tensors by name, to what the model's makers publish.
  * - `spreads`: pairs of a pattern for tensors' names and a `{ mean, deviation }`. The first that matches is used.
  * - `tokenizer`: one of TOKENIZERS, if not "tiny".
- * - `bound`: the mean difference from transformers that is allowed in F32, if not 0.005 nats.
  * - `converts`: false if llama.cpp's converter does not take the checkpoint, with a comment that says why.
  */
 export const RECIPES = { ...ATTENTION_RECIPES, ...HYBRID_RECIPES, granite: GRANITE_RECIPE };

@@ -3,7 +3,6 @@ import { describe, expect, test } from "vitest";
 import { readGguf } from "../../dist/model/gguf/reader.js";
 import {
   BOUNDS,
-  boundOf,
   expectAgreement,
   expectMedianAgreement,
   importFiles,
@@ -34,7 +33,7 @@ test.for(WITH_WINDOWS)("%s does not match with a window that is off by one", asy
   for (const error of [-1, 1]) {
     const files = withSettings(familyFiles(name), { sliding_window: windowOf(RECIPES[name]) + error });
     const difference = await meanFrom(await open(await importFiles(files, ":F32")), name);
-    expect(difference).toBeGreaterThan(Math.max(boundOf(name), BOUNDS.meanInBf16));
+    expect(difference).toBeGreaterThan(BOUNDS.meanInBf16);
     await annotate(`${difference.toFixed(2)} apart`);
   }
 });

@@ -16,7 +16,7 @@ import { faultEnv } from "../support/faults.js";
 import { writeFolder } from "../support/models-checkpoints.js";
 import { configOf, packMatrix, RECIPES as SCHEMES } from "../support/models-quantized.js";
 import { encodeSafetensors, seededTensor } from "../support/models-safetensors.js";
-import { BOUNDS, boundOf, importFiles, meanFrom, open } from "./agreement.js";
+import { BOUNDS, importFiles, meanFrom, open } from "./agreement.js";
 import { familyFiles, recordOf, withSettings } from "./checkpoints.js";
 
 /** One of each kind of state. */
@@ -56,7 +56,7 @@ test.for([...DENSE, ...WITH_EXPERTS])(
     for (const entry of Object.entries(await faultEnv({ loseStateOnToken: prompt[40] })))
       vi.stubEnv(...entry);
     const difference = await meanFrom(await open(path), name);
-    expect(difference).toBeGreaterThan(4 * boundOf(name));
+    expect(difference).toBeGreaterThan(4 * BOUNDS.meanInF32);
     await annotate(`${difference.toFixed(3)} apart`);
   },
 );
