@@ -105,8 +105,10 @@ inline __m128 totals(const Floats (&vectors)[4]) {
   return _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
 }
 
-// Keeps the compiler from reordering a chain of integer sums, which would run it out of registers.
-inline void pin([[maybe_unused]] Ints& lanes) {
+// Holds the value in a register. The compiler then cannot reorder a chain of integer sums, which would run it
+// out of registers, nor load a value again for each use.
+template <typename Vector>
+inline void pin([[maybe_unused]] Vector& lanes) {
 #ifndef KERNEL_EMULATED
   asm("" : "+v"(lanes));
 #endif

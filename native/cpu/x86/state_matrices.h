@@ -13,22 +13,34 @@ inline constexpr int kGroupRows = 4;
 // Rows that stay in the L1 cache while a run's tokens pass over them. A whole head would not fit.
 inline constexpr int kBlockRows = 16;
 
-// Calls `advance(token, row, rows)` for each token and each group of rows, a block at a time. The state thus
-// comes from memory once for the whole run, while the next block is fetched.
-template <typename Advance>
-[[gnu::always_inline]] inline void for_each_group(Rows<float> state, int height, int tokens,
-                                                  Advance advance) {
-  for (int first = 0; first < height; first += kBlockRows) {
-    const int rows = least(kBlockRows, height - first);
-    Prefetcher prefetcher(state[first], rows * state.stride * sizeof(float), tokens * rows / kGroupRows);
-    for (int token = 0; token < tokens; ++token) {
-      for (int row = first; row < first + rows; row += kGroupRows) {
-        prefetcher.step();
-        advance(token, row, state.from(row, 0));
-      }
+// Adjacent rows of a state. A block goes through all the tokens of a run before the next does, so the state
+// comes from memory only once.
+class StateBlock {
+ public:
+  // The next block is fetched during that many `passes` over this one.
+  StateBlock(Rows<float> state, int first_row, int height, int passes)
+      : state_(state),
+        first_row_(first_row),
+        rows_(least(kBlockRows, height - first_row)),
+        prefetcher_(state[first_row], rows_ * state.stride * sizeof(float), passes * rows_ / kGroupRows) {}
+
+  // Calls `visit(index, row, rows)` for each group: its index in the block, its first row's in the state, and
+  // its rows.
+  template <typename Visit>
+  [[gnu::always_inline]] void for_each_group(Visit visit) {
+    for (int group = 0; group < rows_ / kGroupRows; ++group) {
+      prefetcher_.step();
+      const int row = first_row_ + group * kGroupRows;
+      visit(group, row, state_.from(row, 0));
     }
   }
-}
+
+ private:
+  Rows<float> state_;
+  int first_row_;
+  int rows_;
+  Prefetcher prefetcher_;
+};
 
 // Each row becomes row * decay + key * its amount. `visit(row, column, values)` sees the new values.
 template <typename Visit>
@@ -72,32 +84,45 @@ inline DeltaToken describe_token(const DeltaNetTask& task, int token) {
           .query_dot_key = dots[2]};
 }
 
-// The output comes from the old rows, as (row * decay + key * amount) . query, so one read gives both
-// products.
+// Writes a group's outputs, and gives the multiple of the key that each row must gain. An output is the new
+// row times the query, which is (row * decay + key * amount) . query, so one read of the old rows is enough.
+[[gnu::always_inline]] inline __m128 read_group(const DeltaNetTask& task, int token,
+                                                const DeltaToken& scalars, int first_row, Rows<float> rows) {
+  Floats by_key[kGroupRows] = {};
+  Floats by_query[kGroupRows] = {};
+  for (int at = 0; at < task.width; at += kLanes) {
+    UNROLLED(int row = 0; row < kGroupRows; ++row) {
+      Floats values = widen(rows[row] + at);
+      pin(values);
+      by_key[row] = multiply_add(values, widen(task.keys[token] + at), by_key[row]);
+      by_query[row] = multiply_add(values, widen(task.queries[token] + at), by_query[row]);
+    }
+  }
+  const auto [decay, key_scale, query_scale, query_dot_key] = scalars;
+  const __m128 errors = load<__m128>(task.values[token] + first_row) - totals(by_key) * (decay * key_scale);
+  const __m128 amounts = errors * (*task.betas[token] * key_scale);
+  store(task.outputs[token] + first_row, (totals(by_query) * decay + amounts * query_dot_key) * query_scale);
+  return amounts;
+}
+
 inline void advance_delta_net(const DeltaNetTask& shared_task) {
   const DeltaNetTask task = shared_task;  // A copy that no store can alias.
   DeltaToken tokens[TokenRun::kMostTokens];
   for (int token = 0; token < task.tokens; ++token) tokens[token] = describe_token(task, token);
 
-  const Rows<float> state{task.state, static_cast<size_t>(task.width)};
-  for_each_group(state, task.width, task.tokens, [&](int token, int first_row, Rows<float> rows) {
-    const float* key = task.keys[token];
-    Floats by_key[kGroupRows] = {};
-    Floats by_query[kGroupRows] = {};
-    for (int at = 0; at < task.width; at += kLanes) {
-      UNROLLED(int row = 0; row < kGroupRows; ++row) {
-        const Floats values = widen(rows[row] + at);
-        by_key[row] = multiply_add(values, widen(key + at), by_key[row]);
-        by_query[row] = multiply_add(values, widen(task.queries[token] + at), by_query[row]);
-      }
+  for (int first_row = 0; first_row < task.width; first_row += kBlockRows) {
+    StateBlock block({task.state, static_cast<size_t>(task.width)}, first_row, task.width, 2 * task.tokens);
+    for (int token = 0; token < task.tokens; ++token) {
+      // In two passes, so that no group's update waits for the sums of its own read.
+      __m128 amounts[kBlockRows / kGroupRows];
+      block.for_each_group([&](int group, int row, Rows<float> rows) {
+        amounts[group] = read_group(task, token, tokens[token], row, rows);
+      });
+      block.for_each_group([&](int group, int, Rows<float> rows) {
+        update_group(rows, tokens[token].decay, task.keys[token], amounts[group], [](int, size_t, Floats) {});
+      });
     }
-    const auto [decay, key_scale, query_scale, query_dot_key] = tokens[token];
-    const __m128 errors = load<__m128>(task.values[token] + first_row) - totals(by_key) * (decay * key_scale);
-    const __m128 amounts = errors * (*task.betas[token] * key_scale);
-    store(task.outputs[token] + first_row,
-          (totals(by_query) * decay + amounts * query_dot_key) * query_scale);
-    update_group(rows, decay, key, amounts, [](int, size_t, Floats) {});
-  });
+  }
 }
 
 // From 20 up, e^x + 1 is e^x in a float.
@@ -111,16 +136,21 @@ inline void scan(const ScanTask& shared_task) {
     steps[token] = softplus(*task.dt[token]);
     decays[token] = __builtin_expf(steps[token] * task.a);
   }
-  const Rows<float> state{task.state, static_cast<size_t>(task.state_width)};
-  for_each_group(state, task.head_width, task.tokens, [&](int token, int first_row, Rows<float> rows) {
-    const auto x = load<__m128>(task.x[token] + first_row);
-    Floats sums[kGroupRows] = {};
-    update_group(rows, decays[token], task.b[token], x * steps[token],
-                 [&](int row, size_t at, Floats values) {
-                   sums[row] = multiply_add(values, widen(task.c[token] + at), sums[row]);
-                 });
-    store(task.outputs[token] + first_row, totals(sums) + x * task.d);
-  });
+  for (int first_row = 0; first_row < task.head_width; first_row += kBlockRows) {
+    StateBlock block({task.state, static_cast<size_t>(task.state_width)}, first_row, task.head_width,
+                     task.tokens);
+    for (int token = 0; token < task.tokens; ++token) {
+      block.for_each_group([&](int, int row, Rows<float> rows) {
+        const auto x = load<__m128>(task.x[token] + row);
+        Floats sums[kGroupRows] = {};
+        update_group(rows, decays[token], task.b[token], x * steps[token],
+                     [&](int own, size_t at, Floats values) {
+                       sums[own] = multiply_add(values, widen(task.c[token] + at), sums[own]);
+                     });
+        store(task.outputs[token] + row, totals(sums) + x * task.d);
+      });
+    }
+  }
 }
 
 }  // namespace
