@@ -174,6 +174,8 @@ struct CpuKernels {
   // All of one token's inputs.
   void (*quantize)(const float* inputs, int blocks, InputBlock* quantized);
   void (*multiply_panels)(const PanelTask& task);
+  // A task of that many tokens is fastest with a multiple of this many panels.
+  int (*tile_panels)(int tokens);
   void (*multiply_floats)(const FloatTask& task);
   void (*multiply_float_panel)(const FloatPanelTask& task);
   void (*attend)(const AttentionTask& task);

@@ -70,7 +70,9 @@ void PanelProduct::run(Workspace& workspace, Thread thread) const {
     workspace.team.barrier(thread);
   }
   const size_t panel_bytes = weights.panel_bytes();
-  const int panels_per_task = units_per_task(weights.panels(), panel_bytes, thread);
+  const int tile_panels = workspace.kernels.tile_panels(groups * outputs_per_group / experts);
+  const int panels_per_task =
+      tile_panels * units_per_task(weights.panels() / tile_panels, tile_panels * panel_bytes, thread);
   const int tasks_per_expert = divide_up(weights.panels(), panels_per_task);
   workspace.team.share_tasks(thread, workspace.loads_used * tasks_per_expert, [&](int task) {
     const ExpertLoad& load = workspace.loads[task / tasks_per_expert];

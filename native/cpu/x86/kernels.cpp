@@ -16,6 +16,7 @@ extern const CpuKernels KERNEL_SET{
     .name = KERNEL_NAME,
     .quantize = quantize,
     .multiply_panels = multiply_panels,
+    .tile_panels = tile_panels,
     .multiply_floats = multiply_floats,
     .multiply_float_panel = multiply_float_panel,
     .attend = attend,

@@ -1,5 +1,5 @@
-// The int8 matrix kernel. A tile is one panel times a few tokens. Within a block the sums are exact integers,
-// and blocks are added in order, so every tile size gives the same bits.
+// The int8 matrix kernel. A tile is one or two panels times a few tokens. Within a block the sums are exact
+// integers, and blocks are added in order, so every tile size gives the same bits.
 #pragma once
 
 #include <type_traits>
@@ -12,9 +12,13 @@ namespace plateau {
 namespace {
 
 // Across a panel's rows.
-inline constexpr int kVectors = kPanelRows / kLanes;
+inline constexpr int kPanelVectors = kPanelRows / kLanes;
 // As many as leave the sums that are being added to in registers.
 inline constexpr int kTileTokens = kLanes == 16 ? 8 : 4;
+// With AVX-512 a panel is one vector, so each load of an input serves only one product, and loads set the
+// pace. A wide tile has two panels and half the tokens. With AVX2 it is the usual tile.
+inline constexpr int kWidePanels = 2 / kPanelVectors;
+inline constexpr int kWideTokens = kTileTokens / kWidePanels;
 
 template <typename Block>
 constexpr bool kIsQ8 = std::is_same_v<Block, Q8_0Block>;
@@ -31,8 +35,11 @@ inline Ints input_codes(const InputBlock& input, int quad) {
   return broadcast(&input.codes[quad * kQuadColumns]);
 }
 
-template <typename Block, int kTokens>
+template <typename Block, int kPanels, int kTokens>
 class Tile {
+  static constexpr int kRows = kPanels * kPanelRows;
+  static constexpr int kVectors = kPanels * kPanelVectors;
+
  public:
   Tile(const PanelTask& task, const Route* routes) : task_(task), routes_(routes) {
     UNROLLED(int token = 0; token < kTokens; ++token) {
@@ -46,18 +53,18 @@ class Tile {
     for (int block = 0; block < task_.blocks; ++block) {
       prefetcher.step();
       Ints dots[kTokens][kVectors] = {};
-      add_dots(panel[block], block, dots);
-      add_scaled(panel[block], block, dots, sums);
+      add_dots(panel + block, block, dots);
+      add_scaled(panel + block, block, dots, sums);
     }
     const int rows = task_.rows - first_row;
     UNROLLED(int token = 0; token < kTokens; ++token) {
       UNROLLED(Floats & sum : sums[token]) sum *= KERNEL_VNNI ? 1 : inputs_[token]->scale;
       float* outputs = task_.outputs + routes_[token].output * task_.output_stride + first_row;
-      if (rows >= kPanelRows) {
+      if (rows >= kRows) {
         UNROLLED(int vector = 0; vector < kVectors; ++vector)
         store(outputs + vector * kLanes, with_biases(sums[token][vector], first_row + vector * kLanes));
       } else {
-        float all[kPanelRows];
+        float all[kRows];
         UNROLLED(int vector = 0; vector < kVectors; ++vector)
         store(all + vector * kLanes, sums[token][vector]);
         std::memcpy(outputs, all, rows * sizeof(float));
@@ -66,12 +73,17 @@ class Tile {
   }
 
  private:
+  // The block that has this vector's rows, given that of the tile's first panel.
+  const Block& block_of(const Block* first, int vector) const {
+    return first[vector / kPanelVectors * task_.blocks];
+  }
+
   Floats with_biases(Floats sums, int row) const {
     return task_.biases != nullptr ? sums + widen(task_.biases + row) : sums;
   }
 
 #if KERNEL_VNNI
-  [[gnu::always_inline]] void add_dots(const Block& weights, int block,
+  [[gnu::always_inline]] void add_dots(const Block* weights, int block,
                                        Ints (&dots)[kTokens][kVectors]) const {
     UNROLLED(int token = 0; token < kTokens && kIsQ8<Block>; ++token) {
       UNROLLED(Ints & dot : dots[token]) dot = broadcast(&inputs_[token][block].correction);
@@ -81,7 +93,8 @@ class Tile {
         const Ints codes = input_codes(inputs_[token][block], quad);
         UNROLLED(int vector = 0; vector < kVectors; ++vector) {
           dots[token][vector] =
-              add_quad_products(dots[token][vector], weight_codes(weights, quad, vector), codes);
+              add_quad_products(dots[token][vector],
+                                weight_codes(block_of(weights, vector), quad, vector % kPanelVectors), codes);
         }
       }
     }
@@ -89,7 +102,7 @@ class Tile {
 #else
   // The even quads are added in 16 bits and then widened, and so are the odd ones. On the way a sum may wrap
   // round, but it ends in range.
-  [[gnu::always_inline]] void add_dots(const Block& weights, int block,
+  [[gnu::always_inline]] void add_dots(const Block* weights, int block,
                                        Ints (&dots)[kTokens][kVectors]) const {
     UNROLLED(int parity = 0; parity < 2; ++parity) {
       Ints sums[kTokens][kVectors] = {};
@@ -101,7 +114,9 @@ class Tile {
           const Ints codes = input_codes(inputs_[token][block], quad);
           UNROLLED(int vector = 0; vector < kVectors; ++vector) {
             Ints& sum = sums[token][vector];
-            sum = add_shorts(sum, multiply_pairs(weight_codes(weights, quad, vector), codes));
+            sum = add_shorts(
+                sum,
+                multiply_pairs(weight_codes(block_of(weights, vector), quad, vector % kPanelVectors), codes));
             pin(sum);
           }
         }
@@ -117,13 +132,15 @@ class Tile {
   }
 #endif
 
-  [[gnu::always_inline]] void add_scaled(const Block& weights, int block,
+  [[gnu::always_inline]] void add_scaled(const Block* weights, int block,
                                          const Ints (&dots)[kTokens][kVectors],
                                          Floats (&sums)[kTokens][kVectors]) const {
     UNROLLED(int vector = 0; vector < kVectors; ++vector) {
-      const Floats scales = widen(weights.scales + vector * kLanes);
+      const Block& own = block_of(weights, vector);
+      const int row = vector % kPanelVectors * kLanes;
+      const Floats scales = widen(own.scales + row);
       Floats minimums = scales * -8.0F;
-      if constexpr (std::is_same_v<Block, Q4_1Block>) minimums = widen(weights.minimums + vector * kLanes);
+      if constexpr (std::is_same_v<Block, Q4_1Block>) minimums = widen(own.minimums + row);
       UNROLLED(int token = 0; token < kTokens; ++token) {
         const InputBlock& input = inputs_[token][block];
         Floats& sum = sums[token][vector];
@@ -139,23 +156,42 @@ class Tile {
   const InputBlock* inputs_[kTokens];
 };
 
+// Tiles of one size, for as many of the tokens from `token` to `end` as fill them. Gives the first that is
+// left.
+template <typename Block, int kPanels, int kTokens>
+int multiply_tiles(const PanelTask& task, int token, int end, Prefetcher& shared_prefetcher) {
+  Prefetcher prefetcher = shared_prefetcher;  // A copy that no store can alias.
+  for (; token + kTokens <= end; token += kTokens) {
+    const Tile<Block, kPanels, kTokens> tile(task, task.routes + token);
+    for (int row = 0; row < task.rows; row += kPanels * kPanelRows) tile.multiply(row, prefetcher);
+  }
+  shared_prefetcher = prefetcher;
+  return token;
+}
+
 // Whole tiles first, and then smaller ones for the tokens that are left.
 template <typename Block, int kTokens>
-void multiply_from(const PanelTask& task, int token, Prefetcher prefetcher) {
-  for (; token + kTokens <= task.tokens; token += kTokens) {
-    const Tile<Block, kTokens> tile(task, task.routes + token);
-    for (int row = 0; row < task.rows; row += kPanelRows) tile.multiply(row, prefetcher);
-  }
+void multiply_from(const PanelTask& task, int token, Prefetcher& prefetcher) {
+  token = multiply_tiles<Block, 1, kTokens>(task, token, task.tokens, prefetcher);
   if constexpr (kTokens > 1) multiply_from<Block, (kTokens > 4 ? 4 : kTokens - 1)>(task, token, prefetcher);
 }
+
+// Tokens that fit one tile wait for memory, and a single pass suits that best.
+inline int tile_panels(int tokens) { return tokens > kTileTokens ? kWidePanels : 1; }
 
 // Each tile passes over all of the task's weights, and fetches its share of those that follow them.
 template <typename Block>
 void multiply_blocks(const PanelTask& task) {
-  const int passes = (task.tokens + kTileTokens - 1) / kTileTokens;
-  const int blocks = task.blocks * ((task.rows + kPanelRows - 1) / kPanelRows);
-  multiply_from<Block, kTileTokens>(task, 0,
-                                    Prefetcher(task.panels, sizeof(Block) * blocks, passes * blocks));
+  const int panels = (task.rows + kPanelRows - 1) / kPanelRows;
+  const int blocks = panels * task.blocks;
+  const bool is_wide = tile_panels(task.tokens) == kWidePanels && panels % kWidePanels == 0;
+  const int wide_passes = is_wide ? task.tokens / kWideTokens : 0;
+  const int wide_tokens = wide_passes * kWideTokens;
+  const int other_passes = (task.tokens - wide_tokens + kTileTokens - 1) / kTileTokens;
+  Prefetcher prefetcher(task.panels, sizeof(Block) * blocks,
+                        wide_passes * (blocks / kWidePanels) + other_passes * blocks);
+  multiply_tiles<Block, kWidePanels, kWideTokens>(task, 0, wide_tokens, prefetcher);
+  multiply_from<Block, kTileTokens>(task, wide_tokens, prefetcher);
 }
 
 inline void multiply_panels(const PanelTask& task) {
