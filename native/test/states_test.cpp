@@ -71,6 +71,34 @@ TEST(Forks, ASeriesComputesItsForeseenPrefixOnceHoweverItsRowsArrive) {
   }
 }
 
+// As /v1/systemone's batches are: each row is several prompts, which part again after the row's own text.
+TEST(Forks, ARowsQuestionsComputeItsTextOnce) {
+  for (const int slots : {1, 4, 16}) {
+    for (const int questions : {3, 20}) {
+      Dice dice(questions);
+      Shape shape = hybrid(slots);
+      shape.step_tokens = 256;
+      Rig rig(shape);
+      for (const Request& row : sorted_rows(dice, 12, 100, 30)) {
+        while (rig.engine.stats().jobs_waiting >= 4 * questions) rig.step();
+        for (int question = 0; question < questions; ++question) {
+          Request job = in_series(row, 1);
+          job.prompt.insert(job.prompt.end(), 8, question);
+          job.max_tokens = 0;
+          job.next_tokens = {1, 2};
+          job.fork = 100;
+          rig.submit(job);
+        }
+      }
+      rig.drain();
+      for (const auto& [id, record] : rig.records) {
+        const bool is_first_question = (id - 1) % questions == 0;
+        EXPECT_GE(record.receipt.kv_tokens_shared, id == 1 ? 0 : is_first_question ? 100 : 130) << id;
+      }
+    }
+  }
+}
+
 TEST(Forks, ASeriesThatForeseesNothingLearnsItsForkFromItsSecondRow) {
   Rig rig(hybrid(4));
   for (uint64_t seed = 0; seed < 12; ++seed) {
