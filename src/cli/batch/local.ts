@@ -1,6 +1,7 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { setMaxListeners } from "node:events";
 import { readRows } from "../../batch/first-pass.js";
+import { readLastRequest } from "../../batch/last-row.js";
 import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
 import { rowsInFlight, runRow } from "../../batch/run-row.js";
 import { prepareEngine } from "../../engine/setup.js";
@@ -25,11 +26,13 @@ async function runRows(runner: Runner, work: Work): Promise<void> {
   const signal = AbortSignal.any([interrupted, broken.signal]);
   setMaxListeners(0, signal);
   using series = new Series();
+  const lastOfSeries = await readLastRequest(rows, shared);
+  if (lastOfSeries) useLoadedModel(lastOfSeries);
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
   async function runAndSave(row: ReadyRow): Promise<void> {
     useLoadedModel(row.request);
-    const outcome = await runRow(runner, row, signal, { series });
+    const outcome = await runRow(runner, row, signal, { series, lastOfSeries });
     if (!outcome) return;
     save(row, finishedResult(row, outcome));
     if (performance.now() < syncAt) return;
