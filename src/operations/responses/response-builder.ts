@@ -1,4 +1,5 @@
 // Builds a response and its stream events from the chunks of a chat.
+import type { SamplingDefaults } from "../../model/gguf/sampling-defaults.js";
 import type { ChatChunk, Usage } from "../../protocol/reply.js";
 import type {
   OutputItem,
@@ -15,13 +16,13 @@ type NewItem = {
 }[OutputItem["type"]];
 
 /** What a response repeats of its request, as JSON. BullMQ cannot store a bigint, so one becomes a string of its digits. */
-export function settingsJson(body: ResponsesBody): string {
+export function settingsJson(body: ResponsesBody, defaults = { temperature: 1, top_p: 1 }): string {
   const settings = {
     instructions: body.instructions ?? null,
     previous_response_id: body.previous_response_id ?? null,
     max_output_tokens: body.max_output_tokens ?? null,
-    temperature: body.temperature ?? 1,
-    top_p: body.top_p ?? 1,
+    temperature: body.temperature ?? defaults.temperature,
+    top_p: body.top_p ?? defaults.top_p,
     tools: body.tools ?? [],
     tool_choice: body.tool_choice ?? "auto",
     parallel_tool_calls: body.parallel_tool_calls ?? true,
@@ -46,7 +47,7 @@ export class ResponseBuilder {
   /** `send` is absent if nobody listens. */
   constructor(
     body: ResponsesBody,
-    context: { model: string; fingerprint: string; jobId?: string },
+    context: { model: string; fingerprint: string; jobId?: string; samplingDefaults: SamplingDefaults },
     private readonly send?: (event: ResponseEvent) => void,
   ) {
     this.#response = {
@@ -61,7 +62,7 @@ export class ResponseBuilder {
       error: null,
       incomplete_details: null,
       usage: null,
-      ...JSON.parse(settingsJson(body)),
+      ...JSON.parse(settingsJson(body, context.samplingDefaults)),
     };
   }
 
