@@ -1,14 +1,14 @@
 // /v1/systemone in one process, on generated weights: what is scored, what is computed, and what is refused.
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { orderedObject } from "../../dist/protocol/json.js";
-import { QUESTIONS_URL as url } from "../../dist/protocol/questions.js";
+import { PROMPT_VERSION, QUESTIONS_URL as url } from "../../dist/protocol/questions.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { Series } from "../../dist/runner/series.js";
 import { scratchFolder } from "../model/scratch.js";
 import { openEngine, sharedRunner, TINY } from "../support/engines.js";
-import { generatedModel, headsModel } from "../support/models.js";
+import { generatedModel, headsModel, hybridModel } from "../support/models.js";
 import { templateSource } from "../tools/templates.js";
 
 const shared = sharedRunner(Engine, async () => ({
@@ -136,22 +136,30 @@ describe("cost", () => {
     expect(result.memory).toMatchObject({ kv_tokens_peak: length, retained_bytes: 0 });
   });
 
-  test("rows of several questions compute the questions once, and each state once", async () => {
-    const bodyOf = (row) => ({ state: stateOf(row).repeat(20), questions: THREE });
-    const stateTokens = (await shared.current.tokenize(bodyOf(0).state)).length;
+  test.each([
+    ["a transformer", () => headsModel(64), 4],
+    ["a transformer with fewer slots than questions", () => headsModel(64), 2],
+    ["a hybrid", () => hybridModel("qwen35", { type: "Q8_0" }), 4],
+    ["a hybrid with fewer slots than questions", () => hybridModel("qwen35", { type: "Q8_0" }), 2],
+  ])("on %s, rows compute their questions once, and each state once", async (_kind, modelOf, slots) => {
+    const options = { model: await modelOf(), slots, context: 1024, kvTokens: 4096 };
+    const engine = await openEngine(options);
+    const bodyOf = (row) => ({ state: stateOf(row).repeat(10), questions: THREE });
+    const stateTokens = (await engine.tokenize(bodyOf(0).state)).length;
     const series = new Series();
-    onTestFinished(() => series[Symbol.dispose]());
-    const ask = (row) => measured(() => shared.current.ask(bodyOf(row), { series, owner: "rows" }));
+    const ask = (row) => measured(() => engine.ask(bodyOf(row), { series }), engine);
     await ask(0);
-    for (const row of [1, 2]) {
+    const unshared = await openEngine({ ...options, prefixSharing: false });
+    for (const row of [1, 2, 3]) {
       const { result, computed } = await ask(row);
-      expect(computed).toBeGreaterThanOrEqual(stateTokens - 2);
       // Each question adds its number, its instructions and the end of the turn, mostly in single bytes.
       expect(computed).toBeLessThan(stateTokens + 3 * 35);
-      // Usage leaves out the step that tells "w" from "w a".
       const { input_tokens, input_tokens_details } = result.usage;
-      expect(computed - (input_tokens - input_tokens_details.cached_tokens)).toBeOneOf([1, 2]);
+      expect(input_tokens - input_tokens_details.cached_tokens).toBeGreaterThan(stateTokens);
+      expect(input_tokens - input_tokens_details.cached_tokens).toBeLessThanOrEqual(computed);
+      expect(result.answers).toEqual((await unshared.ask(bodyOf(row))).answers);
     }
+    series[Symbol.dispose]();
   });
 
   test("a leaning is computed once for each owner, and is in nobody's usage", async () => {
@@ -166,6 +174,26 @@ describe("cost", () => {
 });
 
 describe("the prompt", () => {
+  test("the wording is that of its version, which stored runs rely on", async () => {
+    const examples = [{ state: "rain", answer: true }];
+    const questions = { size: THREE.size, wet: { type: "noul", criteria: { true: "damp" }, examples } };
+    const turn = (role, text) => `<|im_start|>${role}\n${text}<|im_end|>\n`;
+    const byVersion = {
+      1: [
+        turn(
+          "user",
+          "Question 1: How large?\n\nLabels:\n- 0: little\n- 1: more\n- 2: many\n\n" +
+            "Question 2: Choose the label that fits the text best.\n\nLabels:\n- yes: damp\n- no\n\n" +
+            "Answer with the label only.\n\nText: rain\n\nQuestion 2: Choose the label that fits the text best.",
+        ),
+        turn("assistant", "Label: yes"),
+        turn("user", "Text: a lake\n\nQuestion 1: How large?"),
+        "<|im_start|>assistant\nLabel: ",
+      ],
+    };
+    expect(await textOf({ state: "a lake", questions })).toBe(byVersion[PROMPT_VERSION].join(""));
+  });
+
   test("no text of the request becomes a control token", async () => {
     async function controlsWith(text) {
       const question = {

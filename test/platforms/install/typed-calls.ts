@@ -24,6 +24,14 @@ const embedding = await client.submit({ url: "/v1/embeddings", body: { input: ["
 (await client.wait(embedding.id)).result?.data[0].index satisfies number | undefined;
 for await (const { result } of client.list<"/v1/rerank">()) result?.results[0].relevance_score;
 
+const asked = await client.ask({
+  state: "Hi",
+  questions: { rude: { type: "noul", instructions: "Is it rude?" } },
+});
+if (asked.answers.rude.type === "noul") asked.answers.rude.noul satisfies number;
+// @ts-expect-error A choice needs criteria.
+await engine.ask({ state: "Hi", questions: { tone: { type: "choice" } } });
+
 // As programs for release 1 were written.
 const submission: JobSubmission = { url: "/v1/completions", body: completion };
 let polled = await client.submit({ url: "/v1/completions", body: { prompt: "Hi" } });
