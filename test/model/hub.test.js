@@ -263,7 +263,7 @@ describe("what a repository gives", () => {
       "",
       /^hf:acme\/m cannot be imported: .*with "hqq".*GGUF/,
     ],
-    [{ model_type: "gemma3" }, "", /^hf:acme\/m cannot be imported: its architecture is "gemma3".*GGUF/],
+    [{ model_type: "olmo2" }, "", /^hf:acme\/m cannot be imported: its architecture is "olmo2".*GGUF/],
     [{}, ":Q9", /cannot quantize to Q9. Choose one of .*Q8_0/],
   ])("%j%s is refused before any weights are downloaded", async (change, quant, message) => {
     const files = await checkpointFiles("llama");
