@@ -57,6 +57,11 @@ export function requestOf(settings: RowSettings, valueFor: (field: string) => st
   };
 }
 
+/** The run's questions about an empty text, which is the shortest request that a row can have. */
+export function trialRequest({ questions }: RowSettings) {
+  return questions && { url: QUESTIONS_URL, body: { state: "", questions } };
+}
+
 /** Whether requests to this URL draw their answers. */
 export const samples = (url: unknown) =>
   taskOf(url) === "generate" && findOperation(url)?.url !== QUESTIONS_URL;

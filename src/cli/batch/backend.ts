@@ -3,7 +3,6 @@ import type { SharedFields } from "../../batch/first-pass.js";
 import type { LineFile } from "../../batch/line-file.js";
 import type { Identity, ProgressFile } from "../../batch/progress-file.js";
 import type { ReadyRow, RowResult } from "../../batch/row.js";
-import { QUESTIONS_URL } from "../../protocol/questions.js";
 import type { Destination } from "./destination.js";
 import type { Meter, Reading } from "./meter.js";
 import type { Source } from "./survey.js";
@@ -38,11 +37,6 @@ export interface Backend {
   checkQuestions(source: Source): Promise<void>;
   /** Loads the model, if that is the backend's to do. */
   open(source: Source): Promise<RowRunner>;
-}
-
-/** The run's questions about an empty text, which is the shortest request that a row can have. */
-export function trialRequest({ settings: { questions } }: Source) {
-  return questions && { url: QUESTIONS_URL, body: { state: "", questions } };
 }
 
 export const rowsLeft = ({ progress, pendingRepeats }: Work) => progress.pending - pendingRepeats;

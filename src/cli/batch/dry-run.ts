@@ -2,6 +2,7 @@
 import { tmpdir } from "node:os";
 import { TOO_LONG } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
+import { trialRequest } from "../../batch/input/requests.js";
 import { isRejected } from "../../batch/row.js";
 import { count } from "../../batch/wording.js";
 import type { EngineOptions } from "../../plan/options.js";
@@ -9,7 +10,7 @@ import { PlateauError } from "../../protocol/errors.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
 import { progressReporter } from "../../system/progress.js";
-import { type Backend, trialRequest } from "./backend.js";
+import type { Backend } from "./backend.js";
 import { estimate } from "./estimate.js";
 import { modelRenamer } from "./model-name.js";
 import { type Source, Survey } from "./survey.js";
@@ -28,15 +29,18 @@ async function countTokens(survey: Survey, engine: EngineOptions): Promise<Token
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
   try {
-    const trial = trialRequest(survey.source);
-    if (trial) await prompts.promptTokens(trial);
+    const trial = trialRequest(settings);
+    // Until a question has been answered once, its request also has a prompt for an empty text. Rows do not repeat that.
+    const emptyPrompts = trial ? await prompts.promptTokens(trial) : [];
+    const isOwn = (tokens: Int32Array) =>
+      !emptyPrompts.some((empty) => commonPrefixLength(empty, tokens) === tokens.length);
     for await (const row of readRows(survey.rows, survey.sharedFields)) {
       signal.throwIfAborted();
       if (isRejected(row)) continue;
       useLoadedModel(row.request);
       const model = row.request.body.model ?? prompts.model.name;
       try {
-        for (const tokens of await prompts.promptTokens(row.request)) {
+        for (const tokens of (await prompts.promptTokens(row.request)).filter(isOwn)) {
           const canShare = engine.prefixSharing !== false && previous?.model === model;
           const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
           total.promptTokens += tokens.length;

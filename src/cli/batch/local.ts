@@ -1,6 +1,7 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { setMaxListeners } from "node:events";
 import { readRows } from "../../batch/first-pass.js";
+import { trialRequest } from "../../batch/input/requests.js";
 import { readLastRequest } from "../../batch/last-row.js";
 import { finishedResult, isRejected, type ReadyRow } from "../../batch/row.js";
 import { rowsInFlight, runRow } from "../../batch/run-row.js";
@@ -11,7 +12,7 @@ import type { Runner } from "../../runner/runner.js";
 import { Series } from "../../runner/series.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
-import { type Backend, readingOf, trialRequest, type Work } from "./backend.js";
+import { type Backend, readingOf, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import { modelRenamer } from "./model-name.js";
 
@@ -88,7 +89,7 @@ export function localBackend(options: EngineOptions): Backend {
     },
 
     async checkQuestions(source) {
-      const request = trialRequest(source);
+      const request = trialRequest(source.settings);
       if (!request) return;
       const prompts = await openWithoutWeights(options, { signal: source.signal });
       await prompts.promptTokens(request).finally(() => prompts.close());

@@ -4,6 +4,7 @@ import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { readRows } from "../../batch/first-pass.js";
+import { trialRequest } from "../../batch/input/requests.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult, replyOf } from "../../batch/row.js";
@@ -18,7 +19,7 @@ import type { ModelInfo } from "../../protocol/fleet.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
 import { PROMPT_VERSION } from "../../protocol/questions.js";
-import { type Backend, readingOf, rowsLeft, trialRequest, type Work } from "./backend.js";
+import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import type { Meter } from "./meter.js";
 import { ServerWeights } from "./server-weights.js";
@@ -73,7 +74,7 @@ function checkWording(reply: object | undefined): void {
 
 /** One direct call. With no worker up it is left out, as a batch can wait for one. */
 async function checkQuestions(server: Connection, weights: ServerWeights, source: Source): Promise<void> {
-  const request = trialRequest(source);
+  const request = trialRequest(source.settings);
   const named = source.settings.defaults.model as string | undefined;
   const model = request && weights.nameFor(named ?? taskOf(request.url));
   if (

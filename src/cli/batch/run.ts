@@ -1,8 +1,7 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
-import { basename, dirname } from "node:path";
+import { dirname } from "node:path";
 import { settle } from "../../batch/answers.js";
 import { saveRejected } from "../../batch/first-pass.js";
-import { LabelColumns } from "../../batch/labels/label-columns.js";
 import { writeReport } from "../../batch/labels/report/report-file.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import { copyToRepeats } from "../../batch/repeats.js";
@@ -18,29 +17,12 @@ import { writeOutput } from "./output-file.js";
 import { printPreview } from "./preview.js";
 import { forgetFailures, openProgress } from "./resume.js";
 import type { Settings } from "./settings.js";
-import { detailsOf, totalsOf } from "./summary.js";
+import { detailsOf, reportOf, totalsOf } from "./summary.js";
 import { type Source, Survey } from "./survey.js";
 import { addAdvice } from "./too-long.js";
 
 function howToGoOn({ rows, pending }: ProgressFile, cause: string): string {
   return `${cause} ${count(rows - pending)} of ${rowCount(rows)} are saved. Run the same command to go on.`;
-}
-
-async function report(
-  path: string,
-  { answers, model }: Output,
-  { files }: Survey,
-  progress: ProgressFile,
-  like: string,
-) {
-  const title =
-    basename(files[0]?.name ?? "") + (files.length > 1 ? ` and ${count(files.length - 1)} more` : "");
-  const questions = answers instanceof LabelColumns ? answers.questions : [];
-  await writeReport(
-    path,
-    { title, model, rows: progress.rows, failedRows: progress.tally.failed, questions },
-    like,
-  );
 }
 
 /** Returns how many rows failed. With no output named, the prompts and answers are printed. */
@@ -93,7 +75,7 @@ export async function runBatch(
     await (isPreview
       ? printPreview(output, survey)
       : writeOutput(destination, progress, await output.content(), signal));
-    if (flags.report) await report(flags.report, output, survey, progress, destination.output);
+    if (flags.report) await writeReport(flags.report, reportOf(output, survey, progress), destination.output);
     meter.say(totalsOf(progress, name, performance.now() - startedAt));
     for (const line of detailsOf(output, survey)) meter.say(line);
     if (flags.report) meter.say(`Wrote the report to ${flags.report}.`);

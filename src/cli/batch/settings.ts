@@ -10,7 +10,7 @@ import { fieldsOf } from "../../batch/table/template.js";
 import { acceptRequest } from "../../operations/accept.js";
 import { orderedObject } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
-import { QUESTIONS_URL, type Questions } from "../../protocol/questions.js";
+import type { Questions } from "../../protocol/questions.js";
 import { COMPLETION_URL } from "../../protocol/request.js";
 import { type BatchFlags, REQUEST_FLAGS } from "../batch-flags.js";
 import type { Meter } from "./meter.js";
@@ -124,7 +124,6 @@ async function labelSettings(flags: BatchFlags, context: Context): Promise<Setti
   if (constrained && flags.raw) return { ...constrained, gold };
 
   const questions = orderedObject(sets.map(({ name, question }) => [name, question]));
-  acceptRequest(QUESTIONS_URL, { state: "", questions }, limits);
   const unused = REQUEST_FLAGS.filter((option) => flags[option.attributeName()] !== undefined);
   if (unused.length > 0)
     meter.say(

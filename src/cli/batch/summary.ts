@@ -1,6 +1,8 @@
 // What the command says when it has finished: the totals, what needs a look, and how the labels are spread.
+import { basename } from "node:path";
 import { dominantLabelWarning, spreadOf, summaryOf } from "../../batch/labels/findings.js";
 import { LabelColumns } from "../../batch/labels/label-columns.js";
+import type { Report } from "../../batch/labels/report/page.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import { count, rowCount } from "../../batch/wording.js";
 import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
@@ -64,4 +66,14 @@ export function detailsOf(output: Output, survey: Survey): string[] {
     ...keptAsText(output),
     ...labelLines(output),
   ];
+}
+
+export function reportOf(
+  { answers, model }: Output,
+  { files }: Survey,
+  { rows, tally }: ProgressFile,
+): Report {
+  const others = files.length > 1 ? ` and ${count(files.length - 1)} more` : "";
+  const questions = answers instanceof LabelColumns ? answers.questions : [];
+  return { title: basename(files[0]?.name ?? "") + others, model, rows, failedRows: tally.failed, questions };
 }

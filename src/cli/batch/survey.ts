@@ -4,7 +4,7 @@ import { firstPass, type SharedFields } from "../../batch/first-pass.js";
 import { type InputEntry, openInput } from "../../batch/input/input.js";
 import { openInputFile, type ReadingFlags, STANDARD_INPUT } from "../../batch/input/input-file.js";
 import { JoinedColumns } from "../../batch/input/joined-columns.js";
-import type { RowSettings } from "../../batch/input/requests.js";
+import { type RowSettings, trialRequest } from "../../batch/input/requests.js";
 import { TextFile } from "../../batch/input/text-file.js";
 import type { Gold } from "../../batch/labels/gold.js";
 import { LineFile } from "../../batch/line-file.js";
@@ -15,6 +15,7 @@ import { stampOf, stampOfRecord } from "../../batch/stamp.js";
 import type { Column } from "../../batch/table/column.js";
 import { RowCounts } from "../../batch/table/row-counts.js";
 import { count } from "../../batch/wording.js";
+import { acceptRequest } from "../../operations/accept.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { stringifyJson } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
@@ -74,6 +75,9 @@ export class Survey {
   ) {}
 
   static async of(source: Source, scratchFolder: string, keep: Keep): Promise<Survey> {
+    // A fault in the questions is one error, and not one for each row.
+    const trial = trialRequest(source.settings);
+    if (trial) acceptRequest(trial.url, trial.body, source.limits);
     const paths = await expandFolders(source.inputs);
     const scratch = () => LineFile.temporary(scratchFolder);
     const survey = new Survey(source, await scratch(), await scratch(), await scratch(), await scratch());

@@ -105,6 +105,18 @@ describe.each([
   });
 });
 
+test("--dry-run counts the prompt tokens that a run has", async () => {
+  const { space, run } = setUp([], workspace());
+  space.write("in.csv", "text\nOne\nTwo\n");
+  const [, tokens] = /Tokens: (\S+) in prompts/.exec((await run("--choices", "a,b", "-o", "out.csv")).output);
+  expect((await run("--choices", "a,b", "--dry-run")).output).toContain(`Prompt tokens: ${tokens}\n`);
+});
+
+test("too many choices are one error, with the limit", async () => {
+  const ran = await setUp().run("-o", "out.csv", "--choices", [...Array(256).keys()].join());
+  expect(ran).toEqual({ code: 1, output: expect.stringMatching(/^plateau: .*255.*\n$/) });
+});
+
 test("every format has the columns, with their types", async () => {
   const { space, ask } = setUp();
   for (const format of ["jsonl", "parquet", "xlsx"])
