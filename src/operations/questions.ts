@@ -12,8 +12,8 @@ import {
 import { shorten } from "../protocol/request-check.js";
 import { promptOnlyJob } from "./engine-jobs.js";
 import type { Operation, WorkContext } from "./operation.js";
+import { checkQuestions } from "./question-checks.js";
 import { answerOf } from "./questions/answer.js";
-import { checkQuestions } from "./questions/checks.js";
 import type { Fork } from "./questions/label-tree.js";
 import { leaningKey } from "./questions/leanings.js";
 import { type Labels, labelsOf, type Prompt, Prompts } from "./questions/prompts.js";
@@ -59,11 +59,11 @@ function replyBytes({ questions }: QuestionsBody): number {
 }
 
 async function ask({ state, questions }: QuestionsBody, work: WorkContext): Promise<Asked[]> {
-  const prompts = new Prompts(Object.values(questions), work);
+  const prompts = new Prompts(Object.values(questions), work.prompter, work.plan.context);
   const asked: Asked[] = [];
   let forks = 0;
   for (const [index, [name, question]] of Object.entries(questions).entries()) {
-    const labels = await labelsOf(shorten(name), question, work);
+    const labels = await labelsOf(shorten(name), question, work.prompter);
     forks += labels.tree.forks.length;
     if (forks > MOST_FORKS) {
       const message = `The labels take at least ${forks} steps to tell apart, over the limit of ${MOST_FORKS}. Give them different beginnings.`;

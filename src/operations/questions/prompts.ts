@@ -1,10 +1,10 @@
 // The tokens of one request's prompts and labels, each known to fit.
 import type { TokenId } from "../../addon/wire.js";
+import type { Prompter } from "../../prompt/prompter.js";
 import { badRequest, contextExceeded, PlateauError } from "../../protocol/errors.js";
 import type { Content, Question } from "../../protocol/questions.js";
 import { quote } from "../../protocol/request-check.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
-import type { WorkContext } from "../operation.js";
 import { LabelTree } from "./label-tree.js";
 import { ANSWER_LEAD, optionsOf, Wording } from "./wording.js";
 
@@ -20,8 +20,8 @@ export interface Labels {
 
 const TOO_LONG = "context_length_exceeded";
 
-export async function labelsOf(name: string, question: Question, work: WorkContext): Promise<Labels> {
-  const tokensOf = async (text: string) => [...(await work.prompter.continuation(text))];
+export async function labelsOf(name: string, question: Question, prompter: Prompter): Promise<Labels> {
+  const tokensOf = async (text: string) => [...(await prompter.continuation(text))];
   const names = optionsOf(question).map(({ label }) => label);
   const lead = await tokensOf(ANSWER_LEAD);
   let spellings = await Promise.all(names.map((label) => tokensOf(` ${label}`)));
@@ -49,7 +49,8 @@ export class Prompts {
 
   constructor(
     private readonly questions: Question[],
-    private readonly work: WorkContext,
+    private readonly prompter: Prompter,
+    private readonly context: number,
   ) {
     this.#wording = new Wording(questions);
   }
@@ -70,9 +71,9 @@ export class Prompts {
   }
 
   async #chat(state: Content, question: number, { lead, tree }: Labels): Promise<Int32Array> {
-    const chat = await this.work.prompter.answerPrompt({ messages: this.#wording.messages(state, question) });
+    const chat = await this.prompter.answerPrompt({ messages: this.#wording.messages(state, question) });
     const tokens = chat.length + lead.length + Math.max(...tree.forks.map(({ path }) => path.length));
-    const { context } = this.work.plan;
+    const { context } = this;
     if (tokens <= context) return chat;
     throw contextExceeded(
       context,

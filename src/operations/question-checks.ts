@@ -1,8 +1,8 @@
 // The refusals of /v1/systemone that need no model.
-import type { Question, QuestionsBody } from "../../protocol/questions.js";
-import { quote, shorten } from "../../protocol/request-check.js";
-import type { VariableFields } from "../../protocol/variables.js";
-import { check } from "../sampling-checks.js";
+import type { Question, QuestionsBody } from "../protocol/questions.js";
+import { quote, shorten } from "../protocol/request-check.js";
+import type { VariableFields } from "../protocol/variables.js";
+import { check } from "./sampling-checks.js";
 
 const MOST_LABEL_CHARACTERS = 200;
 
