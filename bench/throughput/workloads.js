@@ -1,10 +1,10 @@
 // What is measured. A workload is a list of request bodies, all sent at once unless it says otherwise.
 import { Dice } from "../../test/support/dice.js";
 import {
-  defaultModel,
   generatedModel,
   hybridModel08b,
   realModel,
+  smolLm2Large,
   wideVocabularyModel,
 } from "../../test/support/models.js";
 import { CITIES, complaint, FAULTS, paragraph, persona, question } from "./texts.js";
@@ -101,7 +101,7 @@ function longJobs() {
 
 export const MODELS = {
   "135M": { model: realModel, repository: "HuggingFaceTB/SmolLM2-135M-Instruct" },
-  "1.7B": { model: defaultModel, repository: "HuggingFaceTB/SmolLM2-1.7B-Instruct" },
+  "1.7B": { model: smolLm2Large, repository: "HuggingFaceTB/SmolLM2-1.7B-Instruct" },
 };
 const RIVALS = ["release 1", "OpenVINO", "llama-server"];
 

@@ -34,8 +34,10 @@ std::vector<Token> Tokenizer::tokenize(std::string_view text, bool continues) co
 }
 
 TokenKind Tokenizer::kind_of(Token token) const {
-  if (llama_vocab_is_eog(vocab_, token)) return TokenKind::kEnd;
   const llama_token_attr attributes = llama_vocab_get_attr(vocab_, token);
+  // A token that really ends the text is no longer user-defined: see `restore_control_tokens`.
+  if (llama_vocab_is_eog(vocab_, token) && attributes != LLAMA_TOKEN_ATTR_USER_DEFINED)
+    return TokenKind::kEnd;
   if ((attributes & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN | LLAMA_TOKEN_ATTR_UNUSED)) != 0) {
     return TokenKind::kControl;
   }

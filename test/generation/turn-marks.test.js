@@ -154,6 +154,16 @@ test("marks that a file calls user-defined stay text, as Gemma 4's and Command R
   });
 });
 
+test.each([
+  ["is text beside other HTML tags, as in Gemma", ["</s>", "</blockquote>"], "</s></s>", "length"],
+  ["ends the answer in any other vocabulary", ["</s>"], "", "stop"],
+])("</s> %s", async (_, tags, text, finish_reason) => {
+  const model = await modelWith(`tags-${tags.length}`, tinyVocabulary(), tags, USER_DEFINED);
+  const engine = await openEngine({ model });
+  const { choices } = await engine.complete({ prompt: "a", max_tokens: 2, logit_bias: { 512: 100 } });
+  expect(choices).toMatchObject([{ text, finish_reason }]);
+});
+
 test("SentencePiece joins no word into a control token, as it would ChatGLM's sop", async () => {
   const model = await modelWith(
     "sop",

@@ -156,6 +156,6 @@ export async function hubFolder(repository, pattern) {
 export const realCheckpoint = () =>
   hubFolder("HuggingFaceTB/SmolLM2-135M-Instruct", /^(config|model|tokenizer\w*)\.(json|safetensors)$/);
 
-export const defaultModel = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:${quant}`);
+export const smolLm2Large = (quant = "Q8_0") => fromHub(`hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:${quant}`);
 
 export const t5Model = (quant = "F32") => fromHub(`hf:google/flan-t5-small:${quant}`);

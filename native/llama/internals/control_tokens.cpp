@@ -14,6 +14,10 @@ bool looks_like_control(std::string_view text) {
          text == "<start_of_turn>";
 }
 
+llama_token_attr& attributes_of(const llama_vocab& vocab, llama_token token) {
+  return const_cast<llama_token_attr&>(vocab.get_token_data(token).attr);
+}
+
 }  // namespace
 
 void restore_control_tokens(const llama_vocab& vocab) {
@@ -21,10 +25,15 @@ void restore_control_tokens(const llama_vocab& vocab) {
     if (!vocab.is_user_defined(token)) continue;
     const bool bounds_text = token == vocab.token_bos() || vocab.is_eog(token);
     if (!bounds_text && !looks_like_control(vocab.token_get_text(token))) continue;
-    auto& attributes = const_cast<llama_token_attr&>(vocab.get_token_data(token).attr);
+    llama_token_attr& attributes = attributes_of(vocab, token);
     attributes = static_cast<llama_token_attr>((attributes & ~LLAMA_TOKEN_ATTR_USER_DEFINED) |
                                                LLAMA_TOKEN_ATTR_CONTROL);
   }
+  if (vocab.get_type() == LLAMA_VOCAB_TYPE_NONE) return;
+  const llama_token tag = vocab.text_to_token("</s>");
+  const bool has_html_tags = vocab.text_to_token("</blockquote>") != LLAMA_TOKEN_NULL;
+  if (has_html_tags && tag != LLAMA_TOKEN_NULL && tag != vocab.token_eos())
+    attributes_of(vocab, tag) = LLAMA_TOKEN_ATTR_USER_DEFINED;
 }
 
 std::vector<llama_token> spell_out_control_tokens(const llama_vocab& vocab, std::vector<llama_token> tokens) {

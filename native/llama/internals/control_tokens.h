@@ -9,7 +9,8 @@ namespace plateau {
 
 // llama.cpp finds user-defined tokens in any text, and some turn marks have that type: it retypes those of
 // gpt-oss as it loads them, and its converter wrote those of Gemma 4 and Command R so. This makes them
-// control tokens. Call it before the vocabulary is used.
+// control tokens. It does the reverse for Gemma's </s>, which closes an HTML tag, and which llama.cpp takes
+// for the end of the text. Call it before the vocabulary is used.
 void restore_control_tokens(const llama_vocab& vocab);
 
 // SentencePiece joins any two pieces that spell a token, even a control token such as ChatGLM's "sop".
