@@ -17,6 +17,8 @@ type Truncation = number | null | undefined;
 
 /** Of all the documents in one request. It is Cohere's limit too. */
 const MOST_PASSAGES = 10_000;
+/** Each passage's prompt repeats the query, so with a decoder's long context a small request could fill the heap. */
+const MOST_REPEATED_TOKENS = 2 ** 23;
 
 const present = (...tokens: (TokenId | null | false)[]) =>
   tokens.filter((token) => typeof token === "number");
@@ -116,13 +118,17 @@ export class EmbeddingPrompter {
       if (truncation != null) return [truncated(pair, room)];
       return most == null ? [pair] : inPassages(pair, room);
     };
-    let passages = 0;
+    const repeated = this.session.facts.encoder
+      ? 0
+      : sizeOf(pairing.frame) + Math.min(pairing.query.length, room);
+    const mostPassages = Math.min(MOST_PASSAGES, Math.floor(MOST_REPEATED_TOKENS / repeated));
+    let passages = documents.length;
     const prompts = await tokenizeEach(documents, async (document, index) => {
       const text = await pairing.tokensOf(document, most ?? undefined);
       const pairs = pairsOf([pairing.query, text.subarray(0, most ?? undefined)]);
-      passages += pairs.length;
-      if (passages > MOST_PASSAGES) {
-        const message = `The documents make over ${MOST_PASSAGES} passages. Send fewer, or lower max_tokens_per_doc.`;
+      passages += pairs.length - 1;
+      if (passages > mostPassages) {
+        const message = `The documents make over ${mostPassages} passages, the most for this query. Send fewer, or lower max_tokens_per_doc.`;
         throw badRequest("invalid_value", message, "documents");
       }
       const fits = text.length <= Math.min(room, most ?? room);

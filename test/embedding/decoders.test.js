@@ -116,6 +116,18 @@ describe("a template", () => {
     await expect(reply).rejects.toMatchObject({ status: 400, param });
   });
 
+  test("may not be repeated so often that it would fill the heap", async () => {
+    const files = await DECODER_RERANKERS[QWEN]();
+    files["config.json"].max_position_embeddings = 8192;
+    const model = await writeFolder(join(scratchFolder(), QWEN), files);
+    const engine = await openEngine({ model, cacheDir: home, context: 8192, kvTokens: 8192 });
+    const reply = engine.rerank({ query: long.repeat(10), documents: Array(2048).fill("d") });
+    await expect(reply).rejects.toMatchObject({
+      status: 400,
+      message: expect.stringMatching(/over 16\d\d passages/),
+    });
+  });
+
   test("is replaced by --chat-template, which must place both texts", async () => {
     await reranker(QWEN);
     const open = (source) => {

@@ -158,7 +158,12 @@ export const HYBRID_RECIPES = {
     spreads: LFM2_SPREADS,
     config: {
       ...{ model_type: "lfm2_vl", projector_hidden_size: 32 },
-      text_config: { ...LFM2_DENSE, ...LFM2_LAYERS, block_auto_adjust_ff_dim: false },
+      text_config: {
+        ...LFM2_DENSE,
+        ...LFM2_LAYERS,
+        block_auto_adjust_ff_dim: false,
+        architectures: ["Lfm2ForCausalLM"],
+      },
       vision_config: {
         hidden_size: 32,
         intermediate_size: 32,

@@ -12,10 +12,12 @@ import { prepareAdapter } from "../../dist/model/prepare.js";
 import { decode } from "../model/blocks.js";
 import { meanDifference, run } from "../model/compare.js";
 import { expectOneLine, scratchFolder } from "../model/scratch.js";
+import { openEngine } from "../support/engines.js";
 import { faultEnv } from "../support/faults.js";
 import { writeFolder } from "../support/models-checkpoints.js";
 import { configOf, packMatrix, RECIPES as SCHEMES } from "../support/models-quantized.js";
 import { encodeSafetensors, seededTensor } from "../support/models-safetensors.js";
+import { logitScoreFiles, PAIR_TEMPLATE } from "../support/rerankers.js";
 import { BOUNDS, importFiles, meanFrom, open } from "./agreement.js";
 import { familyFiles, recordOf, withSettings } from "./checkpoints.js";
 
@@ -72,6 +74,33 @@ describe.for(DENSE)("%s", (name) => {
     await annotate(`within ${difference.toFixed(3)}`);
   });
 });
+
+// LFM2's last norm has another name, and Granite scales its logits.
+test.for(["qwen35", "lfm2", "granite-h"])(
+  "%s as a reranker gives the difference of two logprobs",
+  async (name) => {
+    const [yes, no] = [20, 30];
+    const asReranker = logitScoreFiles(
+      { true_token_id: yes, false_token_id: no },
+      { activation_fn: "torch.nn.Identity" },
+    );
+    const files = { ...familyFiles(name), ...asReranker, "chat_template.jinja": Buffer.from(PAIR_TEMPLATE) };
+    const engine = await openEngine({ model: await importFiles(files, ":F32") });
+    const body = { query: "When is high tide?", documents: ["At six.", "The museum is closed.", "At noon."] };
+    const { results } = await engine.rerank(body);
+    const prompts = await engine.promptTokens({ url: "/v1/rerank", body });
+
+    const generator = await open(await importFiles(familyFiles(name), ":F32"));
+    const logprobOf = async (prompt) =>
+      (await run(generator, { prompt, maxTokens: 0, promptLogprobs: 0 })).promptLogprobs.at(-1);
+    expect(results).toHaveLength(3);
+    for (const { index, relevance_score: score } of results)
+      expect(score).toBeCloseTo(
+        (await logprobOf([...prompts[index], yes])) - (await logprobOf([...prompts[index], no])),
+        2,
+      );
+  },
+);
 
 describe("a quantized checkpoint", () => {
   /** The matrices of the text model's layers, but for routers and the few rows that give a delta net's rates. */

@@ -13,7 +13,7 @@ const CLASSIFIER = {
   pad_token_id: 151_643,
 };
 /** In Qwen's vocabulary. */
-export const [YES, NO, END_OF_TEXT] = [9693, 2152, 151_643];
+const [YES, NO, END_OF_TEXT] = [9693, 2152, 151_643];
 
 const content = (role) => `messages | selectattr("role", "eq", "${role}") | map(attribute="content") | first`;
 /** Its query is trimmed and its document is followed by text, so that tokens reach across both. */
@@ -63,7 +63,7 @@ const withoutTemplate = (files) => ({
 });
 
 /** What sentence-transformers 6 saves for a CrossEncoder on a causal model. */
-function logitScoreFiles(tokens, settings = {}, transformer = {}) {
+export function logitScoreFiles(tokens, settings = {}, transformer = {}) {
   const module = (idx, path, type) => ({
     idx,
     name: String(idx),
