@@ -82,6 +82,7 @@ const GRANITE = {
   ...{
     ...DECODER,
     model_type: "granitemoehybrid",
+    rms_norm_eps: 1e-5,
     num_hidden_layers: 3,
     layer_types: ["mamba", "attention", "mamba"],
   },
