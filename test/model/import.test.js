@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { readSafetensors } from "../../dist/model/checkpoint/safetensors.js";
 import { readGguf } from "../../dist/model/gguf/reader.js";
-import { widened } from "../../dist/model/import/tensors.js";
+import { widened } from "../../dist/model/import/description/tensors.js";
 import { prepareAdapter, prepareModel } from "../../dist/model/prepare.js";
 import { slidingWindowModel } from "../support/models.js";
 import { adapterFiles, checkpoint, checkpointFiles, writeFolder } from "../support/models-checkpoints.js";

@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { bytesOf, elementCount } from "../../dist/model/gguf/format.js";
-import { half, range, selected, transposed } from "../../dist/model/import/rearrange.js";
+import { half, range, selected, transposed } from "../../dist/model/import/description/rearrange.js";
 
 const shapes = fc.array(fc.integer({ min: 1, max: 6 }), { minLength: 2, maxLength: 3 });
 const cuts = fc.integer({ min: 1, max: 50 });

@@ -8,9 +8,9 @@ import { floatTensor, readSafetensors } from "../checkpoint/safetensors.js";
 import type { GgufHeader } from "../gguf/reader.js";
 import { writeGguf } from "../gguf/writer.js";
 import { moduleNameIn } from "./blueprint.js";
+import { Arrangement, changed } from "./description/layout.js";
+import { widened } from "./description/tensors.js";
 import { FAMILIES } from "./families/all.js";
-import { Arrangement, changed } from "./layout.js";
-import { widened } from "./tensors.js";
 
 export const ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors"] as const;
 

@@ -4,10 +4,10 @@ import Type from "typebox";
 import { checkJson, readJsonWithNulls } from "../checkpoint/json-file.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import type { Metadata } from "../gguf/writer.js";
-import { ModelConfig, textFields } from "./config.js";
+import { ModelConfig, textFields } from "./description/config.js";
+import type { Description, Family } from "./description/family.js";
+import { type Layout, textModuleName } from "./description/layout.js";
 import { FAMILIES } from "./families/all.js";
-import type { Description, Family } from "./family.js";
-import { type Layout, textModuleName } from "./layout.js";
 import { asReranker } from "./score-head.js";
 import { GENERATOR, readSentenceSettings } from "./sentence-transformers/settings.js";
 

@@ -11,8 +11,8 @@ import { type FloatType, floatsOf } from "../gguf/floats.js";
 import { bytesOf } from "../gguf/format.js";
 import type { TensorData } from "../gguf/writer.js";
 import type { Blueprint } from "./blueprint.js";
-import { Arrangement } from "./layout.js";
-import { rowRange } from "./rearrange.js";
+import { Arrangement } from "./description/layout.js";
+import { rowRange } from "./description/rearrange.js";
 import { type RerankerConfig, rerankerKeys, type ScoreHead } from "./sentence-transformers/reranker.js";
 import { readTokenizer } from "./tokenizer/tokenizer.js";
 

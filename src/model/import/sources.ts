@@ -3,10 +3,10 @@ import type { Module } from "../checkpoint/module.js";
 import { floatTensor, readFloats } from "../checkpoint/safetensors.js";
 import type { FloatType } from "../gguf/floats.js";
 import type { RowTensor } from "../gguf/writer.js";
+import { widened } from "./description/tensors.js";
 import { BLOCK_TYPES, type BlockType, type Matrix, tensorOf } from "./quantized/matrix.js";
 import { mxfp4Tensor } from "./quantized/mxfp4.js";
 import type { Scheme } from "./quantized/scheme.js";
-import { widened } from "./tensors.js";
 
 export interface Forms {
   /** As it is stored or, if it is quantized, expanded to 16 bits. */

@@ -4,10 +4,10 @@ import { NotImportable } from "../checkpoint/refusal.js";
 import { BLOCK_VALUES } from "../gguf/blocks.js";
 import type { RowTensor, TensorData } from "../gguf/writer.js";
 import type { Blueprint } from "./blueprint.js";
-import { Arrangement, changed, isOneExpert, type Place } from "./layout.js";
+import { Arrangement, changed, isOneExpert, type Place } from "./description/layout.js";
+import { areEqual, rounded } from "./description/tensors.js";
 import type { Scheme } from "./quantized/scheme.js";
 import { type Forms, readSources } from "./sources.js";
-import { areEqual, rounded } from "./tensors.js";
 
 /** Beside vectors, llama.cpp computes with these in F32 only. They are small. */
 const ALWAYS_F32 = /norm|bias|_rel_b|ffn_gate_inp|position_embd|token_types|ssm_conv1d|shortconv\.conv/;

@@ -1,5 +1,5 @@
 // Every family that the import covers.
-import type { Family } from "../family.js";
+import type { Family } from "../description/family.js";
 import { bert } from "./bert.js";
 import { gemma3 } from "./gemma3.js";
 import { gemma4 } from "./gemma4.js";

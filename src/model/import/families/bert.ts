@@ -2,10 +2,10 @@
 import Type from "typebox";
 import { Layers, Positive, Size } from "../../checkpoint/config-numbers.js";
 import type { TensorData } from "../../gguf/writer.js";
-import type { ModelConfig } from "../config.js";
-import { type Description, type Family, layerShapes, type Shapes } from "../family.js";
-import type { Layout } from "../layout.js";
-import { rowRange } from "../rearrange.js";
+import type { ModelConfig } from "../description/config.js";
+import { type Description, type Family, layerShapes, type Shapes } from "../description/family.js";
+import type { Layout } from "../description/layout.js";
+import { rowRange } from "../description/rearrange.js";
 import { POOLING_TYPES } from "../sentence-transformers/modules.js";
 
 const ENCODER: Layout = {

@@ -1,11 +1,11 @@
 // Gemma 3, alone or as the text model of one that sees.
 import Type from "typebox";
 import { Positive, Size } from "../../checkpoint/config-numbers.js";
-import { DECODER_LAYOUT, Decoder, inLayers, withNormsPlusOne } from "../decoder.js";
-import type { Family, Shapes } from "../family.js";
-import { slidingRopeKeys } from "../rope.js";
-import { scale } from "../tensors.js";
-import { slidingLayers, windowKeys } from "../window.js";
+import { DECODER_LAYOUT, Decoder, inLayers, withNormsPlusOne } from "../description/decoder.js";
+import type { Family, Shapes } from "../description/family.js";
+import { slidingRopeKeys } from "../description/rope.js";
+import { scale } from "../description/tensors.js";
+import { slidingLayers, windowKeys } from "../description/window.js";
 
 /** Published configs leave out whatever equals these. */
 export const GEMMA_DEFAULTS = {

@@ -1,12 +1,12 @@
 // Gemma 4: dense, with experts, or of the E-series, which has embeddings for each layer and layers that share KV.
 import Type from "typebox";
 import { Positive, Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { Decoder, expertsLayout, inLayers } from "../decoder.js";
-import { eachLayer, type Family, type Shapes } from "../family.js";
-import { readRope, slidingRopeKeys } from "../rope.js";
-import { vector } from "../tensors.js";
-import { slidingLayers, windowKeys } from "../window.js";
+import type { ModelConfig } from "../description/config.js";
+import { Decoder, expertsLayout, inLayers } from "../description/decoder.js";
+import { eachLayer, type Family, type Shapes } from "../description/family.js";
+import { readRope, slidingRopeKeys } from "../description/rope.js";
+import { vector } from "../description/tensors.js";
+import { slidingLayers, windowKeys } from "../description/window.js";
 import { GELU, GEMMA_DEFAULTS, GEMMA_LAYOUT, gemmaNorms } from "./gemma3.js";
 
 const DEFAULTS = {

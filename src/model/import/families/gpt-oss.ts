@@ -1,12 +1,12 @@
 // gpt-oss: experts with biases, attention sinks, and a window in every other layer.
 import Type from "typebox";
 import { Size } from "../../checkpoint/config-numbers.js";
-import { DECODER_LAYOUT, Decoder, inLayers } from "../decoder.js";
-import type { Family } from "../family.js";
-import type { Place } from "../layout.js";
-import { everyOther } from "../rearrange.js";
-import { readRope } from "../rope.js";
-import { slidingLayers, windowKeys } from "../window.js";
+import { DECODER_LAYOUT, Decoder, inLayers } from "../description/decoder.js";
+import type { Family } from "../description/family.js";
+import type { Place } from "../description/layout.js";
+import { everyOther } from "../description/rearrange.js";
+import { readRope } from "../description/rope.js";
+import { slidingLayers, windowKeys } from "../description/window.js";
 
 /** The two alternate, row by row. */
 const gateAndUp = (part: string, transposed = false): Place[] => [

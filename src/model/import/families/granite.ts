@@ -1,13 +1,26 @@
 // Granite 4.0, dense or with experts. Most layers of an H model have a Mamba-2 mixer in place of attention.
 import Type from "typebox";
 import { Positive, Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers, interleavedLayout } from "../decoder.js";
-import { type Description, eachLayer, type Family } from "../family.js";
-import type { Layout, Place } from "../layout.js";
-import { half } from "../rearrange.js";
-import { layerKinds, mambaLayout, mambaMixer, type Part, sharedExpert, sizeIn } from "../recurrent.js";
-import { readRope } from "../rope.js";
+import type { ModelConfig } from "../description/config.js";
+import {
+  DECODER_LAYOUT,
+  Decoder,
+  expertsLayout,
+  inLayers,
+  interleavedLayout,
+} from "../description/decoder.js";
+import { type Description, eachLayer, type Family } from "../description/family.js";
+import type { Layout, Place } from "../description/layout.js";
+import { half } from "../description/rearrange.js";
+import {
+  layerKinds,
+  mambaLayout,
+  mambaMixer,
+  type Part,
+  sharedExpert,
+  sizeIn,
+} from "../description/recurrent.js";
+import { readRope } from "../description/rope.js";
 
 const DEFAULTS = {
   ...{ embedding_multiplier: 1, residual_multiplier: 1, attention_multiplier: 1, logits_scaling: 1 },

@@ -2,11 +2,11 @@
 import Type from "typebox";
 import { Positive, Size } from "../../checkpoint/config-numbers.js";
 import type { Metadata } from "../../gguf/writer.js";
-import type { ModelConfig } from "../config.js";
-import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers } from "../decoder.js";
-import { type Description, eachLayer, type Family, type Shapes } from "../family.js";
-import type { Layout } from "../layout.js";
-import { convolution, layerKinds, sizeIn } from "../recurrent.js";
+import type { ModelConfig } from "../description/config.js";
+import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers } from "../description/decoder.js";
+import { type Description, eachLayer, type Family, type Shapes } from "../description/family.js";
+import type { Layout } from "../description/layout.js";
+import { convolution, layerKinds, sizeIn } from "../description/recurrent.js";
 
 const DEFAULTS = {
   rope_theta: 1e6,

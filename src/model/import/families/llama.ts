@@ -1,10 +1,16 @@
 // Llama, and those that llama.cpp runs as Llama: SmolLM2, MiniCPM5, InternLM3, Mistral and Mixtral.
 import Type from "typebox";
 import { Size } from "../../checkpoint/config-numbers.js";
-import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers, interleavedLayout } from "../decoder.js";
-import { eachLayer, type Family } from "../family.js";
-import { readRope } from "../rope.js";
-import { ownWindowKeys, slidingLayers } from "../window.js";
+import {
+  DECODER_LAYOUT,
+  Decoder,
+  expertsLayout,
+  inLayers,
+  interleavedLayout,
+} from "../description/decoder.js";
+import { eachLayer, type Family } from "../description/family.js";
+import { readRope } from "../description/rope.js";
+import { ownWindowKeys, slidingLayers } from "../description/window.js";
 
 const Fields = Type.Object({ intermediate_size: Size });
 const Experts = Type.Object({ num_local_experts: Size, num_experts_per_tok: Size });

@@ -1,12 +1,12 @@
 // Nemotron-H, and the Nemotrons that followed it. A layer has just one part: Mamba-2, attention, an MLP, or experts.
 import Type from "typebox";
 import { Positive, Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { Decoder, inLayers } from "../decoder.js";
-import type { Description, Family } from "../family.js";
-import type { Layout } from "../layout.js";
-import { interleavedHeads } from "../rearrange.js";
-import { layerKinds, mambaLayout, mambaMixer, type Part, sizeIn } from "../recurrent.js";
+import type { ModelConfig } from "../description/config.js";
+import { Decoder, inLayers } from "../description/decoder.js";
+import type { Description, Family } from "../description/family.js";
+import type { Layout } from "../description/layout.js";
+import { interleavedHeads } from "../description/rearrange.js";
+import { layerKinds, mambaLayout, mambaMixer, type Part, sizeIn } from "../description/recurrent.js";
 
 const DEFAULTS = {
   ...{ head_dim: 128, num_key_value_heads: 8, max_position_embeddings: 4096, layer_norm_epsilon: 1e-5 },

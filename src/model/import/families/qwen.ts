@@ -1,10 +1,10 @@
 // Qwen2, Qwen2.5 and Qwen3, dense or with experts.
 import Type from "typebox";
 import { Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers } from "../decoder.js";
-import { type Description, eachLayer, type Family } from "../family.js";
-import { ownWindowKeys, slidingLayers } from "../window.js";
+import type { ModelConfig } from "../description/config.js";
+import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers } from "../description/decoder.js";
+import { type Description, eachLayer, type Family } from "../description/family.js";
+import { ownWindowKeys, slidingLayers } from "../description/window.js";
 
 const Fields = Type.Object({
   intermediate_size: Size,

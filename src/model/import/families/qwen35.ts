@@ -1,13 +1,19 @@
 // Qwen3.5, which later Qwen3 releases also use, and Qwen3-Next before it. Most layers have a gated delta net in place of attention.
 import Type from "typebox";
 import { Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { DECODER_LAYOUT, Decoder, expertsLayout, inLayers, withNormsPlusOne } from "../decoder.js";
-import { type Description, eachLayer, type Family, type Shapes } from "../family.js";
-import type { Layout } from "../layout.js";
-import { range, type Selection } from "../rearrange.js";
-import { convolution, DECAY_RATES, layerKinds, type Part, sharedExpert } from "../recurrent.js";
-import { readRope } from "../rope.js";
+import type { ModelConfig } from "../description/config.js";
+import {
+  DECODER_LAYOUT,
+  Decoder,
+  expertsLayout,
+  inLayers,
+  withNormsPlusOne,
+} from "../description/decoder.js";
+import { type Description, eachLayer, type Family, type Shapes } from "../description/family.js";
+import type { Layout } from "../description/layout.js";
+import { range, type Selection } from "../description/rearrange.js";
+import { convolution, DECAY_RATES, layerKinds, type Part, sharedExpert } from "../description/recurrent.js";
+import { readRope } from "../description/rope.js";
 
 const DEFAULTS = {
   ...{ head_dim: 256, partial_rotary_factor: 0.25, full_attention_interval: 4, linear_conv_kernel_dim: 4 },

@@ -1,9 +1,9 @@
 // SmolLM3: Llama, but with no RoPE in every fourth layer.
 import Type from "typebox";
 import { Size } from "../../checkpoint/config-numbers.js";
-import { DECODER_LAYOUT, Decoder, interleavedLayout } from "../decoder.js";
-import { eachLayer, type Family } from "../family.js";
-import { ownWindowKeys, slidingLayers } from "../window.js";
+import { DECODER_LAYOUT, Decoder, interleavedLayout } from "../description/decoder.js";
+import { eachLayer, type Family } from "../description/family.js";
+import { ownWindowKeys, slidingLayers } from "../description/window.js";
 
 const Fields = Type.Object({
   intermediate_size: Size,

@@ -1,10 +1,10 @@
 // T5 and Flan-T5.
 import Type from "typebox";
 import { Layers, Positive, Size } from "../../checkpoint/config-numbers.js";
-import type { ModelConfig } from "../config.js";
-import { anyShapes, type Description, type Family, layerShapes } from "../family.js";
-import { type Layout, nested } from "../layout.js";
-import { scale } from "../tensors.js";
+import type { ModelConfig } from "../description/config.js";
+import { anyShapes, type Description, type Family, layerShapes } from "../description/family.js";
+import { type Layout, nested } from "../description/layout.js";
+import { scale } from "../description/tensors.js";
 
 function attentionLayout(module: string, prefix: string): Layout {
   return {

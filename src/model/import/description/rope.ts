@@ -1,7 +1,7 @@
 // Rotary position embedding (RoPE) settings, in both the spellings that transformers has used.
 import Type, { type Static } from "typebox";
-import { Positive, Size } from "../checkpoint/config-numbers.js";
-import type { Metadata } from "../gguf/writer.js";
+import { Positive, Size } from "../../checkpoint/config-numbers.js";
+import type { Metadata } from "../../gguf/writer.js";
 import type { ModelConfig } from "./config.js";
 
 const Fraction = Type.Number({ exclusiveMinimum: 0, maximum: 1 });

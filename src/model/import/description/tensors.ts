@@ -1,9 +1,9 @@
 // Changes a tensor's values or their type, one piece at a time.
 import { createHash } from "node:crypto";
-import { BLOCK_VALUES, BlockWriter } from "../gguf/blocks.js";
-import { type FloatType, floatsOf } from "../gguf/floats.js";
-import { bytesOf, type TensorType, tensorBytes } from "../gguf/format.js";
-import type { RowTensor, TensorData } from "../gguf/writer.js";
+import { BLOCK_VALUES, BlockWriter } from "../../gguf/blocks.js";
+import { type FloatType, floatsOf } from "../../gguf/floats.js";
+import { bytesOf, type TensorType, tensorBytes } from "../../gguf/format.js";
+import type { RowTensor, TensorData } from "../../gguf/writer.js";
 
 /** Turns the values of each piece into another type. */
 function converted<Type extends TensorType>(

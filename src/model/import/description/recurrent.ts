@@ -1,6 +1,6 @@
 // What the hybrid families have in common: a kind for each layer, a short convolution, and the Mamba-2 mixer.
 import Type from "typebox";
-import type { Metadata } from "../gguf/writer.js";
+import type { Metadata } from "../../gguf/writer.js";
 import type { ModelConfig } from "./config.js";
 import type { Shapes } from "./family.js";
 import type { Layout, Place } from "./layout.js";

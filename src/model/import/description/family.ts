@@ -1,5 +1,5 @@
-// What the import needs to know about one family of models. Each file of families/ gives one.
-import type { Metadata, TensorData } from "../gguf/writer.js";
+// What the import needs to know about one family of models. Each file of ../families/ gives one.
+import type { Metadata, TensorData } from "../../gguf/writer.js";
 import type { ModelConfig } from "./config.js";
 import type { Layout } from "./layout.js";
 

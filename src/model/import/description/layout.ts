@@ -1,6 +1,6 @@
 // Where each tensor of a transformers model goes in a GGUF file. Checkpoints and adapters both follow a layout.
-import type { FloatType } from "../gguf/floats.js";
-import type { RowTensor, TensorData } from "../gguf/writer.js";
+import type { FloatType } from "../../gguf/floats.js";
+import type { RowTensor, TensorData } from "../../gguf/writer.js";
 import { type Selection, selected, stacked, transposed } from "./rearrange.js";
 import { mapped } from "./tensors.js";
 

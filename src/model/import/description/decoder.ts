@@ -1,7 +1,7 @@
 // What most decoders have in common: the names of their modules, the sizes in their configs, and their GGUF keys.
 import Type from "typebox";
-import { Layers, Positive, Size } from "../checkpoint/config-numbers.js";
-import type { Metadata } from "../gguf/writer.js";
+import { Layers, Positive, Size } from "../../checkpoint/config-numbers.js";
+import type { Metadata } from "../../gguf/writer.js";
 import type { ModelConfig } from "./config.js";
 import { type Description, layerShapes, type Shapes } from "./family.js";
 import { type Layout, listOf, nested } from "./layout.js";

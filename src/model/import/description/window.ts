@@ -1,7 +1,7 @@
 // Sliding-window attention: which layers have a window, and the GGUF keys that say so.
 import Type from "typebox";
-import { Size } from "../checkpoint/config-numbers.js";
-import type { Metadata } from "../gguf/writer.js";
+import { Size } from "../../checkpoint/config-numbers.js";
+import type { Metadata } from "../../gguf/writer.js";
 import type { ModelConfig } from "./config.js";
 import { eachLayer } from "./family.js";
 

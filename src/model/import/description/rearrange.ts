@@ -1,6 +1,6 @@
 // Moves a tensor's values about, and holds at most one matrix of it, or one expert's, at a time.
-import { elementCount, TENSOR_TYPES, tensorBytes } from "../gguf/format.js";
-import { PIECE_BYTES, type RowTensor, type TensorData } from "../gguf/writer.js";
+import { elementCount, TENSOR_TYPES, tensorBytes } from "../../gguf/format.js";
+import { PIECE_BYTES, type RowTensor, type TensorData } from "../../gguf/writer.js";
 
 /** Some of the indices along one axis, in a new order. */
 export interface Selection {

@@ -1,9 +1,9 @@
 // A checkpoint's config.json, as its family reads it: the text model's fields, over transformers' defaults.
 import { isDeepStrictEqual } from "node:util";
 import type { Static, TSchema } from "typebox";
-import { checkJson } from "../checkpoint/json-file.js";
-import { NotImportable } from "../checkpoint/refusal.js";
-import type { SentenceSettings } from "./sentence-transformers/settings.js";
+import { checkJson } from "../../checkpoint/json-file.js";
+import { NotImportable } from "../../checkpoint/refusal.js";
+import type { SentenceSettings } from "../sentence-transformers/settings.js";
 
 export class ModelConfig {
   /** A null among `fields` stands for Python's None, so a default does not replace it. */
