@@ -119,16 +119,21 @@ bool DecoderContext::rehearse_padded_sizes() {
                               [&](int cells) { stepper().set_least_span(cells); });
 }
 
+// The widest step goes first. A device's own scratch would otherwise be freed and grown after a step had used
+// it, which can crash the software Vulkan device of Mesa 22.3.
 bool DecoderContext::rehearse_widest_steps() {
-  std::vector<StepToken> step;
-  // A split step's last part has other nodes than a prompt's, and a copy of each sequence's state.
-  if (splitter_) {
-    for (SequenceId id = 0; id < shape().sequences(); ++id) step.push_back({0, 0, id, true});
-    if (!decode(step, kNoAdapter)) return false;
-    clear();
-    step.clear();
-  }
-  for (int at = 0; at < shape().step_tokens; ++at) step.push_back({0, at, 0, at < shape().step_outputs});
+  std::vector<StepToken> step(shape().step_tokens);
+  for (int at = 0; at < shape().step_tokens; ++at) step[at] = {0, at, 0, at < shape().step_outputs};
+  if (!decode(step, kNoAdapter)) return false;
+  clear();
+  // llama.cpp builds a step that asks for no logits in an arena of its own, which it allocates on first use.
+  step.assign(1, {0, 0, 0, false});
+  if (!decode(step, kNoAdapter)) return false;
+  clear();
+  // A split step's last part has other nodes than a prompt's, and a copy of each sequence's state. Reading
+  // the logits waits for the device.
+  step.clear();
+  for (SequenceId id = 0; id < (splitter_ ? shape().sequences() : 1); ++id) step.push_back({0, 0, id, true});
   return decode(step, kNoAdapter) && !logits(0).empty();
 }
 
@@ -147,10 +152,6 @@ void DecoderContext::rehearse() {
   for (int adapter = traits().adapters - 1; adapter >= kNoAdapter && ran; --adapter) {
     ran = traits().decoder_start ? encode({&input, 1}, adapter) && reserve() : use_adapter(adapter);
   }
-  // llama.cpp builds a step that asks for no logits in an arena of its own, which it allocates on first use.
-  const StepToken silent{0, 0, sequence, false};
-  ran = ran && decode({&silent, 1}, kNoAdapter);
-  clear();
   ran = ran && rehearse_widest_steps() && touch_compute_buffers() && reserve();
   stepper().skip_repeats(false);
   clear();
