@@ -157,13 +157,13 @@ export const argumentsOf = ({ table, output, flags }) => [table.name, "-o", outp
 
 /**
  * One with a `checkpoint` of test/support/models-checkpoints.js is imported, and the other is the tiny model's GGUF.
- * An import that `isChecked` is of a kind that a release has got wrong, so today's command compares it with the hub once.
+ * The tied model and the embedder are of the kinds that a release has got wrong.
  */
 export const REPOSITORIES = [
   { name: "plateau-tests/tiny" },
   { since: 2, name: "plateau-tests/untied", checkpoint: "llama" },
-  { since: 2, name: "plateau-tests/tied", checkpoint: "llama-3", isChecked: true },
-  { since: 2, name: "plateau-tests/embedder", checkpoint: "qwen3", pooling: "last", isChecked: true },
+  { since: 2, name: "plateau-tests/tied", checkpoint: "llama-3" },
+  { since: 2, name: "plateau-tests/embedder", checkpoint: "qwen3", pooling: "last" },
 ];
 
 /** What `startHub` takes, made by a release's own test helpers or by today's. */

@@ -71,10 +71,15 @@ describe.each(RELEASES)("release $number", (release) => {
       const before = digests();
 
       const flags = ["--model", `hf:${repository.name}`, "--cache-dir", folder, "--device", "cpu"];
-      const plan = plateau(["plan", ...flags], { env: { HF_ENDPOINT: hub.url } });
-      expect(await plan.exited, plan.output()).toBe(0);
-      expect(digests()).toEqual(before);
-      if (!repository.isChecked) expect(hub.requests).toEqual([]);
+      async function requestsOfAStart() {
+        const plan = plateau(["plan", ...flags], { env: { HF_ENDPOINT: hub.url } });
+        expect(await plan.exited, plan.output()).toBe(0);
+        expect(digests()).toEqual(before);
+        return hub.requests.splice(0);
+      }
+      // An import is compared with its checkpoint's configs once, which also gives it its sampling defaults.
+      expect((await requestsOfAStart()).length > 0).toBe("checkpoint" in repository);
+      expect(await requestsOfAStart()).toEqual([]);
     },
   );
 });
