@@ -1,8 +1,9 @@
 // Identical requests that must give the same answer are computed once. The other rows get a copy of the result.
+
+import { samples } from "../operations/registry.js";
 import { parseJson } from "../protocol/json.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
-import { samples } from "./input/requests.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { isRejected, type Row, type RowHead, resultFor } from "./row.js";

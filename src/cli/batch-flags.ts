@@ -1,34 +1,7 @@
 // The flags of `plateau batch`, beside the engine's.
 import { type Command, Option } from "commander";
 import { parse } from "csv-parse/sync";
-import type { ReadingFlags } from "../batch/input/input-file.js";
-import type { ResumeFlags } from "./batch/resume.js";
-import type { EngineFlags } from "./engine-flags.js";
 import { addFlags, decimal, flag, integer, size } from "./flags.js";
-
-export interface BatchFlags extends EngineFlags, ReadingFlags, ResumeFlags, Record<string, unknown> {
-  output?: string;
-  limit?: number;
-  dryRun?: boolean;
-  estimate?: boolean;
-  server?: string;
-  apiKey?: string;
-  prompt?: string;
-  system?: string;
-  raw?: boolean;
-  embed?: string;
-  truncate?: boolean;
-  schema?: string;
-  choices?: string[];
-  questions?: string;
-  examples?: string;
-  gold?: string[];
-  targetAccuracy?: number;
-  report?: string;
-  confidence?: boolean;
-  columns?: boolean;
-  temperature?: number;
-}
 
 const collect = (text: string, earlier: string[] = []) => [...earlier, text];
 

@@ -4,14 +4,17 @@ import type { Command } from "commander";
 import { messageOf } from "../protocol/errors.js";
 import { startTelemetry } from "../telemetry/sdk.js";
 import { dryRun } from "./batch/dry-run.js";
+import type { BatchFlags } from "./batch/flag-values.js";
 import { localBackend } from "./batch/local.js";
 import { Meter } from "./batch/meter.js";
 import { remoteBackend } from "./batch/remote.js";
 import { runBatch } from "./batch/run.js";
 import { type Settings, settingsFrom } from "./batch/settings.js";
 import type { Source } from "./batch/survey.js";
-import { addBatchFlags, type BatchFlags } from "./batch-flags.js";
-import { addEngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+import { addBatchFlags, REQUEST_FLAGS } from "./batch-flags.js";
+import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
+
+type Flags = BatchFlags & EngineFlags;
 
 const SOME_ROWS_FAILED = 3;
 
@@ -29,7 +32,7 @@ function interruption(): AbortSignal {
 }
 
 /** Returns how many rows failed, or would. */
-async function run(source: Source, wanted: Settings, flags: BatchFlags, model: string | undefined) {
+async function run(source: Source, wanted: Settings, flags: Flags, model: string | undefined) {
   const { server, apiKey, output } = flags;
   const backend = () =>
     server ? remoteBackend(server, apiKey, model, source.meter) : localBackend(engineOptionsFrom(flags));
@@ -44,13 +47,13 @@ async function run(source: Source, wanted: Settings, flags: BatchFlags, model: s
   return runBatch(source, wanted, backend(), flags);
 }
 
-async function action(inputs: string[], flags: BatchFlags, command: Command): Promise<void> {
+async function action(inputs: string[], flags: Flags, command: Command): Promise<void> {
   const { limit, encoding, sheet, maxUnpackedBytes } = flags;
   const named = command.getOptionValueSource("model") === "cli" ? flags.model : undefined;
   const model = flags.server ? (flags.modelName ?? named) : undefined;
   const limits = limitsFrom(flags);
   const meter = new Meter(process.stderr);
-  const wanted = await settingsFrom(flags, { model, limits, meter });
+  const wanted = await settingsFrom(flags, { model, limits, meter, requestFlags: REQUEST_FLAGS });
   const { settings, gold } = wanted;
   const signal = interruption();
   // A write past `ulimit -f` then fails with a message, as on a full disk.

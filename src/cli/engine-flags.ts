@@ -1,10 +1,10 @@
 // The flags of every command that opens an engine or checks requests.
 import { existsSync } from "node:fs";
 import type { Command, Option } from "commander";
+import { DEFAULT_MODEL } from "../model/default-model.js";
 import { DEVICES } from "../plan/device/gpus.js";
 import { type EngineOptions, RANGES } from "../plan/options.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
-import { DEFAULT_MODEL } from "./default-model.js";
 import { addFlags, decimal, flag, integer, repeatedFlag, size } from "./flags.js";
 
 export type EngineFlags = Omit<EngineOptions, "lora" | "limits"> & Limits & { lora?: [string, string][] };

@@ -1,10 +1,11 @@
 // `plateau serve`: the API and a worker in one process, with a private Redis unless one is named.
 import type { Command } from "commander";
+import { EARLIER_DEFAULT_MODEL, EARLIER_DEFAULT_NAME } from "../model/default-model.js";
+import { quote } from "../protocol/request-check.js";
 import type { Models } from "../queue/models.js";
 import { PrivateRedis } from "../queue/private-redis.js";
-import { strandedWork } from "../queue/stranded.js";
+import { type StrandedWork, strandedWork } from "../queue/stranded.js";
 import { addApiFlags, serverOptionsFrom, startServer } from "./api.js";
-import { strandedNotice } from "./default-model.js";
 import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";
 import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker.js";
 
@@ -12,6 +13,18 @@ async function startPrivateRedis({ log, defer }: ServiceProcess, dataDir: string
   const redis = await PrivateRedis.start(dataDir, log);
   defer(() => redis.close());
   return redis.url;
+}
+
+function strandedNotice({ model, jobs, hasBatchRows }: StrandedWork): string {
+  const work = [jobs > 0 && (jobs === 1 ? "1 job" : `${jobs} jobs`), hasBatchRows && "rows of a batch"];
+  const [which, flag] =
+    model === EARLIER_DEFAULT_NAME
+      ? ["is no longer the default", `--model ${EARLIER_DEFAULT_MODEL}`]
+      : ["is not served now", "the --model that served it"];
+  return (
+    `This data folder has work waiting for ${quote(model)}, which ${which}: ${work.filter(Boolean).join(", and ")}. ` +
+    `To run it, start again with ${flag}.`
+  );
 }
 
 /** No other worker will come for the models that this data folder served before. Their work stays in its queues. */

@@ -43,6 +43,11 @@ export function taskOf(url: unknown): Task {
   return findOperation(url)?.task ?? "generate";
 }
 
+/** Whether requests to this URL draw their answers. Questions go to a model that generates, but only read its scores. */
+export function samples(url: unknown): boolean {
+  return taskOf(url) === "generate" && findOperation(url)?.url !== questions.url;
+}
+
 /** Throws a 400 for a URL that has none. */
 export function operationOf(url: unknown): Operation<string, RequestBody, Reply> {
   const operation = findOperation(url);

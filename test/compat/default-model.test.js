@@ -1,7 +1,7 @@
 // The default model has changed since releases 1 and 2, whose half-done batches may name none.
 import { readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { DEFAULT_MODEL, EARLIER_DEFAULT_MODEL } from "../../dist/cli/default-model.js";
+import { DEFAULT_MODEL, EARLIER_DEFAULT_MODEL } from "../../dist/model/default-model.js";
 import { startHub } from "../model/mock-hub.js";
 import { tinyMixtral } from "../support/models.js";
 import { restoreRun } from "./restore.js";

@@ -1,5 +1,5 @@
 // Makes a row's request from the command's flags: all of it for a record, and what is left unset for a batch line.
-import { findOperation, taskOf } from "../../operations/registry.js";
+import { findOperation, samples } from "../../operations/registry.js";
 import { EMBEDDINGS_URL } from "../../protocol/embeddings.js";
 import { QUESTIONS_URL, type Questions } from "../../protocol/questions.js";
 import { CHAT_URL, COMPLETION_URL } from "../../protocol/request.js";
@@ -61,10 +61,6 @@ export function requestOf(settings: RowSettings, valueFor: (field: string) => st
 export function trialRequest({ questions }: RowSettings) {
   return questions && { url: QUESTIONS_URL, body: { state: "", questions } };
 }
-
-/** Whether requests to this URL draw their answers. */
-export const samples = (url: unknown) =>
-  taskOf(url) === "generate" && findOperation(url)?.url !== QUESTIONS_URL;
 
 /** The defaults, under the names that this URL has for them. One that generates no text takes only the model. */
 function defaultsFor(url: unknown, defaults: RowSettings["defaults"]): RowSettings["defaults"] {

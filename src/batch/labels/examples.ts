@@ -10,7 +10,7 @@ import { openInputFile, type ReadingFlags } from "../input/input-file.js";
 import type { RowSettings } from "../input/requests.js";
 import { textOf } from "../table/cell.js";
 import { findColumn } from "../table/template.js";
-import { quotedList } from "../wording.js";
+import { quotedList } from "../table/wording.js";
 import { LabelSet } from "./label-set.js";
 
 /** As a person wrote it. `place` says where, for a message. */

@@ -1,7 +1,7 @@
 // What a run found about its labels, in the sentences that the summary and the report share.
 import { quote, shorten } from "../../protocol/request-check.js";
 import { type LabelCounts, LOW_CONFIDENCE } from "../output/label-counts.js";
-import { count, percent, rowCount } from "../wording.js";
+import { count, percent, rowCount } from "../table/wording.js";
 import type { Evaluation } from "./evaluation.js";
 import { LOW_COVERAGE, type QuestionColumns } from "./label-columns.js";
 import { CERTAINTY, wilsonInterval } from "./stats/binomial.js";

@@ -3,7 +3,7 @@ import { quote, shorten } from "../../protocol/request-check.js";
 import type { InputEntry } from "../input/input.js";
 import { promptTextOf, textOf } from "../table/cell.js";
 import { findColumn, fold } from "../table/template.js";
-import { count, quotedList } from "../wording.js";
+import { count, quotedList } from "../table/wording.js";
 import { foldText, type LabelSet } from "./label-set.js";
 
 const MAX_NAMED_CELLS = 8;

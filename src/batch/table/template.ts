@@ -1,7 +1,7 @@
 // Prompts such as "Classify: {{text}}", and how their fields find their columns.
 import { quote } from "../../protocol/request-check.js";
-import { quotedList } from "../wording.js";
 import { unreadable } from "./records.js";
+import { quotedList } from "./wording.js";
 
 /** A name holds no quote, so that JSON in a prompt is left alone. */
 const FIELD = /\{\{\s*([^{}"\s][^{}"\n]*?)\s*\}\}/g;

@@ -4,7 +4,7 @@ import { TOO_LONG } from "../../batch/answers.js";
 import { readRows } from "../../batch/first-pass.js";
 import { trialRequest } from "../../batch/input/requests.js";
 import { isRejected } from "../../batch/row.js";
-import { count } from "../../batch/wording.js";
+import { count } from "../../batch/table/wording.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";

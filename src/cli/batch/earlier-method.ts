@@ -1,6 +1,6 @@
 // A run that an earlier release began goes on as it began, so that one output never has the answers of two methods.
 import type { Identity } from "../../batch/progress-file.js";
-import type { BatchFlags } from "../batch-flags.js";
+import type { BatchFlags } from "./flag-values.js";
 import { asksTheSame, wasSampledByDefault } from "./identity.js";
 import type { Meter } from "./meter.js";
 import type { Method, Settings } from "./settings.js";

@@ -4,7 +4,7 @@ import { readRows } from "../../batch/first-pass.js";
 import { LineFile } from "../../batch/line-file.js";
 import { ProgressFile } from "../../batch/progress-file.js";
 import { isRejected } from "../../batch/row.js";
-import { count, rowCount } from "../../batch/wording.js";
+import { count, rowCount } from "../../batch/table/wording.js";
 import { stringifyJson } from "../../protocol/json.js";
 import type { Backend, RowRunner, Work } from "./backend.js";
 import { scratchDestination } from "./destination.js";

@@ -1,5 +1,5 @@
 // Shows how far a run has come: a bar on a terminal, and plain lines anywhere else.
-import { count } from "../../batch/wording.js";
+import { count } from "../../batch/table/wording.js";
 import { formatBytes } from "../../protocol/units.js";
 import { type Output, ProgressLine } from "../../system/progress.js";
 

@@ -13,7 +13,7 @@ import { type RowResult, replyOf } from "../../batch/row.js";
 import { type Cell, textOf } from "../../batch/table/cell.js";
 import type { Column, Table } from "../../batch/table/column.js";
 import { MAX_COLUMNS } from "../../batch/table/records.js";
-import { count } from "../../batch/wording.js";
+import { count } from "../../batch/table/wording.js";
 import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
 import type { Survey } from "./survey.js";

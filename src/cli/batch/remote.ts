@@ -9,7 +9,7 @@ import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
 import { isRejected, type RowResult, replyOf } from "../../batch/row.js";
 import { staleRows } from "../../batch/stale-rows.js";
-import { rowCount } from "../../batch/wording.js";
+import { rowCount } from "../../batch/table/wording.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
 import type { BatchObject } from "../../hosted/batch-record.js";

@@ -1,5 +1,7 @@
 // Turns the command's flags into each row's request and the output's columns.
 // They are checked once here, so that a wrong flag is one error and not one for each row.
+
+import type { Option } from "commander";
 import type { RowSettings } from "../../batch/input/requests.js";
 import { readSchemaFile } from "../../batch/input/schema-file.js";
 import { addExamplesFile } from "../../batch/labels/examples.js";
@@ -12,7 +14,7 @@ import { orderedObject } from "../../protocol/json.js";
 import type { Limits } from "../../protocol/limits.js";
 import type { Questions } from "../../protocol/questions.js";
 import { COMPLETION_URL } from "../../protocol/request.js";
-import { type BatchFlags, REQUEST_FLAGS } from "../batch-flags.js";
+import type { BatchFlags } from "./flag-values.js";
 import type { Meter } from "./meter.js";
 import type { OutputFlags } from "./output.js";
 
@@ -34,6 +36,8 @@ interface Context {
   model: string | undefined;
   limits: Limits;
   meter: Meter;
+  /** Each sets the request field of the same name. */
+  requestFlags: Option[];
 }
 
 function checkCombination(flags: BatchFlags): void {
@@ -53,7 +57,8 @@ function checkCombination(flags: BatchFlags): void {
 }
 
 /** For rows whose answer the model writes, or that are embedded. */
-async function generatedMethod(flags: BatchFlags, { model, limits, meter }: Context): Promise<Method> {
+async function generatedMethod(flags: BatchFlags, context: Context): Promise<Method> {
+  const { model, limits, meter } = context;
   const { prompt, system, raw, embed, truncate, choices, confidence, columns } = flags;
   const format = flags.schema ? await readSchemaFile(flags.schema, limits) : undefined;
   // A table's labels should be the same in every run. Batch lines keep the API's default.
@@ -64,7 +69,7 @@ async function generatedMethod(flags: BatchFlags, { model, limits, meter }: Cont
     );
   const values: BatchFlags = isGreedy ? { ...flags, temperature: 0 } : flags;
   // A request's digest depends on the order of its fields, so a change to this order would make saved rows run again.
-  const fields = REQUEST_FLAGS.map((option) => [
+  const fields = context.requestFlags.map((option) => [
     option.name().replaceAll("-", "_"),
     values[option.attributeName()],
   ]);
@@ -124,7 +129,7 @@ async function labelSettings(flags: BatchFlags, context: Context): Promise<Setti
   if (constrained && flags.raw) return { ...constrained, gold };
 
   const questions = orderedObject(sets.map(({ name, question }) => [name, question]));
-  const unused = REQUEST_FLAGS.filter((option) => flags[option.attributeName()] !== undefined);
+  const unused = context.requestFlags.filter((option) => flags[option.attributeName()] !== undefined);
   if (unused.length > 0)
     meter.say(
       `Labels are scored and not generated, so these do nothing: ${unused.map(({ long }) => long).join(", ")}.`,

@@ -4,7 +4,7 @@ import { dominantLabelWarning, spreadOf, summaryOf } from "../../batch/labels/fi
 import { LabelColumns } from "../../batch/labels/label-columns.js";
 import type { Report } from "../../batch/labels/report/page.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
-import { count, rowCount } from "../../batch/wording.js";
+import { count, rowCount } from "../../batch/table/wording.js";
 import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
 import { formatTime } from "./meter.js";

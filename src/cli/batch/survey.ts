@@ -14,7 +14,7 @@ import { isRejected, type RowHead } from "../../batch/row.js";
 import { stampOf, stampOfRecord } from "../../batch/stamp.js";
 import type { Column } from "../../batch/table/column.js";
 import { RowCounts } from "../../batch/table/row-counts.js";
-import { count } from "../../batch/wording.js";
+import { count } from "../../batch/table/wording.js";
 import { acceptRequest } from "../../operations/accept.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { stringifyJson } from "../../protocol/json.js";

@@ -3,7 +3,7 @@ import OpenAI from "openai";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { z } from "zod";
-import { DEFAULT_MODEL } from "../../../dist/cli/default-model.js";
+import { DEFAULT_MODEL } from "../../../dist/model/default-model.js";
 import { startService } from "../../support/service.js";
 
 const SLOW = { timeout: 900_000 };

@@ -1,7 +1,7 @@
 // The report's charts. Observable Plot draws them here as SVG, so the page needs no script.
 import * as Plot from "@observablehq/plot";
 import { parseHTML } from "linkedom";
-import { count } from "../../wording.js";
+import { count } from "../../table/wording.js";
 import type { Evaluation } from "../evaluation.js";
 import { exactPercent, metricsByLabel } from "../findings.js";
 import type { QuestionColumns } from "../label-columns.js";

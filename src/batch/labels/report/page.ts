@@ -1,6 +1,6 @@
 // The page of --report. It has no script and loads nothing, and its own policy forbids both.
 import { readFile } from "node:fs/promises";
-import { count, percent, rowCount } from "../../wording.js";
+import { count, percent, rowCount } from "../../table/wording.js";
 import type { Evaluation } from "../evaluation.js";
 import * as findings from "../findings.js";
 import type { QuestionColumns } from "../label-columns.js";

@@ -1,5 +1,5 @@
 // Numbers and lists as a batch's messages and report write them.
-import { quote } from "../protocol/request-check.js";
+import { quote } from "../../protocol/request-check.js";
 
 const MAX_LISTED = 30;
 
