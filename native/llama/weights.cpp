@@ -95,10 +95,14 @@ void Weights::refuse_unsupported() const {
 int64_t Weights::most_kv_tokens() const {
   const int64_t width = widest_kv_row(*model());
   const auto addressable = [&](int64_t cells) {
-    const ggml_context_ptr scratch(ggml_init({ggml_tensor_overhead(), nullptr, true}));
-    const ggml_tensor* keys = ggml_new_tensor_2d(scratch.get(), GGML_TYPE_F16, width, cells);
+    const ggml_context_ptr scratch(ggml_init({4 * ggml_tensor_overhead(), nullptr, true}));
+    // A device judges the size of a tensor only in an operation, so ask about writing one token's keys.
+    const ggml_tensor* write =
+        ggml_set_rows(scratch.get(), ggml_new_tensor_2d(scratch.get(), GGML_TYPE_F16, width, cells),
+                      ggml_new_tensor_1d(scratch.get(), GGML_TYPE_F32, width),
+                      ggml_new_tensor_1d(scratch.get(), GGML_TYPE_I64, 1));
     return std::all_of(gpus_.begin(), gpus_.end(),
-                       [&](ggml_backend_dev_t gpu) { return ggml_backend_dev_supports_op(gpu, keys); });
+                       [&](ggml_backend_dev_t gpu) { return ggml_backend_dev_supports_op(gpu, write); });
   };
   int64_t cells = 0;
   for (int64_t more = int64_t{1} << 29; more >= kPoolBlock; more /= 2) {
