@@ -12,8 +12,9 @@ import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
 import { ReplyHold } from "../runner/reply-hold.js";
-import { Series } from "../runner/series.js";
+import type { Series } from "../runner/series.js";
 import { Gate } from "../system/gate.js";
+import { BatchSeries } from "./batch-series.js";
 import type { WorkerContext } from "./context.js";
 import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { FOR_ANOTHER_WORKER } from "./peers.js";
@@ -23,7 +24,7 @@ const MOST_HELD_BYTES = 8 * 2 ** 20;
 interface Group {
   /** Those that have not ended. */
   rows: number;
-  /** These two are shared with its owner's other groups. */
+  /** Shared with its owner's other groups. */
   inFlight: Gate;
   series: Series;
 }
@@ -39,20 +40,15 @@ export function rowHandler({
   modelCount,
 }: WorkerContext): Handler {
   const lookAhead = { items: rowsInFlight(runner.model.slots), bytes: MOST_HELD_BYTES / modelCount };
+  const batchSeries = new BatchSeries(notices);
   const groups = new Map<HeldEntry, Group>();
   const groupOf = (owner: string) => [...groups].find(([held]) => held.owner === owner)?.[1];
 
-  function open(held: HeldEntry, rows: number): Group {
-    const { inFlight = new Gate(lookAhead.items), series = new Series() } = groupOf(held.owner) ?? {};
+  function open(held: HeldEntry, rows: number, series: Series): Group {
+    const inFlight = groupOf(held.owner)?.inFlight ?? new Gate(lookAhead.items);
     const group = { rows, inFlight, series };
     groups.set(held, group);
     return group;
-  }
-
-  function close(held: HeldEntry): void {
-    const group = groups.get(held);
-    groups.delete(held);
-    if (!groupOf(held.owner)) group?.series[Symbol.dispose]();
   }
 
   async function runGroup(held: HeldEntry): Promise<void> {
@@ -112,7 +108,8 @@ export function rowHandler({
       const { owner, rows, last } = await store.unfinished(entry.data.rows);
       held.owner = owner;
       lastOfSeries = last?.request;
-      const group = open(held, rows.length);
+      using joined = batchSeries.join(batchId, store);
+      const group = open(held, rows.length, joined.series);
       const running = rows.map((row) => runInTurn(row, group));
       held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);
       held.start();
@@ -121,7 +118,7 @@ export function rowHandler({
       if (saved === rows.length) await held.complete();
       else await (forAnotherWorker ? held.postpone() : held.handBack());
     } finally {
-      close(held);
+      groups.delete(held);
       unlisten();
     }
   }
