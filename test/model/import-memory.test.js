@@ -33,9 +33,9 @@ test("an import's peak memory does not grow with the number of layers", { timeou
       const { prepareModel } = await import("${new URL("../../dist/model/prepare.js", import.meta.url)}");
       await prepareModel(process.argv[1], { cacheDir: process.argv[2] });
       console.log(/VmHWM:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1]);`;
-    // glibc is set up as the command's is too. With no background collector, the peak owes nothing to when that runs.
+    // glibc is set up as the command's is too.
     const env = { ...process.env, MALLOC_ARENA_MAX: "1", MALLOC_MMAP_THRESHOLD_: "262144" };
-    const args = ["--single-threaded-gc", "--input-type=module", "--eval", program, folder, scratchFolder()];
+    const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
     return 1024 * Number((await promisify(execFile)(process.execPath, args, { env })).stdout);
   }
   // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
