@@ -127,8 +127,13 @@ bool DecoderContext::rehearse_widest_steps() {
   if (!decode(step, kNoAdapter)) return false;
   clear();
   // llama.cpp builds a step that asks for no logits in an arena of its own, which it allocates on first use.
+  // Vulkan cuts one token's attention into more parts as the pool fills, so this step spans the whole pool.
+  const bool sets_span = stepper().has_page_tables() && !padding_;
+  if (sets_span) stepper().set_least_span(shape().kv_tokens);
   step.assign(1, {0, 0, 0, false});
-  if (!decode(step, kNoAdapter)) return false;
+  const bool ran = decode(step, kNoAdapter);
+  if (sets_span) stepper().set_least_span(0);
+  if (!ran) return false;
   clear();
   // A split step's last part has other nodes than a prompt's, and a copy of each sequence's state. Reading
   // the logits waits for the device.
