@@ -13,6 +13,7 @@ extern const CpuKernels kCpuAvx2;
 extern const CpuKernels kCpuAvxVnni;
 extern const CpuKernels kCpuAvx512;
 extern const CpuKernels kCpuAvx512Vnni;
+extern const CpuKernels kCpuAvx512Bf16;
 
 namespace {
 
@@ -31,7 +32,13 @@ std::vector<const CpuKernels*> find_supported() {
   std::vector<const CpuKernels*> sets;
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
-    if (__builtin_cpu_supports("avx512vnni")) sets.push_back(&kCpuAvx512Vnni);
+    if (__builtin_cpu_supports("avx512vnni")) {
+      sets.push_back(&kCpuAvx512Vnni);
+      // On AMD's cores a product of BF16 pairs costs one FMA. On Intel's it costs at least the two that it
+      // saves.
+      if (__builtin_cpu_supports("avx512bf16"))
+        sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), &kCpuAvx512Bf16);
+    }
     sets.push_back(&kCpuAvx512);
   }
   if (has_avx_vnni()) sets.push_back(&kCpuAvxVnni);

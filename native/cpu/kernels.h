@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <span>
 
-#include "cpu/float_matrix.h"
 #include "cpu/panels.h"
 #include "kv/step_layout.h"
 
@@ -28,19 +27,38 @@ struct Rows {
   }
 };
 
-// 32 inputs of one token, as 8-bit codes. x86/quantize.h describes the two ways of scaling them.
-// A correction takes the offset of Q8_0's codes out of a sum.
+// The inputs of a product are converted once, into whichever of these three suits its weights. Each is 32
+// inputs of one token.
+
+// For quantized weights. x86/quantize.h describes the two ways of scaling the codes.
 struct alignas(64) InputBlock {
   int8_t codes[kBlockColumns];
-  // Without VNNI. A group is one half of every other quad.
-  int16_t group_corrections[2][2];
-  int16_t group_multipliers[2][2];
-  // With VNNI.
+  // What takes the offset of signed weights' codes out of the sum of each 16 columns. Without VNNI, it is a
+  // 16-bit value for each of their two groups.
+  int32_t half_corrections[2];
+  // With VNNI: the same for all 32.
   int32_t correction;
+  // Without VNNI. Each 16 columns have two groups: their quads' first pairs, and their second pairs.
+  int16_t group_multipliers[2][2];
   // The block's own with VNNI, and otherwise the whole token's.
   float scale;
-  // Of the inputs, for 4-bit weights' minimums. Without VNNI, it has yet to be scaled.
+  // Of the inputs, for weights that have a minimum. Without VNNI, it has yet to be scaled.
   float sum;
+};
+
+// For BF16 weights, on a CPU that multiplies pairs of those.
+struct BfloatInputs {
+  uint32_t pairs[kBlockColumns / 2];
+};
+
+// For other floats.
+struct FloatInputs {
+  float values[kBlockColumns];
+};
+
+// The memory that they are held in.
+struct alignas(64) InputLine {
+  std::byte bytes[64];
 };
 
 // Which row of a product's input gives which row of its output.
@@ -51,13 +69,17 @@ struct Route {
 
 // Adjacent panels, times some tokens.
 struct PanelTask {
-  PanelType type;
+  // Few enough that their inputs stay in the L2 cache.
+  static constexpr int kMostTokens = 128;
+
+  WeightType type;
   const std::byte* panels;
   int rows;
+  // Of 32 columns.
   int blocks;
   // If not null, one for each row, and the rows fill their panels.
   const float* biases;
-  const InputBlock* inputs;
+  const InputLine* inputs;
   size_t input_stride;
   const Route* routes;
   int tokens;
@@ -65,26 +87,12 @@ struct PanelTask {
   size_t output_stride;
 };
 
-// Rows of weights that are not quantized, times some tokens.
+// Rows of floats in GGUF's own layout, times some tokens.
 struct FloatTask {
-  FloatType type;
+  WeightType type;
   const std::byte* weights;
   int rows;
   int columns;
-  const float* inputs;
-  size_t input_stride;
-  int tokens;
-  float* outputs;
-  size_t output_stride;
-};
-
-// One panel of such weights, times some tokens.
-struct FloatPanelTask {
-  FloatType type;
-  const std::byte* panel;
-  int columns;
-  // If not null, one for each row.
-  const float* biases;
   const float* inputs;
   size_t input_stride;
   int tokens;
@@ -171,13 +179,14 @@ struct ScanTask {
 
 struct CpuKernels {
   const char* name;
-  // All of one token's inputs.
-  void (*quantize)(const float* inputs, int blocks, InputBlock* quantized);
+  // Converts all of one token's inputs, for a product with weights of that type.
+  void (*prepare_inputs)(WeightType type, const float* inputs, int blocks, InputLine* prepared);
   void (*multiply_panels)(const PanelTask& task);
-  // A task of that many tokens is fastest with a multiple of this many panels.
-  int (*tile_panels)(int tokens);
+  // A task is fastest with a multiple of this many panels.
+  int tile_panels;
+  // One row's weights, as for an embedding.
+  void (*read_row)(const PanelMatrix& matrix, int row, float* weights);
   void (*multiply_floats)(const FloatTask& task);
-  void (*multiply_float_panel)(const FloatPanelTask& task);
   void (*attend)(const AttentionTask& task);
   void (*convolve)(const ConvolutionTask& task);
   void (*advance_delta_net)(const DeltaNetTask& task);

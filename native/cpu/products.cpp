@@ -18,19 +18,23 @@ int units_per_task(int units, size_t unit_bytes, Thread thread) {
 }
 
 // An odd number of cache lines, so that the tokens of a tile fall in different sets of the cache.
-size_t input_stride(int columns) { return columns / kBlockColumns | 1; }
+size_t input_stride(const PanelMatrix& weights) {
+  const size_t block_bytes = is_float(weights.type) ? sizeof(FloatInputs) : sizeof(InputBlock);
+  return weights.columns / kBlockColumns * block_bytes / sizeof(InputLine) | 1;
+}
 
-void quantize_inputs(const PanelProduct& product, Workspace& workspace, Thread thread) {
+void prepare_inputs(const PanelProduct& product, Workspace& workspace, Thread thread) {
+  const PanelMatrix& weights = product.weights;
   const int rows = product.groups * product.inputs_per_group;
   for (int row = thread.begin(rows); row < thread.end(rows); ++row) {
     const float* inputs = product.inputs[row % product.inputs_per_group] +
                           row / product.inputs_per_group * product.input_group_stride;
-    workspace.kernels.quantize(inputs, product.weights.blocks(),
-                               &workspace.inputs[row * input_stride(product.weights.columns)]);
+    workspace.kernels.prepare_inputs(weights.type, inputs, weights.columns / kBlockColumns,
+                                     &workspace.inputs[row * input_stride(weights)]);
   }
 }
 
-// A counting sort of the routes by expert, which leaves out the experts that have none.
+// A counting sort of the routes by expert, which leaves a load for each expert.
 void sort_routes(const PanelProduct& product, Workspace& workspace) {
   const auto for_each_route = [&](auto visit) {
     for (int group = 0; group < product.groups; ++group) {
@@ -50,42 +54,60 @@ void sort_routes(const PanelProduct& product, Workspace& workspace) {
     begin += count;
   }
   for_each_route([&](int expert, Route route) { workspace.routes[loads[expert].end++] = route; });
+}
+
+// Drops the empty loads, and cuts the long ones evenly. Threads then mostly divide a wide step by its tokens,
+// and each reads the inputs that it has just written, from its own cache.
+void cut_loads(int experts, Workspace& workspace) {
   const auto is_idle = [](const ExpertLoad& load) { return load.begin == load.end; };
-  workspace.loads_used =
-      static_cast<int>(std::remove_if(loads.begin(), loads.end(), is_idle) - loads.begin());
+  const auto loads = workspace.loads.begin();
+  const int busy = static_cast<int>(std::remove_if(loads, loads + experts, is_idle) - loads);
+  workspace.loads_used = busy;
+  for (int index = 0; index < busy; ++index) {
+    const auto [expert, begin, end] = loads[index];
+    const int pieces = divide_up(end - begin, PanelTask::kMostTokens);
+    for (int piece = 0; piece < pieces; ++piece) {
+      const Thread share{piece, pieces};
+      loads[piece == 0 ? index : workspace.loads_used++] = {expert, begin + share.begin(end - begin),
+                                                            begin + share.end(end - begin)};
+    }
+  }
 }
 
 }  // namespace
 
-ScratchSize PanelProduct::scratch_for(int columns, int outputs, int experts) {
-  return {.input_blocks = outputs * input_stride(columns),
+ScratchSize PanelProduct::scratch_for(const PanelMatrix& weights, int outputs, int experts) {
+  return {.input_lines = outputs * input_stride(weights),
           .routes = static_cast<size_t>(outputs),
-          .experts = static_cast<size_t>(experts)};
+          .loads = static_cast<size_t>(experts + outputs / PanelTask::kMostTokens)};
 }
 
 void PanelProduct::run(Workspace& workspace, Thread thread) const {
-  if (!inputs_are_quantized) {
-    if (thread.index == 0) sort_routes(*this, workspace);
-    quantize_inputs(*this, workspace, thread);
+  if (!inputs_are_prepared) {
+    if (thread.index == 0) {
+      sort_routes(*this, workspace);
+      cut_loads(experts, workspace);
+    }
+    prepare_inputs(*this, workspace, thread);
     workspace.team.barrier(thread);
   }
   const size_t panel_bytes = weights.panel_bytes();
-  const int tile_panels = workspace.kernels.tile_panels(groups * outputs_per_group / experts);
+  const int tile_panels = workspace.kernels.tile_panels;
   const int panels_per_task =
       tile_panels * units_per_task(weights.panels() / tile_panels, tile_panels * panel_bytes, thread);
-  const int tasks_per_expert = divide_up(weights.panels(), panels_per_task);
-  workspace.team.share_tasks(thread, workspace.loads_used * tasks_per_expert, [&](int task) {
-    const ExpertLoad& load = workspace.loads[task / tasks_per_expert];
-    const int panel = task % tasks_per_expert * panels_per_task;
+  const int tasks_per_load = divide_up(weights.panels(), panels_per_task);
+  workspace.team.share_tasks(thread, workspace.loads_used * tasks_per_load, [&](int task) {
+    const ExpertLoad& load = workspace.loads[task / tasks_per_load];
+    const int panel = task % tasks_per_load * panels_per_task;
     const int row = panel * kPanelRows;
     workspace.kernels.multiply_panels({
         .type = weights.type,
         .panels = weights.data + (load.expert * weights.panels() + panel) * panel_bytes,
         .rows = std::min(panels_per_task * kPanelRows, weights.rows - row),
-        .blocks = weights.blocks(),
+        .blocks = weights.columns / kBlockColumns,
         .biases = biases != nullptr ? biases + row : nullptr,
         .inputs = workspace.inputs.data(),
-        .input_stride = input_stride(weights.columns),
+        .input_stride = input_stride(weights),
         .routes = &workspace.routes[load.begin],
         .tokens = load.end - load.begin,
         .outputs = outputs.data + row,
@@ -119,36 +141,9 @@ void FloatProduct::run(Workspace& workspace, Thread thread) const {
   });
 }
 
-// Tasks go through all the panels for one group of tokens, and then for the next. A thread then mostly reads
-// the activations that it wrote itself, from its own cache.
-void FloatPanelProduct::run(Workspace& workspace, Thread thread) const {
-  constexpr int kMostGroupTokens = 128;
-  constexpr int kLeastGroupTokens = 24;
-  const int panels = weights.rows / kFloatPanelRows;
-  // A small matrix has few panels, so many threads need smaller groups to get a few tasks each.
-  const int groups = std::clamp(divide_up(4 * thread.count, panels), divide_up(tokens, kMostGroupTokens),
-                                divide_up(tokens, kLeastGroupTokens));
-  workspace.team.share_tasks(thread, groups * panels, [&](int task) {
-    const int row = task % panels * kFloatPanelRows;
-    const int begin = tokens * (task / panels) / groups;
-    const int end = tokens * (task / panels + 1) / groups;
-    workspace.kernels.multiply_float_panel({
-        .type = weights.type,
-        .panel = weights.data + row * weights.row_bytes(),
-        .columns = weights.columns,
-        .biases = biases != nullptr ? biases + row : nullptr,
-        .inputs = inputs[begin],
-        .input_stride = inputs.stride,
-        .tokens = end - begin,
-        .outputs = outputs[begin] + row,
-        .output_stride = outputs.stride,
-    });
-  });
-}
-
-void EmbeddingLookup::run(Workspace& /*workspace*/, Thread thread) const {
+void EmbeddingLookup::run(Workspace& workspace, Thread thread) const {
   for (int token = thread.begin(tokens); token < thread.end(tokens); ++token)
-    table.read_row(ids[token], outputs[token]);
+    workspace.kernels.read_row(table, ids[token], outputs[token]);
 }
 
 }  // namespace plateau

@@ -21,35 +21,35 @@ struct PanelProduct {
   // Each group's experts. Null if there is only one.
   Rows<const int32_t> chosen;
   Rows<float> outputs;
-  // The product before this one had the same inputs and routes, and left them in the workspace.
-  bool inputs_are_quantized = false;
+  // The product before this one had the same routes and inputs, and left them in the workspace.
+  bool inputs_are_prepared = false;
   // If not null, they are added to each row of outputs. The weights must fill their panels.
   const float* biases = nullptr;
 
-  static ScratchSize scratch_for(int columns, int outputs, int experts);
-  ScratchSize scratch() const { return scratch_for(weights.columns, groups * outputs_per_group, experts); }
+  // Whether weights of these two types take their inputs in the same form.
+  static bool share_inputs(WeightType a, WeightType b) { return a == b || (!is_float(a) && !is_float(b)); }
+  static ScratchSize scratch_for(const PanelMatrix& weights, int outputs, int experts);
+  ScratchSize scratch() const { return scratch_for(weights, groups * outputs_per_group, experts); }
   void run(Workspace& workspace, Thread thread) const;
 };
 
-// Adapters and routers. ggml changes its kernel for these with the number of tokens, and with it the
-// rounding.
+// Floats in GGUF's own layout.
+struct FloatMatrix {
+  WeightType type;
+  int rows;
+  int columns;
+  const std::byte* data;
+
+  size_t row_bytes() const { return columns * (type == WeightType::kF32 ? sizeof(float) : sizeof(Half)); }
+};
+
+// Adapters, and other floats that are not in panels. ggml changes its kernel for these with the number of
+// tokens, and with it the rounding.
 struct FloatProduct {
   FloatMatrix weights;
   Rows<const float> inputs;
   Rows<float> outputs;
   int tokens;
-
-  void run(Workspace& workspace, Thread thread) const;
-};
-
-// An encoder's layers, once their weights are packed.
-struct FloatPanelProduct {
-  FloatMatrix weights;
-  Rows<const float> inputs;
-  Rows<float> outputs;
-  int tokens;
-  // If not null, they are added to each row of outputs.
-  const float* biases = nullptr;
 
   void run(Workspace& workspace, Thread thread) const;
 };

@@ -11,7 +11,7 @@
 
 namespace plateau {
 
-// The routes of a product that go through one expert.
+// Routes of a product that go through one expert. They are no more than a task can take.
 struct ExpertLoad {
   int expert;
   int begin;
@@ -20,18 +20,18 @@ struct ExpertLoad {
 
 // Scratch, in elements.
 struct ScratchSize {
-  size_t input_blocks = 0;
+  size_t input_lines = 0;
   size_t routes = 0;
-  size_t experts = 0;
+  size_t loads = 0;
   size_t angles = 0;
 
   void include(const ScratchSize& other) {
-    *this = {std::max(input_blocks, other.input_blocks), std::max(routes, other.routes),
-             std::max(experts, other.experts), std::max(angles, other.angles)};
+    *this = {std::max(input_lines, other.input_lines), std::max(routes, other.routes),
+             std::max(loads, other.loads), std::max(angles, other.angles)};
   }
 
   size_t bytes() const {
-    return input_blocks * sizeof(InputBlock) + routes * sizeof(Route) + experts * sizeof(ExpertLoad) +
+    return input_lines * sizeof(InputLine) + routes * sizeof(Route) + loads * sizeof(ExpertLoad) +
            angles * sizeof(float);
   }
 };
@@ -44,9 +44,9 @@ struct Workspace {
     const auto grow = [](auto& items, size_t count) {
       if (count > items.size()) items = std::remove_reference_t<decltype(items)>(count);
     };
-    grow(inputs, size.input_blocks);
+    grow(inputs, size.input_lines);
     grow(routes, size.routes);
-    grow(loads, size.experts);
+    grow(loads, size.loads);
     grow(angles, size.angles);
   }
 
@@ -55,7 +55,7 @@ struct Workspace {
   // The tokens of the step that is running.
   std::span<const TokenRun> runs;
   // Left by the last product.
-  std::vector<InputBlock> inputs;
+  std::vector<InputLine> inputs;
   std::vector<Route> routes;
   std::vector<ExpertLoad> loads;
   int loads_used = 0;

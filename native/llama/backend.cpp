@@ -114,17 +114,26 @@ std::string take_logged_error() {
 }
 
 void quantize(const std::string& input_path, const std::string& output_path, const std::string& type) {
-  const std::map<std::string, llama_ftype> types{
-      {"F32", LLAMA_FTYPE_ALL_F32},          {"F16", LLAMA_FTYPE_MOSTLY_F16},
-      {"BF16", LLAMA_FTYPE_MOSTLY_BF16},     {"Q8_0", LLAMA_FTYPE_MOSTLY_Q8_0},
-      {"Q6_K", LLAMA_FTYPE_MOSTLY_Q6_K},     {"Q5_K_M", LLAMA_FTYPE_MOSTLY_Q5_K_M},
-      {"Q5_K_S", LLAMA_FTYPE_MOSTLY_Q5_K_S}, {"Q5_1", LLAMA_FTYPE_MOSTLY_Q5_1},
-      {"Q5_0", LLAMA_FTYPE_MOSTLY_Q5_0},     {"Q4_K_M", LLAMA_FTYPE_MOSTLY_Q4_K_M},
-      {"Q4_K_S", LLAMA_FTYPE_MOSTLY_Q4_K_S}, {"Q4_1", LLAMA_FTYPE_MOSTLY_Q4_1},
-      {"Q4_0", LLAMA_FTYPE_MOSTLY_Q4_0},     {"IQ4_NL", LLAMA_FTYPE_MOSTLY_IQ4_NL},
-      {"IQ4_XS", LLAMA_FTYPE_MOSTLY_IQ4_XS}, {"Q3_K_L", LLAMA_FTYPE_MOSTLY_Q3_K_L},
-      {"Q3_K_M", LLAMA_FTYPE_MOSTLY_Q3_K_M}, {"Q3_K_S", LLAMA_FTYPE_MOSTLY_Q3_K_S},
-      {"Q2_K", LLAMA_FTYPE_MOSTLY_Q2_K}};
+  const std::map<std::string, llama_ftype> types{{"F32", LLAMA_FTYPE_ALL_F32},
+                                                 {"F16", LLAMA_FTYPE_MOSTLY_F16},
+                                                 {"BF16", LLAMA_FTYPE_MOSTLY_BF16},
+                                                 {"Q8_0", LLAMA_FTYPE_MOSTLY_Q8_0},
+                                                 {"Q6_K", LLAMA_FTYPE_MOSTLY_Q6_K},
+                                                 {"Q5_K_M", LLAMA_FTYPE_MOSTLY_Q5_K_M},
+                                                 {"Q5_K_S", LLAMA_FTYPE_MOSTLY_Q5_K_S},
+                                                 {"Q5_1", LLAMA_FTYPE_MOSTLY_Q5_1},
+                                                 {"MXFP4_MOE", LLAMA_FTYPE_MOSTLY_MXFP4_MOE},
+                                                 {"Q5_0", LLAMA_FTYPE_MOSTLY_Q5_0},
+                                                 {"Q4_K_M", LLAMA_FTYPE_MOSTLY_Q4_K_M},
+                                                 {"Q4_K_S", LLAMA_FTYPE_MOSTLY_Q4_K_S},
+                                                 {"Q4_1", LLAMA_FTYPE_MOSTLY_Q4_1},
+                                                 {"Q4_0", LLAMA_FTYPE_MOSTLY_Q4_0},
+                                                 {"IQ4_NL", LLAMA_FTYPE_MOSTLY_IQ4_NL},
+                                                 {"IQ4_XS", LLAMA_FTYPE_MOSTLY_IQ4_XS},
+                                                 {"Q3_K_L", LLAMA_FTYPE_MOSTLY_Q3_K_L},
+                                                 {"Q3_K_M", LLAMA_FTYPE_MOSTLY_Q3_K_M},
+                                                 {"Q3_K_S", LLAMA_FTYPE_MOSTLY_Q3_K_S},
+                                                 {"Q2_K", LLAMA_FTYPE_MOSTLY_Q2_K}};
   const auto found = types.find(type);
   if (found == types.end()) throw std::runtime_error("There is no quantization named " + type + ".");
   llama_model_quantize_params params = llama_model_quantize_default_params();

@@ -63,12 +63,11 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
       shares_cpu_(!source.turns_file.empty()),
       model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));
-  offer_panel_buffers(kernels_ != nullptr, source.path);
+  offer_panel_buffers(kernels_ != nullptr);
   model_.reset(load(source, gpus_, mode, abandoned));
   refuse_unsupported();
   restore_control_tokens(*llama_model_get_vocab(model()));
   if (resident()) fold_score_head(*model());
-  if (resident()) pack_panels(*model());
   for (const std::string& path : source.adapter_paths) {
     adapter_file_bytes_ += static_cast<int64_t>(std::filesystem::file_size(path));
     if (!resident()) continue;

@@ -61,8 +61,8 @@ const BATCHINGS = [
 ];
 
 const withAdapter = async (model) => ({ model, lora: { other: await tinyAdapter(1, { base: model }) } });
-const fourBit = async (type) =>
-  withAdapter(await quantizedModel(await generatedModel({ width: 256, heads: 4 }), type));
+const converted = async (type, options) =>
+  withAdapter(await quantizedModel(await generatedModel({ width: 256, heads: 4, ...options }), type));
 
 describe("mixed jobs give the same bytes alone and in three batchings", () => {
   test.each([
@@ -78,8 +78,12 @@ describe("mixed jobs give the same bytes alone and in three batchings", () => {
       100,
       async () => withAdapter(await hybridModel("granitehybrid", { type: "Q8_0", experts: 4 })),
     ],
-    ["Q4_0 and an adapter", 70, () => fourBit("Q4_0")],
-    ["Q4_1 and an adapter", 70, () => fourBit("Q4_1")],
+    ["SmolLM2 in Q4_K_M", 40, async () => ({ model: await realModel("Q4_K_M") })],
+    ["SmolLM2 in BF16", 40, async () => ({ model: await realModel("BF16") })],
+    ["Q4_K_M and an adapter", 70, () => converted("Q4_K_M")],
+    ["BF16 with experts, and an adapter", 70, () => converted("BF16", { experts: 4 })],
+    ["Q4_0 and an adapter", 70, () => converted("Q4_0")],
+    ["Q4_1 and an adapter", 70, () => converted("Q4_1")],
   ])("%s", { timeout: 600_000 }, async (_name, count, files) => {
     const options = await files();
     const bodies = mixedBodies(count, options.lora !== undefined);

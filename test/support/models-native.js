@@ -1,13 +1,12 @@
 // The models of native/test/llama/: one for each way in which llama.cpp builds attention or holds weights.
 import { mkdir, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
-import { realEmbedder } from "./encoders.js";
 import { generatedModel, hybridModel, quantizedModel, t5Model, tinyAdapter } from "./models.js";
 
 const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
 const quantized = (options) => generatedModel({ ...GROUPED, type: "Q8_0", ...options });
-/** Wide enough for the quantizer to give it a Q6_K head, as it does a real model. */
-const fourBit = async (type) => quantizedModel(await generatedModel({ width: 256, heads: 4 }), type);
+/** Wide enough for K-quants, so that the quantizer mixes types as it does in a real model. */
+const converted = async (type, options) => quantizedModel(await generatedModel({ width: 256, heads: 4, ...options }), type);
 
 const GEMMA4 = { architecture: "gemma4", layers: 4, slidingWindow: 16 };
 const EXPERTS = { experts: 4 };
@@ -33,9 +32,15 @@ const MODELS = {
   llama: () => quantized(),
   adapter: async () => tinyAdapter(1, { base: await quantized() }),
   floats: () => generatedModel(GROUPED),
-  encoder_f16: () => realEmbedder("F16"),
-  q4_0: () => fourBit("Q4_0"),
-  q4_1: () => fourBit("Q4_1"),
+  q4_0: () => converted("Q4_0"),
+  q4_1: () => converted("Q4_1"),
+  q3_k_m: () => converted("Q3_K_M"),
+  q4_k_m: () => converted("Q4_K_M"),
+  q5_k_m: () => converted("Q5_K_M"),
+  iq4_xs: () => converted("IQ4_XS"),
+  mxfp4_experts: () => converted("MXFP4_MOE", EXPERTS),
+  f16: () => converted("F16"),
+  bf16: () => converted("BF16"),
   experts: () => quantized({ experts: 4 }),
   gemma2: () => quantized({ architecture: "gemma2", slidingWindow: 16 }),
   sinks: () => quantized({ architecture: "gpt-oss", slidingWindow: 16, experts: 4 }),

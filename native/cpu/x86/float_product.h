@@ -1,4 +1,4 @@
-// Dot products of floats, for attention's scores and for the few weights that are not quantized.
+// Dot products of floats, for attention's scores and for the few weights that are not in panels.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -67,9 +67,9 @@ void multiply_floats_from(const FloatTask& task, int token) {
 }
 
 inline void multiply_floats(const FloatTask& task) {
-  if (task.type == FloatType::kF32) multiply_floats_from<float, kProductInputs>(task, 0);
-  if (task.type == FloatType::kF16) multiply_floats_from<Half, kProductInputs>(task, 0);
-  if (task.type == FloatType::kBf16) multiply_floats_from<Bfloat, kProductInputs>(task, 0);
+  if (task.type == WeightType::kF32) multiply_floats_from<float, kProductInputs>(task, 0);
+  if (task.type == WeightType::kF16) multiply_floats_from<Half, kProductInputs>(task, 0);
+  if (task.type == WeightType::kBf16) multiply_floats_from<Bfloat, kProductInputs>(task, 0);
 }
 
 }  // namespace

@@ -6,6 +6,13 @@
 #include "cpu/panels.h"
 #include "simd/vector.h"
 
+#ifndef KERNEL_VNNI
+#define KERNEL_VNNI 0
+#endif
+#ifndef KERNEL_BF16
+#define KERNEL_BF16 0
+#endif
+
 namespace plateau {
 namespace {
 
@@ -23,6 +30,29 @@ inline constexpr float kLowest = -__FLT_MAX__;
 
 // A loop over the registers of a tile, which would live in memory if it stayed a loop.
 #define UNROLLED _Pragma("GCC unroll 16") for
+// The same goes for a lambda that stayed a call.
+#define INLINED __attribute__((always_inline))
+
+using Unsigneds = uint32_t __attribute__((vector_size(sizeof(Ints))));
+
+inline Floats to_floats(Ints lanes) { return __builtin_convertvector(lanes, Floats); }
+
+// A lane for each value.
+inline Ints extend(const uint16_t* values) {
+  return reinterpret_cast<Ints>(INTRINSIC(cvtepu16_epi32)(load<HalfRegister>(values)));
+}
+
+inline Ints extend(const uint8_t* values) {
+  __m128i bytes{};
+  std::memcpy(&bytes, values, kLanes);
+  return reinterpret_cast<Ints>(INTRINSIC(cvtepu8_epi32)(bytes));
+}
+
+// Replaces each byte, which is under 16, with that entry of a table. Each 16 bytes of `tables` are the table.
+inline Ints look_up_bytes(Ints tables, Ints indices) {
+  return reinterpret_cast<Ints>(
+      INTRINSIC(shuffle_epi8)(reinterpret_cast<Register>(tables), reinterpret_cast<Register>(indices)));
+}
 
 // The same four bytes in every lane.
 inline Ints broadcast(const void* bytes) { return load<int32_t>(bytes) + Ints{}; }
@@ -59,6 +89,13 @@ inline Ints add_quad_products(Ints sums, Ints unsigned_bytes, Ints signed_bytes)
 }
 #endif
 
+#if KERNEL_BF16
+// Adds to each lane the products of its two pairs of BF16 values.
+inline Floats add_bfloat_products(Floats sums, Ints a, Ints b) {
+  return _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+}
+#endif
+
 struct Bfloat {
   uint16_t bits;
 };
@@ -66,9 +103,7 @@ struct Bfloat {
 inline Floats widen(const float* values) { return load<Floats>(values); }
 inline Floats widen(const Half* values) { return INTRINSIC(cvtph_ps)(load<HalfRegister>(values)); }
 inline Floats widen(const Bfloat* values) {
-  using Words = uint16_t __attribute__((vector_size(sizeof(HalfRegister))));
-  using Unsigned = uint32_t __attribute__((vector_size(sizeof(Ints))));
-  return reinterpret_cast<Floats>(__builtin_convertvector(load<Words>(values), Unsigned) << 16);
+  return reinterpret_cast<Floats>(reinterpret_cast<Unsigneds>(extend(&values->bits)) << 16);
 }
 
 // Combines the upper eight lanes with the lower eight, if there are sixteen.

@@ -1,12 +1,10 @@
-// One set of kernels. CMakeLists.txt builds it with KERNEL_SET, KERNEL_LANES and KERNEL_VNNI.
+// One set of kernels. CMakeLists.txt builds it with KERNEL_SET, KERNEL_LANES, KERNEL_VNNI and KERNEL_BF16.
 #include "cpu/kernels.h"
 
 #include "cpu/x86/attention.h"
 #include "cpu/x86/convolution.h"
-#include "cpu/x86/float_panel_product.h"
 #include "cpu/x86/float_product.h"
 #include "cpu/x86/panel_product.h"
-#include "cpu/x86/quantize.h"
 #include "cpu/x86/rows.h"
 #include "cpu/x86/state_matrices.h"
 
@@ -14,11 +12,11 @@ namespace plateau {
 
 extern const CpuKernels KERNEL_SET{
     .name = KERNEL_NAME,
-    .quantize = quantize,
+    .prepare_inputs = prepare_inputs,
     .multiply_panels = multiply_panels,
-    .tile_panels = tile_panels,
+    .tile_panels = kTilePanels,
+    .read_row = read_row,
     .multiply_floats = multiply_floats,
-    .multiply_float_panel = multiply_float_panel,
     .attend = attend,
     .convolve = convolve,
     .advance_delta_net = advance_delta_net,

@@ -1,203 +1,189 @@
-// The int8 matrix kernel. A tile is one or two panels times a few tokens. Within a block the sums are exact
-// integers, and blocks are added in order, so every tile size gives the same bits.
+// The matrix kernel, for weights of every type.
+//
+// It takes a tile's rows at a time, and those in slices of columns. A slice is unpacked once, if its type
+// needs that, and then every token passes over it. Columns are added in order, so slices do not show in the
+// bits.
 #pragma once
 
-#include <type_traits>
-
-#include "cpu/kernels.h"
 #include "cpu/x86/prefetcher.h"
 #include "cpu/x86/quantize.h"
+#include "cpu/x86/tiles.h"
 
 namespace plateau {
 namespace {
 
-// Across a panel's rows.
-inline constexpr int kPanelVectors = kPanelRows / kLanes;
-// As many as leave the sums that are being added to in registers.
-inline constexpr int kTileTokens = kLanes == 16 ? 8 : 4;
-// With AVX-512 a panel is one vector, so each load of an input serves only one product, and loads set the
-// pace. A wide tile has two panels and half the tokens. With AVX2 it is the usual tile.
-inline constexpr int kWidePanels = 2 / kPanelVectors;
-inline constexpr int kWideTokens = kTileTokens / kWidePanels;
+// A slice that is read in place stays in the L2 cache, and one that is unpacked in the L1 cache.
+inline constexpr int kPackedSliceBytes = 96 << 10;
+inline constexpr int kUnpackedSliceBytes = 20 << 10;
+// Unpacking a slice takes about as long as multiplying it by this many tokens.
+inline constexpr int kUnpackingTokens = 2;
+inline constexpr int kTilePanels = kTileRows / kPanelRows;
 
 template <typename Block>
-constexpr bool kIsQ8 = std::is_same_v<Block, Q8_0Block>;
+using FormOf = decltype(unpack(Block{}, 0, 0));
 
+// The sums of a tile's rows, for each of a task's tokens.
+using RowSums = TileOf<Floats, PanelTask::kMostTokens>;
+
+// Some columns of a tile's rows, where they lie in their panels. They are counted in blocks of 32.
 template <typename Block>
-Ints weight_codes(const Block& block, int quad, int vector) {
-  if constexpr (kIsQ8<Block>) return load<Ints>(block.codes[quad][vector * kLanes]);
-  constexpr int kHalf = kBlockQuads / 2;
-  const Ints nibbles = load<Ints>(block.codes[quad % kHalf][vector * kLanes]);
-  return (quad < kHalf ? nibbles : nibbles >> 4) & 0x0F0F0F0F;
-}
+struct PackedSlice {
+  using Form = FormOf<Block>;
+  static constexpr int kParts = Block::kColumns / kBlockColumns;
+  static constexpr int kMostBlocks = kPackedSliceBytes / (kTilePanels * sizeof(Block)) * kParts;
 
-inline Ints input_codes(const InputBlock& input, int quad) {
-  return broadcast(&input.codes[quad * kQuadColumns]);
-}
-
-template <typename Block, int kPanels, int kTokens>
-class Tile {
-  static constexpr int kRows = kPanels * kPanelRows;
-  static constexpr int kVectors = kPanels * kPanelVectors;
-
- public:
-  Tile(const PanelTask& task, const Route* routes) : task_(task), routes_(routes) {
-    UNROLLED(int token = 0; token < kTokens; ++token) {
-      inputs_[token] = task.inputs + routes[token].input * task.input_stride;
+  // Past the task's last panel that one repeats, and its results are dropped.
+  PackedSlice(const PanelTask& task, int first_row, int first_block, int blocks)
+      : first_block(first_block), blocks(blocks) {
+    UNROLLED(int vector = 0; vector < kTileVectors; ++vector) {
+      const ptrdiff_t panel = least(first_row + vector * kLanes, task.rows - 1) / kPanelRows;
+      starts[vector] =
+          reinterpret_cast<const Block*>(task.panels) + (panel * task.blocks + first_block) / kParts;
     }
   }
 
-  [[gnu::always_inline]] void multiply(int first_row, Prefetcher& prefetcher) const {
-    const Block* panel = reinterpret_cast<const Block*>(task_.panels) + first_row / kPanelRows * task_.blocks;
-    Floats sums[kTokens][kVectors] = {};
-    for (int block = 0; block < task_.blocks; ++block) {
-      prefetcher.step();
-      Ints dots[kTokens][kVectors] = {};
-      add_dots(panel + block, block, dots);
-      add_scaled(panel + block, block, dots, sums);
-    }
-    const int rows = task_.rows - first_row;
-    UNROLLED(int token = 0; token < kTokens; ++token) {
-      UNROLLED(Floats & sum : sums[token]) sum *= KERNEL_VNNI ? 1 : inputs_[token]->scale;
-      float* outputs = task_.outputs + routes_[token].output * task_.output_stride + first_row;
-      if (rows >= kRows) {
-        UNROLLED(int vector = 0; vector < kVectors; ++vector)
-        store(outputs + vector * kLanes, with_biases(sums[token][vector], first_row + vector * kLanes));
-      } else {
-        float all[kRows];
-        UNROLLED(int vector = 0; vector < kVectors; ++vector)
-        store(all + vector * kLanes, sums[token][vector]);
-        std::memcpy(outputs, all, rows * sizeof(float));
-      }
-    }
+  [[gnu::always_inline]] Form at(int block, int vector, int part = 0) const {
+    return unpack(starts[vector][block], vector * kLanes % kPanelRows, part);
   }
 
- private:
-  // The block that has this vector's rows, given that of the tile's first panel.
-  const Block& block_of(const Block* first, int vector) const {
-    return first[vector / kPanelVectors * task_.blocks];
-  }
-
-  Floats with_biases(Floats sums, int row) const {
-    return task_.biases != nullptr ? sums + widen(task_.biases + row) : sums;
-  }
-
-#if KERNEL_VNNI
-  [[gnu::always_inline]] void add_dots(const Block* weights, int block,
-                                       Ints (&dots)[kTokens][kVectors]) const {
-    UNROLLED(int token = 0; token < kTokens && kIsQ8<Block>; ++token) {
-      UNROLLED(Ints & dot : dots[token]) dot = broadcast(&inputs_[token][block].correction);
-    }
-    UNROLLED(int quad = 0; quad < kBlockQuads; ++quad) {
-      UNROLLED(int token = 0; token < kTokens; ++token) {
-        const Ints codes = input_codes(inputs_[token][block], quad);
-        UNROLLED(int vector = 0; vector < kVectors; ++vector) {
-          dots[token][vector] =
-              add_quad_products(dots[token][vector],
-                                weight_codes(block_of(weights, vector), quad, vector % kPanelVectors), codes);
-        }
-      }
-    }
-  }
-#else
-  // The even quads are added in 16 bits and then widened, and so are the odd ones. On the way a sum may wrap
-  // round, but it ends in range.
-  [[gnu::always_inline]] void add_dots(const Block* weights, int block,
-                                       Ints (&dots)[kTokens][kVectors]) const {
-    UNROLLED(int parity = 0; parity < 2; ++parity) {
-      Ints sums[kTokens][kVectors] = {};
-      UNROLLED(int token = 0; token < kTokens && kIsQ8<Block>; ++token) {
-        UNROLLED(Ints & sum : sums[token]) sum = broadcast(inputs_[token][block].group_corrections[parity]);
-      }
-      UNROLLED(int quad = parity; quad < kBlockQuads; quad += 2) {
-        UNROLLED(int token = 0; token < kTokens; ++token) {
-          const Ints codes = input_codes(inputs_[token][block], quad);
-          UNROLLED(int vector = 0; vector < kVectors; ++vector) {
-            Ints& sum = sums[token][vector];
-            sum = add_shorts(
-                sum,
-                multiply_pairs(weight_codes(block_of(weights, vector), quad, vector % kPanelVectors), codes));
-            pin(sum);
-          }
-        }
-      }
-      UNROLLED(int token = 0; token < kTokens; ++token) {
-        const Ints multipliers = broadcast(inputs_[token][block].group_multipliers[parity]);
-        UNROLLED(int vector = 0; vector < kVectors; ++vector) {
-          dots[token][vector] += multiply_shorts(sums[token][vector], multipliers);
-          pin(dots[token][vector]);
-        }
-      }
-    }
-  }
-#endif
-
-  [[gnu::always_inline]] void add_scaled(const Block* weights, int block,
-                                         const Ints (&dots)[kTokens][kVectors],
-                                         Floats (&sums)[kTokens][kVectors]) const {
-    UNROLLED(int vector = 0; vector < kVectors; ++vector) {
-      const Block& own = block_of(weights, vector);
-      const int row = vector % kPanelVectors * kLanes;
-      const Floats scales = widen(own.scales + row);
-      Floats minimums = scales * -8.0F;
-      if constexpr (std::is_same_v<Block, Q4_1Block>) minimums = widen(own.minimums + row);
-      UNROLLED(int token = 0; token < kTokens; ++token) {
-        const InputBlock& input = inputs_[token][block];
-        Floats& sum = sums[token][vector];
-        const auto dot = __builtin_convertvector(dots[token][vector], Floats);
-        sum = multiply_add(dot, KERNEL_VNNI ? scales * input.scale : scales, sum);
-        if constexpr (!kIsQ8<Block>) sum = multiply_add(minimums, splat(input.sum), sum);
-      }
-    }
-  }
-
-  const PanelTask& task_;
-  const Route* routes_;
-  const InputBlock* inputs_[kTokens];
+  int first_block;
+  int blocks;
+  const Block* starts[kTileVectors];
 };
 
-// Tiles of one size, for as many of the tokens from `token` to `end` as fill them. Gives the first that is
-// left.
-template <typename Block, int kPanels, int kTokens>
-int multiply_tiles(const PanelTask& task, int token, int end, Prefetcher& shared_prefetcher) {
-  Prefetcher prefetcher = shared_prefetcher;  // A copy that no store can alias.
-  for (; token + kTokens <= end; token += kTokens) {
-    const Tile<Block, kPanels, kTokens> tile(task, task.routes + token);
-    for (int row = 0; row < task.rows; row += kPanels * kPanelRows) tile.multiply(row, prefetcher);
+template <typename UnpackedForm>
+struct UnpackedSlice {
+  using Form = UnpackedForm;
+  static constexpr int kMostBlocks =
+      kUnpackedSliceBytes / sizeof(Form[kMostParts][kTileVectors]) * kMostParts;
+
+  template <typename Block>
+  [[gnu::flatten]] UnpackedSlice(const PackedSlice<Block> packed, Prefetcher& shared_prefetcher)
+      : first_block(packed.first_block), blocks(packed.blocks) {
+    constexpr int kParts = PackedSlice<Block>::kParts;
+    Prefetcher prefetcher = shared_prefetcher;  // A copy that no store can alias.
+    for (int block = 0; block < packed.blocks / kParts; ++block) {
+      UNROLLED(int part = 0; part < kParts; ++part) {
+        prefetcher.step(kUnpackingTokens);
+        UNROLLED(int vector = 0; vector < kTileVectors; ++vector)
+        forms[block * kParts + part][vector] = packed.at(block, vector, part);
+      }
+    }
+    shared_prefetcher = prefetcher;
   }
+
+  const Form& at(int block, int vector) const { return forms[block][vector]; }
+
+  int first_block;
+  int blocks;
+  Form forms[kMostBlocks][kTileVectors];
+};
+
+template <typename Form>
+const InputOf<Form>* inputs_of(const PanelTask& task, int token) {
+  return reinterpret_cast<const InputOf<Form>*>(task.inputs + task.routes[token].input * task.input_stride);
+}
+
+// Adds a slice's products to the sums of the tokens from `begin` to `end`, which are at most `kTokens`.
+template <typename Slice, int kTokens = kTileTokens<typename Slice::Form>>
+[[gnu::noinline]] void multiply_tile(const PanelTask& task, const Slice& slice, int begin, int end,
+                                     RowSums& row_sums, Prefetcher& shared_prefetcher) {
+  using Form = typename Slice::Form;
+  if constexpr (kTokens > 1) {
+    if (end - begin < kTokens)
+      return multiply_tile<Slice, kTokens - 1>(task, slice, begin, end, row_sums, shared_prefetcher);
+  }
+  Prefetcher prefetcher = shared_prefetcher;
+  const InputOf<Form>* starts[kTokens];
+  UNROLLED(int token = 0; token < kTokens; ++token)
+  starts[token] = inputs_of<Form>(task, begin + token) + slice.first_block;
+  TileOf<Floats, kTokens> sums = {};
+  if (slice.first_block > 0)
+    for_tile<kTokens>([&](int token, int vector)
+                          INLINED { sums[token][vector] = row_sums[begin + token][vector]; });
+  for (int block = 0; block < slice.blocks; ++block) {
+    prefetcher.step(kTokens);
+    const InputOf<Form>* inputs[kTokens];
+    UNROLLED(int token = 0; token < kTokens; ++token) inputs[token] = starts[token] + block;
+    const Form& first = slice.at(block, 0);
+    const Form& second = slice.at(block, 1);
+    const Form* const weights[kTileVectors] = {&first, &second};
+    add_block<kTokens>(weights, inputs, sums);
+  }
+  for_tile<kTokens>([&](int token, int vector)
+                        INLINED { row_sums[begin + token][vector] = sums[token][vector]; });
   shared_prefetcher = prefetcher;
-  return token;
 }
 
-// Whole tiles first, and then smaller ones for the tokens that are left.
-template <typename Block, int kTokens>
-void multiply_from(const PanelTask& task, int token, Prefetcher& prefetcher) {
-  token = multiply_tiles<Block, 1, kTokens>(task, token, task.tokens, prefetcher);
-  if constexpr (kTokens > 1) multiply_from<Block, (kTokens > 4 ? 4 : kTokens - 1)>(task, token, prefetcher);
+// Tiles of nearly one size are faster than full ones and a small last one.
+template <typename Slice>
+void multiply_slice(const PanelTask& task, const Slice& slice, RowSums& sums, Prefetcher& prefetcher) {
+  constexpr int kMostTokens = kTileTokens<typename Slice::Form>;
+  const int tiles = (task.tokens + kMostTokens - 1) / kMostTokens;
+  for (int tile = 0, begin = 0; tile < tiles; ++tile) {
+    const int end = begin + (task.tokens + tile) / tiles;
+    multiply_tile(task, slice, begin, end, sums, prefetcher);
+    begin = end;
+  }
 }
 
-// Tokens that fit one tile wait for memory, and a single pass suits that best.
-inline int tile_panels(int tokens) { return tokens > kTileTokens ? kWidePanels : 1; }
+template <typename Form>
+void store_rows(const PanelTask& task, int first_row, const RowSums& sums) {
+  for (int token = 0; token < task.tokens; ++token) {
+    float* outputs = task.outputs + task.routes[token].output * task.output_stride;
+    UNROLLED(int vector = 0; vector < kTileVectors; ++vector) {
+      const int row = first_row + vector * kLanes;
+      const Floats sum = finished_sum<Form>(sums[token][vector], *inputs_of<Form>(task, token));
+      if (row + kLanes <= task.rows) {
+        store(outputs + row, task.biases != nullptr ? sum + widen(task.biases + row) : sum);
+      } else {
+        for (int lane = 0; row + lane < task.rows; ++lane) outputs[row + lane] = sum[lane];
+      }
+    }
+  }
+}
 
-// Each tile passes over all of the task's weights, and fetches its share of those that follow them.
+// While a tile's rows are multiplied, the rows that follow them are fetched from memory.
 template <typename Block>
 void multiply_blocks(const PanelTask& task) {
-  const int panels = (task.rows + kPanelRows - 1) / kPanelRows;
-  const int blocks = panels * task.blocks;
-  const bool is_wide = tile_panels(task.tokens) == kWidePanels && panels % kWidePanels == 0;
-  const int wide_passes = is_wide ? task.tokens / kWideTokens : 0;
-  const int wide_tokens = wide_passes * kWideTokens;
-  const int other_passes = (task.tokens - wide_tokens + kTileTokens - 1) / kTileTokens;
-  Prefetcher prefetcher(task.panels, sizeof(Block) * blocks,
-                        wide_passes * (blocks / kWidePanels) + other_passes * blocks);
-  multiply_tiles<Block, kWidePanels, kWideTokens>(task, 0, wide_tokens, prefetcher);
-  multiply_from<Block, kTileTokens>(task, wide_tokens, prefetcher);
+  using Form = FormOf<Block>;
+  using Slice = std::conditional_t<kIsView<Form>, PackedSlice<Block>, UnpackedSlice<Form>>;
+  const size_t panel_bytes = sizeof(Block) * task.blocks / PackedSlice<Block>::kParts;
+  const int steps = task.blocks * (task.tokens + (kIsView<Form> ? 0 : kUnpackingTokens));
+  RowSums sums;
+  for (int row = 0; row < task.rows; row += kTileRows) {
+    Prefetcher prefetcher(task.panels + row / kPanelRows * panel_bytes, kTilePanels * panel_bytes, steps);
+    for (int block = 0; block < task.blocks; block += Slice::kMostBlocks) {
+      const PackedSlice<Block> packed(task, row, block, least(Slice::kMostBlocks, task.blocks - block));
+      if constexpr (kIsView<Form>)
+        multiply_slice(task, packed, sums, prefetcher);
+      else
+        multiply_slice(task, Slice(packed, prefetcher), sums, prefetcher);
+    }
+    store_rows<Form>(task, row, sums);
+  }
 }
 
 inline void multiply_panels(const PanelTask& task) {
-  if (task.type == PanelType::kQ8_0) multiply_blocks<Q8_0Block>(task);
-  if (task.type == PanelType::kQ4_0) multiply_blocks<Q4_0Block>(task);
-  if (task.type == PanelType::kQ4_1) multiply_blocks<Q4_1Block>(task);
+  with_block_type(task.type, [&]<typename Block>() { multiply_blocks<Block>(task); });
+}
+
+inline void prepare_inputs(WeightType type, const float* inputs, int blocks, InputLine* prepared) {
+  with_block_type(type, [&]<typename Block>() {
+    convert_inputs(inputs, blocks, reinterpret_cast<InputOf<FormOf<Block>>*>(prepared));
+  });
+}
+
+inline void read_row(const PanelMatrix& matrix, int row, float* weights) {
+  with_block_type(matrix.type, [&]<typename Block>() {
+    const auto* panel = reinterpret_cast<const Block*>(matrix.data + row / kPanelRows * matrix.panel_bytes());
+    for (int first = 0; first < matrix.columns; first += kBlockColumns) {
+      const auto form = unpack(panel[first / Block::kColumns], row % kPanelRows / kLanes * kLanes,
+                               first % Block::kColumns / kBlockColumns);
+      for (int column = 0; column < kBlockColumns; ++column)
+        weights[first + column] = weight_at(form, row % kLanes, column);
+    }
+  });
 }
 
 }  // namespace

@@ -15,13 +15,13 @@ class Prefetcher {
         half_bytes_(bytes / 2),
         step_bytes_(static_cast<int>((half_bytes_ + steps - 1) / steps)) {}
 
-  void step() {
+  void step(int steps = 1) {
     const auto* line = reinterpret_cast<const char*>(next_);  // NOLINT(performance-no-int-to-ptr)
-    for (int at = 0; at < step_bytes_; at += 64) {
+    for (int at = 0; at < steps * step_bytes_; at += 64) {
       _mm_prefetch(line + at, _MM_HINT_T1);
       _mm_prefetch(line + at + half_bytes_, _MM_HINT_T1);
     }
-    next_ += step_bytes_;
+    next_ += steps * step_bytes_;
   }
 
  private:

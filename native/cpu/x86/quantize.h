@@ -1,4 +1,4 @@
-// Turns one token's inputs to a product into 8-bit codes.
+// Converts one token's inputs to a product. For quantized weights, they become 8-bit codes.
 //
 // VNNI adds products of bytes in 32 bits, so a block of 32 inputs simply shares a scale.
 //
@@ -19,13 +19,16 @@
 namespace plateau {
 namespace {
 
-// A block's inputs, as four vectors of eight. A group is one pair of lanes in all four.
+// A block's inputs, as four vectors. Each has a quad of the first 16 columns, and then one of the others. A
+// group is one pair of lanes in all four.
 struct BlockValues {
   __m256 vectors[4];
 
   BlockValues(const float* inputs, ptrdiff_t block) {
-    UNROLLED(int index = 0; index < 4; ++index)
-    vectors[index] = load<__m256>(inputs + block * kBlockColumns + 8 * index);
+    UNROLLED(ptrdiff_t quad = 0; quad < 4; ++quad) {
+      const float* first = inputs + block * kBlockColumns + quad * kQuadColumns;
+      vectors[quad] = _mm256_loadu2_m128(first + kBlockColumns / 2, first);
+    }
   }
 };
 
@@ -43,23 +46,28 @@ inline constexpr auto kLarger = [](__m256 a, __m256 b) {
 // The lower four lanes all have the first two groups, and the upper four the others.
 inline __m256i store_codes(const BlockValues& values, __m256 factors, InputBlock& block) {
   const auto rounded = [&](int index) { return _mm256_cvtps_epi32(values.vectors[index] * factors); };
-  // Packing interleaves the vectors' halves: the even quads come first, and then the odd ones.
+  // Packing treats the vectors' halves apart, which puts the quads back in order.
   const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32(rounded(0), rounded(1)),
                                             _mm256_packs_epi32(rounded(2), rounded(3)));
-  store(block.codes, _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  store(block.codes, packed);
   __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), packed);
   sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0b10'11'00'01));
   return _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, 0b01'00'11'10));
 }
 
-inline int weighted_total(__m256i group_sums, __m256i weights) {
-  const __m256i halves = _mm256_madd_epi16(group_sums, weights);
+// The total of a vector's first lane and its fifth, which stand for the two halves of a block.
+inline int add_halves(__m256i halves) {
   return _mm256_extract_epi32(halves, 0) + _mm256_extract_epi32(halves, 4);
+}
+
+inline void store_halves(void* to, __m256i halves) {
+  store(to, _mm_cvtsi128_si64(
+                _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1))));
 }
 
 #if KERNEL_VNNI
 
-inline void quantize(const float* inputs, int blocks, InputBlock* quantized) {
+inline void convert_inputs(const float* inputs, int blocks, InputBlock* quantized) {
   for (int index = 0; index < blocks; ++index) {
     const BlockValues values(inputs, index);
     __m256 bound = _mm256_set1_ps(kLeastBound);
@@ -67,8 +75,10 @@ inline void quantize(const float* inputs, int blocks, InputBlock* quantized) {
     bound = fold_eight(bound, kLarger);
 
     InputBlock& block = quantized[index];
-    const int sum = weighted_total(store_codes(values, 127.0F / bound, block), _mm256_set1_epi16(1));
-    block.correction = -128 * sum;
+    const __m256i sums = store_codes(values, 127.0F / bound, block);
+    store_halves(block.half_corrections, _mm256_madd_epi16(sums, _mm256_set1_epi16(-kCodeOffset)));
+    const int sum = add_halves(_mm256_madd_epi16(sums, _mm256_set1_epi16(1)));
+    block.correction = -kCodeOffset * sum;
     block.scale = bound[0] / 127;
     block.sum = block.scale * static_cast<float>(sum);
   }
@@ -91,12 +101,7 @@ inline __m256 group_bounds(const BlockValues& values) {
   return kLarger(bounds, (totals + swap_neighbours(totals)) * (127.0F / (255 - 4)));
 }
 
-inline void store_groups(int16_t (&groups)[2][2], __m256i lanes) {
-  store(groups, _mm_cvtsi128_si64(
-                    _mm_unpacklo_epi32(_mm256_castsi256_si128(lanes), _mm256_extracti128_si256(lanes, 1))));
-}
-
-inline void quantize(const float* inputs, int blocks, InputBlock* quantized) {
+inline void convert_inputs(const float* inputs, int blocks, InputBlock* quantized) {
   // The first pass finds the token's scale. It leaves each block's bounds where its codes will go.
   __m256 largest = _mm256_set1_ps(kLeastBound);
   for (int index = 0; index < blocks; ++index) {
@@ -115,13 +120,24 @@ inline void quantize(const float* inputs, int blocks, InputBlock* quantized) {
     const __m256i sums = store_codes({inputs, index}, 127 * per_unit / multipliers, block);
     const __m256i whole = _mm256_shuffle_epi32(_mm256_cvtps_epi32(multipliers), 0b10'00'10'00);
     const __m256i shorts = _mm256_packs_epi32(whole, whole);
-    store_groups(block.group_multipliers, shorts);
-    store_groups(block.group_corrections, _mm256_mullo_epi16(sums, _mm256_set1_epi16(-128)));
+    store_halves(block.group_multipliers, shorts);
+    store_halves(block.half_corrections, _mm256_mullo_epi16(sums, _mm256_set1_epi16(-kCodeOffset)));
     block.scale = unit / 127;
-    block.sum = static_cast<float>(weighted_total(sums, shorts));
+    block.sum = static_cast<float>(add_halves(_mm256_madd_epi16(sums, shorts)));
   }
 }
 
+#endif
+
+inline void convert_inputs(const float* inputs, int blocks, FloatInputs* copied) {
+  std::memcpy(copied, inputs, blocks * sizeof(FloatInputs));
+}
+
+#if KERNEL_BF16
+inline void convert_inputs(const float* inputs, int blocks, BfloatInputs* rounded) {
+  for (int block = 0; block < blocks; ++block, inputs += kBlockColumns)
+    store(&rounded[block], _mm512_cvtne2ps_pbh(widen(inputs + kLanes), widen(inputs)));
+}
 #endif
 
 }  // namespace

@@ -7,7 +7,6 @@
 
 #include "core/check.h"
 #include "llama/internals/custom_node.h"
-#include "llama/internals/float_weights.h"
 #include "llama/internals/panel_buffer.h"
 
 namespace plateau {
@@ -24,7 +23,14 @@ const float* take_biases(ggml_cgraph& graph, int index) {
   return biases;
 }
 
-bool is_packed(const ggml_tensor* tensor) { return panels_of(tensor) || is_float_panels(tensor); }
+bool is_packed(const ggml_tensor* tensor) { return panels_of(tensor).has_value(); }
+
+// Whether the later product can use the inputs and routes that the earlier one left in the workspace.
+bool share_inputs(const ggml_tensor& earlier, const ggml_tensor& later) {
+  return earlier.src[1] == later.src[1] && earlier.src[2] == later.src[2] &&
+         PanelProduct::share_inputs(static_cast<WeightType>(earlier.src[0]->type),
+                                    static_cast<WeightType>(later.src[0]->type));
+}
 
 }  // namespace
 
@@ -43,8 +49,7 @@ CpuGraph::CpuGraph(const CpuKernels& kernels, const llama_model& model, ggml_cgr
   for (const ggml_tensor* tensor : panel_tensors(model)) {
     const int experts = static_cast<int>(tensor->ne[2]);
     const int rows = experts > 1 ? static_cast<int>(model.hparams.n_expert_used_max()) : 1;
-    scratch_.include(PanelProduct::scratch_for(static_cast<int>(tensor->ne[0]), step_tokens * rows, experts));
-    replaces_float_products_ = true;
+    scratch_.include(PanelProduct::scratch_for(*panels_of(tensor), step_tokens * rows, experts));
   }
   for (const ggml_tensor* node : nodes_of(widest)) {
     if (const auto rope = as_rope(*node)) scratch_.include(rope->scratch());
@@ -56,15 +61,14 @@ CpuGraph::CpuGraph(const CpuKernels& kernels, const llama_model& model, ggml_cgr
 
 size_t CpuGraph::bytes() const { return scratch_.bytes() + most_calls_ * sizeof(Call); }
 
-bool CpuGraph::has_invariant_products(ggml_cgraph& graph) const {
+bool CpuGraph::has_invariant_products(ggml_cgraph& graph) {
   return std::ranges::all_of(nodes_of(graph), [&](const ggml_tensor* node) {
     if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID) return true;
-    if (as_panel_product(*node) || (replaces_float_products_ && as_float_product(*node))) return true;
-    // ggml takes these one dot product at a time. Q6_K is the head of a 4-bit model, and the rest are
-    // adapters.
+    if (as_panel_product(*node) || as_float_product(*node)) return true;
+    // ggml takes an adapter's experts one dot product at a time. It tiles K-quants, by the step's width.
     const ggml_tensor* weights = node->src[0];
-    return is_in_plain_buffer(weights) && !may_be_tiled(weights) &&
-           (weights->type == GGML_TYPE_Q6_K || node->op == GGML_OP_MUL_MAT_ID);
+    return node->op == GGML_OP_MUL_MAT_ID && is_in_plain_buffer(weights) &&
+           ggml_blck_size(weights->type) != kSuperBlockColumns;
   });
 }
 
@@ -95,9 +99,7 @@ void CpuGraph::replace_encoder_nodes(ggml_cgraph& graph, bool attends) {
   for (int index = 0; index < graph.n_nodes; ++index) {
     ggml_tensor* node = graph.nodes[index];
     if (!runs(*node)) continue;
-    if (const auto floats = as_float_product(*node)) {
-      replace(*node, *floats);
-    } else if (const auto gelu = as_gelu(*node)) {
+    if (const auto gelu = as_gelu(*node)) {
       replace(*node, *gelu);
     } else if (const auto mean = as_mean_pooling(*node)) {
       replace(*node, *mean);
@@ -125,17 +127,13 @@ void CpuGraph::replace_nodes(ggml_cgraph& graph, const CellInputs* masks) {
     ggml_tensor& node = *graph.nodes[index];
     if (!runs(node) || node.op == GGML_OP_CUSTOM) continue;
     if (auto product = as_panel_product(node)) {
-      product->inputs_are_quantized = last_product != nullptr && last_product->src[1] == node.src[1] &&
-                                      last_product->src[2] == node.src[2];
+      product->inputs_are_prepared = last_product != nullptr && share_inputs(*last_product, node);
       last_product = &node;
       if (product->weights.rows % kPanelRows == 0) product->biases = take_biases(graph, index);
       replace(node, *product);
-    } else if (auto packed = as_float_panel_product(node)) {
-      packed->biases = take_biases(graph, index);
-      replace(node, *packed);
     } else if (const auto lookup = as_embedding_lookup(node)) {
       replace(node, *lookup);
-    } else if (const auto floats = as_float_product(node); floats && replaces_float_products_) {
+    } else if (const auto floats = as_float_product(node)) {
       replace(node, *floats);
     } else if (auto rope = as_rope(node)) {
       rope->angles_are_ready = std::exchange(last_angles, rope->angles) == rope->angles;

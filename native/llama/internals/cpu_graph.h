@@ -24,7 +24,7 @@ class CpuGraph {
 
   size_t bytes() const;
   // Whether no product's rounding depends on the number of tokens.
-  bool has_invariant_products(ggml_cgraph& graph) const;
+  static bool has_invariant_products(ggml_cgraph& graph);
 
   // For a new graph whose tensors have their memory. With `masks`, attention is replaced too.
   void replace_nodes(ggml_cgraph& graph, const CellInputs* masks);
@@ -35,8 +35,8 @@ class CpuGraph {
  private:
   struct Call {
     Workspace* workspace;
-    std::variant<PanelProduct, FloatProduct, FloatPanelProduct, EmbeddingLookup, RmsNorm, LayerNorm, Gelu,
-                 MeanPooling, Rope, CacheWrite, PagedAttention, CausalConvolution, GatedDeltaNet, SsmScan>
+    std::variant<PanelProduct, FloatProduct, EmbeddingLookup, RmsNorm, LayerNorm, Gelu, MeanPooling, Rope,
+                 CacheWrite, PagedAttention, CausalConvolution, GatedDeltaNet, SsmScan>
         operation;
   };
 
@@ -46,8 +46,6 @@ class CpuGraph {
 
   Workspace workspace_;
   ScratchSize scratch_;
-  // A model with no panels has no promise of the same bits to keep, and ggml's tiles suit its weights.
-  bool replaces_float_products_ = false;
   // It has room for any graph, so that nodes can point into it.
   std::vector<Call> calls_;
   size_t most_calls_;

@@ -13,8 +13,9 @@
 
 namespace plateau {
 
-EncoderStep::EncoderStep(llama_context& context, const Shape& shape)
+EncoderStep::EncoderStep(llama_context& context, const Shape& shape, const CpuKernels* kernels)
     : context_(context),
+      kernels_(kernels),
       tokens_(shape.step_tokens),
       positions_(shape.step_tokens),
       prompts_(shape.step_tokens),
@@ -38,7 +39,7 @@ EncoderStep::EncoderStep(llama_context& context, const Shape& shape)
 
 // The table may be on any device, and of any type.
 void EncoderStep::read_row(const ggml_tensor& table, int row, std::span<float> values) {
-  if (const auto panels = panels_of(&table)) return panels->read_row(row, values.data());
+  if (const auto panels = panels_of(&table)) return kernels_->read_row(*panels, row, values.data());
   const bool is_float = table.type == GGML_TYPE_F32;
   ggml_backend_tensor_get(&table, is_float ? values.data() : stored_row_.data(), row * table.nb[1],
                           table.nb[1]);

@@ -9,6 +9,7 @@
 
 #include "core/model.h"
 #include "core/shape.h"
+#include "cpu/kernels.h"
 #include "kv/step_layout.h"
 
 struct llama_context;
@@ -17,7 +18,7 @@ namespace plateau {
 
 class EncoderStep {
  public:
-  EncoderStep(llama_context& context, const Shape& shape);
+  EncoderStep(llama_context& context, const Shape& shape, const CpuKernels* kernels);
   size_t bytes() const;
 
   // Each prompt's tokens lie together, from position 0.
@@ -34,6 +35,8 @@ class EncoderStep {
   void read_row(const ggml_tensor& table, int row, std::span<float> values);
 
   llama_context& context_;
+  // Null where ggml's run.
+  const CpuKernels* kernels_;
   std::vector<llama_token> tokens_;
   std::vector<llama_pos> positions_;
   // For each token, the number of its prompt.

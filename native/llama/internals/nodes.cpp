@@ -8,7 +8,6 @@
 #include <string_view>
 #include <utility>
 
-#include "llama/internals/float_weights.h"
 #include "llama/internals/panel_buffer.h"
 #include "llama/internals/tensors.h"
 
@@ -28,27 +27,6 @@ std::string_view leaf_name(const ggml_tensor* tensor) {
 
 bool has_rows_of(const ggml_tensor* tensor, ggml_type type) {
   return tensor->type == type && stride(tensor, 0) == 1 && tensor->ne[3] == 1;
-}
-
-std::optional<FloatType> float_type(ggml_type type) {
-  if (type == GGML_TYPE_F32) return FloatType::kF32;
-  if (type == GGML_TYPE_F16) return FloatType::kF16;
-  if (type == GGML_TYPE_BF16) return FloatType::kBf16;
-  return std::nullopt;
-}
-
-template <typename Product>
-std::optional<Product> as_product_of_floats(const ggml_tensor& node) {
-  if (node.op != GGML_OP_MUL_MAT || ggml_get_op_params_i32(&node, kProductHint) != 0) return std::nullopt;
-  const ggml_tensor* weights = node.src[0];
-  const ggml_tensor* inputs = node.src[1];
-  const std::optional<FloatType> type = float_type(weights->type);
-  if (!type || weights->op != GGML_OP_NONE || !ggml_is_matrix(weights) || !is_dense_floats(inputs))
-    return std::nullopt;
-  return Product{{*type, size(weights, 1), size(weights, 0), data_of<std::byte>(weights)},
-                 {data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
-                 rows_of<float>(&node),
-                 static_cast<int>(ggml_nrows(inputs))};
 }
 
 // The view is [width, cells, heads], of a tensor that is [width * heads, cells].
@@ -158,11 +136,18 @@ std::optional<PanelProduct> as_panel_product(const ggml_tensor& node) {
 }
 
 std::optional<FloatProduct> as_float_product(const ggml_tensor& node) {
-  return is_float_panels(node.src[0]) ? std::nullopt : as_product_of_floats<FloatProduct>(node);
-}
-
-std::optional<FloatPanelProduct> as_float_panel_product(const ggml_tensor& node) {
-  return is_float_panels(node.src[0]) ? as_product_of_floats<FloatPanelProduct>(node) : std::nullopt;
+  if (node.op != GGML_OP_MUL_MAT || ggml_get_op_params_i32(&node, kProductHint) != 0) return std::nullopt;
+  const ggml_tensor* weights = node.src[0];
+  const ggml_tensor* inputs = node.src[1];
+  const auto type = static_cast<WeightType>(weights->type);
+  if (!is_float(type) || weights->op != GGML_OP_NONE || !ggml_is_matrix(weights) || panels_of(weights) ||
+      !is_dense_floats(inputs)) {
+    return std::nullopt;
+  }
+  return FloatProduct{{type, size(weights, 1), size(weights, 0), data_of<std::byte>(weights)},
+                      {data_of<const float>(inputs), static_cast<size_t>(inputs->ne[0])},
+                      rows_of<float>(&node),
+                      static_cast<int>(ggml_nrows(inputs))};
 }
 
 std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node) {

@@ -31,7 +31,6 @@ enum RopeOption : uint8_t {
 
 std::optional<PanelProduct> as_panel_product(const ggml_tensor& node);
 std::optional<FloatProduct> as_float_product(const ggml_tensor& node);
-std::optional<FloatPanelProduct> as_float_panel_product(const ggml_tensor& node);
 std::optional<EmbeddingLookup> as_embedding_lookup(const ggml_tensor& node);
 // A normalization, and the multiplication by its weights.
 std::optional<RmsNorm> as_rms_norm(const ggml_tensor& norm, const ggml_tensor& scaled);

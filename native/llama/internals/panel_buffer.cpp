@@ -1,11 +1,13 @@
 #include "llama/internals/panel_buffer.h"
 
 #include <dlfcn.h>
-#include <ggml-cpp.h>
 #include <ggml-cpu/traits.h>
 #include <llama-model.h>
 
+#include <atomic>
 #include <string_view>
+#include <thread>
+#include <utility>
 
 #include "core/check.h"
 #include "cpu/kernels.h"
@@ -19,14 +21,19 @@ namespace {
 
 // ggml's list of buffer types is one for the process, where another user of llama.cpp must not get panels.
 thread_local bool offered_on_this_thread = false;
-thread_local std::optional<ggml_type> held_back_on_this_thread;
 ggml_backend_buffer_type buffer_type;
 
-std::optional<PanelType> panel_type(ggml_type type) {
-  if (type == GGML_TYPE_Q8_0) return PanelType::kQ8_0;
-  if (type == GGML_TYPE_Q4_0) return PanelType::kQ4_0;
-  if (type == GGML_TYPE_Q4_1) return PanelType::kQ4_1;
-  return std::nullopt;
+// A tensor's `extra` is for its kind of buffer to use. Ours points to one of these, once that is decided.
+char packed_mark;
+char rows_mark;
+
+const ggml_tensor* whole_of(const ggml_tensor* tensor) {
+  return tensor->view_src != nullptr ? tensor->view_src : tensor;
+}
+
+bool is_in_our_buffer(const ggml_tensor* tensor) {
+  const ggml_backend_buffer* buffer = tensor != nullptr ? whole_of(tensor)->buffer : nullptr;
+  return buffer != nullptr && buffer->buft == &buffer_type;
 }
 
 bool is_float_rows(const ggml_tensor* tensor) {
@@ -35,69 +42,44 @@ bool is_float_rows(const ggml_tensor* tensor) {
 
 // A view is a matrix of panels only if it is whole rows, from the start of a panel.
 bool is_whole_panels(const ggml_tensor* tensor) {
-  const ggml_tensor* whole = tensor->view_src != nullptr ? tensor->view_src : tensor;
-  return ggml_is_contiguous(tensor) && tensor->ne[0] == whole->ne[0] &&
+  return ggml_is_contiguous(tensor) && tensor->ne[0] == whole_of(tensor)->ne[0] &&
          tensor->view_offs % (kPanelRows * tensor->nb[1]) == 0;
+}
+
+// Whether one of our operations can do the node's work, with its first source as panels.
+bool runs_on_panels(const ggml_tensor& node) {
+  const ggml_tensor* weights = node.src[0];
+  if (!panels_of(weights) || !is_whole_panels(weights)) return false;
+  switch (node.op) {
+    case GGML_OP_MUL_MAT:
+      return ggml_is_matrix(weights) && is_float_rows(node.src[1]);
+    case GGML_OP_MUL_MAT_ID:
+      return weights->ne[1] % kPanelRows == 0 && is_float_rows(node.src[1]);
+    case GGML_OP_GET_ROWS:
+      return std::string_view(weights->name) == "token_embd.weight" && ggml_is_vector(node.src[1]);
+    default:
+      return false;
+  }
+}
+
+// The loader asks about a weight in a buffer that it makes for the question, and does not mark as for
+// weights.
+bool is_being_offered(const ggml_tensor* tensor) {
+  return is_in_our_buffer(tensor) && whole_of(tensor)->buffer->usage != GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
 struct PanelOperations final : ggml::cpu::extra_buffer_type {
   bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* node) override {
-    const ggml_tensor* weights = node->src[0];
-    if (!panels_of(weights) || !is_whole_panels(weights)) return false;
-    if (weights->data == nullptr && !offered_on_this_thread) return false;
-    switch (node->op) {
-      case GGML_OP_MUL_MAT:
-        return ggml_is_matrix(weights) && is_float_rows(node->src[1]);
-      case GGML_OP_MUL_MAT_ID:
-        return weights->ne[1] % kPanelRows == 0 && is_float_rows(node->src[1]);
-      case GGML_OP_GET_ROWS:
-        return std::string_view(weights->name) == "token_embd.weight" && ggml_is_vector(node->src[1]);
-      default:
-        return false;
-    }
+    if (reads(*node, is_being_offered)) return offered_on_this_thread && runs_on_panels(*node);
+    const auto needs_our_kernels = [](const ggml_tensor* source) {
+      return is_in_our_buffer(source) && ggml_is_quantized(source->type);
+    };
+    return runs_on_panels(*node) || !reads(*node, needs_our_kernels);
   }
 
   // ggml never runs these nodes itself: CpuGraph replaces them first.
   ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*node*/) override { return nullptr; }
 };
-
-// The type of this file's weights that must stay as rows, if any. Other models are faster in ggml's layouts.
-std::optional<ggml_type> type_to_hold_back(const std::string& path) {
-  const gguf_context_ptr header(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr}));
-  if (!header) return std::nullopt;
-  // An encoder of BERT's family, whose floats we pack ourselves.
-  if (gguf_find_tensor(header.get(), "token_types.weight") >= 0) return GGML_TYPE_F16;
-  // A 4-bit model leaves its head to ggml, which gives a token the same bits in any batch only from rows.
-  for (int64_t tensor = 0; tensor < gguf_get_n_tensors(header.get()); ++tensor) {
-    const ggml_type type = gguf_get_tensor_type(header.get(), tensor);
-    if (type == GGML_TYPE_Q4_0 || type == GGML_TYPE_Q4_1) return GGML_TYPE_Q6_K;
-  }
-  return std::nullopt;
-}
-
-// Stands in front of ggml's buffer type for AMX, and keeps weights of that type out of it.
-class Gate final : public ggml::cpu::extra_buffer_type {
- public:
-  explicit Gate(ggml_backend_buffer_type& type) : behind_(static_cast<extra_buffer_type*>(type.context)) {
-    type.context = static_cast<extra_buffer_type*>(this);
-  }
-
-  bool supports_op(ggml_backend_dev_t device, const ggml_tensor* node) override {
-    const ggml_tensor* weights = node->src[0];
-    if (weights->data == nullptr && weights->type == held_back_on_this_thread) return false;
-    return behind_->supports_op(device, node);
-  }
-
-  ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
-    return behind_->get_tensor_traits(node);
-  }
-
- private:
-  extra_buffer_type* behind_;
-};
-
-// Empty on a CPU without AMX.
-std::optional<Gate> amx_gate;
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
   ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
@@ -135,27 +117,37 @@ bool register_buffer_type() {
       .context = static_cast<ggml::cpu::extra_buffer_type*>(&operations),
   };
   auto& types = extra_buffer_types(buffer_type.device);
-  for (ggml_backend_buffer_type_t type : types) {
-    if (std::string_view(ggml_backend_buft_name(type)) == "AMX") amx_gate.emplace(*type);
-  }
   types.insert(types.begin(), &buffer_type);
   return true;
 }
 
+void mark_floats_that_keep_their_rows(const llama_model& model, ggml_cgraph& graph) {
+  // Embeddings that are only looked up are read faster from rows.
+  ggml_tensor* table = model.tok_embd;
+  if (table != model.output && is_in_our_buffer(table) && !ggml_is_quantized(table->type))
+    table->extra = &rows_mark;
+  for (const ggml_tensor* node : nodes_of(graph)) {
+    for (ggml_tensor* const& source : node->src) {
+      if (!runs(*node) || !is_in_our_buffer(source) || ggml_is_quantized(source->type)) continue;
+      ggml_tensor* whole = source->view_src != nullptr ? source->view_src : source;
+      if (whole->extra == nullptr && !(&source == node->src && runs_on_panels(*node)))
+        whole->extra = &rows_mark;
+    }
+  }
+}
+
 }  // namespace
 
-void offer_panel_buffers(bool offers, const std::string& path) {
+void offer_panel_buffers(bool offers) {
   static const bool registered = !supported_cpu_kernels().empty() && register_buffer_type();
   offered_on_this_thread = registered && offers;
-  held_back_on_this_thread = offered_on_this_thread && amx_gate ? type_to_hold_back(path) : std::nullopt;
 }
 
 std::optional<PanelMatrix> panels_of(const ggml_tensor* tensor) {
-  if (tensor == nullptr) return std::nullopt;
-  const ggml_backend_buffer* buffer = (tensor->view_src != nullptr ? tensor->view_src : tensor)->buffer;
-  const std::optional<PanelType> type = panel_type(tensor->type);
-  if (!type || buffer == nullptr || buffer->buft != &buffer_type) return std::nullopt;
-  return PanelMatrix{*type, static_cast<int>(tensor->ne[1]), static_cast<int>(tensor->ne[0]),
+  if (!is_in_our_buffer(tensor) || whole_of(tensor)->extra == &rows_mark) return std::nullopt;
+  const auto type = static_cast<WeightType>(tensor->type);
+  if (!suits_panels(type, tensor->ne[0])) return std::nullopt;
+  return PanelMatrix{type, static_cast<int>(tensor->ne[1]), static_cast<int>(tensor->ne[0]),
                      static_cast<std::byte*>(tensor->data)};
 }
 
@@ -167,27 +159,22 @@ std::vector<const ggml_tensor*> panel_tensors(const llama_model& model) {
   return tensors;
 }
 
-bool may_be_tiled(const ggml_tensor* weights) {
-  constexpr int kSuperBlock = 256;
-  return ggml_blck_size(weights->type) == kSuperBlock && weights->extra == nullptr;
-}
-
-void pack_panels(const llama_model& model) {
-  bool is_four_bit = false;
-  for (const auto& [name, tensor] : model.tensors_by_name) {
-    std::optional<PanelMatrix> matrix = panels_of(tensor);
-    if (!matrix) continue;
-    matrix->rows = static_cast<int>(ggml_nrows(tensor));
-    matrix->pack();
-    is_four_bit |= matrix->type != PanelType::kQ8_0;
-  }
-  if (!is_four_bit) return;
-  // ggml takes a tensor with an `extra` for one that has been repacked, and keeps it out of its tiled
-  // product.
-  static char untiled_mark;
-  for (const auto& [name, tensor] : model.tensors_by_name) {
-    if (tensor->type == GGML_TYPE_Q6_K && is_in_plain_buffer(tensor)) tensor->extra = &untiled_mark;
-  }
+void pack_panels(const llama_model& model, ggml_cgraph& graph, int threads) {
+  mark_floats_that_keep_their_rows(model, graph);
+  if (model.no_alloc()) return;
+  std::atomic<size_t> next = 0;
+  const auto pack_some = [&] {
+    for (size_t index = next++; index < model.tensors_by_name.size(); index = next++) {
+      ggml_tensor* tensor = model.tensors_by_name[index].second;
+      std::optional<PanelMatrix> matrix = panels_of(tensor);
+      if (!matrix || std::exchange(tensor->extra, &packed_mark) != nullptr) continue;
+      matrix->rows = static_cast<int>(ggml_nrows(tensor));
+      matrix->pack();
+    }
+  };
+  std::vector<std::jthread> helpers(threads - 1);
+  for (std::jthread& helper : helpers) helper = std::jthread(pack_some);
+  pack_some();
 }
 
 }  // namespace plateau

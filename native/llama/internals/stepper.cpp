@@ -10,11 +10,11 @@
 #include "llama/internals/cpu_graph.h"
 #include "llama/internals/cuda_steps.h"
 #include "llama/internals/encoder_step.h"
-#include "llama/internals/float_weights.h"
 #include "llama/internals/graph_edits.h"
 #include "llama/internals/graph_hook.h"
 #include "llama/internals/members.h"
 #include "llama/internals/paged_memory.h"
+#include "llama/internals/panel_buffer.h"
 #include "llama/internals/repeat_skipper.h"
 
 namespace plateau {
@@ -166,14 +166,14 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
 
   ggml_cgraph& widest = state.widest_graph();
   if (parts.cpu_kernels != nullptr) {
+    pack_panels(context.get_model(), widest, parts.threads);
     state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
     state.host_bytes += state.cpu->bytes();
-    if (is_encoder && !context.get_model().no_alloc()) pack_float_weights(widest);
   }
   state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
                          return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
                        });
-  if (is_encoder) state.host_bytes += state.encoder.emplace(context, shape).bytes();
+  if (is_encoder) state.host_bytes += state.encoder.emplace(context, shape, parts.cpu_kernels).bytes();
 }
 
 Stepper::~Stepper() = default;
@@ -254,8 +254,8 @@ bool Stepper::needs_split_steps() const {
 }
 
 bool Stepper::is_batch_invariant(ggml_cgraph& graph) const {
-  const std::optional<CpuGraph>& cpu = state_->cpu;
-  return state_->paged_attention && !needs_split_steps() && cpu && cpu->has_invariant_products(graph);
+  return state_->paged_attention && !needs_split_steps() && state_->cpu &&
+         CpuGraph::has_invariant_products(graph);
 }
 
 int64_t Stepper::state_row_bytes() const {

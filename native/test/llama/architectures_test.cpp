@@ -1,9 +1,5 @@
 // Each kind of model gives llama.cpp's own logits with our page tables, with padded steps, and with our
 // kernels.
-#include <llama-model.h>
-
-#include "llama/internals/members.h"
-#include "llama/internals/nodes.h"
 #include "test/llama/rig.h"
 
 namespace plateau {
@@ -48,32 +44,31 @@ TEST_P(InvariantArchitecture, GivesATokenTheSameBitsInAnyStepOnAnyThreads) {
   EXPECT_TRUE(apart + alone.decode(tokens_of(1, 0, 23)) == together);
 }
 
-// On a CPU with AMX, ggml would take both into its own layout.
-TEST(HeldBackWeights, LandInThePlainBuffer) {
-  for (const auto& [name, type] : {std::pair{"encoder_f16", GGML_TYPE_F16}, {"q4_0", GGML_TYPE_Q6_K}}) {
-    const llama_model_ptr model = load_model(name, true);
-    int found = 0;
-    for (const auto& [tensor_name, tensor] : model->tensors_by_name) {
-      if (tensor->type != type) continue;
-      EXPECT_TRUE(is_in_plain_buffer(tensor)) << tensor_name;
-      ++found;
-    }
-    EXPECT_GT(found, 0) << name;
-  }
-}
-
 constexpr double kFloats = 0.002;
+// ggml rounds the inputs of 16-bit weights to their type.
+constexpr double kHalves = 0.02;
 constexpr double kQuantized = 0.08;
 const std::vector<Case> kInvariant{
-    {"llama", true, true, kQuantized},  {"q4_0", true, true, kQuantized},
-    {"q4_1", true, true, kQuantized},   {"experts", true, true, kQuantized},
-    {"gemma2", true, true, kQuantized}, {"sinks", true, true, kQuantized},
+    {"llama", true, true, kQuantized},
+    {"q4_0", true, true, kQuantized},
+    {"q4_1", true, true, kQuantized},
+    {"experts", true, true, kQuantized},
+    {"gemma2", true, true, kQuantized},
+    {"sinks", true, true, kQuantized},
     {"gemma4", true, true, kQuantized},
+    {"q4_k_m", true, true, kQuantized},
+    {"q5_k_m", true, true, kQuantized},
+    {"iq4_xs", true, true, kQuantized},
+    {"mxfp4_experts", true, true, kQuantized},
+    {"floats", true, true, kFloats},
+    {"f16", true, true, kHalves},
+    {"bf16", true, true, kHalves},
+    {"gemma4_experts", true, true, kFloats},
 };
 const std::vector<Case> kOthers{
-    {"floats", true, false, kFloats}, {"latent", true, false, kFloats},
-    {"alibi", false, false, kFloats}, {"odd_heads", false, false, kQuantized},
-    {"t5", false, false, kQuantized}, {"gemma4_experts", true, false, kFloats},
+    {"q3_k_m", true, false, kQuantized}, {"latent", true, false, kFloats},
+    {"alibi", false, false, kFloats},    {"odd_heads", false, false, kQuantized},
+    {"t5", false, false, kQuantized},
 };
 const auto kName = [](const auto& info) { return std::string(info.param.model); };
 

@@ -13,6 +13,7 @@
 #include "llama/internals/nodes.h"
 #include "llama/internals/paged_memory.h"
 #include "test/llama/rig.h"
+#include "test/x86/gguf_weights.h"
 
 namespace plateau {
 namespace {
@@ -92,6 +93,41 @@ TEST(PanelBuffer, TakesQuantizedMatricesAndHoldsTiedEmbeddingsOnce) {
 TEST(PanelBuffer, ComesBeforeGgmlsOwnRepacking) {
   EXPECT_TRUE(panels_of(load_model("q4_0", true)->layers[0].wq));
   EXPECT_TRUE(panels_of(load_model("experts", true)->layers[0].ffn_up_exps));
+}
+
+TEST(PanelBuffer, PacksTheFloatsThatAGraphOnlyMultiplies) {
+  const LlamaRig rig("bf16", Parts::kPageTablesAndKernels);
+  EXPECT_TRUE(panels_of(rig.model->layers[0].wq));
+  EXPECT_TRUE(panels_of(rig.model->output));
+  EXPECT_FALSE(panels_of(rig.model->tok_embd));
+}
+
+TEST(PanelBuffer, LeavesTheRowsOfFloatsThatAGraphAlsoReadsInAnotherWay) {
+  const llama_model_ptr model = load_model("floats", true);
+  const ggml_context_ptr scratch(ggml_init({1 << 20, nullptr, true}));
+  ggml_cgraph* graph = ggml_new_graph(scratch.get());
+  ggml_build_forward_expand(graph,
+                            ggml_sqr(scratch.get(), ggml_transpose(scratch.get(), model->layers[0].wq)));
+  pack_panels(*model, *graph, 2);
+  EXPECT_FALSE(panels_of(model->layers[0].wq));
+  EXPECT_TRUE(panels_of(model->layers[0].wk));
+}
+
+TEST(PanelBuffer, HoldsEachTypeWithTheValuesThatGgmlGivesIt) {
+  start_backend(LLAMA_LIBRARIES);
+  for (const GgufFormat& format : gguf_formats()) {
+    const ggml_type_traits& traits = *ggml_get_type_traits(static_cast<ggml_type>(format.type));
+    ASSERT_EQ(traits.type_size, format.bytes) << traits.type_name;
+    if (format.type == WeightType::kF32) continue;
+    Dice dice(1);
+    GgufWeights weights(dice, format, 1, 2048);
+    std::vector<float> theirs(2048);
+    std::vector<float> ours(2048);
+    traits.to_float(weights.bytes.data(), theirs.data(), 2048);
+    weights.pack();
+    chosen_cpu_kernels()->read_row(weights.matrix, 0, ours.data());
+    EXPECT_EQ(ours, theirs) << traits.type_name;
+  }
 }
 
 TEST(PanelBuffer, IsNotOfferedToAnotherUserOfTheLibrary) {

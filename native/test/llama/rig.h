@@ -30,13 +30,12 @@ inline std::string model_path(const std::string& name) {
 
 inline llama_model_ptr load_model(const std::string& name, bool panels) {
   const std::string path = model_path(name);
-  offer_panel_buffers(panels, path);
+  offer_panel_buffers(panels);
   llama_model_params params = llama_model_default_params();
   params.load_mode = LLAMA_LOAD_MODE_NONE;
   params.use_extra_bufts = panels;
   llama_model_ptr model(llama_model_load_from_file(path.c_str(), params));
   if (!model) throw std::runtime_error(path + ": " + take_logged_error());
-  pack_panels(*model);
   return model;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <immintrin.h>
 
 #include <algorithm>
 #include <barrier>
@@ -11,12 +10,13 @@
 
 #include "cpu/workspace.h"
 #include "test/dice.h"
+#include "test/x86/gguf_weights.h"
 
 namespace plateau {
 
 extern const CpuKernels kEmulatedAvxVnni;
 extern const CpuKernels kEmulatedAvx512;
-extern const CpuKernels kEmulatedAvx512Vnni;
+extern const CpuKernels kEmulatedAvx512Bf16;
 
 class KernelTest : public testing::TestWithParam<const CpuKernels*> {
  protected:
@@ -25,7 +25,7 @@ class KernelTest : public testing::TestWithParam<const CpuKernels*> {
 
 inline std::vector<const CpuKernels*> all_kernel_sets() {
   std::vector sets(supported_cpu_kernels().begin(), supported_cpu_kernels().end());
-  sets.insert(sets.end(), {&kEmulatedAvxVnni, &kEmulatedAvx512, &kEmulatedAvx512Vnni});
+  sets.insert(sets.end(), {&kEmulatedAvxVnni, &kEmulatedAvx512, &kEmulatedAvx512Bf16});
   return sets;
 }
 
@@ -47,10 +47,6 @@ void run_together(Workspace& workspace, int threads, const Operations&... operat
       ((operations.run(workspace, {index, threads}), between.arrive_and_wait()), ...);
     });
   }
-}
-
-[[gnu::target("f16c")]] inline Half to_half(float value) {
-  return _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
 }
 
 inline std::vector<float> random_floats(Dice& dice, size_t count, float bound = 1) {

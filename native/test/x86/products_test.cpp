@@ -1,4 +1,4 @@
-// The products of quantized weights against plain loops in double precision.
+// The products of each type of weights against plain loops in double precision.
 #include "cpu/products.h"
 
 #include <cmath>
@@ -12,44 +12,24 @@ namespace {
 
 constexpr float kUntouched = 12345;
 
-// Random weights in GGUF's layout, with the values that the format gives them.
-struct Weights {
-  Weights(Dice& dice, PanelType type, int rows, int blocks, int experts = 1)
-      : matrix{type, rows * experts, blocks * kBlockColumns, nullptr} {
-    // One byte everywhere makes the largest sums.
-    const std::vector<int> extremes{0x00, 0x7F, 0x80, 0xFF};
-    const int extreme = dice.one_in(3) ? extremes[dice.between(0, 3)] : -1;
-    for (int block = 0; block < matrix.rows * blocks; ++block) add_block(dice, extreme);
-    bytes.resize(matrix.bytes(), std::byte{0xFF});
-    matrix.data = bytes.data();
-    matrix.pack();
+const GgufFormat& random_format(Dice& dice) {
+  return gguf_formats()[dice.between(0, static_cast<int>(gguf_formats().size()) - 1)];
+}
+
+// A width that the type can have in panels.
+int random_columns(Dice& dice, const GgufFormat& format, int most) {
+  const int unit = std::max(format.columns, kBlockColumns);
+  return unit * dice.between(1, std::max(1, most / unit));
+}
+
+// `matrix` is the first expert.
+struct Weights : GgufWeights {
+  Weights(Dice& dice, const GgufFormat& format, int rows, int columns, int experts = 1)
+      : GgufWeights(dice, format, rows * experts, columns) {
+    pack();
     matrix.rows = rows;
   }
-
-  float add_half(float value) {
-    const Half half = to_half(value);
-    bytes.insert(bytes.end(), {std::byte(half & 0xFF), std::byte(half >> 8)});
-    return to_float(half);
-  }
-
-  void add_block(Dice& dice, int extreme) {
-    const float scale = add_half(dice.real(-1, 1) * (dice.one_in(8) ? 1e-6F : 0.05F));
-    const float minimum = matrix.type == PanelType::kQ4_1 ? add_half(dice.real(-1, 1)) : -8 * scale;
-    std::vector<int> codes(matrix.type == PanelType::kQ8_0 ? 32 : 16);
-    for (int& code : codes) bytes.push_back(std::byte(code = extreme >= 0 ? extreme : dice.between(0, 255)));
-    for (int column = 0; column < kBlockColumns; ++column) {
-      const int nibble = codes[column % 16] >> (column / 16 * 4) & 0xF;
-      values.push_back(matrix.type == PanelType::kQ8_0 ? double{scale} * static_cast<int8_t>(codes[column])
-                                                       : double{scale} * nibble + minimum);
-    }
-  }
-
-  PanelMatrix matrix;
-  std::vector<std::byte> bytes;
-  std::vector<double> values;
 };
-
-PanelType random_type(Dice& dice) { return static_cast<PanelType>(dice.between(0, 2)); }
 
 // Rows of several kinds: plain, all alike, with outliers, huge, tiny and zero.
 std::vector<float> random_inputs(Dice& dice, int rows, int columns) {
@@ -66,24 +46,40 @@ std::vector<float> random_inputs(Dice& dice, int rows, int columns) {
 
 class Products : public KernelTest {
  protected:
-  // What the codes of one row stand for.
-  static std::vector<double> rounded(const float* inputs, int columns) {
+  // What one row stands for, once it is prepared for weights of that type.
+  static std::vector<double> rounded(WeightType type, const float* inputs, int columns) {
+    if (type == WeightType::kBf16 && std::string_view(kernels().name).ends_with("bf16")) {
+      std::vector<double> values;
+      for (int column = 0; column < columns; ++column) {
+        int exponent = 0;
+        const double fraction = std::frexp(inputs[column], &exponent);
+        values.push_back(std::ldexp(std::nearbyint(256 * fraction), exponent - 8));
+      }
+      return values;
+    }
+    if (is_float(type)) return {inputs, inputs + columns};
     std::vector<InputBlock> blocks(columns / kBlockColumns);
-    kernels().quantize(inputs, static_cast<int>(blocks.size()), blocks.data());
+    kernels().prepare_inputs(type, inputs, static_cast<int>(blocks.size()),
+                             reinterpret_cast<InputLine*>(blocks.data()));
     const bool has_groups = std::string_view(kernels().name).find("vnni") == std::string_view::npos;
     std::vector<double> values;
     for (const InputBlock& block : blocks) {
       for (int at = 0; at < kBlockColumns; ++at) {
-        const int multiplier = has_groups ? block.group_multipliers[at / 4 % 2][at / 2 % 2] : 1;
+        const int multiplier = has_groups ? block.group_multipliers[at / 16][at / 2 % 2] : 1;
         values.push_back(double{block.scale} * multiplier * block.codes[at]);
       }
     }
     return values;
   }
 
-  static void expect_product(const Weights& weights, int expert, const float* inputs, const float* outputs) {
+  static void expect_product(const GgufWeights& weights, int expert, const float* inputs,
+                             const float* outputs) {
+    expect_sums(weights, expert, rounded(weights.matrix.type, inputs, weights.matrix.columns), outputs);
+  }
+
+  static void expect_sums(const GgufWeights& weights, int expert, const std::vector<double>& values,
+                          const float* outputs) {
     const auto [type, rows, columns, data] = weights.matrix;
-    const std::vector<double> values = rounded(inputs, columns);
     for (int row = 0; row < rows; ++row) {
       double sum = 0;
       double size = 0;
@@ -118,7 +114,7 @@ TEST_P(Products, CodesAreWithinHalfAStepOfTheirInputs) {
     Dice dice(seed);
     const int columns = dice.between(1, 5) * kBlockColumns;
     const std::vector<float> inputs = random_inputs(dice, 1, columns);
-    const std::vector<double> values = rounded(inputs.data(), columns);
+    const std::vector<double> values = rounded(WeightType::kQ8_0, inputs.data(), columns);
     const auto largest = [&](int begin, int end) {
       float most = 0;
       for (int at = begin; at < end; ++at) most = std::max(most, std::abs(inputs[at]));
@@ -134,19 +130,59 @@ TEST_P(Products, CodesAreWithinHalfAStepOfTheirInputs) {
 }
 
 TEST_P(Products, PanelsMatchTheReferenceAndGiveATokenTheSameBitsAlone) {
-  for (uint64_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
+  struct Limits {
+    int rows, columns, tokens;
+  };
+  // Mostly small. One has columns for several slices, and one has tokens for several tasks.
+  const std::vector<Limits> cases{{70, 160, 19}, {70, 160, 19}, {70, 160, 19},
+                                  {40, 512, 9},  {5, 7000, 3},  {3, 32, 300}};
+  for (uint64_t seed = 0; seed < cases.size() * gguf_formats().size() && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Dice dice(seed);
-    const Weights weights(dice, random_type(dice), dice.between(1, 70), dice.between(1, 5));
-    const int tokens = dice.between(1, 19);
+    const GgufFormat& format = gguf_formats()[seed / cases.size()];
+    const Limits& most = cases[seed % cases.size()];
+    const Weights weights(dice, format, dice.between(1, most.rows),
+                          random_columns(dice, format, most.columns));
+    const int tokens =
+        dice.between(most.tokens > PanelTask::kMostTokens ? PanelTask::kMostTokens : 1, most.tokens);
     const ptrdiff_t columns = weights.matrix.columns;
     const std::vector<float> inputs = random_inputs(dice, tokens, weights.matrix.columns);
     const std::vector<float> together = multiply(weights.matrix, inputs.data(), tokens, dice.between(1, 3));
+    const size_t stride = weights.matrix.rows + 1;
     for (int token = 0; token < tokens; ++token) {
+      expect_product(weights, 0, &inputs[token * columns], &together[token * stride]);
+      if (token >= 19 && !dice.one_in(30)) continue;
       const std::vector<float> alone = multiply(weights.matrix, &inputs[token * columns], 1, 1);
-      expect_product(weights, 0, &inputs[token * columns], alone.data());
-      EXPECT_EQ(std::memcmp(alone.data(), &together[token * alone.size()], alone.size() * sizeof(float)), 0);
+      EXPECT_EQ(std::memcmp(alone.data(), &together[token * stride], stride * sizeof(float)), 0);
     }
+  }
+}
+
+TEST_P(Products, RowsOfFloatsMatchTheReferenceAndGiveATokenTheSameBitsAlone) {
+  for (uint64_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    const GgufWeights weights(dice, gguf_formats()[seed % 3], dice.between(1, 40), dice.between(1, 70));
+    const auto [type, rows, columns, data] = weights.matrix;
+    const size_t stride = rows + 1;
+    const auto run = [matrix = FloatMatrix{type, rows, columns, data}, stride](const float* inputs,
+                                                                               int tokens, int threads) {
+      std::vector<float> outputs(tokens * stride, kUntouched);
+      Workspace workspace(kernels(), threads);
+      run_together(workspace, threads,
+                   FloatProduct{matrix, {inputs, size_t(matrix.columns)}, {outputs.data(), stride}, tokens});
+      return outputs;
+    };
+    const int tokens = dice.between(1, 30);
+    const std::vector<float> inputs = random_floats(dice, static_cast<size_t>(tokens) * columns);
+    const std::vector<float> together = run(inputs.data(), tokens, dice.between(1, 3));
+    for (ptrdiff_t token = 0; token < tokens; ++token) {
+      const float* own = &inputs[token * columns];
+      expect_sums(weights, 0, {own, own + columns}, &together[token * stride]);
+    }
+    const ptrdiff_t token = dice.between(0, tokens - 1);
+    const float* outputs = &together[token * stride];
+    EXPECT_EQ(run(&inputs[token * columns], 1, 1), std::vector(outputs, outputs + stride));
   }
 }
 
@@ -154,7 +190,8 @@ TEST_P(Products, BiasesGiveTheBitsOfAnAdditionAfterwards) {
   for (uint64_t seed = 0; seed < 30; ++seed) {
     Dice dice(seed);
     const int rows = dice.between(1, 9) * kPanelRows;
-    const Weights weights(dice, random_type(dice), rows, dice.between(1, 3));
+    const GgufFormat& format = random_format(dice);
+    const Weights weights(dice, format, rows, random_columns(dice, format, 96));
     const int tokens = dice.between(1, 19);
     const std::vector<float> inputs = random_inputs(dice, tokens, weights.matrix.columns);
     const std::vector<float> biases = random_floats(dice, rows);
@@ -166,15 +203,17 @@ TEST_P(Products, BiasesGiveTheBitsOfAnAdditionAfterwards) {
 }
 
 TEST_P(Products, NotANumberReachesItsOwnTokenAndNoOther) {
-  for (const float poison : {NAN, INFINITY}) {
-    Dice dice(1);
-    const Weights weights(dice, PanelType::kQ8_0, 16, 2);
-    std::vector<float> inputs = random_floats(dice, size_t{3} * 64);
-    inputs[64 + 37] = poison;
-    const std::vector<float> outputs = multiply(weights.matrix, inputs.data(), 3, 1);
-    for (int row = 0; row < 16; ++row) EXPECT_FALSE(std::isfinite(outputs[17 + row]));
-    expect_product(weights, 0, &inputs[0], &outputs[0]);
-    expect_product(weights, 0, &inputs[128], &outputs[34]);
+  for (const GgufFormat& format : gguf_formats()) {
+    for (const float poison : {NAN, INFINITY}) {
+      Dice dice(1);
+      const Weights weights(dice, format, 16, 256);
+      std::vector<float> inputs = random_floats(dice, size_t{3} * 256);
+      inputs[256 + 37] = poison;
+      const std::vector<float> outputs = multiply(weights.matrix, inputs.data(), 3, 1);
+      for (int row = 0; row < 16; ++row) EXPECT_FALSE(std::isfinite(outputs[17 + row]));
+      expect_product(weights, 0, &inputs[0], &outputs[0]);
+      expect_product(weights, 0, &inputs[512], &outputs[34]);
+    }
   }
 }
 
@@ -187,9 +226,12 @@ TEST_P(Products, EachTokenGoesThroughItsOwnExpertsAndASecondProductReusesTheInpu
     const int tokens = dice.between(1, 9);
     const int own_inputs = dice.one_in(2) ? used : 1;
     const int rows = dice.between(1, 2) * kPanelRows;
-    const Weights first(dice, random_type(dice), rows, 2, experts);
-    const Weights second(dice, random_type(dice), rows, 2, experts);
-    const std::vector<float> inputs = random_inputs(dice, tokens * own_inputs, 64);
+    const GgufFormat& format = gguf_formats()[seed % gguf_formats().size()];
+    const GgufFormat& other = random_format(dice);
+    const int columns = std::max({64, format.columns, other.columns});
+    const Weights first(dice, format, rows, columns, experts);
+    const Weights second(dice, other, rows, columns, experts);
+    const std::vector<float> inputs = random_inputs(dice, tokens * own_inputs, columns);
     std::vector<int32_t> chosen(static_cast<size_t>(tokens) * used);
     for (int32_t& expert : chosen) expert = dice.between(0, experts - 1);
 
@@ -200,44 +242,39 @@ TEST_P(Products, EachTokenGoesThroughItsOwnExpertsAndASecondProductReusesTheInpu
                                tokens,
                                own_inputs,
                                used,
-                               {inputs.data(), 64},
-                               size_t{64} * own_inputs,
+                               {inputs.data(), size_t(columns)},
+                               size_t(columns) * own_inputs,
                                {chosen.data(), size_t(used)},
                                {outputs.data(), stride}};
     PanelProduct again = product;
     again.weights = second.matrix;
     again.outputs.data += chosen.size() * stride;
-    again.inputs_are_quantized = true;
+    again.inputs_are_prepared = PanelProduct::share_inputs(format.type, other.type);
     const int threads = dice.between(1, 3);
     Workspace workspace(kernels(), threads);
     workspace.make_room(product.scratch());
+    workspace.make_room(again.scratch());
     run_together(workspace, threads, product, again);
     for (size_t route = 0; route < chosen.size(); ++route) {
-      const float* input = &inputs[64 * (own_inputs == 1 ? route / used : route)];
+      const float* input = &inputs[columns * (own_inputs == 1 ? route / used : route)];
       expect_product(first, chosen[route], input, product.outputs[route]);
       expect_product(second, chosen[route], input, again.outputs[route]);
     }
   }
 }
 
-TEST(Panels, ARowReadsBackAsGgufDefinesIt) {
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+TEST_P(Products, ARowReadsBackAsGgufDefinesItAndKeepsItsSize) {
+  for (uint64_t seed = 0; seed < 4 * gguf_formats().size(); ++seed) {
     Dice dice(seed);
-    const Weights weights(dice, random_type(dice), dice.between(1, 40), dice.between(1, 3));
+    const GgufFormat& format = gguf_formats()[seed / 4];
+    const Weights weights(dice, format, dice.between(1, 40), random_columns(dice, format, 512));
     std::vector<float> row(weights.matrix.columns);
+    ASSERT_EQ(weights.matrix.panel_bytes(), kPanelRows * row.size() / format.columns * format.bytes);
     for (int index = 0; index < weights.matrix.rows; ++index) {
-      weights.matrix.read_row(index, row.data());
+      kernels().read_row(weights.matrix, index, row.data());
       for (size_t at = 0; at < row.size(); ++at)
-        ASSERT_NEAR(row[at], weights.values[index * row.size() + at], 1e-6);
+        ASSERT_EQ(row[at], static_cast<float>(weights.values[index * row.size() + at])) << "seed " << seed;
     }
-  }
-}
-
-TEST(Panels, EveryHalfSurvivesTheWayToAFloatAndBack) {
-  for (int bits = 0; bits <= 0xFFFF; ++bits) {
-    const float value = to_float(static_cast<Half>(bits));
-    ASSERT_EQ(std::isnan(value), (bits & 0x7FFF) > 0x7C00);
-    ASSERT_TRUE(std::isnan(value) || to_half(value) == bits) << bits;
   }
 }
 
