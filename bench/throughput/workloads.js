@@ -75,6 +75,13 @@ function labellings(count, prefixRole) {
   });
 }
 
+/** Answers that all follow one long system message, as a batch's rows do. */
+function sharedPrefix() {
+  const dice = new Dice(7);
+  const system = paragraph(dice, 36);
+  return times(16, (_, index) => chat(system, `${index + 1}. ${question(dice)}`, exactly(48)));
+}
+
 function scorings() {
   const dice = new Dice(4);
   return times(8, () => {
@@ -118,6 +125,7 @@ export const WORKLOADS = {
   "chats-1.7B": { ...MODELS["1.7B"], bodies: mixedChats(16), peers: RIVALS },
   "prefill-1.7B": { ...MODELS["1.7B"], bodies: longPrompts(2), peers: RIVALS },
   "alone-1.7B": { ...MODELS["1.7B"], bodies: loneChats(1), oneAtATime: true, peers: RIVALS },
+  "prefix-1.7B": { ...MODELS["1.7B"], bodies: sharedPrefix(), peers: RIVALS },
   "chats-Q4_0": { model: () => realModel("Q4_0"), bodies: mixedChats(48), peers: ["release 1"] },
   "chats-Q4_1": { model: () => realModel("Q4_1"), bodies: mixedChats(48), peers: ["release 1"] },
   "hybrid-chats": { model: hybridModel08b, bodies: mixedChats(16), peers: ["llama-server"] },

@@ -110,6 +110,9 @@ struct HeadCache {
 // A run of tokens, with the query heads that share one head of the pool.
 struct AttentionTask {
   static constexpr int kWidthMultiple = 16;
+  // The kernel takes keys and values this many positions at a time, for up to this many queries.
+  static constexpr int kBlockPositions = 64;
+  static constexpr int kPassQueries = 96;
 
   TokenRun run;
   int heads;
@@ -188,6 +191,9 @@ struct CpuKernels {
   void (*read_row)(const PanelMatrix& matrix, int row, float* weights);
   void (*multiply_floats)(const FloatTask& task);
   void (*attend)(const AttentionTask& task);
+  // The same bits, for runs of one token and no window whose first `common_cells` are the same. It reads
+  // those once. All their queries must fit one pass.
+  void (*attend_together)(const AttentionTask* tasks, int count, int common_cells);
   void (*convolve)(const ConvolutionTask& task);
   void (*advance_delta_net)(const DeltaNetTask& task);
   void (*scan)(const ScanTask& task);

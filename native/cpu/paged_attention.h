@@ -44,6 +44,7 @@ struct PagedAttention {
   size_t query_head_stride;
   Rows<float> outputs;
 
+  AttentionTask task_for(const TokenRun& run, int kv_head) const;
   void run(Workspace& workspace, Thread thread) const;
 };
 

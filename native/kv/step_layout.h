@@ -2,7 +2,9 @@
 // The CPU's kernel reads this as it is, CUDA's gets tiles made from it, and llama.cpp's attention a mask.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 namespace plateau {
 
@@ -26,7 +28,19 @@ struct TokenRun {
   int prompt_tokens = 0;
   // In a hybrid model, the row of each recurrent layer's states that these tokens advance.
   int sequence = 0;
+  // If this run and the one before it are one token each: how many cells their tables start with in common.
+  int common_cells = 0;
 };
+
+inline void count_common_cells(std::span<TokenRun> runs) {
+  for (size_t index = 1; index < runs.size(); ++index) {
+    const TokenRun& before = runs[index - 1];
+    TokenRun& run = runs[index];
+    if (before.tokens > 1 || run.tokens > 1) continue;
+    const Cell* end = run.cells + std::min(run.first_position, before.first_position);
+    run.common_cells = static_cast<int>(std::mismatch(run.cells, end, before.cells).first - run.cells);
+  }
+}
 
 // How far back a token sees.
 struct Window {

@@ -6,7 +6,8 @@ import { generatedModel, hybridModel, quantizedModel, t5Model, tinyAdapter } fro
 const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
 const quantized = (options) => generatedModel({ ...GROUPED, type: "Q8_0", ...options });
 /** Wide enough for K-quants, so that the quantizer mixes types as it does in a real model. */
-const converted = async (type, options) => quantizedModel(await generatedModel({ width: 256, heads: 4, ...options }), type);
+const converted = async (type, options) =>
+  quantizedModel(await generatedModel({ width: 256, heads: 4, ...options }), type);
 
 const GEMMA4 = { architecture: "gemma4", layers: 4, slidingWindow: 16 };
 const EXPERTS = { experts: 4 };

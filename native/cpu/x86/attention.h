@@ -13,8 +13,8 @@ namespace plateau {
 namespace {
 
 // A block's keys and values stay in the L1 cache while all the queries of a pass use them.
-inline constexpr int kBlockPositions = 64;
-inline constexpr int kPassQueries = 96;
+inline constexpr int kBlockPositions = AttentionTask::kBlockPositions;
+inline constexpr int kPassQueries = AttentionTask::kPassQueries;
 
 // One head of one token, and its softmax so far.
 struct Query {
@@ -181,22 +181,32 @@ inline Query start_query(const AttentionTask& task, int number) {
   return query;
 }
 
-inline void attend_pass(const AttentionTask& task, Query* queries, int count) {
-  const int begin = queries[0].begin / kBlockPositions * kBlockPositions;
-  const int end = queries[count - 1].end;
+// `count` queries, which are at most `kQueries`.
+template <int kQueries = kDotInputs>
+void attend_tile(const AttentionTask& task, const KvBlock& block, Query* queries, int count,
+                 const KvBlock* next) {
+  if constexpr (kQueries > 1) {
+    if (count < kQueries) return attend_tile<kQueries - 1>(task, block, queries, count, next);
+  }
+  QueryTile<kQueries>(task, block, queries).run(next);
+}
+
+// Takes the queries through the positions from `begin`, where a block starts, to `end`.
+inline void attend_pass(const AttentionTask& task, Query* queries, int count, int begin, int end) {
   KvBlock blocks[2];
   blocks[0].look_up(task, begin, end);
   for (const Half* key : blocks[0].keys) prefetch_row(key, task.keys.width);
   for (int position = begin, turn = 0; position < end; position += kBlockPositions, turn ^= 1) {
     const KvBlock& block = blocks[turn];
     blocks[turn ^ 1].look_up(task, position + kBlockPositions, end);
-    for (int first = 0; first < count; first += kDotInputs) {
-      const KvBlock* next = first == 0 ? &blocks[turn ^ 1] : nullptr;
-      if (count - first >= 3) QueryTile<3>(task, block, queries + first).run(next);
-      if (count - first == 2) QueryTile<2>(task, block, queries + first).run(next);
-      if (count - first == 1) QueryTile<1>(task, block, queries + first).run(next);
-    }
+    for (int first = 0; first < count; first += kDotInputs)
+      attend_tile(task, block, queries + first, count - first, first == 0 ? &blocks[turn ^ 1] : nullptr);
   }
+}
+
+inline int block_start(int position) { return position / kBlockPositions * kBlockPositions; }
+
+inline void finish_queries(const AttentionTask& task, const Query* queries, int count) {
   for (const Query* query = queries; query < queries + count; ++query) {
     const float factor = 1 / total(query->weight_sums);
     for (int column = 0; column < task.values.width; column += kLanes)
@@ -214,8 +224,22 @@ inline void attend(const AttentionTask& task) {
     Query queries[kPassQueries];
     const int count = least(kPassQueries, all - first);
     for (int index = 0; index < count; ++index) queries[index] = start_query(task, first + index);
-    attend_pass(task, queries, count);
+    attend_pass(task, queries, count, block_start(queries[0].begin), queries[count - 1].end);
+    finish_queries(task, queries, count);
   }
+}
+
+inline void attend_together(const AttentionTask* tasks, int count, int common_cells) {
+  const int heads = tasks[0].heads;
+  Query queries[kPassQueries];
+  for (int index = 0; index < count * heads; ++index)
+    queries[index] = start_query(tasks[index / heads], index % heads);
+  attend_pass(tasks[0], queries, count * heads, 0, block_start(common_cells));
+  for (ptrdiff_t index = 0; index < count; ++index) {
+    Query* own = queries + index * heads;
+    attend_pass(tasks[index], own, heads, block_start(common_cells), own->end);
+  }
+  finish_queries(tasks[0], queries, count * heads);
 }
 
 }  // namespace

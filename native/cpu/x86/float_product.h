@@ -7,11 +7,9 @@
 namespace plateau {
 namespace {
 
-// Twelve sums, three inputs and one row fill AVX2's sixteen registers.
-inline constexpr int kDotInputs = 3;
+// Twelve sums, three inputs and one row fill AVX2's sixteen registers. AVX-512 has twice as many.
+inline constexpr int kDotInputs = kLanes == 16 ? 6 : 3;
 inline constexpr int kDotRows = 4;
-// AVX-512 has twice the registers, so a product reads each weight half as often. No sum's order changes.
-inline constexpr int kProductInputs = kLanes == 16 ? 2 * kDotInputs : kDotInputs;
 
 // `count` values, and then zeros.
 template <typename Element>
@@ -67,9 +65,9 @@ void multiply_floats_from(const FloatTask& task, int token) {
 }
 
 inline void multiply_floats(const FloatTask& task) {
-  if (task.type == WeightType::kF32) multiply_floats_from<float, kProductInputs>(task, 0);
-  if (task.type == WeightType::kF16) multiply_floats_from<Half, kProductInputs>(task, 0);
-  if (task.type == WeightType::kBf16) multiply_floats_from<Bfloat, kProductInputs>(task, 0);
+  if (task.type == WeightType::kF32) multiply_floats_from<float, kDotInputs>(task, 0);
+  if (task.type == WeightType::kF16) multiply_floats_from<Half, kDotInputs>(task, 0);
+  if (task.type == WeightType::kBf16) multiply_floats_from<Bfloat, kDotInputs>(task, 0);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ extern const CpuKernels KERNEL_SET{
     .read_row = read_row,
     .multiply_floats = multiply_floats,
     .attend = attend,
+    .attend_together = attend_together,
     .convolve = convolve,
     .advance_delta_net = advance_delta_net,
     .scan = scan,

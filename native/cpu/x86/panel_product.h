@@ -115,21 +115,9 @@ template <typename Slice, int kTokens = kTileTokens<typename Slice::Form>>
   shared_prefetcher = prefetcher;
 }
 
-// Tiles of nearly one size are faster than full ones and a small last one.
-template <typename Slice>
-void multiply_slice(const PanelTask& task, const Slice& slice, RowSums& sums, Prefetcher& prefetcher) {
-  constexpr int kMostTokens = kTileTokens<typename Slice::Form>;
-  const int tiles = (task.tokens + kMostTokens - 1) / kMostTokens;
-  for (int tile = 0, begin = 0; tile < tiles; ++tile) {
-    const int end = begin + (task.tokens + tile) / tiles;
-    multiply_tile(task, slice, begin, end, sums, prefetcher);
-    begin = end;
-  }
-}
-
 template <typename Form>
-void store_rows(const PanelTask& task, int first_row, const RowSums& sums) {
-  for (int token = 0; token < task.tokens; ++token) {
+void store_rows(const PanelTask& task, int first_row, int begin, int end, const RowSums& sums) {
+  for (int token = begin; token < end; ++token) {
     float* outputs = task.outputs + task.routes[token].output * task.output_stride;
     UNROLLED(int vector = 0; vector < kTileVectors; ++vector) {
       const int row = first_row + vector * kLanes;
@@ -140,6 +128,22 @@ void store_rows(const PanelTask& task, int first_row, const RowSums& sums) {
         for (int lane = 0; row + lane < task.rows; ++lane) outputs[row + lane] = sum[lane];
       }
     }
+  }
+}
+
+// Tiles of nearly one size are faster than full ones and a small last one.
+template <typename Slice>
+void multiply_slice(const PanelTask& task, const Slice& slice, int first_row, RowSums& sums,
+                    Prefetcher& prefetcher) {
+  constexpr int kMostTokens = kTileTokens<typename Slice::Form>;
+  const int tiles = (task.tokens + kMostTokens - 1) / kMostTokens;
+  for (int tile = 0, begin = 0; tile < tiles; ++tile) {
+    const int end = begin + (task.tokens + tile) / tiles;
+    multiply_tile(task, slice, begin, end, sums, prefetcher);
+    // The next tile then hides the wait for these lines.
+    if (slice.first_block + slice.blocks == task.blocks)
+      store_rows<typename Slice::Form>(task, first_row, begin, end, sums);
+    begin = end;
   }
 }
 
@@ -156,11 +160,10 @@ void multiply_blocks(const PanelTask& task) {
     for (int block = 0; block < task.blocks; block += Slice::kMostBlocks) {
       const PackedSlice<Block> packed(task, row, block, least(Slice::kMostBlocks, task.blocks - block));
       if constexpr (kIsView<Form>)
-        multiply_slice(task, packed, sums, prefetcher);
+        multiply_slice(task, packed, row, sums, prefetcher);
       else
-        multiply_slice(task, Slice(packed, prefetcher), sums, prefetcher);
+        multiply_slice(task, Slice(packed, prefetcher), row, sums, prefetcher);
     }
-    store_rows<Form>(task, row, sums);
   }
 }
 

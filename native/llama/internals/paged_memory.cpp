@@ -135,6 +135,7 @@ llama_memory_context_ptr PagedMemory::init_batch(llama_batch_allocr& batch, uint
       runs_.push_back({table, token, position, 0, 0, is_padding ? size_.sequences - 1 : id});
     ++runs_.back().tokens;
   }
+  count_common_cells(runs_);
   // No graph over one pool depends on how many sequences a step has, but llama.cpp builds anew when that
   // changes.
   step.n_seqs_unq = 1;

@@ -134,7 +134,28 @@ TEST_P(Attention, MatchesTheReferenceWithTheSameBitsHoweverTheTokensAreCut) {
   }
 }
 
-TEST_P(Attention, SoDoesThatOfAnEncoderWithNarrowHeads) {
+TEST_P(Attention, AnswersThatGoThroughTheirPrefixTogetherGetTheSameBitsAsApart) {
+  int together = 0;
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    Dice dice(seed);
+    const Layer layer(dice);
+    // Each answer has the layer's cells up to a fork of its own, and from there on in another order.
+    std::vector<std::vector<Cell>> tables(std::min(layer.length, dice.between(2, 14)), layer.cells);
+    std::vector<TokenRun> runs;
+    for (std::vector<Cell>& table : tables) {
+      const int position = dice.between(layer.length / 2, layer.length - 1);
+      std::reverse(table.begin() + dice.between(position / 2, position), table.begin() + layer.length);
+      runs.push_back({table.data(), static_cast<int>(runs.size()), position, 1});
+    }
+    const std::vector<float> apart = layer.attend(kernels(), runs, 1);
+    count_common_cells(runs);
+    together += runs.back().common_cells >= AttentionTask::kBlockPositions ? 1 : 0;
+    ASSERT_TRUE(apart == layer.attend(kernels(), runs, dice.between(1, 3))) << "seed " << seed;
+  }
+  EXPECT_GT(together, 3);
+}
+
+TEST_P(Attention, ThatOfAnEncoderWithNarrowHeadsMatchesTheReferenceToo) {
   for (uint64_t seed = 0; seed < 24 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Dice dice(seed);
