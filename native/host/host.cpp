@@ -58,8 +58,8 @@ class Calls {
       try_attention(call.at("gpu"), call.at("cudaKernel"));
     else if (op == "hold")
       pump().hold_commands(call.at("held"));
-    else if (op == "endSeries")
-      pump().end_series(call.at("series"));
+    else if (op == "endScope")
+      pump().end_series(call.at("scope"));
     else if (op == "release")
       session().release();
     else if (op == "quantize")

@@ -91,7 +91,7 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   request->adapter = to_optional_int(fields.at("adapter")).value_or(kNoAdapter);
   request->owner = std::hash<std::string>{}(fields.value("owner", ""));
   request->priority = to_int(fields.at("priority"));
-  request->series = fields.value("series", kNoSeries);
+  request->series = fields.value("scope", kNoSeries);
   request->fork = fields.value("fork", size_t{0});
   request->stream = fields.at("stream");
   return request;

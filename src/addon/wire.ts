@@ -81,8 +81,8 @@ export interface EngineJob {
   owner: string;
   /** Among its owner's jobs, lower runs sooner. */
   priority: number;
-  /** Above 0, the latest job with this number leaves its prefix for the next, until the series is ended. */
-  series?: number;
+  /** Above 0, the latest job with this number leaves its prefix for the next, until the scope is ended. */
+  scope?: number;
   /** How many of the prompt's tokens later jobs are expected to start with. A model with states saves one there. */
   fork?: number;
   /** Report tokens as they come, instead of at the end. */

@@ -15,7 +15,7 @@ export function rowsInFlight(slots: number): number {
   return Math.max(2 * slots, 8);
 }
 
-interface RowOptions extends Pick<RunOptions, "series" | "lastOfSeries" | "hold" | "owner"> {
+interface RowOptions extends Pick<RunOptions, "prefixScope" | "hold" | "owner"> {
   batchId?: string;
   trace?: TraceContext;
 }
@@ -25,12 +25,11 @@ export async function runRow(
   runner: Pick<Runner, "model" | "run">,
   { request, line }: ReadyRow,
   signal: AbortSignal,
-  { series, lastOfSeries, hold, owner, ...batch }: RowOptions,
+  { prefixScope, hold, owner, ...batch }: RowOptions,
 ): Promise<FinalOutcome | undefined> {
   const outcome = await runner.run(request, {
     signal,
-    series,
-    lastOfSeries,
+    prefixScope,
     hold,
     owner,
     priority: ROW_PRIORITY,

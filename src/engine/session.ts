@@ -252,9 +252,9 @@ export class Session {
     }
   }
 
-  /** Once its jobs have ended: gives up the prefix that is kept for the next. */
-  endSeries(series: number): void {
-    this.#command("endSeries", { series });
+  /** Once a scope's jobs have ended: gives up the prefix that is kept for its next job. */
+  endScope(scope: number): void {
+    this.#command("endScope", { scope });
   }
 
   stats(): Promise<EngineStats> {

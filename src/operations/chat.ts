@@ -83,6 +83,8 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
     body.messages.map(({ role, content }) => [role, content]),
   ],
 
+  cacheKey: (body) => body.prompt_cache_key,
+
   replyExtent(body) {
     // A chat's prompt shows in its reply only when it is scored.
     const promptTokens = body.prompt_logprobs == null ? 0 : estimateTokens(stringifyJson(body.messages));

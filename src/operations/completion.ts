@@ -50,6 +50,8 @@ export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply>
 
   sortKey: (body) => promptsOf(body)[0],
 
+  cacheKey: (body) => body.prompt_cache_key,
+
   replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
   async prepare(body, context) {

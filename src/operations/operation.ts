@@ -108,6 +108,8 @@ export interface Operation<Url extends string, Body, Result extends AnyReply> {
   checkGrammar?(body: Body, limits: Limits, effort: Effort): void;
   /** What shapes the prompt, in the prompt's order. Batches sort on it, so that rows share prefixes. */
   sortKey(body: Body): unknown;
+  /** Any value, if the body asks to keep its prefix. Later turns give an equal one. Only a job's result can be stored. */
+  cacheKey?(body: Body, isJob: boolean): unknown;
   /** What decides how many bytes to set aside in Redis for the reply. */
   replyExtent(body: Body): ReplyExtent;
   /** Needs the tokenizer but no weights. Throws a PlateauError for whatever this model cannot do. */

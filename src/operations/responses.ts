@@ -6,7 +6,7 @@ import { RESPONSES_URL, ResponseReply, ResponsesBody } from "../protocol/respons
 import { chat } from "./chat.js";
 import type { Operation, WorkContext } from "./operation.js";
 import { chatOf, inOwnWords } from "./responses/as-chat.js";
-import { termsOf } from "./responses/conversation.js";
+import { itemsOf, termsOf } from "./responses/conversation.js";
 import { ResponseBuilder, settingsJson } from "./responses/response-builder.js";
 import { check } from "./sampling-checks.js";
 
@@ -54,6 +54,11 @@ export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseR
   checkGrammar: (body, limits, effort) => rewording(() => chat.checkGrammar?.(chatOf(body), limits, effort)),
 
   sortKey: (body) => chat.sortKey(chatOf(body)),
+
+  // A chain of stored responses is known by its first item, which every turn repeats.
+  cacheKey: (body, isJob) =>
+    body.prompt_cache_key ??
+    (isJob && body.store !== false ? (body.previous_items?.[0] ?? itemsOf(body)[0]) : undefined),
 
   replyExtent(body) {
     const extent = chat.replyExtent(chatOf(body));

@@ -124,6 +124,7 @@ const shared = {
     "Cuts the prompt to this many tokens, or with -1 to what fits. A chat loses its oldest turns, and a text its start.",
   ),
   ignore_eos: maybe(Type.Boolean()),
+  prompt_cache_key: maybe(Type.String(), "Keeps the prompt and answer in the KV pool for five minutes."),
   prompt_logprobs: maybe(integer(0), "Scores each prompt token, with this many alternatives."),
   response_format: maybe(ResponseFormat),
   structured_outputs: maybe(StructuredOutputs),

@@ -100,6 +100,7 @@ export const ResponsesBody = Type.Object({
   temperature: chat.temperature,
   top_p: chat.top_p,
   top_logprobs: chat.top_logprobs,
+  prompt_cache_key: chat.prompt_cache_key,
   // The rest are not OpenAI's, and mean what they do in a chat.
   top_k: chat.top_k,
   seed: chat.seed,

@@ -52,7 +52,7 @@ function receiptOf(end: JobEnd): Receipt {
 export async function runAttempt(
   session: Session,
   { jobs, ownJobs, writer }: { jobs: EngineJob[]; ownJobs?: number; writer: ReplyRoom },
-  { signal: outer, onAdmitted, series }: RunOptions,
+  { signal: outer, onAdmitted }: RunOptions,
   milestones: Milestones,
 ): Promise<Attempt> {
   const controller = new AbortController();
@@ -78,7 +78,6 @@ export async function runAttempt(
     onAdmitted?.();
   };
   const submit = async (job: EngineJob, index: number) => {
-    if (series) job.series = series.idIn(session);
     const end = await session.submit(job, {
       signal,
       onAdmitted: () => guarded(admit),

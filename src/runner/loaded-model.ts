@@ -1,6 +1,7 @@
 // One model in one engine. The library's Engine, the supervisor, a dry run and `plateau plan` all open it here.
 import { EngineGone, type Link } from "../addon/link.js";
 import { openChildLink } from "../addon/link-child.js";
+import type { EngineJob } from "../addon/wire.js";
 import { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
 import { Leanings } from "../operations/questions/leanings.js";
@@ -20,7 +21,6 @@ import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
 import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
-import { ForeseenForks } from "./foreseen-forks.js";
 import { ReplyBudgets, ReplyRoom } from "./reply-room.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
@@ -37,7 +37,6 @@ export class LoadedModel {
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #leanings = new Leanings();
   readonly #limits: Limits;
-  readonly #forks = new ForeseenForks((request) => this.promptTokens(request));
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -92,8 +91,7 @@ export class LoadedModel {
   async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
     try {
       const { jobs, ownJobs, writer, heap, rank } = await this.#prepare(request, options);
-      if (options.lastOfSeries && plannedBytes(this.plan, "state_bytes") > 0)
-        await this.#forks.mark(jobs, options.lastOfSeries);
+      await this.#markPrefixes(jobs, options);
       using room = new ReplyRoom(this.budgets, writer, heap, rank);
       if (!(await room.enter(options.signal))) return CANCELLED;
       const attempt = await runAttempt(this.session, { jobs, ownJobs, writer: room }, options, milestones);
@@ -127,6 +125,13 @@ export class LoadedModel {
 
   close(): Promise<void> {
     return this.session.close();
+  }
+
+  /** Tells the engine what to keep of these jobs for later ones. */
+  async #markPrefixes(jobs: EngineJob[], { prefixScope }: RunOptions): Promise<void> {
+    prefixScope?.add(jobs, this.session);
+    if (plannedBytes(this.plan, "state_bytes") > 0)
+      await prefixScope?.foreseeForks(jobs, (last) => this.promptTokens(last));
   }
 
   async #prepare(

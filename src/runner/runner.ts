@@ -7,8 +7,8 @@ import type { Receipt } from "../protocol/receipt.js";
 import type { ReplyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Task } from "../protocol/task.js";
+import type { PrefixScope } from "./prefix-scope.js";
 import type { ReplyHold } from "./reply-hold.js";
-import type { Series } from "./series.js";
 
 export interface ServedModel {
   name: string;
@@ -36,10 +36,8 @@ export interface RunOptions<Chunk = ReplyChunk> {
   jobId?: string;
   /** Without one, the reply's bytes go back to the budget as soon as it is returned. */
   hold?: ReplyHold;
-  /** The next request of this series may start as this one does. */
-  series?: Series;
-  /** The request that sorts last in the series, if it is known. */
-  lastOfSeries?: InferenceRequest;
+  /** Keeps the request's prefix for the next request of the same scope. */
+  prefixScope?: PrefixScope;
   /** The job holds its lease and is running. */
   onAdmitted?(): void;
   /** Called when the body has `stream`. It must not throw, and cannot slow the engine. */

@@ -7,14 +7,13 @@ import { rowsInFlight, runRow } from "../batch/run-row.js";
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
 import { messageOf, type PlateauError } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";
-import type { InferenceRequest } from "../protocol/request.js";
 import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
+import type { PrefixScope } from "../runner/prefix-scope.js";
 import { ReplyHold } from "../runner/reply-hold.js";
-import type { Series } from "../runner/series.js";
 import { Gate } from "../system/gate.js";
-import { BatchSeries } from "./batch-series.js";
+import { BatchScopes } from "./batch-scopes.js";
 import type { WorkerContext } from "./context.js";
 import { cutoffsBeside, ITEM_BYTES } from "./look-ahead.js";
 import { FOR_ANOTHER_WORKER } from "./peers.js";
@@ -26,7 +25,7 @@ interface Group {
   rows: number;
   /** Shared with its owner's other groups. */
   inFlight: Gate;
-  series: Series;
+  prefixScope: PrefixScope;
 }
 
 export function rowHandler({
@@ -40,13 +39,13 @@ export function rowHandler({
   modelCount,
 }: WorkerContext): Handler {
   const lookAhead = { items: rowsInFlight(runner.model.slots), bytes: MOST_HELD_BYTES / modelCount };
-  const batchSeries = new BatchSeries(notices);
+  const batchScopes = new BatchScopes(notices);
   const groups = new Map<HeldEntry, Group>();
   const groupOf = (owner: string) => [...groups].find(([held]) => held.owner === owner)?.[1];
 
-  function open(held: HeldEntry, rows: number, series: Series): Group {
+  function open(held: HeldEntry, rows: number, prefixScope: PrefixScope): Group {
     const inFlight = groupOf(held.owner)?.inFlight ?? new Gate(lookAhead.items);
-    const group = { rows, inFlight, series };
+    const group = { rows, inFlight, prefixScope };
     groups.set(held, group);
     return group;
   }
@@ -59,9 +58,8 @@ export function rowHandler({
     let saved = 0;
     let forAnotherWorker = false;
     let fault: string | undefined;
-    let lastOfSeries: InferenceRequest | undefined;
 
-    async function runAndSave(row: ReadyRow, { series }: Group, verdict?: PlateauError): Promise<void> {
+    async function runAndSave(row: ReadyRow, { prefixScope }: Group, verdict?: PlateauError): Promise<void> {
       if (consumer.draining || fault) return;
       if (verdict) {
         await store.finish(row.index, rejectedResult(reject(row, verdict)));
@@ -73,8 +71,7 @@ export function rowHandler({
         batchId,
         owner: held.owner,
         trace,
-        series,
-        lastOfSeries,
+        prefixScope,
         hold,
       });
       if (!outcome) return;
@@ -107,9 +104,9 @@ export function rowHandler({
     try {
       const { owner, rows, last } = await store.unfinished(entry.data.rows);
       held.owner = owner;
-      lastOfSeries = last?.request;
-      using joined = batchSeries.join(batchId, store);
-      const group = open(held, rows.length, joined.series);
+      using joined = batchScopes.join(batchId, store);
+      joined.scope.lastRequest = last?.request;
+      const group = open(held, rows.length, joined.scope);
       const running = rows.map((row) => runInTurn(row, group));
       held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);
       held.start();

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { orderedObject } from "../../dist/protocol/json.js";
 import { PROMPT_VERSION, QUESTIONS_URL as url } from "../../dist/protocol/questions.js";
 import { Engine } from "../../dist/runner/engine.js";
-import { Series } from "../../dist/runner/series.js";
+import { PrefixScope } from "../../dist/runner/prefix-scope.js";
 import { scratchFolder } from "../model/scratch.js";
 import { openEngine, sharedRunner, TINY } from "../support/engines.js";
 import { generatedModel, headsModel, hybridModel } from "../support/models.js";
@@ -146,8 +146,8 @@ describe("cost", () => {
     const engine = await openEngine(options);
     const bodyOf = (row) => ({ state: stateOf(row).repeat(10), questions: THREE });
     const stateTokens = (await engine.tokenize(bodyOf(0).state)).length;
-    const series = new Series();
-    const ask = (row) => measured(() => engine.ask(bodyOf(row), { series }), engine);
+    const prefixScope = new PrefixScope();
+    const ask = (row) => measured(() => engine.ask(bodyOf(row), { prefixScope }), engine);
     await ask(0);
     const unshared = await openEngine({ ...options, prefixSharing: false });
     for (const row of [1, 2, 3]) {
@@ -159,7 +159,7 @@ describe("cost", () => {
       expect(input_tokens - input_tokens_details.cached_tokens).toBeLessThanOrEqual(computed);
       expect(result.answers).toEqual((await unshared.ask(bodyOf(row))).answers);
     }
-    series[Symbol.dispose]();
+    prefixScope[Symbol.dispose]();
   });
 
   test("a leaning is computed once for each owner, and is in nobody's usage", async () => {

@@ -8,8 +8,8 @@ import { rowsInFlight, runRow } from "../../batch/run-row.js";
 import { prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { openWithoutWeights } from "../../runner/loaded-model.js";
+import { PrefixScope } from "../../runner/prefix-scope.js";
 import type { Runner } from "../../runner/runner.js";
-import { Series } from "../../runner/series.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
@@ -26,14 +26,14 @@ async function runRows(runner: Runner, work: Work): Promise<void> {
   const broken = new AbortController();
   const signal = AbortSignal.any([interrupted, broken.signal]);
   setMaxListeners(0, signal);
-  using series = new Series();
-  const lastOfSeries = await readLastRequest(rows, shared);
-  if (lastOfSeries) useLoadedModel(lastOfSeries);
+  using prefixScope = new PrefixScope();
+  prefixScope.lastRequest = await readLastRequest(rows, shared);
+  if (prefixScope.lastRequest) useLoadedModel(prefixScope.lastRequest);
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
   async function runAndSave(row: ReadyRow): Promise<void> {
     useLoadedModel(row.request);
-    const outcome = await runRow(runner, row, signal, { series, lastOfSeries });
+    const outcome = await runRow(runner, row, signal, { prefixScope });
     if (!outcome) return;
     save(row, finishedResult(row, outcome));
     if (performance.now() < syncAt) return;
