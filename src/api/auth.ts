@@ -81,7 +81,9 @@ export function addAuth(app: Api, keys: readonly ApiKey[]): void {
   app.addHook("onRequest", async (request, reply) => {
     const route = request.routeOptions.url ?? "";
     if (OPEN_ROUTES.test(route)) return;
-    const secret = secretIn(request.headers.authorization ?? "", request.method);
+    const ownHeader = request.routeOptions.config?.operation?.headers?.apiKey;
+    const inOwnHeader = ownHeader && request.headers[ownHeader]?.toString();
+    const secret = secretIn(request.headers.authorization ?? "", request.method) ?? inOwnHeader;
     const owner = secret === undefined ? undefined : ownerOf(secret, keys);
     if (owner === OPERATOR && route !== "" && !OPERATORS_ROUTES.test(route)) {
       const message =

@@ -8,7 +8,6 @@ import { stringifyJson } from "../protocol/json.js";
 import { parseBody } from "../protocol/json-body.js";
 import type { Limits } from "../protocol/limits.js";
 import { checkJsonDepth, checkShape } from "../protocol/request-check.js";
-import { RESPONSES_URL } from "../protocol/responses.js";
 import { nullable } from "../protocol/schema.js";
 import { idempotencyOf, parseSubmission, type Sender } from "../queue/submission.js";
 import { defineTask, type Effort } from "../system/side-thread.js";
@@ -34,14 +33,10 @@ export function checkJob({ bytes, limits, extra }: Body<Sender>, effort: Effort)
   return parseSubmission(parseBody(bytes, limits), limits, extra, effort);
 }
 
-export function checkCall({ bytes, limits, extra: url }: Body<string>, effort: Effort) {
-  return packRequest(acceptRequest(url, parseBody(bytes, limits), limits, effort));
-}
-
-export function checkResponse({ bytes, limits, extra: sender }: Body<Sender>, effort: Effort) {
+export function checkCall({ bytes, limits, extra }: Body<Sender & { url: string }>, effort: Effort) {
   const sent = parseBody(bytes, limits);
-  const request = packRequest(acceptRequest(RESPONSES_URL, sent, limits, effort));
-  return { request, idempotency: request.response?.stored ? idempotencyOf(sender, sent) : undefined };
+  const request = packRequest(acceptRequest(extra.url, sent, limits, effort));
+  return { request, idempotency: request.storage?.mode && idempotencyOf(extra, sent) };
 }
 
 export function checkTokenize({ bytes, limits }: Body<null>) {
@@ -69,7 +64,6 @@ export function checkBatch({ bytes, limits }: Body<null>): CheckedBatch {
 export const BODY_CHECKS = {
   job: defineTask(import.meta.url, checkJob),
   call: defineTask(import.meta.url, checkCall),
-  response: defineTask(import.meta.url, checkResponse),
   tokenize: defineTask(import.meta.url, checkTokenize),
   detokenize: defineTask(import.meta.url, checkDetokenize),
   batch: defineTask(import.meta.url, checkBatch),

@@ -34,7 +34,7 @@ export function hangUpOf(reply: FastifyReply): AbortSignal {
 }
 
 export class Callers {
-  readonly #waiting = new Set<AbortController>();
+  readonly #waiting = new Map<AbortSignal, AbortController>();
   #dismissed = false;
   readonly #events = new EventEmitter();
 
@@ -45,13 +45,18 @@ export class Callers {
       caller.abort();
       return caller.signal;
     }
-    this.#waiting.add(caller);
+    this.#waiting.set(caller.signal, caller);
     onEnd(reply, () => {
       if (!raw.writableFinished) caller.abort();
-      this.#waiting.delete(caller);
-      if (this.#waiting.size === 0) this.#events.emit("empty");
+      this.remove(caller.signal);
     });
     return caller.signal;
+  }
+
+  /** Takes the signal that `add` gave. */
+  remove(signal: AbortSignal): void {
+    this.#waiting.delete(signal);
+    if (this.#waiting.size === 0) this.#events.emit("empty");
   }
 
   /** Resolves when nobody waits, or when `deadline` aborts. */
@@ -61,6 +66,6 @@ export class Callers {
 
   dismiss(): void {
     this.#dismissed = true;
-    for (const caller of this.#waiting) caller.abort();
+    for (const caller of this.#waiting.values()) caller.abort();
   }
 }

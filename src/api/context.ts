@@ -2,6 +2,7 @@
 import type { TypeBoxTypeProvider } from "@fastify/type-provider-typebox";
 import { type FastifyServerOptions, fastify } from "fastify";
 import type { HostedContext } from "../hosted/context.js";
+import type { AnyOperation } from "../operations/registry.js";
 import type { Control } from "../queue/control.js";
 import type { Jobs } from "../queue/jobs.js";
 import type { Policy } from "../queue/policy.js";
@@ -12,6 +13,10 @@ declare module "fastify" {
   interface FastifyRequest {
     /** Whose key the request carried; "default" when no keys are set, and OPERATOR for an operator's. */
     owner: string;
+  }
+  interface FastifyContextConfig {
+    /** The operation that the route belongs to, if any. */
+    operation?: AnyOperation;
   }
 }
 

@@ -1,12 +1,14 @@
-// A request whose caller waits for the HTTP response. It is a job that lives only as long as that.
+// A request whose caller waits for the HTTP response. Unless it is stored, its job lives only as long as the wait.
 import type { FastifyReply, FastifyRequest } from "fastify";
 import type { PackedRequest } from "../operations/accept.js";
+import type { AnyOperation } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
 import { submitJob } from "../queue/intake.js";
 import type { JobRecord } from "../queue/job-record.js";
 import { shuttingDown } from "./callers.js";
 import type { ApiContext } from "./context.js";
+import { senderOf } from "./idempotency.js";
 import { replyJson } from "./job-json.js";
 import { sendJson } from "./outlet.js";
 
@@ -15,12 +17,13 @@ const KEEP_ALIVE_MS = 60_000;
 
 export interface Call {
   id: string;
+  operation: AnyOperation;
   request: FastifyRequest;
   reply: FastifyReply;
   signal: AbortSignal;
 }
 
-export type Answer = (context: ApiContext, call: Call) => Promise<void>;
+type Answer = (context: ApiContext, call: Call) => Promise<void>;
 
 export function interrupted(advice = "Send the request again."): PlateauError {
   const message = `The engine or its worker was replaced in the middle of the stream. ${advice}`;
@@ -68,5 +71,20 @@ export async function answerCall(context: ApiContext, call: Call, answer: Answer
   } finally {
     clearInterval(renewal);
     jobs.discard(call.id).catch(() => {});
+  }
+}
+
+/**
+ * A stored reply that ends with no answer is erased, since its caller may never have learnt its id. One with an
+ * Idempotency-Key stays, and outlives a hang-up: a retry may already be waiting for it.
+ */
+export async function answerStored(context: ApiContext, call: Call, answer: Answer): Promise<void> {
+  const discardUnlessCompleted = async () => {
+    if ((await context.jobs.read(call.id))?.status !== "completed") await context.jobs.discard(call.id);
+  };
+  try {
+    await answer(context, call);
+  } finally {
+    if (senderOf(call.request).idempotencyKey === undefined) discardUnlessCompleted().catch(() => {});
   }
 }

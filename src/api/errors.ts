@@ -1,12 +1,16 @@
-// Turns whatever a route throws into OpenAI's error shape.
+// Turns whatever a route throws into an error body: OpenAI's, unless the route's operation has its own.
 import type { FastifyError, FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
+import type { AnyOperation } from "../operations/registry.js";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { shorten } from "../protocol/request-check.js";
 import { ErrorObject } from "../queue/job-record.js";
 import { asOutage } from "../queue/redis.js";
 
 export const ERROR_RESPONSES = { default: Type.Object({ error: ErrorObject }, { description: "An error." }) };
+
+export const errorResponsesOf = ({ errors }: AnyOperation) =>
+  errors ? { default: errors.schema } : ERROR_RESPONSES;
 
 const RETRY_AFTER_SECONDS: Record<number, number> = { 429: 5, 503: 1 };
 
@@ -46,7 +50,8 @@ export function sendError(thrown: unknown, request: FastifyRequest, reply: Fasti
     reply.removeHeader("connection");
     setTimeout(() => raw.complete || raw.socket.destroy(), DISCARD_MS).unref();
   }
-  void reply.code(error.status).type("application/json").send({ error: error.toJSON() });
+  const body = request.routeOptions.config?.operation?.errors?.bodyOf(error) ?? { error: error.toJSON() };
+  void reply.code(error.status).type("application/json").send(body);
 }
 
 export function routeNotFound({ method, url }: FastifyRequest): never {

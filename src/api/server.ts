@@ -37,7 +37,6 @@ import { addMetricsRoutes } from "./metrics-routes.js";
 import { addOperationRoutes } from "./operation-routes.js";
 import { ProcessWatch } from "./process-watch.js";
 import { addReference } from "./reference.js";
-import { addResponseRoutes } from "./response-routes.js";
 import { addStatusPage } from "./status-page.js";
 import { addTokenizerRoutes } from "./tokenizer-routes.js";
 import { addUsageRoute } from "./usage-routes.js";
@@ -152,8 +151,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   });
   await addReference(app);
   addJobRoutes(app, context, watchers);
-  addOperationRoutes(app, context, callers);
-  addResponseRoutes(app, context, callers, watchers);
+  addOperationRoutes(app, context, callers, watchers);
   addTokenizerRoutes(app, context, callers);
   await addBatchService(app, context, batches, options.batches);
   addFleetRoutes(app, context, () => notReady);

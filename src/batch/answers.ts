@@ -1,54 +1,15 @@
-// Reads the answers out of a reply of any kind, and fails a row whose constrained answer was cut short.
+// Reads the answers of a row's result, and fails a row whose constrained answer was cut short.
+import type { Answer } from "../operations/operation.js";
+import { answersIn } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import { errorOf, type RowHead, type RowResult, reject, rejectedResult, replyOf } from "./row.js";
 import type { Stamp } from "./stamp.js";
 
-/** For each enum or boolean of an answer, by its JSON Pointer: the probability of each value. */
-export type Confidence = Record<string, Record<string, number>>;
-
-/** The fields that answers are in, over all operations. */
-interface ReplyFields {
-  choices?: {
-    text?: string;
-    message?: { content: string | null; tool_calls?: unknown[] };
-    finish_reason: string;
-    confidence?: Confidence;
-  }[];
-  status?: string;
-  output?: { type: string; content?: { text?: string }[] }[];
-  data?: { embedding: unknown }[];
-  results?: unknown[];
-  answers?: object;
-  truncated?: boolean;
-}
-
-export interface Answer {
-  /** Text; or a list, for tool calls, a vector or a ranking; or an object, for questions. */
-  value: unknown;
-  /** Whether the limit on tokens ended it. */
-  isCut?: boolean;
-  confidence?: Confidence;
-}
-
 /** One for each choice or input. None for a row that failed. */
 export function answersOf(result: RowResult): Answer[] {
-  const { choices, status, output, data, results, answers } = (replyOf(result) ?? {}) as ReplyFields;
-  if (choices) {
-    return choices.map(({ text, message, finish_reason, confidence }) => ({
-      value: text ?? message?.tool_calls ?? message?.content ?? "",
-      isCut: finish_reason === "length",
-      confidence,
-    }));
-  }
-  if (output) {
-    const calls = output.filter(({ type }) => type === "function_call");
-    const parts = output.flatMap(({ type, content = [] }) => (type === "message" ? content : []));
-    const text = parts.map((part) => part.text ?? "").join("");
-    return [{ value: calls.length > 0 ? calls : text, isCut: status === "incomplete" }];
-  }
-  const whole = results ?? answers;
-  return whole ? [{ value: whole }] : (data ?? []).map(({ embedding }) => ({ value: embedding }));
+  const reply = replyOf(result);
+  return reply ? answersIn(reply) : [];
 }
 
 function isWhole({ value, isCut }: Answer, form: Stamp["form"]): boolean {
@@ -91,4 +52,4 @@ export const isTooLong = (result: RowResult) => errorOf(result)?.code === TOO_LO
 
 /** Whether the row's fields were cut to fit the model's context. */
 export const wasTruncated = (result: RowResult) =>
-  (replyOf(result) as ReplyFields | undefined)?.truncated === true;
+  (replyOf(result) as { truncated?: boolean } | undefined)?.truncated === true;

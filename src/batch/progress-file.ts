@@ -2,7 +2,7 @@
 // It is only ever appended to, so a kill or a full disk can damage only its last line.
 import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
-import { tokenCountsOf } from "../protocol/reply.js";
+import { tokenCountsOf } from "../operations/registry.js";
 import { isRecord } from "../protocol/request-check.js";
 import { type ReplaceOptions, replaceFile } from "./line-file.js";
 import { type ByteRange, copyLines, jsonLine, readBlocks, splitLines } from "./lines.js";

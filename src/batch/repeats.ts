@@ -1,6 +1,6 @@
 // Identical requests that must give the same answer are computed once. The other rows get a copy of the result.
 
-import { samples } from "../operations/registry.js";
+import { operationOf } from "../operations/registry.js";
 import { parseJson } from "../protocol/json.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
@@ -14,7 +14,7 @@ type Repeat = RowHead & { original: number; stamp: Stamp };
 
 /** Rows that sample with no seed are each a draw of their own. */
 function isDeterministic({ url, body }: InferenceRequest): boolean {
-  return !samples(url) || body.temperature === 0 || body.seed != null;
+  return !operationOf(url).sampling || body.temperature === 0 || body.seed != null;
 }
 
 /** Puts each stamped row of the first pass in `rows`, unless it repeats the one before it. Returns how many do. */

@@ -1,6 +1,6 @@
 // Finds the saved results that still hold after the input or the settings have changed. Rows and results are both
 // sorted on disk by the digest of their request, and then joined, so memory does not grow with their number.
-import { tokenCountsOf } from "../protocol/reply.js";
+import { tokenCountsOf } from "../operations/registry.js";
 import { wasCut } from "./answers.js";
 import { readRowHeads } from "./first-pass.js";
 import { LineFile } from "./line-file.js";

@@ -1,9 +1,9 @@
 // `plateau jobs list|show|cancel`.
 import type { Command } from "commander";
 import type { Job } from "../client/typed-job.js";
+import { tokenCountsOf } from "../operations/registry.js";
 import { JOB_STATUSES } from "../protocol/job.js";
 import { stringifyJson } from "../protocol/json.js";
-import { tokenCountsOf } from "../protocol/reply.js";
 import { formatBytes } from "../protocol/units.js";
 import type { JobFilter } from "../queue/owner-index.js";
 import { plainFlag } from "./flags.js";

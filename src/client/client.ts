@@ -1,7 +1,7 @@
 // A typed client for jobs, typed questions, the state of batches, and usage. For OpenAI's routes, use OpenAI's own SDK.
 import { randomUUID } from "node:crypto";
 import type { BatchObject } from "../hosted/batch-record.js";
-import type { OperationUrl } from "../operations/registry.js";
+import type { ChunkOf, OperationUrl } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import type { QuestionsBody, QuestionsReply } from "../protocol/questions.js";
@@ -10,7 +10,7 @@ import type { DailyUsage } from "../protocol/usage.js";
 import type { JobFilter } from "../queue/owner-index.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
-import type { ChunkOf, DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
+import type { DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
 
 export interface ClientOptions {
   /** The default is http://127.0.0.1:8080. */

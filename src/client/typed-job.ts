@@ -1,9 +1,8 @@
 // Types that carry a job's URL from its submission to its result and chunks, so that callers need not narrow them.
 import type { OperationUrl, ReplyOf } from "../operations/registry.js";
-import type { ChatChunk, CompletionChunk } from "../protocol/reply.js";
 import type { CHAT_URL, COMPLETION_URL } from "../protocol/request.js";
 import type { ChatBody, CompletionBody, SdkBody } from "../protocol/request-schema.js";
-import type { RESPONSES_URL, ResponseEvent, SdkResponsesBody } from "../protocol/responses.js";
+import type { SdkResponsesBody } from "../protocol/responses.js";
 import type { Job as AnyJob } from "../queue/job-record.js";
 import type { JobSubmission as AnySubmission } from "../queue/submission.js";
 
@@ -30,11 +29,3 @@ export interface JobSubmission<Url extends OperationUrl = DefaultUrl>
     ? ChatBody | CompletionBody | SdkBody
     : AnySubmission["body"] | SdkResponsesBody;
 }
-
-export type ChunkOf<Url extends OperationUrl> = Url extends typeof CHAT_URL
-  ? ChatChunk
-  : Url extends typeof RESPONSES_URL
-    ? ResponseEvent
-    : Url extends typeof COMPLETION_URL
-      ? CompletionChunk
-      : never;

@@ -3,11 +3,10 @@ import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
-import { RESPONSES_URL, type ResponsesBody } from "../protocol/responses.js";
+import type { StorageTerms } from "../protocol/storage.js";
 import type { Effort } from "../system/side-thread.js";
 import type { ReplyExtent } from "./operation.js";
 import { operationOf } from "./registry.js";
-import { type ResponseTerms, termsOf } from "./responses/conversation.js";
 import { refuseUnknownFields } from "./unknown-fields.js";
 
 /** A seed may have 64 bits, of which the engine uses 53. */
@@ -44,13 +43,17 @@ export interface PackedRequest {
   stream: boolean;
   reply: ReplyExtent;
   json: Uint8Array;
-  /** Only for /v1/responses. */
-  response?: ResponseTerms;
+  storage?: StorageTerms;
 }
 
 export function packRequest({ url, body }: InferenceRequest): PackedRequest {
-  const reply = operationOf(url).replyExtent(body);
-  const json = new TextEncoder().encode(stringifyJson(body));
-  const response = url === RESPONSES_URL ? termsOf(body as ResponsesBody) : undefined;
-  return { url, model: body.model ?? undefined, stream: body.stream === true, reply, json, response };
+  const operation = operationOf(url);
+  return {
+    url,
+    model: body.model ?? undefined,
+    stream: body.stream === true,
+    reply: operation.replyExtent(body),
+    json: new TextEncoder().encode(stringifyJson(body)),
+    storage: operation.storage?.termsOf(body),
+  };
 }

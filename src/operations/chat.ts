@@ -1,12 +1,13 @@
 // POST /v1/chat/completions.
 import { stringifyJson } from "../protocol/json.js";
-import { ChatReply } from "../protocol/reply.js";
+import { type ChatChunk, ChatReply } from "../protocol/reply.js";
 import { activeToolsOf, CHAT_URL, templateVariablesOf, toolUseOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { ChatBody } from "../protocol/request-schema.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
 import { truncatedChatPrompt } from "./chat-truncation.js";
 import { ChatWriter } from "./chat-writer.js";
+import { WITH_CHOICES } from "./choices.js";
 import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
 import { estimateTokens, extentOf } from "./reply-size.js";
@@ -55,7 +56,8 @@ function checkTools(body: ChatBody): void {
   check(mode !== "required" || names.length > 0, "tool_choice", 'is "required", but there are no tools.');
 }
 
-export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply> = {
+export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply, ChatChunk> = {
+  ...WITH_CHOICES,
   url: CHAT_URL,
   name: "chat",
   summary: "Answer a chat",

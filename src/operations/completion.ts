@@ -1,10 +1,11 @@
 // POST /v1/completions.
 import { tokenizeEach } from "../engine/tokenizer.js";
-import { CompletionReply } from "../protocol/reply.js";
+import { type CompletionChunk, CompletionReply } from "../protocol/reply.js";
 import { COMPLETION_URL, promptsOf } from "../protocol/request.js";
 import { CompletionBody, MAX_CHOICES } from "../protocol/request-schema.js";
 import { type VariableFields, withVariablesFilled } from "../protocol/variables.js";
 import { checkStructuredOutput } from "../tools/structured-output.js";
+import { WITH_CHOICES } from "./choices.js";
 import { CompletionWriter } from "./completion-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation, WorkContext } from "./operation.js";
@@ -28,7 +29,8 @@ function truncated(prompt: Int32Array, body: CompletionBody, work: WorkContext):
   return addsBos && prompt[0] === bos && room > 1 ? end.with(0, bos) : end;
 }
 
-export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply> = {
+export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply, CompletionChunk> = {
+  ...WITH_CHOICES,
   url: COMPLETION_URL,
   name: "text_completion",
   summary: "Complete or score a text",

@@ -37,6 +37,7 @@ export const embeddings: Operation<typeof EMBEDDINGS_URL, EmbeddingsBody, Embedd
   bodySchema: EmbeddingsBody,
   replySchema: EmbeddingsReply,
   keyField: "input",
+  reader: { keyField: "data", answersOf: ({ data }) => data.map(({ embedding }) => ({ value: embedding })) },
 
   check() {},
 

@@ -6,9 +6,12 @@ import type { EmbeddingRules } from "../model/gguf/embedding-rules.js";
 import type { SamplingDefaults } from "../model/gguf/sampling-defaults.js";
 import type { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import type { Prompter } from "../prompt/prompter.js";
+import type { PlateauError } from "../protocol/errors.js";
+import type { Framing } from "../protocol/framing.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
-import type { AnyChunk, AnyReply } from "../protocol/reply.js";
+import type { AnyChunk, AnyReply, Confidence } from "../protocol/reply.js";
+import type { Storage } from "../protocol/storage.js";
 import type { Task } from "../protocol/task.js";
 import type { Effort } from "../system/side-thread.js";
 import type { Leanings } from "./questions/leanings.js";
@@ -86,7 +89,45 @@ export interface Prepared<Result> {
   writer: Writer<Result>;
 }
 
-export interface Operation<Url extends string, Body, Result extends AnyReply> {
+export interface TokenCounts {
+  /** The cached tokens are among these. */
+  input: number;
+  cached: number;
+  output: number;
+}
+
+/** What a reply says to one choice or input, as a batch's table shows it. */
+export interface Answer {
+  /** Text; or a list, for tool calls, a vector or a ranking; or an object, for questions. */
+  value: unknown;
+  /** Whether the limit on tokens ended the answer. */
+  isCut?: boolean;
+  /** In the reply's own words, for traces. */
+  finishReason?: string;
+  confidence?: Confidence;
+}
+
+export interface ReplyReader<Result extends AnyReply> {
+  /** A field that no other reader's replies have. A batch's output names no URL, so a reply must show whose it is. */
+  keyField: string;
+  answersOf(reply: Result): Answer[];
+  /** The default reads OpenAI's `prompt_tokens` and `completion_tokens`. */
+  countsOf?(usage: NonNullable<Result["usage"]>): TokenCounts;
+}
+
+/** What an answer must be, if the request constrains it: JSON, or text that fits a list or a pattern. */
+export type AnswerForm = "json" | "text";
+
+/** What a batch needs to know of an operation that generates text. */
+export interface Sampling<Body> {
+  /** The fields that limit an answer's tokens. The first that is set counts. */
+  limitFields: string[];
+  formOf(body: Body): AnswerForm | undefined;
+  /** The batch command's flags make fields of a chat. This renames those that the URL knows by other names. */
+  fromChatFields?(fields: Record<string, unknown>): Record<string, unknown>;
+}
+
+export interface Operation<Url extends string, Body, Result extends AnyReply, Chunk = never> {
   url: Url;
   /** It also answers at these, and at its URL without /v1, which is how Azure has it. */
   otherUrls?: string[];
@@ -100,6 +141,19 @@ export interface Operation<Url extends string, Body, Result extends AnyReply> {
   replySchema: TSchema;
   /** A body that has this field and comes with no URL is meant for this operation. */
   keyField?: string;
+  reader: ReplyReader<Result>;
+  /** Missing if the operation generates nothing, so that equal requests get equal replies. */
+  sampling?: Sampling<Body>;
+  /** Missing if the reply cannot be streamed. */
+  framing?: Framing<Chunk>;
+  /** Missing if the reply to a direct call never outlives the call. */
+  storage?: Storage<Body, Result>;
+  /** The body of a direct call that fails. The default is OpenAI's, which jobs and batches use for every URL. */
+  errors?: { schema: TSchema; bodyOf(error: PlateauError): object };
+  /** Where this URL's own SDK sends its key and looks for the request's id, beside Authorization and X-Request-Id. */
+  headers?: { apiKey?: string; requestId?: string };
+  /** If Plateau writes the prompt: the version of the wording. A batch reuses no answer to another version. */
+  promptVersion?: number;
   /** Throws a 400 for a body that fits the schema and is wrong all the same. It needs no model. */
   check(body: Body, limits: Limits): void;
   /** Fills in the fields that the model's name implies. Intake replaces an alias, so a worker cannot do that. */

@@ -19,6 +19,7 @@ import { leaningKey } from "./questions/leanings.js";
 import { type Labels, labelsOf, type Prompt, Prompts } from "./questions/prompts.js";
 import { optionsOf } from "./questions/wording.js";
 import { NO_TEXT } from "./reply-size.js";
+import { inputOutputCounts } from "./token-counts.js";
 import { JOB_HEAP_BYTES } from "./vector-work.js";
 
 /** What TypeSafe's SDK sends when its caller names no model. */
@@ -122,6 +123,13 @@ export const questions: Operation<typeof QUESTIONS_URL, QuestionsBody, Questions
   bodySchema: QuestionsBody,
   replySchema: QuestionsReply,
   keyField: "questions",
+  reader: {
+    keyField: "answers",
+    answersOf: ({ answers }) => [{ value: answers }],
+    countsOf: inputOutputCounts,
+  },
+  headers: { requestId: "x-typesafe-request-id" },
+  promptVersion: PROMPT_VERSION,
   check: checkQuestions,
 
   withDefaults: (body) => (body.model === SDK_DEFAULT_MODEL ? { ...body, model: null } : body),

@@ -1,15 +1,17 @@
 // The operations that are served. Each is a direct route, a job's url and a batch's endpoint.
 import { badRequest } from "../protocol/errors.js";
+import type { AnyChunk, AnyReply } from "../protocol/reply.js";
 import type { RequestBody } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import type { Task } from "../protocol/task.js";
 import { chat } from "./chat.js";
 import { completion } from "./completion.js";
 import { embeddings } from "./embeddings.js";
-import type { Operation } from "./operation.js";
+import type { Answer, Operation, ReplyReader, TokenCounts } from "./operation.js";
 import { questions } from "./questions.js";
 import { rerank } from "./rerank.js";
 import { responses } from "./responses.js";
+import { promptCompletionCounts } from "./token-counts.js";
 import { acceptingVariables } from "./variables.js";
 
 export const OPERATIONS = [
@@ -25,17 +27,20 @@ export const OPERATIONS = [
 type Registered = (typeof OPERATIONS)[number];
 export type OperationUrl = Registered["url"];
 export type OperationBody = Parameters<Registered["check"]>[0];
-export type ReplyOf<Url extends OperationUrl> = ReturnType<
-  Awaited<ReturnType<Extract<Registered, { url: Url }>["prepare"]>>["writer"]["finish"]
->;
+type OperationAt<Url extends OperationUrl> = Extract<Registered, { url: Url }>;
+export type ReplyOf<Url extends OperationUrl> = Parameters<OperationAt<Url>["reader"]["answersOf"]>[0];
+export type ChunkOf<Url extends OperationUrl> = Parameters<
+  NonNullable<OperationAt<Url>["framing"]>["placeOf"]
+>[0];
 export type Reply = ReplyOf<OperationUrl>;
+export type AnyOperation = Operation<string, RequestBody, Reply, AnyChunk>;
 
-/** Its own comes first. */
+/** The operation's own URL comes first. */
 export function urlsOf({ url, otherUrls = [] }: { url: string; otherUrls?: string[] }): string[] {
   return [url, url.replace(/^\/v1/, ""), ...otherUrls];
 }
 
-export function findOperation(url: unknown): Operation<string, RequestBody, Reply> | undefined {
+export function findOperation(url: unknown): AnyOperation | undefined {
   return OPERATIONS.find((operation) => urlsOf(operation).some((own) => own === url));
 }
 
@@ -43,15 +48,21 @@ export function taskOf(url: unknown): Task {
   return findOperation(url)?.task ?? "generate";
 }
 
-/** Whether requests to this URL draw their answers. Questions go to a model that generates, but only read its scores. */
-export function samples(url: unknown): boolean {
-  return taskOf(url) === "generate" && findOperation(url)?.url !== questions.url;
-}
-
-/** Throws a 400 for a URL that has none. */
-export function operationOf(url: unknown): Operation<string, RequestBody, Reply> {
+/** Throws a 400 for a URL that has no operation. */
+export function operationOf(url: unknown): AnyOperation {
   const operation = findOperation(url);
   if (operation) return operation;
   const urls = OPERATIONS.map((each) => each.url).join(", ");
   throw badRequest("invalid_url", `url must be one of ${urls}, but is ${quote(url)}.`, "url");
+}
+
+function readerOf(reply: AnyReply): ReplyReader<AnyReply> | undefined {
+  return OPERATIONS.find(({ reader }) => reader.keyField in reply)?.reader;
+}
+
+export const answersIn = (reply: AnyReply): Answer[] => readerOf(reply)?.answersOf(reply) ?? [];
+
+export function tokenCountsOf(reply: AnyReply): TokenCounts {
+  const { usage } = reply;
+  return (usage && readerOf(reply)?.countsOf?.(usage)) ?? promptCompletionCounts(usage ?? {});
 }

@@ -25,6 +25,7 @@ export const rerank: Operation<typeof RERANK_URL, RerankBody, RerankReply> = {
   bodySchema: RerankBody,
   replySchema: RerankReply,
   keyField: "documents",
+  reader: { keyField: "results", answersOf: ({ results }) => [{ value: results }] },
 
   check() {},
 

@@ -2,13 +2,22 @@
 import { badRequest } from "../protocol/errors.js";
 import { checkMetadata } from "../protocol/job.js";
 import type { ChatChunk } from "../protocol/reply.js";
-import { RESPONSES_URL, ResponseReply, ResponsesBody } from "../protocol/responses.js";
+import { isRecord } from "../protocol/request-check.js";
+import {
+  RESPONSES_URL,
+  type ResponseEvent,
+  ResponseQuery,
+  ResponseReply,
+  ResponsesBody,
+} from "../protocol/responses.js";
 import { chat } from "./chat.js";
-import type { Operation, WorkContext } from "./operation.js";
+import type { Answer, Operation, WorkContext } from "./operation.js";
 import { chatOf, inOwnWords } from "./responses/as-chat.js";
-import { itemsOf, termsOf } from "./responses/conversation.js";
+import { itemsOf, jobIdOf, responseNotFound, termsOf, withPast } from "./responses/conversation.js";
+import { framing, queuedEvent, unanswered } from "./responses/events.js";
 import { ResponseBuilder, settingsJson } from "./responses/response-builder.js";
 import { check } from "./sampling-checks.js";
+import { inputOutputCounts } from "./token-counts.js";
 
 /** Three events of a stream repeat the request's settings, and four the whole answer. So does the result. */
 const STREAMED_COPIES = { settings: 4, answer: 5 };
@@ -33,12 +42,44 @@ function refuseReferences(body: ResponsesBody): void {
   throw badRequest("unsupported_field", message, param);
 }
 
-export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseReply> = {
+function answersOf({ output, status }: ResponseReply): Answer[] {
+  const calls = output.filter(({ type }) => type === "function_call");
+  const parts = output.flatMap((item) => (item.type === "message" ? item.content : []));
+  const text = parts.map((part) => part.text).join("");
+  return [{ value: calls.length > 0 ? calls : text, isCut: status === "incomplete" }];
+}
+
+export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseReply, ResponseEvent> = {
   url: RESPONSES_URL,
   name: "chat",
   summary: "Create a response",
   bodySchema: ResponsesBody,
   replySchema: ResponseReply,
+  reader: { keyField: "output", answersOf, countsOf: inputOutputCounts },
+  framing,
+
+  sampling: {
+    limitFields: ["max_output_tokens"],
+    formOf: ({ text }) => (text?.format && text.format.type !== "text" ? "json" : undefined),
+    fromChatFields: ({ max_tokens, response_format: format, ...rest }) => ({
+      ...rest,
+      max_output_tokens: max_tokens,
+      text: isRecord(format)
+        ? { format: { type: format.type, ...(format.json_schema as object) } }
+        : undefined,
+    }),
+  },
+
+  storage: {
+    noun: "response",
+    querySchema: ResponseQuery,
+    notFound: responseNotFound,
+    termsOf,
+    jobIdOf,
+    unanswered,
+    queuedEvent,
+    withPast,
+  },
 
   check(body, limits) {
     check(!body.background || body.store !== false, "background", "needs store to be true.");

@@ -50,14 +50,18 @@ function sayingTruncated<Result>(writer: Writer<Result>): Writer<Result> {
 }
 
 /** `operation.prepare` gets the body that `fill` gives. The default leaves it no variables to know of. */
-export function acceptingVariables<Url extends string, Body extends RequestBody, Result extends AnyReply>(
-  operation: Operation<Url, Body, Result>,
+export function acceptingVariables<
+  Url extends string,
+  Body extends RequestBody,
+  Result extends AnyReply,
+  Chunk,
+>(
+  operation: Operation<Url, Body, Result, Chunk>,
   fill: (body: Body & VariableFields) => Body = withVariablesFilled,
-): Operation<Url, Body & VariableFields, Result & { truncated?: true }> {
+): Operation<Url, Body & VariableFields, Result & { truncated?: true }, Chunk> {
   async function prepareTruncated(body: Body, variables: Variables, work: WorkContext) {
     const { context } = work.plan;
-    const generates = "max_tokens" in operation.bodySchema.properties;
-    const room = generates ? promptRoom(body as Body & SamplingBody, work) : context;
+    const room = operation.sampling ? promptRoom(body as Body & SamplingBody, work) : context;
     const longest = Object.values(variables).reduce((most, { length }) => Math.max(most, length), 1);
     const prepareWith = (length: number) =>
       operation.prepare(fill({ ...body, variables: cutTo(length, variables) }), work);

@@ -1,7 +1,6 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
 import { type Static, Type } from "typebox";
 import { ToolCall } from "./request-schema.js";
-import type { ResponseEvent } from "./responses.js";
 import { nullable } from "./schema.js";
 
 const Usage = Type.Object({
@@ -100,28 +99,11 @@ export const CompletionReply = Type.Object({
 });
 export type CompletionReply = Static<typeof CompletionReply>;
 
-/** As responses and questions count. */
-interface InputOutputUsage {
-  input_tokens: number;
-  input_tokens_details: { cached_tokens: number };
-  output_tokens: number;
-}
-
-/** All that is read of a reply outside its operation. */
+/** What every operation's reply has. Only the operation reads the other fields, and what is inside `usage`. */
 export interface AnyReply {
   id?: string;
   model: string;
-  choices?: { finish_reason: string }[];
-  usage: Partial<Usage & InputOutputUsage> | null;
-}
-
-export function tokenCountsOf(reply: AnyReply): { input: number; output: number; cached: number } {
-  const usage = reply.usage ?? {};
-  return {
-    input: usage.prompt_tokens ?? usage.input_tokens ?? 0,
-    output: usage.completion_tokens ?? usage.output_tokens ?? 0,
-    cached: (usage.prompt_tokens_details ?? usage.input_tokens_details)?.cached_tokens ?? 0,
-  };
+  usage: object | null;
 }
 
 /** The first delta of a call has its id and name; later ones add to its arguments. */
@@ -166,4 +148,4 @@ export type CompletionChunk = Chunk<
 export type ReplyChunk = ChatChunk | CompletionChunk;
 
 /** One piece of any operation's stream. */
-export type AnyChunk = ReplyChunk | ResponseEvent;
+export type AnyChunk = object;

@@ -177,6 +177,28 @@ export const ResponseReply = Type.Object({
 });
 export type ResponseReply = Static<typeof ResponseReply>;
 
+/** Of GET /v1/responses/:id. */
+export const ResponseQuery = Type.Object(
+  {
+    stream: Type.Optional(
+      Type.Enum(["true", "false"], {
+        description: "Sends its events again. It must have been created with stream or background.",
+      }),
+    ),
+    starting_after: Type.Optional(
+      Type.Integer({
+        minimum: 0,
+        maximum: 2 ** 40,
+        description: "The last sequence number that was received.",
+      }),
+    ),
+    include: Type.Optional(Type.Unknown()),
+    "include[]": Type.Optional(Type.Unknown()),
+    include_obfuscation: Type.Optional(Type.Unknown()),
+  },
+  { additionalProperties: false },
+);
+
 /** `type` says which other fields it has, as at OpenAI. */
 export interface ResponseEvent {
   type: string;

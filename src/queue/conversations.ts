@@ -2,12 +2,12 @@
 // its latest response does, and a worker needs nothing but the job.
 import { buffer } from "node:stream/consumers";
 import { type PackedRequest, packRequest } from "../operations/accept.js";
-import { withPast } from "../operations/responses/conversation.js";
+import { operationOf, type Reply } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { parseJson } from "../protocol/json.js";
 import { measureJson, tooManyParts } from "../protocol/json-body.js";
-import { RESPONSES_URL, type ResponseReply, type ResponsesBody } from "../protocol/responses.js";
+import type { RequestBody } from "../protocol/request.js";
 import { formatBytes } from "../protocol/units.js";
 import { Gate } from "../system/gate.js";
 import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
@@ -18,21 +18,20 @@ import type { Store } from "./store.js";
 /** The past of one request may be as large as a request, and is in no body's share of the plan. */
 const ONE_AT_A_TIME = new Gate(1);
 
-/** Each is JSON. */
+/** All but the URL are JSON. */
 interface Texts {
+  url: string;
   body: Uint8Array;
   previousBody: Uint8Array | null;
   results: Uint8Array[];
 }
 
-export function joinConversation({ body, previousBody, results }: Texts): PackedRequest {
+export function joinConversation({ url, body, previousBody, results }: Texts): PackedRequest {
   const parse = <T>(bytes: Uint8Array) => parseJson(new TextDecoder().decode(bytes)) as T;
-  const joined = withPast(
-    parse(body),
-    results.map(parse<ResponseReply>),
-    previousBody ? parse<ResponsesBody>(previousBody) : undefined,
-  );
-  const packed = packRequest({ url: RESPONSES_URL, body: joined });
+  const own = parse<RequestBody>(body);
+  const previous = previousBody ? parse<RequestBody>(previousBody) : undefined;
+  const joined = operationOf(url).storage?.withPast(own, results.map(parse<Reply>), previous);
+  const packed = packRequest({ url, body: joined ?? own });
   const fault = tooManyParts(measureJson(packed.json).parts);
   if (fault) throw fault;
   return packed;
@@ -78,12 +77,15 @@ export async function withEarlierResponses(
   request: PackedRequest,
   maxBytes: number,
 ): Promise<PackedRequest> {
-  const { previous, earlier = [] } = request.response ?? {};
+  const { previous, earlier = [] } = request.storage ?? {};
   if (earlier.length === 0) return request;
-  using _turn = await ONE_AT_A_TIME.enter(1, undefined, { owner });
+  using _turn = await ONE_AT_A_TIME.enter(1);
   const results = await readResults(new Jobs(store), owner, earlier, maxBytes);
   const previousBody =
     previous && results.length > 0 ? await store.redis.hgetBuffer(key("job", previous), "request") : null;
   const bytes = [request.json, previousBody, ...results].reduce((sum, text) => sum + (text?.length ?? 0), 0);
-  return await joinAside({ body: request.json, previousBody, results }, { heavy: bytes > LIGHT_BYTES });
+  return await joinAside(
+    { url: request.url, body: request.json, previousBody, results },
+    { heavy: bytes > LIGHT_BYTES },
+  );
 }

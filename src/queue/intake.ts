@@ -101,7 +101,7 @@ export async function submitJob(
     webhook: webhookUrl,
     retention: direct ? timeoutMs : policy.retentionMs,
     direct: direct ? 1 : "",
-    ...(request.response?.stored && { response: request.response.background ? "background" : "stored" }),
+    ...(request.storage?.mode && { response: request.storage.mode }),
   };
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
     // Both are sent at once, to share one disk sync. If only the record arrives, the sweeper adds the entry.

@@ -1,8 +1,7 @@
 // Each owner's tokens by day, and failures by hour. The script that stores a result counts it too, so a result is counted
 // exactly once, however often its job ran.
 import type { Redis } from "ioredis";
-import type { Reply } from "../operations/registry.js";
-import { tokenCountsOf } from "../protocol/reply.js";
+import { type Reply, tokenCountsOf } from "../operations/registry.js";
 import { type DailyUsage, type TotalUsage, USAGE_COUNTS, type UsageCounts } from "../protocol/usage.js";
 import { key } from "./keys.js";
 import { defineScript } from "./redis.js";

@@ -1,6 +1,5 @@
 // The three gen_ai.server histograms of OpenTelemetry's conventions, for one worker.
-import { findOperation } from "../operations/registry.js";
-import { type AnyReply, tokenCountsOf } from "../protocol/reply.js";
+import { answersIn, findOperation, tokenCountsOf } from "../operations/registry.js";
 import type { Outcome } from "../runner/runner.js";
 import { emptyHistogram, type Histogram, observe } from "./histogram.js";
 
@@ -61,13 +60,13 @@ export class Latencies {
       );
       return;
     }
-    const reply: AnyReply = outcome.result;
+    const reply = outcome.result;
     const labels = { operation, model: reply.model };
     this.#add({ name: "request.duration", ...labels }, finishedAt - startedAt);
     if (firstTokenAt === undefined) return;
     this.#add({ name: "time_to_first_token", ...labels }, firstTokenAt - startedAt);
     // A reply's choices are generated side by side.
-    const laterTokens = tokenCountsOf(reply).output / (reply.choices?.length ?? 1) - 1;
+    const laterTokens = tokenCountsOf(reply).output / answersIn(reply).length - 1;
     if (laterTokens >= 1)
       this.#add({ name: "time_per_output_token", ...labels }, (finishedAt - firstTokenAt) / laterTokens);
   }

@@ -10,10 +10,10 @@ import {
   SpanStatusCode,
   trace,
 } from "@opentelemetry/api";
-import { findOperation } from "../operations/registry.js";
+import { answersIn, findOperation, tokenCountsOf } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
-import { type AnyReply, tokenCountsOf } from "../protocol/reply.js";
+import type { AnyReply } from "../protocol/reply.js";
 import type { Outcome } from "../runner/runner.js";
 import {
   type Carrier,
@@ -68,13 +68,14 @@ function attributesOf(outcome: Outcome | undefined): Attributes {
     attributes[`plateau.memory.${field}`] = value;
   }
   if (outcome?.status !== "completed") return attributes;
-  const { id, model, choices }: AnyReply = outcome.result;
+  const { id, model }: AnyReply = outcome.result;
+  const reasons = answersIn(outcome.result).flatMap(({ finishReason }) => finishReason ?? []);
   const { input, output, cached } = tokenCountsOf(outcome.result);
   return {
     ...attributes,
     "gen_ai.response.id": id,
     "gen_ai.response.model": model,
-    "gen_ai.response.finish_reasons": choices?.map((choice) => choice.finish_reason),
+    "gen_ai.response.finish_reasons": reasons.length > 0 ? reasons : undefined,
     "gen_ai.usage.input_tokens": input,
     "gen_ai.usage.output_tokens": output,
     "gen_ai.usage.cache_read.input_tokens": cached,

@@ -1,5 +1,5 @@
 // What a worker counts about itself. The report rides on its heartbeat, so a worker needs no port to be scraped.
-import { tokenCountsOf } from "../protocol/reply.js";
+import { tokenCountsOf } from "../operations/registry.js";
 import type { Outcome, RunnerStatus } from "../runner/runner.js";
 import { emptyHistogram, type Histogram, observe } from "./histogram.js";
 import { LATENCIES, Latencies, type LatencySeries, type MeteredRequest } from "./latencies.js";

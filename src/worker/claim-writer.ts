@@ -3,24 +3,12 @@
 //
 // A client may leave, or use the job's record, as soon as it sees a terminal chunk. So those are held back here, and
 // stored in the same step as the job's end.
-import type { AnyChunk, ReplyChunk } from "../protocol/reply.js";
+import { operationOf } from "../operations/registry.js";
+import type { AnyChunk } from "../protocol/reply.js";
 import type { Claim } from "../queue/claim.js";
 
 /** Lua can pass on only so many arguments. */
 const CHUNKS_PER_WRITE = 500;
-
-const TERMINAL_EVENTS = new Set(["response.completed", "response.incomplete"]);
-
-const hasChoices = (chunk: AnyChunk): chunk is ReplyChunk => "choices" in chunk;
-
-/** The chunk that `include_usage` adds after the last choice has finished. */
-const isUsage = (chunk: AnyChunk) => hasChoices(chunk) && chunk.choices.length === 0;
-
-/** With several choices, only the next chunk shows that a finish_reason was not the last. */
-function mayBeTerminal(chunk: AnyChunk): boolean {
-  if (!hasChoices(chunk)) return TERMINAL_EVENTS.has(chunk.type);
-  return isUsage(chunk) || chunk.choices.some((choice) => choice.finish_reason !== null);
-}
 
 export class ClaimWriter {
   #last: Promise<void> = Promise.resolve();
@@ -37,9 +25,10 @@ export class ClaimWriter {
   }
 
   chunk(chunk: AnyChunk): void {
-    if (!isUsage(chunk)) for (const json of this.#terminal.splice(0)) this.#append(json);
-    if (mayBeTerminal(chunk)) this.#terminal.push(JSON.stringify(chunk));
-    else this.#append(JSON.stringify(chunk));
+    const place = operationOf(this.claim.record.url).framing?.placeOf(chunk) ?? "inner";
+    if (place !== "trailer") for (const json of this.#terminal.splice(0)) this.#append(json);
+    if (place === "inner") this.#append(JSON.stringify(chunk));
+    else this.#terminal.push(JSON.stringify(chunk));
   }
 
   restart(): void {

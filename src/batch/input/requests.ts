@@ -1,9 +1,8 @@
 // Makes a row's request from the command's flags: all of it for a record, and what is left unset for a batch line.
-import { findOperation, samples } from "../../operations/registry.js";
+import { findOperation } from "../../operations/registry.js";
 import { EMBEDDINGS_URL } from "../../protocol/embeddings.js";
 import { QUESTIONS_URL, type Questions } from "../../protocol/questions.js";
 import { CHAT_URL, COMPLETION_URL } from "../../protocol/request.js";
-import { isRecord } from "../../protocol/request-check.js";
 import { fieldsOf, fill } from "../table/template.js";
 
 /** What turns the input's lines into requests. */
@@ -62,21 +61,12 @@ export function trialRequest({ questions }: RowSettings) {
   return questions && { url: QUESTIONS_URL, body: { state: "", questions } };
 }
 
-/** The defaults, under the names that this URL has for them. One that generates no text takes only the model. */
-function defaultsFor(url: unknown, defaults: RowSettings["defaults"]): RowSettings["defaults"] {
-  const fields = findOperation(url)?.bodySchema.properties ?? {};
-  if (!samples(url)) return { model: defaults.model };
-  if (!("max_output_tokens" in fields)) return defaults;
-  const { max_tokens, response_format: format, ...rest } = defaults;
-  const text = isRecord(format)
-    ? { format: { type: format.type, ...(format.json_schema as object) } }
-    : undefined;
-  return { ...rest, max_output_tokens: max_tokens, text };
-}
-
+/** An operation that generates no text takes only the model. A row's own limit on tokens holds under any of its names. */
 export function addDefaults(url: unknown, body: Record<string, unknown>, { defaults }: RowSettings): void {
-  for (const [field, value] of Object.entries(defaultsFor(url, defaults))) {
-    const isSet = field === "max_tokens" && body.max_completion_tokens != null;
-    if (value !== undefined && !isSet) body[field] ??= value;
+  const sampling = findOperation(url)?.sampling;
+  const fields = sampling ? (sampling.fromChatFields?.(defaults) ?? defaults) : { model: defaults.model };
+  const setLimit = sampling?.limitFields.some((field) => body[field] != null) ? sampling.limitFields : [];
+  for (const [field, value] of Object.entries(fields)) {
+    if (value !== undefined && !setLimit.includes(field)) body[field] ??= value;
   }
 }

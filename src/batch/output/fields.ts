@@ -1,8 +1,9 @@
 // An answer as fields, each with its cell and the model's confidence in it.
+import type { Answer } from "../../operations/operation.js";
 import { parseJson } from "../../protocol/json.js";
 import type { QuestionsReply } from "../../protocol/questions.js";
 import { isRecord } from "../../protocol/request-check.js";
-import { type Answer, answersOf } from "../answers.js";
+import { answersOf } from "../answers.js";
 import { type RowResult, replyOf } from "../row.js";
 import { cellOfJson, type TypedCell } from "../table/cell.js";
 

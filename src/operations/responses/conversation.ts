@@ -4,6 +4,7 @@ import { PlateauError } from "../../protocol/errors.js";
 import { stringifyJson } from "../../protocol/json.js";
 import { quote } from "../../protocol/request-check.js";
 import type { InputItem, OutputItem, ResponseReply, ResponsesBody } from "../../protocol/responses.js";
+import type { StorageTerms } from "../../protocol/storage.js";
 
 const ITEM_PREFIXES = { reasoning: "rs", message: "msg", function_call: "fc" };
 const RESPONSE_ID = /^resp_([0-9a-f]{32})$/;
@@ -15,7 +16,6 @@ export const responseIdOf = (jobId?: string) =>
 export const itemIdOf = (responseId: string, type: OutputItem["type"], index: number) =>
   `${responseId.replace("resp", ITEM_PREFIXES[type])}${index}`;
 
-/** For an id that is not of our making, it is that of no job. */
 export const jobIdOf = (responseId: string) => `job_${RESPONSE_ID.exec(responseId)?.[1] ?? ""}`;
 const jobIdOfItem = (itemId: string) => `job_${ITEM_ID.exec(itemId)?.[1] ?? ""}`;
 
@@ -24,22 +24,10 @@ export function responseNotFound(id: string, param: string): PlateauError {
   return new PlateauError(404, "response_not_found", message, param);
 }
 
-/** What intake needs to know of a body. */
-export interface ResponseTerms {
-  stored: boolean;
-  background: boolean;
-  /** As JSON. */
-  metadata: string;
-  /** The job whose request and result the body goes on from. */
-  previous?: string;
-  /** The jobs whose results it refers to, that one included. */
-  earlier: string[];
-}
-
 export const itemsOf = ({ input }: ResponsesBody): InputItem[] =>
   typeof input === "string" ? [{ role: "user", content: input }] : input;
 
-export function termsOf(body: ResponsesBody): ResponseTerms {
+export function termsOf(body: ResponsesBody): StorageTerms {
   const previous =
     body.previous_response_id != null && !body.previous_items
       ? jobIdOf(body.previous_response_id)
@@ -48,8 +36,7 @@ export function termsOf(body: ResponsesBody): ResponseTerms {
     item.type === "item_reference" ? [jobIdOfItem(item.id)] : [],
   );
   return {
-    stored: body.store !== false,
-    background: body.background === true,
+    mode: body.store === false ? undefined : body.background ? "background" : "stored",
     metadata: stringifyJson(body.metadata ?? {}),
     previous,
     earlier: [...new Set([...(previous ? [previous] : []), ...referred])],
@@ -64,7 +51,6 @@ function asInput(item: OutputItem): InputItem {
   return { type: item.type, call_id: item.call_id, name: item.name, arguments: item.arguments };
 }
 
-/** The body with all that it refers to written out. `results` lacks the responses that could not be found. */
 export function withPast(
   body: ResponsesBody,
   results: ResponseReply[],

@@ -1,0 +1,81 @@
+// Read, stream again, cancel and delete, for an operation whose replies are stored. Each is a job, under another id.
+import type { FastifyReply, FastifyRequest } from "fastify";
+import { Type } from "typebox";
+import type { AnyOperation } from "../operations/registry.js";
+import { badRequest } from "../protocol/errors.js";
+import { IdParams } from "../protocol/schema.js";
+import type { JobRecord } from "../queue/job-record.js";
+import type { Callers } from "./callers.js";
+import type { Api, ApiContext } from "./context.js";
+import { errorResponsesOf } from "./errors.js";
+import { replyJson } from "./job-json.js";
+import { sendJson } from "./outlet.js";
+import { streamReply } from "./reply-stream.js";
+
+export function showStored(
+  context: ApiContext,
+  { storage }: AnyOperation,
+  reply: FastifyReply,
+  record: JobRecord,
+) {
+  if (record.status === "completed") return sendJson(reply, replyJson(context, record));
+  return reply.send(storage?.unanswered(record));
+}
+
+export function addStoredRoutes(
+  app: Api,
+  context: ApiContext,
+  operation: AnyOperation,
+  watchers: Callers,
+): void {
+  if (!operation.storage) return;
+  const { jobs } = context;
+  const { noun, querySchema, jobIdOf, notFound } = operation.storage;
+  const path = `${operation.url}/:id`;
+  const optionsOf = (summary: string, result = operation.replySchema) => ({
+    config: { operation },
+    schema: {
+      summary,
+      tags: ["openai"],
+      params: IdParams,
+      response: { 200: result, ...errorResponsesOf(operation) },
+    },
+  });
+
+  async function find({ owner }: FastifyRequest, id: string): Promise<JobRecord> {
+    const record = await jobs.read(jobIdOf(id));
+    if (record?.owner !== owner || record.url !== operation.url || !record.response) throw notFound(id, "id");
+    return record;
+  }
+
+  const read = optionsOf(`Read a ${noun}, or stream it again`);
+  const schema = { ...read.schema, querystring: querySchema };
+  app.get(path, { ...read, schema, exposeHeadRoute: false }, async (request, reply) => {
+    const record = await find(request, request.params.id);
+    const { stream, starting_after: last = -1 } = request.query as {
+      stream?: string;
+      starting_after?: number;
+    };
+    if (stream !== "true") return showStored(context, operation, reply, record);
+    if (record.status === "completed" && (await jobs.readChunks(record.id, 0)).chunks.length === 0)
+      throw badRequest(
+        "invalid_value",
+        `stream needs a ${noun} that was created with stream or background.`,
+        "stream",
+      );
+    const call = { id: record.id, operation, request, reply, signal: watchers.add(reply) };
+    await streamReply(context, call, last + 1, record);
+    return reply;
+  });
+
+  app.post(`${path}/cancel`, optionsOf(`Cancel a ${noun}, queued or running`), async (request, reply) => {
+    const { id } = await find(request, request.params.id);
+    return showStored(context, operation, reply, await jobs.cancel(request.owner, id));
+  });
+
+  const Deleted = Type.Object({ id: Type.String(), object: Type.Literal(noun), deleted: Type.Literal(true) });
+  app.delete(path, optionsOf(`Cancel a ${noun} if need be, and erase it`, Deleted), async (request) => {
+    await jobs.erase(request.owner, (await find(request, request.params.id)).id);
+    return { id: request.params.id, object: noun, deleted: true };
+  });
+}
