@@ -18,7 +18,10 @@ std::optional<Token> if_set(llama_token token) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const llama_vocab* vocab) : vocab_(vocab) { split_words_by_unicode_case(); }
+Tokenizer::Tokenizer(const llama_vocab* vocab)
+    : vocab_(vocab), knows_unicode_case_(split_words_by_unicode_case()) {}
+
+bool Tokenizer::misplits_cased_words() const { return !knows_unicode_case_ && splits_words_by_case(*vocab_); }
 
 std::vector<Token> Tokenizer::tokenize(std::string_view text, bool continues) const {
   const auto run = [&](const std::string& whole) {

@@ -35,11 +35,14 @@ class Tokenizer {
   bool adds_bos() const;
   bool adds_eos() const;
   bool adds_space_prefix() const;
+  // Whether it has the fault that llama/internals/cased_words.h describes, because the hook could not be set.
+  bool misplits_cased_words() const;
 
  private:
   TokenKind kind_of(Token token) const;
 
   const llama_vocab* vocab_;
+  bool knows_unicode_case_;
 };
 
 }  // namespace plateau

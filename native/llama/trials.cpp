@@ -106,6 +106,7 @@ void try_recipe(const std::string& gpu, const std::string& kernel_path,
 void try_kernels(const std::string& gpu) {
   constexpr int kSize = 64;
   SmallGraph graph(gpu);
+  if (is_cuda(ggml_backend_get_device(graph.backend()))) const CudaSteps hooks({graph.backend()});
   const auto matrix = [&](ggml_type type) { return ggml_new_tensor_2d(graph.context(), type, kSize, kSize); };
   // On CUDA the product goes through cuBLAS, which is a library of its own.
   ggml_tensor* product = ggml_mul_mat(graph.context(), matrix(GGML_TYPE_F16), matrix(GGML_TYPE_F32));

@@ -7,6 +7,7 @@
 namespace plateau {
 
 // Launches a few kernels. A plug-in that has no code for the card lists it all the same, and fails only here.
+// So does a CUDA plug-in that cannot be hooked.
 void try_kernels(const std::string& gpu);
 
 // Runs our attention just as a step would: launched, captured into a CUDA graph, and replayed.

@@ -154,6 +154,7 @@ inline Json describe(const ModelFacts& facts, const Tokenizer& tokenizer, const 
             {"addsBos", tokenizer.adds_bos()},
             {"addsEos", tokenizer.adds_eos()},
             {"addsSpacePrefix", tokenizer.adds_space_prefix()},
+            {"misplitsCasedWords", tokenizer.misplits_cased_words()},
             {"chatTemplate", or_null(facts.chat_template)},
             {"toolTemplate", or_null(facts.tool_template)}}},
           {"table",

@@ -27,6 +27,8 @@ export interface ModelFacts {
   addsEos: boolean;
   /** SentencePiece puts a space before each run of text. */
   addsSpacePrefix: boolean;
+  /** The tokenizer splits words by their case, and our hook for letters beyond ASCII could not be set. */
+  misplitsCasedWords: boolean;
   chatTemplate: string | null;
   toolTemplate: string | null;
 }

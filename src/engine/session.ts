@@ -113,6 +113,9 @@ function probeFields(probes: Probe[]) {
   };
 }
 
+const MISPLIT_WORDS =
+  "Plateau cannot hook llama.cpp's tokenizer on this system, so words with capitals beyond ASCII may be split unlike this model's training text.";
+
 export class Session {
   /** "cpu", or the names of the GPUs. */
   readonly device: string;
@@ -137,7 +140,7 @@ export class Session {
   ) {
     this.device = gpus.map((gpu) => gpu.name).join(",") || "cpu";
     this.plugin = plugin?.path || undefined;
-    this.notices = notices;
+    this.notices = facts.misplitsCasedWords ? [...notices, MISPLIT_WORDS] : notices;
   }
 
   /** Whether our paged kernel runs, or llama.cpp's own. It is known once there is a plan. */

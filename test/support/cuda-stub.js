@@ -90,6 +90,8 @@ export function readStubLog(path) {
     graphs: [],
     capture: [],
     replay: [],
+    /** Bytes, of an upload whose source was written again before its stream had been waited for. */
+    spoiled: [],
   };
   for (const [, event, detail] of (existsSync(path) ? readFileSync(path, "utf8") : "").matchAll(
     /^(\w+) (.*)$/gm,

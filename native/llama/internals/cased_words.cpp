@@ -1,5 +1,6 @@
 #include "llama/internals/cased_words.h"
 
+#include <llama-vocab.h>
 #include <unicode.h>
 
 #include <cstdint>
@@ -50,9 +51,24 @@ std::vector<std::string> split(const std::string& text, const std::vector<std::s
 
 }  // namespace
 
-void split_words_by_unicode_case() {
-  [[maybe_unused]] static const void* const original = redirect_import(
-      reinterpret_cast<void*>(unicode_regex_split), kSplitSymbol, reinterpret_cast<void*>(split));
+bool split_words_by_unicode_case() {
+  static const void* const original = redirect_import(reinterpret_cast<void*>(unicode_regex_split),
+                                                      kSplitSymbol, reinterpret_cast<void*>(split));
+  return original != nullptr;
+}
+
+bool splits_words_by_case(const llama_vocab& vocab) {
+  switch (vocab.get_pre_type()) {
+    case LLAMA_VOCAB_PRE_TYPE_GPT4O:
+    case LLAMA_VOCAB_PRE_TYPE_GRANITE_EMB_MULTI:
+    case LLAMA_VOCAB_PRE_TYPE_MINIMAX_M2:
+    case LLAMA_VOCAB_PRE_TYPE_NEMOTRON_3_5_EMBD:
+    case LLAMA_VOCAB_PRE_TYPE_TEKKEN:
+    case LLAMA_VOCAB_PRE_TYPE_TEKKEN_NUM3:
+      return true;
+    default:
+      return false;
+  }
 }
 
 }  // namespace plateau

@@ -72,7 +72,13 @@ CudaAttention::CudaAttention(const std::string& kernel_path, const std::vector<g
   }
 }
 
-// The plan is in pageable memory, so the driver has taken it by the time that this returns.
+// The driver may read an upload's source until the stream has reached it, and a step that gave no logits has
+// not been waited for. The wait costs nothing, since ggml waits anyway before it copies the step's inputs.
+void CudaAttention::plan(std::span<const TokenRun> runs) {
+  for (const auto& [backend, memory] : memory_) ggml_backend_synchronize(backend);
+  planned_ = plan_.write(runs);
+}
+
 void CudaAttention::upload_plan(ggml_backend_t backend) const {
   ggml_backend_tensor_set_async(backend, memory_.at(backend).bytes, planned_.data(), 0, planned_.size());
 }

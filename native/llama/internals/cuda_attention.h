@@ -32,7 +32,7 @@ class CudaAttention {
                 const cuda::StepPlan::Limits& limits, WindowOf window_of);
 
   // In this order, in each step. The last two are for each back end.
-  void plan(std::span<const TokenRun> runs) { planned_ = plan_.write(runs); }
+  void plan(std::span<const TokenRun> runs);
   void upload_plan(ggml_backend_t backend) const;
   void launch(ggml_backend_t backend, const ggml_tensor& node, void* stream) const;
 

@@ -3,6 +3,7 @@
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,8 +58,11 @@ struct CudaSteps::Hooks {
   static const Originals& original(ggml_backend_t backend = nullptr) {
     static const Originals originals = [&] {
       const auto redirect = [&]<typename Function>(const char* symbol, Function* hook) {
-        return reinterpret_cast<Function*>(redirect_import(
-            reinterpret_cast<void*>(backend->iface.graph_compute), symbol, reinterpret_cast<void*>(hook)));
+        void* original = redirect_import(reinterpret_cast<void*>(backend->iface.graph_compute), symbol,
+                                         reinterpret_cast<void*>(hook));
+        if (original == nullptr)
+          throw std::runtime_error(std::string("Plateau cannot hook the CUDA plug-in's calls to ") + symbol);
+        return reinterpret_cast<Function*>(original);
       };
       redirect("ggml_time_us", stopped_clock);
       return Originals{

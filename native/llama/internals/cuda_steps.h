@@ -31,7 +31,7 @@ class CudaSteps {
     auto operator<=>(const Kind&) const = default;
   };
 
-  // At least one, and all CUDA's.
+  // At least one, and all CUDA's. Throws if a hook cannot be set, and the process must then not use CUDA.
   explicit CudaSteps(const std::vector<ggml_backend_t>& backends);
 
   // Calls `compute`, which runs one graph on those back ends. A step of no kind is launched kernel by kernel.

@@ -5,7 +5,7 @@
 namespace plateau {
 
 // `inside` is any address in the library, whose symbols must all be bound. Gives the function that it called
-// before, or null if it has no such import.
-void* redirect_import(const void* inside, const char* symbol, void* replacement);
+// before. Gives null, and changes nothing, if the library has no such import or is not ELF.
+[[nodiscard]] void* redirect_import(const void* inside, const char* symbol, void* replacement);
 
 }  // namespace plateau

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 namespace stub {
@@ -53,6 +54,14 @@ void skip_kernel(Kernel& kernel, void* stream) {
   if (!std::exchange(kernel.was_launched, true)) log("kernel", kernel.name);
   card().has_skipped_a_kernel = true;
   enqueue(stream, [] {});
+}
+
+void finish_uploads(const void* stream) {
+  for (auto [each, end] = card().uploads_by_stream.equal_range(stream); each != end; ++each) {
+    const auto& [source, bytes] = each->second;
+    if (std::memcmp(source, bytes.data(), bytes.size()) != 0) log("spoiled", std::to_string(bytes.size()));
+  }
+  card().uploads_by_stream.erase(stream);
 }
 
 // The runtime's own words.

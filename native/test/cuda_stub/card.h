@@ -38,6 +38,12 @@ struct Kernel {
   bool was_launched = false;
 };
 
+// A copy from the host's ordinary memory, which a driver may read until the stream is waited for.
+struct Upload {
+  const void* source;
+  std::string bytes;
+};
+
 // An engine calls CUDA from one thread at a time, so none of this is locked.
 struct Card {
   int device = 0;
@@ -45,6 +51,7 @@ struct Card {
   std::map<const std::byte*, Allocation> allocations;
   std::map<const void*, Kernel> kernels;
   std::set<const void*> streams;
+  std::multimap<const void*, Upload> uploads_by_stream;
   int graphs = 0;
   bool has_skipped_a_kernel = false;
   int last_error = 0;
@@ -65,6 +72,8 @@ bool has_contents(const void* address);
 void enqueue(void* stream, const Work& work);
 // Logs the kernel's first launch.
 void skip_kernel(Kernel& kernel, void* stream);
+// Logs each of the stream's uploads whose source has been written since.
+void finish_uploads(const void* stream);
 const char* error_text(int error);
 
 }  // namespace stub

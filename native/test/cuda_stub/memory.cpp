@@ -80,7 +80,11 @@ cudaError_t cudaFree(void* address) {
 cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t /*stream*/) {
+                            cudaStream_t stream) {
+  // ggml waits at once for its copies on a thread's default stream.
+  if (kind == cudaMemcpyHostToDevice && card().streams.contains(stream) &&
+      stub::allocation_of(from) == nullptr)
+    card().uploads_by_stream.insert({stream, {from, {static_cast<const char*>(from), bytes}}});
   if (stub::has_contents(to) && stub::has_contents(from))
     std::memcpy(to, from, bytes);
   else if (kind == cudaMemcpyDeviceToHost)

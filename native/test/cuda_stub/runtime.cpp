@@ -158,13 +158,15 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  card().uploads_by_stream.erase(stream);
   card().streams.erase(stream);
   delete reinterpret_cast<stub::Stream*>(stream);
   return cudaSuccess;
 }
 
 // A kernel's fault shows when its stream is next waited for.
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  stub::finish_uploads(stream);
   static const std::string fault_file = stub::setting("CUDA_STUB_FAULT");
   return !fault_file.empty() && unlink(fault_file.c_str()) == 0 ? cudaErrorIllegalAddress : cudaSuccess;
 }

@@ -8,6 +8,7 @@ import { findToolkit, suitsCards } from "../../../dist/addon/cuda/toolkit.js";
 import { llamaSource, prebuiltPlugin } from "../../../dist/addon/llama-source.js";
 import { chooseDevice } from "../../../dist/plan/device/choice.js";
 import { gpusToUse } from "../../../dist/plan/device/gpus.js";
+import { pluginFailure } from "../../../dist/plan/device/trial.js";
 import { Supervisor } from "../../../dist/runner/supervisor/supervisor.js";
 import { defaultCacheDir } from "../../../dist/system/cache-dir.js";
 import { softwareGpus } from "../../engine/sessions.js";
@@ -108,6 +109,16 @@ describe("a driver that refuses the prebuilt plug-in's PTX", () => {
     expect(flags).toContain("-DGGML_CUDA_FA_F16_F16=1");
     expect(args).toEqual(expect.arrayContaining(flags));
   });
+});
+
+test("a plug-in that cannot be hooked fails its trial, which names the hook", async () => {
+  await useStub();
+  const path = join(scratchFolder(), "libggml-cuda.so");
+  const library = readFileSync(await prebuiltPlugin("CUDA 13"));
+  // It now reads another of ggml's clocks.
+  library.write("ggml_time_ms", library.indexOf("ggml_time_us"));
+  writeFileSync(path, library);
+  expect(await pluginFailure({ backend: "cuda", path })).toMatch(/cannot hook .* ggml_time_us$/);
 });
 
 test("nvcc compiles the attention kernel for sm_80 and sm_90", async () => {

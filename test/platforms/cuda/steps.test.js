@@ -115,6 +115,14 @@ test.for([
   },
 );
 
+test("a step's page tables are not written while the last step's may still be on their way to the card", async () => {
+  const { session, since } = await loadOnStub({ modelPath: await headsModel(64), slots: 4, stepTokens: 32 });
+  // Only the last of this prompt's steps has logits to wait for.
+  await runTraffic(session, { callers: 1, jobsEach: 1 }, () => [200, { maxTokens: 1 }]);
+  expect(session.attention).toBe("paged");
+  expect(since()).toMatchObject({ spoiled: [], replay: { length: 7 } });
+});
+
 test("graphs outlast the ten idle seconds after which ggml would drop them", async () => {
   const modelPath = await headsModel(64);
   const adapterPaths = [await tinyAdapter(1, { base: modelPath })];
