@@ -1,10 +1,10 @@
-// The first pass: checks every row, and sorts them so that those with a common prefix are neighbours.
+// The first pass makes a batch's plan: it checks every row, and sorts them so that those with a common prefix are neighbours.
 import { hash } from "node:crypto";
 import { setImmediate } from "node:timers/promises";
 import { acceptRequest } from "../operations/accept.js";
 import { operationOf } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
-import { parseJson, stringifyJson } from "../protocol/json.js";
+import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
@@ -12,28 +12,17 @@ import { commonPrefixLength } from "../system/common-prefix.js";
 import type { Effort } from "../system/side-thread.js";
 import { LineFile } from "./line-file.js";
 import { readRange } from "./lines.js";
-import { outlinedLines } from "./outline.js";
-import type { ProgressFile } from "./progress-file.js";
-import {
-  type Entry,
-  isRejected,
-  type RejectedRow,
-  type Row,
-  type RowHead,
-  reject,
-  rejectedResult,
-} from "./row.js";
+import type { SharedFields } from "./plan.js";
+import { type Entry, isRejected, type ReadyRow, type Row, reject } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortableIndex, sortLines } from "./sort-lines.js";
 import { type Stamp, stampKey } from "./stamp.js";
 
-/** Past this length, a sort key holds a digest of each block of the prompt instead of its text. */
+/** Past this length, a sort key has a digest of each block of the prompt instead of its text. */
 const KEY_CHARACTERS = 8192;
 const KEY_BLOCK_CHARACTERS = 512;
-/** The sort holds a line of each of its runs, so a longer row waits in a file, and only its place there is sorted. */
+/** The sort keeps a line of each of its runs in memory, so a longer row waits in a file, and only its place there is sorted. */
 const SORTED_ROW_CHARACTERS = 16 * 2 ** 10;
-
-export type SharedFields = Record<string, object>;
 
 export interface FirstPassOptions {
   limits: Limits;
@@ -42,9 +31,10 @@ export interface FirstPassOptions {
   signal: AbortSignal;
   maxRows?: number;
   effort?: Effort;
+  /** Leaves the rows in the input's order, for an input that is sorted already. */
+  keepOrder?: boolean;
   /** Gives each row its stamp. Rows with the same one are then neighbours, in the input's order. */
   stampOf?(request: InferenceRequest): Stamp;
-  /** Fields that are the same in every row's body, and may be long. Rows are stored with them empty. */
   sharedFields?: SharedFields;
   /** Whether the entries come from several files, each with its own line numbers. */
   severalFiles?: boolean;
@@ -54,10 +44,7 @@ export interface FirstPassOptions {
   onRow?(row: Row): void;
 }
 
-/** `shared` is how much of its sort key a row has in common with the row before it. */
-export type OrderedRow = Row & { shared: number };
-
-/** It is JSON, so it holds no tab or line feed. */
+/** The key is JSON, so it has no tab or line feed. */
 function sortKey({ url, body }: InferenceRequest): string {
   const text = stringifyJson([body.model, operationOf(url).sortKey(body)]);
   const parts = [text.slice(0, KEY_CHARACTERS)];
@@ -67,6 +54,11 @@ function sortKey({ url, body }: InferenceRequest): string {
   // Joining copies. With `+`, the key would keep the whole text alive through its first slice.
   return parts.join("");
 }
+
+/** A rejected row's key is empty. */
+type KeyedRow = { key: string; json: string; tieBreak?: string };
+
+const tieBreakOf = ({ stamp, index }: ReadyRow) => stamp && `${stampKey(stamp)} ${sortableIndex(index)}`;
 
 async function checkEntry(
   entry: Entry,
@@ -110,11 +102,10 @@ function takeBack(sorted: string, longRows: LineFile): string {
   return readRange(longRows.file.fd, { start, end }).toString();
 }
 
-async function* keyedRows(
+async function* checkedRows(
   entries: AsyncIterable<Entry>,
-  longRows: LineFile,
   options: FirstPassOptions,
-): AsyncGenerator<string> {
+): AsyncGenerator<KeyedRow> {
   const ids = new SeenIds();
   let index = 0;
   for await (const entry of entries) {
@@ -124,59 +115,38 @@ async function* keyedRows(
     }
     const row = await checkEntry(entry, index++, ids, options);
     options.onRow?.(row);
-    const keys = isRejected(row)
-      ? ["", ""]
-      : [sortKey(row.request), row.stamp ? `${stampKey(row.stamp)} ${sortableIndex(row.index)}` : ""];
-    yield [...keys, await setAside(stringifyJson(row), longRows)].join("\t");
+    const json = stringifyJson(row);
+    yield isRejected(row)
+      ? { key: "", json }
+      : { key: sortKey(row.request), json, tieBreak: tieBreakOf(row) };
     if (options.effort === "light") await setImmediate();
   }
   if (index === 0) throw badRequest("empty_file", "The file has no rows.");
 }
 
-/**
- * Yields each OrderedRow as a line of JSON, in the order to run them, rejected rows first.
- * It throws a PlateauError when the file as a whole cannot be used.
- */
+async function* sortRows(rows: AsyncIterable<KeyedRow>, scratchFolder: string): AsyncGenerator<KeyedRow> {
+  await using scratch = await LineFile.temporary(scratchFolder);
+  await using longRows = await LineFile.temporary(scratchFolder);
+  async function* lines() {
+    for await (const { key, tieBreak, json } of rows)
+      yield [key, tieBreak, await setAside(json, longRows)].join("\t");
+  }
+  for await (const line of sortLines(lines(), scratch)) {
+    const [key = "", , sorted = ""] = line.split("\t");
+    yield { key, json: takeBack(sorted, longRows) };
+  }
+}
+
+/** Yields the lines of a Plan. Rejected rows sort first. Throws a PlateauError when the file as a whole cannot be used. */
 export async function* firstPass(
   entries: AsyncIterable<Entry>,
   options: FirstPassOptions,
 ): AsyncGenerator<string> {
-  await using scratch = await LineFile.temporary(options.scratchFolder);
-  await using longRows = await LineFile.temporary(options.scratchFolder);
+  const rows = checkedRows(entries, options);
   let previous = "";
-  for await (const line of sortLines(keyedRows(entries, longRows, options), scratch)) {
+  for await (const { key, json } of options.keepOrder ? rows : sortRows(rows, options.scratchFolder)) {
     options.signal.throwIfAborted();
-    const [key = "", , sorted = ""] = line.split("\t");
-    const json = takeBack(sorted, longRows);
     yield `{"shared":${commonPrefixLength(previous, key)},${json.slice("{".length)}`;
     previous = key;
-  }
-}
-
-/** `sharedFields` are those that the first pass was given. */
-export async function* readRows(file: LineFile, sharedFields?: SharedFields): AsyncGenerator<OrderedRow> {
-  for await (const line of file.lines()) {
-    const row = parseJson(line) as OrderedRow;
-    if (!isRejected(row)) Object.assign(row.request.body, sharedFields);
-    yield row;
-  }
-}
-
-/** As `readRows`, for a caller that needs no request. A long one has its lists left empty. */
-export async function* readRowHeads(rows: LineFile): AsyncGenerator<RowHead | RejectedRow> {
-  await rows.flush();
-  for await (const { text } of outlinedLines(rows.file)) yield JSON.parse(text);
-}
-
-/** Saves the results of the rows that the first pass rejected. `beforeWrite` may throw to stop it. */
-export async function saveRejected(
-  rows: LineFile,
-  progress: ProgressFile,
-  beforeWrite?: () => void,
-): Promise<void> {
-  for await (const row of readRowHeads(rows)) {
-    if (!isRejected(row)) return;
-    beforeWrite?.();
-    if (progress.stateOf(row.index) === "pending") progress.save(row.index, rejectedResult(row));
   }
 }

@@ -7,8 +7,8 @@ import { isRecord } from "../protocol/request-check.js";
 import { type ReplaceOptions, replaceFile } from "./line-file.js";
 import { type ByteRange, copyLines, jsonLine, readBlocks, splitLines } from "./lines.js";
 import { Outline, outlinedLines } from "./outline.js";
-import { ResultReader } from "./result-reader.js";
 import { causeOf, type RowResult, replyOf } from "./row.js";
+import { RowIndex } from "./row-index.js";
 
 const FORMAT = "plateau-batch-progress";
 const VERSION = 1;
@@ -27,7 +27,7 @@ export interface Tally {
   completionTokens: number;
 }
 
-/** A later line for a row replaces an earlier one, and so do later notes and outputs. A null result makes it pending. */
+/** A later line for a row replaces an earlier one, and so do later notes and outputs. A null result makes its row pending. */
 type Line = { row: number; result: RowResult | null } | { note: unknown } | { outputs: string[] };
 
 /** What a new file starts with. */
@@ -56,7 +56,7 @@ async function* linesOf(file: FileHandle, rows: number): AsyncGenerator<ByteRang
 }
 
 async function indexResults(file: FileHandle, rows: number, wanted = (_row: number) => true) {
-  const reader = new ResultReader(file.fd, rows);
+  const reader = new RowIndex(file.fd, rows);
   for await (const { line, start, end } of linesOf(file, rows)) {
     if (!line || !("row" in line) || !wanted(line.row)) continue;
     // The result's own bytes: after `{"row":0,"result":`, and before the last brace and the line feed.
@@ -70,7 +70,7 @@ async function* resultsOf(...where: Parameters<typeof indexResults>): AsyncGener
   yield* copyLines((await indexResults(...where)).ranges());
 }
 
-/** As `resultBlocks`, for a file that another may be writing. */
+/** As `resultBlocks`, for a file that is open for writing elsewhere. */
 export async function* savedResults(path: string, rows: number): AsyncGenerator<Buffer> {
   await using file = await open(path, "r");
   yield* resultsOf(file, rows);
@@ -90,6 +90,7 @@ export class ProgressFile {
   private constructor(
     private readonly file: FileHandle,
     readonly rows: number,
+    private readonly fence?: () => void,
   ) {
     this.#states = new Uint8Array(rows);
   }
@@ -108,7 +109,7 @@ export class ProgressFile {
     await replaceFile(path, lines(), options);
   }
 
-  /** One more than the last row that it has a line for. */
+  /** One more than the highest row that the file has a line for. */
   static async rowsIn(path: string): Promise<number> {
     await using file = await open(path, "r");
     let rows = 0;
@@ -127,7 +128,7 @@ export class ProgressFile {
     throw new Error(`${path} has format version ${version}, and this release reads version ${VERSION}.`);
   }
 
-  /** Whether it holds nothing after its header. */
+  /** Whether the file has nothing after its header. */
   static async isBlank(path: string): Promise<boolean> {
     await using file = await open(path, "r");
     const lines = splitLines(readBlocks(file), 0);
@@ -135,10 +136,10 @@ export class ProgressFile {
     return (await lines.next()).done === true;
   }
 
-  /** Reads back what was saved, and cuts off a torn last line. */
-  static async open(path: string, rows: number): Promise<ProgressFile> {
+  /** Reads back what was saved, and cuts off a torn last line. `fence` is called before each append, and may throw to stop it. */
+  static async open(path: string, rows: number, fence?: () => void): Promise<ProgressFile> {
     await ProgressFile.identityOf(path);
-    const progress = new ProgressFile(await open(path, "a+"), rows);
+    const progress = new ProgressFile(await open(path, "a+"), rows, fence);
     try {
       for await (const { line, end } of linesOf(progress.file, rows)) {
         if (line) progress.#apply(line);
@@ -156,8 +157,8 @@ export class ProgressFile {
     return this.rows - this.tally.completed - this.tally.failed;
   }
 
-  stateOf(row: number): RowState {
-    return STATES[this.#states[row] ?? 0] ?? "pending";
+  isPending(row: number): boolean {
+    return this.#stateOf(row) === "pending";
   }
 
   /** When this returns, the row survives the process. After `sync`, it survives the machine. */
@@ -191,15 +192,10 @@ export class ProgressFile {
     return this.file.datasync();
   }
 
-  /** Each saved RowResult as JSON, in the input's order. */
-  async *results(): AsyncGenerator<string> {
-    for await (const { text } of splitLines(this.resultBlocks())) yield text;
-  }
-
   /** Each saved result with its row, in the input's order: all, or those of rows in one state. */
   async *entries(state?: RowState): AsyncGenerator<{ row: number; result: RowResult }> {
     let row = -1;
-    const isWanted = (at: number) => (state ? this.stateOf(at) === state : this.stateOf(at) !== "pending");
+    const isWanted = (at: number) => (state ? this.#stateOf(at) === state : !this.isPending(at));
     for await (const { text } of splitLines(this.resultBlocks(state))) {
       do row++;
       while (!isWanted(row));
@@ -208,20 +204,25 @@ export class ProgressFile {
   }
 
   /** For reading the results that are saved by now, in any order. */
-  index(): Promise<ResultReader> {
+  index(): Promise<RowIndex> {
     return indexResults(this.file, this.rows);
   }
 
-  /** The same as JSONL, in blocks: all, or those of rows in one state. */
+  /** The saved results as JSONL, in blocks and in the input's order: all, or those of rows in one state. */
   resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
-    return resultsOf(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
+    return resultsOf(this.file, this.rows, (row) => state === undefined || this.#stateOf(row) === state);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.file.close();
   }
 
+  #stateOf(row: number): RowState {
+    return STATES[this.#states[row] ?? 0] ?? "pending";
+  }
+
   #append(line: Line, text: string | Buffer = `${jsonLine(line)}\n`): void {
+    this.fence?.();
     try {
       appendFileSync(this.file.fd, text);
     } catch (error) {
@@ -244,7 +245,7 @@ export class ProgressFile {
     }
     const { tally } = this;
     const reply = line.result && replyOf(line.result);
-    const before = this.stateOf(line.row);
+    const before = this.#stateOf(line.row);
     const after = reply ? "completed" : line.result ? "failed" : "pending";
     if (before !== "pending") tally[before]--;
     if (after !== "pending") tally[after]++;

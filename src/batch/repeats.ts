@@ -7,6 +7,7 @@ import type { InferenceRequest } from "../protocol/request.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
+import type { RowIndex } from "./row-index.js";
 import { type Stamp, stampKey } from "./stamp.js";
 
 /** `original` is the index of the row that is computed. */
@@ -47,13 +48,13 @@ export async function copyToRepeats(
   progress: ProgressFile,
   signal: AbortSignal,
 ): Promise<number> {
-  let saved: Awaited<ReturnType<ProgressFile["index"]>> | undefined;
+  let saved: RowIndex | undefined;
   let waiting = 0;
   for await (const json of repeats.lines()) {
     signal.throwIfAborted();
     const repeat: Repeat = JSON.parse(json);
-    if (progress.stateOf(repeat.index) !== "pending") continue;
-    if (progress.stateOf(repeat.original) === "pending") {
+    if (!progress.isPending(repeat.index)) continue;
+    if (progress.isPending(repeat.original)) {
       waiting++;
       continue;
     }

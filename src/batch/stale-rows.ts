@@ -4,6 +4,7 @@ import { isAscii } from "node:buffer";
 import { parseJson, stringifyJson } from "../protocol/json.js";
 import { settle } from "./answers.js";
 import type { LineFile } from "./line-file.js";
+import type { Plan } from "./plan.js";
 import type { ProgressFile } from "./progress-file.js";
 import { type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
 import { isSameRequest } from "./stamp.js";
@@ -12,8 +13,8 @@ import { isSameRequest } from "./stamp.js";
 type AnyRow = RowHead & Partial<ReadyRow>;
 
 export interface Review {
-  /** Between them, these have every row once. */
-  rows: LineFile;
+  /** Every row is either in the plan or among the repeats. */
+  plan: Plan;
   repeats: LineFile;
   progress: ProgressFile;
   signal: AbortSignal;
@@ -21,13 +22,13 @@ export interface Review {
   encodingChanged?: boolean;
 }
 
-async function* savedRows({ rows, repeats, progress, signal }: Review): AsyncGenerator<[AnyRow, RowResult]> {
+async function* savedRows({ plan, repeats, progress, signal }: Review): AsyncGenerator<[AnyRow, RowResult]> {
   const reader = await progress.index();
-  for (const file of [rows, repeats]) {
+  for (const file of [plan.file, repeats]) {
     for await (const json of file.lines()) {
       signal.throwIfAborted();
       const row = parseJson(json) as AnyRow;
-      if (progress.stateOf(row.index) !== "pending") yield [row, JSON.parse(reader.read(row.index))];
+      if (!progress.isPending(row.index)) yield [row, JSON.parse(reader.read(row.index))];
     }
   }
 }

@@ -1,11 +1,11 @@
-// Finds the saved results that still hold after the input or the settings have changed. Rows and results are both
+// Finds the saved results that are still valid after the input or the settings have changed. Rows and results are both
 // sorted on disk by the digest of their request, and then joined, so memory does not grow with their number.
 import { tokenCountsOf } from "../operations/registry.js";
 import { wasCut } from "./answers.js";
-import { readRowHeads } from "./first-pass.js";
 import { LineFile } from "./line-file.js";
+import type { Plan } from "./plan.js";
 import type { ProgressFile } from "./progress-file.js";
-import { isRejected, type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
+import { isRejected, type RowHead, type RowResult, replyOf } from "./row.js";
 import { sortableIndex, sortLines } from "./sort-lines.js";
 import type { Stamp } from "./stamp.js";
 
@@ -14,10 +14,10 @@ type StampedRow = RowHead & { stamp: Stamp };
 /** Lines sort by digest, and then in the input's order. So rows that sample from one request each keep their own draw. */
 const keyOf = ({ digest }: Stamp, row: number) => `${digest}\t${sortableIndex(row)}`;
 
-async function* rowKeys(rows: LineFile): AsyncGenerator<string> {
-  for await (const row of readRowHeads(rows)) {
+async function* rowKeys(plan: Plan): AsyncGenerator<string> {
+  for await (const row of plan.rows()) {
     if (isRejected(row)) continue;
-    const { index, line, custom_id, stamp } = row as ReadyRow;
+    const { index, line, custom_id, stamp } = plan.read(row);
     if (stamp) yield `${keyOf(stamp, index)}\t${JSON.stringify({ index, line, custom_id, stamp })}`;
   }
 }
@@ -30,16 +30,16 @@ async function* resultKeys(saved: ProgressFile, check: (result: RowResult) => vo
 }
 
 /** Under another limit on tokens, an answer is the same only if it ended by itself, and within the new limit. */
-function holdsUnder(result: RowResult, { maxTokens }: Stamp): boolean {
+function isValidUnder(result: RowResult, { maxTokens }: Stamp): boolean {
   if (result.stamp?.maxTokens === maxTokens) return true;
   const reply = replyOf(result);
   return reply !== undefined && !wasCut(result) && tokenCountsOf(reply).output <= (maxTokens ?? Infinity);
 }
 
 /** `check` sees every saved result before any is yielded, and may throw. */
-export async function* resultsThatHold(
+export async function* reusableResults(
   saved: ProgressFile,
-  rows: LineFile,
+  plan: Plan,
   scratchFolder: string,
   check: (result: RowResult) => void,
 ): AsyncGenerator<{ row: number; result: RowResult }> {
@@ -48,14 +48,14 @@ export async function* resultsThatHold(
   const results = sortLines(resultKeys(saved, check), resultScratch);
   let next = await results.next();
   const reader = await saved.index();
-  for await (const text of sortLines(rowKeys(rows), rowScratch)) {
+  for await (const text of sortLines(rowKeys(plan), rowScratch)) {
     const [digest = "", , json = ""] = text.split("\t");
     while (!next.done && next.value < digest) next = await results.next();
     if (next.done || !next.value.startsWith(digest)) continue;
     const result: RowResult = JSON.parse(reader.read(Number(next.value.split("\t")[1])));
     next = await results.next();
     const { index, line, custom_id, stamp }: StampedRow = JSON.parse(json);
-    if (holdsUnder(result, stamp))
+    if (isValidUnder(result, stamp))
       yield { row: index, result: { ...result, line, custom_id, stamp, copied: undefined } };
   }
 }

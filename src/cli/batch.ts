@@ -5,12 +5,12 @@ import { messageOf } from "../protocol/errors.js";
 import { startTelemetry } from "../telemetry/sdk.js";
 import { dryRun } from "./batch/dry-run.js";
 import type { BatchFlags } from "./batch/flag-values.js";
+import type { Source } from "./batch/input-scan.js";
 import { localBackend } from "./batch/local.js";
 import { Meter } from "./batch/meter.js";
 import { remoteBackend } from "./batch/remote.js";
 import { runBatch } from "./batch/run.js";
 import { type Settings, settingsFrom } from "./batch/settings.js";
-import type { Source } from "./batch/survey.js";
 import { addBatchFlags, REQUEST_FLAGS } from "./batch-flags.js";
 import { addEngineFlags, type EngineFlags, engineOptionsFrom, limitsFrom } from "./engine-flags.js";
 

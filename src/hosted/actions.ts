@@ -1,7 +1,7 @@
 // What the routes can do with batches, for one owner at a time.
 import { copyFile, link } from "node:fs/promises";
 import { savedResults } from "../batch/progress-file.js";
-import { BYTES_PER_ROW } from "../batch/result-reader.js";
+import { BYTES_PER_ROW } from "../batch/row-index.js";
 import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
 import { isFinal, type Metadata } from "../protocol/job.js";
 import { parseJson } from "../protocol/json.js";
@@ -21,7 +21,7 @@ import { mergeOutputFiles } from "./output-files.js";
 import type { PageRequest } from "./record-folder.js";
 
 const LONGEST_WINDOW_MS = 30 * 24 * 3_600_000;
-/** The blocks and short lines that a reader of results holds, of two files. */
+/** The blocks and short lines that a reader of results keeps in memory, for two files. */
 const READER_BYTES = 160 * 2 ** 10;
 
 function windowMsOf(text: string): number {
@@ -123,7 +123,7 @@ export class BatchActions {
 
   async #check(owner: string, request: CheckedBatch) {
     const { webhooks, retentionMs } = this.context;
-    const { endpoint, webhook_url: webhookUrl = null } = request;
+    const { endpoint, webhook_url: webhookUrl = null, keep_order: keepOrder } = request;
     const metadata = parseJson(request.metadataJson) as Metadata | null;
     const { completion_window: completionWindow = "24h" } = request;
     const windowMs = windowMsOf(completionWindow);
@@ -139,7 +139,7 @@ export class BatchActions {
     const outputKeptMs = Math.min(retentionMs, 1000 * (request.output_expires_after?.seconds ?? Infinity));
     const now = Date.now();
     const times = { completionWindow, expiresAt: now + windowMs, outputKeptMs, reached: { validating: now } };
-    return { endpoint, inputFileId: file.id, metadata, webhookUrl, ...times };
+    return { endpoint, inputFileId: file.id, metadata, webhookUrl, keepOrder, ...times };
   }
 
   async #show(stored: BatchRecord): Promise<BatchObject> {

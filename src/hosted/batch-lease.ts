@@ -24,13 +24,14 @@ export interface Holder {
 
 const claim = defineScript(`
 local me = cjson.decode(args.me)
+local now = now_ms()
 local stored = redis.call("HMGET", key("batch-owner"), "holder", "until")
 if stored[1] then
   local holder = cjson.decode(stored[1])
   local free_at = stored[2] + (holder.folder == me.folder and 0 or args.graceMs)
-  if holder.token ~= me.token and holder.token ~= args.deadToken and now_ms() < free_at then return stored[1] end
+  if holder.token ~= me.token and holder.token ~= args.deadToken and now < free_at then return stored[1] end
 end
-redis.call("HSET", key("batch-owner"), "holder", args.me, "until", now_ms() + args.forMs)
+redis.call("HSET", key("batch-owner"), "holder", args.me, "until", now + args.forMs)
 return args.me
 `);
 
@@ -62,7 +63,7 @@ function isRunning(pid: number): boolean {
 }
 
 export class BatchLease {
-  /** Who had it when Redis last answered. */
+  /** Who had the lease when Redis last answered. */
   holder: Holder | undefined;
   #heldUntil = 0;
 
@@ -77,12 +78,12 @@ export class BatchLease {
     return new BatchLease(redis, { v: FORMAT_VERSION, ...me }, leaseMs);
   }
 
-  /** Nobody else is known to have it. This stays true while Redis is away. */
+  /** Nobody else is known to have the lease. This stays true while Redis is away. */
   get isMine(): boolean {
     return this.holder?.token === this.me.token;
   }
 
-  /** Nobody else can have it. Check this before each write to a batch: a process that was paused may have lost it. */
+  /** Nobody else can have the lease. Check this before each write to a batch, since the lease of a paused process lapses. */
   get isCertain(): boolean {
     return performance.now() < this.#heldUntil;
   }
@@ -91,7 +92,7 @@ export class BatchLease {
     return this.holder?.folder === this.me.folder;
   }
 
-  /** Takes the lease, renews it, or learns who has it. True if it has been held since the last call. */
+  /** Takes the lease, renews it, or learns who has it. True if this process has had it since the last call. */
   async renew(): Promise<boolean> {
     const isFirst = this.holder === undefined;
     const heldUntil = this.#heldUntil;

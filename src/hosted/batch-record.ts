@@ -21,6 +21,7 @@ export interface BatchRecord extends Owned {
   metadata: Metadata | null;
   webhookUrl: string | null;
   outputKeptMs: number;
+  keepOrder?: boolean;
   trace?: TraceContext;
   status: BatchStatus;
   /** When each status was reached. */
@@ -52,6 +53,9 @@ export const NewBatch = Type.Object(
     completion_window: Type.Optional(Type.String({ description: 'From "1s" to "30d"; "24h" by default.' })),
     metadata: maybe(Metadata),
     webhook_url: maybe(Type.String()),
+    keep_order: Type.Optional(
+      Type.Boolean({ description: "Runs the rows in the file's order, and does not sort them." }),
+    ),
     output_expires_after: maybe(
       Type.Object({ anchor: Type.Literal("created_at"), seconds: Type.Integer({ minimum: 1 }) }),
     ),

@@ -2,10 +2,11 @@
 // or in a new process, it goes on from the stage that its record names.
 import { rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { readRowHeads, saveRejected } from "../batch/first-pass.js";
+import { type Batch, drive, readyRows } from "../batch/driver.js";
 import { LineFile } from "../batch/line-file.js";
+import { Plan } from "../batch/plan.js";
 import { ProgressFile } from "../batch/progress-file.js";
-import { isRejected, rejectedResult, unrunResult } from "../batch/row.js";
+import { unrunResult } from "../batch/row.js";
 import { messageOf } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { Gate } from "../system/gate.js";
@@ -13,12 +14,12 @@ import { announce } from "./announce.js";
 import type { BatchRecord, BatchStatus } from "./batch-record.js";
 import type { Files } from "./files.js";
 import { writeOutputFiles } from "./output-files.js";
+import { type QueueContext, QueueExecutor } from "./queue-executor.js";
 import type { RecordFolder } from "./record-folder.js";
 import { isFileFault, validate } from "./validate.js";
-import { Window, type WindowContext } from "./window.js";
 
-/** What a batch's folder holds beside its record, until it ends. */
-export const WORK_FILES = { input: "input", rows: "rows.jsonl", progress: "progress.jsonl" };
+/** The files beside a batch's record, until the batch ends. */
+export const WORK_FILES = { input: "input", plan: "rows.jsonl", progress: "progress.jsonl" };
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5000;
@@ -29,7 +30,7 @@ const UNRUN = {
   expired: ["batch_expired", "The completion window ended before this row finished."],
 } as const;
 
-export interface RunContext extends WindowContext {
+export interface RunContext extends QueueContext {
   records: RecordFolder<BatchRecord>;
   files: Files;
   /** First passes take turns, so that the memory of only one counts. */
@@ -47,7 +48,8 @@ export class BatchRun {
   readonly #halt = new AbortController();
   readonly #stop = new AbortController();
   #progress: Promise<ProgressFile> | undefined;
-  #window: Window | undefined;
+  /** That of the latest run of the driver, which knows the groups in flight. */
+  #executor: QueueExecutor | undefined;
 
   constructor(
     private readonly context: RunContext,
@@ -66,7 +68,7 @@ export class BatchRun {
     if (isFinal(record.status) || record.rows === 0) return record;
     const progress = await this.#openProgress();
     const likelyEndsAt =
-      record.status === "in_progress" ? this.#window?.pace.endsAt(progress.pending) : undefined;
+      record.status === "in_progress" ? this.#executor?.pace.endsAt(progress.pending) : undefined;
     return { ...record, ...countsOf(progress), likelyEndsAt };
   }
 
@@ -117,9 +119,10 @@ export class BatchRun {
   async #validate(): Promise<void> {
     const { validations, models, limits, maxRows } = this.context;
     const { signal } = this.#halt;
-    const paths = { inputPath: this.#path("input"), rowsPath: this.#path("rows") };
+    const paths = { inputPath: this.#path("input"), planPath: this.#path("plan") };
     try {
-      const job = { ...paths, endpoint: this.record.endpoint, models, limits, maxRows, signal };
+      const { endpoint, keepOrder } = this.record;
+      const job = { ...paths, endpoint, keepOrder, models, limits, maxRows, signal };
       const found = await validations.pass(1, () => validate(job), signal, this.record);
       if (!found) return;
       this.context.fence();
@@ -136,20 +139,23 @@ export class BatchRun {
   }
 
   async #runRows(): Promise<void> {
-    const progress = await this.#openProgress();
-    await using rows = await LineFile.open(this.#path("rows"));
-    await saveRejected(rows, progress, this.context.fence);
-    await (await this.#openWindow()).run(rows, this.#halt.signal);
-    if (progress.pending === 0) this.#halt.abort();
+    await using batch = await this.#open(this.#halt.signal);
+    using executor = new QueueExecutor(this.context, this.record, batch);
+    this.#executor = executor;
+    await drive(batch, executor);
+    if (batch.progress.pending > 0 && !batch.signal.aborted)
+      throw new Error("Rows are missing from its plan.");
+    this.#halt.abort();
   }
 
   async #chooseEnding(): Promise<void> {
     let done = false;
     if (this.record.rows > 0) {
-      await (await this.#openWindow()).close();
-      const progress = await this.#openProgress();
-      await progress.sync();
-      done = progress.pending === 0;
+      await using batch = await this.#open(this.#stop.signal);
+      using executor = this.#executor ?? new QueueExecutor(this.context, this.record, batch);
+      await executor.close();
+      await batch.progress.sync();
+      done = batch.progress.pending === 0;
     }
     await this.#update(({ status }) => {
       if (status === "cancelling") return { ending: "cancelled" };
@@ -162,12 +168,10 @@ export class BatchRun {
     const progress = await this.#openProgress();
     if (ending !== "completed") {
       const [code, message] = UNRUN[ending];
-      await using rows = await LineFile.open(this.#path("rows"));
-      for await (const row of readRowHeads(rows)) {
-        if (progress.stateOf(row.index) !== "pending") continue;
-        this.context.fence();
-        progress.save(row.index, isRejected(row) ? rejectedResult(row) : unrunResult(row, code, message));
-      }
+      await using batch = await this.#open(this.#stop.signal);
+      for await (const row of readyRows(batch))
+        if (progress.isPending(row.index)) progress.save(row.index, unrunResult(row, code, message));
+      batch.signal.throwIfAborted();
     }
     this.context.fence();
     await writeOutputFiles(this.context.files, this.record, progress);
@@ -183,7 +187,7 @@ export class BatchRun {
         { batch: id, owner, code: error?.code, causes },
         error ? "A batch failed" : "Rows of a batch failed",
       );
-    for (const name of ["input", "rows", "progress"] as const) await rm(this.#path(name), { force: true });
+    for (const name of ["input", "plan", "progress"] as const) await rm(this.#path(name), { force: true });
     await this.#update(() => ({ eraseAt: Date.now() + retentionMs }));
   }
 
@@ -192,16 +196,24 @@ export class BatchRun {
   }
 
   #openProgress(): Promise<ProgressFile> {
-    this.#progress ??= ProgressFile.open(this.#path("progress"), this.record.rows).catch((error) => {
-      this.#progress = undefined;
-      throw error;
-    });
+    this.#progress ??= ProgressFile.open(this.#path("progress"), this.record.rows, this.context.fence).catch(
+      (error) => {
+        this.#progress = undefined;
+        throw error;
+      },
+    );
     return this.#progress;
   }
 
-  async #openWindow(): Promise<Window> {
-    this.#window ??= new Window(this.context, this.record, await this.#openProgress());
-    return this.#window;
+  async #open(signal: AbortSignal): Promise<Batch & AsyncDisposable> {
+    const progress = await this.#openProgress();
+    const file = await LineFile.open(this.#path("plan"));
+    return {
+      plan: new Plan(file),
+      progress,
+      signal,
+      [Symbol.asyncDispose]: () => file[Symbol.asyncDispose](),
+    };
   }
 
   #reach(status: BatchStatus): Partial<BatchRecord> {

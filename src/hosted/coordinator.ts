@@ -1,4 +1,4 @@
-// Runs the unfinished batches for as long as this process holds the lease, and erases what has passed its retention.
+// Runs the unfinished batches for as long as this process has the lease, and erases what has passed its retention.
 import { join } from "node:path";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { ownersShareOf } from "../queue/policy.js";
@@ -11,12 +11,12 @@ import type { BatchFlags, HostedContext } from "./context.js";
 import { Files } from "./files.js";
 import { RecordFolder } from "./record-folder.js";
 
-const RENEWALS_IN_A_LEASE = 10;
+const RENEWALS_IN_A_LEASE = 5;
 const SWEEP_EVERY_MS = 60_000;
 /** A record is at most about 20 KiB, nearly all of it metadata. */
 const REMEMBERED_BATCHES = 100;
 
-/** One unbroken hold of the lease. After a break, another process may have changed the files, so all is read again. */
+/** A time in which this process had the lease without a break. After a break, another process may have changed the files, so all is read again. */
 interface Term {
   runs: Map<string, BatchRun>;
   /** The last to end, oldest first. */
@@ -34,7 +34,7 @@ export class Coordinator {
   readonly #validations = new Gate(1);
   readonly #closed = new AbortController();
   #term: Term | undefined;
-  /** The start or end of a term. They follow one another, and never hold up a renewal. */
+  /** The start or end of a term. These changes follow one another, and never delay a renewal. */
   #changing: Promise<void> = Promise.resolve();
   #loops: Promise<unknown> | undefined;
   #stoodByFor: string | undefined;

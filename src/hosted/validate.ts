@@ -1,4 +1,4 @@
-// The first pass over an uploaded file. It gives every row its model, and writes the rows in the order to run them.
+// The first pass over an uploaded file. It gives every row its model, and writes the plan.
 import { once } from "node:events";
 import { rm, stat } from "node:fs/promises";
 import { dirname } from "node:path";
@@ -26,8 +26,9 @@ const MOST_NAMES_KEPT = 64;
 
 interface FileJob {
   inputPath: string;
-  rowsPath: string;
+  planPath: string;
   endpoint: string;
+  keepOrder?: boolean;
   limits: Limits;
   maxRows: number;
 }
@@ -57,7 +58,7 @@ export function isFileFault(error: unknown): error is PlateauError {
 }
 
 async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: AbortSignal): Promise<Found> {
-  const { endpoint, limits, maxRows } = job;
+  const { endpoint, keepOrder, limits, maxRows } = job;
   const nameOf = remembering(resolve);
   const found: Found = { rows: 0 };
   const check = async ({ url, body }: InferenceRequest) => {
@@ -69,8 +70,8 @@ async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: 
   };
   await using input = await TextFile.open(job.inputPath);
   const entries = readRequestLines(input, limits.maxRequestBytes);
-  const options = { limits, maxRows, signal, check, effort, scratchFolder: dirname(job.rowsPath) };
-  await replaceFile(job.rowsPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
+  const options = { keepOrder, limits, maxRows, signal, check, effort, scratchFolder: dirname(job.planPath) };
+  await replaceFile(job.planPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
   return found;
 }
 
@@ -105,6 +106,6 @@ export async function validate({ models, signal, ...job }: Validation): Promise<
     return await checkFileAside({ ...job, names }, { heavy: true, signal, transfer: [names] });
   } finally {
     questions.close();
-    await rm(draftOf(job.rowsPath), { force: true });
+    await rm(draftOf(job.planPath), { force: true });
   }
 }

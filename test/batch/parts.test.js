@@ -56,7 +56,7 @@ test("a progress file cut at any byte keeps exactly its whole lines, and takes m
     const progress = await ProgressFile.open(space.write("progress", kept), 4);
     progress.save(3, results[3]);
     const rows = [...order.slice(0, String(kept).split("\n").length - 2).sort(), 3];
-    expect((await collect(progress.results())).map(JSON.parse)).toEqual(rows.map((row) => results[row]));
+    expect(await collect(progress.entries())).toEqual(rows.map((row) => ({ row, result: results[row] })));
     expect(progress.pending).toBe(4 - rows.length);
     await progress[Symbol.asyncDispose]();
   });
@@ -77,9 +77,10 @@ test("groups of rows are cut between documents, and within their bytes", async (
     index,
     shared: index % 10 === 0 ? 0 : 500,
     model: "m",
+    bytes: 100,
   }));
   const sizes = async (maxBytes) =>
-    (await collect(groupRows(rows, async () => 100, maxBytes))).map((group) => group.rows.length);
+    (await collect(groupRows(rows, maxBytes))).map((group) => group.rows.length);
   expect(await sizes(1e6)).toEqual([30, 30, 30, 10]);
   expect(await sizes(50)).toEqual(Array(100).fill(1));
 });

@@ -1,30 +1,19 @@
 // What runs a command's rows: an engine of its own, or a server's fleet.
-import type { SharedFields } from "../../batch/first-pass.js";
-import type { LineFile } from "../../batch/line-file.js";
+import type { LocalBatch } from "../../batch/engine-executor.js";
 import type { Identity, ProgressFile } from "../../batch/progress-file.js";
-import type { ReadyRow, RowResult } from "../../batch/row.js";
 import type { Destination } from "./destination.js";
+import type { Source } from "./input-scan.js";
 import type { Meter, Reading } from "./meter.js";
-import type { Source } from "./survey.js";
 
-export interface Work {
-  /** In the order to run them. */
-  rows: LineFile;
-  /** What `rows` are stored without. */
-  shared: SharedFields | undefined;
-  progress: ProgressFile;
-  /** The other rows, which get a copy of another's result. */
-  repeats: LineFile;
-  pendingRepeats: number;
+export interface Work extends LocalBatch {
+  /** How many pending rows are not in the plan, such as those that will get a copy of another's result. */
+  unplanned: number;
   destination: Destination;
   meter: Meter;
-  /** Checks a row's result, and puts it in `progress`. */
-  save(row: Omit<ReadyRow, "request">, result: RowResult): void;
-  signal: AbortSignal;
 }
 
 export interface RowRunner extends AsyncDisposable {
-  /** Saves a result for every pending one of `rows`, unless it throws or is aborted. */
+  /** Saves a result for every pending row of the plan, unless it throws or is aborted. */
   run(work: Work): Promise<void>;
 }
 
@@ -39,9 +28,9 @@ export interface Backend {
   open(source: Source): Promise<RowRunner>;
 }
 
-export const rowsLeft = ({ progress, pendingRepeats }: Work) => progress.pending - pendingRepeats;
+export const rowsLeft = ({ progress, unplanned }: Work) => progress.pending - unplanned;
 
-export function readingOf({ progress: { rows, tally }, pendingRepeats }: Work): Reading {
+export function readingOf({ progress: { rows, tally }, unplanned }: Work): Reading {
   const tokens = tally.promptTokens - tally.cachedTokens + tally.completionTokens;
-  return { rows: rows - pendingRepeats, done: tally.completed + tally.failed, failed: tally.failed, tokens };
+  return { rows: rows - unplanned, done: tally.completed + tally.failed, failed: tally.failed, tokens };
 }

@@ -1,7 +1,6 @@
 // --dry-run: counts the rows, their prompt tokens, and how many of those sharing saves. It reads no weights.
 import { tmpdir } from "node:os";
 import { TOO_LONG } from "../../batch/answers.js";
-import { readRows } from "../../batch/first-pass.js";
 import { trialRequest } from "../../batch/input/requests.js";
 import { isRejected } from "../../batch/row.js";
 import { count } from "../../batch/table/wording.js";
@@ -12,8 +11,8 @@ import { commonPrefixLength } from "../../system/common-prefix.js";
 import { progressReporter } from "../../system/progress.js";
 import type { Backend } from "./backend.js";
 import { estimate } from "./estimate.js";
+import { InputScan, type Source } from "./input-scan.js";
 import { modelRenamer } from "./model-name.js";
-import { type Source, Survey } from "./survey.js";
 import { withAdvice } from "./too-long.js";
 
 interface TokenCount {
@@ -22,8 +21,8 @@ interface TokenCount {
 }
 
 /** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
-async function countTokens(survey: Survey, engine: EngineOptions): Promise<TokenCount> {
-  const { meter, signal, settings } = survey.source;
+async function countTokens(scan: InputScan, engine: EngineOptions): Promise<TokenCount> {
+  const { meter, signal, settings } = scan.source;
   const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
   const useLoadedModel = modelRenamer(prompts.model, meter);
   const total = { promptTokens: 0, savedTokens: 0 };
@@ -34,13 +33,14 @@ async function countTokens(survey: Survey, engine: EngineOptions): Promise<Token
     const emptyPrompts = trial ? await prompts.promptTokens(trial) : [];
     const isOwn = (tokens: Int32Array) =>
       !emptyPrompts.some((empty) => commonPrefixLength(empty, tokens) === tokens.length);
-    for await (const row of readRows(survey.rows, survey.sharedFields)) {
+    for await (const row of scan.plan.rows()) {
       signal.throwIfAborted();
       if (isRejected(row)) continue;
-      useLoadedModel(row.request);
-      const model = row.request.body.model ?? prompts.model.name;
+      const { request } = scan.plan.read(row);
+      useLoadedModel(request);
+      const model = request.body.model ?? prompts.model.name;
       try {
-        for (const tokens of (await prompts.promptTokens(row.request)).filter(isOwn)) {
+        for (const tokens of (await prompts.promptTokens(request)).filter(isOwn)) {
           const canShare = engine.prefixSharing !== false && previous?.model === model;
           const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
           total.promptTokens += tokens.length;
@@ -51,7 +51,7 @@ async function countTokens(survey: Survey, engine: EngineOptions): Promise<Token
       } catch (error) {
         if (!(error instanceof PlateauError) || error.status >= 500) throw error;
         const { code, message } = error;
-        survey.addBadRow(row, code === TOO_LONG ? withAdvice(message, settings) : message);
+        scan.addBadRow(row, code === TOO_LONG ? withAdvice(message, settings) : message);
       }
     }
     return total;
@@ -70,14 +70,13 @@ export async function dryRun(
   sampleOn?: Backend,
 ): Promise<{ report: string; failed: number }> {
   const startedAt = performance.now();
-  await using survey = await Survey.of(source, tmpdir(), "nothing");
-  const surveyMs = performance.now() - startedAt;
-  const tokens = engine && (await countTokens(survey, engine));
-  survey.sayHowManyMoreAreBad();
-  const lines = [`Rows: ${count(survey.total)}`, `Bad rows: ${count(survey.badRows)}`];
-  if (survey.repeatedRows > 0)
-    lines.push(`Rows that repeat another's request: ${count(survey.repeatedRows)}`);
-  for (const [rows, what] of survey.counts.labelled) if (rows > 0) lines.push(`${what}: ${count(rows)}`);
+  await using scan = await InputScan.of(source, tmpdir(), "nothing");
+  const scanMs = performance.now() - startedAt;
+  const tokens = engine && (await countTokens(scan, engine));
+  scan.sayHowManyMoreAreBad();
+  const lines = [`Rows: ${count(scan.total)}`, `Bad rows: ${count(scan.badRows)}`];
+  if (scan.repeatedRows > 0) lines.push(`Rows that repeat another's request: ${count(scan.repeatedRows)}`);
+  for (const [rows, what] of scan.counts.labelled) if (rows > 0) lines.push(`${what}: ${count(rows)}`);
   if (tokens) {
     const percent = Math.round((100 * tokens.savedTokens) / (tokens.promptTokens || 1));
     lines.push(`Prompt tokens: ${count(tokens.promptTokens)}`);
@@ -85,6 +84,6 @@ export async function dryRun(
   }
   for (const { set, notices } of source.gold?.columns ?? [])
     for (const notice of notices) source.meter.say(`${set.name}: ${notice}`);
-  if (sampleOn) lines.push(...(await estimate(survey, sampleOn, surveyMs)));
-  return { report: lines.join("\n"), failed: survey.badRows };
+  if (sampleOn) lines.push(...(await estimate(scan, sampleOn, scanMs)));
+  return { report: lines.join("\n"), failed: scan.badRows };
 }

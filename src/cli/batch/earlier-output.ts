@@ -9,9 +9,9 @@ import type { ProgressFile } from "../../batch/progress-file.js";
 import { textOf } from "../../batch/table/cell.js";
 import { errorCode, PlateauError } from "../../protocol/errors.js";
 import type { Destination } from "./destination.js";
+import type { InputScan, Source } from "./input-scan.js";
 import { type Layout, layoutOf, Output } from "./output.js";
 import { digestsOf, foreignOutput } from "./output-file.js";
-import type { Source, Survey } from "./survey.js";
 
 /** Each record's last cells, as one text. */
 async function* endsOfRecords(path: string, width: number, { signal, limits }: Source) {
@@ -65,16 +65,16 @@ function earlierLayouts(layout: Layout, { name }: Destination): Layout[] {
  * input may have changed, and nor can a workbook's colours and comments. So a file that differs at all is copied.
  */
 export async function adoptEarlierOutput(
-  { survey, layout, destination }: { survey: Survey; layout: Layout; destination: Destination },
+  { scan, layout, destination }: { scan: InputScan; layout: Layout; destination: Destination },
   saved: ProgressFile,
 ): Promise<string[]> {
-  const { source } = survey;
+  const { source } = scan;
   const { output: path, scratch } = destination;
   const present = await digestsOf(path);
   if (present.length === 0) return present;
   try {
     for (const candidate of earlierLayouts(layout, destination)) {
-      const output = await Output.of(candidate, survey, saved);
+      const output = await Output.of(candidate, scan, saved);
       await replaceFile(scratch, await output.content(), { signal: source.signal, like: path });
       if (String(await digestsOf(scratch)) === String(present)) return present;
       const width = candidate.format === "results" ? Infinity : output.answers.all.length;

@@ -1,15 +1,14 @@
 // --estimate: times a sample of the rows on the engine or server that would run them all. It saves nothing.
 import { dirname } from "node:path";
-import { readRows } from "../../batch/first-pass.js";
 import { LineFile } from "../../batch/line-file.js";
+import { Plan } from "../../batch/plan.js";
 import { ProgressFile } from "../../batch/progress-file.js";
 import { isRejected } from "../../batch/row.js";
 import { count, rowCount } from "../../batch/table/wording.js";
-import { stringifyJson } from "../../protocol/json.js";
-import type { Backend, RowRunner, Work } from "./backend.js";
+import { type Backend, type RowRunner, rowsLeft, type Work } from "./backend.js";
 import { scratchDestination } from "./destination.js";
+import type { InputScan } from "./input-scan.js";
 import { formatTime } from "./meter.js";
-import type { Survey } from "./survey.js";
 
 const FIRST_SAMPLE_ROWS = 32;
 /** A sample that ends sooner than this is too short to time, and a larger one follows. */
@@ -30,48 +29,48 @@ export function isSampled(place: number, size: number, total: number): boolean {
   return size >= total || (place >= first && place < first + length);
 }
 
-async function timeSample(runner: RowRunner, survey: Survey, size: number) {
-  const { meter, signal } = survey.source;
+async function timeSample(runner: RowRunner, scan: InputScan, size: number) {
+  const { meter, signal } = scan.source;
   await using destination = await scratchDestination();
-  await using rows = await LineFile.temporary(dirname(destination.output));
-  await using repeats = await LineFile.temporary(dirname(destination.output));
-  let [place, index] = [0, 0];
-  for await (const row of readRows(survey.rows)) {
+  await using plan = new Plan(await LineFile.temporary(dirname(destination.output)), scan.plan.sharedFields);
+  let [place, rows] = [0, 0];
+  for await (const row of scan.plan.rows()) {
     signal.throwIfAborted();
-    if (!isRejected(row) && isSampled(place++, size, survey.rowsToCompute))
-      await rows.append(stringifyJson({ ...row, index: index++ }));
+    if (isRejected(row) || !isSampled(place++, size, scan.rowsToCompute)) continue;
+    await plan.file.append(scan.plan.jsonOf(row).toString());
+    rows++;
   }
   await ProgressFile.create(destination.progress, {});
-  await using progress = await ProgressFile.open(destination.progress, index);
+  await using progress = await ProgressFile.open(destination.progress, scan.total);
   const save: Work["save"] = (row, result) => progress.save(row.index, result);
-  const shared = survey.sharedFields;
+  const work = { plan, unplanned: scan.total - rows, progress, save, destination, meter, signal };
   const startedAt = performance.now();
-  await runner.run({ rows, shared, repeats, pendingRepeats: 0, progress, save, destination, meter, signal });
+  await runner.run(work);
   signal.throwIfAborted();
-  if (progress.pending > 0) throw new Error("The engine stopped.");
-  return { rows: index, failed: progress.tally.failed, ms: performance.now() - startedAt };
+  if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
+  return { rows, failed: progress.tally.failed, ms: performance.now() - startedAt };
 }
 
-/** Returns the report's lines. `surveyMs` is what the first pass took, which a real run repeats. */
-export async function estimate(survey: Survey, backend: Backend, surveyMs: number): Promise<string[]> {
-  const { source, rowsToCompute: total } = survey;
+/** Returns the report's lines. `scanMs` is what the first pass took, which a real run repeats. */
+export async function estimate(scan: InputScan, backend: Backend, scanMs: number): Promise<string[]> {
+  const { source, rowsToCompute: total } = scan;
   if (total === 0) return [];
   const startedAt = performance.now();
   await backend.identity(source.signal);
   await backend.checkQuestions(source);
   await using runner = await backend.open(source);
-  await timeSample(runner, survey, 1);
-  const startMs = surveyMs + performance.now() - startedAt;
+  await timeSample(runner, scan, 1);
+  const startMs = scanMs + performance.now() - startedAt;
 
   // A lone row pays what every run pays once: the prefix that all rows share, and the round trip to a server.
-  const lone = await timeSample(runner, survey, 1);
+  const lone = await timeSample(runner, scan, 1);
   let sample = lone;
   for (
     let size = FIRST_SAMPLE_ROWS;
     sample.rows < total && sample.ms - lone.ms < MIN_SAMPLE_MS;
     size *= SAMPLE_GROWTH
   )
-    sample = await timeSample(runner, survey, size);
+    sample = await timeSample(runner, scan, size);
   const rowMs = Math.max(0, sample.ms - lone.ms) / Math.max(1, sample.rows - 1);
   const failures = sample.failed > 0 ? `, of which ${count(sample.failed)} failed` : "";
   return [

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import type { RowSettings } from "../../batch/input/requests.js";
 import { type Identity, ProgressFile } from "../../batch/progress-file.js";
 import { stringifyJson } from "../../protocol/json.js";
-import type { Survey } from "./survey.js";
+import type { InputScan } from "./input-scan.js";
 
 export const THE_MODEL = "the model";
 const QUESTIONS = "the questions or their examples";
@@ -33,7 +33,7 @@ function digested(identity: Identity): Identity {
   );
 }
 
-export function identityOf({ files, source: { settings, sheet } }: Survey, ofBackend: Identity): Identity {
+export function identityOf({ files, source: { settings, sheet } }: InputScan, ofBackend: Identity): Identity {
   return digested({
     "the input": files.map(({ digest }) => digest).join(),
     "--encoding": [...new Set(files.flatMap(({ encoding }) => encoding ?? []))].join() || undefined,

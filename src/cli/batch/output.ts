@@ -16,7 +16,7 @@ import { MAX_COLUMNS } from "../../batch/table/records.js";
 import { count } from "../../batch/table/wording.js";
 import { MAX_CELL_CHARACTERS, MAX_SHEET_ROWS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
-import type { Survey } from "./survey.js";
+import type { InputScan } from "./input-scan.js";
 import { csvLines, recordLines } from "./table-output.js";
 
 /** `results` is JSONL in OpenAI's shape, and `records` is JSONL with a table's columns. */
@@ -47,7 +47,7 @@ export function layoutOf(path: string, flags: OutputFlags): Layout {
 }
 
 /** Refuses, before any model work, an input that the output could not hold. */
-export function checkFits({ format, labels }: Layout, { total, columns }: Survey): void {
+export function checkFits({ format, labels }: Layout, { total, columns }: InputScan): void {
   const answerColumns = labels ? MOST_COLUMNS_PER_QUESTION * labels.sets.length + 1 : LEAST_ANSWER_COLUMNS;
   if (format !== "results" && columns.length + answerColumns > MAX_COLUMNS)
     throw new Error(
@@ -67,16 +67,16 @@ export function checkFits({ format, labels }: Layout, { total, columns }: Survey
 }
 
 async function* resultsOf(progress: ProgressFile, signal: AbortSignal): AsyncGenerator<RowResult> {
-  for await (const json of progress.results()) {
+  for await (const { result } of progress.entries()) {
     signal.throwIfAborted();
-    yield JSON.parse(json);
+    yield result;
   }
 }
 
 /** The gold is scored first, since the confidences and the marks for review depend on it. */
 async function answerColumnsOf(
   layout: Layout,
-  { columns, source, goldRows }: Survey,
+  { columns, source, goldRows }: InputScan,
   progress: ProgressFile,
 ) {
   if (!layout.labels) return new AnswerColumns(columns, layout);
@@ -101,13 +101,13 @@ export class Output {
 
   private constructor(
     private readonly layout: Layout,
-    private readonly survey: Survey,
+    private readonly scan: InputScan,
     private readonly progress: ProgressFile,
     readonly answers: AnswerColumns | LabelColumns,
   ) {}
 
-  static async of(layout: Layout, survey: Survey, progress: ProgressFile): Promise<Output> {
-    const output = new Output(layout, survey, progress, await answerColumnsOf(layout, survey, progress));
+  static async of(layout: Layout, scan: InputScan, progress: ProgressFile): Promise<Output> {
+    const output = new Output(layout, scan, progress, await answerColumnsOf(layout, scan, progress));
     for await (const result of output.results()) {
       output.answers.observe(result);
       output.model ??= replyOf(result)?.model;
@@ -122,11 +122,11 @@ export class Output {
   /** The input's columns that a reader may expect as numbers or dates, in a format that has those types. */
   get keptAsText(): Column[] {
     const isTyped = this.layout.format === "parquet" || this.layout.format === "xlsx";
-    return isTyped ? this.survey.columns.filter(({ otherSpelling }) => otherSpelling) : [];
+    return isTyped ? this.scan.columns.filter(({ otherSpelling }) => otherSpelling) : [];
   }
 
   async *results(): AsyncGenerator<RowResult> {
-    for await (const result of resultsOf(this.progress, this.survey.source.signal)) {
+    for await (const result of resultsOf(this.progress, this.scan.source.signal)) {
       if (this.layout.choices) keepLikeliest(result);
       yield result;
     }
@@ -134,8 +134,8 @@ export class Output {
 
   /** The file's lines or blocks. Each format's libraries are loaded only for an output of that format. */
   async content(): Promise<AsyncIterable<string | Buffer>> {
-    const { survey } = this;
-    const table: Table = { columns: [...survey.columns, ...this.answers.all], rows: this.#rows() };
+    const { scan } = this;
+    const table: Table = { columns: [...scan.columns, ...this.answers.all], rows: this.#rows() };
     switch (this.layout.format) {
       case "results":
         return this.#resultLines();
@@ -146,7 +146,7 @@ export class Output {
       case "xlsx":
         return (await import("../../batch/xlsx/write.js")).xlsxBlocks(table);
       default:
-        return csvLines(table, this.layout.format === "csv" ? "," : "\t", survey.wantsByteOrderMark);
+        return csvLines(table, this.layout.format === "csv" ? "," : "\t", scan.wantsByteOrderMark);
     }
   }
 
@@ -158,14 +158,14 @@ export class Output {
   }
 
   async *#rows(): AsyncGenerator<Cell[]> {
-    const kept = this.survey.kept.lines();
+    const kept = this.scan.kept.lines();
     for await (const result of this.results()) {
       // An earlier output is checked before an update, when there may be more results than rows.
       const own: Cell[] = JSON.parse((await kept.next()).value ?? "[]");
       const answer = this.answers.cellsOf(result);
       if (this.layout.format === "xlsx" && answer.some((cell) => textOf(cell).length > MAX_CELL_CHARACTERS))
         this.shortened++;
-      yield [...this.survey.columns.map((_, at) => own[at] ?? null), ...answer];
+      yield [...this.scan.columns.map((_, at) => own[at] ?? null), ...answer];
     }
   }
 }

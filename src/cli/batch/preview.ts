@@ -1,7 +1,7 @@
 // What --limit prints when there is no output file: each row's prompt, and its answer.
 import { textOf } from "../../batch/table/cell.js";
+import type { InputScan } from "./input-scan.js";
 import type { Output } from "./output.js";
-import type { Survey } from "./survey.js";
 
 /** Further lines are indented. Other control characters are removed, as a terminal would obey them. */
 function labelled(label: string, text: string): string {
@@ -9,8 +9,8 @@ function labelled(label: string, text: string): string {
   return lines.join("\n  ");
 }
 
-/** The survey has kept each row's prompt. */
-export async function printPreview(output: Output, { kept }: Survey): Promise<void> {
+/** The scan has kept each row's prompt. */
+export async function printPreview(output: Output, { kept }: InputScan): Promise<void> {
   const prompts = kept.lines();
   const columns = output.answers.all;
   for await (const result of output.results()) {

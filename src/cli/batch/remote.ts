@@ -1,14 +1,15 @@
-// Runs rows on a server's fleet, as hosted batches. The progress file notes the upload, so a later run finds its batch.
+// The client of --server: uploads the plan's pending rows, which the API then drives in that order, and saves the results.
+// The progress file notes the upload, so a later run finds its batch.
 import { openAsBlob } from "node:fs";
 import { rm } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { readRows } from "../../batch/first-pass.js";
+import { readyRows } from "../../batch/driver.js";
 import { trialRequest } from "../../batch/input/requests.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
-import { isRejected, type RowResult, replyOf } from "../../batch/row.js";
-import { staleRows } from "../../batch/stale-rows.js";
+import { type ReadyRow, type RowResult, replyOf } from "../../batch/row.js";
+import { isSameRequest, type Stamp } from "../../batch/stamp.js";
 import { rowCount } from "../../batch/table/wording.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
@@ -21,9 +22,9 @@ import { stringifyJson } from "../../protocol/json.js";
 import { PROMPT_VERSION } from "../../protocol/questions.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
+import type { Source } from "./input-scan.js";
 import type { Meter } from "./meter.js";
 import { ServerWeights } from "./server-weights.js";
-import type { Source } from "./survey.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
 const MAX_ROWS = 1_000_000;
@@ -86,30 +87,43 @@ async function checkQuestions(server: Connection, weights: ServerWeights, source
   checkWording(await retrying({ ...source, server }, () => server.json<object>("POST", "/systemone", call)));
 }
 
+/** Names the row and its request, since a later run that collects the answer may have read the input in another way. */
+const requestIdOf = ({ index, stamp }: ReadyRow) => `${index} ${stamp?.digest}`;
+
+/** The ids of release 2 were `[index, line, custom_id, stamp]`, and those of release 1 had no stamp. */
+function parseRequestId(id: string): { index: number; line?: number; digest?: string } {
+  if (!id.startsWith("[")) return { index: Number.parseInt(id, 10), digest: id.split(" ")[1] };
+  const [index, line, , stamp] = JSON.parse(id);
+  return { index, line, digest: stamp?.digest };
+}
+
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
 async function upload(run: Run): Promise<Upload> {
-  const { server, weights, rows, shared, progress, destination, signal } = run;
+  const { server, weights, plan, progress, destination, signal } = run;
   const uploadPath = destination.scratch;
   let endpoint = "";
   async function* lines() {
     let count = 0;
     let bytes = 0;
-    for await (const row of readRows(rows, shared)) {
-      signal.throwIfAborted();
-      if (isRejected(row) || progress.stateOf(row.index) !== "pending") continue;
-      endpoint ||= row.request.url;
-      if (row.request.url !== endpoint) continue;
-      // The id carries all that is needed to check the result and put it in its place.
-      const custom_id = JSON.stringify([row.index, row.line, row.custom_id, row.stamp]);
+    for await (const planned of readyRows(run)) {
+      if (!progress.isPending(planned.index)) continue;
+      const row = plan.read(planned);
       const { url, body } = row.request;
+      endpoint ||= url;
+      if (url !== endpoint) continue;
       const model = weights.nameFor(body.model ?? taskOf(url)) ?? body.model;
-      const line = stringifyJson({ custom_id, method: "POST", url, body: { ...body, model } });
+      const line = stringifyJson({
+        custom_id: requestIdOf(row),
+        method: "POST",
+        url,
+        body: { ...body, model },
+      });
       yield line;
       bytes += Buffer.byteLength(line);
       if (++count === MAX_ROWS || bytes > MAX_BYTES) return;
     }
   }
-  await replaceFile(uploadPath, lines(), { like: destination.progress });
+  await replaceFile(uploadPath, lines(), { signal, like: destination.progress });
   try {
     const form = new FormData();
     form.set("purpose", "batch");
@@ -127,7 +141,10 @@ async function upload(run: Run): Promise<Upload> {
 async function findOrCreateBatch({ server, signal }: Run, file: Upload): Promise<BatchObject> {
   const batches = paginate((query) => server.json<Page<BatchObject>>("GET", `/batches${query}`, { signal }));
   for await (const batch of batches) if (batch.input_file_id === file.input_file_id) return batch;
-  return server.json("POST", "/batches", { signal, body: { ...file, completion_window: "30d" } });
+  return server.json("POST", "/batches", {
+    signal,
+    body: { ...file, completion_window: "30d", keep_order: true },
+  });
 }
 
 async function follow(run: Run, id: string): Promise<BatchObject> {
@@ -156,20 +173,24 @@ async function follow(run: Run, id: string): Promise<BatchObject> {
   }
 }
 
-/** Rows that never ran stay pending. So do those that other weights answered, and it returns how many those are. */
-async function download({ server, weights, progress, save, signal }: Run, id: string): Promise<number> {
+/** Rows that never ran stay pending, and so do those that other weights answered. Returns how many other weights did. */
+async function download({ server, weights, plan, progress, save, signal }: Run, id: string): Promise<number> {
   let leftOut = 0;
+  const planned = await plan.index(progress.rows);
   const { body } = await server.send("GET", `/batches/${id}/results`, { signal });
   for await (const { text } of splitLines(Readable.fromWeb(body as ReadableStream))) {
     const result: RowResult = JSON.parse(text);
-    const [index, line, custom_id, stamp] = JSON.parse(result.custom_id ?? "[]");
-    const isNew = result.response && index < progress.rows && progress.stateOf(index) === "pending";
-    if (!isNew) continue;
+    const sent = parseRequestId(result.custom_id ?? "");
+    const range = planned.rangeOf(sent.index);
+    if (!result.response || !range || !progress.isPending(sent.index)) continue;
+    const row = plan.read(range);
+    const { line, custom_id, stamp } = row as ReadyRow & { stamp: Stamp };
+    if (sent.digest ? !isSameRequest(stamp, { ...stamp, digest: sent.digest }) : sent.line !== line) continue;
     checkWording(replyOf(result));
     const placed = { ...result, custom_id, line, stamp };
     if (weights.admits(placed)) {
       weights.add(placed);
-      save({ index, line, custom_id, stamp }, placed);
+      save(row, placed);
     } else leftOut++;
   }
   return leftOut;
@@ -191,8 +212,6 @@ async function runRows(run: Run): Promise<void> {
       if (!(error instanceof PlateauError) || error.status !== 404) throw error;
       meter.say("The server no longer has the last run's batch, so its rows are sent again.");
     });
-    // An earlier release may have sent that batch, with other prompts.
-    for await (const row of staleRows(run)) progress.forget(row);
     progress.saveNote(null);
   }
   while (rowsLeft(run) > 0) {

@@ -6,15 +6,15 @@ import { type Identity, ProgressFile } from "../../batch/progress-file.js";
 import { type RowResult, replyOf } from "../../batch/row.js";
 import { staleRows } from "../../batch/stale-rows.js";
 import { rowCount } from "../../batch/table/wording.js";
-import { resultsThatHold } from "../../batch/update.js";
+import { reusableResults } from "../../batch/update.js";
 import { DEFAULT_MODEL, EARLIER_DEFAULT_MODEL } from "../../model/default-model.js";
 import type { Backend } from "./backend.js";
 import type { Destination } from "./destination.js";
 import { adoptEarlierOutput } from "./earlier-output.js";
 import { changesBetween, identityOf, THE_MODEL } from "./identity.js";
+import type { InputScan } from "./input-scan.js";
 import type { Layout } from "./output.js";
 import { checkOutput, digestsOf } from "./output-file.js";
-import type { Survey } from "./survey.js";
 
 /** The user's flags of the same names. */
 export interface ResumeFlags {
@@ -24,7 +24,7 @@ export interface ResumeFlags {
 }
 
 interface Run {
-  survey: Survey;
+  scan: InputScan;
   layout: Layout;
   destination: Destination;
   backend: Backend;
@@ -50,10 +50,10 @@ function howToUndo(changed: string[], { flags }: Run): string {
     : "Undo that";
 }
 
-/** The saved results that still hold, at the rows that they have now. A refusal comes before the first of them. */
+/** The saved results that are still valid, at the rows that they have now. A refusal comes before the first of them. */
 function updated(saved: ProgressFile, changed: string[], run: Run) {
-  const { survey, destination, flags } = run;
-  const { limit, settings, signal } = survey.source;
+  const { scan, destination, flags } = run;
+  const { limit, settings, signal } = scan.source;
   if (saved.rows > (limit ?? Infinity))
     throw refusal(run, changed, "Those past --limit would be lost. Leave out --limit");
   // A batch line may set its own limit, so only a record's is sure to be the flag's.
@@ -68,13 +68,13 @@ function updated(saved: ProgressFile, changed: string[], run: Run) {
     if ((result.stamp?.maxTokens ?? 0) > newLimit)
       throw refusal(run, changed, "--retry-failed takes only a higher one. Raise it");
   }
-  return resultsThatHold(saved, survey.rows, dirname(destination.progress), check);
+  return reusableResults(saved, scan.plan, dirname(destination.progress), check);
 }
 
 /** Any rewriting of the progress file is one step, so a refusal or a kill loses no row. */
 async function resume(run: Run, earlier: Identity, identity: Identity, ofBackend: Identity): Promise<void> {
-  const { survey, destination, backend, flags } = run;
-  const { signal, meter } = survey.source;
+  const { scan, destination, backend, flags } = run;
+  const { signal, meter } = scan.source;
   const path = destination.progress;
   await using saved = await ProgressFile.open(path, await ProgressFile.rowsIn(path));
   const isOfEarlierRelease = saved.outputs === undefined;
@@ -93,7 +93,7 @@ async function resume(run: Run, earlier: Identity, identity: Identity, ofBackend
     : await adoptEarlierOutput(run, saved);
 
   let stale = 0;
-  const review = { rows: survey.rows, repeats: survey.repeats, progress: saved, signal, encodingChanged };
+  const review = { plan: scan.plan, repeats: scan.repeats, progress: saved, signal, encodingChanged };
   if (changed.length === 0) for await (const _ of staleRows(review)) stale++;
   if (stale > 0 && !isOfEarlierRelease && !flags.update) throw refusal(run, changed, ADD_UPDATE);
 
@@ -123,18 +123,18 @@ async function start({ destination, flags }: Run, identity: Identity): Promise<v
 }
 
 export async function openProgress(run: Run): Promise<ProgressFile> {
-  const { survey, destination, backend, earlier } = run;
-  const ofBackend = await backend.identity(survey.source.signal);
+  const { scan, destination, backend, earlier } = run;
+  const ofBackend = await backend.identity(scan.source.signal);
   // Before --update can discard rows for questions that would not run.
-  await backend.checkQuestions(survey.source);
-  const identity = identityOf(survey, ofBackend);
+  await backend.checkQuestions(scan.source);
+  const identity = identityOf(scan, ofBackend);
   await (earlier ? resume(run, earlier, identity, ofBackend) : start(run, identity));
-  return ProgressFile.open(destination.progress, survey.total);
+  return ProgressFile.open(destination.progress, scan.total);
 }
 
 /** Makes failed rows pending again: all with --retry-failed, and with --truncate those that were too long. */
-export async function forgetFailures(progress: ProgressFile, { survey, flags }: Run): Promise<void> {
-  if (!flags.retryFailed && !survey.source.settings.truncate) return;
+export async function forgetFailures(progress: ProgressFile, { scan, flags }: Run): Promise<void> {
+  if (!flags.retryFailed && !scan.source.settings.truncate) return;
   for await (const { row, result } of progress.entries("failed"))
     if (flags.retryFailed || isTooLong(result)) progress.forget(row);
 }

@@ -1,7 +1,7 @@
 // `plateau batch` from start to end: the first pass, the rows still pending, and the output.
 import { dirname } from "node:path";
 import { settle } from "../../batch/answers.js";
-import { saveRejected } from "../../batch/first-pass.js";
+import { readyRows } from "../../batch/driver.js";
 import { writeReport } from "../../batch/labels/report/report-file.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import { copyToRepeats } from "../../batch/repeats.js";
@@ -12,13 +12,13 @@ import { claimDestination, scratchDestination } from "./destination.js";
 import { methodFor } from "./earlier-method.js";
 import type { BatchFlags } from "./flag-values.js";
 import { earlierIdentity } from "./identity.js";
+import { InputScan, type Source } from "./input-scan.js";
 import { checkFits, layoutOf, Output } from "./output.js";
 import { writeOutput } from "./output-file.js";
 import { printPreview } from "./preview.js";
 import { forgetFailures, openProgress } from "./resume.js";
 import type { Settings } from "./settings.js";
 import { detailsOf, reportOf, totalsOf } from "./summary.js";
-import { type Source, Survey } from "./survey.js";
 import { addAdvice } from "./too-long.js";
 
 function howToGoOn({ rows, pending }: ProgressFile, cause: string): string {
@@ -44,40 +44,41 @@ export async function runBatch(
   const { settings, answers } = methodFor(earlier, wanted, flags, meter);
   const layout = layoutOf(name ?? "", { ...answers, columns: answers.columns || isPreview });
   const keep = isPreview ? "prompt" : layout.format === "results" ? "nothing" : "cells";
-  await using survey = await Survey.of({ ...source, settings }, dirname(destination.output), keep);
-  survey.sayHowManyMoreAreBad();
-  checkFits(layout, survey);
+  await using scan = await InputScan.of({ ...source, settings }, dirname(destination.output), keep);
+  scan.sayHowManyMoreAreBad();
+  checkFits(layout, scan);
 
-  const run = { survey, layout, destination, backend, flags, earlier };
+  const run = { scan, layout, destination, backend, flags, earlier };
   await using progress = await openProgress(run);
   try {
-    const { rows, repeats, sharedFields: shared } = survey;
+    const { plan, repeats } = scan;
     await forgetFailures(progress, run);
-    const pendingRepeats = await copyToRepeats(repeats, progress, signal);
-    const saved = survey.total - progress.pending;
-    await saveRejected(rows, progress);
+    const unplanned = await copyToRepeats(repeats, progress, signal);
+    const saved = scan.total - progress.pending;
+    // Rejected rows sort first, so they all have their results by the first ready row, and need no model.
+    await readyRows({ plan, progress, signal }).next();
     const save: Work["save"] = (row, result) =>
       progress.save(row.index, addAdvice(settle(row, result), settings));
-    const work = { rows, shared, repeats, pendingRepeats, progress, save, destination, meter, signal };
+    const work = { plan, unplanned, progress, save, destination, meter, signal };
     if (saved > 0)
       meter.say(
-        `${count(saved)} of ${rowCount(survey.total)} are saved already. ${rowCount(rowsLeft(work))} to run.`,
+        `${count(saved)} of ${rowCount(scan.total)} are saved already. ${rowCount(rowsLeft(work))} to run.`,
       );
     if (rowsLeft(work) > 0) {
-      await using runner = await backend.open(survey.source);
+      await using runner = await backend.open(scan.source);
       await runner.run(work);
     }
     if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
     await copyToRepeats(repeats, progress, signal);
     await progress.sync();
 
-    const output = await Output.of(layout, survey, progress);
+    const output = await Output.of(layout, scan, progress);
     await (isPreview
-      ? printPreview(output, survey)
+      ? printPreview(output, scan)
       : writeOutput(destination, progress, await output.content(), signal));
-    if (flags.report) await writeReport(flags.report, reportOf(output, survey, progress), destination.output);
+    if (flags.report) await writeReport(flags.report, reportOf(output, scan, progress), destination.output);
     meter.say(totalsOf(progress, name, performance.now() - startedAt));
-    for (const line of detailsOf(output, survey)) meter.say(line);
+    for (const line of detailsOf(output, scan)) meter.say(line);
     if (flags.report) meter.say(`Wrote the report to ${flags.report}.`);
     return progress.tally.failed;
   } catch (error) {

@@ -7,9 +7,9 @@ import type { ProgressFile } from "../../batch/progress-file.js";
 import { count, rowCount } from "../../batch/table/wording.js";
 import { MAX_CELL_CHARACTERS } from "../../batch/xlsx/limits.js";
 import { quote } from "../../protocol/request-check.js";
+import type { InputScan } from "./input-scan.js";
 import { formatTime } from "./meter.js";
 import type { Output } from "./output.js";
-import type { Survey } from "./survey.js";
 import { tooLongAdvice } from "./too-long.js";
 
 const MAX_LABELS = 20;
@@ -46,23 +46,23 @@ function keptAsText({ keptAsText: columns }: Output): string[] {
   return [`Columns kept as text, since a number or date would lose their spelling: ${examples.join(", ")}.`];
 }
 
-function tooLong({ tooLong: rows }: Output, { source }: Survey): string[] {
+function tooLong({ tooLong: rows }: Output, { source }: InputScan): string[] {
   const advice = tooLongAdvice(source.settings) ?? "";
   return rows > 0 ? [`Rows that are too long for the model: ${count(rows)}. ${advice}`.trim()] : [];
 }
 
-export function detailsOf(output: Output, survey: Survey): string[] {
+export function detailsOf(output: Output, scan: InputScan): string[] {
   const counts: [number, string][] = [
     [output.cut, "Answers cut short by the limit on tokens (--max-tokens)"],
     [output.truncated, "Rows whose fields were cut to fit the model (--truncate)"],
-    [survey.rowsWithEmptyField, "Rows with an empty field in the prompt"],
-    ...survey.counts.labelled,
+    [scan.rowsWithEmptyField, "Rows with an empty field in the prompt"],
+    ...scan.counts.labelled,
     [output.copied, "Rows that repeat another's request, and share its answer"],
     [output.shortened, `Answers cut to the ${count(MAX_CELL_CHARACTERS)} characters of a workbook's cell`],
   ];
   return [
     ...counts.flatMap(([rows, what]) => (rows > 0 ? `${what}: ${count(rows)}.` : [])),
-    ...tooLong(output, survey),
+    ...tooLong(output, scan),
     ...keptAsText(output),
     ...labelLines(output),
   ];
@@ -70,7 +70,7 @@ export function detailsOf(output: Output, survey: Survey): string[] {
 
 export function reportOf(
   { answers, model }: Output,
-  { files }: Survey,
+  { files }: InputScan,
   { rows, tally }: ProgressFile,
 ): Report {
   const others = files.length > 1 ? ` and ${count(files.length - 1)} more` : "";

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { parse } from "csv-parse/sync";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { isSampled } from "../../../dist/cli/batch/estimate.js";
-import { Survey } from "../../../dist/cli/batch/survey.js";
+import { InputScan } from "../../../dist/cli/batch/input-scan.js";
 import { DEFAULT_LIMITS } from "../../../dist/protocol/limits.js";
 import { realModel } from "../../support/models.js";
 import { startFleet } from "../../support/service.js";
@@ -199,9 +199,9 @@ test("the rows on disk do not repeat the examples", async () => {
     limits: DEFAULT_LIMITS,
     signal: new AbortController().signal,
   };
-  const survey = await Survey.of(source, tmpdir(), "nothing");
-  const bytes = await survey.rows.flush().finally(() => survey[Symbol.asyncDispose]());
-  expect([survey.rowsToCompute, bytes < JSON.stringify(questions).length]).toEqual([50, true]);
+  const scan = await InputScan.of(source, tmpdir(), "nothing");
+  const bytes = await scan.plan.file.flush().finally(() => scan[Symbol.asyncDispose]());
+  expect([scan.rowsToCompute, bytes < JSON.stringify(questions).length]).toEqual([50, true]);
 });
 
 test("an estimate's sample has about its size, from all over the file", () => {

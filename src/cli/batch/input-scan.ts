@@ -1,6 +1,6 @@
 // The command's first pass over its inputs. It names the bad lines, and leaves all that the run needs in temporary
 // files, since an input may be edited while its rows run.
-import { firstPass, type SharedFields } from "../../batch/first-pass.js";
+import { firstPass } from "../../batch/first-pass.js";
 import { type InputEntry, openInput } from "../../batch/input/input.js";
 import { openInputFile, type ReadingFlags, STANDARD_INPUT } from "../../batch/input/input-file.js";
 import { JoinedColumns } from "../../batch/input/joined-columns.js";
@@ -9,6 +9,7 @@ import { TextFile } from "../../batch/input/text-file.js";
 import type { Gold } from "../../batch/labels/gold.js";
 import { LineFile } from "../../batch/line-file.js";
 import { expandFolders } from "../../batch/parquet/dataset.js";
+import { Plan } from "../../batch/plan.js";
 import { setRepeatsAside } from "../../batch/repeats.js";
 import { isRejected, type RowHead } from "../../batch/row.js";
 import { stampOf, stampOfRecord } from "../../batch/stamp.js";
@@ -47,26 +48,25 @@ const naming = (name: string, error: unknown) =>
 
 const promptOf = (entry: InputEntry) => entry.text ?? ("body" in entry ? stringifyJson(entry.body) : "");
 
-export class Survey {
+export class InputScan {
   total = 0;
   badRows = 0;
   repeatedRows = 0;
-  /** Those that are neither rejected nor repeats. */
+  /** The rows that are neither rejected nor repeats. */
   rowsToCompute = 0;
   rowsWithEmptyField = 0;
   /** `encoding` is that of a text file. */
   readonly files: { name: string; firstRow: number; digest: string; encoding?: string }[] = [];
   /** Whether an input seems to come from Excel, which needs the mark on a CSV that it is to read as UTF-8. */
   wantsByteOrderMark = false;
-  /** Of the rows that were skipped, or hidden. */
+  /** Counts the rows that were skipped, or hidden. */
   readonly counts = new RowCounts();
   readonly #joined = new JoinedColumns();
 
   private constructor(
     readonly source: Source,
-    /** Those to run, in the order to run them. */
-    readonly rows: LineFile,
-    /** Those that get a copy of another's result. */
+    readonly plan: Plan,
+    /** The rows that are not in the plan, as they get a copy of another's result. */
     readonly repeats: LineFile,
     /** A line of JSON for each row, in the input's order. */
     readonly kept: LineFile,
@@ -74,41 +74,38 @@ export class Survey {
     readonly goldRows: LineFile,
   ) {}
 
-  static async of(source: Source, scratchFolder: string, keep: Keep): Promise<Survey> {
+  static async of(source: Source, scratchFolder: string, keep: Keep): Promise<InputScan> {
     // A fault in the questions is one error, and not one for each row.
     const trial = trialRequest(source.settings);
     if (trial) acceptRequest(trial.url, trial.body, source.limits);
     const paths = await expandFolders(source.inputs);
     const scratch = () => LineFile.temporary(scratchFolder);
-    const survey = new Survey(source, await scratch(), await scratch(), await scratch(), await scratch());
-    const ordered = firstPass(survey.#entries(paths, scratchFolder, keep), {
+    // The questions, with their examples, can be many times the size of a row.
+    const { questions } = source.settings;
+    const plan = new Plan(await scratch(), questions && { questions });
+    const scan = new InputScan(source, plan, await scratch(), await scratch(), await scratch());
+    const ordered = firstPass(scan.#entries(paths, scratchFolder, keep), {
       limits: source.limits,
       signal: source.signal,
       scratchFolder,
       stampOf: source.settings.prompt === undefined ? stampOf : stampOfRecord,
-      sharedFields: survey.sharedFields,
+      sharedFields: plan.sharedFields,
       severalFiles: paths.length > 1,
-      onRow: (row) => isRejected(row) && survey.addBadRow(row, row.error.message),
+      onRow: (row) => isRejected(row) && scan.addBadRow(row, row.error.message),
     });
     try {
-      survey.repeatedRows = await setRepeatsAside(ordered, survey.rows, survey.repeats);
-      survey.rowsToCompute = survey.total - survey.badRows - survey.repeatedRows;
-      source.gold?.check(survey.columns.map(({ name }) => name));
-      return survey;
+      scan.repeatedRows = await setRepeatsAside(ordered, plan.file, scan.repeats);
+      scan.rowsToCompute = scan.total - scan.badRows - scan.repeatedRows;
+      source.gold?.check(scan.columns.map(({ name }) => name));
+      return scan;
     } catch (error) {
-      await survey[Symbol.asyncDispose]();
+      await scan[Symbol.asyncDispose]();
       throw naming(source.inputs.map(nameOf).join(", "), error);
     }
   }
 
   get columns(): Column[] {
     return this.#joined.all;
-  }
-
-  /** The questions, with their examples, can be many times the size of a row. */
-  get sharedFields(): SharedFields | undefined {
-    const { questions } = this.source.settings;
-    return questions && { questions };
   }
 
   /** Names the first few, and counts the rest. */
@@ -123,7 +120,9 @@ export class Survey {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await Promise.all([this.rows, this.repeats, this.kept, this.goldRows].map(({ file }) => file.close()));
+    await Promise.all(
+      [this.plan.file, this.repeats, this.kept, this.goldRows].map(({ file }) => file.close()),
+    );
   }
 
   async *#entries(paths: string[], scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {

@@ -1,9 +1,9 @@
-// Where each row's result is in a progress file, with 12 bytes of memory for each row.
+// Where each row is in a plan or a progress file, with 12 bytes of memory for each row.
 import { type ByteRange, type FileRange, readRange } from "./lines.js";
 
 export const BYTES_PER_ROW = Float64Array.BYTES_PER_ELEMENT + Uint32Array.BYTES_PER_ELEMENT;
 
-export class ResultReader {
+export class RowIndex {
   readonly #starts: Float64Array;
   readonly #lengths: Uint32Array;
 
@@ -20,17 +20,22 @@ export class ResultReader {
     this.#lengths[row] = end - start;
   }
 
-  /** The row's RowResult as JSON, or an empty string if it has none. */
+  rangeOf(row: number): ByteRange | undefined {
+    const [start = 0, length = 0] = [this.#starts[row], this.#lengths[row]];
+    return length > 0 ? { start, end: start + length } : undefined;
+  }
+
+  /** The row's JSON, or an empty string if it has none. */
   read(row: number): string {
-    const start = this.#starts[row] ?? 0;
-    return readRange(this.descriptor, { start, end: start + (this.#lengths[row] ?? 0) }).toString();
+    const range = this.rangeOf(row);
+    return range ? readRange(this.descriptor, range).toString() : "";
   }
 
   /** In the input's order. Rows with no range are left out. */
   *ranges(): Generator<FileRange> {
-    for (const [row, length] of this.#lengths.entries()) {
-      const start = this.#starts[row] ?? 0;
-      if (length > 0) yield { descriptor: this.descriptor, start, end: start + length };
+    for (const row of this.#lengths.keys()) {
+      const range = this.rangeOf(row);
+      if (range) yield { descriptor: this.descriptor, ...range };
     }
   }
 }

@@ -1,0 +1,169 @@
+// Runs a batch's rows on workers: puts groups of them in Redis, and moves their results from there to the progress file.
+// Sending a group twice is harmless.
+import type { Queue } from "bullmq";
+import type { Batch, Executor } from "../batch/driver.js";
+import type { PlannedRow } from "../batch/plan.js";
+import { FORMAT_VERSION } from "../queue/keys.js";
+import { joinLane, leaveLane } from "../queue/lanes.js";
+import type { Watch } from "../queue/notices.js";
+import type { BatchRecord } from "./batch-record.js";
+import type { HostedContext } from "./context.js";
+import { Pace } from "./pace.js";
+import { groupRows, type QueuedGroup, sizeRows } from "./row-groups.js";
+import { LAST_ROW, type RowGroupEntry, RowStore, rowGroupId } from "./row-store.js";
+
+/** The window has room for twice as many groups as the workers have taken, so it grows with the fleet. */
+const FEWEST_GROUPS = 16;
+const MOST_GROUPS = 2048;
+const MOST_GROUP_BYTES = 2 ** 20;
+const MOST_WINDOW_BYTES = 64 * 2 ** 20;
+/** Batches together leave the rest of --max-stored to jobs. */
+const SHARE_OF_BUDGET = 1 / 4;
+const AUDIT_EVERY_MS = 5000;
+/** Rows and results pass between Redis and their files unparsed: as they were read, and as they are written. */
+const TRANSFER_COPIES = 3;
+
+export interface QueueContext extends HostedContext {
+  openBatches(): number;
+  /** Throws unless this process is certain that it has the lease on the batch's files. */
+  fence(): void;
+}
+
+interface SentGroup {
+  id: string;
+  queue: Queue;
+  rows: number[];
+  bytes: number;
+}
+
+export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
+  readonly pace = new Pace();
+  readonly #store: RowStore;
+  readonly #results: Watch;
+  #sent: SentGroup[] = [];
+  #auditAt = Date.now() + AUDIT_EVERY_MS;
+
+  constructor(
+    private readonly context: QueueContext,
+    private readonly record: BatchRecord,
+    private readonly batch: Batch,
+  ) {
+    this.#store = new RowStore(context.redis, record.id);
+    this.#results = context.notices.watch(this.#store.resultsTopic);
+  }
+
+  get hasRowsInFlight(): boolean {
+    return this.#sent.length > 0;
+  }
+
+  group(rows: AsyncIterable<PlannedRow>): AsyncIterable<QueuedGroup> {
+    const { budget, models } = this.context;
+    const maxBytes = Math.min(MOST_GROUP_BYTES, budget.maxBytes / 1024);
+    return groupRows(sizeRows(rows, this.batch.plan.file.file.fd, models), maxBytes);
+  }
+
+  async send(group: QueuedGroup): Promise<boolean> {
+    const { redis, queues, transfers, retentionMs } = this.context;
+    const { id: batch, owner, trace, expiresAt } = this.record;
+    const { plan, progress } = this.batch;
+    const queue = queues.get("chunks", group.model);
+    const keepMs = Math.max(0, expiresAt - Date.now()) + retentionMs;
+    const facts = { owner, model: group.model, pending: progress.pending, keepMs };
+    // The batch needs a key in Redis before it reserves bytes, as the reservation lasts only as long as the key.
+    if (this.#sent.length === 0) {
+      const last = await plan.lastRow();
+      await this.#store.put(last ? [{ index: LAST_ROW, json: plan.jsonOf(last) }] : [], facts);
+    }
+    if (!(await this.#hasRoomIn(queue)) || !(await this.#reserve(group.bytes))) return false;
+    using _room = await transfers.reserve(
+      TRANSFER_COPIES * group.rows.reduce((sum, row) => sum + row.end - row.start, 0),
+    );
+    this.context.fence();
+    await this.#store.put(
+      group.rows.map((row) => ({ index: row.index, json: plan.jsonOf(row) })),
+      facts,
+    );
+    const id = rowGroupId(batch, group.firstRow);
+    const rows = group.rows.map((row) => row.index);
+    this.#sent.push({ id, queue, rows, bytes: group.bytes });
+    await queue.add("chunk", { v: FORMAT_VERSION, batch, rows, trace } satisfies RowGroupEntry, {
+      jobId: id,
+    });
+    await joinLane(redis, queue.name, id);
+    return true;
+  }
+
+  async collect(): Promise<void> {
+    const saved = await this.#saveResults();
+    this.pace.record(this.batch.progress.pending);
+    if (Date.now() >= this.#auditAt) await this.#audit();
+    else if (saved === 0) await this.#results.changed(this.#auditAt - Date.now(), this.batch.signal);
+  }
+
+  /** Stops the workers, saves what they had finished, and leaves nothing in Redis. */
+  async close(): Promise<void> {
+    const { budget, notices } = this.context;
+    await this.#store.close();
+    await notices.publish(this.#store.closedTopic);
+    while ((await this.#saveResults()) > 0);
+    // A group that a worker has taken cannot be removed, and ends by itself.
+    await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
+    await this.#forget(this.#sent);
+    await budget.release(this.record.id);
+  }
+
+  [Symbol.dispose](): void {
+    this.#results[Symbol.dispose]();
+  }
+
+  async #hasRoomIn(queue: Queue): Promise<boolean> {
+    const sent = this.#sent.length;
+    return sent < FEWEST_GROUPS || sent < Math.min(MOST_GROUPS, 2 * (await queue.getActiveCount()));
+  }
+
+  /** Takes the window's bytes from --max-stored. An empty window may pass its share, so that any one group can run. */
+  async #reserve(moreBytes: number): Promise<boolean> {
+    const { budget, openBatches } = this.context;
+    const ownersShare = budget.maxOwnerBytes * SHARE_OF_BUDGET;
+    const share = Math.min(
+      MOST_WINDOW_BYTES,
+      ownersShare,
+      (budget.maxBytes * SHARE_OF_BUDGET) / openBatches(),
+    );
+    const bytes = this.#sent.reduce((sum, sent) => sum + sent.bytes, moreBytes);
+    if (bytes > share && this.#sent.length > 0) return false;
+    return budget.hold(this.record, Math.min(bytes, ownersShare));
+  }
+
+  /** Saves one page of results, and returns how many. A result leaves Redis only once it is safe on disk. */
+  async #saveResults(): Promise<number> {
+    const { progress } = this.batch;
+    const { indexes, bytes } = await this.#store.nextResults();
+    if (indexes.length === 0) return 0;
+    using _room = await this.context.transfers.reserve(TRANSFER_COPIES * bytes);
+    const results = await this.#store.results(indexes);
+    this.context.fence();
+    for (const { index, json } of results) if (progress.isPending(index)) progress.saveJson(index, json);
+    await progress.sync();
+    await this.#store.forget(indexes, progress.pending);
+    await this.#forget(this.#sent.filter(({ rows }) => !rows.some((index) => progress.isPending(index))));
+    return indexes.length;
+  }
+
+  async #forget(groups: SentGroup[]): Promise<void> {
+    const { redis } = this.context;
+    await Promise.all(groups.map(({ queue, id }) => leaveLane(redis, queue.name, this.record.owner, id)));
+    this.#sent = this.#sent.filter((group) => !groups.includes(group));
+  }
+
+  /** Throws if a group has left the queue with rows unfinished, as when Redis loses data. */
+  async #audit(): Promise<void> {
+    this.#auditAt = Date.now() + AUDIT_EVERY_MS;
+    const states = await Promise.all(this.#sent.map(({ queue, id }) => queue.getJobState(id)));
+    const gone = this.#sent.filter((_, at) => states[at] === "unknown");
+    while (gone.some((group) => this.#sent.includes(group))) {
+      if ((await this.#saveResults()) === 0)
+        throw new Error("A group has gone from its queue, and is sent again.");
+    }
+  }
+}
