@@ -15,15 +15,18 @@ const READ_MS = 60_000;
 
 export class Bodies {
   readonly #gate: Gate;
+  readonly #ownerQuotas = new Map<string, Gate>();
+  readonly #quotaBytes: number;
   readonly #shares = new WeakMap<FastifyRequest, Disposable>();
 
-  /** If `isShared` by several owners, none of them can take the room for the last body. */
+  /** If `isShared` by several owners, no one owner may take the room for the last body. */
   constructor(
     private readonly limits: Limits,
     budgetBytes: number,
     isShared: boolean,
   ) {
-    this.#gate = new Gate(budgetBytes, isShared ? BODY_COPIES * limits.maxRequestBytes : 0);
+    this.#gate = new Gate(budgetBytes);
+    this.#quotaBytes = budgetBytes - (isShared ? BODY_COPIES * limits.maxRequestBytes : 0);
   }
 
   addTo(app: Api): void {
@@ -65,8 +68,20 @@ export class Bodies {
     return share;
   }
 
+  async #enter(owner: string, bytes: number, signal: AbortSignal): Promise<Disposable | undefined> {
+    const quota = this.#ownerQuotas.get(owner) ?? new Gate(this.#quotaBytes);
+    this.#ownerQuotas.set(owner, quota);
+    const shares = [await quota.enter(bytes, signal), await this.#gate.enter(bytes, signal)];
+    const release = () => {
+      for (const share of shares) share?.[Symbol.dispose]();
+    };
+    if (shares.every(Boolean)) return { [Symbol.dispose]: release };
+    release();
+    return undefined;
+  }
+
   async #reserve(request: FastifyRequest, reply: FastifyReply, bytes: number): Promise<boolean> {
-    const share = await this.#gate.enter(BODY_COPIES * bytes, hangUpOf(reply), { owner: request.owner });
+    const share = await this.#enter(request.owner, BODY_COPIES * bytes, hangUpOf(reply));
     if (!share) return false;
     this.#shares.set(request, share);
     const { raw } = request;

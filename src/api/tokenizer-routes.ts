@@ -39,7 +39,7 @@ export function addTokenizerRoutes(app: Api, context: ApiContext, callers: Calle
     reply: FastifyReply,
     ask: () => Promise<T>,
   ) {
-    using room = await answers.reserve(bytes, hangUpOf(reply), { owner: request.owner });
+    using room = await answers.reserve(bytes, hangUpOf(reply));
     bodies.shareOf(request)?.[Symbol.dispose]();
     if (!room) return reply;
     void reply.send(await ask());

@@ -20,14 +20,7 @@ import { readWithLaterKeys } from "../model/hub/import-revision.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
 import { type Gpu, gpusToUse, startBackend } from "../plan/device/gpus.js";
 import { checkPlanOptions } from "../plan/options.js";
-import {
-  type Attention,
-  budgetsFor,
-  type Demand,
-  Planner,
-  type PlannerOptions,
-  REQUEST_BYTES,
-} from "../plan/planner.js";
+import { type Attention, budgetsFor, type Demand, Planner, type PlannerOptions } from "../plan/planner.js";
 import type { Plan } from "../protocol/plan.js";
 import { Gate } from "../system/gate.js";
 import { readProcessMemory } from "../system/process-memory.js";
@@ -94,7 +87,7 @@ function deliver(
 }
 
 /** An upper bound on what a job holds in the engine outside its arenas. */
-function requestBytes(job: EngineJob): number {
+export function requestBytes(job: EngineJob): number {
   const stops = job.stop.reduce((sum, stop) => sum + 64 + 5 * Buffer.byteLength(stop), 0);
   const listed =
     8 *
@@ -123,7 +116,6 @@ export class Session {
   readonly plugin: string | undefined;
   /** Of the device choice. Whoever opens the session shows these. */
   readonly notices: string[];
-  readonly #gate = new Gate(REQUEST_BYTES, REQUEST_BYTES / 8);
   readonly #tokenizing = new Gate(TOKENIZING_BYTES);
 
   private constructor(
@@ -223,23 +215,21 @@ export class Session {
     return this.facts.addsSpacePrefix ? text.replace(/^ /, "") : text;
   }
 
+  /** The caller keeps the `requestBytes` of its unfinished jobs within REQUEST_BYTES. */
   async submit(job: EngineJob, hooks: JobHooks): Promise<JobEnd> {
     const { signal } = hooks;
-    const run = async () => {
-      if (signal?.aborted) return NEVER_ENTERED;
-      const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)) };
-      let unfinished = job.choices;
-      const probe = (probes: Probe[]) => this.channel.tell(call.id, "probe", probeFields(probes));
-      const call = this.channel.start<JobEnd>("submit", fields, (frame) => {
-        deliver(frame as JobEvent, hooks);
-        if (job.probeTokens && (frame as JobEvent).finish && --unfinished === 0)
-          void hooks.probes?.().then(probe);
-      });
-      const cancel = () => this.channel.cancel(call.id);
-      signal?.addEventListener("abort", cancel);
-      return call.result.finally(() => signal?.removeEventListener("abort", cancel));
-    };
-    return (await this.#gate.pass(requestBytes(job), run, signal, job)) ?? NEVER_ENTERED;
+    if (signal?.aborted) return NEVER_ENTERED;
+    const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)) };
+    let unfinished = job.choices;
+    const probe = (probes: Probe[]) => this.channel.tell(call.id, "probe", probeFields(probes));
+    const call = this.channel.start<JobEnd>("submit", fields, (frame) => {
+      deliver(frame as JobEvent, hooks);
+      if (job.probeTokens && (frame as JobEvent).finish && --unfinished === 0)
+        void hooks.probes?.().then(probe);
+    });
+    const cancel = () => this.channel.cancel(call.id);
+    signal?.addEventListener("abort", cancel);
+    return call.result.finally(() => signal?.removeEventListener("abort", cancel));
   }
 
   /**

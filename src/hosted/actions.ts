@@ -93,7 +93,6 @@ export class BatchActions {
     using room = await answers.reserve(
       READER_BYTES + (isFinal(record.status) ? 0 : BYTES_PER_ROW * record.rows),
       signal,
-      { owner },
     );
     if (!room) return;
     if (isFinal(record.status)) return yield* mergeOutputFiles(files, record);

@@ -123,7 +123,7 @@ export class BatchRun {
     try {
       const { endpoint, keepOrder } = this.record;
       const job = { ...paths, endpoint, keepOrder, models, limits, maxRows, signal };
-      const found = await validations.pass(1, () => validate(job), signal, this.record);
+      const found = await validations.pass(1, () => validate(job), signal);
       if (!found) return;
       this.context.fence();
       await ProgressFile.create(this.#path("progress"), { batch: this.record.id });

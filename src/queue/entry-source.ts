@@ -57,7 +57,7 @@ export class EntrySource extends Worker<unknown> {
       prefix,
       lockDuration: lockMs,
       stalledInterval: STALLED_CHECK_MS,
-      // BullMQ would fail every entry that was held beside the guilty one (src/worker/quarantine.ts).
+      // BullMQ would fail every entry that was held beside the guilty one (src/worker/task.ts).
       maxStalledCount: Number.MAX_SAFE_INTEGER,
       runRetryDelay: 500,
       // An application may lift its rate limit early, and by default BullMQ would not look again for 30 s.

@@ -1,12 +1,16 @@
 // One attempt at a request: its engine jobs run side by side, and their events go to its writer.
 import { setMaxListeners } from "node:events";
+import { setImmediate } from "node:timers/promises";
 import type { EngineJob, JobEnd } from "../addon/wire.js";
-import type { Session } from "../engine/session.js";
+import { requestBytes, type Session } from "../engine/session.js";
+import type { ReplyHeap, Writer } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
-import type { ReplyRoom } from "./reply-room.js";
+import type { Budgets, Reservation } from "./reservation.js";
 import type { Outcome, RunOptions, Timings } from "./runner.js";
+
+const EVENTS_BETWEEN_YIELDS = 256;
 
 type Ending =
   | { status: "completed"; result: Reply }
@@ -18,6 +22,18 @@ export type Attempt = Ending & { memory: Receipt };
 
 /** The attempt fills these in as it goes, so they are known even if the engine dies. */
 export type Milestones = Omit<Timings, "finishedAt">;
+
+export interface AttemptOptions extends RunOptions {
+  reservation: Reservation;
+  milestones: Milestones;
+}
+
+interface PreparedRequest {
+  jobs: EngineJob[];
+  ownJobs?: number;
+  writer: Writer<Reply>;
+  heap: ReplyHeap;
+}
 
 export const CANCELLED: Attempt = { status: "cancelled", memory: EMPTY_RECEIPT };
 
@@ -50,11 +66,14 @@ function receiptOf(end: JobEnd): Receipt {
 
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
-  session: Session,
-  { jobs, ownJobs, writer }: { jobs: EngineJob[]; ownJobs?: number; writer: ReplyRoom },
-  { signal: outer, onAdmitted }: RunOptions,
-  milestones: Milestones,
+  { session, budgets, slots }: { session: Session; budgets: Budgets; slots: number },
+  { jobs, ownJobs, writer, heap }: PreparedRequest,
+  { signal: outer, onAdmitted, reservation, milestones }: AttemptOptions,
 ): Promise<Attempt> {
+  const promptBytes = jobs.map(requestBytes);
+  const window = await reservation.take(budgets, { ...heap, promptBytes, slots }, outer);
+  if (!window) return CANCELLED;
+  const deferredWrites: (() => void)[] = [];
   const controller = new AbortController();
   const { signal } = controller;
   if (jobs.length > 1) setMaxListeners(0, signal);
@@ -77,26 +96,33 @@ export async function runAttempt(
     milestones.admittedAt = Date.now();
     onAdmitted?.();
   };
-  const submit = async (job: EngineJob, index: number) => {
+  const run = async (job: EngineJob, index: number) => {
     const end = await session.submit(job, {
       signal,
       onAdmitted: () => guarded(admit),
-      onPromptScores: (scores) => guarded(() => writer.addPromptScores(index, scores)),
-      onMeasures: (values) => guarded(() => writer.addMeasures(index, values)),
-      probes: () =>
-        writer.probesOf(index).catch((cause) => {
+      onPromptScores: (scores) => guarded(() => writer.addPromptScores?.(index, scores)),
+      onMeasures: (values) => guarded(() => writer.addMeasures?.(index, values)),
+      async probes() {
+        try {
+          return (await writer.probesOf?.(index)) ?? [];
+        } catch (cause) {
           fail(cause);
           return [];
-        }),
+        }
+      },
       onProgress(progress) {
         if (progress.tokens.length > 0) milestones.firstTokenAt ??= Date.now();
-        guarded(() => writer.addProgress(index, progress));
+        const write = () => writer.addProgress?.(index, progress);
+        if (reservation.coversReply) guarded(write);
+        else deferredWrites.push(write);
       },
     });
     if (end.ending === "refused") fail(badRequest(end.code, end.message));
     if (end.ending === "failed") fail(new PlateauError(500, "engine_error", end.message));
     return receiptOf(end);
   };
+  const submit = async (job: EngineJob, index: number) =>
+    (await window.pass(promptBytes[index] as number, () => run(job, index), signal)) ?? EMPTY_RECEIPT;
 
   if (outer?.aborted) cancel();
   outer?.addEventListener("abort", cancel);
@@ -107,8 +133,13 @@ export async function runAttempt(
     const memory = sumReceipts(receipts);
     if (error !== undefined) return failure(error, memory);
     const cachedTokens = sumReceipts(receipts.slice(0, ownJobs)).kv_tokens_shared;
-    const result = signal.aborted ? undefined : await writer.finish(cachedTokens, signal);
-    return result ? { status: "completed", result, memory } : { status: "cancelled", memory };
+    await reservation.coverReply(budgets, heap, signal);
+    if (signal.aborted) return { status: "cancelled", memory };
+    for (const [index, write] of deferredWrites.splice(0).entries()) {
+      if (index % EVENTS_BETWEEN_YIELDS === 0) await setImmediate();
+      write();
+    }
+    return { status: "completed", result: await writer.finish(cachedTokens), memory };
   } finally {
     outer?.removeEventListener("abort", cancel);
   }

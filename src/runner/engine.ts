@@ -31,8 +31,7 @@ import {
   type SdkResponsesBody,
 } from "../protocol/responses.js";
 import { readProcessMemory } from "../system/process-memory.js";
-import { CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
-import { EngineLock, type LockMode } from "./engine-lock.js";
+import { EngineLock, runIsolatingFaults, type SharedEngine } from "./isolation.js";
 import { LoadedModel } from "./loaded-model.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "./runner.js";
 
@@ -50,7 +49,11 @@ export class Engine implements Runner {
   readonly #device: string;
   readonly #limits: Limits;
   readonly #timer: NodeJS.Timeout;
-  readonly #lock = new EngineLock();
+  readonly #shared: SharedEngine = {
+    lock: new EngineLock(),
+    isClosed: () => !this.#loaded,
+    attempt: (request, options) => this.#use((loaded) => loaded.attempt(this.#check(request), options)),
+  };
   #loaded: LoadedModel | null;
   #stats: EngineStats | null = null;
   #running = 0;
@@ -120,19 +123,8 @@ export class Engine implements Runner {
   }
 
   async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
-    const milestones: Milestones = { submittedAt: Date.now() };
     this.#running++;
-    let attempts = 1;
-    let attempt = await this.#attempt("shared", request, options, milestones);
-    // A failed step or a NaN may be another job's doing. A stream starts over only if its caller is ready for that.
-    const canRestart = !request.body?.stream || !options.onChunk || options.onRestart;
-    if (attempt.status === "failed" && attempt.error.code === "engine_error" && canRestart) {
-      attempts++;
-      delete milestones.firstTokenAt;
-      options.onRestart?.();
-      attempt = await this.#attempt("exclusive", request, options, milestones);
-    }
-    const outcome = outcomeOf(attempt, milestones, attempts);
+    const outcome = await runIsolatingFaults(this.#shared, request, options);
     if (--this.#running === 0) await this.#readStats();
     return outcome;
   }
@@ -180,15 +172,6 @@ export class Engine implements Runner {
   /** The caller may be plain JavaScript, so its request is checked like any other. */
   #check({ url, body }: InferenceRequest): InferenceRequest {
     return parseRequest(url, body, this.#limits);
-  }
-
-  async #attempt(mode: LockMode, request: InferenceRequest, options: RunOptions, milestones: Milestones) {
-    const run = () => this.#use((loaded) => loaded.attempt(this.#check(request), options, milestones));
-    try {
-      return (await this.#lock.take(mode, run, options.signal)) ?? CANCELLED;
-    } catch (error) {
-      return this.#closing ? CANCELLED : failure(error);
-    }
   }
 
   async #use<T>(action: (loaded: LoadedModel) => Promise<T>): Promise<T> {

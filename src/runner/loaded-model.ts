@@ -7,6 +7,7 @@ import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/set
 import { Leanings } from "../operations/questions/leanings.js";
 import { operationOf, taskOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
+import { REQUEST_BYTES } from "../plan/planner.js";
 import { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import { Prompter } from "../prompt/prompter.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
@@ -19,15 +20,15 @@ import type { InferenceRequest } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
-import { type Attempt, CANCELLED, failure, type Milestones, runAttempt } from "./attempt.js";
+import { ByteBudget } from "../system/byte-budget.js";
+import { type Attempt, type AttemptOptions, failure, runAttempt } from "./attempt.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
-import { ReplyBudgets, ReplyRoom } from "./reply-room.js";
+import { type Budgets, ReplyBudgets } from "./reservation.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
 interface LoadOptions {
   log?: EngineLog;
   signal?: AbortSignal;
-  /** The models of one worker share them. */
   budgets?: ReplyBudgets;
 }
 
@@ -37,6 +38,7 @@ export class LoadedModel {
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #leanings = new Leanings();
   readonly #limits: Limits;
+  readonly #budgets: Budgets;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -64,7 +66,7 @@ export class LoadedModel {
     readonly session: Session,
     setup: EngineSetup,
     readonly plan: Plan,
-    private readonly budgets: ReplyBudgets,
+    replyBudgets: ReplyBudgets,
   ) {
     const { name, adapters, fingerprints, defaultMaxTokens, limits } = setup;
     const { slots, context, kv_tokens: kvTokens } = plan;
@@ -85,18 +87,16 @@ export class LoadedModel {
     };
     this.#embeddingPrompter = new EmbeddingPrompter(session, setup.chatTemplate, context);
     this.#limits = limits;
+    this.#budgets = { ...replyBudgets, prompts: new ByteBudget(REQUEST_BYTES) };
   }
 
   /** Rejects only with EngineGone. */
-  async attempt(request: InferenceRequest, options: RunOptions, milestones: Milestones): Promise<Attempt> {
+  async attempt(request: InferenceRequest, options: AttemptOptions): Promise<Attempt> {
     try {
-      const { jobs, ownJobs, writer, heap, rank } = await this.#prepare(request, options);
-      await this.#markPrefixes(jobs, options);
-      using room = new ReplyRoom(this.budgets, writer, heap, rank);
-      if (!(await room.enter(options.signal))) return CANCELLED;
-      const attempt = await runAttempt(this.session, { jobs, ownJobs, writer: room }, options, milestones);
-      if (attempt.status === "completed") options.hold?.keep(room.takeReservation());
-      return attempt;
+      const prepared = await this.#prepare(request, options);
+      await this.#markPrefixes(prepared.jobs, options);
+      const engine = { session: this.session, budgets: this.#budgets, slots: this.model.slots };
+      return await runAttempt(engine, prepared, options);
     } catch (error) {
       if (error instanceof EngineGone) throw error;
       return failure(error);
@@ -164,7 +164,7 @@ export class LoadedModel {
         heap = expected;
       },
     });
-    return { ...prepared, heap, rank: { owner, priority } };
+    return { ...prepared, heap };
   }
 
   #adapterNamed(model: string): number | null {

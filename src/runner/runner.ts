@@ -8,7 +8,7 @@ import type { ReplyChunk } from "../protocol/reply.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Task } from "../protocol/task.js";
 import type { PrefixScope } from "./prefix-scope.js";
-import type { ReplyHold } from "./reply-hold.js";
+import type { Reservation } from "./reservation.js";
 
 export interface ServedModel {
   name: string;
@@ -34,8 +34,10 @@ export interface RunOptions<Chunk = ReplyChunk> {
   priority?: number;
   /** Of the stored job, if the request is one. A response takes its id from it. */
   jobId?: string;
-  /** Without one, the reply's bytes go back to the budget as soon as it is returned. */
-  hold?: ReplyHold;
+  /** Keeps the reply's bytes reserved until the caller disposes of it. Without one, they go back when the run ends. */
+  reservation?: Reservation;
+  /** The caller has the engine's exclusive lock, so the request already runs alone. */
+  hasEngineLock?: boolean;
   /** Keeps the request's prefix for the next request of the same scope. */
   prefixScope?: PrefixScope;
   /** The job holds its lease and is running. */

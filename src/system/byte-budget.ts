@@ -1,5 +1,5 @@
 // A part of a process's memory plan. Work reserves its bytes before it allocates them, and waits its turn for them.
-import { Gate, type Rank } from "./gate.js";
+import { Gate } from "./gate.js";
 
 /** The share of a budget that only small reservations may use, so that they never wait behind large ones. */
 const SMALL_LANE = 1 / 11;
@@ -14,10 +14,15 @@ export class ByteBudget {
     this.#large = new Gate(bytes - this.#small.capacity);
   }
 
+  /** The most that a large reservation could take without waiting. */
+  get free(): number {
+    return this.#large.free;
+  }
+
   /** Disposing gives the bytes back. Undefined if `signal` aborts first. */
-  async reserve(bytes: number, signal?: AbortSignal, rank?: Rank): Promise<Disposable | undefined> {
-    if (bytes > this.#small.capacity / SMALL_IN_LANE) return this.#large.enter(bytes, signal, rank);
-    const share = this.#small.tryEnter(bytes, rank) ?? this.#large.tryEnter(bytes, rank);
-    return share ?? this.#small.enter(bytes, signal, rank);
+  async reserve(bytes: number, signal?: AbortSignal): Promise<Disposable | undefined> {
+    if (bytes > this.#small.capacity / SMALL_IN_LANE) return this.#large.enter(bytes, signal);
+    const share = this.#small.tryEnter(bytes) ?? this.#large.tryEnter(bytes);
+    return share ?? this.#small.enter(bytes, signal);
   }
 }

@@ -7,23 +7,23 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import { Consumer } from "../queue/consumer.js";
+import { WORKER_PLAN } from "../protocol/process-plan.js";
+import { Consumer, type Handler } from "../queue/consumer.js";
 import { readDepth } from "../queue/depth.js";
 import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
 import { QUEUE_KINDS } from "../queue/keys.js";
 import { openStore } from "../queue/store.js";
 import { Sweeper } from "../queue/sweeper.js";
-import type { Runner } from "../runner/runner.js";
+import type { Supervisor } from "../runner/supervisor/supervisor.js";
 import { repeat } from "../system/repeat.js";
 import { WorkerMeter } from "../telemetry/worker-meter.js";
-import { applicationHandler } from "./application-handler.js";
-import type { WorkerContext } from "./context.js";
-import { controlHandler } from "./control-handler.js";
-import { jobHandler } from "./job-handler.js";
+import { applicationSource } from "./application-source.js";
+import { controlSource } from "./control-source.js";
+import { jobSource } from "./job-source.js";
 import { Peers } from "./peers.js";
-import { Quarantine } from "./quarantine.js";
-import { rowHandler } from "./row-handler.js";
+import { rowSource } from "./row-source.js";
+import { TaskHandler, type WorkerModel } from "./task.js";
 
 export interface WorkerOptions {
   limits: Limits;
@@ -36,8 +36,8 @@ export interface WorkerOptions {
   readyFile?: string;
 }
 
-/** Of requests, over all queues. They take several times their size once they are parsed and tokenized. */
-const MOST_HELD_BYTES = 16 * 2 ** 20;
+/** The text of the requests that a worker may take. Parsed and tokenized, a request is up to four times as large. */
+const REQUEST_TEXT_BYTES = WORKER_PLAN.requests_bytes / 4;
 const HEARTBEAT_MS = 1000;
 /** The API sweeps far more often. This is for a fleet that has none up. */
 const SWEEP_MS = 2000;
@@ -49,6 +49,8 @@ export interface Worker {
   drain(deadline: AbortSignal): Promise<void>;
 }
 
+const canWork = ({ runner }: WorkerModel) => runner.status().state !== "unavailable";
+
 /** For the API, which does not know of them. One that Redis refuses to show is left out, as it must not stop the heartbeat. */
 async function readQueues(redis: Redis, queues: QueueAddress[]) {
   const read = async (queue: QueueAddress) => ({ ...queue, ...(await readDepth(redis, queue)) });
@@ -58,7 +60,7 @@ async function readQueues(redis: Redis, queues: QueueAddress[]) {
 /** `redis` is a patient connection. The caller closes it, and the runners, after `drain`. */
 export async function runWorker(
   redis: Redis,
-  runners: Runner[],
+  runners: Supervisor[],
   log: Logger,
   options: WorkerOptions,
 ): Promise<Worker> {
@@ -73,38 +75,36 @@ export async function runWorker(
   }
   new Sweeper(redis, queues, log).repeat(SWEEP_MS, draining.signal);
 
-  const shared = {
-    quarantine: new Quarantine(),
-    redis,
-    notices,
-    limits,
-    log,
-    lockMs,
-    modelCount: runners.length,
-  };
-  const mostBytes = MOST_HELD_BYTES / (runners.length + applicationQueues.length);
-  // To the fleet, each model is a worker of its own.
-  const members = runners.map((runner): WorkerContext & { id: string } => {
-    const { lookAhead = Math.max(runner.model.slots, 4) } = options;
-    return {
-      ...shared,
+  const members = runners.map(
+    (runner): WorkerModel => ({
       id: newId("worker"),
       runner,
       meter: new WorkerMeter(runner.model.name),
       peers: new Peers(runner, { models, workers }, log),
-      lookAhead: { items: lookAhead, bytes: mostBytes },
-      canWork: () => runner.status().state !== "unavailable",
-    };
+    }),
+  );
+  const context = { handler: new TaskHandler(members, log), redis, notices, limits, log, lockMs };
+  // Each queue has a fixed part of the bytes, so that no queue can keep another from being read.
+  const jobBytes = REQUEST_TEXT_BYTES / 2 / (members.length + applicationQueues.length);
+  const otherBytes = REQUEST_TEXT_BYTES / 4 / members.length;
+  const lookAheadOf = (served: WorkerModel[]) => ({
+    items: options.lookAhead ?? Math.max(4, ...served.map(({ runner }) => runner.model.slots)),
+    bytes: jobBytes,
   });
-  const whole = { ...shared, canWork: () => members.some((member) => member.canWork()) };
+  const consume = (served: WorkerModel[], source: Handler) =>
+    new Consumer({ ...context, canWork: () => served.some(canWork) }, source);
   const consumers = [
-    ...members.flatMap((member) =>
-      [controlHandler, jobHandler, rowHandler].map((handlerOf) => new Consumer(member, handlerOf(member))),
+    ...members.flatMap((member) => [
+      consume([member], controlSource(context, member, otherBytes)),
+      consume([member], jobSource(context, member, lookAheadOf([member]))),
+      consume([member], rowSource(context, member, otherBytes)),
+    ]),
+    ...applicationQueues.map((queue) =>
+      consume(members, applicationSource(context, queue, lookAheadOf(members))),
     ),
-    ...applicationQueues.map((queue) => new Consumer(whole, applicationHandler(members, queue))),
   ];
 
-  async function beatOf({ id, runner, meter, peers }: (typeof members)[number]): Promise<void> {
+  async function beatOf({ id, runner, meter, peers }: WorkerModel): Promise<void> {
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
     await Promise.all([
@@ -117,7 +117,7 @@ export async function runWorker(
   async function beat(): Promise<void> {
     await Promise.all(members.map(beatOf));
     const ids = members.map(({ id }) => id).join("\n");
-    if (readyFile) await (whole.canWork() ? writeFile(readyFile, ids) : rm(readyFile, { force: true }));
+    if (readyFile) await (members.some(canWork) ? writeFile(readyFile, ids) : rm(readyFile, { force: true }));
     for (const consumer of consumers) consumer.wake();
   }
   await beat();

@@ -46,6 +46,7 @@ test("a gate lets callers in by turn, within its bytes, and forgets those that g
     await scheduler.waitFor(Promise.all(passes));
     expect(entered).toEqual(entered.toSorted((a, b) => a - b));
     for (const [index, caller] of all.entries()) if (!caller.givesUp) expect(entered).toContain(index);
+    expect(gate.idle).toBe(true);
   });
   await fc.assert(property, SEEDED);
 });

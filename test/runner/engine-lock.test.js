@@ -2,7 +2,7 @@
 import { setImmediate as tick } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { EngineLock } from "../../dist/runner/engine-lock.js";
+import { EngineLock } from "../../dist/runner/isolation.js";
 
 const move = fc.tuple(fc.constantFrom("exclusive", "shared", "shared", "end", "end", "cancel"), fc.nat(20));
 

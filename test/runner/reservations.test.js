@@ -1,6 +1,7 @@
 // What a runner reserves before a job starts, and what it refuses before it does any work.
 import { expect, onTestFinished, test, vi } from "vitest";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
+import { Reservation } from "../../dist/runner/reservation.js";
 import { openSupervisor, requestOf } from "../support/engines.js";
 import { longModel, tokens } from "../support/jobs.js";
 import { wideVocabularyModel } from "../support/models.js";
@@ -49,19 +50,18 @@ test("large replies that do not stream run together, as far as their events fit"
   for (const job of jobs) expect((await job.outcome).status).toBe("cancelled");
 });
 
-test("a finished reply keeps its bytes until its hold is disposed", async () => {
-  const { ReplyHold } = await import("../../dist/runner/reply-hold.js");
+test("a finished reply keeps its bytes until its reservation is disposed", async () => {
   const { runner } = await openLong();
-  const hold = new ReplyHold();
+  const reservation = new Reservation();
   const stopsAtOnce = { stop: "A", logit_bias: { 65: 100 } };
-  expect((await startLarge(runner, { hold }, stopsAtOnce).outcome).status).toBe("completed");
+  expect((await startLarge(runner, { reservation }, stopsAtOnce).outcome).status).toBe("completed");
   const [next, givenUp] = [startLarge(runner, {}, stopsAtOnce), startLarge(runner, {}, stopsAtOnce)];
   await until(() => next.admitted && givenUp.admitted);
   await runner.run(requestOf(tokens(50)));
   givenUp.stop();
   expect((await givenUp.outcome).status).toBe("cancelled");
   expect(await Promise.race([next.outcome, "waits"])).toBe("waits");
-  hold[Symbol.dispose]();
+  reservation[Symbol.dispose]();
   expect((await next.outcome).status).toBe("completed");
 });
 

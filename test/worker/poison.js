@@ -2,17 +2,17 @@
 // No request starts until the worker holds POISON_TEST_ITEMS items, so none can end before the poison is beside it.
 if (process.argv[2] === "worker") {
   const { Supervisor } = await import("../../dist/runner/supervisor/supervisor.js");
-  const { Quarantine } = await import("../../dist/worker/quarantine.js");
+  const { TaskHandler } = await import("../../dist/worker/task.js");
 
   let missing = Number(process.env.POISON_TEST_ITEMS);
   let start;
   const holdsAll = new Promise((resolve) => {
     start = resolve;
   });
-  const quarantine = Quarantine.prototype.run;
-  Quarantine.prototype.run = function (...item) {
+  const { handle } = TaskHandler.prototype;
+  TaskHandler.prototype.handle = function (task) {
     if (--missing === 0) start();
-    return quarantine.apply(this, item);
+    return handle.call(this, task);
   };
 
   const { run, tokenize } = Supervisor.prototype;

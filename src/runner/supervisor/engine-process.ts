@@ -8,7 +8,7 @@ import { repeat } from "../../system/repeat.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
 import { LoadedModel } from "../loaded-model.js";
-import type { ReplyBudgets } from "../reply-room.js";
+import type { ReplyBudgets } from "../reservation.js";
 import type { RunnerStatus, ServedModel } from "../runner.js";
 import { Watchdog } from "./watchdog.js";
 

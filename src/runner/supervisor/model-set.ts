@@ -8,7 +8,7 @@ import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/
 import { type Allowances, allowancesFor, raisedDemand } from "../../plan/allowances.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { AllowanceTooSmall, type Demand } from "../../plan/planner.js";
-import { ReplyBudgets } from "../reply-room.js";
+import { ReplyBudgets } from "../reservation.js";
 import { Residency } from "./residency.js";
 import { Supervisor, type SupervisorOptions } from "./supervisor.js";
 

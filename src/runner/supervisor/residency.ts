@@ -9,7 +9,7 @@ import { sumOn } from "../../plan/allowances.js";
 const LOADS_IN_A_TURN = 10;
 const SHORTEST_TURN_MS = 15_000;
 
-export interface Tenant {
+export interface Swappable {
   /** On each device, the host first. */
   bytes: number[];
   /** How long its last load took. */
@@ -18,121 +18,133 @@ export interface Tenant {
   unload(): Promise<void>;
 }
 
-interface Seat {
-  tenant: Tenant;
-  /** "closing" lets its work finish, and "unloading" has none left. */
-  state: "out" | "in" | "closing" | "unloading";
+interface Model {
+  engine: Swappable;
+  /** A model that is "draining" lets its work finish, and one that is "unloading" has none left. */
+  state: "unloaded" | "loaded" | "draining" | "unloading";
+  /** How many requests keep the model loaded. */
   users: number;
   waiters: Set<() => void>;
-  enteredAt: number;
+  loadedAt: number;
   idleSince: number;
 }
 
-export interface Tenancy {
-  /** Waits until the model may be loaded, which it then stays until this is disposed. Undefined if `signal` aborts first. */
+export interface ResidencyHandle {
+  /** Waits until the model may be loaded, and keeps it loaded until the result is disposed. Undefined if `signal` aborts first. */
   use(signal?: AbortSignal): Promise<Disposable | undefined>;
   mayLoad(): boolean;
 }
 
-function leavesAt({ tenant, users, enteredAt, idleSince }: Seat): number {
-  const turnEnd = enteredAt + Math.max(SHORTEST_TURN_MS, LOADS_IN_A_TURN * tenant.loadMs());
-  return users > 0 ? turnEnd : Math.min(turnEnd, idleSince + tenant.loadMs());
+function leavesAt({ engine, users, loadedAt, idleSince }: Model): number {
+  const turnEnd = loadedAt + Math.max(SHORTEST_TURN_MS, LOADS_IN_A_TURN * engine.loadMs());
+  return users > 0 ? turnEnd : Math.min(turnEnd, idleSince + engine.loadMs());
 }
 
-function soonestToLeave(a: Seat, b: Seat): number {
+function soonestToLeave(a: Model, b: Model): number {
   const busyLast = Math.sign(a.users) - Math.sign(b.users);
-  return busyLast || (a.users > 0 ? a.enteredAt - b.enteredAt : a.idleSince - b.idleSince);
+  return busyLast || (a.users > 0 ? a.loadedAt - b.loadedAt : a.idleSince - b.idleSince);
 }
 
 export class Residency {
-  readonly #seats: Seat[] = [];
-  /** Those with waiters, in the order that they began to wait. */
-  readonly #line = new Set<Seat>();
+  readonly #models: Model[] = [];
+  /** The models that work waits for, in the order that they began to wait. */
+  readonly #line = new Set<Model>();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly budget: number[]) {}
 
-  join(tenant: Tenant): Tenancy {
-    const seat: Seat = { tenant, state: "out", users: 0, waiters: new Set(), enteredAt: 0, idleSince: 0 };
-    this.#seats.push(seat);
-    return { use: (signal) => this.#use(seat, signal), mayLoad: () => seat.state === "in" || seat.users > 0 };
+  join(engine: Swappable): ResidencyHandle {
+    const model: Model = {
+      engine,
+      state: "unloaded",
+      users: 0,
+      waiters: new Set(),
+      loadedAt: 0,
+      idleSince: 0,
+    };
+    this.#models.push(model);
+    return {
+      use: (signal) => this.#use(model, signal),
+      mayLoad: () => model.state === "loaded" || model.users > 0,
+    };
   }
 
-  async #use(seat: Seat, signal?: AbortSignal): Promise<Disposable | undefined> {
+  async #use(model: Model, signal?: AbortSignal): Promise<Disposable | undefined> {
     if (signal?.aborted) return undefined;
-    if (seat.state === "in") seat.users++;
-    else if (!(await this.#wait(seat, signal))) return undefined;
+    if (model.state === "loaded") model.users++;
+    else if (!(await this.#wait(model, signal))) return undefined;
     return {
       [Symbol.dispose]: () => {
-        if (--seat.users === 0) seat.idleSince = Date.now();
+        if (--model.users === 0) model.idleSince = Date.now();
         this.#review();
       },
     };
   }
 
-  #wait(seat: Seat, signal?: AbortSignal): Promise<boolean> {
+  #wait(model: Model, signal?: AbortSignal): Promise<boolean> {
     return new Promise((resolve) => {
       const enter = () => {
         signal?.removeEventListener("abort", giveUp);
         resolve(true);
       };
       const giveUp = () => {
-        seat.waiters.delete(enter);
-        if (seat.waiters.size === 0) this.#line.delete(seat);
+        model.waiters.delete(enter);
+        if (model.waiters.size === 0) this.#line.delete(model);
         resolve(false);
         this.#review();
       };
       signal?.addEventListener("abort", giveUp, { once: true });
-      seat.waiters.add(enter);
-      this.#line.add(seat);
+      model.waiters.add(enter);
+      this.#line.add(model);
       this.#review();
     });
   }
 
-  #fit(seats: Seat[]): boolean {
-    const lists = seats.map(({ tenant }) => tenant.bytes);
-    return seats.length === 1 || this.budget.every((bytes, device) => sumOn(device, lists) <= bytes);
+  #fit(models: Model[]): boolean {
+    const lists = models.map(({ engine }) => engine.bytes);
+    return models.length === 1 || this.budget.every((bytes, device) => sumOn(device, lists) <= bytes);
   }
 
   /** Called whenever anything changes. */
   #review(): void {
     clearTimeout(this.#timer);
     for (const next of this.#line) {
-      if (next.state !== "out") break;
-      if (!this.#fit([next, ...this.#seats.filter(({ state }) => state !== "out")])) {
+      if (next.state !== "unloaded") break;
+      if (!this.#fit([next, ...this.#models.filter(({ state }) => state !== "unloaded")])) {
         this.#makeRoom(next);
         break;
       }
       this.#admit(next);
     }
-    for (const seat of this.#seats) if (seat.state === "closing" && seat.users === 0) void this.#unload(seat);
+    for (const model of this.#models)
+      if (model.state === "draining" && model.users === 0) void this.#unload(model);
   }
 
-  #admit(seat: Seat): void {
-    this.#line.delete(seat);
-    Object.assign(seat, { state: "in", users: seat.waiters.size, enteredAt: Date.now() });
-    for (const enter of seat.waiters) enter();
-    seat.waiters.clear();
+  #admit(model: Model): void {
+    this.#line.delete(model);
+    Object.assign(model, { state: "loaded", users: model.waiters.size, loadedAt: Date.now() });
+    for (const enter of model.waiters) enter();
+    model.waiters.clear();
   }
 
-  #makeRoom(next: Seat): void {
-    // From the last to leave to the first, each stays if it fits beside those that do.
+  #makeRoom(next: Model): void {
+    // From the last to leave to the first, each model stays if it fits beside the others that stay.
     const staying = [next];
-    const leaving: Seat[] = [];
-    for (const seat of this.#seats
-      .filter(({ state }) => state === "in")
+    const leaving: Model[] = [];
+    for (const model of this.#models
+      .filter(({ state }) => state === "loaded")
       .sort(soonestToLeave)
       .reverse())
-      (this.#fit([...staying, seat]) ? staying : leaving).push(seat);
-    const waitMs = Math.max(0, ...leaving.map((seat) => leavesAt(seat) - Date.now()));
+      (this.#fit([...staying, model]) ? staying : leaving).push(model);
+    const waitMs = Math.max(0, ...leaving.map((model) => leavesAt(model) - Date.now()));
     if (waitMs > 0) this.#timer = setTimeout(() => this.#review(), waitMs);
-    else for (const seat of leaving) seat.state = "closing";
+    else for (const model of leaving) model.state = "draining";
   }
 
-  async #unload(seat: Seat): Promise<void> {
-    seat.state = "unloading";
-    await seat.tenant.unload();
-    seat.state = "out";
+  async #unload(model: Model): Promise<void> {
+    model.state = "unloading";
+    await model.engine.unload();
+    model.state = "unloaded";
     this.#review();
   }
 }

@@ -1,17 +1,15 @@
-// A runner whose engine is a child process. When that dies, its jobs run again one at a time to find the cause.
+// A runner whose engine is a child process, so that a crash or a hang of the engine costs only a restart.
 import { EngineGone } from "../../addon/link.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
-import { PlateauError } from "../../protocol/errors.js";
 import type { InferenceRequest } from "../../protocol/request.js";
-import { type Attempt, CANCELLED, failure, type Milestones, outcomeOf } from "../attempt.js";
-import { EngineLock, type LockMode } from "../engine-lock.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "../engine-log.js";
+import { EngineFault, EngineLock, runIsolatingFaults, type SharedEngine } from "../isolation.js";
 import type { LoadedModel } from "../loaded-model.js";
-import type { ReplyBudgets } from "../reply-room.js";
+import type { ReplyBudgets } from "../reservation.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "../runner.js";
 import { EngineProcess, type RunningEngine } from "./engine-process.js";
-import type { Residency, Tenancy } from "./residency.js";
+import type { Residency, ResidencyHandle } from "./residency.js";
 
 /** One step of a large model on a busy CPU can take a minute. */
 export const DEFAULT_HANG_TIMEOUT_MS = 120_000;
@@ -31,40 +29,31 @@ export interface SupervisorOptions extends OpenOptions {
   budgets?: ReplyBudgets;
 }
 
-/** Something that went wrong in the engine, and may have been another job's doing. */
-class EngineFault extends PlateauError {}
-
-const MOST_FAULTS_ALONE = 3;
-
 function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
   const when = "on this request, also when it ran alone.";
   if (endCause === "hang") return new EngineFault(500, "engine_hung", `The engine hung ${when}`);
   return new EngineFault(500, "engine_crashed", `The engine crashed ${when} ${gone.message}`);
 }
 
-function engineFaultOf(attempt: Attempt): PlateauError | undefined {
-  if (attempt.status !== "failed") return undefined;
-  return attempt.error instanceof EngineFault || attempt.error.code === "engine_error"
-    ? attempt.error
-    : undefined;
-}
-
-/** A guilty job causes the same fault each time. SIGKILL comes from outside, so it proves less. */
-function isRepeated(fault: PlateauError, previous: PlateauError | undefined): boolean {
-  return fault.code === previous?.code && !fault.message.includes("SIGKILL");
-}
-
 export class Supervisor implements Runner {
   readonly #idleTimer: NodeJS.Timeout | undefined;
+  readonly #shared: SharedEngine;
 
   private constructor(
     private readonly process: EngineProcess,
-    private readonly lock: EngineLock,
-    private readonly tenancy: Tenancy | undefined,
+    readonly lock: EngineLock,
+    private readonly residency: ResidencyHandle | undefined,
     idleUnloadMs: number | undefined,
   ) {
+    this.#shared = {
+      lock,
+      isClosed: () => process.closed,
+      attempt: (request, options) =>
+        this.#withEngine((loaded) => loaded.attempt(request, options), options.signal),
+    };
     if (!idleUnloadMs) return;
-    const unload = () => lock.idle && lock.take("exclusive", () => process.unload());
+    const unload = () =>
+      lock.idle ? lock.take("exclusive", () => process.unload()) : this.#idleTimer?.refresh();
     this.#idleTimer = setTimeout(unload, idleUnloadMs).unref();
   }
 
@@ -84,12 +73,12 @@ export class Supervisor implements Runner {
     const onReady = () => {
       if (supervisor) supervisor.#idleTimer?.refresh();
     };
-    const tenancy = options.residency?.join({
+    const residency = options.residency?.join({
       bytes: setup.session.allowanceBytes ?? [],
       loadMs: () => process.loadMs,
       unload: () => process.unload("swap"),
     });
-    const hooks = { onOverCeiling, onReady, mayLoad: () => tenancy?.mayLoad() ?? true };
+    const hooks = { onOverCeiling, onReady, mayLoad: () => residency?.mayLoad() ?? true };
     const process: EngineProcess = new EngineProcess(setup, {
       log,
       hangTimeoutMs,
@@ -97,9 +86,9 @@ export class Supervisor implements Runner {
       budgets: options.budgets,
       ...hooks,
     });
-    using _room = await tenancy?.use(options.signal);
+    using _resident = await residency?.use(options.signal);
     await process.start(options.signal);
-    supervisor = new Supervisor(process, lock, tenancy, options.idleUnloadMs);
+    supervisor = new Supervisor(process, lock, residency, options.idleUnloadMs);
     return supervisor;
   }
 
@@ -107,29 +96,8 @@ export class Supervisor implements Runner {
     return this.process.model;
   }
 
-  async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
-    const milestones: Milestones = { submittedAt: Date.now() };
-    const work = (loaded: LoadedModel) => loaded.attempt(request, options, milestones);
-    let mode: LockMode = "shared";
-    let previous: PlateauError | undefined;
-    let faultsAlone = 0;
-    for (let attempts = 1; ; attempts++) {
-      const attempt = (await this.#withEngine(mode, work, options.signal).catch(failure)) ?? CANCELLED;
-      const stopped = this.process.closed || options.signal?.aborted;
-      if (attempt.status === "failed" && stopped) {
-        return outcomeOf({ ...CANCELLED, memory: attempt.memory }, milestones, attempts);
-      }
-      const fault = engineFaultOf(attempt);
-      if (!fault) return outcomeOf(attempt, milestones, attempts);
-      if (mode === "exclusive" && (++faultsAlone === MOST_FAULTS_ALONE || isRepeated(fault, previous))) {
-        return outcomeOf(attempt, milestones, attempts);
-      }
-      previous = fault;
-      // A job that had not started is unlikely to be the cause, so it runs alone only after a second fault.
-      if (milestones.admittedAt !== undefined || attempts > 1) mode = "exclusive";
-      delete milestones.firstTokenAt;
-      options.onRestart?.();
-    }
+  run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
+    return runIsolatingFaults(this.#shared, request, options);
   }
 
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]> {
@@ -150,24 +118,27 @@ export class Supervisor implements Runner {
   }
 
   async #call<T>(work: (loaded: LoadedModel) => Promise<T>): Promise<T> {
-    const retry = (error: unknown) =>
-      error instanceof EngineFault ? this.#withEngine("exclusive", work) : Promise.reject(error);
-    return (await this.#withEngine("shared", work).catch(retry)) as T;
+    const run = () => this.#withEngine(work);
+    const retryAlone = (error: unknown) =>
+      error instanceof EngineFault ? this.lock.take("exclusive", run) : Promise.reject(error);
+    return (await this.lock.take("shared", run).catch(retryAlone)) as T;
   }
 
-  async #withEngine<T>(mode: LockMode, work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal) {
-    const use = async () => {
-      let engine: RunningEngine | undefined;
-      try {
-        engine = await this.process.engine(signal);
-        return await work(engine.loaded);
-      } catch (error) {
-        throw engine && error instanceof EngineGone ? faultOf(engine, error) : error;
-      } finally {
-        if (!this.process.closed) this.#idleTimer?.refresh();
-      }
-    };
-    using _room = await this.tenancy?.use(signal);
-    return await this.lock.take(mode, use, signal);
+  /**
+   * The caller has the lock already. In the other order, work that kept this model resident could wait for a suspect's
+   * lock, while the suspect waited for this model to leave.
+   */
+  async #withEngine<T>(work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal): Promise<T> {
+    using _resident = await this.residency?.use(signal);
+    signal?.throwIfAborted();
+    let engine: RunningEngine | undefined;
+    try {
+      engine = await this.process.engine(signal);
+      return await work(engine.loaded);
+    } catch (error) {
+      throw engine && error instanceof EngineGone ? faultOf(engine, error) : error;
+    } finally {
+      if (!this.process.closed) this.#idleTimer?.refresh();
+    }
   }
 }

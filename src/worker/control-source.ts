@@ -11,10 +11,10 @@ import { internalQueue } from "../queue/keys.js";
 import type { Runner } from "../runner/runner.js";
 import { untilAborted } from "../system/until-aborted.js";
 import type { WorkerContext } from "./context.js";
+import type { WorkerModel } from "./task.js";
 
 /** Enough that a short call passes a long one. */
 const AT_ONCE = 4;
-const MOST_HELD_BYTES = 8 * 2 ** 20;
 
 const WORKER_LOST = new PlateauError(
   500,
@@ -39,13 +39,13 @@ async function answerTo(held: HeldEntry, runner: Runner, deadline: AbortSignal):
   }
 }
 
-export function controlHandler({ redis, runner, modelCount }: WorkerContext): Handler {
+export function controlSource({ redis }: WorkerContext, { runner }: WorkerModel, mostBytes: number): Handler {
   return {
     queue: internalQueue("control", runner.model.name),
     isOwnId: (id) => isId("call", id),
     roomBeside(held) {
       const bytes = held.reduce((sum, each) => sum + each.bytes, 0);
-      return held.length < AT_ONCE && bytes < MOST_HELD_BYTES / modelCount ? NO_CUTOFFS : undefined;
+      return held.length < AT_ONCE && bytes < mostBytes ? NO_CUTOFFS : undefined;
     },
     async process(held) {
       const leftMs = held.entry.timestamp + CALL_DEADLINE_MS - Date.now();

@@ -1,0 +1,111 @@
+// The source of the jobs and direct calls that came through the API or the Producer.
+// An entry only points to the job's record in Redis.
+import { parseRequest } from "../operations/accept.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
+import { parseJson } from "../protocol/json.js";
+import type { Limits } from "../protocol/limits.js";
+import type { InferenceRequest } from "../protocol/request.js";
+import { Claim } from "../queue/claim.js";
+import type { Handler } from "../queue/consumer.js";
+import type { HeldEntry } from "../queue/held-entry.js";
+import { isId } from "../queue/ids.js";
+import { internalQueue } from "../queue/keys.js";
+import { sendTogether } from "../queue/redis.js";
+import { ClaimWriter } from "./claim-writer.js";
+import type { WorkerContext } from "./context.js";
+import { cutoffsBeside, ITEM_BYTES, type LookAhead } from "./look-ahead.js";
+import { requeue, type WorkerModel } from "./task.js";
+
+function parseStored(url: string, body: string, limits: Limits): InferenceRequest {
+  try {
+    return parseRequest(url, parseJson(body), limits);
+  } catch (error) {
+    throw error instanceof PlateauError ? error : badRequest("invalid_json", "The stored body is not JSON.");
+  }
+}
+
+async function runClaimed(
+  { handler, redis, limits }: WorkerContext,
+  model: WorkerModel,
+  held: HeldEntry,
+  { claim, body }: { claim: Claim; body: string },
+): Promise<void> {
+  const { record } = claim;
+  const writer = new ClaimWriter(claim);
+  let streams = false;
+  const end = await handler.handle({
+    held,
+    name: "job",
+    model,
+    job: record,
+    read() {
+      const request = parseStored(record.url, body, limits);
+      streams = request.body.stream === true;
+      return request;
+    },
+    options: {
+      priority: record.priority,
+      jobId: record.id,
+      onAdmitted() {
+        writer.start();
+        held.start();
+      },
+      onChunk: (chunk) => writer.chunk(chunk),
+      onRestart: () => writer.restart(),
+    },
+    sink: {
+      wasStoppedBySender: async () => (await claim.state()) === "stop-requested",
+      async store(outcome) {
+        const terminalChunks = await writer.flush();
+        // A direct call that streams has had its answer already.
+        const keepResult = !(claim.direct && streams);
+        // Either write may fail alone. The sweeper adds an entry that is missing, and a worker drops one that is left over.
+        sendTogether(redis);
+        const [stored] = await Promise.all([
+          claim.finish(outcome, { keepResult, terminalChunks }),
+          held.complete().catch(() => {}),
+        ]);
+        return stored;
+      },
+    },
+  });
+  if (end === "finished") return;
+  await writer.flush();
+  await claim.release(held.waiting ? "unstarted" : "started");
+  await requeue(held, end);
+}
+
+async function claimAndRun(context: WorkerContext, model: WorkerModel, held: HeldEntry): Promise<void> {
+  const id = String(held.entry.id);
+  // The next entry is chosen before the record has been read. An entry of release 1 does not name its owner.
+  held.owner = String((held.entry.data as { owner?: unknown }).owner ?? held.owner);
+  let claim: Claim | undefined;
+  let noticed = false;
+  const stopUnlessHeld = async () => {
+    noticed = true;
+    const state = await claim?.state().catch(() => "held");
+    if (state && state !== "held") held.stop();
+  };
+  // Listening starts before the claim, so that no cancel can fall between the two.
+  const unlisten = context.notices.listen(id, stopUnlessHeld);
+  try {
+    const taken = await Claim.take(context.redis, id, held.token);
+    if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
+    claim = taken.claim;
+    held.owner = claim.record.owner;
+    held.bytes += ITEM_BYTES + taken.body.length;
+    if (noticed) void stopUnlessHeld();
+    await runClaimed(context, model, held, taken);
+  } finally {
+    unlisten();
+  }
+}
+
+export function jobSource(context: WorkerContext, model: WorkerModel, lookAhead: LookAhead): Handler {
+  return {
+    queue: internalQueue("jobs", model.runner.model.name),
+    isOwnId: (id) => isId("job", id),
+    roomBeside: (held) => cutoffsBeside(held, lookAhead),
+    process: (held) => claimAndRun(context, model, held),
+  };
+}
