@@ -10,7 +10,7 @@ import type { DailyUsage } from "../protocol/usage.js";
 import type { JobFilter } from "../queue/owner-index.js";
 import { type Call, Connection, errorOf, type Page, paginate, withRetries } from "./connection.js";
 import { readServerEvents } from "./server-events.js";
-import type { DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
+import type { Job, JobId, JobSubmission } from "./typed-job.js";
 
 export interface ClientOptions {
   /** The default is http://127.0.0.1:8080. */
@@ -26,7 +26,7 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export type JobEvent<Url extends OperationUrl = DefaultUrl> =
+export type JobEvent<Url extends OperationUrl = OperationUrl> =
   | { type: "status"; job: Job<Url> }
   | { type: "chunk"; chunk: ChunkOf<Url> }
   /** The job started over, so the chunks so far are void. */
@@ -58,17 +58,17 @@ export class Client {
   submit<Url extends OperationUrl>(
     job: JobSubmission<Url>,
     options: CallOptions & { idempotencyKey?: string } = {},
-  ): Promise<SubmittedJob<Url>> {
+  ): Promise<Job<Url>> {
     const headers = { "idempotency-key": options.idempotencyKey ?? randomUUID() };
     return this.#json("POST", "/jobs", { signal: options.signal, headers, body: job });
   }
 
-  get<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
+  get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("GET", jobPath(id), options);
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
-  async wait<Url extends OperationUrl = DefaultUrl>(
+  async wait<Url extends OperationUrl = OperationUrl>(
     id: JobId<Url>,
     options?: CallOptions,
   ): Promise<Job<Url>> {
@@ -78,7 +78,7 @@ export class Client {
     }
   }
 
-  cancel<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
+  cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>, options?: CallOptions): Promise<Job<Url>> {
     return this.#json("POST", `${jobPath(id)}/cancel`, options);
   }
 
@@ -87,7 +87,7 @@ export class Client {
   }
 
   /** The jobs of the key's owner, newest first. */
-  list<Url extends OperationUrl = DefaultUrl>(
+  list<Url extends OperationUrl = OperationUrl>(
     options: CallOptions & JobFilter = {},
   ): AsyncGenerator<Job<Url>> {
     const { signal, status, model } = options;
@@ -96,7 +96,7 @@ export class Client {
   }
 
   /** Ends after the job's final status. A stream that breaks is resumed after its last event. */
-  async *events<Url extends OperationUrl = DefaultUrl>(
+  async *events<Url extends OperationUrl = OperationUrl>(
     id: JobId<Url>,
     { signal }: CallOptions = {},
   ): AsyncGenerator<JobEvent<Url>> {

@@ -11,7 +11,7 @@ import { asOutage, connectRedis } from "../queue/redis.js";
 import { openStore, type Store } from "../queue/store.js";
 import { parseSubmission } from "../queue/submission.js";
 import { AttemptLog, deliveryOf } from "../webhook/delivery.js";
-import type { DefaultUrl, Job, JobId, JobSubmission, SubmittedJob } from "./typed-job.js";
+import type { Job, JobId, JobSubmission } from "./typed-job.js";
 
 export interface ProducerOptions {
   /** A redis:// or rediss:// URL, or the path of a unix socket. */
@@ -46,7 +46,7 @@ export class Producer implements AsyncDisposable {
   submit<Url extends OperationUrl>(
     job: JobSubmission<Url>,
     { idempotencyKey, traceparent }: ProducerSubmitOptions = {},
-  ): Promise<SubmittedJob<Url>> {
+  ): Promise<Job<Url>> {
     return this.#show<Url>(async () => {
       const policy = await readPolicy(this.#store.redis);
       this.#store.models.aliases = policy.aliases;
@@ -55,12 +55,12 @@ export class Producer implements AsyncDisposable {
     });
   }
 
-  get<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>): Promise<Job<Url>> {
+  get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
     return this.#show(() => this.#jobs.get(this.#owner, id));
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
-  async wait<Url extends OperationUrl = DefaultUrl>(
+  async wait<Url extends OperationUrl = OperationUrl>(
     id: JobId<Url>,
     { signal }: { signal?: AbortSignal } = {},
   ): Promise<Job<Url>> {
@@ -71,7 +71,7 @@ export class Producer implements AsyncDisposable {
     return job;
   }
 
-  cancel<Url extends OperationUrl = DefaultUrl>(id: JobId<Url>): Promise<Job<Url>> {
+  cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
     return this.#show(() => this.#jobs.cancel(this.#owner, id));
   }
 

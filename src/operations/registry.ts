@@ -26,12 +26,13 @@ export const OPERATIONS = [
 
 type Registered = (typeof OPERATIONS)[number];
 export type OperationUrl = Registered["url"];
-export type OperationBody = Parameters<Registered["check"]>[0];
 type OperationAt<Url extends OperationUrl> = Extract<Registered, { url: Url }>;
+export type BodyOf<Url extends OperationUrl> = Parameters<OperationAt<Url>["check"]>[0];
 export type ReplyOf<Url extends OperationUrl> = Parameters<OperationAt<Url>["reader"]["answersOf"]>[0];
 export type ChunkOf<Url extends OperationUrl> = Parameters<
   NonNullable<OperationAt<Url>["framing"]>["placeOf"]
 >[0];
+export type OperationBody = BodyOf<OperationUrl>;
 export type Reply = ReplyOf<OperationUrl>;
 export type AnyOperation = Operation<string, RequestBody, Reply, AnyChunk>;
 

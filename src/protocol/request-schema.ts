@@ -180,4 +180,3 @@ export type SdkCompletionBody = Omit<CompletionBody, "prompt"> &
   VariableFields & {
     prompt: CompletionBody["prompt"] | null;
   };
-export type SdkBody = SdkChatBody | SdkCompletionBody;

@@ -32,12 +32,16 @@ if (asked.answers.rude.type === "noul") asked.answers.rude.noul satisfies number
 // @ts-expect-error A choice needs criteria.
 await engine.ask({ state: "Hi", questions: { tone: { type: "choice" } } });
 
-// As programs for release 1 were written.
+// A job whose URL is not known may be of any kind.
 const submission: JobSubmission = { url: "/v1/completions", body: completion };
+const jobs: Job[] = [job, embedding, await client.get(storedId), await client.submit(submission)];
+for (const { result } of jobs) if (result && "choices" in result) result.choices[0].finish_reason;
+// @ts-expect-error It may be an embedding.
+(await client.get(storedId)).result?.choices;
+// @ts-expect-error An embedding has no messages.
+await client.submit({ url: "/v1/embeddings", body: chat });
+
 let polled = await client.submit({ url: "/v1/completions", body: { prompt: "Hi" } });
 polled = await client.get(storedId);
-const jobs: Job[] = [job, polled, await client.submit(submission)];
-for (const { result } of jobs) if (result?.object === "chat.completion") result.choices[0].message;
-submission.body.max_tokens;
-for await (const { result } of client.list()) result?.choices[0].finish_reason;
-for await (const event of client.events(storedId)) if (event.type === "chunk") event.chunk.choices;
+polled.result?.choices[0].text satisfies string | undefined;
+for await (const event of client.events(polled.id)) if (event.type === "chunk") event.chunk.choices[0].text;
