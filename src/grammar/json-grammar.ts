@@ -78,7 +78,11 @@ export class JsonGrammar {
   allowed(shape: Shape): { shape: Shape; values: unknown[]; types: JsonType[] } {
     this.checker.budget.spend(40 + 20 * shape.parts.length, pathOf(shape, "types"));
     const listed = this.checker.valuesOf(shape);
-    if (listed) return { shape, values: listed, types: [] };
+    if (listed) {
+      // Each value is spelled, sorted and written into a trie.
+      this.checker.budget.spend(20 * listed.length, pathOf(shape, "types"));
+      return { shape, values: listed, types: [] };
+    }
     // Any string fits {"properties": ...}, but its author wants an object.
     const meant =
       keywordValues(shape, "types").length > 0 ? [] : shape.types.filter((type) => constrains(shape, type));

@@ -15,8 +15,8 @@ export function tooLarge(path: string, problem: string): PlateauError {
   return badRequest("schema_too_large", `${path} ${problem}`, path);
 }
 
-/** An ordinary schema takes under 60,000 steps. A million take about a second. */
-const STEPS: Record<Effort, number> = { light: 100_000, full: 2_000_000 };
+/** A plain schema takes under 2,000 steps, and twenty small tools under 30,000. A million take up to a second. */
+const STEPS: Record<Effort, number> = { light: 30_000, full: 2_000_000 };
 
 /** A short schema can mean an enormous grammar. */
 export class Budget {

@@ -6,6 +6,7 @@ import { badRequest, errorCode, PlateauError } from "../protocol/errors.js";
 import { SIDE_THREAD_BYTES } from "../protocol/process-plan.js";
 import { formatBytes } from "../protocol/units.js";
 import { Gate } from "./gate.js";
+import { inTurn } from "./loop-turns.js";
 
 /** Text up to this size is parsed in place. It takes about 20 ms at worst. */
 export const LIGHT_BYTES = 256 * 2 ** 10;
@@ -14,7 +15,7 @@ export const LIGHT_BYTES = 256 * 2 ** 10;
 const OVERHEAD_BYTES = 24 * 2 ** 20;
 const IDLE_MS = 5000;
 
-/** "light": the work is on the event loop, and must throw TooHeavy rather than take over a tenth of a second. */
+/** "light": the work is on the event loop, and must throw TooHeavy rather than take more than about 20 ms. */
 export type Effort = "light" | "full";
 
 export class TooHeavy extends Error {}
@@ -120,7 +121,7 @@ export function defineTask<Input, Output>(
 ) {
   return async (input: Input, options: TaskOptions = {}): Promise<Awaited<Output>> => {
     try {
-      if (!options.heavy) return await work(input, "light");
+      if (!options.heavy) return await inTurn(() => work(input, "light"));
     } catch (error) {
       if (!(error instanceof TooHeavy)) throw error;
     }
