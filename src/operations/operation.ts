@@ -14,7 +14,7 @@ import type { AnyChunk, AnyReply, Confidence } from "../protocol/reply.js";
 import type { Storage } from "../protocol/storage.js";
 import type { Task } from "../protocol/task.js";
 import type { Effort } from "../system/side-thread.js";
-import type { Leanings } from "./questions/leanings.js";
+import type { QuestionSets } from "./questions/question-sets.js";
 
 export interface ModelSizes {
   context: number;
@@ -51,7 +51,7 @@ export interface WorkContext {
   prompter: Prompter;
   embeddingPrompter: EmbeddingPrompter;
   embeddingRules: EmbeddingRules;
-  leanings: Leanings;
+  questionSets: QuestionSets;
   limits: Limits;
   facts: ModelFacts;
   vocabulary: Vocabulary;

@@ -3,9 +3,11 @@ import type { EngineJob } from "../addon/wire.js";
 import { badRequest } from "../protocol/errors.js";
 import { orderedObject, stringifyJson } from "../protocol/json.js";
 import {
+  type Content,
   PROMPT_VERSION,
   QUESTIONS_URL,
   type Question,
+  type Questions,
   QuestionsBody,
   QuestionsReply,
 } from "../protocol/questions.js";
@@ -15,8 +17,8 @@ import type { Operation, WorkContext } from "./operation.js";
 import { checkQuestions } from "./question-checks.js";
 import { answerOf } from "./questions/answer.js";
 import type { Fork } from "./questions/label-tree.js";
-import { leaningKey } from "./questions/leanings.js";
 import { type Labels, labelsOf, type Prompt, Prompts } from "./questions/prompts.js";
+import { type KnownQuestion, questionSetKey } from "./questions/question-sets.js";
 import { optionsOf } from "./questions/wording.js";
 import { NO_TEXT } from "./reply-size.js";
 import { inputOutputCounts } from "./token-counts.js";
@@ -41,12 +43,12 @@ interface Reading {
   scores: Float32Array[];
 }
 
-/** One question of a request. Its leaning is either known, or read beside it from an empty state. */
+/** One question of a request. If its leaning is needed and not yet known, that is read beside it from an empty state. */
 interface Asked extends Reading {
   name: string;
   question: Question;
-  leaning?: number[];
-  empty?: Reading & { key: string };
+  known: KnownQuestion;
+  empty?: Reading;
 }
 
 function replyBytes({ questions }: QuestionsBody): number {
@@ -59,25 +61,41 @@ function replyBytes({ questions }: QuestionsBody): number {
   return bytes;
 }
 
-async function ask({ state, questions }: QuestionsBody, work: WorkContext): Promise<Asked[]> {
-  const prompts = new Prompts(Object.values(questions), work.prompter, work.plan.context);
-  const asked: Asked[] = [];
+async function knownOf(questions: Questions, work: WorkContext): Promise<KnownQuestion[]> {
+  const key = questionSetKey(work, Object.values(questions), work.prompter.datedText());
+  const cached = work.questionSets.get(key);
+  if (cached) return cached;
+  const set: KnownQuestion[] = [];
   let forks = 0;
-  for (const [index, [name, question]] of Object.entries(questions).entries()) {
+  for (const [name, question] of Object.entries(questions)) {
     const labels = await labelsOf(shorten(name), question, work.prompter);
     forks += labels.tree.forks.length;
     if (forks > MOST_FORKS) {
       const message = `The labels take at least ${forks} steps to tell apart, over the limit of ${MOST_FORKS}. Give them different beginnings.`;
       throw badRequest("invalid_value", message, "questions");
     }
-    const one: Asked = { name, question, labels, prompt: await prompts.of(state, index, labels), scores: [] };
-    asked.push(one);
+    set.push({ labels });
+  }
+  // Another row may have stored the set meanwhile, and will write its leanings there.
+  const first = work.questionSets.get(key) ?? set;
+  work.questionSets.set(key, first);
+  return first;
+}
+
+async function ask({ state, questions }: QuestionsBody, work: WorkContext): Promise<Asked[]> {
+  const prompts = new Prompts(Object.values(questions), work.prompter, work.plan.context);
+  const set = await knownOf(questions, work);
+  const asked: Asked[] = [];
+  for (const [index, [name, question]] of Object.entries(questions).entries()) {
+    const known = set[index] as KnownQuestion;
+    const { labels } = known;
+    const readingOf = async (text: Content): Promise<Reading> => {
+      return { labels, prompt: await prompts.of(text, index, labels), scores: [] };
+    };
+    const own = await readingOf(state);
     // Examples set the model's leaning themselves.
-    if (question.examples?.length) continue;
-    const prompt = await prompts.of("", index, labels);
-    const key = leaningKey(work, labels.names, prompt());
-    one.leaning = work.leanings.get(key);
-    if (!one.leaning) one.empty = { key, prompt, labels, scores: [] };
+    const needsLeaning = !question.examples?.length && !known.leaning;
+    asked.push({ ...own, name, question, known, empty: needsLeaning ? await readingOf("") : undefined });
   }
   return asked;
 }
@@ -96,17 +114,13 @@ function jobOf({ prompt }: Reading, { path, next }: Fork, work: WorkContext): En
 const logprobsOf = ({ labels, scores }: Reading) => labels.tree.logprobs(scores);
 
 function replyOf(asked: Asked[], cachedTokens: number, work: WorkContext): QuestionsReply {
-  for (const one of asked) {
-    if (!one.empty) continue;
-    one.leaning = logprobsOf(one.empty);
-    work.leanings.set(one.empty.key, one.leaning);
-  }
+  for (const { known, empty } of asked) if (empty) known.leaning = logprobsOf(empty);
   return {
     model: work.model,
     system_fingerprint: work.fingerprint,
     prompt_version: PROMPT_VERSION,
     answers: orderedObject(
-      asked.map((one) => [one.name, answerOf(one.question, logprobsOf(one), one.leaning)]),
+      asked.map((one) => [one.name, answerOf(one.question, logprobsOf(one), one.known.leaning)]),
     ),
     usage: {
       input_tokens: asked.reduce((sum, { prompt }) => sum + prompt().length, 0),

@@ -110,6 +110,16 @@ export class Prompter {
     return this.#chatTokens({ ...body, chat_template_kwargs }, true);
   }
 
+  /** Changes whenever the chat template prints another date or time. Empty for a template that prints none. */
+  datedText(): string {
+    const body: ChatBody = {
+      messages: [{ role: "user", content: "Hi" }],
+      chat_template_kwargs: { enable_thinking: false },
+    };
+    const { template } = this.#formats.of(body);
+    return template.source.includes("strftime_now") ? template.plainParts(body).join() : "";
+  }
+
   async #chatTokens(body: ChatBody, skipsThinking: boolean): Promise<Int32Array> {
     const { template, output } = this.#formats.of(body);
     // Some templates take quadratic time, so a chat that cannot fit is never rendered.

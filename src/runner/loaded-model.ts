@@ -4,7 +4,7 @@ import { openChildLink } from "../addon/link-child.js";
 import type { EngineJob } from "../addon/wire.js";
 import { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
-import { Leanings } from "../operations/questions/leanings.js";
+import { QuestionSets } from "../operations/questions/question-sets.js";
 import { operationOf, taskOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
 import { REQUEST_BYTES } from "../plan/planner.js";
@@ -36,7 +36,7 @@ export class LoadedModel {
   readonly model: ServedModel;
   readonly #prompter: Prompter;
   readonly #embeddingPrompter: EmbeddingPrompter;
-  readonly #leanings = new Leanings();
+  readonly #questionSets = new QuestionSets();
   readonly #limits: Limits;
   readonly #budgets: Budgets;
 
@@ -146,7 +146,7 @@ export class LoadedModel {
       prompter: this.#prompter,
       embeddingPrompter: this.#embeddingPrompter,
       embeddingRules: this.session.embeddingRules,
-      leanings: this.#leanings,
+      questionSets: this.#questionSets,
       limits: this.#limits,
       facts: this.session.facts,
       vocabulary: this.session.vocabulary,

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { answerOf } from "../../dist/operations/questions/answer.js";
 import { LabelTree } from "../../dist/operations/questions/label-tree.js";
-import { Leanings } from "../../dist/operations/questions/leanings.js";
+import { QuestionSets } from "../../dist/operations/questions/question-sets.js";
 import { Dice } from "../support/dice.js";
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -97,9 +97,11 @@ test("a label that the model likes for an empty state has to do better", () => {
   });
 });
 
-test("the cache of leanings is bounded", () => {
-  const leanings = new Leanings();
-  for (let key = 0; key < 5000; key++) leanings.set(String(key), new Array(255).fill(0));
-  expect(leanings.size * 255 * 8).toBeLessThan(256 * 2 ** 10);
-  expect(leanings.has("4999")).toBe(true);
+test("the cache of question sets is bounded", () => {
+  const sets = new QuestionSets();
+  const tree = new LabelTree(Array.from({ length: 255 }, (_, token) => [token]));
+  for (let key = 0; key < 5000; key++) sets.set(String(key), [{ labels: { lead: [], tree } }]);
+  // Each label has a token, a leaning, and a list that holds an object.
+  expect(sets.size * 255 * 200).toBeLessThan(2 * 2 ** 20);
+  expect(sets.has("4999")).toBe(true);
 });

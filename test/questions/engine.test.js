@@ -1,7 +1,8 @@
 // /v1/systemone in one process, on generated weights: what is scored, what is computed, and what is refused.
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Session } from "../../dist/engine/session.js";
 import { orderedObject } from "../../dist/protocol/json.js";
 import { PROMPT_VERSION, QUESTIONS_URL as url } from "../../dist/protocol/questions.js";
 import { Engine } from "../../dist/runner/engine.js";
@@ -170,6 +171,34 @@ describe("cost", () => {
     expect(first.computed).toBeGreaterThan(again.computed);
     expect(other).toEqual(first);
     expect(again.result.usage).toEqual(first.result.usage);
+  });
+
+  test("after the first row, only a row's own prompts are tokenized", async () => {
+    const ask = (row) => shared.current.ask({ state: stateOf(row), questions: THREE }, { owner: "counted" });
+    await ask(0);
+    const tokenize = vi.spyOn(Session.prototype, "tokenize");
+    onTestFinished(() => tokenize.mockRestore());
+    await ask(1);
+    const texts = tokenize.mock.calls.map(([parts]) => parts.join(""));
+    expect(texts).toEqual(Object.keys(THREE).map(() => expect.stringContaining(stateOf(1))));
+  });
+
+  test("a leaning is not used on another day, if the template prints the date", async () => {
+    const chatTemplate = join(scratchFolder(), "dated.jinja");
+    await writeFile(
+      chatTemplate,
+      "{{ strftime_now('%A %d') }}{% for m in messages %}{{ m.content }}{% endfor %}",
+    );
+    const engine = await openEngine({ chatTemplate });
+    const body = { state: "day", questions: { q: choice(LETTERS) } };
+    onTestFinished(() => vi.useRealTimers());
+    const askOn = (day, owner) => {
+      vi.setSystemTime(new Date(2030, 0, day, 12));
+      return engine.ask(body, { owner });
+    };
+    const [first, second, fresh] = [await askOn(1, "a"), await askOn(2, "a"), await askOn(2, "b")];
+    expect(second.answers).toEqual(fresh.answers);
+    expect(second.answers).not.toEqual(first.answers);
   });
 });
 

@@ -10,6 +10,9 @@ export interface Fork {
 
 /** Keeps the logarithm finite when longer labels seem to leave nothing. It is about the precision of a logprob. */
 const LEAST_REMAINDER = 1e-7;
+/** V8 gives an array room for 17 items at its first push. */
+const LIST_BYTES = 200;
+const ITEM_BYTES = 48;
 
 /** One step of a label: a token of a fork, or none of them for a label that ends there. */
 interface Step {
@@ -22,9 +25,16 @@ export class LabelTree {
   readonly #steps: Step[][];
 
   /** Takes the tokens of each label. No two labels may have the same, and none may have no tokens. */
-  constructor(private readonly spellings: TokenId[][]) {
+  constructor(spellings: TokenId[][]) {
     this.#steps = spellings.map(() => []);
-    this.#addFork([...spellings.keys()], []);
+    this.#addFork(spellings, [...spellings.keys()], []);
+  }
+
+  /** What the tree takes of the heap, at most, with a number for each label. */
+  get bytes(): number {
+    const tokens = this.forks.reduce((sum, { path, next }) => sum + path.length + next.length, 0);
+    const steps = this.#steps.reduce((sum, { length }) => sum + length, 0);
+    return LIST_BYTES * (2 * this.forks.length + this.#steps.length) + ITEM_BYTES * (tokens + steps);
   }
 
   /**
@@ -42,8 +52,8 @@ export class LabelTree {
   }
 
   /** `labels` are the indexes of those that start with `path`. */
-  #addFork(labels: number[], path: TokenId[]): void {
-    const nextOf = (label: number) => this.spellings[label]?.[path.length];
+  #addFork(spellings: TokenId[][], labels: number[], path: TokenId[]): void {
+    const nextOf = (label: number) => spellings[label]?.[path.length];
     const next = [...new Set(labels.flatMap((label) => nextOf(label) ?? []))];
     const fork = this.forks.push({ path, next }) - 1;
     for (const label of labels) {
@@ -52,7 +62,7 @@ export class LabelTree {
     }
     for (const token of next) {
       const sharing = labels.filter((label) => nextOf(label) === token);
-      if (sharing.length > 1) this.#addFork(sharing, [...path, token]);
+      if (sharing.length > 1) this.#addFork(spellings, sharing, [...path, token]);
     }
   }
 }

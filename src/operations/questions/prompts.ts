@@ -13,7 +13,6 @@ export type Prompt = (path?: TokenId[]) => Int32Array;
 
 /** How a question's answer is read: after the chat and `lead`, the labels begin. */
 export interface Labels {
-  names: string[];
   lead: TokenId[];
   tree: LabelTree;
 }
@@ -39,7 +38,7 @@ export async function labelsOf(name: string, question: Question, prompter: Promp
     const message = `${param} has ${quote(first)} and ${quote(names[repeated])}, which this model reads alike. Rename one.`;
     throw badRequest("invalid_value", message, param);
   }
-  return { names, lead, tree: new LabelTree(spellings) };
+  return { lead, tree: new LabelTree(spellings) };
 }
 
 export class Prompts {
