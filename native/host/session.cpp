@@ -6,6 +6,7 @@
 
 #include "grammar/grammars.h"
 #include "llama/backend.h"
+#include "llama/internals/loading_threads.h"
 
 namespace plateau {
 namespace {
@@ -50,6 +51,7 @@ std::vector<Footprint> Session::measure(const Shape& wanted, int threads) {
 }
 
 std::vector<Footprint> Session::load(const Shape& wanted, int threads) {
+  const LoadingThreads loading(threads);
   switch_weights(Weights::Mode::kResident);
   context_ = Context::open(*weights_, vocabulary_, wanted, threads, abandoned_);
   context_->rehearse();

@@ -13,6 +13,7 @@
 
 #include "core/check.h"
 #include "cpu/huge_pages.h"
+#include "llama/internals/loading_threads.h"
 #include "llama/internals/nodes.h"
 #include "llama/internals/private_member.h"
 
@@ -72,7 +73,9 @@ void allocate_in_huge_pages() {
   static const auto original = allocate;
   allocate = [](ggml_backend_buffer_type_t type, size_t bytes) {
     ggml_backend_buffer_t buffer = original(type, bytes);
-    if (buffer != nullptr) prefer_huge_pages(ggml_backend_buffer_get_base(buffer), bytes);
+    if (buffer == nullptr) return buffer;
+    prefer_huge_pages(ggml_backend_buffer_get_base(buffer), bytes);
+    buffer->iface.clear = LoadingThreads::clear;
     return buffer;
   };
 }

@@ -34,7 +34,8 @@ std::vector<llama_token> tokenize_text(const llama_vocab& vocab, const std::stri
 const std::string& piece_of(const llama_vocab& vocab, llama_token token);
 bool has_space_prefix(const llama_vocab& vocab);
 
-// Has ggml ask for huge pages for its large buffers on the host, before it first touches them. Call it once.
+// Has ggml ask for huge pages for its large buffers on the host, before it first touches them, and lets
+// LoadingThreads clear those buffers. Call it once.
 void allocate_in_huge_pages();
 
 // Lays out a step's graph, and grows the compute buffers to hold it. Null on failure.
