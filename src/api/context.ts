@@ -20,8 +20,15 @@ declare module "fastify" {
   }
 }
 
+function noCompiler(): never {
+  throw new Error("A route with a schema was added before `addInputRules`.");
+}
+
+/** `addInputRules` sets the compilers. Without these stand-ins, Fastify would first load its own, of 100 modules. */
+const schemaController = { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } };
+
 export const createApi = (options: FastifyServerOptions) =>
-  fastify(options).withTypeProvider<TypeBoxTypeProvider>();
+  fastify({ ...options, schemaController }).withTypeProvider<TypeBoxTypeProvider>();
 export type Api = ReturnType<typeof createApi>;
 
 export interface ApiContext extends HostedContext {

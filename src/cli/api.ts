@@ -6,7 +6,7 @@ import type { Command } from "commander";
 import ipaddr from "ipaddr.js";
 import { ownersOf, parseApiKeys } from "../api/auth.js";
 import { parseHostName } from "../api/hosts.js";
-import { runServer, type ServerOptions } from "../api/server.js";
+import type { ServerOptions } from "../api/server.js";
 import type { BatchFlags } from "../hosted/context.js";
 import type { Limits } from "../protocol/limits.js";
 import { type Alias, DEFAULT_POLICY, ownersShareOf } from "../queue/policy.js";
@@ -118,10 +118,12 @@ export function serverOptionsFrom(command: Command): ServerOptions {
   };
 }
 
+/** The server's code is imported only here, so that `serve` can start its engines first. */
 export async function startServer(service: ServiceProcess, redisUrl: string, options: ServerOptions) {
   const { log, telemetry, defer } = service;
   await mkdir(options.dataDir, { recursive: true, mode: 0o700 });
   const redis = await service.connectRedis(redisUrl, "fail-fast");
+  const { runServer } = await import("../api/server.js");
   const server = await runServer(redis, log, telemetry, options);
   defer(() => server.close());
   log.info(`Listening on ${server.url}`);

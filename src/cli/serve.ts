@@ -4,7 +4,7 @@ import { EARLIER_DEFAULT_MODEL, EARLIER_DEFAULT_NAME } from "../model/default-mo
 import { quote } from "../protocol/request-check.js";
 import type { Models } from "../queue/models.js";
 import { PrivateRedis } from "../queue/private-redis.js";
-import { type StrandedWork, strandedWork } from "../queue/stranded.js";
+import { modelsWithQueues, type StrandedWork, strandedWork } from "../queue/stranded.js";
 import { addApiFlags, serverOptionsFrom, startServer } from "./api.js";
 import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";
 import { addWorkerFlags, startWorker, type WorkerFlags } from "./worker.js";
@@ -28,9 +28,15 @@ function strandedNotice({ model, jobs, hasBatchRows }: StrandedWork): string {
 }
 
 /** No other worker will come for the models that this data folder served before. Their work stays in its queues. */
-async function forgetOtherModels({ log }: ServiceProcess, registry: Models, served: string[]): Promise<void> {
+async function forgetOtherModels(
+  { log }: ServiceProcess,
+  registry: Models,
+  queued: string[],
+  served: string[],
+): Promise<void> {
   await registry.forgetAllBut(served);
-  for (const work of await strandedWork(registry.redis, served)) log.warn(strandedNotice(work));
+  const others = queued.filter((model) => !served.includes(model));
+  for (const work of await strandedWork(registry.redis, others)) log.warn(strandedNotice(work));
 }
 
 export function define(command: Command): void {
@@ -39,9 +45,12 @@ export function define(command: Command): void {
     const options = { ...serverOptionsFrom(command), awaitsModel: true };
     return runService("serve", flags, async (service) => {
       const redisUrl = flags.redis ?? (await startPrivateRedis(service, options.dataDir));
-      const server = await startServer(service, redisUrl, options);
-      const { worker, models, summary } = await startWorker(service, redisUrl, flags);
-      await (flags.redis ? server.models.list() : forgetOtherModels(service, server.models, models));
+      const { worker, beside, models, summary } = await startWorker(service, redisUrl, flags, async () => {
+        const server = await startServer(service, redisUrl, options);
+        return { server, queued: flags.redis ? [] : await modelsWithQueues(server.models.redis) };
+      });
+      const { server, queued } = beside;
+      await (flags.redis ? server.models.list() : forgetOtherModels(service, server.models, queued, models));
       server.modelLoaded();
       service.log.info(`Ready at ${server.url}: ${summary}`);
 

@@ -1,13 +1,14 @@
 // `plateau worker`: one engine for each model, which takes that model's work from Redis.
 // `plateau serve` uses its flags and its start too.
 import type { Command } from "commander";
+import type { EngineOptions } from "../plan/options.js";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";
+import type { Runner } from "../runner/runner.js";
 import { openModels } from "../runner/supervisor/model-set.js";
 import { DEFAULT_HANG_TIMEOUT_MS, DEFAULT_LOAD_TIMEOUT_MS } from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
 import { untilAborted } from "../system/until-aborted.js";
-import { runWorker } from "../worker/worker.js";
 import {
   addEngineFlags,
   limitsFrom,
@@ -72,20 +73,52 @@ export function addWorkerFlags(command: Command): Command {
   return addEngineFlags(command, modelsFlag());
 }
 
-export async function startWorker(service: ServiceProcess, redisUrl: string, flags: WorkerFlags) {
-  const { log, defer, stopping } = service;
-  const modelOptions = modelOptionsFrom(flags);
+/**
+ * The engines load in processes of their own, so this process does `meanwhile` in that time. If `meanwhile` fails,
+ * the load stops.
+ */
+async function loadModels<T>(
+  { log, defer, stopping }: ServiceProcess,
+  models: EngineOptions[],
+  flags: WorkerFlags,
+  meanwhile: () => Promise<T>,
+): Promise<[Runner[], T]> {
+  const failed = new AbortController();
+  const [loaded, other] = await Promise.allSettled([
+    openModels(models, {
+      log,
+      signal: AbortSignal.any([stopping, failed.signal]),
+      idleUnloadMs: flags.idleUnload,
+      hangTimeoutMs: flags.hangTimeout,
+      loadTimeoutMs: flags.loadTimeout,
+      onProgress: progressReporter(),
+    }),
+    meanwhile().catch((error) => {
+      failed.abort(error);
+      throw error;
+    }),
+  ]);
+  if (loaded.status === "fulfilled") defer(loaded.value.close);
+  if (other.status === "rejected") throw other.reason;
+  if (loaded.status === "rejected") throw loaded.reason;
+  return [loaded.value.runners, other.value];
+}
+
+/** `startBeside` starts the rest of the process while the models load. No work is taken until it has ended. */
+export async function startWorker<T>(
+  service: ServiceProcess,
+  redisUrl: string,
+  flags: WorkerFlags,
+  startBeside: () => Promise<T>,
+) {
+  const { log } = service;
+  const models = modelOptionsFrom(flags);
   // Before the model, so that a wrong address is not found out after a long download.
   const redis = await service.connectRedis(redisUrl, "patient");
-  const { runners, close } = await openModels(modelOptions, {
-    log,
-    signal: stopping,
-    idleUnloadMs: flags.idleUnload,
-    hangTimeoutMs: flags.hangTimeout,
-    loadTimeoutMs: flags.loadTimeout,
-    onProgress: progressReporter(),
-  });
-  defer(close);
+  const [runners, { beside, runWorker }] = await loadModels(service, models, flags, async () => ({
+    beside: await startBeside(),
+    ...(await import("../worker/worker.js")),
+  }));
   const { lockDuration: lockMs, lookAhead, readyFile } = flags;
   const starting = runWorker(redis, runners, log, {
     limits: limitsFrom(flags),
@@ -102,14 +135,14 @@ export async function startWorker(service: ServiceProcess, redisUrl: string, fla
     const shape = `${plan.slots} slots, ${plan.context} tokens of context, a ceiling of ${formatBytes(plan.ceiling_bytes)}`;
     return `${runner.model.name} on ${device} (${shape})`;
   });
-  return { worker, models: runners.map(({ model }) => model.name), summary: summaries.join("; ") };
+  return { worker, beside, models: runners.map(({ model }) => model.name), summary: summaries.join("; ") };
 }
 
 export function define(command: Command): void {
   addWorkerFlags(addServiceFlags(command, "required"));
   command.action((flags: Required<ServiceFlags> & WorkerFlags) =>
     runService("worker", flags, async (service) => {
-      const { worker, summary } = await startWorker(service, flags.redis, flags);
+      const { worker, summary } = await startWorker(service, flags.redis, flags, async () => {});
       service.log.info(`Ready: ${summary}`);
       await service.stopped;
       await worker.drain(service.deadline);

@@ -65,6 +65,11 @@ export class AllowanceTooSmall extends Error {
 /** What the engine reports for one device. Its `reserve_bytes` is llama.cpp's bookkeeping for a full pool. */
 type Footprint = Parts[];
 
+interface Sizes {
+  devices: Footprint;
+  attention: Attention;
+}
+
 export interface Subject {
   facts: ModelFacts;
   gpus: Gpu[];
@@ -100,6 +105,8 @@ export class Planner {
   #computeExcessBytes: number[] = [];
   /** As much of `options.carriedBytes` as the budgets allow. */
   #carriedBytes: number[] = [];
+  /** By shape. The engine builds a context for each estimate, and one fit asks about some shapes several times. */
+  readonly #estimates = new Map<string, Sizes>();
 
   constructor(
     private readonly channel: Channel,
@@ -275,11 +282,11 @@ export class Planner {
     // On a CPU, ggml's threads spin between steps, and leave no core for another pool.
     const samplerThreads = this.#onGpu ? Math.min(threads, shape.slots, MOST_SAMPLER_THREADS) : 1;
     const fields = { ...shape, threads, samplerThreads, prefixSharing, maxTopLogprobs };
-    const { devices, attention } = await this.channel.call<{ devices: Footprint; attention: Attention }>(
-      op,
-      fields,
-    );
-    this.attention = attention;
-    return devices;
+    const key = [shape.slots, shape.context, shape.kvTokens, shape.stepTokens].join();
+    const known = op === "measure" ? this.#estimates.get(key) : undefined;
+    const sizes = known ?? (await this.channel.call<Sizes>(op, fields));
+    if (op === "measure") this.#estimates.set(key, sizes);
+    this.attention = sizes.attention;
+    return sizes.devices;
   }
 }

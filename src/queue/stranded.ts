@@ -13,20 +13,24 @@ export interface StrandedWork {
 const QUEUE_META = /:(?:jobs|chunks)\.([^:]+):meta$/;
 
 /** It scans every key, so it suits a private Redis at start-up. The registry of models forgets those that are not served. */
-export async function strandedWork(redis: Redis, served: string[]): Promise<StrandedWork[]> {
+export async function modelsWithQueues(redis: Redis): Promise<string[]> {
   const models = new Set<string>();
   for await (const keys of redis.scanStream({ match: key("*", "meta"), count: 10_000 }))
     for (const name of keys as string[]) {
       const [, model] = QUEUE_META.exec(name) ?? [];
       if (model) models.add(decodeURIComponent(model));
     }
+  return [...models].sort();
+}
 
+/** Of models that are not served, those that have work waiting. */
+export async function strandedWork(redis: Redis, models: string[]): Promise<StrandedWork[]> {
   async function entries(kind: QueueKind, model: string): Promise<number> {
     const { counts } = await readDepth(redis, internalQueue(kind, model));
     return Object.values(counts).reduce((sum, count) => sum + count);
   }
   const stranded: StrandedWork[] = [];
-  for (const model of [...models].filter((name) => !served.includes(name)).sort()) {
+  for (const model of models) {
     const jobs = await entries("jobs", model);
     const hasBatchRows = (await entries("chunks", model)) > 0;
     if (jobs > 0 || hasBatchRows) stranded.push({ model, jobs, hasBatchRows });

@@ -1,9 +1,11 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
+
+import { openChildLink } from "../../addon/link-child.js";
 import { runOnEngine } from "../../batch/engine-executor.js";
 import { trialRequest } from "../../batch/input/requests.js";
-import { prepareEngine } from "../../engine/setup.js";
+import { type EngineSetup, prepareEngine } from "../../engine/setup.js";
 import type { EngineOptions } from "../../plan/options.js";
-import { openWithoutWeights } from "../../runner/loaded-model.js";
+import { LoadedModel } from "../../runner/loaded-model.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
@@ -28,10 +30,17 @@ async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
 }
 
 export function localBackend(options: EngineOptions): Backend {
+  let prepared: Promise<EngineSetup> | undefined;
+  /** The device's trials and the files' fingerprints are made once for the command. */
+  function prepare(signal: AbortSignal): Promise<EngineSetup> {
+    prepared ??= prepareEngine(options, { signal, onProgress: progressReporter() });
+    return prepared;
+  }
+
   return {
     // Not the context or the limits: to raise one and add --retry-failed is the cure for rows that were too long.
     async identity(signal) {
-      const setup = await prepareEngine(options, { signal, onProgress: progressReporter() });
+      const setup = await prepare(signal);
       const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
       return {
         [THE_MODEL]: model,
@@ -44,13 +53,16 @@ export function localBackend(options: EngineOptions): Backend {
     async checkQuestions(source) {
       const request = trialRequest(source.settings);
       if (!request) return;
-      const prompts = await openWithoutWeights(options, { signal: source.signal });
+      const { signal } = source;
+      const setup = await prepare(signal);
+      const prompts = await LoadedModel.open(await openChildLink(), setup, "plan", { signal });
       await prompts.promptTokens(request).finally(() => prompts.close());
     },
 
     async open({ meter, signal }) {
       const warn = (_fields: object, message: string) => meter.say(message);
-      const runner = await Supervisor.open(options, { signal, log: { info() {}, warn, error: warn } });
+      const log = { info() {}, warn, error: warn };
+      const runner = await Supervisor.start(await prepare(signal), { signal, log });
       return { run: (work) => runWithMeter(runner, work), [Symbol.asyncDispose]: () => runner.close() };
     },
   };

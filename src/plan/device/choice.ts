@@ -1,5 +1,6 @@
 // Chooses between the CPU and the GPU plug-ins, and says why one was passed over.
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { addonPath } from "../../addon/addon-build.js";
 import { prebuiltPlugin } from "../../addon/llama-source.js";
 import { messageOf } from "../../protocol/errors.js";
@@ -21,11 +22,29 @@ export interface DeviceChoice {
 /** How each back end says that there is no GPU of its kind, as against one that does not work. */
 const ABSENT = /found no (NVIDIA driver|device)|CUDA error 100 |shows no GPU/;
 
-/** A trial of Vulkan starts every installed driver, so `auto` first looks for a card. */
+const CUDA_DRIVER = "libcuda.so.1";
+/** glibc's list of the installed libraries. */
+const LOADER_CACHE = "/etc/ld.so.cache";
+
+/** A card may have no device node until its driver is first used, so a driver in the loader's reach counts too. */
+function mayHaveCudaDevice(): boolean {
+  const { LD_LIBRARY_PATH = "", LD_PRELOAD } = process.env;
+  const drivers = LD_LIBRARY_PATH.split(":").map((folder) => join(folder, CUDA_DRIVER));
+  if (LD_PRELOAD || ["/dev/nvidiactl", "/dev/dxg", ...drivers].some(existsSync)) return true;
+  try {
+    return readFileSync(LOADER_CACHE).includes(CUDA_DRIVER);
+  } catch {
+    return true;
+  }
+}
+
 function mayHaveVulkanDevice(): boolean {
   const nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
   return process.env.GGML_VK_VISIBLE_DEVICES !== undefined || nodes.some(existsSync);
 }
+
+/** A trial starts a process, and Vulkan's also every installed driver. So `auto` first looks for signs of a card. */
+const MAY_HAVE_DEVICE = { cuda: mayHaveCudaDevice, vulkan: mayHaveVulkanDevice, metal: () => true };
 
 /** Throws the reason that the back end cannot be used. */
 async function chooseBackend(backend: Backend, onProgress?: OnProgress): Promise<DeviceChoice> {
@@ -46,8 +65,7 @@ export async function chooseDevice(device: Device = "auto", onProgress?: OnProgr
   const notices: string[] = [];
   for (const backend of device === "auto" ? automatic : [device]) {
     try {
-      if (device === "auto" && backend === "vulkan" && !mayHaveVulkanDevice())
-        throw new Error("this machine shows no GPU");
+      if (device === "auto" && !MAY_HAVE_DEVICE[backend]()) throw new Error("this machine shows no GPU");
       const choice = await chooseBackend(backend, onProgress);
       return { ...choice, notices: [...notices, ...choice.notices] };
     } catch (error) {
