@@ -4,9 +4,12 @@ import type { Command } from "commander";
 import type { EngineOptions } from "../plan/options.js";
 import { formatBytes } from "../protocol/units.js";
 import { PREFIX } from "../queue/keys.js";
-import type { Runner } from "../runner/runner.js";
 import { openModels } from "../runner/supervisor/model-set.js";
-import { DEFAULT_HANG_TIMEOUT_MS, DEFAULT_LOAD_TIMEOUT_MS } from "../runner/supervisor/supervisor.js";
+import {
+  DEFAULT_HANG_TIMEOUT_MS,
+  DEFAULT_LOAD_TIMEOUT_MS,
+  type Supervisor,
+} from "../runner/supervisor/supervisor.js";
 import { progressReporter } from "../system/progress.js";
 import { untilAborted } from "../system/until-aborted.js";
 import {
@@ -82,7 +85,7 @@ async function loadModels<T>(
   models: EngineOptions[],
   flags: WorkerFlags,
   meanwhile: () => Promise<T>,
-): Promise<[Runner[], T]> {
+): Promise<[Supervisor[], T]> {
   const failed = new AbortController();
   const [loaded, other] = await Promise.allSettled([
     openModels(models, {

@@ -2,7 +2,7 @@
 import { EngineGone, type Link } from "../addon/link.js";
 import { openChildLink } from "../addon/link-child.js";
 import type { EngineJob } from "../addon/wire.js";
-import { Session } from "../engine/session.js";
+import type { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
 import { QuestionSets } from "../operations/questions/question-sets.js";
 import { operationOf, taskOf } from "../operations/registry.js";
@@ -22,13 +22,11 @@ import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
 import { ByteBudget } from "../system/byte-budget.js";
 import { type Attempt, type AttemptOptions, failure, runAttempt } from "./attempt.js";
-import { type EngineLog, WARNINGS_TO_STDERR } from "./engine-log.js";
+import { openSession, type PlannedSession, type SessionOpening } from "./open-session.js";
 import { type Budgets, ReplyBudgets } from "./reservation.js";
 import type { RunOptions, ServedModel } from "./runner.js";
 
-interface LoadOptions {
-  log?: EngineLog;
-  signal?: AbortSignal;
+interface LoadOptions extends SessionOpening {
   budgets?: ReplyBudgets;
 }
 
@@ -45,20 +43,18 @@ export class LoadedModel {
     link: Link,
     setup: EngineSetup,
     depth: "plan" | "load",
-    { log = WARNINGS_TO_STDERR, signal, budgets = new ReplyBudgets() }: LoadOptions,
+    { budgets, ...opening }: LoadOptions,
   ): Promise<LoadedModel> {
-    const kill = () => link.kill();
-    signal?.addEventListener("abort", kill);
+    return LoadedModel.over(await openSession(link, setup.session, depth, opening), setup, budgets);
+  }
+
+  /** A failure closes the session. */
+  static async over({ session, plan }: PlannedSession, setup: EngineSetup, budgets = new ReplyBudgets()) {
     try {
-      signal?.throwIfAborted();
-      const session = await Session.open(link, setup.session);
-      for (const notice of session.notices) log.warn({}, notice);
-      return new LoadedModel(session, setup, await session[depth](), budgets);
+      return new LoadedModel(session, setup, plan, budgets);
     } catch (error) {
-      await link.close();
-      throw signal?.aborted ? signal.reason : error;
-    } finally {
-      signal?.removeEventListener("abort", kill);
+      await session.close();
+      throw error;
     }
   }
 

@@ -7,7 +7,8 @@ import { messageOf, PlateauError } from "../../protocol/errors.js";
 import { repeat } from "../../system/repeat.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
-import { LoadedModel } from "../loaded-model.js";
+import type { LoadedModel } from "../loaded-model.js";
+import { openSession } from "../open-session.js";
 import type { ReplyBudgets } from "../reservation.js";
 import type { RunnerStatus, ServedModel } from "../runner.js";
 import { Watchdog } from "./watchdog.js";
@@ -156,7 +157,12 @@ export class EngineProcess {
     try {
       outer?.throwIfAborted();
       await untilAborted(this.#checkFiles(), signal);
-      loaded = await LoadedModel.open(await openChildLink(), this.setup, "load", { log, signal, budgets });
+      // The operations are half of a worker's modules, so they are imported while the engine loads.
+      const [planned, { LoadedModel }] = await Promise.all([
+        openSession(await openChildLink(), this.setup.session, "load", { log, signal }),
+        import("../loaded-model.js"),
+      ]);
+      loaded = await LoadedModel.over(planned, this.setup, budgets);
       await untilAborted(this.#checkFiles(), signal);
       return { loaded, stats: await untilAborted(loaded.session.stats(), signal) };
     } catch (error) {
