@@ -6,7 +6,7 @@ import { badRequest } from "../protocol/errors.js";
 import { isFinal, JOB_STATUSES } from "../protocol/job.js";
 import { IdParams } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
-import { Job } from "../queue/job-record.js";
+import { Job } from "../queue/job-object.js";
 import { JobSubmission } from "../queue/submission.js";
 import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";

@@ -3,7 +3,7 @@
 import { type BatchRecord, batchObjectOf } from "../hosted/batch-record.js";
 import type { Coordinator } from "../hosted/coordinator.js";
 import { isFinal } from "../protocol/job.js";
-import { jobOf } from "../queue/job-record.js";
+import { jobOf } from "../queue/job-object.js";
 import { findJobIds, type JobFilter, ownersWithJobs } from "../queue/owner-index.js";
 import { readDailyUsage, readFailures } from "../queue/usage.js";
 import { OPERATOR } from "./auth.js";

@@ -67,11 +67,11 @@ test("`serve` with no GPU starts one engine process, and loads few files of pack
   expect(ofPackages.length).toBeLessThan(200);
 });
 
-test("`serve` does not import the API or BullMQ before it can start its engine", async () => {
+test("`serve` imports neither the API, BullMQ nor the operations before it can start its engine", async () => {
   const help = await witnessed(["serve", "--help"]);
   expect(await help.exited).toBe(0);
   expect(help.modules()).toContainEqual(expect.stringContaining("model-set.js"));
-  expect(help.modules().filter((url) => /fastify|vendor\/bullmq/.test(url))).toEqual([]);
+  expect(help.modules().filter((url) => /fastify|vendor\/bullmq|operations\/registry/.test(url))).toEqual([]);
 });
 
 test("a port that is in use stops `serve` and its load, with one line", async () => {
