@@ -7,6 +7,7 @@ import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { ROOT } from "../../scripts/run.js";
 
 export const RELEASE_1 = "1ae98ac";
+export const RELEASE_2 = "472b743";
 
 export async function builtFolderOf(commit) {
   const folder = join(defaultCacheDir(), `plateau-${commit}`);

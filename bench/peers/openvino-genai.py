@@ -1,4 +1,4 @@
-"""OpenVINO GenAI as a peer: int8 weights, continuous batching and prefix caching.
+"""OpenVINO GenAI as a peer, with continuous batching and prefix caching.
 
 Usage: openvino-genai.py run|predict FOLDER. Either reads its work as JSON on standard input, and prints its result.
 """

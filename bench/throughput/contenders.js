@@ -1,18 +1,14 @@
 // Each contender runs a workload in fresh processes, and gives { seconds, computed, generated, peakBytes }.
 // Loading and one warm-up request are outside the time.
 import { execFile } from "node:child_process";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { Template } from "@huggingface/jinja";
 import { Agent, request } from "undici";
 import { timeOnPlainLlama } from "../../dist/check/plain-llama.js";
 import { Engine } from "../../dist/index.js";
-import { readGguf } from "../../dist/model/gguf/reader.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startService } from "../../test/support/service.js";
-import { builtFolderOf, RELEASE_1, serviceStarterOf } from "../peers/earlier-plateau.js";
+import { RELEASE_2, serviceStarterOf } from "../peers/earlier-plateau.js";
 import { startLlamaServer } from "../peers/llama-server.js";
 import { NO_TELEMETRY, openvinoCommand } from "../peers/openvino.js";
 import { pluginFor } from "../peers/plugin.js";
@@ -112,21 +108,15 @@ export async function pipeThrough([command, args], input, env) {
 
 /** The libraries get their prompts already rendered and tokenized, and time themselves. */
 async function tokenizedWork({ bodies, oneAtATime }, setting) {
-  const template = new Template(readGguf(setting.model).metadata.get("tokenizer.chat_template"));
   const tokenizer = await openWithoutWeights({ model: setting.model, device: "cpu" });
   const prepare = async (body) => {
     const url = body.messages ? "/v1/chat/completions" : "/v1/completions";
     const [tokens] = await tokenizer.promptTokens({ url, body });
-    const prompt = body.prompt ?? template.render({ messages: body.messages, add_generation_prompt: true });
-    return { ...body, prompt, tokens: [...tokens] };
+    return { ...body, tokens: [...tokens] };
   };
   const jobs = await Promise.all(bodies.map(prepare)).finally(() => tokenizer.close());
   const slots = oneAtATime ? 1 : setting.slots;
   return { ...setting, slots, slotTokens: SLOT_TOKENS, jobs };
-}
-
-async function inProcess(command, workload, setting, env) {
-  return pipeThrough(command, await tokenizedWork(workload, setting), env);
 }
 
 /** With the cache that suits the device: one pool on a CPU, and one for each slot on a GPU. */
@@ -142,12 +132,14 @@ async function plainLoop(workload, setting) {
   });
 }
 
-const NODE_LLAMA_CPP = fileURLToPath(new URL("../peers/node-llama-cpp.js", import.meta.url));
-
 export const PEERS = {
-  "release 1": async (workload, setting) => plateau(workload, setting, [], await serviceStarterOf(RELEASE_1)),
+  "release 2": async (workload, setting) => plateau(workload, setting, [], await serviceStarterOf(RELEASE_2)),
   OpenVINO: async (workload, setting) =>
-    inProcess(await openvinoCommand("run", workload.repository), workload, setting, NO_TELEMETRY),
+    pipeThrough(
+      await openvinoCommand("run", workload.repository, setting.format),
+      await tokenizedWork(workload, setting),
+      NO_TELEMETRY,
+    ),
   "Plateau, 16 slots": (workload, setting) =>
     engineOnly({ ...workload, engine: { ...workload.engine, slots: 16 } }, setting),
   "Plateau, tight limit": (workload, setting) =>
@@ -155,11 +147,6 @@ export const PEERS = {
       { ...workload, bodies: workload.bodies.map((body) => ({ ...body, max_tokens: 96 })) },
       setting,
     ),
-  async "node-llama-cpp"(workload, setting) {
-    // Release 1 depends on it, at the version that our libraries come from.
-    const installed = join(await builtFolderOf(RELEASE_1), "node_modules/node-llama-cpp");
-    return inProcess([process.execPath, [NODE_LLAMA_CPP, installed]], workload, setting);
-  },
   "bare loop": plainLoop,
   "Plateau, sharing off": (workload, setting) => plateau(workload, setting, ["--no-prefix-sharing"]),
   "Plateau, greedy": ({ bodies }, setting) =>

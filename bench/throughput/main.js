@@ -10,27 +10,27 @@ import { queueCost } from "./queue-cost.js";
 import { HEADER, rows } from "./report.js";
 import { roofline } from "./roofline.js";
 import { describeTuning, parseTuning, tune } from "./tuning.js";
-import { MODELS, WORKLOADS } from "./workloads.js";
+import { FORMATS, MODELS, WORKLOADS } from "./workloads.js";
 
 /** Measurements that are no race. Each gives its own lines of text. */
 const PROBES = {
-  kl: () => quality(MODELS["135M"], threads, isChosen),
-  "kl-1.7B": () => quality(MODELS["1.7B"], threads, isChosen),
-  roofline: async () =>
-    roofline({ "135M": await MODELS["135M"].model(), "1.7B": await MODELS["1.7B"].model() }, threads),
+  kl: () => quality(MODELS["135M"], formats, threads, isChosen),
+  "kl-1.7B": () => quality(MODELS["1.7B"], formats, threads, isChosen),
+  roofline: () => roofline(MODELS, formats, threads),
   queue: queueCost,
 };
 const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(PROBES)];
 const command = new Command("npm run bench --")
   .addArgument(new Argument("[workloads...]", "what to measure (default: all)").choices(NAMES))
   .addOption(new Option("--device <device>").choices(TEST_DEVICES).default(DEVICE))
+  .addOption(new Option("--formats <types...>", "of the real models' weights").default(FORMATS))
   .option("--threads <n>", "for every contender", integer(1), defaultThreads())
   .option("--rounds <n>", "runs of each contender", integer(1), 3)
   .option("--against <flags>", 'no search: llama-server with these, as "--parallel 1"', parseTuning)
   .addOption(new Option("--peers <names...>", "only these").choices(["llama-server", ...Object.keys(PEERS)]))
   .option("--no-peers", "run Plateau alone, for profiling")
   .parse();
-const { device, threads, rounds, against, peers } = command.opts();
+const { device, formats, threads, rounds, against, peers } = command.opts();
 const chosen = command.args.length > 0 ? command.args : NAMES;
 
 const isChosen = (peer) => (Array.isArray(peers) ? peers.includes(peer) : peers !== false);
@@ -52,10 +52,15 @@ async function contendersFor(workload, setting, note) {
   return contenders;
 }
 
-async function measure(name) {
+async function measure(workload, format, name) {
   const note = (text) => console.error(`  ${name}, ${text}`);
-  const workload = WORKLOADS[name];
-  const setting = { model: await workload.model(), device, threads, slots: device === "cpu" ? 16 : 64 };
+  const setting = {
+    model: await workload.model(format),
+    format,
+    device,
+    threads,
+    slots: device === "cpu" ? 16 : 64,
+  };
   const contenders = [...(await contendersFor(workload, setting, note))];
   const results = new Map(contenders.map(([contender]) => [contender, []]));
   for (let round = 1; round <= rounds; round++) {
@@ -69,4 +74,9 @@ async function measure(name) {
 }
 
 console.log(`${cpus()[0].model}, device ${device}, ${threads} threads, ${rounds} rounds\n\n${HEADER}`);
-for (const name of chosen) console.log(name in PROBES ? `\n${await PROBES[name]()}` : await measure(name));
+for (const name of chosen) {
+  const workload = WORKLOADS[name];
+  if (!workload) console.log(`\n${await PROBES[name]()}`);
+  else if (!workload.repository) console.log(await measure(workload, undefined, name));
+  else for (const format of formats) console.log(await measure(workload, format, `${name}, ${format}`));
+}

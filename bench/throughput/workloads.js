@@ -76,11 +76,25 @@ function labellings(count, prefixRole) {
 }
 
 /** Answers that all follow one long system message, as a batch's rows do. */
-function sharedPrefix() {
+function sharedPrefix(count, answerTokens) {
   const dice = new Dice(7);
   const system = paragraph(dice, 36);
-  return times(16, (_, index) => chat(system, `${index + 1}. ${question(dice)}`, exactly(48)));
+  return times(count, (_, index) => chat(system, `${index + 1}. ${question(dice)}`, exactly(answerTokens)));
 }
+
+/** Eight turns of one conversation. Its earlier answers are given, so that every contender reads the same text. */
+function turns() {
+  const dice = new Dice(8);
+  const messages = [{ role: "system", content: persona(dice) }];
+  return times(8, () => {
+    messages.push({ role: "user", content: `${paragraph(dice, 3)} ${question(dice)}` });
+    const body = { ...chat("", "", exactly(24)), messages: [...messages], prompt_cache_key: "turns" };
+    messages.push({ role: "assistant", content: paragraph(dice, 1) });
+    return body;
+  });
+}
+
+const trickle = () => sharedPrefix(8, 16).map((body) => ({ ...body, prompt_cache_key: "trickle" }));
 
 function scorings() {
   const dice = new Dice(4);
@@ -110,37 +124,41 @@ export const MODELS = {
   "135M": { model: realModel, repository: "HuggingFaceTB/SmolLM2-135M-Instruct" },
   "1.7B": { model: smolLm2Large, repository: "HuggingFaceTB/SmolLM2-1.7B-Instruct" },
 };
-const RIVALS = ["release 1", "OpenVINO", "llama-server"];
+export const FORMATS = ["Q8_0", "Q4_K_M", "BF16"];
+const RIVALS = ["release 2", "OpenVINO", "llama-server"];
 
-/** `peers` are the contenders beside Plateau. A workload with `engine` options runs on the engine alone. */
+/**
+ * `peers` are the contenders beside Plateau. A workload with `engine` options runs on the engine alone, and one
+ * with a `repository` runs in each format.
+ */
 export const WORKLOADS = {
-  chats: { ...MODELS["135M"], bodies: mixedChats(48), peers: [...RIVALS, "node-llama-cpp", "bare loop"] },
+  chats: { ...MODELS["135M"], bodies: mixedChats(48), peers: [...RIVALS, "bare loop"] },
   prefill: { ...MODELS["135M"], bodies: longPrompts(8), peers: RIVALS },
   alone: {
     ...MODELS["135M"],
     bodies: loneChats(3),
     oneAtATime: true,
-    peers: [...RIVALS, "node-llama-cpp", "bare loop"],
+    peers: [...RIVALS, "bare loop"],
   },
   "chats-1.7B": { ...MODELS["1.7B"], bodies: mixedChats(16), peers: RIVALS },
   "prefill-1.7B": { ...MODELS["1.7B"], bodies: longPrompts(2), peers: RIVALS },
   "alone-1.7B": { ...MODELS["1.7B"], bodies: loneChats(1), oneAtATime: true, peers: RIVALS },
-  "prefix-1.7B": { ...MODELS["1.7B"], bodies: sharedPrefix(), peers: RIVALS },
-  "chats-Q4_0": { model: () => realModel("Q4_0"), bodies: mixedChats(48), peers: ["release 1"] },
-  "chats-Q4_1": { model: () => realModel("Q4_1"), bodies: mixedChats(48), peers: ["release 1"] },
+  "prefix-1.7B": { ...MODELS["1.7B"], bodies: sharedPrefix(16, 48), peers: RIVALS },
+  turns: { model: realModel, bodies: turns(), oneAtATime: true, peers: ["llama-server"] },
+  trickle: { model: realModel, bodies: trickle(), oneAtATime: true, peers: ["llama-server"] },
   "hybrid-chats": { model: hybridModel08b, bodies: mixedChats(16), peers: ["llama-server"] },
   "hybrid-rows": { model: hybridModel08b, bodies: labellings(32, "user"), peers: ["llama-server"] },
   "hybrid-rows-system": { model: hybridModel08b, bodies: labellings(32, "system"), peers: ["llama-server"] },
-  documents: { model: realModel, bodies: documents(false), peers: ["release 1", "llama-server"] },
-  shuffled: { model: realModel, bodies: documents(true), peers: ["release 1", "llama-server"] },
-  extraction: { model: realModel, bodies: extractions(24), peers: ["release 1", "llama-server"] },
-  scoring: { model: realModel, bodies: scorings(), peers: ["release 1", "Plateau, sharing off"] },
+  documents: { model: realModel, bodies: documents(false), peers: ["release 2", "llama-server"] },
+  shuffled: { model: realModel, bodies: documents(true), peers: ["release 2", "llama-server"] },
+  extraction: { model: realModel, bodies: extractions(24), peers: ["release 2", "llama-server"] },
+  scoring: { model: realModel, bodies: scorings(), peers: ["release 2", "Plateau, sharing off"] },
   "top-p": {
     model: wideVocabularyModel,
     bodies: wideTexts({ temperature: 1, top_p: 0.95 }),
-    peers: ["llama-server", "Plateau, greedy", "node-llama-cpp"],
+    peers: ["llama-server", "Plateau, greedy"],
   },
-  schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["llama-server", "node-llama-cpp"] },
+  schema: { model: wideVocabularyModel, bodies: extractions(8), peers: ["llama-server"] },
   slots: {
     model: () => generatedModel({ name: "thin", width: 128, heads: 2, kvHeads: 1, type: "Q8_0" }),
     bodies: longJobs(),

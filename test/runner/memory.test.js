@@ -3,9 +3,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
-import { MIB, only, openEngine, openSupervisor, requestOf, sharedRunner, user } from "../support/engines.js";
+import { MIB, only, openSupervisor, requestOf, sharedRunner, user } from "../support/engines.js";
 import { generatedModel, tinyAdapter } from "../support/models.js";
 import { variedSchema } from "../support/schemas.js";
+import { controlEngines, recordEngineJobs } from "./controls.js";
 import { openAndClose } from "./reopening.js";
 
 const EMPTY = {
@@ -132,11 +133,18 @@ test("a buffer that one job makes grow shows in that job's receipt, and in no ot
 });
 
 test("a job of a sooner priority passes those that wait", async () => {
-  const engine = await openEngine({ slots: 1 });
+  const { env, allowSteps } = controlEngines({ steps: 0 });
+  const { runner } = await openSupervisor({ slots: 1, env, faults: {} });
+  const { reached } = recordEngineJobs();
   const order = [];
   const run = (priority) =>
-    engine.run(job(5, 300, priority), { priority, onAdmitted: () => order.push(priority) });
-  await Promise.all([11, 11, 11, 9, 1].map(run));
+    runner.run(job(5, 300, priority), { priority, onAdmitted: () => order.push(priority) });
+  const running = [run(11)];
+  await reached(runner, 1);
+  running.push(...[11, 11, 9, 1].map(run));
+  await reached(runner, 5);
+  allowSteps();
+  await Promise.all(running);
   expect(order.filter((priority) => priority < 11)).toEqual([1, 9]);
   expect(order.at(-1)).toBe(11);
 });

@@ -21,7 +21,7 @@ const IMPORT_QUANTS = [
     "Q4_1",
     "Q4_0",
   ],
-  ...["IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"],
+  ...["IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K", "MXFP4_MOE"],
 ];
 const PREFERRED_QUANTS = ["Q4_K_M", "Q8_0"];
 
