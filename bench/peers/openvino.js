@@ -10,7 +10,7 @@ const VERSION = "2026.4.1.0";
 const PACKAGES = [`openvino-genai==${VERSION}`, "optimum-intel==2.2.0", "nncf==3.4.0", "torch==2.10.0"];
 const SCRIPT = fileURLToPath(new URL("openvino-genai.py", import.meta.url));
 
-/** It has no BF16 files, and computes in BF16 wherever the CPU can. */
+/** It cannot read GGUF files in BF16, or with Q5_0 as small Q4_K_M models have. It computes in BF16 wherever the CPU can. */
 const WEIGHT_FORMATS = { Q8_0: "int8", Q4_K_M: "int4", BF16: "fp16" };
 
 export const NO_TELEMETRY = { OPENVINO_TELEMETRY_OPTOUT: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
@@ -39,6 +39,7 @@ export async function openvinoCommand(action, repository, format) {
       "--weight-format",
       weights,
     ];
+    if (weights === "int4") options.push("--group-size-fallback", "adjust");
     await rm(`${model}.partial`, { recursive: true, force: true });
     await runTool("env", [...settings, ...exporter, ...options, `${model}.partial`]);
     await rename(`${model}.partial`, model);
