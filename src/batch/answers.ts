@@ -3,8 +3,8 @@ import type { Answer } from "../operations/operation.js";
 import { answersIn } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
+import type { RequestKey } from "./request-key.js";
 import { errorOf, type RowHead, type RowResult, reject, rejectedResult, replyOf } from "./row.js";
-import type { Stamp } from "./stamp.js";
 
 /** One for each choice or input. None for a row that failed. */
 export function answersOf(result: RowResult): Answer[] {
@@ -12,7 +12,7 @@ export function answersOf(result: RowResult): Answer[] {
   return reply ? answersIn(reply) : [];
 }
 
-function isWhole({ value, isCut }: Answer, form: Stamp["form"]): boolean {
+function isWhole({ value, isCut }: Answer, form: RequestKey["form"]): boolean {
   if (form === undefined || typeof value !== "string") return true;
   if (form === "text") return !isCut;
   try {
@@ -25,9 +25,9 @@ function isWhole({ value, isCut }: Answer, form: Stamp["form"]): boolean {
 
 const CUT_SHORT = "answer_cut_short";
 
-/** The result as `plateau batch` saves it: with its request's stamp, and failed if the answer is not whole. */
-export function settle(row: RowHead & { stamp?: Stamp }, result: RowResult): RowResult {
-  const { stamp } = row;
+/** The result as `plateau batch` saves it: with its request's key, and failed if the answer is not whole. */
+export function settle(row: RowHead & { requestKey?: RequestKey }, result: RowResult): RowResult {
+  const { requestKey: stamp } = row;
   const broken = answersOf(result).find((answer) => !isWhole(answer, stamp?.form));
   if (!broken) return { ...result, stamp };
   const cause = broken.isCut

@@ -13,10 +13,10 @@ import type { Effort } from "../system/side-thread.js";
 import { LineFile } from "./line-file.js";
 import { readRange } from "./lines.js";
 import type { SharedFields } from "./plan.js";
+import { keyText, type RequestKey } from "./request-key.js";
 import { type Entry, isRejected, type ReadyRow, type Row, reject } from "./row.js";
 import { SeenIds } from "./seen-ids.js";
 import { sortableIndex, sortLines } from "./sort-lines.js";
-import { type Stamp, stampKey } from "./stamp.js";
 
 /** Past this length, a sort key has a digest of each block of the prompt instead of its text. */
 const KEY_CHARACTERS = 8192;
@@ -28,13 +28,13 @@ export interface FirstPassOptions {
   limits: Limits;
   /** Where the sort may keep a copy of the rows. */
   scratchFolder: string;
-  signal: AbortSignal;
+  signal?: AbortSignal;
   maxRows?: number;
   effort?: Effort;
   /** Leaves the rows in the input's order, for an input that is sorted already. */
   keepOrder?: boolean;
-  /** Gives each row its stamp. Rows with the same one are then neighbours, in the input's order. */
-  stampOf?(request: InferenceRequest): Stamp;
+  /** Gives each row its request's key. Rows with the same key are then neighbours, in the input's order. */
+  requestKeyOf?(request: InferenceRequest): RequestKey;
   sharedFields?: SharedFields;
   /** Whether the entries come from several files, each with its own line numbers. */
   severalFiles?: boolean;
@@ -58,7 +58,8 @@ function sortKey({ url, body }: InferenceRequest): string {
 /** A rejected row's key is empty. */
 type KeyedRow = { key: string; json: string; tieBreak?: string };
 
-const tieBreakOf = ({ stamp, index }: ReadyRow) => stamp && `${stampKey(stamp)} ${sortableIndex(index)}`;
+const tieBreakOf = ({ requestKey, index }: ReadyRow) =>
+  requestKey && `${keyText(requestKey)} ${sortableIndex(index)}`;
 
 async function checkEntry(
   entry: Entry,
@@ -79,9 +80,9 @@ async function checkEntry(
     // A row has no client to stream to, and its answer is the same without streaming.
     if (request.body.stream) request.body.stream = false;
     await options.check?.(request);
-    const stamp = options.stampOf?.(request);
+    const requestKey = options.requestKeyOf?.(request);
     for (const name of Object.keys(options.sharedFields ?? {})) request.body[name] = {};
-    return { index, line, custom_id, request, stamp };
+    return { index, line, custom_id, request, requestKey };
   } catch (error) {
     if (!(error instanceof PlateauError) || error.status >= 500) throw error;
     return reject({ index, line, custom_id }, error);
@@ -109,7 +110,7 @@ async function* checkedRows(
   const ids = new SeenIds();
   let index = 0;
   for await (const entry of entries) {
-    options.signal.throwIfAborted();
+    options.signal?.throwIfAborted();
     if (index === options.maxRows) {
       throw badRequest("too_many_rows", `The file has more than ${index} rows (--max-batch-rows). Split it.`);
     }
@@ -145,7 +146,7 @@ export async function* firstPass(
   const rows = checkedRows(entries, options);
   let previous = "";
   for await (const { key, json } of options.keepOrder ? rows : sortRows(rows, options.scratchFolder)) {
-    options.signal.throwIfAborted();
+    options.signal?.throwIfAborted();
     yield `{"shared":${commonPrefixLength(previous, key)},${json.slice("{".length)}`;
     previous = key;
   }

@@ -14,15 +14,11 @@ export class LineFile {
   constructor(readonly file: FileHandle) {}
 
   /** The file is unlinked at once, so nothing is left of it however the process ends. */
-  static async temporary(folder: string): Promise<LineFile> {
+  static async temporary<Kind>(this: new (file: FileHandle) => Kind, folder: string): Promise<Kind> {
     const path = join(folder, `.plateau-${randomUUID()}`);
     const file = await open(path, "wx+", 0o600);
     await unlink(path);
-    return new LineFile(file);
-  }
-
-  static async open(path: string): Promise<LineFile> {
-    return new LineFile(await open(path, "r"));
+    return new this(file);
   }
 
   /** A string is one line. A Buffer is a block of them, with their line feeds. */

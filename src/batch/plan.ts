@@ -1,6 +1,6 @@
 // A batch's plan: the file that the first pass writes, with a line of JSON for each row in the order to run them.
 import { parseJson } from "../protocol/json.js";
-import type { LineFile } from "./line-file.js";
+import { LineFile } from "./line-file.js";
 import { type ByteRange, placedLines, readRange } from "./lines.js";
 import { isRejected, type ReadyRow, type RejectedRow, type Row, type RowHead } from "./row.js";
 import { RowIndex } from "./row-index.js";
@@ -19,16 +19,13 @@ const REQUEST_FIELD = ',"request":';
 /** A longer last row is not worth keeping in memory for the whole batch. The engine then finds the prefix as rows arrive. */
 const MOST_LAST_ROW_BYTES = 64 * 2 ** 10;
 
-export class Plan {
-  constructor(
-    readonly file: LineFile,
-    readonly sharedFields?: SharedFields,
-  ) {}
+export class Plan extends LineFile {
+  sharedFields: SharedFields | undefined;
 
   /** Parses no request, so a long row does not block the event loop. */
   async *rows(): AsyncGenerator<PlannedRow | RejectedRow> {
-    await this.file.flush();
-    for await (const { text, start, end } of placedLines(this.file.file)) {
+    await this.flush();
+    for await (const { text, start, end } of placedLines(this.file)) {
       const line = text ?? this.jsonOf({ start, end });
       const at = line.indexOf(REQUEST_FIELD);
       yield at < 0 ? JSON.parse(String(line)) : { ...JSON.parse(`${line.slice(0, at)}}`), start, end };
@@ -36,7 +33,7 @@ export class Plan {
   }
 
   jsonOf(range: ByteRange): Buffer {
-    return readRange(this.file.file.fd, range);
+    return readRange(this.file.fd, range);
   }
 
   read(range: ByteRange): ReadyRow {
@@ -48,8 +45,8 @@ export class Plan {
 
   /** In a sorted plan, the prefix of all the rows is what the first and the last have in common. */
   async lastRow(): Promise<ByteRange | undefined> {
-    await this.file.flush();
-    const end = (await this.file.file.stat()).size - "\n".length;
+    await this.flush();
+    const end = (await this.file.stat()).size - "\n".length;
     const start = Math.max(0, end - MOST_LAST_ROW_BYTES);
     const tail = this.jsonOf({ start, end: Math.max(start, end) });
     const at = tail.lastIndexOf("\n") + 1;
@@ -60,12 +57,8 @@ export class Plan {
 
   /** Where each row that has a request is. `total` counts the batch's rows, those outside the plan included. */
   async index(total: number): Promise<RowIndex> {
-    const index = new RowIndex(this.file.file.fd, total);
+    const index = new RowIndex(this.file.fd, total);
     for await (const row of this.rows()) if (!isRejected(row)) index.setRange(row.index, row);
     return index;
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.file[Symbol.asyncDispose]();
   }
 }

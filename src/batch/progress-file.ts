@@ -66,14 +66,10 @@ async function indexResults(file: FileHandle, rows: number, wanted = (_row: numb
   return reader;
 }
 
-async function* resultsOf(...where: Parameters<typeof indexResults>): AsyncGenerator<Buffer> {
-  yield* copyLines((await indexResults(...where)).ranges());
-}
-
 /** As `resultBlocks`, for a file that is open for writing elsewhere. */
 export async function* savedResults(path: string, rows: number): AsyncGenerator<Buffer> {
   await using file = await open(path, "r");
-  yield* resultsOf(file, rows);
+  yield* copyLines((await indexResults(file, rows)).ranges());
 }
 
 export class ProgressFile {
@@ -209,8 +205,9 @@ export class ProgressFile {
   }
 
   /** The saved results as JSONL, in blocks and in the input's order: all, or those of rows in one state. */
-  resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
-    return resultsOf(this.file, this.rows, (row) => state === undefined || this.#stateOf(row) === state);
+  async *resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
+    const isWanted = (row: number) => state === undefined || this.#stateOf(row) === state;
+    yield* copyLines((await indexResults(this.file, this.rows, isWanted)).ranges());
   }
 
   [Symbol.asyncDispose](): Promise<void> {

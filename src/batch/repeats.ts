@@ -6,22 +6,22 @@ import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
+import { keyText, type RequestKey } from "./request-key.js";
 import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
 import type { RowIndex } from "./row-index.js";
-import { type Stamp, stampKey } from "./stamp.js";
 
 /** `original` is the index of the row that is computed. */
-type Repeat = RowHead & { original: number; stamp: Stamp };
+type Repeat = RowHead & { original: number; requestKey: RequestKey };
 
 /** Rows that sample with no seed are each a draw of their own. */
 function isDeterministic({ url, body }: InferenceRequest): boolean {
   return !operationOf(url).sampling || body.temperature === 0 || body.seed != null;
 }
 
-/** Puts each stamped row of the first pass in `rows`, unless it repeats the one before it. Returns how many do. */
+/** Puts each row of the first pass in `plan`, unless it repeats the one before it. Returns how many do. */
 export async function setRepeatsAside(
   ordered: AsyncIterable<string>,
-  rows: LineFile,
+  plan: LineFile,
   repeats: LineFile,
 ): Promise<number> {
   let count = 0;
@@ -29,13 +29,13 @@ export async function setRepeatsAside(
   for await (const json of ordered) {
     const row = parseJson(json) as Row;
     const { index, line, custom_id } = row;
-    const stamp = !isRejected(row) && isDeterministic(row.request) && row.stamp;
-    const key = stamp && stampKey(stamp);
+    const requestKey = !isRejected(row) && isDeterministic(row.request) && row.requestKey;
+    const key = requestKey && keyText(requestKey);
     if (key && key === original?.key) {
-      await repeats.append(JSON.stringify({ index, line, custom_id, stamp, original: original.index }));
+      await repeats.append(JSON.stringify({ index, line, custom_id, requestKey, original: original.index }));
       count++;
     } else {
-      await rows.append(json);
+      await plan.append(json);
       original = key ? { index, key } : undefined;
     }
   }

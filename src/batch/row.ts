@@ -5,7 +5,7 @@ import type { ErrorBody, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome } from "../runner/runner.js";
-import type { Stamp } from "./stamp.js";
+import type { RequestKey } from "./request-key.js";
 
 interface Origin {
   /** Where the row starts in the input, from 1. */
@@ -25,7 +25,7 @@ export interface RowHead extends Origin {
 export interface ReadyRow extends RowHead {
   request: InferenceRequest;
   /** Only in the rows of `plateau batch`. */
-  stamp?: Stamp;
+  requestKey?: RequestKey;
 }
 
 export interface RejectedRow extends RowHead {
@@ -45,9 +45,9 @@ export interface RowResult extends Origin {
   response: { status_code: number; request_id: string; body: Reply | { error: ErrorBody } } | null;
   error: { code: string; message: string } | null;
   memory: Receipt;
-  /** These two are only in the progress file of `plateau batch`. */
-  stamp?: Stamp;
-  /** It was not computed, but copied from a row with the same request. */
+  /** The key of the request that was answered. Only the progress file of `plateau batch` has this field and `copied`. */
+  stamp?: RequestKey;
+  /** The result was not computed, but copied from a row with the same request. */
   copied?: true;
 }
 
@@ -89,7 +89,7 @@ export function replyOf({ response }: RowResult): Reply | undefined {
   return response?.status_code === 200 ? (response.body as Reply) : undefined;
 }
 
-/** That of a row which was rejected, or failed as it ran. */
+/** The error of a row that was rejected, or failed as it ran. */
 export function errorOf({ response }: RowResult): ErrorBody | undefined {
   return response && response.status_code !== 200 ? (response.body as { error: ErrorBody }).error : undefined;
 }

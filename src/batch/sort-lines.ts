@@ -1,4 +1,4 @@
-// An external merge sort: memory holds one run while lines come in, then one line of each run.
+// An external merge sort: memory has one run while lines come in, then one line of each run.
 import type { LineFile } from "./line-file.js";
 import type { ByteRange } from "./lines.js";
 

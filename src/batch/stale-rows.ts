@@ -6,10 +6,10 @@ import { settle } from "./answers.js";
 import type { LineFile } from "./line-file.js";
 import type { Plan } from "./plan.js";
 import type { ProgressFile } from "./progress-file.js";
+import { isSameRequest } from "./request-key.js";
 import { type ReadyRow, type RowHead, type RowResult, replyOf } from "./row.js";
-import { isSameRequest } from "./stamp.js";
 
-/** A rejected row has no request and no stamp. A repeat has only the stamp. */
+/** A rejected row has no request and no key. A repeat has only the key. */
 type AnyRow = RowHead & Partial<ReadyRow>;
 
 export interface Review {
@@ -24,7 +24,7 @@ export interface Review {
 
 async function* savedRows({ plan, repeats, progress, signal }: Review): AsyncGenerator<[AnyRow, RowResult]> {
   const reader = await progress.index();
-  for (const file of [plan.file, repeats]) {
+  for (const file of [plan, repeats]) {
     for await (const json of file.lines()) {
       signal.throwIfAborted();
       const row = parseJson(json) as AnyRow;
@@ -38,14 +38,14 @@ const isAsciiRequest = ({ request }: AnyRow) => request && isAscii(Buffer.from(s
 
 /**
  * Yields the index of each row whose saved result is for another request.
- * Release 1 saved no stamps, and kept answers that were cut short. Its results are saved again here, as today's are.
+ * Release 1 saved no keys, and kept answers that were cut short. Its results are saved again here, as today's are.
  */
 export async function* staleRows(review: Review): AsyncGenerator<number> {
   for await (const [row, result] of savedRows(review)) {
     if (result.line !== row.line) yield row.index;
     else if (result.stamp) {
-      if (!row.stamp || !isSameRequest(row.stamp, result.stamp)) yield row.index;
+      if (!row.requestKey || !isSameRequest(row.requestKey, result.stamp)) yield row.index;
     } else if (review.encodingChanged && !isAsciiRequest(row)) yield row.index;
-    else if (row.stamp && replyOf(result)) review.progress.save(row.index, settle(row, result));
+    else if (row.requestKey && replyOf(result)) review.progress.save(row.index, settle(row, result));
   }
 }

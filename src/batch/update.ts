@@ -5,20 +5,18 @@ import { wasCut } from "./answers.js";
 import { LineFile } from "./line-file.js";
 import type { Plan } from "./plan.js";
 import type { ProgressFile } from "./progress-file.js";
-import { isRejected, type RowHead, type RowResult, replyOf } from "./row.js";
+import type { RequestKey } from "./request-key.js";
+import { isRejected, type RowResult, replyOf } from "./row.js";
 import { sortableIndex, sortLines } from "./sort-lines.js";
-import type { Stamp } from "./stamp.js";
-
-type StampedRow = RowHead & { stamp: Stamp };
 
 /** Lines sort by digest, and then in the input's order. So rows that sample from one request each keep their own draw. */
-const keyOf = ({ digest }: Stamp, row: number) => `${digest}\t${sortableIndex(row)}`;
+const keyOf = ({ digest }: RequestKey, row: number) => `${digest}\t${sortableIndex(row)}`;
 
 async function* rowKeys(plan: Plan): AsyncGenerator<string> {
   for await (const row of plan.rows()) {
     if (isRejected(row)) continue;
-    const { index, line, custom_id, stamp } = plan.read(row);
-    if (stamp) yield `${keyOf(stamp, index)}\t${JSON.stringify({ index, line, custom_id, stamp })}`;
+    const { requestKey } = plan.read(row);
+    if (requestKey) yield `${keyOf(requestKey, row.index)}\t${row.start}\t${row.end}`;
   }
 }
 
@@ -30,7 +28,7 @@ async function* resultKeys(saved: ProgressFile, check: (result: RowResult) => vo
 }
 
 /** Under another limit on tokens, an answer is the same only if it ended by itself, and within the new limit. */
-function isValidUnder(result: RowResult, { maxTokens }: Stamp): boolean {
+function isValidUnder(result: RowResult, { maxTokens }: RequestKey): boolean {
   if (result.stamp?.maxTokens === maxTokens) return true;
   const reply = replyOf(result);
   return reply !== undefined && !wasCut(result) && tokenCountsOf(reply).output <= (maxTokens ?? Infinity);
@@ -49,13 +47,18 @@ export async function* reusableResults(
   let next = await results.next();
   const reader = await saved.index();
   for await (const text of sortLines(rowKeys(plan), rowScratch)) {
-    const [digest = "", , json = ""] = text.split("\t");
+    const [digest = "", , start, end] = text.split("\t");
     while (!next.done && next.value < digest) next = await results.next();
     if (next.done || !next.value.startsWith(digest)) continue;
     const result: RowResult = JSON.parse(reader.read(Number(next.value.split("\t")[1])));
     next = await results.next();
-    const { index, line, custom_id, stamp }: StampedRow = JSON.parse(json);
-    if (isValidUnder(result, stamp))
+    const {
+      index,
+      line,
+      custom_id,
+      requestKey: stamp,
+    } = plan.read({ start: Number(start), end: Number(end) });
+    if (stamp && isValidUnder(result, stamp))
       yield { row: index, result: { ...result, line, custom_id, stamp, copied: undefined } };
   }
 }

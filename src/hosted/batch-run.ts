@@ -1,9 +1,8 @@
 // Takes one batch from its upload to its final state. Every stage can be done again, so after any fault,
-// or in a new process, it goes on from the stage that its record names.
-import { rm } from "node:fs/promises";
+// or in a new process, the batch goes on from the stage that its record names.
+import { open, rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Batch, drive, readyRows } from "../batch/driver.js";
-import { LineFile } from "../batch/line-file.js";
+import { drive, readyRows } from "../batch/driver.js";
 import { Plan } from "../batch/plan.js";
 import { ProgressFile } from "../batch/progress-file.js";
 import { unrunResult } from "../batch/row.js";
@@ -48,7 +47,7 @@ export class BatchRun {
   readonly #halt = new AbortController();
   readonly #stop = new AbortController();
   #progress: Promise<ProgressFile> | undefined;
-  /** That of the latest run of the driver, which knows the groups in flight. */
+  /** The executor of the driver's latest run. It knows which groups are in flight. */
   #executor: QueueExecutor | undefined;
 
   constructor(
@@ -122,8 +121,8 @@ export class BatchRun {
     const paths = { inputPath: this.#path("input"), planPath: this.#path("plan") };
     try {
       const { endpoint, keepOrder } = this.record;
-      const job = { ...paths, endpoint, keepOrder, models, limits, maxRows, signal };
-      const found = await validations.pass(1, () => validate(job), signal);
+      const job = { ...paths, endpoint, keepOrder, limits, maxRows };
+      const found = await validations.pass(1, () => validate(job, models, signal), signal);
       if (!found) return;
       this.context.fence();
       await ProgressFile.create(this.#path("progress"), { batch: this.record.id });
@@ -139,7 +138,8 @@ export class BatchRun {
   }
 
   async #runRows(): Promise<void> {
-    await using batch = await this.#open(this.#halt.signal);
+    await using plan = await this.#openPlan();
+    const batch = { plan, progress: await this.#openProgress(), signal: this.#halt.signal };
     using executor = new QueueExecutor(this.context, this.record, batch);
     this.#executor = executor;
     await drive(batch, executor);
@@ -151,11 +151,13 @@ export class BatchRun {
   async #chooseEnding(): Promise<void> {
     let done = false;
     if (this.record.rows > 0) {
-      await using batch = await this.#open(this.#stop.signal);
+      await using plan = await this.#openPlan();
+      const progress = await this.#openProgress();
+      const batch = { plan, progress, signal: this.#halt.signal };
       using executor = this.#executor ?? new QueueExecutor(this.context, this.record, batch);
       await executor.close();
-      await batch.progress.sync();
-      done = batch.progress.pending === 0;
+      await progress.sync();
+      done = progress.pending === 0;
     }
     await this.#update(({ status }) => {
       if (status === "cancelling") return { ending: "cancelled" };
@@ -168,10 +170,10 @@ export class BatchRun {
     const progress = await this.#openProgress();
     if (ending !== "completed") {
       const [code, message] = UNRUN[ending];
-      await using batch = await this.#open(this.#stop.signal);
-      for await (const row of readyRows(batch))
+      await using plan = await this.#openPlan();
+      for await (const row of readyRows({ plan, progress, signal: this.#stop.signal }))
         if (progress.isPending(row.index)) progress.save(row.index, unrunResult(row, code, message));
-      batch.signal.throwIfAborted();
+      this.#stop.signal.throwIfAborted();
     }
     this.context.fence();
     await writeOutputFiles(this.context.files, this.record, progress);
@@ -205,15 +207,8 @@ export class BatchRun {
     return this.#progress;
   }
 
-  async #open(signal: AbortSignal): Promise<Batch & AsyncDisposable> {
-    const progress = await this.#openProgress();
-    const file = await LineFile.open(this.#path("plan"));
-    return {
-      plan: new Plan(file),
-      progress,
-      signal,
-      [Symbol.asyncDispose]: () => file[Symbol.asyncDispose](),
-    };
+  async #openPlan(): Promise<Plan> {
+    return new Plan(await open(this.#path("plan")));
   }
 
   #reach(status: BatchStatus): Partial<BatchRecord> {

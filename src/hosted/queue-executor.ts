@@ -59,7 +59,7 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
   group(rows: AsyncIterable<PlannedRow>): AsyncIterable<QueuedGroup> {
     const { budget, models } = this.context;
     const maxBytes = Math.min(MOST_GROUP_BYTES, budget.maxBytes / 1024);
-    return groupRows(sizeRows(rows, this.batch.plan.file.file.fd, models), maxBytes);
+    return groupRows(sizeRows(rows, this.batch.plan.file.fd, models), maxBytes);
   }
 
   async send(group: QueuedGroup): Promise<boolean> {

@@ -1,4 +1,4 @@
-// Files and batches on disk. Each has a folder of its own, and exists once that holds a record.
+// Files and batches on disk. Each has a folder of its own, and exists once its record is in that folder.
 import { mkdir, readdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { replaceFile, syncFolder } from "../batch/line-file.js";

@@ -1,6 +1,7 @@
 // The first pass over an uploaded file. It gives every row its model, and writes the plan.
 import { once } from "node:events";
-import { rm, stat } from "node:fs/promises";
+import { statSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { MessageChannel, type MessagePort } from "node:worker_threads";
 import { firstPass } from "../batch/first-pass.js";
@@ -13,6 +14,7 @@ import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Models } from "../queue/models.js";
 import {
+  type Answer,
   answerOf,
   defineTask,
   type Effort,
@@ -33,77 +35,52 @@ interface FileJob {
   maxRows: number;
 }
 
-export interface Validation extends FileJob {
-  models: Models;
-  signal: AbortSignal;
-}
-
-/** The model that a row with this `model` field runs on. */
-type NameOf = (name: string | undefined) => Promise<string>;
-
 type Found = { rows: number; model?: string };
-
-/** A name that is not served would otherwise cost a trip to Redis for each row. */
-function remembering(nameOf: NameOf): NameOf {
-  const answers = new Map<string | undefined, Promise<string>>();
-  return (name) => {
-    const answer = answers.get(name) ?? nameOf(name);
-    if (answers.size < MOST_NAMES_KEPT) answers.set(name, answer);
-    return answer;
-  };
-}
 
 export function isFileFault(error: unknown): error is PlateauError {
   return error instanceof PlateauError && error.status < 500;
 }
 
-async function checkFile(job: FileJob, resolve: NameOf, effort: Effort, signal: AbortSignal): Promise<Found> {
-  const { endpoint, keepOrder, limits, maxRows } = job;
-  const nameOf = remembering(resolve);
+/** A side thread has no Redis, so each model's name is asked for through `names`, and remembered. */
+export async function planFile(
+  { names, ...job }: FileJob & { names: MessagePort },
+  effort: Effort,
+  signal?: AbortSignal,
+): Promise<Found> {
+  const answers = new Map<unknown, Answer>();
   const found: Found = { rows: 0 };
-  const check = async ({ url, body }: InferenceRequest) => {
-    if (url !== operationOf(endpoint).url) {
-      throw badRequest("url_mismatch", `url is ${url}, but the batch's endpoint is ${endpoint}.`, "url");
+  async function check({ url, body }: InferenceRequest): Promise<void> {
+    if (url !== operationOf(job.endpoint).url) {
+      throw badRequest("url_mismatch", `url is ${url}, but the batch's endpoint is ${job.endpoint}.`, "url");
     }
-    body.model = await nameOf(body.model ?? undefined);
+    if (!answers.has(body.model)) names.postMessage(body.model);
+    const answer: Answer = answers.get(body.model) ?? (await once(names, "message"))[0];
+    if (answers.size < MOST_NAMES_KEPT) answers.set(body.model, answer);
+    body.model = outputOf(answer) as string;
     found.model ??= body.model;
-  };
+  }
   await using input = await TextFile.open(job.inputPath);
-  const entries = readRequestLines(input, limits.maxRequestBytes);
-  const options = { keepOrder, limits, maxRows, signal, check, effort, scratchFolder: dirname(job.planPath) };
+  const entries = readRequestLines(input, job.limits.maxRequestBytes);
+  const options = { ...job, check, effort, signal, scratchFolder: dirname(job.planPath) };
   await replaceFile(job.planPath, firstPass(entries, { ...options, onRow: () => found.rows++ }));
   return found;
 }
 
-/** A side thread has no Redis, so it asks for each model's name through `names`. It is stopped by being ended. */
-export function checkFileOnThread({ names, ...job }: FileJob & { names: MessagePort }): Promise<Found> {
-  const nameOf: NameOf = async (name) => {
-    names.postMessage(name);
-    const [answer] = await once(names, "message");
-    return outputOf(answer) as string;
-  };
-  return checkFile(job, nameOf, "full", new AbortController().signal);
-}
-
 /** A pass can take minutes, so it does not share the thread that checks requests. */
-const checkFileAside = defineTask(import.meta.url, checkFileOnThread, new SideThread());
+const planFileAside = defineTask(import.meta.url, planFile, new SideThread());
+
+const unlessTooHeavy = (error: unknown) => (error instanceof TooHeavy ? undefined : Promise.reject(error));
 
 /** Throws a file fault when the file as a whole cannot be used. */
-export async function validate({ models, signal, ...job }: Validation): Promise<Found> {
-  const nameOf: NameOf = (name) => models.route(name, taskOf(job.endpoint)).then((route) => route.name);
-  try {
-    const bytes = await stat(job.inputPath).then(
-      ({ size }) => size,
-      () => 0,
-    );
-    if (bytes <= LIGHT_BYTES) return await checkFile(job, nameOf, "light", signal);
-  } catch (error) {
-    if (!(error instanceof TooHeavy)) throw error;
-  }
+export async function validate(job: FileJob, models: Models, signal: AbortSignal): Promise<Found> {
+  const isShort = (statSync(job.inputPath, { throwIfNoEntry: false })?.size ?? 0) <= LIGHT_BYTES;
+  const nameOf = async (name?: string | null) =>
+    (await models.route(name ?? undefined, taskOf(job.endpoint))).name;
   const { port1: questions, port2: names } = new MessageChannel();
   questions.on("message", async (name) => questions.postMessage(await answerOf(() => nameOf(name))));
   try {
-    return await checkFileAside({ ...job, names }, { heavy: true, signal, transfer: [names] });
+    const found = isShort && (await planFile({ ...job, names }, "light", signal).catch(unlessTooHeavy));
+    return found || (await planFileAside({ ...job, names }, { heavy: true, signal, transfer: [names] }));
   } finally {
     questions.close();
     await rm(draftOf(job.planPath), { force: true });

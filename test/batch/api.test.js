@@ -161,6 +161,21 @@ test("finished rows can be read while a batch runs, and a cancel keeps them", as
   expect(output).toEqual(expect.arrayContaining(early));
 });
 
+test("rows run in sorted order, or with keep_order in the file's", async () => {
+  const rows = markedRows(200).slice(100).reverse();
+  for (const keep_order of [false, true]) {
+    witness.reset(2 * SLOTS);
+    const { id } = await batches.create([...rows.slice(0, 70), chatRow("bad", "Hi"), ...rows.slice(70)], {
+      keep_order,
+    });
+    await batches.when(id, ({ request_counts }) => request_counts.completed > 0);
+    const answered = (await batches.resultsSoFar(id)).filter(({ response }) => response.status_code === 200);
+    expect(new Set(answered.map(({ line }) => line <= rows.length / 2))).toEqual(new Set([keep_order]));
+    witness.allow();
+    expect((await batches.ended(id)).request_counts).toEqual({ total: 101, completed: 100, failed: 1 });
+  }
+});
+
 test("a batch that expires keeps its finished rows", async () => {
   const rows = markedRows(300);
   witness.allow(40);

@@ -1,12 +1,14 @@
 // `--server` while the fleet changes under a run, and with a password in its URL.
 import { once } from "node:events";
+import { rmSync } from "node:fs";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { realEmbedder } from "../support/encoders.js";
 import { generatedModel } from "../support/models.js";
 import { until } from "../support/processes.js";
 import { plateau, startFleet } from "../support/service.js";
-import { SMALL_ENGINE } from "./command.js";
+import { chatRow, jsonl, SMALL_ENGINE } from "./command.js";
+import { batchesAt } from "./hosted.js";
 import { inProcessWorkspace } from "./in-process.js";
 
 async function setUp() {
@@ -74,6 +76,39 @@ test("a run that names no model stays on its own while the fleet gains others, a
   await until(async () => (await fleet.call("GET", "/v1/workers")).body.data.length === 2);
   space.write("in.csv", "text\nOne\nNew\n");
   expect(await run("--update")).toEqual(MODEL_CHANGED);
+});
+
+test("of a batch that any release left on the server, only the answers to today's requests are kept", async () => {
+  const { fleet, space, run } = await setUp();
+  space.write("in.csv", "text\nA\nB\nC\nD\nE\nF\n");
+  await run("--restart");
+  const [header, ...lines] = space.results("out.jsonl.progress");
+  const keyOf = (index) => lines.find(({ row }) => row === index).result.stamp;
+  // A right and a wrong id from release 1, from release 2 and from today's, and then one past the last row.
+  const sent = [
+    '[0,2,"1"]',
+    '[1,9,"2"]',
+    JSON.stringify([2, 4, "3", keyOf(2)]),
+    JSON.stringify([3, 5, "4", keyOf(0)]),
+    `4 ${keyOf(4).digest}`,
+    `5 ${keyOf(0).digest}`,
+    `6 ${keyOf(0).digest}`,
+  ].map((id) => chatRow(id, "Hi"));
+  const batches = batchesAt(fleet.url);
+  const { id, input_file_id, endpoint } = await batches.create(sent);
+  const left = await batches.download((await batches.ended(id)).output_file_id);
+  space.write(
+    "out.jsonl.progress",
+    jsonl([{ ...header, outputs: [] }, { note: { input_file_id, endpoint } }]),
+  );
+  rmSync(space.path("out.jsonl"));
+
+  expect((await run()).code).toBe(0);
+  const results = space.results("out.jsonl");
+  expect(results.map((result) => left.findIndex((each) => each.id === result.id))).toEqual([
+    0, -1, 2, -1, 4, -1,
+  ]);
+  expect(results.map(({ line }) => line)).toEqual([2, 3, 4, 5, 6, 7]);
 });
 
 test("a password in --server goes in a header, and into no message", async () => {

@@ -14,7 +14,7 @@ export function methodFor(
 ): Method {
   if (!earlier) return wanted;
   const { settings, answers, constrained } = wanted;
-  // With another prompt or other choices, no saved row holds, and --update runs them all as questions.
+  // With another prompt or other choices, no saved row is valid, and --update runs them all as questions.
   if (constrained && asksTheSame(earlier, constrained.settings)) {
     meter.say(
       "An earlier release began this run, and did not tell the model its choices. Any further rows run in that way too. " +

@@ -1,6 +1,5 @@
 // --estimate: times a sample of the rows on the engine or server that would run them all. It saves nothing.
 import { dirname } from "node:path";
-import { LineFile } from "../../batch/line-file.js";
 import { Plan } from "../../batch/plan.js";
 import { ProgressFile } from "../../batch/progress-file.js";
 import { isRejected } from "../../batch/row.js";
@@ -32,12 +31,13 @@ export function isSampled(place: number, size: number, total: number): boolean {
 async function timeSample(runner: RowRunner, scan: InputScan, size: number) {
   const { meter, signal } = scan.source;
   await using destination = await scratchDestination();
-  await using plan = new Plan(await LineFile.temporary(dirname(destination.output)), scan.plan.sharedFields);
+  await using plan = await Plan.temporary(dirname(destination.output));
+  plan.sharedFields = scan.plan.sharedFields;
   let [place, rows] = [0, 0];
   for await (const row of scan.plan.rows()) {
     signal.throwIfAborted();
     if (isRejected(row) || !isSampled(place++, size, scan.rowsToCompute)) continue;
-    await plan.file.append(scan.plan.jsonOf(row).toString());
+    await plan.append(scan.plan.jsonOf(row).toString());
     rows++;
   }
   await ProgressFile.create(destination.progress, {});

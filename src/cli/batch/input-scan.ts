@@ -11,8 +11,8 @@ import { LineFile } from "../../batch/line-file.js";
 import { expandFolders } from "../../batch/parquet/dataset.js";
 import { Plan } from "../../batch/plan.js";
 import { setRepeatsAside } from "../../batch/repeats.js";
+import { recordKeyOf, requestKeyOf } from "../../batch/request-key.js";
 import { isRejected, type RowHead } from "../../batch/row.js";
-import { stampOf, stampOfRecord } from "../../batch/stamp.js";
 import type { Column } from "../../batch/table/column.js";
 import { RowCounts } from "../../batch/table/row-counts.js";
 import { count } from "../../batch/table/wording.js";
@@ -82,19 +82,20 @@ export class InputScan {
     const scratch = () => LineFile.temporary(scratchFolder);
     // The questions, with their examples, can be many times the size of a row.
     const { questions } = source.settings;
-    const plan = new Plan(await scratch(), questions && { questions });
+    const plan = await Plan.temporary(scratchFolder);
+    plan.sharedFields = questions && { questions };
     const scan = new InputScan(source, plan, await scratch(), await scratch(), await scratch());
     const ordered = firstPass(scan.#entries(paths, scratchFolder, keep), {
       limits: source.limits,
       signal: source.signal,
       scratchFolder,
-      stampOf: source.settings.prompt === undefined ? stampOf : stampOfRecord,
+      requestKeyOf: source.settings.prompt === undefined ? requestKeyOf : recordKeyOf,
       sharedFields: plan.sharedFields,
       severalFiles: paths.length > 1,
       onRow: (row) => isRejected(row) && scan.addBadRow(row, row.error.message),
     });
     try {
-      scan.repeatedRows = await setRepeatsAside(ordered, plan.file, scan.repeats);
+      scan.repeatedRows = await setRepeatsAside(ordered, plan, scan.repeats);
       scan.rowsToCompute = scan.total - scan.badRows - scan.repeatedRows;
       source.gold?.check(scan.columns.map(({ name }) => name));
       return scan;
@@ -120,9 +121,7 @@ export class InputScan {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    await Promise.all(
-      [this.plan.file, this.repeats, this.kept, this.goldRows].map(({ file }) => file.close()),
-    );
+    await Promise.all([this.plan, this.repeats, this.kept, this.goldRows].map(({ file }) => file.close()));
   }
 
   async *#entries(paths: string[], scratchFolder: string, keep: Keep): AsyncGenerator<InputEntry> {

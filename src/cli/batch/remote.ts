@@ -8,8 +8,8 @@ import { readyRows } from "../../batch/driver.js";
 import { trialRequest } from "../../batch/input/requests.js";
 import { replaceFile } from "../../batch/line-file.js";
 import { splitLines } from "../../batch/lines.js";
+import { isSameRequest } from "../../batch/request-key.js";
 import { type ReadyRow, type RowResult, replyOf } from "../../batch/row.js";
-import { isSameRequest, type Stamp } from "../../batch/stamp.js";
 import { rowCount } from "../../batch/table/wording.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
@@ -65,7 +65,7 @@ async function listModels(run: Pick<Run, "server" | "meter" | "signal">): Promis
   return (await retrying(run, () => server.json<Page<ModelInfo>>("GET", "/models", { signal }))).data;
 }
 
-/** A row's stamp has this release's version of the prompt, so an answer to another wording cannot be saved under it. */
+/** A request's key has this release's version of the prompt, so an answer to another wording cannot be saved under it. */
 function checkWording(reply: object | undefined): void {
   if (reply && "prompt_version" in reply && reply.prompt_version !== PROMPT_VERSION)
     throw new Error(
@@ -88,13 +88,13 @@ async function checkQuestions(server: Connection, weights: ServerWeights, source
 }
 
 /** Names the row and its request, since a later run that collects the answer may have read the input in another way. */
-const requestIdOf = ({ index, stamp }: ReadyRow) => `${index} ${stamp?.digest}`;
+const requestIdOf = ({ index, requestKey }: ReadyRow) => `${index} ${requestKey?.digest}`;
 
-/** The ids of release 2 were `[index, line, custom_id, stamp]`, and those of release 1 had no stamp. */
+/** The ids of release 2 were `[index, line, custom_id, requestKey]`, and those of release 1 had no key. */
 function parseRequestId(id: string): { index: number; line?: number; digest?: string } {
   if (!id.startsWith("[")) return { index: Number.parseInt(id, 10), digest: id.split(" ")[1] };
-  const [index, line, , stamp] = JSON.parse(id);
-  return { index, line, digest: stamp?.digest };
+  const [index, line, , key] = JSON.parse(id);
+  return { index, line, digest: key?.digest };
 }
 
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
@@ -184,10 +184,10 @@ async function download({ server, weights, plan, progress, save, signal }: Run, 
     const range = planned.rangeOf(sent.index);
     if (!result.response || !range || !progress.isPending(sent.index)) continue;
     const row = plan.read(range);
-    const { line, custom_id, stamp } = row as ReadyRow & { stamp: Stamp };
-    if (sent.digest ? !isSameRequest(stamp, { ...stamp, digest: sent.digest }) : sent.line !== line) continue;
+    const { line, custom_id, requestKey: key } = row as Required<ReadyRow>;
+    if (sent.digest ? !isSameRequest(key, { ...key, digest: sent.digest }) : sent.line !== line) continue;
     checkWording(replyOf(result));
-    const placed = { ...result, custom_id, line, stamp };
+    const placed = { ...result, custom_id, line, stamp: key };
     if (weights.admits(placed)) {
       weights.add(placed);
       save(row, placed);

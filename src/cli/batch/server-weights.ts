@@ -22,7 +22,7 @@ function includes({ names, fingerprints }: Answerers, name: string, fingerprint?
 export class ServerWeights {
   /** What the server last listed. */
   served: ModelInfo[] = [];
-  /** By what the rows asked for: a stamp's `model`. */
+  /** By what the rows asked for: the `model` of a RequestKey. */
   readonly #answerers = new Map<string, Answerers>();
 
   /** `named` is the model that the command line names. */
@@ -65,7 +65,7 @@ export class ServerWeights {
     );
   }
 
-  /** The stamps of releases 1 and 2 do not say. */
+  /** The results of releases 1 and 2 do not record what their rows asked for. */
   #askedFor({ stamp }: RowResult, reply: object): string {
     return stamp?.model ?? this.named ?? taskOfReply(reply);
   }

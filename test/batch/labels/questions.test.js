@@ -200,7 +200,7 @@ test("the rows on disk do not repeat the examples", async () => {
     signal: new AbortController().signal,
   };
   const scan = await InputScan.of(source, tmpdir(), "nothing");
-  const bytes = await scan.plan.file.flush().finally(() => scan[Symbol.asyncDispose]());
+  const bytes = await scan.plan.flush().finally(() => scan[Symbol.asyncDispose]());
   expect([scan.rowsToCompute, bytes < JSON.stringify(questions).length]).toEqual([50, true]);
 });
 

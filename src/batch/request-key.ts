@@ -1,4 +1,4 @@
-// What a saved result remembers of its request, so that it can be checked, and used again for the same request.
+// Identifies a request. A saved result has its request's key, so a later run can check the result, or use it again.
 import { hash } from "node:crypto";
 import type { AnswerForm } from "../operations/operation.js";
 import { operationOf, taskOf } from "../operations/registry.js";
@@ -6,8 +6,8 @@ import { stringifyJson } from "../protocol/json.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { withVariablesFilled } from "../protocol/variables.js";
 
-export interface Stamp {
-  /** Of the request without its limit on tokens, which shapes an answer only by cutting it. */
+export interface RequestKey {
+  /** Leaves out the limit on tokens, which shapes an answer only by cutting it. */
   digest: string;
   maxTokens?: number;
   form?: AnswerForm;
@@ -17,9 +17,9 @@ export interface Stamp {
   aliases?: string[];
 }
 
-export const stampKey = ({ digest, maxTokens }: Stamp) => `${digest} ${maxTokens}`;
+export const keyText = ({ digest, maxTokens }: RequestKey) => `${digest} ${maxTokens}`;
 
-export function stampOf({ url, body }: InferenceRequest): Stamp {
+export function requestKeyOf({ url, body }: InferenceRequest): RequestKey {
   const { sampling, promptVersion } = operationOf(url);
   const limitFields = sampling?.limitFields ?? [];
   const maxTokens = limitFields.map((field) => body[field]).find((limit) => typeof limit === "number");
@@ -39,15 +39,15 @@ function ordersOfChoices(body: RequestBody): RequestBody[] {
   );
 }
 
-/** A record's stamp is that of its filled template, so its saved answer holds with --truncate and without. */
-export function stampOfRecord({ url, body: template }: InferenceRequest): Stamp {
+/** A record's key is that of its filled template, so its saved answer is valid with --truncate and without. */
+export function recordKeyOf({ url, body: template }: InferenceRequest): RequestKey {
   const body = withVariablesFilled(template);
-  const stamp = stampOf({ url, body });
-  if (!body.structured_outputs) return stamp;
-  const digests = ordersOfChoices(body).map((each) => stampOf({ url, body: each }).digest);
-  return { ...stamp, aliases: digests.filter((digest) => digest !== stamp.digest) };
+  const key = requestKeyOf({ url, body });
+  if (!body.structured_outputs) return key;
+  const digests = ordersOfChoices(body).map((each) => requestKeyOf({ url, body: each }).digest);
+  return { ...key, aliases: digests.filter((digest) => digest !== key.digest) };
 }
 
-export function isSameRequest({ digest, aliases = [], maxTokens }: Stamp, saved: Stamp): boolean {
+export function isSameRequest({ digest, aliases = [], maxTokens }: RequestKey, saved: RequestKey): boolean {
   return maxTokens === saved.maxTokens && [digest, ...aliases].includes(saved.digest);
 }
