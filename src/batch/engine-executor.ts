@@ -3,9 +3,9 @@ import { setMaxListeners } from "node:events";
 import type { InferenceRequest } from "../protocol/request.js";
 import { PrefixScope } from "../runner/prefix-scope.js";
 import type { Runner } from "../runner/runner.js";
+import { traceRow } from "../telemetry/spans.js";
 import { type Batch, drive } from "./driver.js";
-import { finishedResult, type ReadyRow, type RowResult } from "./row.js";
-import { rowsInFlight, runRow } from "./run-row.js";
+import { finishedResult, type ReadyRow, ROW_PRIORITY, type RowResult, rowsInFlight } from "./row.js";
 
 const SYNC_EVERY_MS = 1000;
 
@@ -32,9 +32,14 @@ export async function runOnEngine(
   let syncAt = performance.now() + SYNC_EVERY_MS;
 
   async function runAndSave(row: ReadyRow): Promise<void> {
-    prepare(row.request);
-    const outcome = await runRow(runner, row, signal, { prefixScope });
-    if (!outcome) return;
+    const { request, line } = row;
+    prepare(request);
+    const outcome = await runner.run(request, { signal, prefixScope, priority: ROW_PRIORITY });
+    if (outcome.status === "cancelled") return;
+    // A 503, as when no engine will load, is not the row's fault. The row stays pending.
+    if (outcome.status === "failed" && outcome.error.status === 503) throw outcome.error;
+    const model = request.body.model ?? runner.model.name;
+    traceRow({ url: request.url, model, status: outcome.status, line, outcome });
     save(row, finishedResult(row, outcome));
     if (performance.now() < syncAt) return;
     syncAt = performance.now() + SYNC_EVERY_MS;

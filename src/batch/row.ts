@@ -7,6 +7,15 @@ import type { InferenceRequest } from "../protocol/request.js";
 import type { Outcome } from "../runner/runner.js";
 import type { RequestKey } from "./request-key.js";
 
+/**
+ * Behind every job of the row's owner, even at BullMQ's last priority, 2^21. Rows do not starve, because the engine admits the
+ * request that has waited longest once eight later ones have passed it (native/core/waiting_line.h).
+ */
+export const ROW_PRIORITY = 2 ** 22;
+
+/** One row waits behind each that runs, so that no slot stands empty while a result is saved. */
+export const rowsInFlight = (slots: number) => Math.max(2 * slots, 8);
+
 interface Origin {
   /** Where the row starts in the input, from 1. */
   line: number;
@@ -14,7 +23,7 @@ interface Origin {
   custom_id: string | null;
 }
 
-/** A row as a reader found it. Nothing has checked its request. */
+/** A row as a reader found it, with its request not yet checked. */
 export type Entry = Origin & ({ url: unknown; body: unknown } | { fault: PlateauError });
 
 export interface RowHead extends Origin {

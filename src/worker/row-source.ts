@@ -1,8 +1,13 @@
 // The source of hosted batches' rows. An entry names a group of rows, and is taken only when its owner's look-ahead has
 // room for another row. So a few long rows never leave the engine idle, and the worker takes no group too early.
 import { setMaxListeners } from "node:events";
-import { type FinalOutcome, finishedResult, type ReadyRow } from "../batch/row.js";
-import { ROW_PRIORITY, rowsInFlight } from "../batch/run-row.js";
+import {
+  type FinalOutcome,
+  finishedResult,
+  type ReadyRow,
+  ROW_PRIORITY,
+  rowsInFlight,
+} from "../batch/row.js";
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
 import { messageOf } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";

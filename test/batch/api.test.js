@@ -3,7 +3,7 @@ import { createReadStream, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { rowsInFlight } from "../../dist/batch/run-row.js";
+import { rowsInFlight } from "../../dist/batch/row.js";
 import { LIGHT_BYTES } from "../../dist/system/side-thread.js";
 import { launch, until } from "../support/processes.js";
 import { pythonPath } from "../support/python.js";

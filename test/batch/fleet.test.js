@@ -1,6 +1,6 @@
 // Hosted batches while processes join, leave and die. A witness counts what llama.cpp really computes.
 import { expect, onTestFinished, test } from "vitest";
-import { rowsInFlight } from "../../dist/batch/run-row.js";
+import { rowsInFlight } from "../../dist/batch/row.js";
 import { key, queueName } from "../../dist/queue/keys.js";
 import { Dice } from "../support/dice.js";
 import { until } from "../support/processes.js";

@@ -1,7 +1,7 @@
 // Whatever feeds the engine is held up, so the engine finishes every row that it has before the next one comes.
 import { readdirSync, readFileSync } from "node:fs";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { rowsInFlight } from "../../dist/batch/run-row.js";
+import { rowsInFlight } from "../../dist/batch/row.js";
 import { until } from "../support/processes.js";
 import { startFleet } from "../support/service.js";
 import { computedTokens, SLOTS, SMALL_ENGINE, workspace } from "./command.js";

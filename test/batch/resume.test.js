@@ -1,7 +1,7 @@
 // The offline command under kills, signals and a full disk. A witness counts what llama.cpp really computes.
 import { existsSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { rowsInFlight } from "../../dist/batch/run-row.js";
+import { rowsInFlight } from "../../dist/batch/row.js";
 import { Dice } from "../support/dice.js";
 import { faultEnv } from "../support/faults.js";
 import { until } from "../support/processes.js";
