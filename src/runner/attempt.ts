@@ -7,18 +7,11 @@ import type { ReplyHeap, Writer } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
-import type { Budgets, Reservation } from "./reservation.js";
-import type { Outcome, RunOptions, Timings } from "./runner.js";
+import type { ByteBudget } from "../system/byte-budget.js";
+import type { Reservation } from "./reservation.js";
+import type { Attempt, Outcome, RunOptions, ServedModel, Timings } from "./runner.js";
 
 const EVENTS_BETWEEN_YIELDS = 256;
-
-type Ending =
-  | { status: "completed"; result: Reply }
-  | { status: "failed"; error: PlateauError }
-  | { status: "cancelled" };
-
-/** An outcome without the timings and the count of attempts, which the runner adds. */
-export type Attempt = Ending & { memory: Receipt };
 
 /** The attempt fills these in as it goes, so they are known even if the engine dies. */
 export type Milestones = Omit<Timings, "finishedAt">;
@@ -66,12 +59,12 @@ function receiptOf(end: JobEnd): Receipt {
 
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
-  { session, budgets, slots }: { session: Session; budgets: Budgets; slots: number },
+  { session, promptBudget, model }: { session: Session; promptBudget: ByteBudget; model: ServedModel },
   { jobs, ownJobs, writer, heap }: PreparedRequest,
   { signal: outer, onAdmitted, reservation, milestones }: AttemptOptions,
 ): Promise<Attempt> {
   const promptBytes = jobs.map(requestBytes);
-  const window = await reservation.take(budgets, { ...heap, promptBytes, slots }, outer);
+  const window = await reservation.take(promptBudget, { ...heap, promptBytes, slots: model.slots }, outer);
   if (!window) return CANCELLED;
   const deferredWrites: (() => void)[] = [];
   const controller = new AbortController();
@@ -133,7 +126,7 @@ export async function runAttempt(
     const memory = sumReceipts(receipts);
     if (error !== undefined) return failure(error, memory);
     const cachedTokens = sumReceipts(receipts.slice(0, ownJobs)).kv_tokens_shared;
-    await reservation.coverReply(budgets, heap, signal);
+    await reservation.coverReply(heap, signal);
     if (signal.aborted) return { status: "cancelled", memory };
     for (const [index, write] of deferredWrites.splice(0).entries()) {
       if (index % EVENTS_BETWEEN_YIELDS === 0) await setImmediate();

@@ -15,7 +15,6 @@ import {
   type RerankBody,
   type RerankReply,
 } from "../protocol/embeddings.js";
-import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { Plan } from "../protocol/plan.js";
 import { QUESTIONS_URL, type QuestionsBody, type QuestionsReply } from "../protocol/questions.js";
@@ -31,13 +30,11 @@ import {
   type SdkResponsesBody,
 } from "../protocol/responses.js";
 import { readProcessMemory } from "../system/process-memory.js";
-import { EngineLock, runIsolatingFaults, type SharedEngine } from "./isolation.js";
+import { EngineLock, engineClosed, runIsolatingFaults } from "./isolation.js";
 import { LoadedModel } from "./loaded-model.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "./runner.js";
 
 const STATS_INTERVAL_MS = 1000;
-
-const closedError = () => new PlateauError(503, "engine_closed", "The engine has been closed.");
 
 /**
  * Calls that overlap are batched together. A fault in llama.cpp or a driver ends the process that it is in,
@@ -49,11 +46,7 @@ export class Engine implements Runner {
   readonly #device: string;
   readonly #limits: Limits;
   readonly #timer: NodeJS.Timeout;
-  readonly #shared: SharedEngine = {
-    lock: new EngineLock(),
-    isClosed: () => !this.#loaded,
-    attempt: (request, options) => this.#use((loaded) => loaded.attempt(this.#check(request), options)),
-  };
+  readonly #lock = new EngineLock();
   #loaded: LoadedModel | null;
   #stats: EngineStats | null = null;
   #running = 0;
@@ -124,7 +117,9 @@ export class Engine implements Runner {
 
   async run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
     this.#running++;
-    const outcome = await runIsolatingFaults(this.#shared, request, options);
+    const outcome = await runIsolatingFaults(this.#lock, request, options, (attempt) =>
+      this.#use((loaded) => loaded.attempt(this.#check(request), attempt)),
+    );
     if (--this.#running === 0) await this.#readStats();
     return outcome;
   }
@@ -175,11 +170,11 @@ export class Engine implements Runner {
   }
 
   async #use<T>(action: (loaded: LoadedModel) => Promise<T>): Promise<T> {
-    if (!this.#loaded) throw closedError();
+    if (!this.#loaded) throw engineClosed();
     try {
       return await action(this.#loaded);
     } catch (error) {
-      throw error instanceof EngineGone ? closedError() : error;
+      throw error instanceof EngineGone ? engineClosed() : error;
     }
   }
 
@@ -190,7 +185,7 @@ export class Engine implements Runner {
     const outcome = await this.run(request, options);
     if (outcome.status === "completed") return { ...(outcome.result as R), memory: outcome.memory };
     if (outcome.status === "failed") throw outcome.error;
-    throw options?.signal?.aborted ? options.signal.reason : closedError();
+    throw options?.signal?.aborted ? options.signal.reason : engineClosed();
   }
 
   async #readStats(): Promise<void> {

@@ -3,16 +3,9 @@
 import { PlateauError } from "../protocol/errors.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { Gate } from "../system/gate.js";
-import {
-  type Attempt,
-  type AttemptOptions,
-  CANCELLED,
-  failure,
-  type Milestones,
-  outcomeOf,
-} from "./attempt.js";
+import { type AttemptOptions, CANCELLED, failure, type Milestones, outcomeOf } from "./attempt.js";
 import { Reservation } from "./reservation.js";
-import type { Outcome, RunOptions } from "./runner.js";
+import type { Attempt, Outcome, RunOptions } from "./runner.js";
 
 /** A suspect fails after this many faults while it ran alone, whether they ended an engine or a whole worker. */
 export const MOST_FAULTS_ALONE = 3;
@@ -25,20 +18,16 @@ export class EngineLock extends Gate {
     super(2 ** 32);
   }
 
-  /** Undefined if `signal` aborts first. */
-  acquire(mode: LockMode, signal?: AbortSignal): Promise<Disposable | undefined> {
-    return mode === "shared" ? this.enter(1, signal) : this.enter(this.capacity, signal, { urgent: true });
-  }
-
   /** Gives undefined, without running `action`, if `signal` aborts first. */
-  async take<T>(mode: LockMode, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
-    using lock = await this.acquire(mode, signal);
-    return lock && (await action());
+  take<T>(mode: LockMode, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+    return mode === "shared" ? this.pass(1, action, signal) : this.pass(this.capacity, action, signal, true);
   }
 }
 
 /** The engine's process ended under a request. */
 export class EngineFault extends PlateauError {}
+
+export const engineClosed = () => new PlateauError(503, "engine_closed", "The engine has been closed.");
 
 const isEngineFault = (error: PlateauError) => error instanceof EngineFault || error.code === "engine_error";
 
@@ -47,33 +36,28 @@ function isRepeated(fault: PlateauError, previous: PlateauError | undefined): bo
   return fault.code === previous?.code && !fault.message.includes("SIGKILL");
 }
 
-export interface SharedEngine {
-  lock: EngineLock;
-  isClosed(): boolean;
-  attempt(request: InferenceRequest, options: AttemptOptions): Promise<Attempt>;
-}
-
 /** Attempts the request until it ends without a fault of the engine, or is proved to cause the fault. */
 export async function runIsolatingFaults(
-  engine: SharedEngine,
+  lock: EngineLock,
   request: InferenceRequest,
   options: RunOptions,
+  attemptWith: (options: AttemptOptions) => Promise<Attempt>,
 ): Promise<Outcome> {
   using ownReservation = new Reservation();
   const { signal, reservation = ownReservation, hasEngineLock } = options;
   const milestones: Milestones = { submittedAt: Date.now() };
-  const run = () => engine.attempt(request, { ...options, reservation, milestones }).catch(failure);
+  const run = () => attemptWith({ ...options, reservation, milestones }).catch(failure);
   // A stream starts over only if its caller is ready for that.
   const canRestart = !request.body?.stream || !options.onChunk || options.onRestart;
   let mode: LockMode = hasEngineLock ? "exclusive" : "shared";
   let previous: PlateauError | undefined;
   let faultsAlone = 0;
   for (let attempts = 1; ; attempts++) {
-    const attempt = (await (hasEngineLock ? run() : engine.lock.take(mode, run, signal))) ?? CANCELLED;
+    const attempt = (await (hasEngineLock ? run() : lock.take(mode, run, signal))) ?? CANCELLED;
     if (attempt.status === "completed") return outcomeOf(attempt, milestones, attempts);
     // The requests that have the lock may be waiting for these bytes.
     reservation[Symbol.dispose]();
-    if (attempt.status === "cancelled" || engine.isClosed() || signal?.aborted)
+    if (attempt.status === "cancelled" || attempt.error.code === "engine_closed" || signal?.aborted)
       return outcomeOf({ ...CANCELLED, memory: attempt.memory }, milestones, attempts);
     const { error } = attempt;
     const isGuilty =

@@ -21,37 +21,33 @@ import { quote } from "../protocol/request-check.js";
 import { wrongTask } from "../protocol/task.js";
 import { formatBytes } from "../protocol/units.js";
 import { ByteBudget } from "../system/byte-budget.js";
-import { type Attempt, type AttemptOptions, failure, runAttempt } from "./attempt.js";
+import { type AttemptOptions, failure, runAttempt } from "./attempt.js";
 import { openSession, type PlannedSession, type SessionOpening } from "./open-session.js";
-import { type Budgets, ReplyBudgets } from "./reservation.js";
-import type { RunOptions, ServedModel } from "./runner.js";
-
-interface LoadOptions extends SessionOpening {
-  budgets?: ReplyBudgets;
-}
+import type { Attempt, RunOptions, ServedModel } from "./runner.js";
 
 export class LoadedModel {
   readonly model: ServedModel;
+  /** What the engine keeps of its jobs outside their arenas. */
+  readonly promptBudget = new ByteBudget(REQUEST_BYTES);
   readonly #prompter: Prompter;
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #questionSets = new QuestionSets();
   readonly #limits: Limits;
-  readonly #budgets: Budgets;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
     link: Link,
     setup: EngineSetup,
     depth: "plan" | "load",
-    { budgets, ...opening }: LoadOptions,
+    opening: SessionOpening,
   ): Promise<LoadedModel> {
-    return LoadedModel.over(await openSession(link, setup.session, depth, opening), setup, budgets);
+    return LoadedModel.over(await openSession(link, setup.session, depth, opening), setup);
   }
 
   /** A failure closes the session. */
-  static async over({ session, plan }: PlannedSession, setup: EngineSetup, budgets = new ReplyBudgets()) {
+  static async over({ session, plan }: PlannedSession, setup: EngineSetup) {
     try {
-      return new LoadedModel(session, setup, plan, budgets);
+      return new LoadedModel(session, setup, plan);
     } catch (error) {
       await session.close();
       throw error;
@@ -62,7 +58,6 @@ export class LoadedModel {
     readonly session: Session,
     setup: EngineSetup,
     readonly plan: Plan,
-    replyBudgets: ReplyBudgets,
   ) {
     const { name, adapters, fingerprints, defaultMaxTokens, limits } = setup;
     const { slots, context, kv_tokens: kvTokens } = plan;
@@ -83,7 +78,6 @@ export class LoadedModel {
     };
     this.#embeddingPrompter = new EmbeddingPrompter(session, setup.chatTemplate, context);
     this.#limits = limits;
-    this.#budgets = { ...replyBudgets, prompts: new ByteBudget(REQUEST_BYTES) };
   }
 
   /** Rejects only with EngineGone. */
@@ -91,8 +85,7 @@ export class LoadedModel {
     try {
       const prepared = await this.#prepare(request, options);
       await this.#markPrefixes(prepared.jobs, options);
-      const engine = { session: this.session, budgets: this.#budgets, slots: this.model.slots };
-      return await runAttempt(engine, prepared, options);
+      return await runAttempt(this, prepared, options);
     } catch (error) {
       if (error instanceof EngineGone) throw error;
       return failure(error);

@@ -10,16 +10,9 @@ import { Gate } from "../system/gate.js";
 /** A request of many prompts leaves this much of the engine's budget to the requests that come after it. */
 const SPARE_PROMPT_BYTES = REQUEST_BYTES / 8;
 
-/** The models of one worker share these. */
-export class ReplyBudgets {
-  readonly replies = new ByteBudget(WORKER_PLAN.replies_bytes);
-  readonly events = new ByteBudget(WORKER_PLAN.events_bytes);
-}
-
-export interface Budgets extends ReplyBudgets {
-  /** What one engine holds of its jobs outside their arenas. */
-  prompts: ByteBudget;
-}
+// The plan is for the whole process, so all of its engines share these two budgets.
+const REPLIES = new ByteBudget(WORKER_PLAN.replies_bytes);
+const EVENTS = new ByteBudget(WORKER_PLAN.events_bytes);
 
 interface Needs extends ReplyHeap {
   /** Of each engine job. */
@@ -49,19 +42,19 @@ export class Reservation implements Disposable {
    * Waits for the bytes, and gives the gate through which the request's prompts enter the engine. Undefined if `signal`
    * aborts first. A reply with many logprobs is several times smaller as the engine's events, so only those are reserved.
    */
-  async take(budgets: Budgets, needs: Needs, signal?: AbortSignal): Promise<Gate | undefined> {
+  async take(prompts: ByteBudget, needs: Needs, signal?: AbortSignal): Promise<Gate | undefined> {
     const { replyBytes, eventBytes } = needs;
-    if (eventBytes < replyBytes / 2) this.#events = await budgets.events.reserve(eventBytes, signal);
-    else this.#reply = await budgets.replies.reserve(replyBytes, signal);
-    const window = promptWindow(needs, budgets.prompts.free);
-    this.#prompts = await budgets.prompts.reserve(window, signal);
+    if (eventBytes < replyBytes / 2) this.#events = await EVENTS.reserve(eventBytes, signal);
+    else this.#reply = await REPLIES.reserve(replyBytes, signal);
+    const window = promptWindow(needs, prompts.free);
+    this.#prompts = await prompts.reserve(window, signal);
     return this.#prompts && new Gate(window);
   }
 
   /** Once the engine's jobs have ended: gives back the prompts' bytes, and waits for the reply's if `take` left them out. */
-  async coverReply({ replies }: Budgets, { replyBytes }: ReplyHeap, signal: AbortSignal): Promise<void> {
+  async coverReply({ replyBytes }: ReplyHeap, signal: AbortSignal): Promise<void> {
     this.#prompts?.[Symbol.dispose]();
-    this.#reply ??= await replies.reserve(replyBytes, signal);
+    this.#reply ??= await REPLIES.reserve(replyBytes, signal);
   }
 
   /** Gives everything back. The reservation can then be taken again. */

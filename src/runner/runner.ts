@@ -56,11 +56,13 @@ export interface Timings {
   finishedAt: number;
 }
 
-export type Outcome = { memory: Receipt; timings: Timings; attempts: number } & (
+export type Attempt = { memory: Receipt } & (
   | { status: "completed"; result: Reply }
   | { status: "failed"; error: PlateauError }
   | { status: "cancelled" }
 );
+
+export type Outcome = Attempt & { timings: Timings; attempts: number };
 
 export interface RunnerStatus {
   /** "unavailable": the engine cannot be loaded again. The runner keeps trying, and refuses work meanwhile. */

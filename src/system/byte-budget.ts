@@ -4,6 +4,8 @@ import { Gate } from "./gate.js";
 /** The share of a budget that only small reservations may use, so that they never wait behind large ones. */
 const SMALL_LANE = 1 / 11;
 const SMALL_IN_LANE = 32;
+/** Among large reservations the smallest goes next, so that it need not wait out a backlog. The oldest cannot starve. */
+const MOST_OVERTAKES = 8;
 
 export class ByteBudget {
   readonly #small: Gate;
@@ -11,7 +13,7 @@ export class ByteBudget {
 
   constructor(bytes: number) {
     this.#small = new Gate(Math.floor(bytes * SMALL_LANE));
-    this.#large = new Gate(bytes - this.#small.capacity);
+    this.#large = new Gate(bytes - this.#small.capacity, MOST_OVERTAKES);
   }
 
   /** The most that a large reservation could take without waiting. */

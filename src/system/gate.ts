@@ -1,4 +1,5 @@
-// A first-in, first-out semaphore that counts bytes, or any other weight. A weight over the capacity enters alone.
+// A semaphore that counts bytes, or any other weight. A weight over the capacity enters alone.
+// It knows nothing of owners: they take turns at a worker's intake and in the engine.
 
 interface Waiter {
   weight: number;
@@ -9,8 +10,13 @@ export class Gate {
   readonly #urgent = new Set<Waiter>();
   readonly #ordinary = new Set<Waiter>();
   #used = 0;
+  #overtakes = 0;
 
-  constructor(readonly capacity: number) {}
+  /** Waiters enter in the order that they came, except that up to `mostOvertakes` lighter ones may pass the oldest. */
+  constructor(
+    readonly capacity: number,
+    private readonly mostOvertakes = 0,
+  ) {}
 
   get idle(): boolean {
     return this.#used === 0;
@@ -18,36 +24,42 @@ export class Gate {
 
   /** The most that a newcomer could take without waiting, while others are inside. */
   get free(): number {
-    return this.#next ? 0 : Math.max(0, this.capacity - this.#used);
+    return this.#oldest ? 0 : Math.max(0, this.capacity - this.#used);
   }
 
-  /** Gives undefined, without running `action`, if `signal` aborts first. */
-  async pass<T>(weight: number, action: () => Promise<T>, signal?: AbortSignal): Promise<T | undefined> {
+  /** Gives undefined, without running `action`, if `signal` aborts first. An `urgent` caller passes those that are not. */
+  async pass<T>(
+    weight: number,
+    action: () => Promise<T>,
+    signal?: AbortSignal,
+    urgent = false,
+  ): Promise<T | undefined> {
     if (signal?.aborted) return undefined;
-    using share = this.tryEnter(weight) ?? (await this.enter(weight, signal));
+    using share =
+      this.tryEnter(weight) ?? (await this.#wait(urgent ? this.#urgent : this.#ordinary, weight, signal));
     return share && (await action());
   }
 
-  /**
-   * A share of the capacity, which disposing gives back. Undefined if `signal` aborts first.
-   * An `urgent` caller goes ahead of every waiter that is not urgent.
-   */
-  async enter(
-    weight: number,
-    signal?: AbortSignal,
-    { urgent = false } = {},
-  ): Promise<Disposable | undefined> {
+  /** A share of the capacity, which disposing gives back. Undefined if `signal` aborts first. */
+  async enter(weight: number, signal?: AbortSignal): Promise<Disposable | undefined> {
     if (signal?.aborted) return undefined;
-    return this.tryEnter(weight) ?? this.#wait(urgent ? this.#urgent : this.#ordinary, weight, signal);
+    return this.tryEnter(weight) ?? this.#wait(this.#ordinary, weight, signal);
   }
 
   /** A share, if nobody waits and the weight fits. */
   tryEnter(weight: number): Disposable | undefined {
-    return !this.#next && this.#fits(weight) ? this.#share(weight) : undefined;
+    return !this.#oldest && this.#fits(weight) ? this.#share(weight) : undefined;
+  }
+
+  get #oldest(): Waiter | undefined {
+    return (this.#urgent.size > 0 ? this.#urgent : this.#ordinary).values().next().value;
   }
 
   get #next(): Waiter | undefined {
-    return (this.#urgent.size > 0 ? this.#urgent : this.#ordinary).values().next().value;
+    let next = this.#oldest;
+    if (!next || this.#urgent.size > 0 || this.#overtakes >= this.mostOvertakes) return next;
+    for (const waiter of this.#ordinary) if (waiter.weight < next.weight) next = waiter;
+    return next;
   }
 
   #fits(weight: number): boolean {
@@ -84,9 +96,10 @@ export class Gate {
     });
   }
 
-  /** Nobody passes the first waiter, so a heavy waiter cannot starve. */
   #admitWaiters(): void {
-    for (let next = this.#next; next && this.#fits(next.weight); next = this.#next)
+    for (let next = this.#next; next && this.#fits(next.weight); next = this.#next) {
+      this.#overtakes = next === this.#oldest ? 0 : this.#overtakes + 1;
       next.enter(this.#share(next.weight));
+    }
   }
 }

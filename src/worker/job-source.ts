@@ -32,17 +32,12 @@ async function runClaimed(
 ): Promise<void> {
   const { record } = claim;
   const writer = new ClaimWriter(claim);
-  let streams = false;
   const end = await handler.handle({
     held,
     name: "job",
     model,
     job: record,
-    read() {
-      const request = parseStored(record.url, body, limits);
-      streams = request.body.stream === true;
-      return request;
-    },
+    read: () => parseStored(record.url, body, limits),
     options: {
       priority: record.priority,
       jobId: record.id,
@@ -55,10 +50,10 @@ async function runClaimed(
     },
     sink: {
       wasStoppedBySender: async () => (await claim.state()) === "stop-requested",
-      async store(outcome) {
+      async store(outcome, _ran, request) {
         const terminalChunks = await writer.flush();
         // A direct call that streams has had its answer already.
-        const keepResult = !(claim.direct && streams);
+        const keepResult = !(claim.direct && request?.body.stream);
         // Either write may fail alone. The sweeper adds an entry that is missing, and a worker drops one that is left over.
         sendTogether(redis);
         const [stored] = await Promise.all([

@@ -1,12 +1,10 @@
 // The other workers of this model. They may have other sizes or adapters, so a request that this one cannot run is
 // left for one that may, and fails only when every larger worker has refused it too.
 import type { Logger } from "pino";
-import { PlateauError } from "../protocol/errors.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import type { Store } from "../queue/store.js";
-import { refusal } from "../runner/attempt.js";
-import type { Outcome, Runner, ServedModel } from "../runner/runner.js";
+import type { Runner, ServedModel } from "../runner/runner.js";
 import { fingerprintsByName } from "../telemetry/fleet.js";
 
 /** A worker that restarts is waited for. This counts heartbeats, so that an outage of Redis forgets nobody. */
@@ -18,13 +16,6 @@ const SIZES: Record<string, "context" | "kvTokens" | "slots"> = {
   kv_pool_exceeded: "kvTokens",
   slots_exceeded: "slots",
 };
-
-export const FOR_ANOTHER_WORKER = new PlateauError(503, "for_another_worker", "Another worker may run this.");
-
-/** Such an outcome says nothing about the request, and is never stored. */
-export function isForAnotherWorker(outcome: Outcome): boolean {
-  return outcome.status === "failed" && outcome.error === FOR_ANOTHER_WORKER;
-}
 
 const shapeOf = ({ context, kvTokens, slots, adapters }: ServedModel) =>
   JSON.stringify([context, kvTokens, slots, adapters]);
@@ -48,18 +39,13 @@ export class Peers {
     }
   }
 
-  /** The runner, with FOR_ANOTHER_WORKER in place of a refusal that is not final. */
-  runnerFor(held: HeldEntry, item: string): Pick<Runner, "model" | "run"> {
-    const run: Runner["run"] = async (request, options) => {
-      const outcome = await this.runner.run(request, options);
-      if (outcome.status !== "failed") return outcome;
-      const passes = await this.#anotherMayRun(held, item, request, outcome.error.code);
-      return passes ? refusal(FOR_ANOTHER_WORKER) : outcome;
-    };
-    return { model: this.runner.model, run };
-  }
-
-  async #anotherMayRun(held: HeldEntry, item: string, { body }: InferenceRequest, code: string) {
+  /** Whether this worker's refusal, with the error `code`, is not final. */
+  async anotherMayRun(
+    held: HeldEntry,
+    item: string,
+    { body }: InferenceRequest,
+    code: string,
+  ): Promise<boolean> {
     const own = this.runner.model;
     const name = body.model ?? own.name;
     if (code === "engine_unavailable") return true;

@@ -42,21 +42,18 @@ export function rowSource(context: WorkerContext, model: WorkerModel, mostBytes:
     groups.set(held, group);
     held.start();
     let hasFailed = false;
-    const run = async (task: Task): Promise<TaskEnd | undefined> => {
-      try {
-        return consumer.draining || hasFailed ? undefined : await handler.handle(task);
-      } catch (error) {
-        if (!hasFailed) log.warn({ batch: batchId }, `Batch rows are held up: ${messageOf(error)}`);
-        hasFailed = true;
-        consumer.pause();
-        return undefined;
-      }
+    const onError = (error: unknown) => {
+      if (!hasFailed) log.warn({ batch: batchId }, `Batch rows are held up: ${messageOf(error)}`);
+      hasFailed = true;
+      consumer.pause();
     };
     const runInTurn = async (task: Task) => {
-      const end = await inFlight.pass(1, () => run(task), signal);
+      const run = async () =>
+        consumer.draining || hasFailed ? undefined : handler.handle(task).catch(onError);
+      const end = await inFlight.pass(1, run, signal);
       group.unfinishedRows--;
       consumer.wake();
-      return end ?? "interrupted";
+      return end || "interrupted";
     };
     return Promise.all(tasks.map(runInTurn));
   }

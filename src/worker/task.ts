@@ -12,7 +12,7 @@ import type { Outcome, RunOptions } from "../runner/runner.js";
 import type { Supervisor } from "../runner/supervisor/supervisor.js";
 import { logFailure } from "../telemetry/failure-log.js";
 import type { WorkerMeter } from "../telemetry/worker-meter.js";
-import { isForAnotherWorker, type Peers } from "./peers.js";
+import type { Peers } from "./peers.js";
 
 /** One of a worker's models. To the fleet, each is a worker of its own. */
 export interface WorkerModel {
@@ -42,7 +42,7 @@ export interface Sink {
   /** Asked when a run was cut short. Unless the task's sender stopped it, the task goes back to its queue. */
   wasStoppedBySender?(): Promise<boolean>;
   /** False if the task had become another worker's, so that nothing was stored. */
-  store(outcome: Outcome, ran: { url: string; model: string }): Promise<boolean>;
+  store(outcome: Outcome, ran: { url: string; model: string }, request?: InferenceRequest): Promise<boolean>;
 }
 
 /** "interrupted": by a drain or a lost lock. "declined": another worker may run what this worker cannot. */
@@ -85,16 +85,13 @@ export class TaskHandler {
   async handle(task: Task): Promise<TaskEnd> {
     const { held } = task;
     if (held.lostWorkers < LOSSES_TO_SUSPECT) return this.#run(task, requestOf(task));
-    const locks: (Disposable | undefined)[] = [];
-    try {
-      for (const { runner } of this.models) locks.push(await runner.lock.acquire("exclusive", held.signal));
-      // A stopped task still goes through the runner, which cancels it.
-      if (held.signal.aborted) return await this.#run(task, requestOf(task));
+    const runAlone = async ([next, ...rest]: WorkerModel[]): Promise<TaskEnd | undefined> => {
+      if (next) return next.runner.lock.take("exclusive", () => runAlone(rest), held.signal);
       const isGuilty = (await held.startAlone(task.name)) >= MOST_FAULTS_ALONE;
-      return await this.#run(task, isGuilty ? WORKER_LOST : requestOf(task), true);
-    } finally {
-      for (const lock of locks) lock?.[Symbol.dispose]();
-    }
+      return this.#run(task, isGuilty ? WORKER_LOST : requestOf(task), true);
+    };
+    // A task that is stopped while it waits for the locks still goes to the runner, which cancels it.
+    return (await runAlone(this.models)) ?? this.#run(task, requestOf(task));
   }
 
   async #run(task: Task, request: InferenceRequest | PlateauError, hasEngineLock = false): Promise<TaskEnd> {
@@ -103,15 +100,14 @@ export class TaskHandler {
     const { runner, peers, meter } = task.model ?? this.#modelFor(parsed);
     using reservation = new Reservation();
     const options = { ...task.options, signal: held.signal, owner: held.owner, reservation, hasEngineLock };
-    const outcome =
-      request instanceof PlateauError
-        ? refusal(request)
-        : await peers.runnerFor(held, task.name).run(request, options);
-    if (isForAnotherWorker(outcome)) return "declined";
+    const outcome = request instanceof PlateauError ? refusal(request) : await runner.run(request, options);
+    const hasFailedHere = parsed && outcome.status === "failed";
+    if (hasFailedHere && (await peers.anotherMayRun(held, task.name, parsed, outcome.error.code)))
+      return "declined";
     if (outcome.status === "cancelled" && !(await sink.wasStoppedBySender?.())) return "interrupted";
 
     const ran = { url: parsed?.url ?? job?.url ?? "", model: parsed?.body.model ?? runner.model.name };
-    if (!(await sink.store(outcome, ran))) return "finished";
+    if (!(await sink.store(outcome, ran, parsed))) return "finished";
     meter.record(outcome, { url: ran.url, createdAt: job?.createdAt });
     if (job && outcome.status === "failed")
       logFailure(this.log, { ...job, url: ran.url, model: runner.model.name }, outcome.error);

@@ -34,6 +34,20 @@ test("a budget is never overdrawn, and serves everyone who does not give up", as
   await fc.assert(property, { seed: 1, numRuns: 100 });
 });
 
+test("the smallest of the large reservations goes next, and the oldest after eight have passed it", async () => {
+  const budget = new ByteBudget(11_000);
+  const first = await budget.reserve(10_000);
+  const order = [];
+  const waiting = [9000, 9000, ...Array(10).fill(6000)].map(async (bytes) => {
+    const share = await budget.reserve(bytes);
+    order.push(bytes);
+    share[Symbol.dispose]();
+  });
+  first[Symbol.dispose]();
+  await Promise.all(waiting);
+  expect(order).toEqual([...Array(8).fill(6000), 9000, 6000, 6000, 9000]);
+});
+
 test("a task runs in place if it can, and a refusal from the thread keeps its fields", async () => {
   expect([await task("light"), await task("heavy")]).toEqual(["in place", "aside"]);
   await expect(task("refused")).rejects.toMatchObject({ name: "PlateauError", status: 400, param: "field" });

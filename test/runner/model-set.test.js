@@ -1,6 +1,8 @@
 // Several models in one worker: one's hang is not another's, and each gets the memory that it really needs.
 import { expect, onTestFinished, test, vi } from "vitest";
-import { openModels } from "../../dist/runner/supervisor/model-set.js";
+import { openModels, prepareModels } from "../../dist/runner/supervisor/model-set.js";
+import { Residency } from "../../dist/runner/supervisor/residency.js";
+import { Supervisor } from "../../dist/runner/supervisor/supervisor.js";
 import { ENCODER_FOLDERS } from "../support/encoders.js";
 import { MIB, only, requestOf, SMALL } from "../support/engines.js";
 import { faultEnv } from "../support/faults.js";
@@ -62,6 +64,29 @@ test.each([
   if (signal) process.kill(pid, signal);
   expect(await other.run(innocent)).toMatchObject({ status: "completed", attempts: 1 });
   expect(hung.status().enginePid).toBe(pid);
+});
+
+test("a suspect that has locked both engines gets its model loaded, though work waits for the other", async () => {
+  const options = { ...SMALL, device: "cpu", model: await tinyModel() };
+  const { setups } = await prepareModels(
+    ["a", "b"].map((modelName) => ({ ...options, modelName })),
+    {},
+  );
+  // A lone model is loaded whatever the budget is, so this one has room for exactly one.
+  const residency = new Residency([1]);
+  const unloaded = await Supervisor.start(setups[0], { residency });
+  onTestFinished(() => unloaded.close());
+  const loaded = await Supervisor.start(setups[1], { residency });
+  onTestFinished(() => loaded.close());
+  expect([unloaded.status().state, loaded.status().state]).toEqual(["unloaded", "ready"]);
+  let bystander;
+  const suspect = await loaded.lock.take("exclusive", () => {
+    bystander = loaded.run(innocent);
+    return unloaded.lock.take("exclusive", () => unloaded.run(innocent, { hasEngineLock: true }));
+  });
+  const { status, timings } = await bystander;
+  expect([suspect.status, status]).toEqual(["completed", "completed"]);
+  expect(timings.admittedAt).toBeGreaterThanOrEqual(suspect.timings.finishedAt);
 });
 
 function expectAllLoadedWithin({ runners }, budgetBytes) {

@@ -1,5 +1,7 @@
 // What a runner reserves before a job starts, and what it refuses before it does any work.
 import { expect, onTestFinished, test, vi } from "vitest";
+import { requestBytes, Session } from "../../dist/engine/session.js";
+import { REQUEST_BYTES } from "../../dist/plan/planner.js";
 import { openWithoutWeights } from "../../dist/runner/loaded-model.js";
 import { Reservation } from "../../dist/runner/reservation.js";
 import { openSupervisor, requestOf } from "../support/engines.js";
@@ -48,6 +50,36 @@ test("large replies that do not stream run together, as far as their events fit"
   expect(jobs[5].admitted).toBe(false);
   for (const job of jobs) job.stop();
   for (const job of jobs) expect((await job.outcome).status).toBe("cancelled");
+});
+
+test("a reply that fits beside a large stream passes the large streams that wait", async () => {
+  const { runner } = await openLong();
+  const large = [1, 2, 3].map(() => startLarge(runner, { onChunk() {} }, { stream: true }));
+  await until(() => large[0].admitted);
+  const medium = requestOf(tokens(100, { logprobs: 20, stream: true }));
+  expect((await runner.run(medium, { onChunk() {} })).status).toBe("completed");
+  expect(large.map(({ admitted }) => admitted)).toEqual([true, false, false]);
+  for (const job of large) job.stop();
+  for (const job of large) expect((await job.outcome).status).toBe("cancelled");
+});
+
+test("requests whose prompts outweigh the engine's budget all complete, and never overdraw it", async () => {
+  const { runner } = await openSupervisor();
+  const bytes = { all: 0, inEngine: 0, most: 0 };
+  const { submit } = Session.prototype;
+  const spy = vi.spyOn(Session.prototype, "submit").mockImplementation(function (job, hooks) {
+    bytes.all += requestBytes(job);
+    bytes.inEngine += requestBytes(job);
+    bytes.most = Math.max(bytes.most, bytes.inEngine);
+    return submit.call(this, job, hooks).finally(() => (bytes.inEngine -= requestBytes(job)));
+  });
+  onTestFinished(() => spy.mockRestore());
+  const stop = Array.from({ length: 16 }, (_, at) => `${at % 10}`.repeat(400 + at));
+  const request = requestOf(tokens(1, { prompt: Array(300).fill([65]), stop }));
+  const outcomes = await Promise.all([1, 2, 3].map(() => runner.run(request)));
+  expect(outcomes.map(({ result }) => result.usage.completion_tokens)).toEqual([300, 300, 300]);
+  expect(bytes.all).toBeGreaterThan(3 * REQUEST_BYTES);
+  expect(bytes.most).toBeLessThanOrEqual(REQUEST_BYTES);
 });
 
 test("a finished reply keeps its bytes until its reservation is disposed", async () => {

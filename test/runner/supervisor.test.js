@@ -117,6 +117,15 @@ test.each([
   expect(await runner.run(innocent(500, { stream: true }), { onChunk, onRestart })).toMatchObject(outcome);
 });
 
+test("a stream whose caller cannot start over is not run again", async () => {
+  const { runner } = await openControlled({ steps: 1 });
+  const onChunk = () => process.kill(runner.status().enginePid, "SIGKILL");
+  expect(await runner.run(innocent(500, { stream: true }), { onChunk })).toMatchObject({
+    error: { code: "engine_crashed" },
+    attempts: 1,
+  });
+});
+
 test("a job that is cancelled inside a hung engine is not run again", async () => {
   const { runner, timeOutHang } = await openControlled({ faults: { hangOnToken: POISON } });
   const controller = new AbortController();

@@ -7,9 +7,9 @@ import { messageOf, PlateauError } from "../../protocol/errors.js";
 import { repeat } from "../../system/repeat.js";
 import { untilAborted } from "../../system/until-aborted.js";
 import type { EngineLog } from "../engine-log.js";
+import { engineClosed } from "../isolation.js";
 import type { LoadedModel } from "../loaded-model.js";
 import { openSession } from "../open-session.js";
-import type { ReplyBudgets } from "../reservation.js";
 import type { RunnerStatus, ServedModel } from "../runner.js";
 import { Watchdog } from "./watchdog.js";
 
@@ -26,7 +26,6 @@ export interface ProcessOptions {
   log: EngineLog;
   hangTimeoutMs: number;
   loadTimeoutMs: number;
-  budgets?: ReplyBudgets;
   /** False while another model has its memory. */
   mayLoad(): boolean;
   /** An engine is up, which no job may have asked for. */
@@ -146,7 +145,7 @@ export class EngineProcess {
 
   /** The files are checked afterwards too, as one may be replaced while it is read. */
   async #openBeforeDeadline(outer?: AbortSignal) {
-    const { log, loadTimeoutMs, budgets } = this.options;
+    const { log, loadTimeoutMs } = this.options;
     const late = new AbortController();
     const message = `The engine did not load within ${loadTimeoutMs / 1000}s (--load-timeout).`;
     const timer = setTimeout(() => late.abort(new LoadTimeout(message)), loadTimeoutMs);
@@ -162,7 +161,7 @@ export class EngineProcess {
         openSession(await openChildLink(), this.setup.session, "load", { log, signal }),
         import("../loaded-model.js"),
       ]);
-      loaded = await LoadedModel.over(planned, this.setup, budgets);
+      loaded = await LoadedModel.over(planned, this.setup);
       await untilAborted(this.#checkFiles(), signal);
       return { loaded, stats: await untilAborted(loaded.session.stats(), signal) };
     } catch (error) {
@@ -239,7 +238,7 @@ export class EngineProcess {
         await sleep(pauseMs, undefined, { signal }).catch(() => {});
       }
     }
-    throw new PlateauError(503, "engine_closed", "The engine has been closed.");
+    throw engineClosed();
   }
 
   #becomeUnavailable(cause: unknown, lastPauseMs = 0): PlateauError {

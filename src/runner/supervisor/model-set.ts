@@ -8,7 +8,6 @@ import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/
 import { type Allowances, allowancesFor, raisedDemand } from "../../plan/allowances.js";
 import type { EngineOptions } from "../../plan/options.js";
 import { AllowanceTooSmall, type Demand } from "../../plan/planner.js";
-import { ReplyBudgets } from "../reservation.js";
 import { Residency } from "./residency.js";
 import { Supervisor, type SupervisorOptions } from "./supervisor.js";
 
@@ -123,7 +122,7 @@ export async function openModels(all: EngineOptions[], options: SupervisorOption
       setup: withSession(setup, { turnsFile }),
       demand,
     }));
-    runners = await startAll(sharing, { ...options, budgets: new ReplyBudgets() });
+    runners = await startAll(sharing, options);
   } catch (error) {
     await close();
     throw error;

@@ -69,30 +69,25 @@ export class Residency {
     };
   }
 
-  async #use(model: Model, signal?: AbortSignal): Promise<Disposable | undefined> {
-    if (signal?.aborted) return undefined;
-    if (model.state === "loaded") model.users++;
-    else if (!(await this.#wait(model, signal))) return undefined;
-    return {
-      [Symbol.dispose]: () => {
-        if (--model.users === 0) model.idleSince = Date.now();
-        this.#review();
-      },
+  #use(model: Model, signal?: AbortSignal): Promise<Disposable | undefined> {
+    const release = () => {
+      if (--model.users === 0) model.idleSince = Date.now();
+      this.#review();
     };
-  }
-
-  #wait(model: Model, signal?: AbortSignal): Promise<boolean> {
     return new Promise((resolve) => {
       const enter = () => {
         signal?.removeEventListener("abort", giveUp);
-        resolve(true);
+        model.users++;
+        resolve({ [Symbol.dispose]: release });
       };
       const giveUp = () => {
         model.waiters.delete(enter);
         if (model.waiters.size === 0) this.#line.delete(model);
-        resolve(false);
+        resolve(undefined);
         this.#review();
       };
+      if (signal?.aborted) return resolve(undefined);
+      if (model.state === "loaded") return enter();
       signal?.addEventListener("abort", giveUp, { once: true });
       model.waiters.add(enter);
       this.#line.add(model);
@@ -122,7 +117,7 @@ export class Residency {
 
   #admit(model: Model): void {
     this.#line.delete(model);
-    Object.assign(model, { state: "loaded", users: model.waiters.size, loadedAt: Date.now() });
+    Object.assign(model, { state: "loaded", loadedAt: Date.now() });
     for (const enter of model.waiters) enter();
     model.waiters.clear();
   }

@@ -4,9 +4,8 @@ import { type EngineSetup, type OpenOptions, prepareEngine } from "../../engine/
 import type { EngineOptions } from "../../plan/options.js";
 import type { InferenceRequest } from "../../protocol/request.js";
 import { type EngineLog, WARNINGS_TO_STDERR } from "../engine-log.js";
-import { EngineFault, EngineLock, runIsolatingFaults, type SharedEngine } from "../isolation.js";
+import { EngineFault, EngineLock, engineClosed, runIsolatingFaults } from "../isolation.js";
 import type { LoadedModel } from "../loaded-model.js";
-import type { ReplyBudgets } from "../reservation.js";
 import type { Outcome, Runner, RunnerStatus, RunOptions, ServedModel } from "../runner.js";
 import { EngineProcess, type RunningEngine } from "./engine-process.js";
 import type { Residency, ResidencyHandle } from "./residency.js";
@@ -24,9 +23,8 @@ export interface SupervisorOptions extends OpenOptions {
   hangTimeoutMs?: number;
   /** Give up on a load that takes this long. A download or an import does not count. */
   loadTimeoutMs?: number;
-  /** These two are shared by the models of one worker. */
+  /** Shared by the models of one worker. */
   residency?: Residency;
-  budgets?: ReplyBudgets;
 }
 
 function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
@@ -36,25 +34,26 @@ function faultOf({ endCause }: RunningEngine, gone: EngineGone): EngineFault {
 }
 
 export class Supervisor implements Runner {
-  readonly #idleTimer: NodeJS.Timeout | undefined;
-  readonly #shared: SharedEngine;
+  readonly lock = new EngineLock();
+  readonly #process: EngineProcess;
+  readonly #residency: ResidencyHandle | undefined;
+  #idleTimer: NodeJS.Timeout | undefined;
 
-  private constructor(
-    private readonly process: EngineProcess,
-    readonly lock: EngineLock,
-    private readonly residency: ResidencyHandle | undefined,
-    idleUnloadMs: number | undefined,
-  ) {
-    this.#shared = {
-      lock,
-      isClosed: () => process.closed,
-      attempt: (request, options) =>
-        this.#withEngine((loaded) => loaded.attempt(request, options), options.signal),
-    };
-    if (!idleUnloadMs) return;
-    const unload = () =>
-      lock.idle ? lock.take("exclusive", () => process.unload()) : this.#idleTimer?.refresh();
-    this.#idleTimer = setTimeout(unload, idleUnloadMs).unref();
+  private constructor(setup: EngineSetup, options: SupervisorOptions) {
+    this.#residency = options.residency?.join({
+      bytes: setup.session.allowanceBytes ?? [],
+      loadMs: () => this.#process.loadMs,
+      unload: () => this.#process.unload("swap"),
+    });
+    this.#process = new EngineProcess(setup, {
+      log: options.log ?? WARNINGS_TO_STDERR,
+      hangTimeoutMs: options.hangTimeoutMs ?? DEFAULT_HANG_TIMEOUT_MS,
+      loadTimeoutMs: options.loadTimeoutMs ?? DEFAULT_LOAD_TIMEOUT_MS,
+      mayLoad: () => this.#residency?.mayLoad() ?? true,
+      onReady: () => this.#idleTimer?.refresh(),
+      // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
+      onOverCeiling: (engine) => this.lock.take("exclusive", () => this.#process.end(engine, "ceiling")),
+    });
   }
 
   /** Resolves once the model is downloaded, loaded and rehearsed. */
@@ -63,41 +62,22 @@ export class Supervisor implements Runner {
   }
 
   static async start(setup: EngineSetup, options: SupervisorOptions): Promise<Supervisor> {
-    const { log = WARNINGS_TO_STDERR, hangTimeoutMs = DEFAULT_HANG_TIMEOUT_MS } = options;
-    const { loadTimeoutMs = DEFAULT_LOAD_TIMEOUT_MS } = options;
-    const lock = new EngineLock();
-    // Waiting for the exclusive lock drains the engine: the jobs inside finish, and new ones wait for the next engine.
-    const onOverCeiling = (engine: RunningEngine) =>
-      void lock.take("exclusive", () => process.end(engine, "ceiling"));
-    let supervisor: Supervisor | undefined;
-    const onReady = () => {
-      if (supervisor) supervisor.#idleTimer?.refresh();
-    };
-    const residency = options.residency?.join({
-      bytes: setup.session.allowanceBytes ?? [],
-      loadMs: () => process.loadMs,
-      unload: () => process.unload("swap"),
-    });
-    const hooks = { onOverCeiling, onReady, mayLoad: () => residency?.mayLoad() ?? true };
-    const process: EngineProcess = new EngineProcess(setup, {
-      log,
-      hangTimeoutMs,
-      loadTimeoutMs,
-      budgets: options.budgets,
-      ...hooks,
-    });
-    using _resident = await residency?.use(options.signal);
-    await process.start(options.signal);
-    supervisor = new Supervisor(process, lock, residency, options.idleUnloadMs);
+    const supervisor = new Supervisor(setup, options);
+    using _resident = await supervisor.#residency?.use(options.signal);
+    await supervisor.#process.start(options.signal);
+    if (options.idleUnloadMs)
+      supervisor.#idleTimer = setTimeout(() => supervisor.#unloadIfIdle(), options.idleUnloadMs).unref();
     return supervisor;
   }
 
   get model(): ServedModel {
-    return this.process.model;
+    return this.#process.model;
   }
 
   run(request: InferenceRequest, options: RunOptions = {}): Promise<Outcome> {
-    return runIsolatingFaults(this.#shared, request, options);
+    return runIsolatingFaults(this.lock, request, options, (attempt) =>
+      this.#withEngine((loaded) => loaded.attempt(request, attempt), options.signal),
+    );
   }
 
   tokenize(text: string, addSpecialTokens: boolean): Promise<number[]> {
@@ -109,12 +89,17 @@ export class Supervisor implements Runner {
   }
 
   status(): RunnerStatus {
-    return this.process.status();
+    return this.#process.status();
   }
 
   close(): Promise<void> {
     clearTimeout(this.#idleTimer);
-    return this.process.close();
+    return this.#process.close();
+  }
+
+  #unloadIfIdle(): void {
+    if (this.lock.idle) void this.lock.take("exclusive", () => this.#process.unload());
+    else this.#idleTimer?.refresh();
   }
 
   async #call<T>(work: (loaded: LoadedModel) => Promise<T>): Promise<T> {
@@ -129,16 +114,17 @@ export class Supervisor implements Runner {
    * lock, while the suspect waited for this model to leave.
    */
   async #withEngine<T>(work: (loaded: LoadedModel) => Promise<T>, signal?: AbortSignal): Promise<T> {
-    using _resident = await this.residency?.use(signal);
+    using _resident = await this.#residency?.use(signal);
     signal?.throwIfAborted();
     let engine: RunningEngine | undefined;
     try {
-      engine = await this.process.engine(signal);
+      engine = await this.#process.engine(signal);
       return await work(engine.loaded);
     } catch (error) {
+      if (this.#process.closed) throw engineClosed();
       throw engine && error instanceof EngineGone ? faultOf(engine, error) : error;
     } finally {
-      if (!this.process.closed) this.#idleTimer?.refresh();
+      if (!this.#process.closed) this.#idleTimer?.refresh();
     }
   }
 }
