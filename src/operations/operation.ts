@@ -150,7 +150,7 @@ export interface Operation<Url extends string, Body, Result extends AnyReply, Ch
   storage?: Storage<Body, Result>;
   /** The body of a direct call that fails. The default is OpenAI's, which jobs and batches use for every URL. */
   errors?: { schema: TSchema; bodyOf(error: PlateauError): object };
-  /** Where this URL's own SDK sends its key and looks for the request's id, beside Authorization and X-Request-Id. */
+  /** In lower case: where this URL's own SDK sends its key and finds the request's id. The usual headers work too. */
   headers?: { apiKey?: string; requestId?: string };
   /** If Plateau writes the prompt: the version of the wording. A batch reuses no answer to another version. */
   promptVersion?: number;

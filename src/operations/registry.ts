@@ -7,7 +7,7 @@ import type { Task } from "../protocol/task.js";
 import { chat } from "./chat.js";
 import { completion } from "./completion.js";
 import { embeddings } from "./embeddings.js";
-import type { Answer, Operation, ReplyReader, TokenCounts } from "./operation.js";
+import type { Answer, Operation, TokenCounts } from "./operation.js";
 import { questions } from "./questions.js";
 import { rerank } from "./rerank.js";
 import { responses } from "./responses.js";
@@ -57,13 +57,17 @@ export function operationOf(url: unknown): AnyOperation {
   throw badRequest("invalid_url", `url must be one of ${urls}, but is ${quote(url)}.`, "url");
 }
 
-function readerOf(reply: AnyReply): ReplyReader<AnyReply> | undefined {
-  return OPERATIONS.find(({ reader }) => reader.keyField in reply)?.reader;
+/** Operations that share a reader are alike in all that concerns a reply, and the first stands for them. */
+export function operationOfReply(
+  reply: AnyReply,
+): Operation<string, RequestBody, AnyReply, AnyChunk> | undefined {
+  return OPERATIONS.find(({ reader }) => reader.keyField in reply);
 }
 
-export const answersIn = (reply: AnyReply): Answer[] => readerOf(reply)?.answersOf(reply) ?? [];
+export const answersIn = (reply: AnyReply): Answer[] =>
+  operationOfReply(reply)?.reader.answersOf(reply) ?? [];
 
 export function tokenCountsOf(reply: AnyReply): TokenCounts {
   const { usage } = reply;
-  return (usage && readerOf(reply)?.countsOf?.(usage)) ?? promptCompletionCounts(usage ?? {});
+  return (usage && operationOfReply(reply)?.reader.countsOf?.(usage)) ?? promptCompletionCounts(usage ?? {});
 }

@@ -33,7 +33,6 @@ export function apiPlan({ maxRequestBytes }: Limits, maxConnections: number) {
     side_threads_bytes: 2 * SIDE_THREAD_BYTES,
   };
 }
-export type ApiPlan = ReturnType<typeof apiPlan>;
 
 export const WORKER_PLAN = {
   runtime_bytes: RUNTIME_BYTES,

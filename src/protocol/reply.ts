@@ -103,6 +103,10 @@ export type CompletionReply = Static<typeof CompletionReply>;
 export interface AnyReply {
   id?: string;
   model: string;
+  /** Which weights answered. */
+  system_fingerprint?: string;
+  /** That of an operation with a `promptVersion`. */
+  prompt_version?: number;
   usage: object | null;
 }
 

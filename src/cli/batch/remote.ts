@@ -14,12 +14,12 @@ import { rowCount } from "../../batch/table/wording.js";
 import { Connection, type Page, paginate, withRetries } from "../../client/connection.js";
 import { checkServerUrl, explain } from "../../client/server-url.js";
 import type { BatchObject } from "../../hosted/batch-record.js";
-import { taskOf } from "../../operations/registry.js";
+import { operationOfReply, taskOf } from "../../operations/registry.js";
 import { PlateauError } from "../../protocol/errors.js";
 import type { ModelInfo } from "../../protocol/fleet.js";
 import { isFinal } from "../../protocol/job.js";
 import { stringifyJson } from "../../protocol/json.js";
-import { PROMPT_VERSION } from "../../protocol/questions.js";
+import type { AnyReply } from "../../protocol/reply.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import type { Source } from "./input-scan.js";
@@ -66,8 +66,8 @@ async function listModels(run: Pick<Run, "server" | "meter" | "signal">): Promis
 }
 
 /** A request's key has this release's version of the prompt, so an answer to another wording cannot be saved under it. */
-function checkWording(reply: object | undefined): void {
-  if (reply && "prompt_version" in reply && reply.prompt_version !== PROMPT_VERSION)
+function checkWording(reply: AnyReply | undefined): void {
+  if (reply && reply.prompt_version !== operationOfReply(reply)?.promptVersion)
     throw new Error(
       "The server words questions in another way than this command. Use the same release for both.",
     );
@@ -84,7 +84,9 @@ async function checkQuestions(server: Connection, weights: ServerWeights, source
   )
     return;
   const call = { signal: source.signal, body: { ...request.body, model } };
-  checkWording(await retrying({ ...source, server }, () => server.json<object>("POST", "/systemone", call)));
+  checkWording(
+    await retrying({ ...source, server }, () => server.json<AnyReply>("POST", "/systemone", call)),
+  );
 }
 
 /** Names the row and its request, since a later run that collects the answer may have read the input in another way. */

@@ -1,18 +1,13 @@
 // Keeps two models' answers out of one output. A server can serve other weights under the same name at any time, but
 // each reply has the fingerprint of those that made it.
 import { type RowResult, replyOf } from "../../batch/row.js";
+import { operationOfReply, type Reply, taskOf } from "../../operations/registry.js";
 import type { ModelInfo } from "../../protocol/fleet.js";
-import type { Task } from "../../protocol/task.js";
 
 /** The models that have answered. Release 1's replies have no fingerprint. */
 interface Answerers {
   names: Set<string>;
   fingerprints: Set<string>;
-}
-
-function taskOfReply(reply: object): Task {
-  if ("data" in reply) return "embed";
-  return "results" in reply ? "rerank" : "generate";
 }
 
 function includes({ names, fingerprints }: Answerers, name: string, fingerprint?: string): boolean {
@@ -66,8 +61,8 @@ export class ServerWeights {
   }
 
   /** The results of releases 1 and 2 do not record what their rows asked for. */
-  #askedFor({ stamp }: RowResult, reply: object): string {
-    return stamp?.model ?? this.named ?? taskOfReply(reply);
+  #askedFor({ stamp }: RowResult, reply: Reply): string {
+    return stamp?.model ?? this.named ?? taskOf(operationOfReply(reply)?.url);
   }
 
   /** The named model. Or, of the live ones for the task: those that have answered before, or else all but the adapters. */
