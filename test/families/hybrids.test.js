@@ -1,11 +1,10 @@
 // What is particular to the hybrids' imports. families.test.js compares each with transformers, through openSession().
 import { join } from "node:path";
-import { Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { readFloats, readSafetensors } from "../../dist/model/checkpoint/safetensors.js";
 import { floatsOf } from "../../dist/model/gguf/floats.js";
 import { bytesOf } from "../../dist/model/gguf/format.js";
+import { wholeOf } from "../../dist/model/gguf/writer.js";
 import { readConfigs } from "../../dist/model/import/checkpoint.js";
 import { readWeights } from "../../dist/model/import/weights.js";
 import { prepareAdapter } from "../../dist/model/prepare.js";
@@ -124,7 +123,7 @@ describe("a quantized checkpoint", () => {
     const { blueprint, scheme } = readConfigs(folder, "");
     const imported = new Map();
     for (const [name, { type, pieces }] of (await readWeights(folder, blueprint, scheme, quant)).tensors) {
-      const bytes = await buffer(Readable.from(pieces()));
+      const bytes = Buffer.from(await wholeOf(pieces()));
       const values = type.startsWith("Q")
         ? Array.from(decode(bytes, type), ({ weight }) => weight)
         : floatsOf(new Uint8Array(bytes), type);

@@ -26,8 +26,7 @@ test("an import's peak memory does not grow with the number of layers", { timeou
     });
     const config = JSON.parse(readFileSync(join(folder, "config.json")));
     await writeFolder(folder, { "config.json": { ...config, num_hidden_layers: layers } });
-    // The heap is set up as the command's is. On V8's defaults the peak moves by 30 MiB from run to run, with how many
-    // dead buffers wait for a collection. The kernel's other figure, maxRSS, starts from the parent's.
+    // The heap is set up as the command's is. The kernel's other figure, maxRSS, starts from the parent's.
     const program = `
       (await import("${new URL("../../dist/cli/heap.js", import.meta.url)}")).boundHeap();
       const { prepareModel } = await import("${new URL("../../dist/model/prepare.js", import.meta.url)}");
@@ -35,11 +34,11 @@ test("an import's peak memory does not grow with the number of layers", { timeou
       console.log(/VmHWM:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1]);`;
     // glibc is set up as the command's is too.
     const env = { ...process.env, MALLOC_ARENA_MAX: "1", MALLOC_MMAP_THRESHOLD_: "262144" };
-    const args = ["--input-type=module", "--eval", program, folder, scratchFolder()];
+    // With no background collector, any buffer that the import drops stays for as long as V8 ever lets it.
+    const args = ["--single-threaded-gc", "--input-type=module", "--eval", program, folder, scratchFolder()];
     return 1024 * Number((await promisify(execFile)(process.execPath, args, { env })).stdout);
   }
-  // A layer takes 4.7 MiB, so the second import reads 450 MiB more. The first is long enough for its garbage to reach
-  // the level at which V8 collects buffers, which a shorter one may or may not do.
+  // A layer takes 4.7 MiB, so the second import reads 450 MiB more.
   const [few, many] = [await peakWith(48), await peakWith(144)];
   await annotate(`${(few / MIB).toFixed(0)} MiB for 48 layers, and ${(many / MIB).toFixed(0)} for 144`);
   expect(many - few).toBeLessThan(24 * MIB);

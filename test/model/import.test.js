@@ -154,7 +154,7 @@ describe("an import", () => {
       .pieces()
       .next();
     const expected = [2 ** -24, 1023 * 2 ** -24, 2 ** -14, 1, -2, 65_504, -0, -Infinity, Number.NaN];
-    expect([...new Float32Array(value.buffer)]).toEqual(expected);
+    expect([...new Float32Array(value.buffer, 0, value.length / 4)]).toEqual(expected);
   });
 });
 

@@ -70,7 +70,7 @@ test.each(ON_A_GRID)(
         const type = matrix.exactType ?? "Q8_0";
         expect(type).toBe(recipe.type);
         const pieces = [];
-        for await (const piece of tensorOf(matrix, type).pieces(100)) pieces.push(piece);
+        for await (const piece of tensorOf(matrix, type).pieces(100)) pieces.push(Buffer.from(piece));
 
         const source = rounded(
           recipe,

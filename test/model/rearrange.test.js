@@ -19,7 +19,7 @@ function numbered(shape, cutBytes) {
 
 async function valuesOf(tensor, pieceBytes) {
   const pieces = [];
-  for await (const piece of tensor.pieces(pieceBytes)) pieces.push(piece);
+  for await (const piece of tensor.pieces(pieceBytes)) pieces.push(Buffer.from(piece));
   expect(pieces.slice(0, -1).filter(({ length }) => length !== pieceBytes)).toEqual([]);
   return [...new Float32Array(Uint8Array.from(Buffer.concat(pieces)).buffer)];
 }

@@ -1,10 +1,12 @@
 // Lists the tensors of safetensors files, and reads each one in pieces when it is asked for.
+
 import { existsSync, readdirSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import Type from "typebox";
 import { FLOAT_TYPES, type FloatType, floatsOf } from "../gguf/floats.js";
 import { elementCount } from "../gguf/format.js";
+import { Scratch } from "../gguf/scratch.js";
 import { PIECE_BYTES, type RowTensor } from "../gguf/writer.js";
 import { LFS_POINTER, parseJson, readJson } from "./json-file.js";
 import { NotImportable } from "./refusal.js";
@@ -24,8 +26,8 @@ export interface StoredTensor {
   shape: number[];
   /** Every piece but the last has exactly this size. */
   pieces(pieceBytes?: number): AsyncIterable<Uint8Array>;
-  /** All of it at once. */
-  read(): Promise<Buffer>;
+  /** All of it at once. With no `scratch`, the buffer is the caller's to keep. */
+  read(scratch?: Scratch): Promise<Buffer>;
 }
 
 const Count = Type.Integer({ minimum: 0 });
@@ -41,11 +43,12 @@ const Index = Type.Object({
   weight_map: Type.Record(Type.String(), Type.String({ pattern: "^[^/\\\\]+\\.safetensors$" })),
 });
 
-async function* readRange(path: string, start: number, end: number, pieceBytes: number) {
+/** Reads into the one buffer again and again. */
+async function* readRange(path: string, start: number, end: number, buffer: Buffer) {
   const file = await open(path);
   try {
-    for (let at = start; at < end; at += pieceBytes) {
-      const piece = Buffer.alloc(Math.min(pieceBytes, end - at));
+    for (let at = start; at < end; at += buffer.length) {
+      const piece = buffer.subarray(0, end - at);
       const { bytesRead } = await file.read(piece, 0, piece.length, at);
       if (bytesRead < piece.length) throw new Error(`${path} changed while it was being read.`);
       yield piece;
@@ -99,10 +102,14 @@ export async function readSafetensors(path: string): Promise<Map<string, StoredT
     if (8 * (end - start) !== elementCount(shape) * Number(/\d+/.exec(dtype)?.[0] ?? 8)) {
       throw new Error(`${path} is damaged: the data of ${name} does not match its shape.`);
     }
-    const pieces = (pieceBytes = PIECE_BYTES) =>
-      readRange(path, dataStart + start, dataStart + end, pieceBytes);
-    async function read(): Promise<Buffer> {
-      for await (const whole of pieces(end - start)) return whole;
+    const readInto = (buffer: Buffer) => readRange(path, dataStart + start, dataStart + end, buffer);
+    async function* pieces(pieceBytes = PIECE_BYTES) {
+      using scratch = new Scratch();
+      yield* readInto(scratch.bytes(Math.min(pieceBytes, end - start)));
+    }
+    async function read(scratch?: Scratch): Promise<Buffer> {
+      for await (const whole of readInto(scratch?.bytes(end - start) ?? Buffer.alloc(end - start)))
+        return whole;
       return Buffer.alloc(0);
     }
     tensors.set(name, { path, name, dtype, shape, pieces, read });
@@ -116,12 +123,12 @@ export function floatTensor({ path, name, dtype, shape, pieces }: StoredTensor):
   throw new NotImportable(path, `${name} is ${dtype}, where F32, F16 or BF16 is expected`);
 }
 
-export async function readFloats(tensor: StoredTensor): Promise<Float32Array> {
-  return floatsOf(await tensor.read(), floatTensor(tensor).type);
+export async function readFloats(tensor: StoredTensor, scratch?: Scratch): Promise<Float32Array> {
+  return floatsOf(await tensor.read(scratch), floatTensor(tensor).type, scratch);
 }
 
-export async function readWords(tensor: StoredTensor): Promise<Int32Array> {
-  const bytes = await tensor.read();
+export async function readWords(tensor: StoredTensor, scratch: Scratch): Promise<Int32Array> {
+  const bytes = await tensor.read(scratch);
   return new Int32Array(bytes.buffer, bytes.byteOffset, bytes.length / 4);
 }
 

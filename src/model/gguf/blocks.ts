@@ -8,16 +8,13 @@ export const LARGEST_Q8_CODE = 127;
 
 /** Fills a buffer with one block after another. Each takes 32 of the numbers given, from the index `from`. */
 export class BlockWriter {
-  readonly bytes: Buffer;
   #at = 0;
 
   /** `name` is for the error about a number that F16 cannot hold. */
   constructor(
     private readonly name: string,
-    length: number,
-  ) {
-    this.bytes = Buffer.alloc(length);
-  }
+    readonly bytes: Buffer,
+  ) {}
 
   /** Q4_1 with an offset, and otherwise Q4_0. A byte holds a code of each half of the block. */
   nibbles(codes: Float32Array, from: number, scale: number, offset?: number): void {

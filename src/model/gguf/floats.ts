@@ -1,5 +1,7 @@
 // The narrow floating-point formats that weights are stored in, to and from JavaScript's numbers.
+
 import { bytesOf } from "./format.js";
+import type { Scratch } from "./scratch.js";
 
 export const FLOAT_TYPES = ["F32", "F16", "BF16"] as const;
 export type FloatType = (typeof FLOAT_TYPES)[number];
@@ -42,11 +44,11 @@ export function toHalf(value: number): number {
   return ((bits >>> 16) & 0x8000) | magnitude;
 }
 
-export function floatsOf(piece: Uint8Array, type: FloatType): Float32Array {
+export function floatsOf(piece: Uint8Array, type: FloatType, scratch?: Scratch): Float32Array {
   if (type === "F32") return new Float32Array(piece.buffer, piece.byteOffset, piece.length / 4);
   const halves = new Uint16Array(piece.buffer, piece.byteOffset, piece.length / 2);
-  const floats = new Float32Array(halves.length);
-  const bits = new Uint32Array(floats.buffer);
+  const floats = scratch?.floats(halves.length) ?? new Float32Array(halves.length);
+  const bits = new Uint32Array(floats.buffer, 0, floats.length);
   for (let index = 0; index < halves.length; index++) {
     const half = halves[index] as number;
     if (type === "BF16") bits[index] = half << 16;
@@ -55,8 +57,8 @@ export function floatsOf(piece: Uint8Array, type: FloatType): Float32Array {
   return floats;
 }
 
-export function halvesOf(floats: Float32Array): Buffer {
-  const halves = new Uint16Array(floats.length);
+export function halvesOf(floats: Float32Array, scratch: Scratch): Buffer {
+  const halves = new Uint16Array(scratch.bytes(2 * floats.length).buffer, 0, floats.length);
   for (let index = 0; index < floats.length; index++) halves[index] = toHalf(floats[index] as number);
   return bytesOf(halves);
 }

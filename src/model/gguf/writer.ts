@@ -1,6 +1,5 @@
 // Writes a GGUF file as a stream, so that a model of any size needs memory for one piece of one tensor.
-import { createWriteStream } from "node:fs";
-import { pipeline } from "node:stream/promises";
+import { writeFile } from "node:fs/promises";
 import {
   aligned,
   bytesOf,
@@ -34,7 +33,7 @@ export interface TensorData<Type extends TensorType = TensorType> {
   type: Type;
   /** Outermost first, as PyTorch gives it. GGUF stores the reverse. */
   shape: number[];
-  /** The bytes in order, in pieces of any size. */
+  /** The bytes in order, in pieces of any size. Each piece is valid only until the next is asked for. */
   pieces(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 }
 
@@ -43,6 +42,13 @@ export const PIECE_BYTES = 2 ** 20;
 export interface RowTensor<Type extends TensorType = TensorType> extends TensorData<Type> {
   /** Given the size of some rows, every piece but the last has exactly that size. Any piece has whole blocks. */
   pieces(pieceBytes?: number): AsyncIterable<Uint8Array>;
+}
+
+/** A copy of all of a tensor's data. */
+export async function wholeOf(pieces: ReturnType<TensorData["pieces"]>): Promise<Uint8Array> {
+  const copies: Buffer[] = [];
+  for await (const piece of pieces) copies.push(Buffer.from(piece));
+  return new Uint8Array(Buffer.concat(copies));
 }
 
 const u32 = (value: number) => bytesOf(Uint32Array.of(value));
@@ -124,5 +130,6 @@ export async function writeGguf(
     }
   }
 
-  await pipeline(content, createWriteStream(path));
+  // Unlike a stream, this has written each piece before it asks for the next.
+  await writeFile(path, content());
 }

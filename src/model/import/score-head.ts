@@ -2,14 +2,12 @@
 // Its score is a dot product of the head and the last norm's output, so the head is multiplied into that norm's weights.
 // The model then runs as any embedder does, and the values of its vector add up to the score. llama.cpp has a place for
 // such a head in few architectures, and would quantize it.
-import { Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
 import { readModules } from "../checkpoint/module.js";
 import { NotImportable } from "../checkpoint/refusal.js";
 import { floatTensor } from "../checkpoint/safetensors.js";
 import { type FloatType, floatsOf } from "../gguf/floats.js";
 import { bytesOf } from "../gguf/format.js";
-import type { TensorData } from "../gguf/writer.js";
+import { type TensorData, wholeOf } from "../gguf/writer.js";
 import type { Blueprint } from "./blueprint.js";
 import { Arrangement } from "./description/layout.js";
 import { rowRange } from "./description/rearrange.js";
@@ -17,8 +15,7 @@ import { type RerankerConfig, rerankerKeys, type ScoreHead } from "./sentence-tr
 import { readTokenizer } from "./tokenizer/tokenizer.js";
 
 async function valuesOf(tensor: TensorData): Promise<Float32Array> {
-  const bytes = await buffer(Readable.from(tensor.pieces()));
-  return floatsOf(new Uint8Array(bytes), tensor.type as FloatType);
+  return floatsOf(await wholeOf(tensor.pieces()), tensor.type as FloatType);
 }
 
 async function scoreRow(folder: string, width: number): Promise<Float32Array> {

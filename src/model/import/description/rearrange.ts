@@ -1,5 +1,7 @@
 // Moves a tensor's values about, and holds at most one matrix of it, or one expert's, at a time.
+
 import { elementCount, TENSOR_TYPES, tensorBytes } from "../../gguf/format.js";
+import { Scratch } from "../../gguf/scratch.js";
 import { PIECE_BYTES, type RowTensor, type TensorData } from "../../gguf/writer.js";
 
 /** Some of the indices along one axis, in a new order. */
@@ -28,18 +30,20 @@ export const everyOther = (first: 0 | 1): Selection => ({ period: 2, order: () =
 
 /** The same bytes, in pieces of exactly this size but for the last. */
 async function* recut(pieces: ReturnType<TensorData["pieces"]>, pieceBytes: number) {
-  let waiting: Uint8Array[] = [];
+  using scratch = new Scratch();
+  const waiting = scratch.bytes(pieceBytes);
   let bytes = 0;
   for await (let piece of pieces) {
     while (bytes + piece.length >= pieceBytes) {
-      yield Buffer.concat([...waiting, piece.subarray(0, pieceBytes - bytes)]);
+      waiting.set(piece.subarray(0, pieceBytes - bytes), bytes);
+      yield waiting;
       piece = piece.subarray(pieceBytes - bytes);
-      [waiting, bytes] = [[], 0];
+      bytes = 0;
     }
-    waiting.push(piece);
+    waiting.set(piece, bytes);
     bytes += piece.length;
   }
-  if (bytes > 0) yield Buffer.concat(waiting);
+  if (bytes > 0) yield waiting.subarray(0, bytes);
 }
 
 /** Cuts a tensor into units of `unitBytes`, and has `rewrite` fill `resultBytes` from each. */
@@ -52,7 +56,8 @@ function unitByUnit(
   async function* rewritten() {
     for await (const piece of recut(tensor.pieces(), Math.ceil(PIECE_BYTES / unitBytes) * unitBytes)) {
       const units = piece.length / unitBytes;
-      const results = Buffer.alloc(units * resultBytes);
+      using scratch = new Scratch();
+      const results = scratch.bytes(units * resultBytes);
       for (let unit = 0; unit < units; unit++)
         rewrite(piece.subarray(unit * unitBytes), results.subarray(unit * resultBytes));
       yield results;

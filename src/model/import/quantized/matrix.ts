@@ -1,8 +1,10 @@
 // A quantized matrix in the one form that every scheme is read into, and its way from there into a GGUF tensor.
 // A weight is scale x (code - zero). The columns fall into groups, and a row has a scale and a zero for each group.
+
 import { BLOCK_VALUES, BlockWriter, LARGEST_Q8_CODE, largestIn, notFinite } from "../../gguf/blocks.js";
 import { halvesOf } from "../../gguf/floats.js";
 import { bytesOf, tensorBytes } from "../../gguf/format.js";
+import { Scratch } from "../../gguf/scratch.js";
 import { PIECE_BYTES, type RowTensor } from "../../gguf/writer.js";
 
 /** From the smallest. Each can hold whatever those before it can. */
@@ -25,8 +27,8 @@ export interface Matrix {
   groups: number;
   /** The smallest type that holds its codes as they are. With none, its weights are rounded again. */
   exactType: BlockType | undefined;
-  /** Reads all of it into memory. */
-  load(): Promise<LoadedMatrix>;
+  /** Reads all of it into `scratch`. */
+  load(scratch: Scratch): Promise<LoadedMatrix>;
 }
 
 /** A block has one scale, so it can keep the codes only of columns that are in one group. */
@@ -47,13 +49,14 @@ class Row {
   constructor(
     matrix: Matrix,
     private readonly loaded: LoadedMatrix,
+    scratch: Scratch,
   ) {
     this.groupOf = loaded.groupOf;
-    this.codes = new Float32Array(matrix.columns);
-    this.levels = new Float32Array(matrix.columns);
-    this.weights = new Float32Array(matrix.columns);
-    this.scales = new Float32Array(matrix.groups);
-    this.zeros = new Float32Array(matrix.groups);
+    this.codes = scratch.floats(matrix.columns);
+    this.levels = scratch.floats(matrix.columns);
+    this.weights = scratch.floats(matrix.columns);
+    this.scales = scratch.floats(matrix.groups);
+    this.zeros = scratch.floats(matrix.groups);
   }
 
   read(row: number): void {
@@ -96,30 +99,33 @@ export function tensorOf<Type extends BlockType | "F16" | "F32">(
   const { name, rows, columns, exactType } = matrix;
   const rowBytes = tensorBytes({ type, shape: [columns] });
 
-  function encode(row: Row, first: number, count: number): Uint8Array {
+  function encode(row: Row, first: number, count: number, scratch: Scratch): Uint8Array {
     if (type !== "F16" && type !== "F32") {
-      const blocks = new BlockWriter(name, count * rowBytes);
+      const blocks = new BlockWriter(name, scratch.bytes(count * rowBytes));
       for (let index = 0; index < count; index++) {
         row.read(first + index);
         writeBlocks(row, type as BlockType, exactType !== undefined, blocks);
       }
       return blocks.bytes;
     }
-    const weights = new Float32Array(count * columns);
+    const weights = scratch.floats(count * columns);
     for (let index = 0; index < count; index++) {
       row.read(first + index);
       row.expand();
       weights.set(row.weights, index * columns);
     }
     if (!weights.every(Number.isFinite)) throw notFinite(name);
-    return type === "F32" ? bytesOf(weights) : halvesOf(weights);
+    return type === "F32" ? bytesOf(weights) : halvesOf(weights, scratch);
   }
 
   async function* pieces(pieceBytes = PIECE_BYTES) {
-    const row = new Row(matrix, await matrix.load());
+    using forMatrix = new Scratch();
+    const row = new Row(matrix, await matrix.load(forMatrix), forMatrix);
     const rowsEach = Math.ceil(pieceBytes / rowBytes);
-    for (let first = 0; first < rows; first += rowsEach)
-      yield encode(row, first, Math.min(rowsEach, rows - first));
+    for (let first = 0; first < rows; first += rowsEach) {
+      using forPiece = new Scratch();
+      yield encode(row, first, Math.min(rowsEach, rows - first), forPiece);
+    }
   }
   return { type, shape: [rows, columns], pieces };
 }

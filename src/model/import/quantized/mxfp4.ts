@@ -1,8 +1,10 @@
 // gpt-oss's experts in MXFP4: 32 four-bit floats share a power of two. GGUF has the same type, in another order.
+
 import type { Module } from "../../checkpoint/module.js";
 import { notFinite } from "../../gguf/blocks.js";
 import type { FloatType } from "../../gguf/floats.js";
 import { bytesOf, tensorBytes } from "../../gguf/format.js";
+import { Scratch } from "../../gguf/scratch.js";
 import { PIECE_BYTES, type RowTensor } from "../../gguf/writer.js";
 
 const CODE_BYTES = 16;
@@ -17,8 +19,8 @@ const codeAt = (codes: Uint8Array, index: number) =>
   ((codes[index >> 1] as number) >> ((index & 1) * 4)) & 15;
 
 /** In GGUF the exponent comes first, and a byte holds a code of each half of the block. */
-function asBlocks(codes: Uint8Array, exponents: Uint8Array): Uint8Array {
-  const blocks = Buffer.alloc(exponents.length * (1 + CODE_BYTES));
+function asBlocks(codes: Uint8Array, exponents: Uint8Array, scratch: Scratch): Uint8Array {
+  const blocks = scratch.bytes(exponents.length * (1 + CODE_BYTES));
   for (let block = 0, at = 0; block < exponents.length; block++) {
     blocks[at++] = exponents[block] as number;
     for (let index = block * BLOCK_VALUES, end = index + CODE_BYTES; index < end; index++)
@@ -27,8 +29,8 @@ function asBlocks(codes: Uint8Array, exponents: Uint8Array): Uint8Array {
   return blocks;
 }
 
-function asFloats(codes: Uint8Array, exponents: Uint8Array): Float32Array {
-  const floats = new Float32Array(exponents.length * BLOCK_VALUES);
+function asFloats(codes: Uint8Array, exponents: Uint8Array, scratch: Scratch): Float32Array {
+  const floats = scratch.floats(exponents.length * BLOCK_VALUES);
   for (const [block, exponent] of exponents.entries()) {
     const scale = 2 ** (exponent - EXPONENT_BIAS);
     for (let index = block * BLOCK_VALUES; index < (block + 1) * BLOCK_VALUES; index++)
@@ -37,9 +39,9 @@ function asFloats(codes: Uint8Array, exponents: Uint8Array): Float32Array {
   return floats;
 }
 
-/** BF16 is the upper half of F32, and holds every MXFP4 value exactly. */
+/** BF16 is the upper half of F32, and holds every MXFP4 value exactly. The result takes the floats' place. */
 function upperHalves({ buffer, length }: Float32Array): Uint16Array {
-  const [words, halves] = [new Uint32Array(buffer), new Uint16Array(length)];
+  const [words, halves] = [new Uint32Array(buffer, 0, length), new Uint16Array(buffer, 0, length)];
   for (let index = 0; index < length; index++) halves[index] = (words[index] as number) >>> 16;
   return halves;
 }
@@ -56,11 +58,13 @@ export function mxfp4Tensor(
   function tensorOf<Type extends "MXFP4" | "BF16">(type: Type, encode: typeof asBlocks): RowTensor<Type> {
     async function* pieces(pieceBytes = PIECE_BYTES) {
       const blocksEach = Math.ceil(pieceBytes / tensorBytes({ type, shape: [BLOCK_VALUES] }));
-      const exponents = await scales.read();
+      using forScales = new Scratch();
+      const exponents = await scales.read(forScales);
       if (exponents.includes(NOT_A_NUMBER)) throw notFinite(module.label);
       let first = 0;
       for await (const piece of codes.pieces(blocksEach * CODE_BYTES)) {
-        yield encode(piece, exponents.subarray(first, first + blocksEach));
+        using forPiece = new Scratch();
+        yield encode(piece, exponents.subarray(first, first + blocksEach), forPiece);
         first += blocksEach;
       }
     }
@@ -68,6 +72,6 @@ export function mxfp4Tensor(
   }
   return {
     blocks: tensorOf("MXFP4", asBlocks),
-    floats: tensorOf("BF16", (codes, exponents) => bytesOf(upperHalves(asFloats(codes, exponents)))),
+    floats: tensorOf("BF16", (...stored) => bytesOf(upperHalves(asFloats(...stored)))),
   };
 }

@@ -4,6 +4,7 @@
 import type { Module } from "../../checkpoint/module.js";
 import { readFloats, readWords, type StoredTensor } from "../../checkpoint/safetensors.js";
 import { FLOAT_TYPES, FP8_VALUES } from "../../gguf/floats.js";
+import { Scratch } from "../../gguf/scratch.js";
 import { type BlockType, groupsFillBlocks, type Matrix } from "./matrix.js";
 
 const WORDS = ["I32"];
@@ -48,17 +49,22 @@ async function columnGroups(
   { columns, groups }: { columns: number; groups: number },
   configured: number[],
 ) {
-  const listed = order && (await readWords(order));
+  using scratch = new Scratch();
+  const listed = order && (await readWords(order, scratch));
   // compressed-tensors fills an order that it never set with -1.
   if (order && listed?.some((group) => group !== -1)) {
     if (listed.some((group) => group < 0 || group >= groups))
       throw module.misfit(order, `names a group that is not among the ${groups} with scales`);
     // There are thousands of matrices, so the list is read again when it is needed.
-    return { fillsBlocks: groupsFillBlocks(listed), groupOf: () => readWords(order) };
+    return { fillsBlocks: groupsFillBlocks(listed), groupOf: (into: Scratch) => readWords(order, into) };
   }
   const size = groupSize(module, scales, columns, groups, configured);
-  const inRuns = () => Int32Array.from({ length: columns }, (_, column) => Math.floor(column / size));
-  return { fillsBlocks: groupsFillBlocks(inRuns()), groupOf: async () => inRuns() };
+  async function inRuns(into: Scratch): Promise<Int32Array> {
+    const groupOf = into.words(columns);
+    for (let column = 0; column < columns; column++) groupOf[column] = Math.floor(column / size);
+    return groupOf;
+  }
+  return { fillsBlocks: groupsFillBlocks(await inRuns(scratch)), groupOf: inRuns };
 }
 
 function exactTypeOf(bits: number, isSymmetric: boolean): BlockType {
@@ -80,17 +86,17 @@ export async function awqMatrix(module: Module, groupSizes: number[]): Promise<M
   const zeros = module.take("qzeros", WORDS, [groups, width]);
   const { fillsBlocks, groupOf } = await columnGroups(module, { scales }, { columns, groups }, groupSizes);
 
-  async function load() {
+  async function load(scratch: Scratch) {
     const [words, zeroWords, scaleValues] = [
-      await readWords(packed),
-      await readWords(zeros),
-      await readFloats(scales),
+      await readWords(packed, scratch),
+      await readWords(zeros, scratch),
+      await readFloats(scales, scratch),
     ];
     // The words of eight rows lie far apart, so they are gathered once for all eight.
-    const gathered = new Int32Array(columns);
+    const gathered = scratch.words(columns);
     let gatheredAt = -1;
     return {
-      groupOf: await groupOf(),
+      groupOf: await groupOf(scratch),
       readCodes(row: number, codes: Float32Array) {
         if (gatheredAt !== row >> 3) {
           gatheredAt = row >> 3;
@@ -138,18 +144,23 @@ export async function gptqMatrix(
   );
 
   const ones = bits === 4 ? 0x11111111 : 0x01010101;
-  // GPTQModel subtracts from whole words, so a zero of 0 has borrowed from the next.
-  const readZeros = async () => (await readWords(zeros)).map((word) => (zerosAreLow ? word + ones : word));
-  const isSymmetric = (await readZeros()).every((word) => word === ones << (bits - 1));
+  async function readZeros(scratch: Scratch): Promise<Int32Array> {
+    const words = await readWords(zeros, scratch);
+    // GPTQModel subtracts from whole words, so a zero of 0 has borrowed from the next.
+    if (zerosAreLow) for (let at = 0; at < words.length; at++) words[at] = (words[at] as number) + ones;
+    return words;
+  }
+  using forZeros = new Scratch();
+  const isSymmetric = (await readZeros(forZeros)).every((word) => word === ones << (bits - 1));
 
-  async function load() {
+  async function load(scratch: Scratch) {
     const [words, zeroWords, scaleValues] = [
-      await readWords(packed),
-      await readZeros(),
-      await readFloats(scales),
+      await readWords(packed, scratch),
+      await readZeros(scratch),
+      await readFloats(scales, scratch),
     ];
     return {
-      groupOf: await groupOf(),
+      groupOf: await groupOf(scratch),
       readCodes: (row: number, codes: Float32Array) => unpackRow(words, row, rows, bits, codes),
       scale: (row: number, group: number) => scaleValues[group * rows + row] as number,
       zero: (row: number, group: number) =>
@@ -193,14 +204,14 @@ export async function packedMatrix(module: Module, groupSizes: number[]): Promis
   const { groups, indexOf, fillsBlocks, groupOf } = grid;
   const zeros = module.takeIfThere("weight_zero_point", WORDS, [Math.ceil(rows / perWord), groups]);
 
-  const load = async () => {
+  const load = async (scratch: Scratch) => {
     const [words, scaleValues, zeroWords] = [
-      await readWords(packed),
-      await readFloats(scales),
-      zeros && (await readWords(zeros)),
+      await readWords(packed, scratch),
+      await readFloats(scales, scratch),
+      zeros && (await readWords(zeros, scratch)),
     ];
     return {
-      groupOf: await groupOf(),
+      groupOf: await groupOf(scratch),
       readCodes: (row: number, codes: Float32Array) => unpackRow(words, row * width, 1, bits, codes),
       scale: (row: number, group: number) => scaleValues[indexOf(row, group)] as number,
       zero: (row: number, group: number) =>
@@ -232,14 +243,14 @@ export async function byteMatrix(module: Module, groupSizes: number[]): Promise<
   const zeros = module.takeIfThere("weight_zero_point", [stored.dtype], scales.shape);
   const values = BYTE_VALUES[stored.dtype] as Float32Array;
 
-  async function load() {
+  async function load(scratch: Scratch) {
     const [bytes, scaleValues, zeroBytes] = [
-      await stored.read(),
-      await readFloats(scales),
-      await zeros?.read(),
+      await stored.read(scratch),
+      await readFloats(scales, scratch),
+      await zeros?.read(scratch),
     ];
     return {
-      groupOf: await groupOf(),
+      groupOf: await groupOf(scratch),
       readCodes(row: number, codes: Float32Array) {
         for (let column = 0; column < columns; column++)
           codes[column] = values[bytes[row * columns + column] as number] as number;
