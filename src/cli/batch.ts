@@ -7,6 +7,7 @@ import { dryRun } from "./batch/dry-run.js";
 import type { BatchFlags } from "./batch/flag-values.js";
 import type { Source } from "./batch/input-scan.js";
 import { localBackend } from "./batch/local.js";
+import { LocalEngine } from "./batch/local-engine.js";
 import { Meter } from "./batch/meter.js";
 import { remoteBackend } from "./batch/remote.js";
 import { runBatch } from "./batch/run.js";
@@ -34,10 +35,10 @@ function interruption(): AbortSignal {
 /** Returns how many rows failed, or would. */
 async function run(source: Source, wanted: Settings, flags: Flags, model: string | undefined) {
   const { server, apiKey, output } = flags;
+  const engine = server ? undefined : new LocalEngine(engineOptionsFrom(flags), source.signal);
   const backend = () =>
-    server ? remoteBackend(server, apiKey, model, source.meter) : localBackend(engineOptionsFrom(flags));
+    engine ? localBackend(engine) : remoteBackend(server as string, apiKey, model, source.meter);
   if (flags.dryRun || flags.estimate) {
-    const engine = server ? undefined : engineOptionsFrom(flags);
     const { report, failed } = await dryRun(source, engine, flags.estimate ? backend() : undefined);
     console.log(report);
     return failed;

@@ -51,7 +51,7 @@ async function witnessed(args, { files = {}, env = () => ({}) } = {}) {
   };
 }
 
-const SERVE = ["serve", "--model", MODEL, "--threads", "1", "--kv-tokens", "256"];
+const SERVE = ["serve", "--model", MODEL, "--threads", "1", "--kv-tokens", "1024"];
 const hasGpuDriver = async () =>
   ["/dev/dri", "/dev/dxg", "/dev/nvidiactl"].some(existsSync) ||
   (await promisify(execFile)("/sbin/ldconfig", ["-p"])).stdout.includes("libcuda.so.1");
@@ -84,15 +84,20 @@ test("a port that is in use stops `serve` and its load, with one line", async ()
   expect(serve.output().replace("ENGINE\n", "")).toMatch(/^plateau: Port \d+ on 127.0.0.1 is in use.*\n$/);
 });
 
-test("`batch` tries a driver once, and starts one engine", async ({ skip }) => {
+test.for([
+  ["-o out.csv --max-tokens 1", 1],
+  // These first check their prompts in an engine that has no weights.
+  ["-o out.csv --choices yes,no", 2],
+  ["--estimate --max-tokens 1", 2],
+])("`batch %s` tries a driver once, and starts %i engines", async ([flags, engines], { skip }) => {
   skip(await hasGpuDriver(), "Each GPU driver gets its trials.");
-  const args = ["batch", "in.csv", "-o", "out.csv", "--prompt", "{{text}}", "--max-tokens", "1"];
+  const args = ["batch", "in.csv", "--prompt", "{{text}}", ...flags.split(" ")];
   const batch = await witnessed([...args, ...SERVE.slice(1)], {
     files: { "in.csv": Buffer.from("text\nhi\n"), "libcuda.so.1": Buffer.from("Not a library") },
     env: (folder) => ({ LD_LIBRARY_PATH: folder }),
   });
   expect(await batch.exited, batch.output()).toBe(0);
-  expect(batch.engines()).toBe(2);
+  expect(batch.engines()).toBe(1 + engines);
 });
 
 test.each([

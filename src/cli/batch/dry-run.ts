@@ -4,14 +4,12 @@ import { TOO_LONG } from "../../batch/answers.js";
 import { trialRequest } from "../../batch/input/requests.js";
 import { isRejected } from "../../batch/row.js";
 import { count } from "../../batch/table/wording.js";
-import type { EngineOptions } from "../../plan/options.js";
 import { PlateauError } from "../../protocol/errors.js";
-import { openWithoutWeights } from "../../runner/loaded-model.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
-import { progressReporter } from "../../system/progress.js";
 import type { Backend } from "./backend.js";
 import { estimate } from "./estimate.js";
 import { InputScan, type Source } from "./input-scan.js";
+import type { LocalEngine } from "./local-engine.js";
 import { modelRenamer } from "./model-name.js";
 import { withAdvice } from "./too-long.js";
 
@@ -21,9 +19,9 @@ interface TokenCount {
 }
 
 /** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
-async function countTokens(scan: InputScan, engine: EngineOptions): Promise<TokenCount> {
+async function countTokens(scan: InputScan, engine: LocalEngine): Promise<TokenCount> {
   const { meter, signal, settings } = scan.source;
-  const prompts = await openWithoutWeights(engine, { signal, onProgress: progressReporter() });
+  const prompts = await engine.openWithoutWeights();
   const useLoadedModel = modelRenamer(prompts.model, meter);
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
@@ -41,7 +39,7 @@ async function countTokens(scan: InputScan, engine: EngineOptions): Promise<Toke
       const model = request.body.model ?? prompts.model.name;
       try {
         for (const tokens of (await prompts.promptTokens(request)).filter(isOwn)) {
-          const canShare = engine.prefixSharing !== false && previous?.model === model;
+          const canShare = engine.options.prefixSharing !== false && previous?.model === model;
           const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
           total.promptTokens += tokens.length;
           // The last token is always computed, since its logits start the answer.
@@ -66,7 +64,7 @@ async function countTokens(scan: InputScan, engine: EngineOptions): Promise<Toke
  */
 export async function dryRun(
   source: Source,
-  engine?: EngineOptions,
+  engine?: LocalEngine,
   sampleOn?: Backend,
 ): Promise<{ report: string; failed: number }> {
   const startedAt = performance.now();

@@ -1,15 +1,10 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
-
-import { openChildLink } from "../../addon/link-child.js";
 import { runOnEngine } from "../../batch/engine-executor.js";
 import { trialRequest } from "../../batch/input/requests.js";
-import { type EngineSetup, prepareEngine } from "../../engine/setup.js";
-import type { EngineOptions } from "../../plan/options.js";
-import { LoadedModel } from "../../runner/loaded-model.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
-import { progressReporter } from "../../system/progress.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
+import type { LocalEngine } from "./local-engine.js";
 import { modelRenamer } from "./model-name.js";
 
 const SHOW_EVERY_MS = 250;
@@ -29,40 +24,31 @@ async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
   }
 }
 
-export function localBackend(options: EngineOptions): Backend {
-  let prepared: Promise<EngineSetup> | undefined;
-  /** The device's trials and the files' fingerprints are made once for the command. */
-  function prepare(signal: AbortSignal): Promise<EngineSetup> {
-    prepared ??= prepareEngine(options, { signal, onProgress: progressReporter() });
-    return prepared;
-  }
-
+export function localBackend(engine: LocalEngine): Backend {
   return {
     // Not the context or the limits: to raise one and add --retry-failed is the cure for rows that were too long.
-    async identity(signal) {
-      const setup = await prepare(signal);
+    async identity() {
+      const setup = await engine.setup();
       const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
       return {
         [THE_MODEL]: model,
         "--lora": adapters.length > 0 ? [setup.adapters, adapters] : null,
         "--chat-template": setup.chatTemplate,
-        "--default-max-tokens": options.defaultMaxTokens,
+        "--default-max-tokens": engine.options.defaultMaxTokens,
       };
     },
 
     async checkQuestions(source) {
       const request = trialRequest(source.settings);
       if (!request) return;
-      const { signal } = source;
-      const setup = await prepare(signal);
-      const prompts = await LoadedModel.open(await openChildLink(), setup, "plan", { signal });
+      const prompts = await engine.openWithoutWeights();
       await prompts.promptTokens(request).finally(() => prompts.close());
     },
 
     async open({ meter, signal }) {
       const warn = (_fields: object, message: string) => meter.say(message);
       const log = { info() {}, warn, error: warn };
-      const runner = await Supervisor.start(await prepare(signal), { signal, log });
+      const runner = await Supervisor.start(await engine.setup(), { signal, log });
       return { run: (work) => runWithMeter(runner, work), [Symbol.asyncDispose]: () => runner.close() };
     },
   };
