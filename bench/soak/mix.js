@@ -34,8 +34,8 @@ const SAMPLINGS = [
   }),
 ];
 
-function chat(dice, fields, system = []) {
-  const messages = [...system, { role: "user", content: words(dice, length(dice, 30, 200)) }];
+function chat(dice, fields, earlier = []) {
+  const messages = [...earlier, { role: "user", content: words(dice, length(dice, 30, 200)) }];
   return {
     url: CHAT,
     body: { messages, max_tokens: length(dice, 10, 48), ...dice.pick(SAMPLINGS)(dice), ...fields },
@@ -50,6 +50,17 @@ const endless = (dice, fields) =>
 function sharingPrefix(dice) {
   const content = words(new Dice(dice.int(1, 4)), 100);
   return chat(dice, {}, [{ role: "system", content }]);
+}
+
+/** A turn of one of a few conversations, whose prompt and answer stay in the pool. */
+function keeping(dice) {
+  const conversation = dice.int(1, 40);
+  const past = new Dice(conversation);
+  const history = Array.from({ length: 2 * dice.int(0, 4) }, (_, at) => ({
+    role: at % 2 === 0 ? "user" : "assistant",
+    content: words(past, 12),
+  }));
+  return chat(dice, { prompt_cache_key: `conversation-${conversation}` }, history);
 }
 
 const passages = (dice) => Array.from({ length: length(dice, 4, 24) }, () => words(dice, dice.int(1, 12)));
@@ -76,6 +87,7 @@ const KINDS = {
   chat: (dice) => chat(dice),
   tokens: (dice) => text(tokens(dice, length(dice, 100, CONTEXT - 8)), { max_tokens: dice.int(1, 8) }),
   prefix: sharingPrefix,
+  kept: keeping,
   direct: (dice) => ({ ...chat(dice), via: "direct" }),
   stream: (dice) => ({ ...chat(dice, { stream: true }), via: dice.pick(["direct", "events"]) }),
   queue: (dice) => ({ ...chat(dice), via: "queue" }),
@@ -151,7 +163,8 @@ export const MIXES = {
     queue: 80,
     badInQueue: 10,
     tokens: 60,
-    prefix: 100,
+    prefix: 70,
+    kept: 30,
     direct: 50,
     stream: 70,
     webhook: 80,
@@ -187,6 +200,8 @@ export const MIXES = {
     adapter: 40,
     cancel: 30,
   },
+  /** Kept prefixes, among jobs that take their cells and sequences. */
+  conversations: { kept: 600, prefix: 100, tokens: 100, confidence: 40, n: 60, adapter: 60, cancel: 40 },
 };
 
 /** Short jobs come first, so that a pool which grows with each new shape has not met the large ones yet. */

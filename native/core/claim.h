@@ -16,6 +16,7 @@ namespace plateau {
 constexpr size_t kKeptScoreBytes = 256 << 10;
 
 struct Claim {
+  JobId job = 0;
   std::span<const Token> prefix;
   // The most that its answers can take, beyond the prefix.
   int64_t answer_cells = 0;
@@ -26,11 +27,10 @@ struct Claim {
   int adapter = kNoAdapter;
   // The width of the prompt's scores. They are shared along with the cells.
   std::optional<int> scoring;
-  // A prefix that is kept for a job that has not started. It holds only the shareable cells. It never
-  // finishes, so no other job can count on them.
-  bool parked = false;
+  // A prefix that is kept for a job that has not started. It holds only the shareable cells.
+  bool kept = false;
 
-  int64_t prefix_cells() const { return parked ? shareable : std::ssize(prefix); }
+  int64_t prefix_cells() const { return kept ? shareable : std::ssize(prefix); }
 };
 
 inline Claim claim_of(const Request& request, const Shape& shape, const ModelTraits& traits) {
@@ -40,7 +40,8 @@ inline Claim claim_of(const Request& request, const Shape& shape, const ModelTra
   if (request.prompt_logprobs) {
     shareable = std::min(shareable, kKeptScoreBytes / Scores::row_bytes(*request.prompt_logprobs));
   }
-  return {.prefix = prefix,
+  return {.job = request.id,
+          .prefix = prefix,
           .answer_cells = request.sequences() * request.longest_answer(),
           .shareable = static_cast<int>(shareable),
           .owner = request.owner,

@@ -44,13 +44,14 @@ void Engine::submit(std::unique_ptr<const Request> request) {
   } else if (waiting_.full()) {
     listener_.ended(request->id, kLineFull, {});
   } else {
+    live_.kept().on_arrival(*request);
     waiting_.add(std::move(request));
   }
 }
 
 void Engine::cancel(JobId id) {
   if (const auto request = waiting_.withdraw(id)) {
-    live_.parking().on_withdrawal(*request);
+    live_.kept().on_departure(*request);
     listener_.ended(id, kCancelled, {});
   }
   for (Job* job : live_.jobs()) {
@@ -66,8 +67,13 @@ void Engine::probe(JobId id, Probes probes) {
   retire_ended();
 }
 
-void Engine::end_series(SeriesId series) {
-  live_.parking().on_series_end(series);
+void Engine::end_scope(ScopeId scope) {
+  live_.kept().on_scope_end(scope);
+  live_.audit_if_drained();
+}
+
+void Engine::set_time(Milliseconds now) {
+  live_.kept().set_time(now);
   live_.audit_if_drained();
 }
 
@@ -76,10 +82,12 @@ bool Engine::awaits_probes() const {
 }
 
 void Engine::step() {
-  run(scheduler_.choose(live_.jobs(), live_.ledger()));
+  const Step& step = scheduler_.choose(live_.jobs(), live_.ledger());
+  live_.kept().yield_cells();
+  run(step);
   // Followers take up new cells before the jobs that computed them can leave.
   for (Job* job : live_.jobs()) catch_up(*job);
-  live_.parking().catch_up();
+  live_.kept().after_step();
   generator_.propose(live_.jobs());
   for (Job* job : live_.jobs()) generate(*job);
   for (Job* job : live_.jobs()) owners_.on_step(*job);
@@ -89,18 +97,13 @@ void Engine::step() {
 
 void Engine::admit() {
   if (model_.traits().decoder_start) return admit_wave();
-  while (admit_one()) continue;
-  live_.parking().before_step();
-}
-
-bool Engine::admit_one() {
-  const auto candidates = waiting_.candidates();
-  for (const WaitingLine::Entry* entry : candidates) {
-    if (!live_.try_lease(*entry->request, entry == candidates.front())) continue;
-    start(*entry);
-    return true;
+  const auto gets_lease = [&](const WaitingLine::Entry* entry) { return live_.try_lease(*entry->request); };
+  for (;;) {
+    const auto candidates = waiting_.candidates();
+    const auto next = std::ranges::find_if(candidates, gets_lease);
+    if (next == candidates.end()) return live_.kept().before_step();
+    start(**next);
   }
-  return false;
 }
 
 // The model keeps one encoder output, so jobs enter together, and the next ones wait until all have left.
@@ -111,7 +114,7 @@ void Engine::admit_wave() {
   for (int64_t room = shape_.step_tokens; !waiting_.empty();) {
     const WaitingLine::Entry& next = *waiting_.candidates().front();
     room -= std::ssize(next.request->prompt);
-    if (room < 0 || next.request->adapter != adapter || !live_.try_lease(*next.request, true)) break;
+    if (room < 0 || next.request->adapter != adapter || !live_.try_lease(*next.request)) break;
     const Job& job = start(next);
     wave_.push_back({job.request->prompt, job.ids});
   }
@@ -127,7 +130,7 @@ Job& Engine::start(const WaitingLine::Entry& entry) {
   owners_.on_start(job, live_.forecast().cells_for(*job.request));
   listener_.admitted(job.request->id);
   catch_up(job);
-  live_.parking().on_start(job);
+  live_.kept().on_start(job);
   generator_.begin(job);
   return job;
 }
@@ -225,6 +228,7 @@ Stats Engine::stats() const {
   stats.jobs_running = std::ssize(live_.jobs());
   stats.slots_used = live_.slots_used();
   stats.kv_tokens_used = live_.cells_used();
+  stats.kv_tokens_kept = live_.cells_kept();
   stats.state_bytes_used = live_.state_bytes_used();
   stats.scratch_bytes_used = static_cast<int64_t>(live_.arena_bytes_used());
   stats.tokens_generated = generator_.tokens_generated();

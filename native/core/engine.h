@@ -22,6 +22,7 @@ struct Stats {
   int64_t jobs_running = 0;
   int64_t slots_used = 0;
   int64_t kv_tokens_used = 0;
+  int64_t kv_tokens_kept = 0;
   int64_t state_bytes_used = 0;
   int64_t scratch_bytes_used = 0;
   int64_t prompt_tokens_computed = 0;
@@ -43,8 +44,10 @@ class Engine {
   void cancel(JobId id);
   // For a job that awaits them. Does nothing if the job has ended.
   void probe(JobId id, Probes probes);
-  // Once its jobs have ended: gives up what is parked for the next.
-  void end_series(SeriesId series);
+  // Once a scope's jobs have ended: gives up what is kept for its next job.
+  void end_scope(ScopeId scope);
+  // Gives up the prefixes whose time is over. Call it before each step, and now and then while any is kept.
+  void set_time(Milliseconds now);
   // Starts the waiting jobs that the pool can take.
   void admit();
   // Chooses tokens, runs the model on them, samples, and retires the jobs that end.
@@ -56,7 +59,6 @@ class Engine {
   Stats stats() const;
 
  private:
-  bool admit_one();
   void admit_wave();
   Job& start(const WaitingLine::Entry& entry);
   void run(const Step& step);

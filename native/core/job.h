@@ -29,8 +29,7 @@ struct Sequence {
   int generated = 0;
   int fed = 0;
   int reported = 0;
-  // While logprobs are asked for: how many tokens after those its grammar has dictated. Each waits for its
-  // score.
+  // With logprobs: how many further tokens its grammar has dictated. Each waits for its score.
   int dictated = 0;
   // Where the last step has the logits for its next token.
   int logits_index = kNoLogits;

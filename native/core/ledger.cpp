@@ -1,6 +1,7 @@
 #include "core/ledger.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/check.h"
 
@@ -19,27 +20,15 @@ size_t Ledger::bytes_for(const Shape& shape) {
          SafeOrder::bytes_for(shape.sequences());
 }
 
-void Ledger::set_common(SequenceId a, SequenceId b, int cells) {
-  common_[a * size() + b] = common_[b * size() + a] = cells;
-}
-
-Ledger::Match Ledger::best_match(const Claim& claim, SequenceId except) const {
+Ledger::Match Ledger::best_match(const Claim& claim, Among among, SequenceId except) const {
   Match best;
   for (SequenceId id = 0; id < size(); ++id) {
-    if (!leases_[id].open || id == except) continue;
+    if (!is_among(id, among) || id == except) continue;
     const int cells = common_cells(claim, leases_[id].claim);
-    if (cells > best.cells && !has_passed(id, cells)) best = {id, cells};
+    if (cells > best.cells && (among == Among::kAllEvenIfPassed || !has_passed(id, cells)))
+      best = {id, cells};
   }
   return best;
-}
-
-int Ledger::longest_common(SequenceId id) const {
-  int longest = 0;
-  for (SequenceId other = 0; other < size(); ++other) {
-    if (leases_[other].open && other != id)
-      longest = std::max(longest, common_cells(claim(id), claim(other)));
-  }
-  return longest;
 }
 
 int Ledger::next_fork(SequenceId id, int end) const {
@@ -49,51 +38,67 @@ int Ledger::next_fork(SequenceId id, int end) const {
   return end;
 }
 
-// All that the lease holds, but for the longest prefix that an unfinished lease holds too.
-int64_t Ledger::cells_freed_by(SequenceId id) const {
-  int kept = 0;
+int64_t Ledger::own_cells(SequenceId id, Among among) const {
+  int shared = 0;
   for (SequenceId other = 0; other < size(); ++other) {
-    if (!leases_[other].finished) kept = std::max(kept, common(id, other));
+    if (is_among(other, among) && !leases_[other].finished) shared = std::max(shared, common(id, other));
   }
-  return leases_[id].claim.prefix_cells() - kept + leases_[id].granted;
+  return claim(id).prefix_cells() - shared + granted(id);
 }
 
 bool Ledger::find_safe_order() {
   order_.clear();
   for (SequenceId id = 0; id < size(); ++id) {
-    const Lease& lease = leases_[id];
-    if (lease.open && !lease.claim.parked) order_.add(id, lease.claim.answer_cells - lease.granted);
+    if (is_among(id, Among::kJobs)) order_.add(id, claim(id).answer_cells - granted(id), claim(id).job);
   }
   order_is_current_ = order_.arrange(free_cells_, [&](SequenceId id) {
     leases_[id].finished = true;
-    return cells_freed_by(id);
+    return own_cells(id, Among::kJobs);
   });
   for (Lease& lease : leases_) lease.finished = false;
   return order_is_current_;
 }
 
-bool Ledger::try_open(SequenceId id, const Claim& claim, const Match& match) {
+void Ledger::count(SequenceId id, int sign) {
+  const int64_t for_job = claim(id).kept ? 0 : own_cells(id, Among::kJobs);
+  free_cells_ -= sign * for_job;
+  kept_cells_ += sign * (own_cells(id, Among::kAll) - for_job);
+  if (!claim(id).kept) order_is_current_ = false;
+}
+
+void Ledger::open(SequenceId id, const Claim& claim, const Match& match) {
   check(!leases_[id].open, "a sequence has one lease");
-  const int64_t own_cells = claim.prefix_cells() - match.cells;
-  if (own_cells > free_cells_) return false;
   leases_[id].open = true;
   leases_[id].claim = claim;
-  free_cells_ -= own_cells;
   for (SequenceId other = 0; other < size() && match.cells > 0; ++other) {
-    if (other == id) continue;
-    set_common(id, other,
-               other == match.source ? match.cells : std::min(match.cells, common(match.source, other)));
+    const int cells = other == match.source ? match.cells : common(match.source, other);
+    if (other != id) set_common(id, other, std::min(match.cells, cells));
   }
-  if (find_safe_order()) return true;
+  count(id, 1);
+}
+
+bool Ledger::try_open(SequenceId id, const Claim& claim, const Match& match, int64_t cells_to_leave) {
+  open(id, claim, match);
+  if (free_cells_ >= cells_to_leave && find_safe_order()) return true;
   close(id);
   return false;
 }
 
+void Ledger::keep(SequenceId id, SequenceId job, std::span<const Token> tokens, Arena& arena) {
+  const int cells = static_cast<int>(tokens.size()) - 1;
+  const Claim& own = claim(job);
+  open(id, {own.job, tokens, 0, cells, own.owner, own.adapter, own.scoring, true},
+       {job, std::min(cells, static_cast<int>(own.prefix.size()))});
+  keep_scores_in(id, arena);
+  // Only the job itself holds its prompt's last token and its answer.
+  if (cells > own.shareable) return take_up(id, {job, cells});
+  catch_up(id);
+}
+
 void Ledger::close(SequenceId id) {
-  free_cells_ += cells_freed_by(id);
+  count(id, -1);
   for (SequenceId other = 0; other < size(); ++other) set_common(id, other, 0);
   leases_[id] = {};
-  order_is_current_ = false;
 }
 
 bool Ledger::try_grant(SequenceId id, int64_t cells) {
@@ -113,28 +118,21 @@ void Ledger::keep_scores_in(SequenceId id, Arena& arena) {
   if (lease.claim.scoring) lease.scores = Scores::take(arena, lease.claim.shareable, *lease.claim.scoring);
 }
 
-void Ledger::keep_tokens_in(SequenceId id, std::span<Token> room) {
-  std::span<const Token>& prefix = leases_[id].claim.prefix;
-  std::ranges::copy(prefix.first(room.size()), room.begin());
-  prefix = room;
-}
-
 void Ledger::catch_up(SequenceId id) {
-  Lease& lease = leases_[id];
-  Match best{-1, lease.computed};
+  Match best{-1, computed(id)};
   for (SequenceId other = 0; other < size(); ++other) {
     const int ready = std::min(common(id, other), computed(other));
     if (ready > best.cells && !has_passed(other, ready)) best = {other, ready};
   }
-  if (best.source < 0) return;
-  model_.share(best.source, id, lease.computed, best.cells);
-  model_.copy_state(best.source, id);
-  if (lease.claim.scoring) {
-    scores(best.source)
-        .rows(lease.computed, best.cells)
-        .copy_to(lease.scores.rows(lease.computed, best.cells));
-  }
-  lease.computed = best.cells;
+  if (best.source >= 0) take_up(id, best);
+}
+
+void Ledger::take_up(SequenceId id, const Match& match) {
+  const int begin = std::exchange(leases_[id].computed, match.cells);
+  model_.share(match.source, id, begin, match.cells);
+  model_.copy_state(match.source, id);
+  if (claim(id).scoring)
+    scores(match.source).rows(begin, match.cells).copy_to(scores(id).rows(begin, match.cells));
 }
 
 int64_t Ledger::prefix_cells() const {

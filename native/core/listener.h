@@ -38,6 +38,7 @@ struct Receipt {
   int64_t kv_tokens_reserved = 0;
   int64_t kv_tokens_peak = 0;
   int64_t kv_tokens_shared = 0;
+  int64_t kv_tokens_kept = 0;
   int64_t kv_bytes_peak = 0;
   int64_t state_bytes_reserved = 0;
   int64_t scratch_bytes_peak = 0;

@@ -3,27 +3,19 @@
 #include <algorithm>
 
 #include "core/beam_search.h"
-#include "core/cell_parking.h"
-#include "core/state_parking.h"
 
 namespace plateau {
 namespace {
 
-// Checkpoints may take spare sequences and those of empty slots, but leave this many for parked prefixes. So
+// Checkpoints may take spare sequences and those of empty slots, but leave this many for kept prefixes. So
 // a job that fills every slot can still have one.
-constexpr int kLeftForParking = kSpareSequences / 2;
-
-std::unique_ptr<Parking> parking_for(const Parking::Parts& parts) {
-  if (parts.shape.has_states) return std::make_unique<StateParking>(parts);
-  return std::make_unique<CellParking>(parts);
-}
+constexpr int kLeftForPrefixes = kSpareSequences / 2;
 
 size_t arena_bytes(const Shape& shape, const Grammars& grammars) {
   const size_t lists = Arena::bytes_for<SequenceId>(shape.slots) + Arena::bytes_for<Sequence*>(shape.slots);
   if (shape.embeds()) {
-    const size_t parked_tokens = shape.prefix_sharing ? Arena::bytes_for<Token>(shape.context) : 0;
-    return lists + Arena::bytes_for<Sequence>(1) + Arena::bytes_for<float>(shape.vector_width) +
-           parked_tokens;
+    const size_t kept_tokens = shape.prefix_sharing ? Arena::bytes_for<Token>(shape.context) : 0;
+    return lists + Arena::bytes_for<Sequence>(1) + Arena::bytes_for<float>(shape.vector_width) + kept_tokens;
   }
   const size_t all_scores = shape.context * Scores::row_bytes(shape.max_top_logprobs);
   const size_t job = lists + Scores::arena_bytes(0, 0) + std::min(all_scores, kKeptScoreBytes);
@@ -41,46 +33,38 @@ LiveBatch::LiveBatch(const Shape& shape, Model& model, Grammars& grammars, const
       slots_(shape.sequences(), arena_bytes(shape, grammars), model),
       ledger_(shape, model),
       jobs_(shape.sequences()),
-      parking_(parking_for({shape_, model.traits(), slots_, ledger_, running_, waiting})) {
+      kept_(shape_, model, slots_, ledger_, running_, waiting) {
   running_.reserve(shape.slots);
 }
 
 size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
-  return shape.sequences() * (arena_bytes(shape, grammars) + sizeof(Job)) + Ledger::bytes_for(shape);
+  return shape.sequences() * (arena_bytes(shape, grammars) + sizeof(Job)) + Ledger::bytes_for(shape) +
+         KeptPrefixes::bytes_for(shape);
 }
 
-// Only checkpoints can leave too few sequences for a job that has its slots. Parked prefixes then give way.
 bool LiveBatch::find_sequences(const Request& request) {
   const int wanted = request.sequences() + (needs_checkpoint(request) ? 1 : 0);
   if (slots_used_ + request.sequences() > shape_.slots ||
-      slots_used_ + checkpoints_ + wanted > slots_.size() - kLeftForParking) {
+      slots_used_ + checkpoints_ + wanted > slots_.size() - kLeftForPrefixes) {
     return false;
   }
-  while (slots_.free() < wanted) parking_->unpark_least();
+  while (slots_.free() < wanted) kept_.yield_sequence();
   return true;
 }
 
-// A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
-bool LiveBatch::has_room_for_answers(const Request& request, int64_t prefix_cells) const {
-  int64_t expected = prefix_cells + forecast_.cells_for(request);
-  for (const Job* job : running_) {
-    if (job->stalled) return false;
-    expected += std::max<int64_t>(0, forecast_.cells_for(*job->request) - ledger_.granted(job->lease()));
-  }
-  return expected <= ledger_.free_cells();
-}
-
-bool LiveBatch::try_lease(const Request& request, bool is_first) {
-  if (slots_.must_drain() || !find_sequences(request)) return false;
+bool LiveBatch::try_lease(const Request& request) {
+  // A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
+  if (slots_.must_drain() || std::ranges::any_of(running_, &Job::stalled) || !find_sequences(request))
+    return false;
+  int64_t answer_cells = forecast_.cells_for(request);
+  for (const Job* job : running_)
+    answer_cells += std::max<int64_t>(0, forecast_.cells_for(*job->request) - ledger_.granted(job->lease()));
   const Claim claim = claim_of(request, shape_, model_.traits());
-  for (;;) {
-    const Ledger::Match match = ledger_.best_match(claim);
-    if (has_room_for_answers(request, claim.prefix_cells() - match.cells) &&
-        ledger_.try_open(slots_.first_free(), claim, match)) {
-      return true;
-    }
-    if (!is_first || !parking_->give_way(claim, match)) return false;
-  }
+  const auto try_sharing = [&](Ledger::Among among) {
+    return ledger_.try_open(slots_.first_free(), claim, ledger_.best_match(claim, among), answer_cells);
+  };
+  // A kept prefix may hold a second copy of a running job's cells. Following the job then takes less room.
+  return try_sharing(Ledger::Among::kAll) || (!kept_.empty() && try_sharing(Ledger::Among::kJobs));
 }
 
 Sequence* LiveBatch::start_sequence(SequenceId id, const Request& request, int index) {
@@ -145,8 +129,7 @@ Receipt LiveBatch::retire(Job& job) {
     for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);
   }
   if (job.outcome && job.outcome->code == kInvalidLogits.code) slots_.taint();
-  ledger_.stop_growing(lease);
-  parking_->on_end(job);
+  receipt.kv_tokens_kept = kept_.on_end(job);
   ledger_.close(lease);
   slots_used_ -= static_cast<int>(job.ids.size());
   checkpoints_ -= job.checkpoint ? 1 : 0;
@@ -155,15 +138,16 @@ Receipt LiveBatch::retire(Job& job) {
   for (size_t index = job.ids.size(); index-- > 0;) release(job.ids[index], receipt);
   // A buffer never shrinks, so what it gained while the job ran stays.
   receipt.retained_bytes += model_.buffer_bytes() - job.first_buffer_bytes;
-  running_.erase(std::find(running_.begin(), running_.end(), &job));
+  running_.erase(std::ranges::find(running_, &job));
   job = {};
   return receipt;
 }
 
 void LiveBatch::audit_if_drained() {
-  if (slots_.must_drain()) parking_->unpark_all();
-  if (audited_ || !running_.empty() || !parking_->empty()) return;
-  check(ledger_.free_cells() == shape_.kv_tokens && slots_.taken() == 0, "a drained live batch has no lease");
+  while (slots_.must_drain() && !kept_.empty()) kept_.yield_sequence();
+  if (audited_ || !running_.empty() || !kept_.empty()) return;
+  check(ledger_.free_cells() == shape_.kv_tokens && cells_kept() == 0 && slots_.taken() == 0,
+        "a drained live batch has no lease");
   if (!slots_.audit()) ++audit_failures_;
   audited_ = true;
 }

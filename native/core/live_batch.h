@@ -8,8 +8,8 @@
 #include "core/answer_forecast.h"
 #include "core/constraint.h"
 #include "core/job.h"
+#include "core/kept_prefixes.h"
 #include "core/ledger.h"
-#include "core/parking.h"
 #include "core/shape.h"
 #include "core/slots.h"
 #include "core/waiting_line.h"
@@ -22,10 +22,9 @@ class LiveBatch {
   static size_t bytes_for(const Shape& shape, const Grammars& grammars);
 
   // Opens a lease for the job, if it can have its slots and the pool can take it. Then call `admit`.
-  // For the job that is first in line, parked prefixes give way.
-  bool try_lease(const Request& request, bool is_first);
+  bool try_lease(const Request& request);
   Job& admit(std::unique_ptr<const Request> request);
-  // Resets the job's slots. First, its prefix may be parked.
+  // Resets the job's slots. First, its prefix may be kept.
   Receipt retire(Job& job);
   // Once nothing is held: checks that the model holds no cell either, then clears the pool whole.
   void audit_if_drained();
@@ -33,11 +32,12 @@ class LiveBatch {
   // In order of admission.
   std::span<Job* const> jobs() const { return running_; }
   Ledger& ledger() { return ledger_; }
-  Parking& parking() { return *parking_; }
+  KeptPrefixes& kept() { return kept_; }
   const AnswerForecast& forecast() const { return forecast_; }
   int slots_used() const { return slots_used_; }
   int64_t cells_used() const;
-  // Those of parked prefixes and of checkpoints too.
+  int64_t cells_kept() const { return ledger_.kept_cells(); }
+  // Those of kept prefixes and of checkpoints too.
   int64_t state_bytes_used() const { return slots_.taken() * model_.traits().state_bytes; }
   size_t arena_bytes_used() const { return slots_.arena_bytes_used(); }
   int64_t audit_failures() const { return audit_failures_; }
@@ -47,7 +47,6 @@ class LiveBatch {
     return shape_.has_states && request.probe_tokens > 0;
   }
   bool find_sequences(const Request& request);
-  bool has_room_for_answers(const Request& request, int64_t prefix_cells) const;
   Sequence* start_sequence(SequenceId id, const Request& request, int index);
   void release(SequenceId id, Receipt& receipt);
 
@@ -60,7 +59,7 @@ class LiveBatch {
   // By the id of the lease.
   std::vector<Job> jobs_;
   std::vector<Job*> running_;
-  std::unique_ptr<Parking> parking_;
+  KeptPrefixes kept_;
   int slots_used_ = 0;
   int checkpoints_ = 0;
   bool audited_ = true;

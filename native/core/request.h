@@ -15,9 +15,9 @@ namespace plateau {
 
 using JobId = uint64_t;
 using OwnerId = uint64_t;
-using SeriesId = uint64_t;
+using ScopeId = uint64_t;
 
-constexpr SeriesId kNoSeries = 0;
+constexpr ScopeId kNoScope = 0;
 constexpr int kNoAdapter = -1;
 constexpr size_t kMaxStops = 1024;
 constexpr size_t kMaxNextTokens = 256;
@@ -46,10 +46,11 @@ struct Request {
   // Among its owner's jobs, lower runs sooner.
   int priority = 0;
   // Jobs that are sent a few at a time, in the order of their ids, such as a batch's sorted rows. The latest
-  // one's prefix is parked for the next, which may not have been sent yet.
-  SeriesId series = kNoSeries;
-  // How many of the prompt's tokens later jobs are expected to start with. A model with states saves one
-  // there.
+  // one's prefix is kept for the next, which may not have been sent yet.
+  ScopeId scope = kNoScope;
+  // How long its prompt and answer stay in the pool once it has completed.
+  int keep_ms = 0;
+  // How many of the prompt's tokens later jobs are expected to start with. A hybrid keeps a state there.
   size_t fork = 0;
   bool stream = false;
 

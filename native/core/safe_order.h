@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/model.h"
+#include "core/request.h"
 
 namespace plateau {
 
@@ -16,16 +17,14 @@ class SafeOrder {
   static size_t bytes_for(int capacity) { return capacity * sizeof(Entry); }
 
   void clear() { entries_.clear(); }
-  // `need` is the most cells that the job may still ask for.
-  void add(SequenceId id, int64_t need) { entries_.push_back({id, need, 0}); }
+  // `need` is the most cells that the job may still ask for. Among equal needs, the older job goes first.
+  void add(SequenceId id, int64_t need, JobId job) { entries_.push_back({id, need, job, 0}); }
 
   // Whether the jobs are safe. A job that finishes only adds to what is free, so if any order works, that of
   // the smallest need first does. `finish(id)` is called in that order, and gives the cells that come free.
   template <typename Finish>
   bool arrange(int64_t free_cells, Finish finish) {
-    std::sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
-      return a.need != b.need ? a.need < b.need : a.id < b.id;
-    });
+    std::ranges::sort(entries_, {}, [](const Entry& entry) { return std::pair(entry.need, entry.job); });
     for (Entry& entry : entries_) {
       entry.slack = free_cells - entry.need;
       if (entry.slack < 0) return false;
@@ -37,8 +36,7 @@ class SafeOrder {
   // Cells given to a job are lost to those before it in the order, and come back in time for those after it.
   // So the first job is never refused.
   bool try_grant(SequenceId id, int64_t cells) {
-    const auto own =
-        std::find_if(entries_.begin(), entries_.end(), [&](const Entry& e) { return e.id == id; });
+    const auto own = std::ranges::find(entries_, id, &Entry::id);
     if (std::any_of(entries_.begin(), own, [&](const Entry& entry) { return entry.slack < cells; }))
       return false;
     for (auto earlier = entries_.begin(); earlier != own; ++earlier) earlier->slack -= cells;
@@ -49,6 +47,7 @@ class SafeOrder {
   struct Entry {
     SequenceId id;
     int64_t need;
+    JobId job;
     // What would be left over while this job finishes.
     int64_t slack;
   };

@@ -1,7 +1,7 @@
 #include "core/scheduler.h"
 
 #include <algorithm>
-#include <optional>
+#include <tuple>
 #include <utility>
 
 #include "core/check.h"
@@ -24,10 +24,11 @@ Scheduler::Scheduler(const Shape& shape, bool makes_drafts) : shape_(shape), mak
         "a step has room for every slot");
   step_.tokens.reserve(shape.step_tokens);
   step_.pieces.reserve(shape.slots);
+  turns_.reserve(size_t{2} * shape.slots);
 }
 
 size_t Scheduler::bytes_for(const Shape& shape) {
-  return shape.step_tokens * sizeof(StepToken) + shape.slots * sizeof(Piece);
+  return shape.step_tokens * sizeof(StepToken) + shape.slots * (sizeof(Piece) + 2 * sizeof(Turn));
 }
 
 const Step& Scheduler::choose(std::span<Job* const> jobs, Ledger& ledger) {
@@ -43,9 +44,7 @@ const Step& Scheduler::choose(std::span<Job* const> jobs, Ledger& ledger) {
   for (Job* job : jobs) {
     if (takes_part(*job) && job->probes) add_probe(*job, *job->probes, ledger);
   }
-  for (Job* job : jobs) {
-    if (takes_part(*job) && !job->generating) add_prefill(*job, ledger);
-  }
+  add_prefills(jobs, ledger);
   // All of this adapter's jobs are stalled, and wait for another adapter's to finish.
   if (step_.tokens.empty()) turn_steps_ = kStepsPerTurn;
   return step_;
@@ -53,13 +52,12 @@ const Step& Scheduler::choose(std::span<Job* const> jobs, Ledger& ledger) {
 
 void Scheduler::choose_adapter(std::span<Job* const> jobs) {
   const auto has_work = [&](const Job* job) { return takes_part(*job); };
-  if (turn_steps_++ < kStepsPerTurn && std::any_of(jobs.begin(), jobs.end(), has_work)) return;
+  if (turn_steps_++ < kStepsPerTurn && std::ranges::any_of(jobs, has_work)) return;
   // The next one up that has a job, wrapping round to the present one.
   const auto turn_of = [&](const Job* job) {
     return std::pair(job->request->adapter <= step_.adapter, job->request->adapter);
   };
-  const auto sooner = [&](const Job* a, const Job* b) { return turn_of(a) < turn_of(b); };
-  if (!jobs.empty()) step_.adapter = (*std::min_element(jobs.begin(), jobs.end(), sooner))->request->adapter;
+  if (!jobs.empty()) step_.adapter = std::ranges::min(jobs, {}, turn_of)->request->adapter;
   turn_steps_ = 1;
 }
 
@@ -143,6 +141,32 @@ bool Scheduler::can_pack(const Job& job) const {
   if (step_.pieces.empty()) return true;
   return !job.runs_alone && !step_.pieces.front().job->runs_alone &&
          tokens_used() + job.prefill_cells <= std::min(shape_.step_tokens, kMostPackedTokens);
+}
+
+// The owner who is furthest behind goes first, or among equals the one with least to compute.
+void Scheduler::add_prefills(std::span<Job* const> jobs, const Ledger& ledger) {
+  const auto prefills = [&](const Job* job) { return takes_part(*job) && !job->generating; };
+  for (const Job* job : jobs) {
+    if (!prefills(job)) continue;
+    auto turn = std::ranges::find(turns_, job->request->owner, &Turn::owner);
+    if (turn == turns_.end()) turn = turns_.insert(turn, {job->request->owner});
+    turn->tokens_left += job->prefill_cells - ledger.computed(job->lease());
+  }
+  std::erase_if(turns_, [](const Turn& turn) { return turn.tokens_left == 0; });
+  std::ranges::sort(turns_, {},
+                    [](const Turn& turn) { return std::tie(turn.lead, turn.tokens_left, turn.owner); });
+  const int first_index = tokens_used();
+  for (Turn& turn : turns_) {
+    const int before = tokens_used();
+    for (Job* job : jobs) {
+      if (prefills(job) && job->request->owner == turn.owner) add_prefill(*job, ledger);
+    }
+    turn.lead += tokens_used() - before;
+  }
+  for (Turn& turn : turns_) {
+    const int share = (tokens_used() - first_index) / static_cast<int>(turns_.size());
+    turn = {turn.owner, std::clamp(turn.lead - share, -shape_.step_tokens, shape_.step_tokens)};
+  }
 }
 
 void Scheduler::add_prefill(Job& job, const Ledger& ledger) {

@@ -1,5 +1,5 @@
-// Chooses the tokens of the next step: one for each generating sequence, then as much prefill as fits.
-// A step that is still nearly empty also takes drafts.
+// Chooses the tokens of the next step: one for each generating sequence, then as much prefill as fits, with
+// owners in turn. A step that is still nearly empty also takes drafts.
 #pragma once
 
 #include <span>
@@ -31,12 +31,10 @@ class Scheduler {
   // A step has one adapter, and a switch builds a new graph. So each gets this many steps in turn.
   static constexpr int kStepsPerTurn = 16;
 
-  // Up to this many tokens, a step takes about as long as reading the weights does, so drafts are nearly
-  // free.
+  // Up to this many tokens, a step takes about as long as reading the weights, so drafts are nearly free.
   static constexpr int kDraftStepTokens = 4;
 
-  // An encoder's attention mask grows with the square of a step's width, so prompts are packed only up to
-  // this.
+  // The widest step that an encoder's prompts are packed into. Its mask grows with the square of the width.
   static constexpr int kMostPackedTokens = 2048;
 
   // Drafts are safe only where a token's logits do not depend on its step, and a wrong one can be undone.
@@ -47,6 +45,14 @@ class Scheduler {
   const Step& choose(std::span<Job* const> jobs, Ledger& ledger);
 
  private:
+  // An owner whose jobs have prompt tokens to compute.
+  struct Turn {
+    OwnerId owner;
+    // How many more prompt tokens it has had than an equal share of the latest steps.
+    int lead = 0;
+    int64_t tokens_left = 0;
+  };
+
   void choose_adapter(std::span<Job* const> jobs);
   bool takes_part(const Job& job) const { return !job.outcome && job.request->adapter == step_.adapter; }
   int draft_tokens_for_each(std::span<Job* const> jobs) const;
@@ -55,6 +61,7 @@ class Scheduler {
   void add_probe(Job& job, const Probes& probes, Ledger& ledger);
   // Whether an encoder's step can take the job's whole prompt beside those that it has.
   bool can_pack(const Job& job) const;
+  void add_prefills(std::span<Job* const> jobs, const Ledger& ledger);
   void add_prefill(Job& job, const Ledger& ledger);
   void add_token(const StepToken& token);
   // For one more token.
@@ -64,6 +71,7 @@ class Scheduler {
   Shape shape_;
   bool makes_drafts_;
   Step step_;
+  std::vector<Turn> turns_;
   // For tokens beyond one for each slot.
   int extra_room_ = 0;
   int outputs_used_ = 0;

@@ -38,7 +38,7 @@ class Calls {
 
  private:
   std::optional<Json> run(const std::string& op, const Json& call) {
-    if (op == "submit") pump().submit(to_request(call));
+    if (op == "submit") submit(call);
     if (op == "cancel") pump().cancel(call.at("id"));
     if (op == "probe") pump().probe(call.at("id"), to_probes(call));
     if (op == "submit" || op == "cancel" || op == "probe") return std::nullopt;
@@ -56,10 +56,8 @@ class Calls {
       try_kernels(call.at("gpu"));
     else if (op == "tryAttention")
       try_attention(call.at("gpu"), call.at("cudaKernel"));
-    else if (op == "hold")
-      pump().hold_commands(call.at("held"));
     else if (op == "endScope")
-      pump().end_series(call.at("scope"));
+      pump().end_scope(call.at("scope"));
     else if (op == "release")
       session().release();
     else if (op == "quantize")
@@ -67,6 +65,19 @@ class Calls {
     else
       throw std::invalid_argument("There is no call named " + op + ".");
     return Json();
+  }
+
+  // Jobs that were sent together reach the engine together, even if the last of them cannot be read.
+  void submit(const Json& call) {
+    Pump& engine = pump();
+    std::exception_ptr error;
+    try {
+      arriving_.push_back(to_request(call));
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    if (!call.value("more", false)) engine.submit(std::exchange(arriving_, {}));
+    if (error) std::rethrow_exception(error);
   }
 
   Json inspect(const Json& call) {
@@ -112,6 +123,7 @@ class Calls {
   Outbox& outbox_;
   const std::atomic<bool>& abandoned_;
   std::optional<Session> session_;
+  Requests arriving_;
 };
 
 }  // namespace

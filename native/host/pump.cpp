@@ -5,8 +5,13 @@
 #include <vector>
 
 namespace plateau {
+namespace {
 
 using namespace std::chrono_literals;
+
+Milliseconds now() { return std::chrono::steady_clock::now().time_since_epoch() / 1ms; }
+
+}  // namespace
 
 Pump::Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox,
            std::function<void()> on_rest, const std::string& turns_file)
@@ -33,26 +38,32 @@ Stats Pump::stats() const {
   return stats;
 }
 
+void Pump::apply(Command& command) {
+  if (const JobId* id = std::get_if<JobId>(&command)) {
+    engine_.cancel(*id);
+  } else if (auto* probes = std::get_if<ProbeCommand>(&command)) {
+    engine_.probe(probes->first, std::move(probes->second));
+  } else if (const auto* end = std::get_if<EndScope>(&command)) {
+    engine_.end_scope(end->scope);
+  } else {
+    for (auto& request : std::get<Requests>(command)) engine_.submit(std::move(request));
+  }
+}
+
 void Pump::run() {
   std::vector<Command> commands;
   bool resting = true;
   const auto has_work = [&] { return !engine_.idle() && !engine_.awaits_probes(); };
-  while (commands_.take(commands, has_work() ? 0ms : resting ? 1h : 250ms)) {
+  const auto may_sleep = [&] { return resting && stats_.get().kv_tokens_kept == 0; };
+  while (commands_.take(commands, has_work() ? 0ms : may_sleep() ? 1h : 250ms)) {
+    engine_.set_time(now());
     if (commands.empty() && engine_.idle()) {
+      stats_.set(engine_.stats());
       if (!std::exchange(resting, true)) on_rest_();
       continue;
     }
     resting = false;
-    for (Command& command : commands) {
-      if (const JobId* id = std::get_if<JobId>(&command))
-        engine_.cancel(*id);
-      else if (auto* probes = std::get_if<ProbeCommand>(&command))
-        engine_.probe(probes->first, std::move(probes->second));
-      else if (const auto* end = std::get_if<EndSeries>(&command))
-        engine_.end_series(end->series);
-      else
-        engine_.submit(std::get<0>(std::move(command)));
-    }
+    for (Command& command : commands) apply(command);
     // A step can be long, so what is known before it goes out first.
     engine_.admit();
     stats_.set(engine_.stats());

@@ -1,4 +1,5 @@
-// The engine's thread. It takes commands between steps, and sleeps while there is no work.
+// The engine's thread. It takes commands between steps, and sleeps while there is no work. It also
+// tells the engine the time.
 #pragma once
 
 #include <atomic>
@@ -6,6 +7,7 @@
 #include <memory>
 #include <thread>
 #include <variant>
+#include <vector>
 
 #include "core/engine.h"
 #include "host/cpu_turns.h"
@@ -13,6 +15,8 @@
 #include "wire/event_writer.h"
 
 namespace plateau {
+
+using Requests = std::vector<std::unique_ptr<const Request>>;
 
 class Pump final : private EventWriter::Sink {
  public:
@@ -23,23 +27,23 @@ class Pump final : private EventWriter::Sink {
   ~Pump();
   static size_t bytes_for(const Shape& shape, const Vocabulary& vocabulary, const Grammars& grammars);
 
-  void submit(std::unique_ptr<const Request> request) { commands_.put(std::move(request)); }
+  // The requests reach the engine between the same two steps.
+  void submit(Requests requests) { commands_.put(std::move(requests)); }
   void probe(JobId id, Probes probes) { commands_.put(ProbeCommand{id, std::move(probes)}); }
   void cancel(JobId id) { commands_.put(id); }
-  void end_series(SeriesId series) { commands_.put(EndSeries{series}); }
-  // The commands that come while it holds them reach the engine between the same two steps.
-  void hold_commands(bool held) { commands_.hold(held); }
+  void end_scope(ScopeId scope) { commands_.put(EndScope{scope}); }
   // As of the last step, so that a hung engine still answers.
   Stats stats() const;
 
  private:
   using ProbeCommand = std::pair<JobId, Probes>;
-  struct EndSeries {
-    SeriesId series;
+  struct EndScope {
+    ScopeId scope;
   };
-  using Command = std::variant<std::unique_ptr<const Request>, JobId, ProbeCommand, EndSeries>;
+  using Command = std::variant<Requests, JobId, ProbeCommand, EndScope>;
 
   void run();
+  void apply(Command& command);
   void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }
 
   Outbox& outbox_;

@@ -31,20 +31,12 @@ class Inbox {
     changed_.notify_one();
   }
 
-  // While it is held, the reader gets nothing. So what is put in the meantime is taken together.
-  void hold(bool held) {
-    const std::scoped_lock lock(mutex_);
-    held_ = held;
-    changed_.notify_one();
-  }
-
   // Replaces `items` with what has come, waiting up to `patience` for the first. False once closed.
   bool take(std::vector<Item>& items, std::chrono::milliseconds patience) {
     items.clear();
     std::unique_lock lock(mutex_);
-    const auto has_items = [&] { return !held_ && !items_.empty(); };
-    if (patience.count() > 0) changed_.wait_for(lock, patience, [&] { return closed_ || has_items(); });
-    if (has_items()) items.swap(items_);
+    if (patience.count() > 0) changed_.wait_for(lock, patience, [&] { return closed_ || !items_.empty(); });
+    items.swap(items_);
     return !closed_;
   }
 
@@ -58,7 +50,6 @@ class Inbox {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Item> items_;
-  bool held_ = false;
   bool closed_ = false;
 };
 

@@ -29,7 +29,7 @@ TEST(Sharing, APrefixStaysForWaitingJobsAndGoesWithTheLastOfThem) {
   EXPECT_EQ(rig.records[later].receipt.kv_tokens_shared, 0);
 }
 
-TEST(Sharing, AParkedPrefixGoesWhenItsJobIsCancelled) {
+TEST(Sharing, AKeptPrefixGoesWhenItsJobIsCancelled) {
   Rig rig({1, 256, 256, 32, 8, 3, true});
   rig.submit(plain_request(20, 5, 1, 0));
   const JobId waiter = rig.submit(plain_request(20, 5, 1, 1));
@@ -39,49 +39,49 @@ TEST(Sharing, AParkedPrefixGoesWhenItsJobIsCancelled) {
   EXPECT_EQ(rig.model.cells_used(), 0);
 }
 
-TEST(Series, APrefixOutlastsAnEmptyEngineAndGoesWithTheSeries) {
+TEST(Scope, APrefixOutlastsAnEmptyEngineAndGoesWithTheScope) {
   for (const bool scored : {false, true}) {
     Rig rig;
     for (uint64_t seed = 0; seed < 6; ++seed) {
       Request request = plain_request(200, 5, 1, seed);
       if (scored) request.prompt_logprobs = 0;
-      const JobId id = rig.submit(in_series(request, 1));
+      const JobId id = rig.submit(in_scope(request, 1));
       rig.drain();
       EXPECT_EQ(rig.records[id].receipt.kv_tokens_shared, seed == 0 ? 0 : scored ? 199 : 200);
       EXPECT_EQ(rig.model.cells_used(), 204) << "only the latest prompt is held, less its last token";
     }
-    rig.engine.end_series(2);
+    rig.engine.end_scope(2);
     EXPECT_EQ(rig.model.cells_used(), 204);
-    rig.engine.end_series(1);
+    rig.engine.end_scope(1);
     EXPECT_EQ(rig.model.cells_used() + rig.engine.stats().scratch_bytes_used, 0);
   }
 }
 
-TEST(Series, TheLatestJobIsKeptThoughAnEarlierOneEndsAfterIt) {
+TEST(Scope, TheLatestJobIsKeptThoughAnEarlierOneEndsAfterIt) {
   Rig rig;
-  rig.submit(in_series(plain_request(0, 100, 30), 1));
-  rig.submit(in_series(plain_request(100, 5, 1, 1), 1));
+  rig.submit(in_scope(plain_request(0, 100, 30), 1));
+  rig.submit(in_scope(plain_request(100, 5, 1, 1), 1));
   rig.drain();
   EXPECT_EQ(rig.model.cells_used(), 104);
-  const JobId next = rig.submit(in_series(plain_request(100, 5, 1, 2), 1));
+  const JobId next = rig.submit(in_scope(plain_request(100, 5, 1, 2), 1));
   rig.drain();
   EXPECT_EQ(rig.records[next].receipt.kv_tokens_shared, 100);
 }
 
-TEST(Series, NothingIsKeptWhileALaterJobRunsOrWaits) {
+TEST(Scope, NothingIsKeptWhileALaterJobRunsOrWaits) {
   for (const int slots : {1, 2}) {
     Rig rig({slots, 256, 256, 64, 8, 3, true});
-    const JobId first = rig.submit(in_series(plain_request(30, 5, 1), 1));
-    rig.submit(in_series(plain_request(0, 5, 8), 1));
+    const JobId first = rig.submit(in_scope(plain_request(30, 5, 1), 1));
+    rig.submit(in_scope(plain_request(0, 5, 8), 1));
     rig.step();
     ASSERT_EQ(rig.records[first].ending, Ending::kCompleted);
     EXPECT_EQ(rig.model.cells_used(), slots == 1 ? 0 : 5);
   }
 }
 
-TEST(Series, AKeptPrefixGivesWayToAJobThatNeedsItsCells) {
+TEST(Scope, AKeptPrefixGivesWayToAJobThatNeedsItsCells) {
   Rig rig({4, 256, 256, 32, 8, 3, true});
-  rig.submit(in_series(plain_request(200, 5, 1), 1));
+  rig.submit(in_scope(plain_request(200, 5, 1), 1));
   rig.drain();
   const JobId other = rig.submit(plain_request(0, 250, 6));
   rig.drain();

@@ -104,7 +104,7 @@ Crowd::Maker random_traffic(OwnerId owner, Dice& dice) {
     request.priority = priority;
     // With a stop string, the forecast no longer takes the limit for the length.
     if (!is_foreseen) request.stops.emplace_back("never said");
-    return in_series(request, is_batch ? owner : kNoSeries);
+    return in_scope(request, is_batch ? owner : kNoScope);
   };
 }
 
@@ -164,28 +164,28 @@ TEST(Owners, AnotherOwnersJobsPassOneThatDoesNotFitOnlyEightTimes) {
 }
 
 // The tokens that a job of `owner` shares, when it has the prompt of owner 1's job and follows that closely.
-int64_t shared_by(OwnerId owner, int slots, bool scored, SeriesId series) {
+int64_t shared_by(OwnerId owner, int slots, bool scored, ScopeId scope) {
   Rig rig({slots, 256, 512, 32, 8, 3, true});
-  Request request = in_series(request_of(1, 100, 4), series);
+  Request request = in_scope(request_of(1, 100, 4), scope);
   if (scored) request.prompt_logprobs = 0;
   rig.submit(request);
-  // A series keeps its prefix in an empty engine.
-  if (series != kNoSeries) rig.drain();
+  // A scope keeps its prefix in an empty engine.
+  if (scope != kNoScope) rig.drain();
   request.owner = owner;
   const JobId second = rig.submit(request);
-  // With one slot, the prefix is parked for this job while the second runs.
+  // With one slot, the prefix is kept for this job while the second runs.
   request.owner = 1;
   if (slots == 1) rig.submit(request);
   rig.drain();
   return rig.records[second].receipt.kv_tokens_shared;
 }
 
-TEST(Owners, ShareNoPrefixWhetherItIsRunningOrParked) {
+TEST(Owners, ShareNoPrefixWhetherItIsRunningOrKept) {
   for (const int slots : {1, 2}) {
     for (const bool scored : {false, true}) {
-      for (const SeriesId series : {kNoSeries, SeriesId{1}}) {
-        EXPECT_EQ(shared_by(1, slots, scored, series), 99);
-        EXPECT_EQ(shared_by(2, slots, scored, series), 0);
+      for (const ScopeId scope : {kNoScope, ScopeId{1}}) {
+        EXPECT_EQ(shared_by(1, slots, scored, scope), 99);
+        EXPECT_EQ(shared_by(2, slots, scored, scope), 0);
       }
     }
   }

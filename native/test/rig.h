@@ -164,8 +164,8 @@ inline Request plain_request(int shared, int own, int max_tokens, uint64_t seed 
   return request;
 }
 
-inline Request in_series(Request request, SeriesId series) {
-  request.series = series;
+inline Request in_scope(Request request, ScopeId scope) {
+  request.scope = scope;
   return request;
 }
 

@@ -8,6 +8,9 @@ namespace {
 class AnyModel : public testing::TestWithParam<bool> {};
 INSTANTIATE_TEST_SUITE_P(Simulation, AnyModel, testing::Bool());
 
+// A step takes a millisecond.
+constexpr int kMostKeepMs = 60;
+
 Shape random_shape(Dice& dice, bool has_states) {
   Shape shape;
   shape.has_states = has_states;
@@ -29,6 +32,7 @@ Request random_request(Dice& dice) {
   request.adapter = dice.one_in(4) ? dice.between(0, 1) : kNoAdapter;
   request.choices = dice.one_in(4) ? dice.between(2, 3) : 1;
   request.fork = dice.one_in(4) ? dice.between(0, 70) : 0;
+  request.keep_ms = dice.one_in(3) ? dice.between(1, kMostKeepMs) : 0;
   request.stream = dice.one_in(2);
   request.sampling.temperature = dice.one_in(2) ? 0 : dice.real(0.5, 2);
   request.sampling.top_p = dice.one_in(2) ? 1 : dice.real(0.3F, 1);
@@ -52,11 +56,21 @@ Request random_request(Dice& dice) {
 struct Tally {
   std::map<Ending, int> endings;
   int64_t shared_cells = 0;
+  int64_t kept_cells = 0;
   int64_t draft_tokens_accepted = 0;
 };
 
+// A job's prompt, and its first answer so far.
+std::vector<Token> transcript_of(const Request& request, const Record& record) {
+  std::vector<Token> tokens = request.prompt;
+  const auto answer = record.answer.tokens.find(0);
+  if (answer != record.answer.tokens.end())
+    tokens.insert(tokens.end(), answer->second.begin(), answer->second.end());
+  return tokens;
+}
+
 // The most that a job can have had from its own owner: the longest start that it has in common with another
-// of that owner's prompts that the engine had admitted by then.
+// of that owner's jobs that the engine had admitted by then. An answer counts only if it was kept.
 int64_t shareable_within_owner(JobId id, const std::map<JobId, Request>& requests, const Rig& rig) {
   const Request& request = requests.at(id);
   int64_t longest = 0;
@@ -64,7 +78,8 @@ int64_t shareable_within_owner(JobId id, const std::map<JobId, Request>& request
     const int admitted_after = rig.records.at(other_id).admitted_after;
     const bool had_started = admitted_after >= 0 && admitted_after < rig.records.at(id).ended_after;
     if (other_id == id || other.owner != request.owner || !had_started) continue;
-    const auto end = std::ranges::mismatch(request.prompt, other.prompt).in1;
+    const auto tokens = other.keep_ms > 0 ? transcript_of(other, rig.records.at(other_id)) : other.prompt;
+    const auto end = std::ranges::mismatch(request.prompt, tokens).in1;
     longest = std::max<int64_t>(longest, end - request.prompt.begin());
   }
   return longest;
@@ -86,17 +101,26 @@ void simulate(uint64_t seed, bool has_states, Tally& tally) {
   std::map<JobId, Request> requests;
   for (int tick = 0; tick < 120; ++tick) {
     for (int burst = dice.one_in(8) ? dice.between(1, 6) : 0; burst > 0; --burst) {
-      const Request request = random_request(dice);
-      requests[rig.submit(in_series(request, dice.one_in(2) ? request.owner + 1 : kNoSeries))] = request;
+      Request request = random_request(dice);
+      if (const auto earlier = requests.find(requests.size() - dice.between(0, 20));
+          earlier != requests.end() && dice.one_in(2)) {
+        // A later turn, which is not always of the same owner.
+        request.prompt = transcript_of(earlier->second, rig.records[earlier->first]);
+        request.prompt.insert(request.prompt.end(), {dice.one_in(2) ? FakeModel::kEnd : 1, 2, 3});
+        if (!dice.one_in(4)) request.owner = earlier->second.owner;
+      }
+      requests[rig.submit(in_scope(request, dice.one_in(2) ? request.owner + 1 : kNoScope))] = request;
     }
-    if (dice.one_in(20)) rig.engine.end_series(dice.between(1, 3));
+    if (dice.one_in(20)) rig.engine.end_scope(dice.between(1, 3));
     if (dice.one_in(6)) rig.engine.cancel(requests.size() - dice.between(0, 8));
+    rig.engine.set_time(tick);
     rig.step();
     ASSERT_EQ(rig.engine.stats().kv_tokens_used, rig.model.cells_used());
     ASSERT_GE(rig.engine.stats().state_bytes_used, rig.model.states_used() * FakeModel::kStateBytes);
   }
   rig.drain();
-  for (SeriesId series = 1; series <= 3; ++series) rig.engine.end_series(series);
+  for (ScopeId scope = 1; scope <= 3; ++scope) rig.engine.end_scope(scope);
+  rig.engine.set_time(119 + kMostKeepMs);
 
   const Stats idle = rig.engine.stats();
   EXPECT_EQ(idle.kv_tokens_used + idle.scratch_bytes_used + idle.slots_used + idle.audit_failures, 0);
@@ -112,6 +136,7 @@ void simulate(uint64_t seed, bool has_states, Tally& tally) {
     ASSERT_TRUE(record.ending) << "job " << id << " never ended";
     ++tally.endings[record.ending.value_or(Ending::kFailed)];
     tally.shared_cells += record.receipt.kv_tokens_shared;
+    tally.kept_cells += record.receipt.kv_tokens_kept;
     EXPECT_EQ(record.receipt.retained_bytes, 0);
     EXPECT_LE(record.receipt.kv_tokens_peak, record.receipt.kv_tokens_reserved);
     EXPECT_LE(record.receipt.kv_tokens_shared, shareable_within_owner(id, requests, rig))
@@ -119,7 +144,9 @@ void simulate(uint64_t seed, bool has_states, Tally& tally) {
     if (record.ending != Ending::kCompleted) continue;
     const int states = requests[id].sequences() + (requests[id].probe_tokens > 0 ? 1 : 0);
     EXPECT_EQ(record.receipt.state_bytes_reserved, states * rig.model.traits().state_bytes);
-    const JobId twin = alone.submit(requests[id]);
+    Request unkept = requests[id];
+    unkept.keep_ms = 0;
+    const JobId twin = alone.submit(unkept);
     alone.drain();
     EXPECT_EQ(record.answer.ends.size(), requests[id].choices);
     EXPECT_TRUE(record.answer == alone.records[twin].answer) << "job " << id << " differs from its run alone";
@@ -133,6 +160,7 @@ TEST_P(AnyModel, EachJobEndsOnceWithTheAnswerThatItGivesAloneAndNothingIsLeft) {
     EXPECT_GT(tally.endings[ending], 200) << "the runs hardly reach ending " << static_cast<int>(ending);
   }
   EXPECT_GT(tally.shared_cells, 10000);
+  EXPECT_GT(tally.kept_cells, 10000);
   if (GetParam())
     EXPECT_EQ(tally.draft_tokens_accepted, 0);
   else
@@ -195,7 +223,7 @@ TEST_P(AnyModel, NextTokensAreScoredAfterTheWholePrompt) {
     for (int count = 0; count < 20; ++count) {
       Request request = plain_request(20, dice.between(0, 12), 0, dice.between(0, 2));
       request.next_tokens = {dice.between(0, 20), dice.between(0, 20)};
-      requests[rig.submit(in_series(request, 1))] = request;
+      requests[rig.submit(in_scope(request, 1))] = request;
       if (dice.one_in(3)) rig.step();
     }
     rig.drain();
@@ -241,7 +269,7 @@ TEST_P(AnyModel, EachPromptOfAnEmbeddingModelGetsItsOwnVector) {
     for (int count = 0; count < 30; ++count) {
       const Request request =
           plain_request(dice.between(0, 1) * 20, dice.between(1, 24), 0, dice.between(0, 3));
-      prompts[rig.submit(in_series(request, 1))] = request.prompt;
+      prompts[rig.submit(in_scope(request, 1))] = request.prompt;
       if (dice.one_in(3)) rig.step();
     }
     rig.drain();
@@ -283,6 +311,61 @@ TEST(Simulation, AnEncodersPromptThatGivesNanFailsAlone) {
       EXPECT_EQ(record.answer.measures, is_bad ? std::vector<float>() : outputs_after(prompt));
       EXPECT_EQ(record.receipt.retained_bytes, 0);
     }
+  }
+}
+
+// Another owner's long prompts hold all but one slot, and have hardly begun. An encoder's cannot be cut.
+TEST_P(AnyModel, AShortRequestDoesNotWaitForAnotherOwnersAdmittedPrompts) {
+  for (uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Shape shape{dice.between(8, 16), 256, 4096, dice.between(16, 64), 16, 3, true};
+    shape.has_states = GetParam();
+    if (!GetParam() && dice.one_in(3)) {
+      shape.pooling = Pooling::kWholePrompt;
+      shape.vector_width = FakeModel::kTokens;
+      shape.prefix_sharing = false;
+      shape.step_tokens = shape.context;
+    }
+    Rig rig(shape);
+    const auto submit = [&](OwnerId owner, int tokens, int priority) {
+      Request request = plain_request(0, tokens, shape.embeds() ? 0 : 1, rig.records.size());
+      request.owner = owner;
+      request.priority = priority;
+      return rig.submit(request);
+    };
+    for (int count = 1; count < shape.slots; ++count) submit(1, dice.between(200, 250), 1);
+    for (int steps = dice.between(0, 3); steps > 0; --steps) rig.step();
+    const JobId short_job = submit(2, dice.between(1, 8), 10);
+    rig.step();
+    EXPECT_EQ(rig.records[short_job].ending, Ending::kCompleted);
+  }
+}
+
+// One owner has many prompts admitted, one has a single long one, and others come with one prompt each.
+TEST_P(AnyModel, OwnersShareTheStepsWhateverTheNumberOfTheirPrompts) {
+  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Shape shape{16, 1024, 8192, dice.between(16, 64), 16, 3, true};
+    shape.has_states = GetParam();
+    Rig rig(shape);
+    const auto submit = [&](OwnerId owner, int tokens) {
+      Request request = plain_request(0, tokens, 1, rig.records.size());
+      request.owner = owner;
+      return rig.submit(request);
+    };
+    for (int count = 0; count < 12; ++count) submit(1, 500);
+    const JobId single = submit(2, 1000);
+    const bool has_newcomers = dice.one_in(2);
+    while (!rig.records[single].ending) {
+      if (has_newcomers && rig.engine.stats().jobs_running < 14)
+        submit(rig.records.size(), shape.step_tokens);
+      rig.step();
+    }
+    const int owners = has_newcomers ? 3 : 2;
+    EXPECT_NEAR(static_cast<double>(rig.model.tokens_decoded), owners * 1000,
+                has_newcomers ? 1000 : 2 * shape.step_tokens);
   }
 }
 

@@ -51,7 +51,7 @@ TEST(Forks, JobsThatRunOrWaitComputeEachCommonTokenOnceHoweverShortThePrefix) {
   }
 }
 
-TEST(Forks, ASeriesComputesItsForeseenPrefixOnceHoweverItsRowsArrive) {
+TEST(Forks, AScopeComputesItsForeseenPrefixOnceHoweverItsRowsArrive) {
   for (uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Dice dice(seed);
@@ -59,14 +59,14 @@ TEST(Forks, ASeriesComputesItsForeseenPrefixOnceHoweverItsRowsArrive) {
     for (Request row : sorted_rows(dice, 80, 100, 30)) {
       row.fork = 100;
       row.probe_tokens = dice.one_in(4) ? 2 : 0;
-      rig.submit(in_series(row, 1));
+      rig.submit(in_scope(row, 1));
       for (int steps = dice.between(0, 3); steps > 0; --steps) rig.step();
       if (dice.one_in(10)) rig.drain();
     }
     rig.drain();
     for (const auto& [id, record] : rig.records)
       EXPECT_GE(record.receipt.kv_tokens_shared, id == 1 ? 0 : 100);
-    rig.engine.end_series(1);
+    rig.engine.end_scope(1);
     expect_nothing_held(rig);
   }
 }
@@ -82,7 +82,7 @@ TEST(Forks, ARowsQuestionsComputeItsTextOnce) {
       for (const Request& row : sorted_rows(dice, 12, 100, 30)) {
         while (rig.engine.stats().jobs_waiting >= 4 * questions) rig.step();
         for (int question = 0; question < questions; ++question) {
-          Request job = in_series(row, 1);
+          Request job = in_scope(row, 1);
           job.prompt.insert(job.prompt.end(), 8, question);
           job.max_tokens = 0;
           job.next_tokens = {1, 2};
@@ -99,14 +99,14 @@ TEST(Forks, ARowsQuestionsComputeItsTextOnce) {
   }
 }
 
-TEST(Forks, ASeriesThatForeseesNothingLearnsItsForkFromItsSecondRow) {
+TEST(Forks, AScopeThatForeseesNothingLearnsItsForkFromItsSecondRow) {
   Rig rig(hybrid(4));
   for (uint64_t seed = 0; seed < 12; ++seed) {
-    const JobId id = rig.submit(in_series(plain_request(100, 20, 1, seed), 1));
+    const JobId id = rig.submit(in_scope(plain_request(100, 20, 1, seed), 1));
     rig.drain();
     EXPECT_EQ(rig.records[id].receipt.kv_tokens_shared, seed < 2 ? 0 : 100);
   }
-  rig.engine.end_series(1);
+  rig.engine.end_scope(1);
   expect_nothing_held(rig);
 }
 
@@ -201,12 +201,12 @@ TEST(Nan, InAStateFailsOnlyTheJobsWhosePromptsHoldItsToken) {
       const bool bad = dice.one_in(5);
       if (bad) row.prompt[dice.between(19, 22)] = kBad;
       row.sampling.logit_bias = {{kBad, -100}};
-      is_bad[rig.submit(in_series(row, 1))] = bad;
+      is_bad[rig.submit(in_scope(row, 1))] = bad;
       if (dice.one_in(3)) rig.step();
     }
     rig.drain();
     for (const auto& [id, bad] : is_bad) EXPECT_EQ(rig.records[id].code, bad ? "invalid_logits" : "");
-    rig.engine.end_series(1);
+    rig.engine.end_scope(1);
     expect_nothing_held(rig);
   }
 }

@@ -14,11 +14,14 @@ bool holds(const Bytes& frame, std::string_view text) {
   return std::search(frame.begin(), frame.end(), text.begin(), text.end()) != frame.end();
 }
 
-std::unique_ptr<Request> streamed_request(JobId id) {
+Requests streamed_request(JobId id) {
   auto request = std::make_unique<Request>(plain_request(20, 5, 12, id));
   request->id = id;
   request->stream = true;
-  return request;
+  request->keep_ms = static_cast<int>(id % 3);
+  Requests requests;
+  requests.push_back(std::move(request));
+  return requests;
 }
 
 TEST(Threads, EachJobEndsOnceWhileOtherThreadsSubmitCancelAndRead) {
@@ -55,25 +58,26 @@ TEST(Threads, EachJobEndsOnceWhileOtherThreadsSubmitCancelAndRead) {
   outbox.close();
 }
 
-TEST(Threads, AHeldInboxGivesItsItemsTogether) {
-  constexpr int kRounds = 200;
-  Inbox<int> inbox;
-  std::thread writer([&] {
-    for (int round = 0; round < kRounds; ++round) {
-      inbox.hold(true);
-      for (int item = 0; item < 3; ++item) {
-        inbox.put(item);
-        std::this_thread::sleep_for(50us);
-      }
-      inbox.hold(false);
+// Each round is three jobs on one prefix. Had the engine got them one by one, it could have ended the first,
+// and dropped the prefix, before the second came.
+TEST(Threads, JobsThatAreSubmittedTogetherComputeTheirPrefixOnce) {
+  constexpr int kRounds = 100;
+  FakeModel model(Rig::kShape, {});
+  FakeGrammars grammars;
+  Outbox outbox(1 << 20, [] {});
+  Pump pump(Rig::kShape, model, grammars, outbox, [] {});
+  for (int round = 0; round < kRounds; ++round) {
+    Requests requests;
+    for (int seed = 0; seed < 3; ++seed) {
+      auto request = std::make_unique<Request>(plain_request(20, 5, 1, seed));
+      request->id = 3 * round + seed;
+      requests.push_back(std::move(request));
     }
-  });
-  std::vector<int> items;
-  for (int taken = 0; taken < 3 * kRounds; taken += static_cast<int>(items.size())) {
-    inbox.take(items, 1ms);
-    EXPECT_EQ(items.size() % 3, 0);
+    pump.submit(std::move(requests));
+    while (pump.stats().tokens_generated < int64_t{3} * (round + 1)) std::this_thread::sleep_for(50us);
   }
-  writer.join();
+  EXPECT_EQ(pump.stats().prompt_tokens_computed, kRounds * (20 + 3 * 5));
+  outbox.close();
 }
 
 TEST(Threads, ClosingFreesAnEngineThatWaitsForItsReader) {

@@ -82,13 +82,14 @@ void EventWriter::measured(JobId id, std::span<const float> values) {
 void EventWriter::ended(JobId id, const Outcome& outcome, const Receipt& receipt) {
   begin(id, 1);
   put("result");
-  put_map(10);
+  put_map(11);
   put_field("ending", kEndings[static_cast<size_t>(outcome.ending)]);
   put_field("code", outcome.code);
   put_field("message", outcome.message);
   put_field("kvTokensReserved", receipt.kv_tokens_reserved);
   put_field("kvTokensPeak", receipt.kv_tokens_peak);
   put_field("kvTokensShared", receipt.kv_tokens_shared);
+  put_field("kvTokensKept", receipt.kv_tokens_kept);
   put_field("kvBytesPeak", receipt.kv_bytes_peak);
   put_field("stateBytesReserved", receipt.state_bytes_reserved);
   put_field("scratchBytesPeak", receipt.scratch_bytes_peak);

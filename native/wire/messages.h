@@ -91,7 +91,8 @@ inline std::unique_ptr<Request> to_request(const Json& fields) {
   request->adapter = to_optional_int(fields.at("adapter")).value_or(kNoAdapter);
   request->owner = std::hash<std::string>{}(fields.value("owner", ""));
   request->priority = to_int(fields.at("priority"));
-  request->series = fields.value("scope", kNoSeries);
+  request->scope = fields.value("scope", kNoScope);
+  if (fields.contains("keepMs")) request->keep_ms = to_int(fields.at("keepMs"));
   request->fork = fields.value("fork", size_t{0});
   request->stream = fields.at("stream");
   return request;
@@ -170,6 +171,7 @@ inline void to_json(Json& json, const Stats& stats) {
           {"jobsRunning", stats.jobs_running},
           {"slotsUsed", stats.slots_used},
           {"kvTokensUsed", stats.kv_tokens_used},
+          {"kvTokensKept", stats.kv_tokens_kept},
           {"stateBytesUsed", stats.state_bytes_used},
           {"scratchBytesUsed", stats.scratch_bytes_used},
           {"promptTokensComputed", stats.prompt_tokens_computed},

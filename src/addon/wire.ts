@@ -85,6 +85,8 @@ export interface EngineJob {
   priority: number;
   /** Above 0, the latest job with this number leaves its prefix for the next, until the scope is ended. */
   scope?: number;
+  /** How long its prompt and answer stay in the pool once it has completed, unless another job needs the room. */
+  keepMs?: number;
   /** How many of the prompt's tokens later jobs are expected to start with. A model with states saves one there. */
   fork?: number;
   /** Report tokens as they come, instead of at the end. */
@@ -133,6 +135,7 @@ export interface JobEnd {
   kvTokensReserved: number;
   kvTokensPeak: number;
   kvTokensShared: number;
+  kvTokensKept: number;
   kvBytesPeak: number;
   stateBytesReserved: number;
   scratchBytesPeak: number;
@@ -146,7 +149,9 @@ export interface EngineStats {
   jobsRunning: number;
   slotsUsed: number;
   kvTokensUsed: number;
-  /** The states of running jobs, and those that are saved for later jobs or for probes. */
+  /** Those of `kvTokensUsed` that only kept prefixes hold. They give way to any job. */
+  kvTokensKept: number;
+  /** The states of running jobs, and those that are kept for later jobs or for probes. */
   stateBytesUsed: number;
   scratchBytesUsed: number;
   promptTokensComputed: number;

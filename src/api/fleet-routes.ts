@@ -76,6 +76,7 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
       rss_anon_bytes: rssAnonBytes,
       devices,
       kv_tokens_used: stats?.kvTokensUsed ?? 0,
+      kv_tokens_kept: stats?.kvTokensKept ?? 0,
       scratch_bytes_used: stats?.scratchBytesUsed ?? 0,
       plan,
     },

@@ -101,7 +101,7 @@ export function engineOptionsFrom(flags: EngineFlags): EngineOptions {
   return {
     ...pick(flags, ["model", "modelName", "chatTemplate", "cacheDir", "defaultMaxTokens", "prefixSharing"]),
     ...pick(flags, ["device", "tensorSplit", "threads", "slots", "context", "kvTokens", "stepTokens"]),
-    ...pick(flags, ["maxMemory", "maxDeviceMemory"]),
+    ...pick(flags, ["maxMemory", "maxDeviceMemory", "keepPrefixes"]),
     lora,
     limits: limitsFrom(flags),
   };

@@ -56,6 +56,11 @@ export function addWorkerFlags(command: Command): Command {
   addFlags(command, "Worker:", [
     repeatedFlag("--queue <name>", "a BullMQ queue of your own to serve too; repeat it for more", queueName),
     flag("--queue-prefix <prefix>", "the key prefix of those queues", queuePrefix).default("bull"),
+    flag(
+      "--keep-prefixes <time>",
+      "keep every job's prompt and answer in the KV pool for this long",
+      timerMilliseconds(0),
+    ),
     flag("--idle-unload <time>", "give all engine memory back after this long idle", time),
     flag("--hang-timeout <time>", "restart an engine that makes no step for this long", time).default(
       DEFAULT_HANG_TIMEOUT_MS,

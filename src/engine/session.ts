@@ -48,6 +48,12 @@ export interface JobHooks {
   onMeasures?(values: Float32Array): void;
 }
 
+interface Submission {
+  job: EngineJob;
+  hooks: JobHooks;
+  resolve(end: JobEnd | Promise<JobEnd>): void;
+}
+
 type RawScores = Record<keyof Scores, Uint8Array>;
 type JobEvent = Frame &
   Omit<Progress, "tokens" | "scores"> & { tokens: Uint8Array; scores: RawScores | null; values: Uint8Array };
@@ -59,6 +65,7 @@ const NEVER_ENTERED: JobEnd = {
   kvTokensReserved: 0,
   kvTokensPeak: 0,
   kvTokensShared: 0,
+  kvTokensKept: 0,
   kvBytesPeak: 0,
   stateBytesReserved: 0,
   scratchBytesPeak: 0,
@@ -116,6 +123,7 @@ export class Session {
   readonly plugin: string | undefined;
   /** Of the device choice. Whoever opens the session shows these. */
   readonly notices: string[];
+  readonly #unsent: Submission[] = [];
   readonly #tokenizing = new Gate(TOKENIZING_BYTES);
 
   private constructor(
@@ -215,39 +223,20 @@ export class Session {
     return this.facts.addsSpacePrefix ? text.replace(/^ /, "") : text;
   }
 
-  /** The caller keeps the `requestBytes` of its unfinished jobs within REQUEST_BYTES. */
-  async submit(job: EngineJob, hooks: JobHooks): Promise<JobEnd> {
-    const { signal } = hooks;
-    if (signal?.aborted) return NEVER_ENTERED;
-    const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)) };
-    let unfinished = job.choices;
-    const probe = (probes: Probe[]) => this.channel.tell(call.id, "probe", probeFields(probes));
-    const call = this.channel.start<JobEnd>("submit", fields, (frame) => {
-      deliver(frame as JobEvent, hooks);
-      if (job.probeTokens && (frame as JobEvent).finish && --unfinished === 0)
-        void hooks.probes?.().then(probe);
-    });
-    const cancel = () => this.channel.cancel(call.id);
-    signal?.addEventListener("abort", cancel);
-    return call.result.finally(() => signal?.removeEventListener("abort", cancel));
-  }
-
   /**
-   * The jobs that `submitAll` submits before it returns reach the engine at once, as far as there is room for them.
-   * Otherwise a quick engine could end one, and drop its prefix, before the next had come.
+   * Jobs that are submitted in one synchronous run reach the engine together. Otherwise a quick engine could end one, and
+   * drop its prefix, before the next had come. The caller keeps the `requestBytes` of its unfinished jobs within REQUEST_BYTES.
    */
-  together<T>(submitAll: () => T): T {
-    this.#command("hold", { held: true });
-    try {
-      return submitAll();
-    } finally {
-      this.#command("hold", { held: false });
-    }
+  submit(job: EngineJob, hooks: JobHooks): Promise<JobEnd> {
+    return new Promise((resolve) => {
+      if (this.#unsent.push({ job, hooks, resolve }) === 1) queueMicrotask(() => this.#sendAll());
+    });
   }
 
   /** Once a scope's jobs have ended: gives up the prefix that is kept for its next job. */
   endScope(scope: number): void {
-    this.#command("endScope", { scope });
+    // It can fail only when there is no engine, and then nothing is kept.
+    this.channel.call("endScope", { scope }).catch(() => {});
   }
 
   stats(): Promise<EngineStats> {
@@ -258,8 +247,25 @@ export class Session {
     return this.link.close();
   }
 
-  /** It can fail only when there is no engine, and then nothing is left to do. */
-  #command(op: string, fields: object): void {
-    this.channel.call(op, fields).catch(() => {});
+  #sendAll(): void {
+    const unsent = this.#unsent.splice(0);
+    const last = unsent.findLastIndex(({ hooks }) => !hooks.signal?.aborted);
+    for (const [index, { job, hooks, resolve }] of unsent.entries())
+      resolve(hooks.signal?.aborted ? NEVER_ENTERED : this.#send(job, hooks, index < last));
+  }
+
+  /** With `more`, the engine gets the job only along with the next. */
+  async #send(job: EngineJob, hooks: JobHooks, more: boolean): Promise<JobEnd> {
+    const fields = { ...job, stop: job.stop.map((stop) => Buffer.from(stop)), more };
+    let unfinished = job.choices;
+    const probe = (probes: Probe[]) => this.channel.tell(call.id, "probe", probeFields(probes));
+    const call = this.channel.start<JobEnd>("submit", fields, (frame) => {
+      deliver(frame as JobEvent, hooks);
+      if (job.probeTokens && (frame as JobEvent).finish && --unfinished === 0)
+        void hooks.probes?.().then(probe);
+    });
+    const cancel = () => this.channel.cancel(call.id);
+    hooks.signal?.addEventListener("abort", cancel);
+    return call.result.finally(() => hooks.signal?.removeEventListener("abort", cancel));
   }
 }

@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { parseTemplate } from "../jinja/syntax.js";
 import { prepareAdapter, prepareModel } from "../model/prepare.js";
 import { chooseDevice, type DeviceChoice } from "../plan/device/choice.js";
-import { checkPlanOptions, type EngineOptions } from "../plan/options.js";
+import { checkPlanOptions, type EngineOptions, keepMsOf } from "../plan/options.js";
 import { messageOf } from "../protocol/errors.js";
 import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { decodeUnicode } from "../system/encoding.js";
@@ -35,6 +35,8 @@ export interface EngineSetup {
   /** The source of a template that replaces the model's. */
   chatTemplate: string | null;
   defaultMaxTokens: number;
+  /** How long a job's prefix stays though it did not ask. */
+  keepMs: number;
   limits: Limits;
 }
 
@@ -75,11 +77,13 @@ async function resolveOptions(
     lora = {},
     chatTemplate,
     defaultMaxTokens = DEFAULT_MAX_TOKENS,
+    keepPrefixes,
     cacheDir,
     ...plan
   } = options;
   // All that is quick to check comes before a download.
   checkPlanOptions(plan);
+  const keepMs = keepMsOf(keepPrefixes, plan);
   if (typeof model !== "string" || model === "")
     throw new TypeError("model must name a file, a folder or hf:owner/repo.");
   if (!Number.isSafeInteger(defaultMaxTokens) || defaultMaxTokens < 1) {
@@ -106,7 +110,17 @@ async function resolveOptions(
   const limits = { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
   const session = { ...plan, limits, deviceChoice, modelPath: prepared.path, adapterPaths };
   const adapters = Object.keys(lora);
-  return { session, name, adapters, files, fingerprints, chatTemplate: template, defaultMaxTokens, limits };
+  return {
+    session,
+    name,
+    adapters,
+    files,
+    fingerprints,
+    chatTemplate: template,
+    defaultMaxTokens,
+    keepMs,
+    limits,
+  };
 }
 
 /** Chooses the device, unless that is `chosen` for another model already, and downloads and imports what is missing. */

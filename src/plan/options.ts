@@ -1,6 +1,7 @@
 // How an engine is configured. Each option is also a flag: `kvTokens` is `--kv-tokens`.
 
 import type { Limits } from "../protocol/limits.js";
+import { parseMilliseconds } from "../protocol/units.js";
 import { DEVICES, type Device } from "./device/gpus.js";
 
 /** Bytes, a size such as "6GB", or a fraction (at most 1) of what is free. */
@@ -36,6 +37,8 @@ export interface EngineOptions extends PlanOptions {
   /** A Jinja file that replaces the model's template, or supplies one. */
   chatTemplate?: string;
   defaultMaxTokens?: number;
+  /** How long every job's prompt and answer stay in the KV pool: milliseconds, or a time such as "10m". Off by default. */
+  keepPrefixes?: number | string;
   /** Where downloaded and imported models are kept. */
   cacheDir?: string;
 }
@@ -48,6 +51,22 @@ export const RANGES = {
   kvTokens: [8, 2 ** 28],
   stepTokens: [8, 2 ** 14],
 } as const;
+
+const MOST_KEEP_MS = parseMilliseconds("24d");
+
+export function keepMsOf(option: EngineOptions["keepPrefixes"], { prefixSharing }: PlanOptions): number {
+  const keepMs = typeof option === "string" ? parseMilliseconds(option) : (option ?? 0);
+  if (!Number.isInteger(keepMs) || keepMs < 0 || keepMs > MOST_KEEP_MS) {
+    throw new RangeError(
+      `keepPrefixes is ${option}. It must be whole milliseconds, or a time such as "10m", of up to 24d.`,
+    );
+  }
+  if (keepMs > 0 && prefixSharing === false)
+    throw new RangeError(
+      "Prefixes cannot be kept with prefix sharing off. Leave out one of the two options.",
+    );
+  return keepMs;
+}
 
 /** Library callers pass no flag parser, and llama.cpp answers a wild number with an assertion. */
 export function checkPlanOptions(options: PlanOptions): void {

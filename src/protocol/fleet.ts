@@ -60,6 +60,7 @@ export const WorkerInfo = Type.Object({
     rss_anon_bytes: Type.Integer({ description: "The engine's RssAnon + VmSwap." }),
     devices: Type.Array(DeviceMemory),
     kv_tokens_used: Type.Integer(),
+    kv_tokens_kept: Type.Integer({ description: "Those of kv_tokens_used that only kept prefixes hold." }),
     scratch_bytes_used: Type.Integer(),
     plan: Plan,
   }),

@@ -5,6 +5,12 @@ export const Receipt = Type.Object({
   kv_tokens_reserved: Type.Integer({ description: "Worst-case KV cells, less those shared." }),
   kv_tokens_peak: Type.Integer({ description: "The most cells of its own that the job held." }),
   kv_tokens_shared: Type.Integer({ description: "Prompt cells that another job had computed." }),
+  kv_tokens_kept: Type.Optional(
+    Type.Integer({
+      description:
+        "Tokens of its prompt and answer that stay in the pool because it asked. Results that an earlier release stored lack it.",
+    }),
+  ),
   kv_bytes_peak: Type.Integer({ description: "kv_tokens_peak in bytes." }),
   state_bytes_reserved: Type.Optional(
     Type.Integer({ description: "The states of its sequences. Only a hybrid or recurrent model has them." }),
@@ -19,6 +25,7 @@ export const EMPTY_RECEIPT: Readonly<Receipt> = {
   kv_tokens_reserved: 0,
   kv_tokens_peak: 0,
   kv_tokens_shared: 0,
+  kv_tokens_kept: 0,
   kv_bytes_peak: 0,
   scratch_bytes_peak: 0,
   retained_bytes: 0,

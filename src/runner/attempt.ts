@@ -50,6 +50,7 @@ function receiptOf(end: JobEnd): Receipt {
     kv_tokens_reserved: end.kvTokensReserved,
     kv_tokens_peak: end.kvTokensPeak,
     kv_tokens_shared: end.kvTokensShared,
+    kv_tokens_kept: end.kvTokensKept,
     kv_bytes_peak: end.kvBytesPeak,
     ...(end.stateBytesReserved > 0 && { state_bytes_reserved: end.stateBytesReserved }),
     scratch_bytes_peak: end.scratchBytesPeak,
@@ -120,9 +121,7 @@ export async function runAttempt(
   if (outer?.aborted) cancel();
   outer?.addEventListener("abort", cancel);
   try {
-    const receipts = await Promise.all(
-      jobs.length > 1 ? session.together(() => jobs.map(submit)) : jobs.map(submit),
-    );
+    const receipts = await Promise.all(jobs.map(submit));
     const memory = sumReceipts(receipts);
     if (error !== undefined) return failure(error, memory);
     const cachedTokens = sumReceipts(receipts.slice(0, ownJobs)).kv_tokens_shared;

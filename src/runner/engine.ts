@@ -58,7 +58,8 @@ export class Engine implements Runner {
     this.#plan = loaded.plan;
     this.#device = loaded.session.device;
     this.#limits = limits;
-    this.#timer = setInterval(() => this.#running > 0 && this.#readStats(), STATS_INTERVAL_MS).unref();
+    const mayChange = () => this.#running > 0 || Boolean(this.#stats?.kvTokensKept);
+    this.#timer = setInterval(() => mayChange() && this.#readStats(), STATS_INTERVAL_MS).unref();
   }
 
   /** Resolves once the model is downloaded, loaded and rehearsed. */

@@ -4,6 +4,7 @@ import { openChildLink } from "../addon/link-child.js";
 import type { EngineJob } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import { type EngineSetup, type OpenOptions, prepareEngine } from "../engine/setup.js";
+import { cacheKeyOf, KEEP_ASKED_MS } from "../operations/cache-key.js";
 import { QuestionSets } from "../operations/questions/question-sets.js";
 import { operationOf, taskOf } from "../operations/registry.js";
 import type { EngineOptions } from "../plan/options.js";
@@ -33,6 +34,7 @@ export class LoadedModel {
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #questionSets = new QuestionSets();
   readonly #limits: Limits;
+  readonly #keepMs: number;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
   static async open(
@@ -78,13 +80,14 @@ export class LoadedModel {
     };
     this.#embeddingPrompter = new EmbeddingPrompter(session, setup.chatTemplate, context);
     this.#limits = limits;
+    this.#keepMs = setup.keepMs;
   }
 
   /** Rejects only with EngineGone. */
   async attempt(request: InferenceRequest, options: AttemptOptions): Promise<Attempt> {
     try {
       const prepared = await this.#prepare(request, options);
-      await this.#markPrefixes(prepared.jobs, options);
+      await this.#markPrefixes(prepared.jobs, request, options);
       return await runAttempt(this, prepared, options);
     } catch (error) {
       if (error instanceof EngineGone) throw error;
@@ -117,7 +120,14 @@ export class LoadedModel {
   }
 
   /** Tells the engine what to keep of these jobs for later ones. */
-  async #markPrefixes(jobs: EngineJob[], { prefixScope }: RunOptions): Promise<void> {
+  async #markPrefixes(
+    jobs: EngineJob[],
+    request: InferenceRequest,
+    { prefixScope, jobId }: RunOptions,
+  ): Promise<void> {
+    const askedMs = cacheKeyOf(request, jobId !== undefined) === undefined ? 0 : KEEP_ASKED_MS;
+    // Were a batch's rows all kept, they would push out every conversation.
+    for (const job of jobs) job.keepMs = Math.max(askedMs, prefixScope ? 0 : this.#keepMs);
     prefixScope?.add(jobs, this.session);
     if (plannedBytes(this.plan, "state_bytes") > 0)
       await prefixScope?.foreseeForks(jobs, (last) => this.promptTokens(last));

@@ -70,6 +70,11 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   ),
   gauge("kv.pool_tokens", "The size of the KV pool.", ({ status }) => status.plan.kv_tokens),
   gauge("kv.used_tokens", "KV cells in use.", ({ status }) => status.stats?.kvTokensUsed ?? 0),
+  gauge(
+    "kv.kept_tokens",
+    "Those of the KV cells in use that only kept prefixes hold.",
+    ({ status }) => status.stats?.kvTokensKept ?? 0,
+  ),
   gauge("state.pool_bytes", "The size of all recurrent states.", ({ status }) =>
     plannedBytes(status.plan, "state_bytes"),
   ),

@@ -65,13 +65,11 @@ export function testDevice(gpus) {
 
   test("jobs that arrive together compute their prefix once", async () => {
     const prefix = randomTokens(7, 100);
-    const jobs = session.together(() =>
-      [1, 2, 3, 4].map((last) => {
-        // Long enough for the job before to have ended, had the engine got it.
-        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
-        return runJob(session, [...prefix, last]);
-      }),
-    );
+    const jobs = [1, 2, 3, 4].map((last) => {
+      // Long enough for the job before to have ended, had the engine got it.
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+      return runJob(session, [...prefix, last]);
+    });
     const ends = await Promise.all(jobs);
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 100, 100, 100]);
     expect(ends.map((end) => end.kvTokensPeak)).toEqual([108, 8, 8, 8]);

@@ -70,9 +70,7 @@ export function testEncoderNan(gpus) {
       onTestFinished(() => session.close());
       await session.load();
       const prompts = [randomTokens(1, 30), [...randomTokens(2, 29), BAD_TOKEN], randomTokens(3, 30)];
-      const together = await Promise.all(
-        session.together(() => prompts.map((prompt) => embed(session, prompt))),
-      );
+      const together = await Promise.all(prompts.map((prompt) => embed(session, prompt)));
       expect(together.map(({ code }) => code)).toEqual(["", "invalid_logits", ""]);
       for (const at of [0, 2]) expect(together[at]).toEqual(await embed(session, prompts[at]));
     },

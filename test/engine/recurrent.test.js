@@ -17,8 +17,7 @@ async function load(modelPath, kernels) {
   return { session, plan: await session.load() };
 }
 
-const allAtOnce = (session, fields) =>
-  Promise.all(session.together(() => PROMPTS.map((prompt) => runJob(session, prompt, fields))));
+const allAtOnce = (session, fields) => Promise.all(PROMPTS.map((prompt) => runJob(session, prompt, fields)));
 
 const closeTo = (values) => values.map((value) => expect.closeTo(value, 1));
 

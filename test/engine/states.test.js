@@ -15,7 +15,6 @@ const NOTHING_HELD = { stateBytesUsed: 0, kvTokensUsed: 0, auditFailures: 0 };
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const rowOn = (prefix, row) => [...prefix, row, ...randomTokens(row, 12)];
-const allAtOnce = (session, items, run) => Promise.all(session.together(() => items.map(run)));
 
 async function load(options) {
   const session = await openSession({ ...SHAPE, ...options });
@@ -41,7 +40,7 @@ describe.each(HYBRID_ARCHITECTURES)("%s", (architecture) => {
 
   test.each([100, 3])("running and waiting jobs compute a prefix of %i tokens once", async (length) => {
     const prompts = Array.from({ length: 11 }, (_, row) => rowOn(PREFIX.slice(0, length), row));
-    const ends = await allAtOnce(session, prompts, (prompt) => runJob(session, prompt, { logprobs: 0 }));
+    const ends = await Promise.all(prompts.map((prompt) => runJob(session, prompt, { logprobs: 0 })));
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, ...Array(10).fill(length)]);
     for (const [row, { answers, logprobs }] of ends.entries())
       expect(logprobs[0]).toEqual(await plainScores(prompts[row], answers[0]));
@@ -49,7 +48,7 @@ describe.each(HYBRID_ARCHITECTURES)("%s", (architecture) => {
 
   test("scored prompts share a prefix and its scores", async () => {
     const prompts = [0, 1, 2, 3, 4, 5].map((row) => rowOn(PREFIX, row));
-    const ends = await allAtOnce(session, prompts, (prompt) => runJob(session, prompt, SCORING));
+    const ends = await Promise.all(prompts.map((prompt) => runJob(session, prompt, SCORING)));
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 99, 99, 99, 99, 99]);
     for (const [row, { scores }] of ends.entries())
       expect(scores).toEqual((await runJob(session, prompts[row], SCORING)).scores);
@@ -58,8 +57,8 @@ describe.each(HYBRID_ARCHITECTURES)("%s", (architecture) => {
   test("a prefix is shared within one owner and one adapter", async () => {
     const kinds = [{ adapter: null }, { adapter: 0 }, { adapter: null, owner: "other" }];
     const jobs = [...kinds, ...kinds].map((kind, row) => ({ ...kind, prompt: rowOn(PREFIX, row) }));
-    const ends = await allAtOnce(session, jobs, ({ prompt, ...kind }) =>
-      runJob(session, prompt, { ...kind, logprobs: 0 }),
+    const ends = await Promise.all(
+      jobs.map(({ prompt, ...kind }) => runJob(session, prompt, { ...kind, logprobs: 0 })),
     );
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 0, 0, 100, 100, 100]);
     for (const [row, { answers, logprobs }] of ends.entries())
@@ -114,11 +113,13 @@ describe.each(HYBRID_ARCHITECTURES)("%s", (architecture) => {
     // Anything left in a state would change these.
     const firstScores = async () => (await runJob(session, [7], { choices: 4, logprobs: 0 })).logprobs;
     const before = await firstScores();
-    const ends = await allAtOnce(session, [...Array(12).keys()], (row) => {
-      const cancel = new AbortController();
-      const hooks = row % 3 === 0 ? { signal: cancel.signal, onProgress: () => cancel.abort() } : {};
-      return runJob(session, rowOn(PREFIX, row), { maxTokens: 15, beams: row % 3 || 1 }, hooks);
-    });
+    const ends = await Promise.all(
+      [...Array(12).keys()].map((row) => {
+        const cancel = new AbortController();
+        const hooks = row % 3 === 0 ? { signal: cancel.signal, onProgress: () => cancel.abort() } : {};
+        return runJob(session, rowOn(PREFIX, row), { maxTokens: 15, beams: row % 3 || 1 }, hooks);
+      }),
+    );
     for (const end of ends) expect(end.stateBytesReserved).toBeGreaterThan(0);
     expect(sum(ends.map((end) => end.retainedBytes))).toBe(0);
     expect(await firstScores()).toEqual(before);
@@ -173,7 +174,7 @@ test("a NaN in a state fails the jobs whose prompts hold its token, and changes 
   const prompts = Array.from({ length: 12 }, (_, row) =>
     rowOn(isBad(row) ? [...PREFIX, BAD_TOKEN] : PREFIX, row),
   );
-  const ends = await allAtOnce(session, prompts, (prompt) => runJob(session, prompt, fields));
+  const ends = await Promise.all(prompts.map((prompt) => runJob(session, prompt, fields)));
   for (const [row, { code, logprobs, retainedBytes }] of ends.entries()) {
     expect({ code, retainedBytes }).toEqual({ code: isBad(row) ? "invalid_logits" : "", retainedBytes: 0 });
     if (!isBad(row)) expect(logprobs).toEqual((await runJob(session, prompts[row], fields)).logprobs);
@@ -187,7 +188,7 @@ test("a hybrid that embeds gives the same vectors with a shared prefix as withou
   onTestFinished(() => session.close());
   const embed = (prompt) => runJob(session, prompt, { maxTokens: 0 });
   const prompts = [0, 1, 2, 3, 4, 5].map((row) => rowOn(PREFIX, row));
-  const ends = await allAtOnce(session, prompts, embed);
+  const ends = await Promise.all(prompts.map(embed));
   expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 100, 100, 100, 100, 100]);
   expect(new Set(ends.map((end) => String(end.measures))).size).toBe(6);
   for (const [row, { measures }] of ends.entries())

@@ -29,7 +29,7 @@ async function runMix({ model, faults, cancels = true, ...work }) {
   const record = await drive(engine, settings, () => {});
   expect(runner.status()).toMatchObject({ enginePid, stats: { auditFailures: 0 } });
   expect(readProcessMemory(enginePid).peakRssBytes).toBeLessThanOrEqual(plan.ceiling_bytes);
-  return { failures: failuresOf(record, settings), table: tableOf(record, settings) };
+  return { failures: failuresOf(record, settings), table: tableOf(record, settings), runner };
 }
 
 test("a mixture of experts stays flat, though its graph depends on each step's routing", async ({
@@ -45,6 +45,20 @@ test("a hybrid stays flat, and no state is left behind", async ({ annotate }) =>
   const { failures, table } = await runMix({ model, mix: "generation", jobs: 1200 });
   await annotate(table);
   expect(failures).toEqual([]);
+});
+
+test.for([
+  ["an attention model", tinyModel],
+  ["a hybrid", () => hybridModel("qwen35", { type: "Q8_0" })],
+])("%s stays flat while kept prefixes come and go", async ([, modelOf], { annotate }) => {
+  const { failures, table, runner } = await runMix({
+    model: await modelOf(),
+    mix: "conversations",
+    jobs: 1200,
+  });
+  await annotate(table);
+  expect(failures).toEqual([]);
+  expect(runner.status().stats.kvTokensKept).toBeGreaterThan(0);
 });
 
 // People have reported this growth of other engines.

@@ -103,12 +103,10 @@ test.for([
     });
     // Jobs end and begin all the time, so that the number of sequences keeps changing. Every step counts, prefill too.
     // All the jobs wait in the engine from the start, so every run has the same steps.
-    await session.together(() =>
-      runTraffic(session, { callers: 120, jobsEach: 1 }, (dice) => [
-        dice.int(4, 24),
-        { maxTokens: dice.int(20, 200) },
-      ]),
-    );
+    await runTraffic(session, { callers: 120, jobsEach: 1 }, (dice) => [
+      dice.int(4, 24),
+      { maxTokens: dice.int(20, 200) },
+    ]);
     const share = since().replay.length / (await session.stats()).steps;
     await annotate(`${(100 * share).toFixed(1)}% replayed`);
     expect(share).toBeGreaterThanOrEqual(0.9);

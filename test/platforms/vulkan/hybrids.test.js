@@ -46,9 +46,7 @@ describe.each([
 
   test("more rows than slots share a prefix, answer as the CPU does, and leave no state", async () => {
     const prompts = [0, 1, 2, 3, 4, 5].map((row) => [...PREFIX, row, ...randomTokens(row, 3 * row)]);
-    const ends = await Promise.all(
-      session.together(() => prompts.map((prompt) => runJob(session, prompt, SAMPLED))),
-    );
+    const ends = await Promise.all(prompts.map((prompt) => runJob(session, prompt, SAMPLED)));
     expect(ends.map((end) => end.kvTokensShared)).toEqual([0, 21, 21, 21, 21, 21]);
     for (const [row, end] of ends.entries()) {
       await expectTheCpusLogprobs(prompts[row], end);
