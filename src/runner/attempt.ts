@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { setImmediate } from "node:timers/promises";
 import type { EngineJob, JobEnd } from "../addon/wire.js";
 import { requestBytes, type Session } from "../engine/session.js";
-import type { ReplyHeap, Writer } from "../operations/operation.js";
+import type { Prepared, ReplyHeap } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
@@ -19,13 +19,6 @@ export type Milestones = Omit<Timings, "finishedAt">;
 export interface AttemptOptions extends RunOptions {
   reservation: Reservation;
   milestones: Milestones;
-}
-
-interface PreparedRequest {
-  jobs: EngineJob[];
-  ownJobs?: number;
-  writer: Writer<Reply>;
-  heap: ReplyHeap;
 }
 
 export const CANCELLED: Attempt = { status: "cancelled", memory: EMPTY_RECEIPT };
@@ -61,7 +54,7 @@ function receiptOf(end: JobEnd): Receipt {
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
   { session, promptBudget, model }: { session: Session; promptBudget: ByteBudget; model: ServedModel },
-  { jobs, ownJobs, writer, heap }: PreparedRequest,
+  { jobs, ownJobs, writer, heap }: Prepared<Reply> & { heap: ReplyHeap },
   { signal: outer, onAdmitted, reservation, milestones }: AttemptOptions,
 ): Promise<Attempt> {
   const promptBytes = jobs.map(requestBytes);
@@ -73,7 +66,7 @@ export async function runAttempt(
   if (jobs.length > 1) setMaxListeners(0, signal);
   const cancel = () => controller.abort();
   let error: unknown;
-  const fail = (cause: unknown) => {
+  const fail = (cause: unknown): undefined => {
     error ??= cause;
     cancel();
   };
@@ -96,14 +89,7 @@ export async function runAttempt(
       onAdmitted: () => guarded(admit),
       onPromptScores: (scores) => guarded(() => writer.addPromptScores?.(index, scores)),
       onMeasures: (values) => guarded(() => writer.addMeasures?.(index, values)),
-      async probes() {
-        try {
-          return (await writer.probesOf?.(index)) ?? [];
-        } catch (cause) {
-          fail(cause);
-          return [];
-        }
-      },
+      probes: async () => (await writer.probesOf?.(index).catch(fail)) ?? [],
       onProgress(progress) {
         if (progress.tokens.length > 0) milestones.firstTokenAt ??= Date.now();
         const write = () => writer.addProgress?.(index, progress);

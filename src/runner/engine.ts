@@ -16,7 +16,6 @@ import {
   type RerankReply,
 } from "../protocol/embeddings.js";
 import type { Limits } from "../protocol/limits.js";
-import type { Plan } from "../protocol/plan.js";
 import { QUESTIONS_URL, type QuestionsBody, type QuestionsReply } from "../protocol/questions.js";
 import type { Receipt } from "../protocol/receipt.js";
 import type { AnyChunk, ChatChunk, ChatReply, CompletionChunk, CompletionReply } from "../protocol/reply.js";
@@ -42,9 +41,7 @@ const STATS_INTERVAL_MS = 1000;
  */
 export class Engine implements Runner {
   readonly model: ServedModel;
-  readonly #plan: Plan;
-  readonly #device: string;
-  readonly #limits: Limits;
+  readonly #facts: Pick<RunnerStatus, "plan" | "device">;
   readonly #timer: NodeJS.Timeout;
   readonly #lock = new EngineLock();
   #loaded: LoadedModel | null;
@@ -52,12 +49,13 @@ export class Engine implements Runner {
   #running = 0;
   #closing: Promise<void> | undefined;
 
-  private constructor(loaded: LoadedModel, limits: Limits) {
+  private constructor(
+    loaded: LoadedModel,
+    private readonly limits: Limits,
+  ) {
     this.#loaded = loaded;
     this.model = loaded.model;
-    this.#plan = loaded.plan;
-    this.#device = loaded.session.device;
-    this.#limits = limits;
+    this.#facts = { plan: loaded.plan, device: loaded.session.device };
     const mayChange = () => this.#running > 0 || Boolean(this.#stats?.kvTokensKept);
     this.#timer = setInterval(() => mayChange() && this.#readStats(), STATS_INTERVAL_MS).unref();
   }
@@ -143,9 +141,8 @@ export class Engine implements Runner {
     const memory = this.#loaded && readProcessMemory(process.pid);
     return {
       state: this.#loaded ? "ready" : "closed",
-      device: this.#device,
+      ...this.#facts,
       enginePid: this.#loaded && process.pid,
-      plan: this.#plan,
       rssAnonBytes: memory?.rssAnonBytes ?? 0,
       rssBytes: memory?.rssBytes ?? 0,
       stats: this.#loaded && this.#stats,
@@ -167,7 +164,7 @@ export class Engine implements Runner {
 
   /** The caller may be plain JavaScript, so its request is checked like any other. */
   #check({ url, body }: InferenceRequest): InferenceRequest {
-    return parseRequest(url, body, this.#limits);
+    return parseRequest(url, body, this.limits);
   }
 
   async #use<T>(action: (loaded: LoadedModel) => Promise<T>): Promise<T> {

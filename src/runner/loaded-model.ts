@@ -13,7 +13,6 @@ import { EmbeddingPrompter } from "../prompt/embedding-prompter.js";
 import { Prompter } from "../prompt/prompter.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { DEFAULT_OWNER, DEFAULT_PRIORITY } from "../protocol/job.js";
-import type { Limits } from "../protocol/limits.js";
 import { MOST_ANSWER_TEXT_BYTES, MOST_ANSWER_TOKENS } from "../protocol/limits.js";
 import { type Plan, plannedBytes } from "../protocol/plan.js";
 import type { AnyChunk } from "../protocol/reply.js";
@@ -33,16 +32,9 @@ export class LoadedModel {
   readonly #prompter: Prompter;
   readonly #embeddingPrompter: EmbeddingPrompter;
   readonly #questionSets = new QuestionSets();
-  readonly #limits: Limits;
-  readonly #keepMs: number;
 
   /** `depth` "plan" reads no weights. A failure closes the link. */
-  static async open(
-    link: Link,
-    setup: EngineSetup,
-    depth: "plan" | "load",
-    opening: SessionOpening,
-  ): Promise<LoadedModel> {
+  static async open(link: Link, setup: EngineSetup, depth: "plan" | "load", opening: SessionOpening) {
     return LoadedModel.over(await openSession(link, setup.session, depth, opening), setup);
   }
 
@@ -58,10 +50,10 @@ export class LoadedModel {
 
   private constructor(
     readonly session: Session,
-    setup: EngineSetup,
+    private readonly setup: EngineSetup,
     readonly plan: Plan,
   ) {
-    const { name, adapters, fingerprints, defaultMaxTokens, limits } = setup;
+    const { name, adapters, fingerprints, defaultMaxTokens } = setup;
     const { slots, context, kv_tokens: kvTokens } = plan;
     this.#prompter = new Prompter(session, setup, context);
     const { bosToken, eosToken } = this.#prompter;
@@ -79,8 +71,6 @@ export class LoadedModel {
       eosToken,
     };
     this.#embeddingPrompter = new EmbeddingPrompter(session, setup.chatTemplate, context);
-    this.#limits = limits;
-    this.#keepMs = setup.keepMs;
   }
 
   /** Rejects only with EngineGone. */
@@ -127,7 +117,7 @@ export class LoadedModel {
   ): Promise<void> {
     const askedMs = cacheKeyOf(request, jobId !== undefined) === undefined ? 0 : KEEP_ASKED_MS;
     // Were a batch's rows all kept, they would push out every conversation.
-    for (const job of jobs) job.keepMs = Math.max(askedMs, prefixScope ? 0 : this.#keepMs);
+    for (const job of jobs) job.keepMs = Math.max(askedMs, prefixScope ? 0 : this.setup.keepMs);
     prefixScope?.add(jobs, this.session);
     if (plannedBytes(this.plan, "state_bytes") > 0)
       await prefixScope?.foreseeForks(jobs, (last) => this.promptTokens(last));
@@ -146,7 +136,7 @@ export class LoadedModel {
       embeddingPrompter: this.#embeddingPrompter,
       embeddingRules: this.session.embeddingRules,
       questionSets: this.#questionSets,
-      limits: this.#limits,
+      limits: this.setup.limits,
       facts: this.session.facts,
       vocabulary: this.session.vocabulary,
       plan: this.plan,

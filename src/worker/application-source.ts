@@ -72,7 +72,7 @@ async function runEntry({ handler, limits }: WorkerContext, held: HeldEntry): Pr
         if (outcome.status === "completed")
           await held.complete({ ...outcome.result, memory: outcome.memory });
         const trace = parseCarrier(entry.opts.telemetry?.metadata);
-        traceJob({ ...job, ...ran, status: outcome.status, trace, claimedAt, outcome });
+        traceJob({ ...job, ...ran, trace, claimedAt, outcome });
         return true;
       },
     },

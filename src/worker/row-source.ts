@@ -85,15 +85,7 @@ export function rowSource(context: WorkerContext, model: WorkerModel, mostBytes:
         sink: {
           async store(outcome, ran) {
             await store.finish(row.index, finishedResult(row, outcome as FinalOutcome));
-            traceRow({
-              ...ran,
-              url: row.request.url,
-              status: outcome.status,
-              line: row.line,
-              outcome,
-              batchId,
-              trace,
-            });
+            traceRow({ ...ran, line: row.line, outcome, batchId, trace });
             return true;
           },
         },

@@ -38,11 +38,14 @@ export interface Task {
   sink: Sink;
 }
 
+/** For the task's span. */
+type Ran = { url: string; model: string; status: Outcome["status"] };
+
 export interface Sink {
   /** Asked when a run was cut short. Unless the task's sender stopped it, the task goes back to its queue. */
   wasStoppedBySender?(): Promise<boolean>;
   /** False if the task had become another worker's, so that nothing was stored. */
-  store(outcome: Outcome, ran: { url: string; model: string }, request?: InferenceRequest): Promise<boolean>;
+  store(outcome: Outcome, ran: Ran, request?: InferenceRequest): Promise<boolean>;
 }
 
 /** "interrupted": by a drain or a lost lock. "declined": another worker may run what this worker cannot. */
@@ -106,11 +109,12 @@ export class TaskHandler {
       return "declined";
     if (outcome.status === "cancelled" && !(await sink.wasStoppedBySender?.())) return "interrupted";
 
-    const ran = { url: parsed?.url ?? job?.url ?? "", model: parsed?.body.model ?? runner.model.name };
+    const url = parsed?.url ?? job?.url ?? "";
+    const ran = { url, model: parsed?.body.model ?? runner.model.name, status: outcome.status };
     if (!(await sink.store(outcome, ran, parsed))) return "finished";
-    meter.record(outcome, { url: ran.url, createdAt: job?.createdAt });
+    meter.record(outcome, { url, createdAt: job?.createdAt });
     if (job && outcome.status === "failed")
-      logFailure(this.log, { ...job, url: ran.url, model: runner.model.name }, outcome.error);
+      logFailure(this.log, { ...job, url, model: runner.model.name }, outcome.error);
     return "finished";
   }
 

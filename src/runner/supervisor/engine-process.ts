@@ -149,12 +149,9 @@ export class EngineProcess {
     const late = new AbortController();
     const message = `The engine did not load within ${loadTimeoutMs / 1000}s (--load-timeout).`;
     const timer = setTimeout(() => late.abort(new LoadTimeout(message)), loadTimeoutMs);
-    const cancel = () => late.abort(outer?.reason);
-    outer?.addEventListener("abort", cancel);
-    const { signal } = late;
+    const signal = outer ? AbortSignal.any([outer, late.signal]) : late.signal;
     let loaded: LoadedModel | undefined;
     try {
-      outer?.throwIfAborted();
       await untilAborted(this.#checkFiles(), signal);
       // The operations are half of a worker's modules, so they are imported while the engine loads.
       const [planned, { LoadedModel }] = await Promise.all([
@@ -169,7 +166,6 @@ export class EngineProcess {
       throw error;
     } finally {
       clearTimeout(timer);
-      outer?.removeEventListener("abort", cancel);
     }
   }
 
@@ -180,7 +176,8 @@ export class EngineProcess {
     this.loadMs = Date.now() - startedAt;
     this.#loads++;
     const { model, plan, session } = loaded;
-    const { link } = session;
+    const { link, device } = session;
+    const enginePid = link.pid;
     // Jobs are accepted against this plan, so the next load must have the same shape.
     const { slots, context, kv_tokens: kvTokens, step_tokens: stepTokens } = plan;
     // The device's notices have been logged, and once is enough.
@@ -188,30 +185,22 @@ export class EngineProcess {
     this.#forNextLoad({ slots, context, kvTokens, stepTokens, deviceChoice, allowanceFor: undefined });
     const watchdog = new Watchdog(loaded, stats, hangTimeoutMs, {
       onHang: () => {
-        log.error(
-          { enginePid: link.pid },
-          `The engine took no step for ${hangTimeoutMs / 1000}s. Restarting it.`,
-        );
+        log.error({ enginePid }, `The engine took no step for ${hangTimeoutMs / 1000}s. Restarting it.`);
         void this.end(engine, "hang");
       },
       onOverCeiling: (description) => {
-        log.error({ enginePid: link.pid }, `${description} This is a bug. Draining and restarting it.`);
+        log.error({ enginePid }, `${description} This is a bug. Draining and restarting it.`);
         onOverCeiling(engine);
       },
     });
     const engine: RunningEngine = { loaded, watchdog };
     void link.ended.then((reason) => this.#onEnded(engine, reason));
-    this.#facts = { model, plan, device: session.device };
+    this.#facts = { model, plan, device };
     this.#running = engine;
     this.#state = "ready";
     this.#unavailable = undefined;
     onReady();
-    const fields = {
-      enginePid: link.pid,
-      model: model.name,
-      device: session.device,
-      ceilingBytes: plan.ceiling_bytes,
-    };
+    const fields = { enginePid, model: model.name, device, ceilingBytes: plan.ceiling_bytes };
     log.info(fields, "The engine is ready.");
     return engine;
   }

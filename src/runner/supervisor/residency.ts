@@ -18,15 +18,16 @@ export interface Swappable {
   unload(): Promise<void>;
 }
 
-interface Model {
-  engine: Swappable;
+class Model {
   /** A model that is "draining" lets its work finish, and one that is "unloading" has none left. */
-  state: "unloaded" | "loaded" | "draining" | "unloading";
+  state: "unloaded" | "loaded" | "draining" | "unloading" = "unloaded";
   /** How many requests keep the model loaded. */
-  users: number;
-  waiters: Set<() => void>;
-  loadedAt: number;
-  idleSince: number;
+  users = 0;
+  readonly waiters = new Set<() => void>();
+  loadedAt = 0;
+  idleSince = 0;
+
+  constructor(readonly engine: Swappable) {}
 }
 
 export interface ResidencyHandle {
@@ -54,14 +55,7 @@ export class Residency {
   constructor(private readonly budget: number[]) {}
 
   join(engine: Swappable): ResidencyHandle {
-    const model: Model = {
-      engine,
-      state: "unloaded",
-      users: 0,
-      waiters: new Set(),
-      loadedAt: 0,
-      idleSince: 0,
-    };
+    const model = new Model(engine);
     this.#models.push(model);
     return {
       use: (signal) => this.#use(model, signal),
@@ -124,13 +118,10 @@ export class Residency {
 
   #makeRoom(next: Model): void {
     // From the last to leave to the first, each model stays if it fits beside the others that stay.
+    const loaded = this.#models.filter(({ state }) => state === "loaded").sort(soonestToLeave);
     const staying = [next];
-    const leaving: Model[] = [];
-    for (const model of this.#models
-      .filter(({ state }) => state === "loaded")
-      .sort(soonestToLeave)
-      .reverse())
-      (this.#fit([...staying, model]) ? staying : leaving).push(model);
+    for (const model of loaded.toReversed()) if (this.#fit([...staying, model])) staying.push(model);
+    const leaving = loaded.filter((model) => !staying.includes(model));
     const waitMs = Math.max(0, ...leaving.map((model) => leavesAt(model) - Date.now()));
     if (waitMs > 0) this.#timer = setTimeout(() => this.#review(), waitMs);
     else for (const model of leaving) model.state = "draining";

@@ -13,7 +13,6 @@ export interface Alarms {
 
 /** Each alarm goes off at most once. The watchdog ends with the process. */
 export class Watchdog {
-  stats: EngineStats;
   memory: ProcessMemory | null;
   /** For the host and then each GPU: the most by which it has been over its ceiling. */
   overshootBytes: number[] = [];
@@ -24,12 +23,11 @@ export class Watchdog {
 
   constructor(
     private readonly loaded: LoadedModel,
-    stats: EngineStats,
+    public stats: EngineStats,
     private readonly hangTimeoutMs: number,
     private readonly alarms: Alarms,
   ) {
     const { link } = loaded.session;
-    this.stats = stats;
     this.memory = readProcessMemory(link.pid);
     const timer = setInterval(() => {
       this.#ask();
