@@ -35,7 +35,9 @@ llama_context_ptr open_context(llama_model* model, const json& task) {
   params.n_threads = params.n_threads_batch = task["threads"];
   params.kv_unified = task.value("unifiedCache", false);
   // On the CPU, flash attention adds up values in 16 bits, which is too coarse for a reference.
-  if (task["action"] == "score") params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+  if (task["action"] != "time") params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+  params.embeddings = task["action"] == "embed";
+  if (params.embeddings) params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
   llama_context_ptr context(llama_init_from_model(model, params));
   if (!context) throw std::runtime_error("The cache did not fit.");
   return context;
@@ -54,6 +56,12 @@ json score_all(llama_model* model, llama_context* context, const json& task) {
     scores.push_back(plain::score(context, sequence["prompt"], sequence["answer"]));
   }
   return scores;
+}
+
+json embed_all(llama_context* context, const json& task) {
+  json vectors = json::array();
+  for (const json& prompt : task["prompts"]) vectors.push_back(plain::embed(context, prompt));
+  return vectors;
 }
 
 json time_jobs(llama_context* context, const json& task) {
@@ -91,8 +99,12 @@ int main() try {
 
   const llama_model_ptr model = load_model(task);
   const llama_context_ptr context = open_context(model.get(), task);
-  std::cout << (task["action"] == "score" ? score_all(model.get(), context.get(), task)
-                                          : time_jobs(context.get(), task));
+  if (task["action"] == "score")
+    std::cout << score_all(model.get(), context.get(), task);
+  else if (task["action"] == "embed")
+    std::cout << embed_all(context.get(), task);
+  else
+    std::cout << time_jobs(context.get(), task);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -1,4 +1,4 @@
-// The logprobs of one sequence, alone in an empty cache and in one step.
+// The logprobs or the embedding of one sequence, alone in an empty cache and in one step.
 #pragma once
 
 #include <llama.h>
@@ -48,6 +48,12 @@ inline std::vector<double> score(llama_context* context, const std::vector<llama
   for (int at = 1; at < std::ssize(tokens); ++at)
     logprobs.push_back(logprob_of(tokens[at], {llama_get_logits_ith(context, at - 1), vocabulary}));
   return logprobs;
+}
+
+inline std::vector<float> embed(llama_context* context, const std::vector<llama_token>& prompt) {
+  run_step(context, llama_encode, prompt);
+  const float* vector = llama_get_embeddings_seq(context, 0);
+  return {vector, vector + llama_model_n_embd(llama_get_model(context))};
 }
 
 }  // namespace plain

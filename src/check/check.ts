@@ -1,10 +1,11 @@
 // Runs every check on one device. Each has an engine of its own, so one that crashes fails alone.
 import type { Attention } from "../plan/planner.js";
 import { messageOf } from "../protocol/errors.js";
+import { compareEmbeddings } from "./embeddings.js";
 import { COMPARISONS, compareLogprobs } from "./logprobs.js";
 import { checkCeiling, checkSoak } from "./memory.js";
 import type { LoadedEngine, Rig, Verdict } from "./rig.js";
-import { type BenchmarkName, checkBatch, runBenchmark } from "./speed.js";
+import { type BenchmarkName, checkBatch, passIfTooLarge, runBenchmark } from "./speed.js";
 
 export type CheckResult = Verdict & { name: string };
 
@@ -29,7 +30,7 @@ type Check = () => Promise<Verdict>;
 type PoolCheck = (engine: LoadedEngine) => Promise<Verdict>;
 
 const POOL_CHECKS: Record<string, PoolCheck> = { ceiling: checkCeiling, soak: checkSoak, batch: checkBatch };
-export const CHECK_NAMES = [...Object.keys(COMPARISONS), ...Object.keys(POOL_CHECKS)];
+export const CHECK_NAMES = [...Object.keys(COMPARISONS), "embedder", ...Object.keys(POOL_CHECKS)];
 
 async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
   const { pool } = rig.sizes;
@@ -68,9 +69,13 @@ export async function runChecks(
   for (const [name, comparison] of Object.entries(COMPARISONS)) {
     if (only.includes(name)) await run(name, () => compareLogprobs(rig, comparison));
   }
+  if (only.includes("embedder")) await run("embedder", () => compareEmbeddings(rig));
   for (const [name, check] of Object.entries(POOL_CHECKS)) {
     if (only.includes(name)) await run(name, () => onPool(rig, check));
   }
-  if (benchmark) await run("benchmark", () => runBenchmark(rig, benchmark));
+  if (benchmark) {
+    await run("benchmark", () => runBenchmark(rig, benchmark, "Q8_0"));
+    await run("benchmark BF16", () => runBenchmark(rig, benchmark, "BF16").catch(passIfTooLarge));
+  }
   return report;
 }

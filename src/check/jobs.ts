@@ -10,6 +10,8 @@ export interface JobResult {
   answer: TokenId[];
   /** Those of the prompt, and then those of the answer, as far as the job asked for them. */
   logprobs: number[];
+  /** An embedding model's result. Otherwise empty. */
+  vector: number[];
   end: JobEnd;
 }
 
@@ -60,9 +62,11 @@ export async function runJob(
 ): Promise<JobResult> {
   const answer: TokenId[] = [];
   const logprobs: number[] = [];
+  const vector: number[] = [];
   const end = await session.submit(engineJob(prompt, fields), {
     signal: hooks.signal,
     onPromptScores: (scores) => logprobs.push(...scores.logprobs),
+    onMeasures: (values) => vector.push(...values),
     onProgress(progress) {
       hooks.onProgress?.(progress);
       if (progress.choice > 0) return;
@@ -72,5 +76,5 @@ export async function runJob(
   });
   if (end.ending === "failed" || end.ending === "refused")
     throw new Error(`A job ${end.ending}: ${end.message}`);
-  return { answer, logprobs, end };
+  return { answer, logprobs, vector, end };
 }

@@ -4,7 +4,7 @@ import { randomPrompt, runJob } from "./jobs.js";
 import { median } from "./median.js";
 import type { Recipe } from "./models/generate.js";
 import { type Sequence, scoreOnPlainLlama } from "./plain-llama.js";
-import type { LoadedEngine, Rig, Verdict } from "./rig.js";
+import type { LoadedEngine, ModelOptions, Rig, Verdict } from "./rig.js";
 
 /** How far a logprob may be from the reference, in nats. docs/gpu-check.md has the gaps that engines give. */
 export interface Tolerance {
@@ -14,13 +14,16 @@ export interface Tolerance {
   outlierShare: number;
 }
 
-export interface Comparison {
+export interface Comparison extends ModelOptions {
   recipe: Partial<Recipe>;
   tolerance: Tolerance;
-  withAdapter?: boolean;
+  /** The engine's shape, if it is not the usual one. */
+  shape?: "wholePrompts" | "wideSteps";
 }
 
 const FLOATS: Tolerance = { medianGap: 0.04, outlierGap: 0.4, outlierShare: 0 };
+/** Activations, and on a GPU some sums, are rounded to 16 bits. */
+const HALVES: Tolerance = { medianGap: 0.08, outlierGap: 0.6, outlierShare: 0 };
 /** Each back end rounds activations to 8 bits in its own way. */
 const QUANTIZED: Tolerance = { medianGap: 0.2, outlierGap: 1, outlierShare: 0 };
 /** Rounding can send a token to another expert. */
@@ -38,11 +41,20 @@ export const COMPARISONS: Record<string, Comparison> = {
   experts: { recipe: { architecture: "llama", experts: 4 }, tolerance: ROUTED },
   "delta net": { recipe: { type: "F32", architecture: "qwen35" }, tolerance: FLOATS },
   "Mamba-2": { recipe: { type: "F32", architecture: "granitehybrid" }, tolerance: FLOATS },
-  T5: { recipe: { type: "F32", architecture: "t5", heads: 4, headSize: 64 }, tolerance: FLOATS },
+  T5: {
+    recipe: { type: "F32", architecture: "t5", heads: 4, headSize: 64 },
+    shape: "wholePrompts",
+    tolerance: FLOATS,
+  },
+  BF16: { recipe: { type: "BF16" }, tolerance: HALVES },
+  F16: { recipe: { type: "F16" }, tolerance: HALVES },
+  Q4_K_M: { recipe: { type: "F32" }, quant: "Q4_K_M", tolerance: QUANTIZED },
+  Q4_1: { recipe: { type: "F32" }, quant: "Q4_1", tolerance: QUANTIZED },
+  "wide steps": { recipe: { type: "F32" }, quant: "Q4_K_M", shape: "wideSteps", tolerance: QUANTIZED },
 };
 
-/** The longest takes several steps. Each is cut to fit the context. */
-const PROMPT_LENGTHS = [290, 1, 65, 33, 130];
+/** Each is cut to fit the context, and the longest still takes more than one step. */
+const PROMPT_LENGTHS = [1100, 1, 65, 33, 130];
 const ANSWER_TOKENS = 24;
 /** Two more jobs start with this prefix, which ends inside a page. */
 const PREFIX = randomPrompt("prefix", 75);
@@ -102,12 +114,10 @@ export function judgeLogprobs(actual: number[][], reference: number[][], toleran
 
 export async function compareLogprobs(
   rig: Rig,
-  { recipe, tolerance, withAdapter = false }: Comparison,
+  { recipe, tolerance, shape, withAdapter = false, quant }: Comparison,
 ): Promise<Verdict> {
-  const files = await rig.generate(recipe, { withAdapter });
-  const { comparison, encoderContext } = rig.sizes;
-  const shape = recipe.architecture === "t5" ? { ...comparison, context: encoderContext } : comparison;
-  return rig.withEngine(files, shape, async (engine) => {
+  const files = await rig.generate(recipe, { withAdapter, quant });
+  return rig.withEngine(files, rig.sizes[shape ?? "comparison"], async (engine) => {
     const sequences = await runTogether(engine, withAdapter);
     const reference = await scoreOnPlainLlama(files, sequences, rig.threads);
     const actual = sequences.map(({ logprobs }) => logprobs);

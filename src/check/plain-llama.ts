@@ -85,6 +85,13 @@ export function scoreOnPlainLlama(
   return run({ action: "score", device: "cpu", ...files, ...shape, threads, sequences });
 }
 
+/** On the CPU: the mean of an encoder's outputs, for each prompt. */
+export function embedOnPlainLlama(model: string, prompts: TokenId[][], threads: number): Promise<number[][]> {
+  const longest = Math.max(...prompts.map((prompt) => prompt.length));
+  const shape = { slots: 1, slotTokens: longest, stepTokens: longest };
+  return run({ action: "embed", device: "cpu", model, ...shape, threads, prompts });
+}
+
 /** Loading and a warm-up are outside the time. */
 export function timeOnPlainLlama(workload: Workload): Promise<Timing & { peakBytes: number }> {
   return run({ action: "time", ...workload });

@@ -1,6 +1,7 @@
 // What every check is handed: generated models in a scratch folder, and engines on the device under test.
 import { join } from "node:path";
 import { openChildLink } from "../addon/link-child.js";
+import { quantize } from "../engine/quantize.js";
 import { Session } from "../engine/session.js";
 import type { PlanOptions } from "../plan/options.js";
 import type { Plan } from "../protocol/plan.js";
@@ -17,6 +18,12 @@ export interface Verdict {
 export interface ModelFiles {
   model: string;
   adapter?: string;
+}
+
+export interface ModelOptions {
+  withAdapter?: boolean;
+  /** What llama.cpp's quantizer makes of the generated weights, such as Q4_K_M. */
+  quant?: string;
 }
 
 export interface LoadedEngine {
@@ -44,9 +51,11 @@ export class Rig {
     if (devices.some(({ description }) => description.startsWith("llvmpipe"))) this.sizes = SOFTWARE_SIZES;
   }
 
-  async generate(recipe: Partial<Recipe>, { withAdapter = false } = {}): Promise<ModelFiles> {
+  async generate(recipe: Partial<Recipe>, { withAdapter, quant }: ModelOptions = {}): Promise<ModelFiles> {
     const model = join(this.folder, `${++this.#models}.gguf`);
-    await writeModel(model, { ...this.sizes.model, ...recipe });
+    const generated = quant ? `${model}.source` : model;
+    await writeModel(generated, { ...this.sizes.model, ...recipe });
+    if (quant) await quantize(generated, model, quant);
     if (!withAdapter) return { model };
     const adapter = `${model}.adapter`;
     await writeAdapter(adapter, model);

@@ -1,10 +1,12 @@
 // The timed checks. They report a speed, and fail only if the work was not all done.
+import { rm } from "node:fs/promises";
 import type { Session } from "../engine/session.js";
+import { messageOf } from "../protocol/errors.js";
 import { randomPrompt, runJob } from "./jobs.js";
 import { judgeCeilings } from "./memory.js";
 import { QWEN3_8B, type Recipe } from "./models/generate.js";
 import { type Timing, timeOnPlainLlama, type Workload } from "./plain-llama.js";
-import type { LoadedEngine, Rig, Verdict } from "./rig.js";
+import type { LoadedEngine, ModelFiles, Rig, Verdict } from "./rig.js";
 
 interface BatchSize {
   jobs: number;
@@ -58,9 +60,7 @@ export async function checkBatch({ session, plan }: LoadedEngine): Promise<Verdi
 }
 
 /** The engine, and then a plain loop that has a cache for each slot, with the same plug-in and step width. */
-export async function runBenchmark(rig: Rig, name: BenchmarkName): Promise<Verdict> {
-  const { recipe, ...size } = BENCHMARKS[name];
-  const files = await rig.generate(recipe);
+async function timeBothSides(rig: Rig, files: ModelFiles, size: BatchSize): Promise<Verdict> {
   const jobs = batchOf(size);
   const slots = size.jobs;
   const slotTokens = size.promptTokens + size.answerTokens;
@@ -92,4 +92,17 @@ export async function runBenchmark(rig: Rig, name: BenchmarkName): Promise<Verdi
       `Plateau: ${describeTiming(ours.timing)}; ${ours.attention} attention; ${ours.ceilings.detail}. ` +
       `Plain loop: ${describeTiming(theirs)}`,
   };
+}
+
+export async function runBenchmark(rig: Rig, name: BenchmarkName, type: Recipe["type"]): Promise<Verdict> {
+  const { recipe, ...size } = BENCHMARKS[name];
+  const files = await rig.generate({ ...recipe, type });
+  // The disk need hold only one benchmark's model at a time.
+  return timeBothSides(rig, files, size).finally(() => rm(files.model));
+}
+
+/** A card that is too small for the benchmark's BF16 weights has no fault. Any other error is thrown again. */
+export function passIfTooLarge(error: unknown): Verdict {
+  if (!messageOf(error).includes("over its budget")) throw error;
+  return { ok: true, detail: `Not run. ${messageOf(error)}` };
 }

@@ -20,7 +20,7 @@ function checkName(text: string): string {
   return text;
 }
 
-/** Removed however the process ends, since the benchmark's model takes 8 GiB. */
+/** Removed however the process ends, since the benchmark's model takes up to 15 GiB. */
 function scratchFolder(): string {
   const folder = mkdtempSync(join(tmpdir(), "plateau-check-"));
   process.on("exit", () => rmSync(folder, { recursive: true, force: true }));

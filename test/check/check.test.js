@@ -10,6 +10,7 @@ import { DEVICE, DEVICE_NAME } from "../support/device.js";
 import { faultEnv } from "../support/faults.js";
 import { plateauCheck } from "./command.js";
 
+const FORMATS = ["BF16", "F16", "Q4_K_M", "Q4_1", "wide steps"];
 const COMPARISONS = [
   "heads of 64",
   "heads of 128",
@@ -19,7 +20,10 @@ const COMPARISONS = [
   "delta net",
   "Mamba-2",
   "T5",
+  ...FORMATS,
+  "embedder",
 ];
+const BENCHMARKS = ["benchmark", "benchmark BF16"];
 const CLI = [process.execPath, join(import.meta.dirname, "../../dist/cli/main.js")];
 
 const check = (flags, env) => plateauCheck(CLI, ["--device", DEVICE, "--threads", "1", ...flags], { env });
@@ -37,10 +41,9 @@ test("every check passes, the benchmark times both sides, and no file is left", 
     attention: expect.stringMatching(/^(paged|stock)$/),
   });
   const names = report.checks.map(({ name }) => name);
-  expect(names).toEqual(["start", ...COMPARISONS, "ceiling", "soak", "batch", "benchmark"]);
-  expect(report.checks.at(-1).detail).toMatch(
-    /^[\d.]+x the plain loop.*Plateau: 256 tokens.*loop: 256 tokens/,
-  );
+  expect(names).toEqual(["start", ...COMPARISONS, "ceiling", "soak", "batch", ...BENCHMARKS]);
+  for (const { detail } of report.checks.slice(-2))
+    expect(detail).toMatch(/^[\d.]+x the plain loop.*Plateau: 256 tokens.*loop: 256 tokens/);
   expect(readdirSync(folder)).toEqual([]);
 });
 
@@ -70,7 +73,8 @@ describe("a planted fault", () => {
   });
 
   test.each([
-    ["attention", ["heads of 64", "heads of 128", "grouped heads", "T5"]],
+    ["attention", ["heads of 64", "heads of 128", "grouped heads", "T5", "embedder"]],
+    ["gate", FORMATS],
     ["adapter", ["adapter"]],
     ["routing", ["experts"]],
     ["decay", ["delta net", "Mamba-2"]],
@@ -78,7 +82,7 @@ describe("a planted fault", () => {
     const { code, report } = await check(only(names), { LD_PRELOAD: library, WRONG: fault });
     expect(code).toBe(1);
     expect(failures(report)).toEqual(names);
-    for (const { detail } of report.checks.slice(1)) expect(detail).toContain("median gap");
+    for (const { detail } of report.checks.slice(1)) expect(detail).toMatch(/median gap|largest distance/);
   });
 
   test.each([
@@ -95,7 +99,7 @@ describe("a planted fault", () => {
   test("that crashes one engine leaves the later checks to run", async () => {
     const flags = [...only(["batch"]), "--benchmark", "small"];
     const { report } = await check(flags, await faultEnv({ crashOnToken: 3 }));
-    expect(failures(report)).toEqual(["batch", "benchmark"]);
+    expect(failures(report)).toEqual(["batch", ...BENCHMARKS]);
     for (const { detail } of report.checks.slice(1)) expect(detail).toContain("SIGABRT");
   });
 });

@@ -37,6 +37,12 @@ ggml_tensor* ggml_soft_max_ext(ggml_context* ctx, ggml_tensor* a, ggml_tensor* m
   return soft_max(ctx, a, mask, attention_scale(scale), max_bias);
 }
 
+// The product of the feed-forward network's gate is too large, as it would be from wrong scales.
+ggml_tensor* ggml_swiglu_split(ggml_context* ctx, ggml_tensor* a, ggml_tensor* b) {
+  static auto* const gate = original<decltype(ggml_swiglu_split)>("ggml_swiglu_split");
+  return gate(ctx, planted("gate") ? ggml_scale(ctx, a, 1.2F) : a, b);
+}
+
 // Sends each token to the experts that suit it least.
 ggml_tensor* ggml_argsort_top_k(ggml_context* ctx, ggml_tensor* a, int k) {
   static auto* const top_k = original<decltype(ggml_argsort_top_k)>("ggml_argsort_top_k");

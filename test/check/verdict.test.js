@@ -1,8 +1,10 @@
 // The checks' verdicts, on faults that are too small, or need too much hardware, to plant in a real engine.
 import { describe, expect, test } from "vitest";
+import { judgeVectors } from "../../dist/check/embeddings.js";
 import { COMPARISONS, judgeLogprobs } from "../../dist/check/logprobs.js";
 import { checkCeiling, checkSoak, judgeCeilings } from "../../dist/check/memory.js";
-import { checkBatch } from "../../dist/check/speed.js";
+import { checkBatch, passIfTooLarge } from "../../dist/check/speed.js";
+import { fitShape } from "../../dist/plan/plan.js";
 
 const reference = Array.from({ length: 300 }, (_, at) => -1 - (at % 7));
 const passes = (name, change) =>
@@ -46,6 +48,28 @@ test.each([Number.NaN, Number.NEGATIVE_INFINITY])("one logprob of %d fails, even
       shiftWhere((at) => at === 5, value),
     ),
   ).toBe(false);
+});
+
+test.each([
+  [[3, 4.01], true],
+  [[3, 4.2], false],
+  [[3, Number.NaN], false],
+  [[3], false],
+  [[], false],
+])("beside the vector [3, 4], %j passes: %s", (vector, ok) => {
+  expect(judgeVectors([[1], vector], [[1], [3, 4]]).ok).toBe(ok);
+});
+
+test("the BF16 benchmark is left out where the planner finds no room, and fails on any other error", async () => {
+  const shape = { slots: 1, context: 256, kvTokens: 256, stepTokens: 256 };
+  const refusal = await fitShape({
+    budgets: [{ name: "CUDA0", budgetBytes: 1 }],
+    wanted: shape,
+    fixed: { slots: true, context: true, kvTokens: true },
+    measure: async () => [{ weights_bytes: 2, kv_bytes: 0 }],
+  }).catch((error) => error);
+  expect(passIfTooLarge(refusal)).toEqual({ ok: true, detail: expect.stringMatching(/^Not run.* on CUDA0/) });
+  expect(() => passIfTooLarge(new Error("A job failed"))).toThrow("A job failed");
 });
 
 describe("on a simulated GPU", () => {

@@ -9,14 +9,14 @@ import { scratchFolder } from "../model/scratch.js";
 import { openSession, randomTokens } from "./sessions.js";
 
 export const BAD_TOKEN = 500;
-const [WIDTH, CONTEXT] = [64, 128];
+const CONTEXT = 128;
 const POOLINGS = { mean: 1, first: 2 };
 
 /** A generated model in which the embedding of `BAD_TOKEN` is NaN. A hybrid is in Q8_0, and any other in F32. */
-export async function spoiledModel(architecture, pooling, layout) {
+export async function spoiledModel(architecture, pooling) {
   const sizes = architecture in HYBRIDS && { layers: 4, width: 128, type: "Q8_0" };
   const recipe = recipeOf({ architecture, context: CONTEXT, ...sizes });
-  const { metadata, tensors } = modelContent(recipe, layout);
+  const { metadata, tensors } = modelContent(recipe);
   const table = tensors.get("token_embd.weight");
   const [bytes] = table.pieces();
   // Bytes of all ones are NaN, as floats and as the scales of blocks.
@@ -24,33 +24,9 @@ export async function spoiledModel(architecture, pooling, layout) {
   bytes.fill(0xff, BAD_TOKEN * rowBytes, (BAD_TOKEN + 1) * rowBytes);
   tensors.set("token_embd.weight", { ...table, pieces: () => [bytes] });
   const path = join(scratchFolder(), "spoiled.gguf");
-  const more = { [`${architecture}.pooling_type`]: pooling, "tokenizer.ggml.token_type_count": 1 };
-  await writeGguf(path, { ...metadata, ...more }, tensors);
+  await writeGguf(path, { ...metadata, [`${architecture}.pooling_type`]: pooling }, tensors);
   return path;
 }
-
-const norm = (name) => ["weight", "bias"].map((part) => [`${name}.${part}`, [WIDTH]]);
-const block = (name) => [
-  ...["attn_q", "attn_k", "attn_v", "attn_output"].map((part) => [`${name}.${part}.weight`, [WIDTH, WIDTH]]),
-  [`${name}.ffn_up.weight`, [2 * WIDTH, WIDTH]],
-  [`${name}.ffn_down.weight`, [WIDTH, 2 * WIDTH]],
-  ...["attn_output_norm", "layer_output_norm"].flatMap((part) => norm(`${name}.${part}`)),
-];
-const BERT = {
-  tied: true,
-  keys: {
-    feed_forward_length: 2 * WIDTH,
-    "attention.head_count": 2,
-    "attention.causal": false,
-    "attention.layer_norm_epsilon": { f32: 1e-5 },
-  },
-  body: [
-    ["position_embd.weight", [CONTEXT, WIDTH]],
-    ...norm("token_embd_norm"),
-    ...block("blk.0"),
-    ...block("blk.1"),
-  ],
-};
 
 async function embed(session, prompt) {
   let vector;
@@ -64,7 +40,7 @@ export function testEncoderNan(gpus) {
   test.each(["mean", "first"])(
     "an encoder's input that gives NaN fails alone, with %s pooling",
     async (pooling) => {
-      const modelPath = await spoiledModel("bert", POOLINGS[pooling], BERT);
+      const modelPath = await spoiledModel("bert", POOLINGS[pooling]);
       vi.stubEnv("PLATEAU_CPU_KERNELS", "ggml");
       const session = await openSession({ modelPath, gpus, slots: 4, context: CONTEXT, stepTokens: CONTEXT });
       onTestFinished(() => session.close());

@@ -4,6 +4,7 @@ import { HYBRIDS } from "./hybrids.js";
 import {
   ATTENTION_GAIN,
   attention,
+  blocks,
   type Dimensions,
   decoder,
   feedForward,
@@ -45,8 +46,38 @@ function t5(recipe: Dimensions): Layout {
   };
 }
 
+/** An embedder. Its file names no pooling, so it gives the mean of a prompt's tokens. */
+function bert(recipe: Dimensions): Layout {
+  const { width } = recipe;
+  const norm = (name: string): TensorRow[] => [
+    [`${name}.weight`, [width]],
+    [`${name}.bias`, [width], { deviation: 0.1 }],
+  ];
+  const layer = [
+    ...attention(recipe).slice(1),
+    ...norm("attn_output_norm"),
+    ...feedForward(recipe).slice(2),
+    ...norm("layer_output_norm"),
+  ];
+  return {
+    keys: {
+      ...transformerKeys(recipe),
+      "attention.causal": false,
+      "attention.layer_norm_epsilon": { f32: 1e-5 },
+    },
+    body: [
+      ["position_embd.weight", [recipe.context, width], 0.5],
+      ...norm("token_embd_norm"),
+      ...blocks(Array(recipe.layers).fill(layer)),
+    ],
+    tied: true,
+    tokenTypes: 1,
+  };
+}
+
 export const ARCHITECTURES = {
   ...HYBRIDS,
+  bert,
   t5,
   llama: (recipe) => ({
     keys: {
@@ -99,7 +130,7 @@ export const ARCHITECTURES = {
 
 export function describeModel(
   recipe: Dimensions & { architecture: string },
-  { keys, body, tied }: Layout,
+  { keys, body, tied, tokenTypes }: Layout,
   vocabularySize: number,
 ): { metadata: Metadata; rows: TensorRow[] } {
   const { architecture, width } = recipe;
@@ -116,6 +147,7 @@ export function describeModel(
   return {
     metadata: {
       "general.architecture": architecture,
+      "tokenizer.ggml.token_type_count": tokenTypes,
       ...Object.fromEntries(Object.entries(allKeys).map(([key, value]) => [`${architecture}.${key}`, value])),
     },
     rows: tied ? [embeddings, ...body] : [embeddings, ...body, output],

@@ -14,7 +14,7 @@ export interface Recipe extends Dimensions, WeightOptions {
   seed: number;
 }
 
-/** Qwen3-8B's shapes: 8.1 GiB in Q8_0. */
+/** Qwen3-8B's shapes: 8.1 GiB in Q8_0, and 15.3 in BF16. */
 export const QWEN3_8B = {
   architecture: "qwen3",
   layers: 36,

@@ -29,6 +29,8 @@ export interface Layout {
   /** Every tensor between the embeddings and the output matrix. */
   body: TensorRow[];
   tied?: boolean;
+  /** BERT must say how many types of token it has. */
+  tokenTypes?: number;
 }
 
 /** Sharp attention makes every token of the context matter. */

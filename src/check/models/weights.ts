@@ -1,12 +1,13 @@
 // Seeded random tensors. A tensor's values depend only on the seed and its name.
 import { createCipheriv, createHash } from "node:crypto";
+import { halvesOf } from "../../model/gguf/floats.js";
 import { bytesOf, elementCount, tensorBytes } from "../../model/gguf/format.js";
 import type { TensorData } from "../../model/gguf/writer.js";
 
 const Q8_0_BLOCK_VALUES = 32;
 const Q8_0_BLOCK_BYTES = 34;
-/** A prime, so that the rows of a tiled matrix start at different places in the tile. */
-const TILE_BLOCKS = 65_537;
+/** A prime number of blocks, so that the rows of a tiled matrix start at different places in the tile. */
+const TILE_VALUES = 65_537 * Q8_0_BLOCK_VALUES;
 
 /** A tensor to generate. A matrix keeps the size of its input, times a gain, unless it is given its spread. */
 export type TensorRow = [name: string, shape: number[], gainOrSpread?: number | Spread];
@@ -16,10 +17,12 @@ export interface Spread {
   deviation: number;
 }
 
+type NarrowType = "F16" | "BF16" | "Q8_0";
+
 export interface WeightOptions {
   /** The type of the matrices. All else is F32. */
-  type?: "F32" | "Q8_0";
-  /** Each Q8_0 matrix repeats its first 2 MiB, so that gigabytes are written as fast as the disk takes them. */
+  type?: "F32" | NarrowType;
+  /** Each matrix that is not F32 repeats its first 2 million values, so that gigabytes are written as fast as the disk takes them. */
   tiled?: boolean;
 }
 
@@ -60,10 +63,19 @@ function randomQ8(seed: number, name: string, shape: number[], { deviation }: Sp
   return blocks;
 }
 
-function* tiledQ8(seed: number, name: string, shape: number[], spread: Spread): Generator<Buffer> {
-  const tile = randomQ8(seed, name, [TILE_BLOCKS * Q8_0_BLOCK_VALUES], spread);
-  for (let left = tensorBytes({ type: "Q8_0", shape }); left > 0; left -= tile.length)
-    yield tile.subarray(0, left);
+/** The upper half of each float. */
+function brainFloatsOf(floats: Float32Array): Buffer {
+  return bytesOf(Uint16Array.from(new Uint32Array(floats.buffer), (bits) => bits >>> 16));
+}
+
+const RANDOM_MATRICES: Record<NarrowType, typeof randomQ8> = {
+  F16: (...tensor) => halvesOf(randomFloats(...tensor)),
+  BF16: (...tensor) => brainFloatsOf(randomFloats(...tensor)),
+  Q8_0: randomQ8,
+};
+
+function* repeated(tile: Buffer, totalBytes: number): Generator<Buffer> {
+  for (let left = totalBytes; left > 0; left -= tile.length) yield tile.subarray(0, left);
 }
 
 /** Norms sit near 1, and biases near 0. */
@@ -75,14 +87,16 @@ export function spreadOf(name: string, shape: number[], gain = 1): Spread {
 function randomTensor(
   seed: number,
   [name, shape, size]: TensorRow,
-  { type, tiled }: WeightOptions,
+  { type = "F32", tiled }: WeightOptions,
 ): TensorData {
   const spread = typeof size === "object" ? size : spreadOf(name, shape, size);
   const fillsBlocks = shape.length > 1 && Number(shape.at(-1)) % Q8_0_BLOCK_VALUES === 0;
-  if (type !== "Q8_0" || !fillsBlocks || /gate_inp|norm|bias|rel_b/.test(name)) {
+  if (type === "F32" || !fillsBlocks || /gate_inp|norm|bias|rel_b/.test(name)) {
     return { type: "F32", shape, pieces: () => [bytesOf(randomFloats(seed, name, shape, spread))] };
   }
-  const pieces = () => (tiled ? tiledQ8(seed, name, shape, spread) : [randomQ8(seed, name, shape, spread)]);
+  const random = (sizes: number[]) => RANDOM_MATRICES[type](seed, name, sizes, spread);
+  const pieces = () =>
+    tiled ? repeated(random([TILE_VALUES]), tensorBytes({ type, shape })) : [random(shape)];
   return { type, shape, pieces };
 }
 
