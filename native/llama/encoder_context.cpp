@@ -32,9 +32,22 @@ EncoderContext::EncoderContext(const Weights& weights, const Vocabulary& vocabul
   params.embeddings = true;
   params.pooling_type = task_of(*weights.model()).head;
   params.attention_type = LLAMA_ATTENTION_TYPE_NON_CAUSAL;
-  start(params, threads, nullptr);
+  if (weights.on_cuda()) padding_.emplace(shape(), shape().step_tokens);
+  start(params, threads, padding_ ? &*padding_ : nullptr);
   if (reads_kv_cache(context()))
     weights.refuse("its tokens see ahead, but it reads them through a KV cache.");
+}
+
+// The widest goes first, since it settles where each tensor lies, and a CUDA graph holds those addresses. A
+// graph is captured in the second step of its width.
+bool EncoderContext::rehearse_padded_widths() {
+  if (!padding_) return true;
+  const std::vector<int>& widths = padding_->widths.rungs();
+  return std::all_of(widths.rbegin(), widths.rend(), [&](int width) {
+    std::vector<StepToken> step(width);
+    step.back().wants_logits = true;
+    return decode(step, 0) && (!padding_->is_replayed(width) || decode(step, 0));
+  });
 }
 
 void EncoderContext::rehearse() {
@@ -46,9 +59,10 @@ void EncoderContext::rehearse() {
   step.front().wants_logits = true;
 
   stepper().skip_repeats(weights().devices() == 1);
-  const bool ran =
+  bool ran =
       decode(step, 0) && touch_compute_buffers() && reserve_graph(context(), tokens, 1, tokens) != nullptr;
   stepper().skip_repeats(false);
+  ran = ran && rehearse_padded_widths();
   note_working_bytes();
   if (!ran) throw std::runtime_error("The model failed in its rehearsal: " + take_logged_error());
 }

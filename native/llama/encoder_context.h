@@ -1,6 +1,9 @@
 // An encoder such as BERT. A step takes whole prompts and keeps nothing of them, so there is no KV pool.
 #pragma once
 
+#include <optional>
+
+#include "cuda/padding.h"
 #include "llama/context.h"
 
 namespace plateau {
@@ -24,6 +27,10 @@ class EncoderContext final : public Context {
   void erase() override {}
 
  private:
+  bool rehearse_padded_widths();
+
+  // Set on CUDA, where steps are padded.
+  std::optional<cuda::Padding> padding_;
   std::vector<int8_t> outputs_;
 };
 

@@ -53,6 +53,7 @@ const MODELS = {
     generatedModel({ ...GROUPED, architecture: "gpt-oss", slidingWindow: 16, experts: 4, headSize: 64 }),
   latent: () => generatedModel({ architecture: "deepseek2" }),
   alibi: () => generatedModel({ architecture: "mpt" }),
+  bert: () => generatedModel({ architecture: "bert", context: 64 }),
   odd_heads: () => quantized({ headSize: 24 }),
   t5: () => t5Model("Q8_0"),
   phi3: () => generatedModel({ ...GROUPED, architecture: "phi3" }),

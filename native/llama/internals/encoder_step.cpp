@@ -13,15 +13,17 @@
 
 namespace plateau {
 
-EncoderStep::EncoderStep(llama_context& context, const Shape& shape, const CpuKernels* kernels)
+EncoderStep::EncoderStep(llama_context& context, const Shape& shape, const CpuKernels* kernels,
+                         const cuda::Padding* padding)
     : context_(context),
       kernels_(kernels),
+      padding_(padding),
       tokens_(shape.step_tokens),
       positions_(shape.step_tokens),
       prompts_(shape.step_tokens),
       ones_(shape.step_tokens, 1),
       outputs_(shape.step_tokens, 1),
-      indexes_(shape.step_tokens),
+      indexes_(shape.step_tokens + 1),
       runs_(shape.step_tokens),
       first_values_(shape.step_tokens) {
   std::iota(indexes_.begin(), indexes_.end(), 0);
@@ -66,9 +68,10 @@ void EncoderStep::lay_out(std::span<const StepToken> tokens) {
       runs_.push_back(
           {&indexes_[begin], at, at - begin, std::min(TokenRun::kMostEncoderTokens, end - at), end - begin});
   }
-  step_.n_tokens = step_.n_seqs = count;
+  step_.n_tokens = step_.n_seqs = token_count_ = count;
   step_.n_seq_tokens = step_.n_pos = 1;
-  step_.n_seqs_unq = prompts;
+  step_.n_seqs_unq = prompt_count_ = prompts;
+  if (padding_ != nullptr) pad(*padding_);
   step_.token = tokens_.data();
   step_.pos = positions_.data();
   step_.n_seq_id = ones_.data();
@@ -76,6 +79,19 @@ void EncoderStep::lay_out(std::span<const StepToken> tokens) {
   step_.seq_id_unq = step_.seq_idx = indexes_.data();
   step_.output = outputs_.data();
   if (!second_type_.empty()) embed_with_types();
+}
+
+// The padding is one more prompt, which no other sees. It repeats a real token, so it brings no NaN of its
+// own. The prompts after it have no tokens, and nobody reads their vectors.
+void EncoderStep::pad(const cuda::Padding& padding) {
+  const int width = padding.widths.round_up(token_count_);
+  for (int at = token_count_; at < width; ++at) {
+    tokens_[at] = tokens_[0];
+    positions_[at] = 0;
+    prompts_[at] = &indexes_[prompt_count_];
+  }
+  step_.n_tokens = step_.n_seqs = width;
+  step_.n_seqs_unq = padding.most_outputs + 1;
 }
 
 // The graph adds the first type to every token. Those after a prompt's first separator are of the second.
@@ -99,10 +115,10 @@ bool EncoderStep::run() {
 }
 
 void EncoderStep::mark_spoiled_prompts(const ggml_tensor& states, std::span<float> vectors) {
-  ggml_backend_tensor_get_2d(&states, first_values_.data(), 0, sizeof(float), step_.n_tokens, states.nb[1],
+  ggml_backend_tensor_get_2d(&states, first_values_.data(), 0, sizeof(float), token_count_, states.nb[1],
                              sizeof(float));
-  const size_t width = vectors.size() / step_.n_seqs_unq;
-  for (size_t at = 0; at < step_.n_tokens; ++at) {
+  const size_t width = vectors.size() / prompt_count_;
+  for (int at = 0; at < token_count_; ++at) {
     if (!std::isfinite(first_values_[at])) vectors[*prompts_[at] * width] = NAN;
   }
 }

@@ -173,7 +173,9 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
   state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
                          return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
                        });
-  if (is_encoder) state.host_bytes += state.encoder.emplace(context, shape, parts.cpu_kernels).bytes();
+  if (!is_encoder) return;
+  state.padding = parts.padding;
+  state.host_bytes += state.encoder.emplace(context, shape, parts.cpu_kernels, parts.padding).bytes();
 }
 
 Stepper::~Stepper() = default;
@@ -210,7 +212,9 @@ bool Stepper::encode_prompts(std::span<const StepToken> tokens) {
   std::optional<EncoderStep>& encoder = state_->encoder;
   if (!encoder) return false;
   encoder->lay_out(tokens);
-  return state_->run(std::nullopt, [&] { return encoder->run(); });
+  const bool is_replayed = state_->padding != nullptr && state_->padding->is_replayed(encoder->width());
+  return state_->run(is_replayed ? std::optional(CudaSteps::Kind{0, encoder->width()}) : std::nullopt,
+                     [&] { return encoder->run(); });
 }
 
 void Stepper::read_vectors(std::span<float> vectors) {

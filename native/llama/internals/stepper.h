@@ -40,8 +40,8 @@ class Stepper {
     int threads = 1;
     // The file of our CUDA kernel, if it has passed its trial.
     std::string cuda_kernel{};
-    // Set if steps will be padded, should there be page tables. The pool then needs one more cell, and the
-    // states one more row.
+    // Set if steps will be padded: an encoder's, or a decoder's that has page tables. The pool then needs one
+    // more cell, and the states one more row.
     const cuda::Padding* padding = nullptr;
   };
 

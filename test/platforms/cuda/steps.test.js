@@ -2,6 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { realReranker } from "../../support/encoders.js";
 import { MIB, openSupervisor, requestOf } from "../../support/engines.js";
 import {
   generatedModel,
@@ -85,6 +86,34 @@ test.for([
   expect((await session.stats()).devices).toEqual(before);
   expect(before[0].usedBytes).toBeLessThanOrEqual(plan.devices[0].ceiling_bytes);
   expect(plan.devices[0].ceiling_bytes).toBeLessThanOrEqual(estimate.devices[0].ceiling_bytes + 128 * MIB);
+});
+
+const bert = (options) => () =>
+  generatedModel({ architecture: "bert", width: 256, heads: 4, context: 512, ...options });
+
+test.for([
+  { name: "F16", model: bert({ type: "F16" }) },
+  { name: "Q8_0, with heads of 32", model: bert({ type: "Q8_0", heads: 8 }) },
+  { name: "a reranker", model: () => realReranker() },
+])("an encoder meets no new kernel, graph or memory after the rehearsal: $name", async ({ model }) => {
+  const { session, since } = await loadOnStub({ modelPath: await model() });
+  const before = (await session.stats()).devices;
+  for (const [callers, longest] of [
+    [1, 128],
+    [1, 512],
+    [7, 100],
+    [90, 12],
+  ]) {
+    const ends = await runTraffic(session, { callers, jobsEach: 12, seed: callers }, (dice) => [
+      dice.int(1, longest),
+      { maxTokens: 0 },
+    ]);
+    expect(ends.filter((end) => end.ending !== "completed")).toEqual([]);
+  }
+  const { replay, ...rest } = since();
+  expect(rest).toMatchObject({ kernel: [], pool: [], allocation: [], pinned: [], graphs: [], capture: [] });
+  expect(replay.length).toBeGreaterThanOrEqual(12);
+  expect((await session.stats()).devices).toEqual(before);
 });
 
 test.for([
