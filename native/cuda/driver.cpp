@@ -31,6 +31,16 @@ void call(const char* name, Arguments... arguments) {
                            (reason != nullptr ? reason : "unknown"));
 }
 
+using Event = std::unique_ptr<void, void (*)(void*)>;
+
+Event record_event(void* stream) {
+  void* created = nullptr;
+  call("cuEventCreate", &created, 0U);
+  Event event(created, [](void* each) { try_call("cuEventDestroy_v2", each); });
+  call("cuEventRecord", created, stream);
+  return event;
+}
+
 }  // namespace
 
 std::vector<int> card_architectures() {
@@ -48,6 +58,16 @@ std::vector<int> card_architectures() {
     architectures.push_back(10 * major + minor);
   }
   return architectures;
+}
+
+float milliseconds_on(void* stream, const std::function<void()>& enqueue) {
+  const Event start = record_event(stream);
+  enqueue();
+  const Event end = record_event(stream);
+  float milliseconds = 0;
+  call("cuEventSynchronize", end.get());
+  call("cuEventElapsedTime", &milliseconds, start.get(), end.get());
+  return milliseconds;
 }
 
 KernelLibrary::KernelLibrary(const std::string& path)

@@ -2,6 +2,7 @@
 // addon builds and runs with no part of CUDA.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -14,6 +15,10 @@ namespace plateau::cuda {
 
 // Each card's compute capability, such as 90. Throws, with the reason, if the driver gives none.
 std::vector<int> card_architectures();
+
+// How long the card takes for what `enqueue` adds to the stream, by the card's own clock. Waits for that
+// work.
+float milliseconds_on(void* stream, const std::function<void()>& enqueue);
 
 // The attention kernels, from a file that nvcc has built.
 class KernelLibrary {

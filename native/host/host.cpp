@@ -46,6 +46,7 @@ class Calls {
     if (op == "stats") return stats();
     if (op == "gpus") return Json(find_gpus(call.at("backend"), call.at("plugin")));
     if (op == "cudaCards") return Json(cuda::card_architectures());
+    if (op == "tryCublas") return Json(try_cublas(call.at("gpu")));
     if (op == "inspect") return inspect(call);
     if (op == "measure") return sized(session().measure(to_shape(call), to_int(call.at("threads"))));
     if (op == "load") return sized(session().load(to_shape(call), to_int(call.at("threads"))));

@@ -2,6 +2,7 @@
 
 #include <ggml-cpp.h>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "cuda/attention_case.h"
 #include "llama/backend.h"
 #include "llama/internals/cuda_steps.h"
+#include "llama/product_case.h"
 
 namespace plateau {
 namespace {
@@ -24,6 +26,8 @@ class SmallGraph {
 
   ggml_backend_t backend() const { return backend_.get(); }
   ggml_context* context() const { return context_.get(); }
+
+  ggml_cgraph& nodes() const { return *graph_; }
 
   // Gives every tensor its memory, which holds zeros.
   void finish(ggml_tensor* result) {
@@ -101,7 +105,64 @@ void try_recipe(const std::string& gpu, const std::string& kernel_path,
   }
 }
 
+// The best of a few rounds, after a step that loads the kernels. A round's steps are queued one behind
+// another, as a model's products are.
+float milliseconds_of(const SmallGraph& graph, CudaSteps& steps) {
+  constexpr int kRounds = 3;
+  constexpr int kStepsInRound = 4;
+  const auto enqueue = [&] {
+    const auto compute = [&] {
+      return ggml_backend_graph_compute_async(graph.backend(), &graph.nodes()) == GGML_STATUS_SUCCESS;
+    };
+    if (!steps.run(std::nullopt, nullptr, compute)) throw std::runtime_error(take_logged_error());
+  };
+  enqueue();
+  float best = INFINITY;
+  for (int round = 0; round < kRounds; ++round) {
+    best = std::min(best, cuda::milliseconds_on(stream_of(graph.backend()), [&] {
+                      for (int step = 0; step < kStepsInRound; ++step) enqueue();
+                    }));
+  }
+  return best;
+}
+
+bool cublas_wins(const std::string& gpu, ggml_type type, int width) {
+  // A smaller gain would not be worth the scratch, and could be noise.
+  constexpr float kMostTimeShare = 0.9F;
+  const ProductCase product(type, width);
+  SmallGraph graph(gpu);
+  ggml_tensor* weights = ggml_new_tensor_2d(graph.context(), type, ProductCase::kSize, ProductCase::kSize);
+  ggml_tensor* inputs = ggml_new_tensor_2d(graph.context(), GGML_TYPE_F32, ProductCase::kSize, width);
+  ggml_tensor* outputs = ggml_mul_mat(graph.context(), weights, inputs);
+  graph.finish(outputs);
+  fill(weights, product.weights);
+  fill(inputs, product.inputs);
+
+  CudaSteps steps({graph.backend()});
+  const float own_milliseconds = milliseconds_of(graph, steps);
+  // Or the answer of ggml's kernel would stand in for one that cuBLAS did not write.
+  ggml_backend_tensor_memset(outputs, 0, 0, ggml_nbytes(outputs));
+  steps.use_cublas(CublasProducts(width, graph.nodes()));
+  if (milliseconds_of(graph, steps) >= kMostTimeShare * own_milliseconds) return false;
+  const double error = product.error_of(graph.result());
+  if (error < ProductCase::kTolerance) return true;
+  throw std::runtime_error("it differs from the reference by " + std::to_string(error) + " (" +
+                           ggml_type_name(type) + ", " + std::to_string(width) + " tokens)");
+}
+
 }  // namespace
+
+int try_cublas(const std::string& gpu) {
+  int least = 0;
+  // Unpacking a matrix costs the same at any width, so cuBLAS does best at the widest.
+  for (const int width : {1024, 512, 256}) {
+    if (!std::ranges::all_of(CublasProducts::kTypes,
+                             [&](ggml_type type) { return cublas_wins(gpu, type, width); }))
+      break;
+    least = width;
+  }
+  return least;
+}
 
 void try_kernels(const std::string& gpu) {
   constexpr int kSize = 64;

@@ -14,4 +14,9 @@ void try_kernels(const std::string& gpu);
 // Throws unless every answer is the reference's.
 void try_attention(const std::string& gpu, const std::string& kernel_path);
 
+// The least width of a step from which cuBLAS is faster than ggml's own kernel, for every type of weights
+// that it would get (llama/internals/cublas_products.h). 0 if there is none. Throws if it is faster, and
+// wrong.
+int try_cublas(const std::string& gpu);
+
 }  // namespace plateau

@@ -60,6 +60,7 @@ Weights::Weights(const ModelSource& source, Mode mode, const std::atomic<bool>& 
     : mode_(mode),
       kernels_(source.gpus.empty() ? chosen_cpu_kernels() : nullptr),
       cuda_kernel_(source.cuda_kernel),
+      cublas_width_(source.cublas_width),
       shares_cpu_(!source.turns_file.empty()),
       model_(nullptr, llama_model_free) {
   for (const std::string& name : source.gpus) gpus_.push_back(gpu_named(name));

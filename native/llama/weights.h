@@ -25,6 +25,8 @@ struct ModelSource {
   std::vector<float> split;
   // The file of our CUDA attention kernel, or empty for llama.cpp's attention.
   std::string cuda_kernel;
+  // The least width of a step whose quantized products go to cuBLAS, or 0 for none.
+  int cublas_width = 0;
   // Set if the CPU is shared with the engines of other models (host/cpu_turns.h).
   std::string turns_file{};
 };
@@ -64,6 +66,7 @@ class Weights {
   bool on_cuda() const;
   bool shares_cpu() const { return shares_cpu_; }
   const std::string& cuda_kernel() const { return cuda_kernel_; }
+  int cublas_width() const { return cublas_width_; }
   llama_model* model() const { return model_.get(); }
   const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
 
@@ -80,6 +83,7 @@ class Weights {
   Mode mode_;
   const CpuKernels* kernels_;
   std::string cuda_kernel_;
+  int cublas_width_;
   bool shares_cpu_;
   std::vector<ggml_backend_device*> gpus_;
   std::unique_ptr<llama_model, void (*)(llama_model*)> model_;

@@ -115,8 +115,13 @@ inline Shape to_shape(const Json& fields) {
 }
 
 inline ModelSource to_source(const Json& fields) {
-  return {fields.at("path"),  fields.at("adapters"),   fields.at("gpus"),
-          fields.at("split"), fields.at("cudaKernel"), fields.value("turnsFile", "")};
+  return {fields.at("path"),
+          fields.at("adapters"),
+          fields.at("gpus"),
+          fields.at("split"),
+          fields.at("cudaKernel"),
+          fields.value("cublasWidth", 0),
+          fields.value("turnsFile", "")};
 }
 
 inline void to_json(Json& json, const Gpu& gpu) {

@@ -41,7 +41,8 @@ async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
 
 function describeStart({ session, plan }: LoadedEngine): string {
   const device = plan.devices.map(({ name, description }) => `${name} (${description})`).join(", ") || "cpu";
-  return [`${device}, with ${session.attention} attention.`, ...session.notices].join(" ");
+  const cublas = session.cublasWidth ? `, and cuBLAS from ${session.cublasWidth} tokens` : "";
+  return [`${device}, with ${session.attention} attention${cublas}.`, ...session.notices].join(" ");
 }
 
 export async function runChecks(

@@ -123,6 +123,8 @@ export class Session {
   readonly plugin: string | undefined;
   /** Of the device choice. Whoever opens the session shows these. */
   readonly notices: string[];
+  /** As in `DeviceChoice`. */
+  readonly cublasWidth?: number;
   readonly #unsent: Submission[] = [];
   readonly #tokenizing = new Gate(TOKENIZING_BYTES);
 
@@ -135,11 +137,12 @@ export class Session {
     private readonly rules: TextRules,
     private readonly channel: Channel,
     private readonly planner: Planner,
-    { plugin, notices }: DeviceChoice,
+    { plugin, notices, cublasWidth }: DeviceChoice,
     gpus: Gpu[],
   ) {
     this.device = gpus.map((gpu) => gpu.name).join(",") || "cpu";
     this.plugin = plugin?.path || undefined;
+    this.cublasWidth = cublasWidth;
     this.notices = facts.misplitsCasedWords ? [...notices, MISPLIT_WORDS] : notices;
   }
 
@@ -168,6 +171,7 @@ export class Session {
         gpus: gpus.map((gpu) => gpu.name),
         split,
         cudaKernel: choice.cudaKernel ?? "",
+        cublasWidth: choice.cublasWidth ?? 0,
         turnsFile: (gpus.length === 0 && options.turnsFile) || "",
       });
       const heldBytes = async () => [

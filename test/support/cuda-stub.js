@@ -19,6 +19,10 @@ const VARIABLES = {
   neighbour: "CUDA_STUB_NEIGHBOUR",
   /** Once this file exists, a kernel reads a bad address. The stub removes it. */
   fault: "CUDA_STUB_FAULT",
+  /** For this many tokens or more, cuBLAS takes half the time of ggml's quantized kernel. Otherwise it takes twice. */
+  cublasWinsFrom: "CUDA_STUB_CUBLAS_WINS_FROM",
+  /** Its results are multiplied by this. */
+  cublasGain: "CUDA_STUB_CUBLAS_GAIN",
 };
 
 const filesIn = (folder) =>
@@ -92,6 +96,8 @@ export function readStubLog(path) {
     replay: [],
     /** Bytes, of an upload whose source was written again before its stream had been waited for. */
     spoiled: [],
+    /** The tokens of each product in cuBLAS whose weights were first unpacked to BF16. */
+    unpacked: [],
   };
   for (const [, event, detail] of (existsSync(path) ? readFileSync(path, "utf8") : "").matchAll(
     /^(\w+) (.*)$/gm,

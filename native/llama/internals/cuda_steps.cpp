@@ -27,6 +27,15 @@ struct CudaContext {
 // The plug-in's calls carry no argument of ours. Other users of it in this process find this null.
 thread_local CudaSteps* current = nullptr;
 
+// `inside` is any of the plug-in's functions. Gives the function that `hook` stands in for.
+template <typename Function>
+Function* redirect(decltype(ggml_backend_i::graph_compute) inside, const char* symbol, Function* hook) {
+  void* original = redirect_import(reinterpret_cast<void*>(inside), symbol, reinterpret_cast<void*>(hook));
+  if (original == nullptr)
+    throw std::runtime_error(std::string("Plateau cannot hook the CUDA plug-in's calls to ") + symbol);
+  return reinterpret_cast<Function*>(original);
+}
+
 }  // namespace
 
 struct CudaSteps::Hooks {
@@ -37,7 +46,7 @@ struct CudaSteps::Hooks {
   static void attend(CudaContext& context, ggml_tensor* node) {
     if (current == nullptr || current->attention_ == nullptr || !is_cache(node->src[1]))
       return original().attend(context, node);
-    current->attention_->launch(current->backend_, *node, context.streams[context.device][0]);
+    current->attention_->launch(current->backend_, *node, stream_of(current->backend_));
   }
 
   static int grow_pool(void* handle, size_t bytes, const void* properties, unsigned long long flags) {
@@ -57,25 +66,37 @@ struct CudaSteps::Hooks {
   // The first call installs the hooks, and must name one of the plug-in's back ends.
   static const Originals& original(ggml_backend_t backend = nullptr) {
     static const Originals originals = [&] {
-      const auto redirect = [&]<typename Function>(const char* symbol, Function* hook) {
-        void* original = redirect_import(reinterpret_cast<void*>(backend->iface.graph_compute), symbol,
-                                         reinterpret_cast<void*>(hook));
-        if (original == nullptr)
-          throw std::runtime_error(std::string("Plateau cannot hook the CUDA plug-in's calls to ") + symbol);
-        return reinterpret_cast<Function*>(original);
-      };
-      redirect("ggml_time_us", stopped_clock);
+      const auto compute = backend->iface.graph_compute;
+      redirect(compute, "ggml_time_us", stopped_clock);
       return Originals{
-          backend->iface.graph_compute,
-          redirect("_Z24ggml_cuda_flash_attn_extR25ggml_backend_cuda_contextP11ggml_tensor", attend),
-          redirect("cuMemCreate", grow_pool)};
+          compute,
+          redirect(compute, "_Z24ggml_cuda_flash_attn_extR25ggml_backend_cuda_contextP11ggml_tensor", attend),
+          redirect(compute, "cuMemCreate", grow_pool)};
     }();
     return originals;
+  }
+
+  // Where this says no, the plug-in goes on to cuBLAS. For experts that would take a product for each.
+  static bool uses_own_product(ggml_type type, int capability, int64_t width, int64_t experts) {
+    if (current != nullptr && experts == 0 && current->cublas_.takes(type, width)) return false;
+    return original_uses_own_product()(type, capability, width, experts);
+  }
+
+  // The first call installs that hook. It is apart from the others, since the engine can do without it.
+  static decltype(&Hooks::uses_own_product) original_uses_own_product() {
+    static const auto function =
+        redirect(original().compute, "_Z24ggml_cuda_should_use_mmq9ggml_typeill", uses_own_product);
+    return function;
   }
 };
 
 bool is_cuda(ggml_backend_dev_t device) {
   return std::string_view(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "CUDA";
+}
+
+void* stream_of(ggml_backend_t backend) {
+  const auto& context = *static_cast<const CudaContext*>(backend->context);
+  return context.streams[context.device][0];
 }
 
 CudaSteps::CudaSteps(const std::vector<ggml_backend_t>& backends) {
@@ -84,6 +105,11 @@ CudaSteps::CudaSteps(const std::vector<ggml_backend_t>& backends) {
     backend->iface.graph_compute = Hooks::compute;
     pool_bytes_[backend] = 0;
   }
+}
+
+void CudaSteps::use_cublas(const CublasProducts& products) {
+  Hooks::original_uses_own_product();
+  cublas_ = products;
 }
 
 bool CudaSteps::run(std::optional<Kind> kind, CudaAttention* attention,
@@ -101,6 +127,7 @@ ggml_status CudaSteps::compute_split(ggml_backend_t backend, const ggml_cgraph& 
   if (attention_ != nullptr) attention_->upload_plan(backend);
 
   ggml_cgraph keyed = split;
+  cublas_.set_precision(keyed);
   if (!kind_) {
     // ggml captures a graph that it finds unchanged, by its id or node by node.
     keyed.uid = 0;

@@ -1,8 +1,9 @@
-// Runs graphs on llama.cpp's CUDA plug-in, with three changes. The plug-in is an unmodified build, so they
-// are made by standing in for its `graph_compute`, and for three functions that it imports.
+// Runs graphs on llama.cpp's CUDA plug-in, with four changes. The plug-in is an unmodified build, so they
+// are made by standing in for its `graph_compute`, and for four functions that it imports.
 //
 //   Attention over the pool goes to our paged kernel.
 //   Each kind of step keeps a CUDA graph of its own. ggml would keep one for all, and drop it after 10 s.
+//   Wide products of quantized weights go to cuBLAS, if that has won its trial.
 //   The growth of the plug-in's scratch pool is counted, which ggml tells no one.
 #pragma once
 
@@ -14,11 +15,14 @@
 #include <optional>
 #include <vector>
 
+#include "llama/internals/cublas_products.h"
 #include "llama/internals/cuda_attention.h"
 
 namespace plateau {
 
 bool is_cuda(ggml_backend_dev_t device);
+// Null until the CUDA back end has run a graph.
+void* stream_of(ggml_backend_t backend);
 
 class CudaSteps {
  public:
@@ -34,6 +38,8 @@ class CudaSteps {
   // At least one, and all CUDA's. Throws if a hook cannot be set, and the process must then not use CUDA.
   explicit CudaSteps(const std::vector<ggml_backend_t>& backends);
 
+  // For all later steps. Throws if its hook cannot be set.
+  void use_cublas(const CublasProducts& products);
   // Calls `compute`, which runs one graph on those back ends. A step of no kind is launched kernel by kernel.
   // `attention` may be null, for llama.cpp's.
   bool run(std::optional<Kind> kind, CudaAttention* attention, const std::function<bool()>& compute);
@@ -45,6 +51,7 @@ class CudaSteps {
 
   ggml_status compute_split(ggml_backend_t backend, const ggml_cgraph& split);
 
+  CublasProducts cublas_;
   std::map<ggml_backend_t, int64_t> pool_bytes_;
   // ggml tells CUDA graphs apart by the address of their first node. These are such nodes, which do nothing:
   // one for each kind and each of its splits, and one that is never the same twice.

@@ -89,6 +89,7 @@ struct Stepper::State final : GraphHook::Listener {
   size_t host_bytes = 0;
   // On each of the CUDA back ends.
   int64_t attention_bytes = 0;
+  int64_t cublas_bytes = 0;
   bool pools_scores = false;
   std::optional<RepeatSkipper> skipper;
   CellInputs cell_inputs;
@@ -169,6 +170,11 @@ Stepper::Stepper(llama_context& context, const Shape& shape, const Parts& parts)
     pack_panels(context.get_model(), widest, parts.threads);
     state.cpu.emplace(*parts.cpu_kernels, context.get_model(), widest, shape.step_tokens, parts.threads);
     state.host_bytes += state.cpu->bytes();
+  }
+  if (state.cuda && parts.cublas_width > 0) {
+    const CublasProducts products(parts.cublas_width, widest);
+    state.cuda->use_cublas(products);
+    state.cublas_bytes = products.scratch_bytes();
   }
   state.pools_scores = state.cuda && std::ranges::any_of(nodes_of(widest), [](const ggml_tensor* node) {
                          return node->op == GGML_OP_MUL_MAT && reads(*node, is_cache);
@@ -277,7 +283,8 @@ int64_t Stepper::host_bytes() const { return static_cast<int64_t>(state_->host_b
 int64_t Stepper::gpu_bytes(ggml_backend_t backend) const {
   const State& state = *state_;
   if (!state.cuda || !is_cuda(ggml_backend_get_device(backend))) return 0;
-  return state.attention_bytes + state.cuda->pool_bytes(backend);
+  const bool is_estimate = state.context.get_model().no_alloc();
+  return state.attention_bytes + (is_estimate ? state.cublas_bytes : state.cuda->pool_bytes(backend));
 }
 
 }  // namespace plateau

@@ -43,6 +43,8 @@ class Stepper {
     // Set if steps will be padded: an encoder's, or a decoder's that has page tables. The pool then needs one
     // more cell, and the states one more row.
     const cuda::Padding* padding = nullptr;
+    // The least width at which cuBLAS has won its trial, or 0.
+    int cublas_width = 0;
   };
 
   // The stepper must last until the context's last step.
@@ -82,7 +84,7 @@ class Stepper {
   int64_t state_row_bytes() const;
   int64_t state_bytes(ggml_backend_buffer_type_t type) const;
   // Its tables and scratch, on the host and on a back end's GPU. The latter counts the CUDA plug-in's scratch
-  // pool.
+  // pool, of which an estimate knows only the part for cuBLAS.
   int64_t host_bytes() const;
   int64_t gpu_bytes(ggml_backend_t backend) const;
 

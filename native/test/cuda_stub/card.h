@@ -1,7 +1,7 @@
 // A CUDA runtime, driver and cuBLAS for a machine with no GPU, so that the real plug-in's host code can run.
 // It keeps an H100's accounts of memory, kernels and graphs, and writes them to a log. It runs none of the
 // plug-in's kernels. Ours it runs on the emulator, until a skipped kernel has made the device's memory
-// meaningless.
+// meaningless. cublas.cpp stands in for one more kind of product.
 //
 // test/support/cuda-stub.js builds it, and describes its settings and its log.
 #pragma once
@@ -12,6 +12,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stub {
@@ -52,6 +53,8 @@ struct Card {
   std::map<const void*, Kernel> kernels;
   std::set<const void*> streams;
   std::multimap<const void*, Upload> uploads_by_stream;
+  // Only the products in cublas.cpp take any time.
+  double clock_ms = 0;
   int graphs = 0;
   bool has_skipped_a_kernel = false;
   int last_error = 0;
@@ -74,6 +77,10 @@ void enqueue(void* stream, const Work& work);
 void skip_kernel(Kernel& kernel, void* stream);
 // Logs each of the stream's uploads whose source has been written since.
 void finish_uploads(const void* stream);
+// For each of the plug-in's launches. Notes what it converts for cuBLAS, or how long its product takes.
+void note_product_kernel(std::string_view name, void** arguments);
+// False unless `from` holds the result of cuBLAS's last product, which is then computed into `to`.
+bool read_product(void* to, const void* from);
 const char* error_text(int error);
 
 }  // namespace stub

@@ -17,6 +17,10 @@ struct CUkern_st {
   bool was_launched = false;
 };
 
+struct CUevent_st {
+  double clock_ms = 0;
+};
+
 struct CUlib_st {
   std::string file;
   std::map<std::string, CUkern_st> kernels;
@@ -72,6 +76,30 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* /*handle*/, size_t bytes,
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   card().used_bytes[card().allocations.at(reinterpret_cast<std::byte*>(address)).device] -= bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  *event = new CUevent_st;
+  return flags == CU_EVENT_DEFAULT ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  event->clock_ms = card().clock_ms;
+  return card().streams.contains(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuEventSynchronize(CUevent /*event*/) { return CUDA_SUCCESS; }
+
+// The header names a second version, which drivers before 12.8 lack. Every driver has the first.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  *milliseconds = static_cast<float>(end->clock_ms - start->clock_ms);
   return CUDA_SUCCESS;
 }
 

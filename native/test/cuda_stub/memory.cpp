@@ -85,7 +85,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   if (kind == cudaMemcpyHostToDevice && card().streams.contains(stream) &&
       stub::allocation_of(from) == nullptr)
     card().uploads_by_stream.insert({stream, {from, {static_cast<const char*>(from), bytes}}});
-  if (stub::has_contents(to) && stub::has_contents(from))
+  if (kind == cudaMemcpyDeviceToHost && stub::read_product(to, from)) return cudaSuccess;
+  // The factors of a product that cublas.cpp may be asked for are kept, even after a skipped kernel.
+  static const bool keeps_uploads = !stub::setting("CUDA_STUB_CUBLAS_WINS_FROM").empty();
+  const bool is_kept =
+      keeps_uploads && kind == cudaMemcpyHostToDevice && stub::allocation_of(to)->has_contents;
+  if (is_kept || (stub::has_contents(to) && stub::has_contents(from)))
     std::memcpy(to, from, bytes);
   else if (kind == cudaMemcpyDeviceToHost)
     invent_contents(to, bytes);

@@ -36,7 +36,6 @@ SUCCEEDS(cublasSetStream_v2)
 SUCCEEDS(cublasSetWorkspace_v2)
 
 PRODUCT(cublasGemmBatchedEx)
-PRODUCT(cublasGemmEx)
 PRODUCT(cublasGemmStridedBatchedEx)
 PRODUCT(cublasSgemmBatched)
 PRODUCT(cublasSgemmStridedBatched)

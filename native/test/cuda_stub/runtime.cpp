@@ -36,13 +36,15 @@ cudaError_t load_kernel(const void* function) {
   return is_refused ? cudaErrorUnsupportedPtxVersion : cudaSuccess;
 }
 
-cudaError_t launch(const void* function, void* stream) {
-  const cudaError_t error = load_kernel(function);
-  if (error == cudaSuccess)
-    stub::skip_kernel(card().kernels.at(function), stream);
-  else
+cudaError_t launch(const void* function, void** arguments, void* stream) {
+  if (const cudaError_t error = load_kernel(function); error != cudaSuccess) {
     card().last_error = error;
-  return error;
+    return error;
+  }
+  stub::Kernel& kernel = card().kernels.at(function);
+  stub::note_product_kernel(kernel.name, arguments);
+  stub::skip_kernel(kernel, stream);
+  return cudaSuccess;
 }
 
 }  // namespace
@@ -75,21 +77,20 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
   return cudaSuccess;
 }
 
-cudaError_t __cudaLaunchKernel(const void* kernel, dim3 /*grid*/, dim3 /*block*/, void** /*arguments*/,
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3 /*grid*/, dim3 /*block*/, void** arguments,
                                size_t /*shared_bytes*/, cudaStream_t stream) {
-  return launch(kernel, stream);
+  return launch(kernel, arguments, stream);
 }
 
 }  // extern "C"
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
-                                void** /*arguments*/) {
-  return launch(function, config->stream);
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** arguments) {
+  return launch(function, arguments, config->stream);
 }
 
-cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 /*grid*/, dim3 /*block*/,
-                                        void** /*arguments*/, size_t /*shared_bytes*/, cudaStream_t stream) {
-  return launch(function, stream);
+cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 /*grid*/, dim3 /*block*/, void** arguments,
+                                        size_t /*shared_bytes*/, cudaStream_t stream) {
+  return launch(function, arguments, stream);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute /*attribute*/, int /*value*/) {

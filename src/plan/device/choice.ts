@@ -15,7 +15,9 @@ export interface DeviceChoice {
   plugin?: Plugin;
   /** The file of our CUDA attention kernel. */
   cudaKernel?: string;
-  /** Why `auto` passed over a GPU, and why our kernel is not in use. */
+  /** On CUDA, the least width of a step whose quantized products go to cuBLAS. Missing if none do. */
+  cublasWidth?: number;
+  /** Why `auto` passed over a GPU, and why our kernel or cuBLAS is not in use. */
   notices: string[];
 }
 

@@ -6,9 +6,9 @@ import { messageOf } from "../../protocol/errors.js";
 import type { OnProgress } from "../../system/progress.js";
 import type { DeviceChoice } from "./choice.js";
 import type { Plugin } from "./gpus.js";
-import { attentionFailure, inThrowawayEngine, pluginFailure } from "./trial.js";
+import { inThrowawayEngine, type Outcome, pluginFailure, runTrials, type Trial } from "./trial.js";
 
-/** Our kernel copies asynchronously, which cards have done since the A100. */
+/** Our kernel copies asynchronously, and cuBLAS gets BF16. Cards have had both since the A100. */
 const LEAST_ARCHITECTURE = 80;
 /** Another build would meet the same fate. */
 const CARD_IS_TAKEN = /out of memory|busy or unavailable/;
@@ -55,28 +55,51 @@ async function findPlugin(cards: Architecture[], onProgress?: OnProgress): Promi
   );
 }
 
-/** The kernel's file, once it has given the reference's answers on every card. */
-async function findAttention(plugin: Plugin, cards: Architecture[]): Promise<string> {
+/** The file of our attention kernel. Throws the reason if there is none to try. */
+async function findAttention(cards: Architecture[]): Promise<string> {
   if (process.env.PLATEAU_CUDA_ATTENTION === "stock") throw new Error("PLATEAU_CUDA_ATTENTION asks for that");
   if (cards.some((card) => card < LEAST_ARCHITECTURE))
     throw new Error(`ours needs sm_${LEAST_ARCHITECTURE} or later`);
   const toolkit = findToolkit();
   const path = builtAttention(cards) ?? (toolkit && (await buildAttention(toolkit, cards)));
   if (!path) throw new Error(`ours has not been built. ${INSTALL_TOOLKIT}`);
-  const failure = await attentionFailure(plugin, path);
-  if (failure) throw new Error(`ours failed its trial on this card: ${failure}`);
   return path;
+}
+
+/** The least width from which cuBLAS won on every card. */
+function cublasWidthOf({ results }: Outcome): number | undefined {
+  const widths = results.map(Number);
+  return widths.length > 0 && !widths.includes(0) ? Math.max(...widths) : undefined;
+}
+
+/** Our attention and cuBLAS each serve only if they pass a trial on every card. */
+async function chooseKernels(plugin: Plugin, cards: Architecture[]): Promise<DeviceChoice> {
+  const notices: string[] = [];
+  const useStockAttention = (reason: string) =>
+    void notices.push(`Using llama.cpp's attention, which is much slower with many jobs: ${reason}.`);
+  const cudaKernel = await findAttention(cards).catch((error) => useStockAttention(messageOf(error)));
+  const trials: Trial[] = cudaKernel ? [{ op: "tryAttention", cudaKernel }] : [];
+  if (process.env.PLATEAU_CUDA_PRODUCTS !== "stock" && cards.every((card) => card >= LEAST_ARCHITECTURE))
+    trials.push({ op: "tryCublas" });
+
+  const outcomes = await runTrials(plugin, trials);
+  const [attention, cublas] = [outcomes.get("tryAttention"), outcomes.get("tryCublas")];
+  if (attention?.failure) useStockAttention(`ours failed its trial on this card: ${attention.failure}`);
+  if (cublas?.failure)
+    notices.push(
+      `Using llama.cpp's products at every width: cuBLAS failed its trial on this card: ${cublas.failure}.`,
+    );
+  return {
+    plugin,
+    cudaKernel: attention?.failure ? undefined : cudaKernel,
+    cublasWidth: cublas && cublasWidthOf(cublas),
+    notices,
+  };
 }
 
 /** Throws, with the reason, if CUDA cannot be used at all. */
 export async function chooseCuda(onProgress?: OnProgress): Promise<DeviceChoice> {
   const cards = await inThrowawayEngine((channel) => channel.call<Architecture[]>("cudaCards"));
   if (cards.length === 0) throw new Error("it found no device");
-  const plugin = await findPlugin(cards, onProgress);
-  try {
-    return { plugin, cudaKernel: await findAttention(plugin, cards), notices: [] };
-  } catch (error) {
-    const notice = `Using llama.cpp's attention, which is much slower with many jobs: ${messageOf(error)}.`;
-    return { plugin, notices: [notice] };
-  }
+  return chooseKernels(await findPlugin(cards, onProgress), cards);
 }

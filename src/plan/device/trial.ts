@@ -22,27 +22,41 @@ export async function inThrowawayEngine<T>(work: (channel: Channel) => Promise<T
   }
 }
 
-/** The reason that the call failed on one of the plug-in's GPUs, or nothing. */
-async function failureOf(plugin: Plugin, op: string, fields: object = {}): Promise<string | undefined> {
-  try {
+/** One of the engine's calls in native/llama/trials.h, and its fields. */
+export type Trial = { op: "tryKernels" | "tryCublas" } | { op: "tryAttention"; cudaKernel: string };
+
+export interface Outcome {
+  /** One for each of the plug-in's GPUs. None if the trial failed on any. */
+  results: unknown[];
+  failure?: string;
+}
+
+const reasonOf = (error: unknown) =>
+  messageOf(error)
+    .replace(/^The engine process ended.*? It said: /, "")
+    .replace(/\.$/, "");
+
+/** Starting a GPU takes a while, so the trials share a process until one of them fails. */
+export async function runTrials(plugin: Plugin, trials: Trial[]): Promise<Map<Trial["op"], Outcome>> {
+  const outcomes = new Map<Trial["op"], Outcome>();
+  const next = () => trials[outcomes.size];
+  while (next()) {
     await inThrowawayEngine(async (channel) => {
-      for (const { name } of await startBackend(channel, plugin))
-        await channel.call(op, { gpu: name, ...fields });
+      const gpus = await startBackend(channel, plugin);
+      for (const { op, ...fields } of trials.slice(outcomes.size)) {
+        const results = [];
+        for (const { name } of gpus) results.push(await channel.call(op, { gpu: name, ...fields }));
+        outcomes.set(op, { results });
+      }
+    }).catch((error) => {
+      const failed = next();
+      if (failed) outcomes.set(failed.op, { results: [], failure: reasonOf(error) });
     });
-    return undefined;
-  } catch (error) {
-    return messageOf(error)
-      .replace(/^The engine process ended.*? It said: /, "")
-      .replace(/\.$/, "");
   }
+  return outcomes;
 }
 
-/** Runs one tiny graph. */
-export function pluginFailure(plugin: Plugin): Promise<string | undefined> {
-  return failureOf(plugin, "tryKernels");
-}
-
-/** Compares our attention kernel with the reference. */
-export function attentionFailure(plugin: Plugin, cudaKernel: string): Promise<string | undefined> {
-  return failureOf(plugin, "tryAttention", { cudaKernel });
+/** Runs one tiny graph, and gives the reason if that fails. */
+export async function pluginFailure(plugin: Plugin): Promise<string | undefined> {
+  return (await runTrials(plugin, [{ op: "tryKernels" }])).get("tryKernels")?.failure;
 }

@@ -173,6 +173,53 @@ describe("the attention kernel", () => {
   });
 });
 
+describe("cuBLAS for wide steps", () => {
+  const LONG = requestOf({ prompt: Array(600).fill(7), max_tokens: 2, ignore_eos: true });
+  const WIDE = { device: "cuda", context: 1024, kvTokens: 2048, stepTokens: 1024 };
+
+  /** The widths of the products that one long prompt sends to cuBLAS. */
+  async function serveLongPrompt(stub) {
+    const { runner, logged } = await supervise(WIDE);
+    const before = stub.events().unpacked.length;
+    expect(await runner.run(LONG)).toMatchObject({ status: "completed" });
+    return { widths: new Set(stub.events().unpacked.slice(before)), warnings: logged.warn };
+  }
+
+  test("is tried on each type, and serves from the least width at which it wins", async () => {
+    const stub = await useStub({ cublasWinsFrom: 512 });
+    expect(await chooseDevice("cuda")).toMatchObject({ cublasWidth: 512, notices: [] });
+    for (const type of ["q8_0", "q4_1", "q4_K", "q6_K"])
+      expect(stub.events().kernel).toContainEqual(expect.stringMatching(`dequantize.*${type}.*bfloat16`));
+    expect(await serveLongPrompt(stub)).toEqual({ widths: new Set([640]), warnings: [] });
+  });
+
+  test("that is slower is left out, with no warning", async () => {
+    expect(await serveLongPrompt(await useStub())).toEqual({ widths: new Set(), warnings: [] });
+  });
+
+  test.each([1.02, Number.NaN])(
+    "that multiplies its results by %d is left out, with a warning",
+    async (cublasGain) => {
+      expect(await serveLongPrompt(await useStub({ cublasWinsFrom: 256, cublasGain }))).toEqual({
+        widths: new Set(),
+        warnings: [expect.stringMatching(/^Using llama.cpp's products.*differs from the reference/)],
+      });
+    },
+  );
+
+  test("is still tried after the attention kernel has failed", async () => {
+    await useStub({ cublasWinsFrom: 1024, mistake: ["__syncthreads();", ""] });
+    expect(await chooseDevice("cuda")).toMatchObject({ cudaKernel: undefined, cublasWidth: 1024 });
+  });
+
+  test("is not tried if PLATEAU_CUDA_PRODUCTS says stock", async () => {
+    const stub = await useStub({ cublasWinsFrom: 256 });
+    vi.stubEnv("PLATEAU_CUDA_PRODUCTS", "stock");
+    expect(await chooseDevice("cuda")).toMatchObject({ cublasWidth: undefined, notices: [] });
+    expect(stub.events().unpacked).toEqual([]);
+  });
+});
+
 test("the reason for a CUDA error in a step reaches the log, and the job runs again", async () => {
   const stub = await useStub();
   const { runner, logged } = await supervise({ device: "cuda" });

@@ -41,6 +41,8 @@ function anyJob(dice, { context, adapters, scores }) {
 
 test.for([
   { name: "an 8B shape with an adapter", model: eightB, adapters: true, attention: "paged" },
+  { name: "an 8B shape on cuBLAS", model: eightB, attention: "paged", cublasWidth: 256 },
+  { name: "a delta net on cuBLAS", model: deltaNet, attention: "paged", cublasWidth: 256 },
   { name: "16-bit weights", model: halves, attention: "paged" },
   { name: "experts", model: experts, attention: "paged" },
   { name: "windows", model: windows, attention: "paged" },
@@ -51,7 +53,7 @@ test.for([
   { name: "heads without flash attention", model: () => headsModel(32), attention: "stock" },
   { name: "T5", model: () => t5Model("Q8_0"), attention: "stock", context: 512 },
 ])("no kernel, graph or memory is new after the rehearsal: $name", async (each) => {
-  const { adapters, attention, context = 1200 } = each;
+  const { adapters, attention, cublasWidth, context = 1200 } = each;
   const modelPath = await each.model();
   const adapterPaths = adapters ? [await tinyAdapter(1, { base: modelPath })] : [];
   const shape = { slots: 64, context, kvTokens: 8192 };
@@ -59,6 +61,7 @@ test.for([
     modelPath,
     adapterPaths,
     attention,
+    cublasWidth,
     ...shape,
   });
   expect(session.attention).toBe(attention);
@@ -76,7 +79,8 @@ test.for([
     );
     expect(ends.filter((end) => end.ending !== "completed" || end.retainedBytes !== 0)).toEqual([]);
   }
-  const { kernel, pool, allocation, pinned, graphs, capture, replay } = since();
+  const { kernel, pool, allocation, pinned, graphs, capture, replay, unpacked } = since();
+  expect(unpacked.length > 0).toBe(cublasWidth !== undefined);
   expect({ kernel, pool, allocation, pinned }).toEqual({ kernel: [], pool: [], allocation: [], pinned: [] });
   expect(replay.length).toBeGreaterThan(0);
   // llama.cpp's attention spans more cells as the pool fills. A width's graph is then captured again, in its place.
@@ -148,6 +152,32 @@ test("a step's page tables are not written while the last step's may still be on
   await runTraffic(session, { callers: 1, jobsEach: 1 }, () => [200, { maxTokens: 1 }]);
   expect(session.attention).toBe("paged");
   expect(since()).toMatchObject({ spoiled: [], replay: { length: 7 } });
+});
+
+test.for([
+  { name: "a layer's largest matrix and its inputs", slots: 4 },
+  { name: "never the output matrix, however many tokens get logits", slots: 250 },
+])("the plan has room for what cuBLAS unpacks: $name", async ({ slots }) => {
+  const shape = { slots, context: 2048, kvTokens: 4096 };
+  const { session, estimate, plan, since } = await loadOnStub({
+    modelPath: await eightB(),
+    cublasWidth: 224,
+    ...shape,
+  });
+  for (const length of [100, 256, 1024])
+    await runTraffic(session, { callers: 1, jobsEach: 1 }, () => [length, { maxTokens: 1 }]);
+  expect([...new Set(since().unpacked)]).toEqual([256, 1024]);
+  const [estimated, real] = [estimate, plan].map(({ devices }) => devices[0].scratch_bytes);
+  expect(estimated).toBeGreaterThanOrEqual(2 * 12_288 * (4096 + 1024));
+  // The pool grows 2 MiB at a time.
+  expect(Math.abs(real - estimated)).toBeLessThanOrEqual(2 * MIB);
+});
+
+test("experts stay with ggml's kernel, which takes them all in one launch", async () => {
+  const { rehearsal } = await loadOnStub({ modelPath: await experts(), cublasWidth: 256 });
+  // The attention's four matrices in each of two layers, and the output matrix.
+  expect(rehearsal.unpacked.filter((width) => width === 320)).toHaveLength(9);
+  expect(rehearsal.kernel).toContainEqual(expect.stringContaining("mm_ids_helper"));
 });
 
 test("graphs outlast the ten idle seconds after which ggml would drop them", async () => {

@@ -22,12 +22,12 @@ export async function useStub(settings = {}) {
 }
 
 /** A loaded session. `since()` gives what the stub has logged after the rehearsal. */
-export async function loadOnStub({ gpus = 1, attention = "paged", ...options }) {
+export async function loadOnStub({ gpus = 1, attention = "paged", cublasWidth, ...options }) {
   await useStub();
   // The trials have tests of their own.
   trusted ??= await chooseDevice("cuda");
   const { events } = await useStub({ gpus });
-  const deviceChoice = attention === "paged" ? trusted : { ...trusted, cudaKernel: undefined };
+  const deviceChoice = { ...trusted, cublasWidth, ...(attention === "stock" && { cudaKernel: undefined }) };
   const session = await Session.open(await openChildLink(), { threads: 2, deviceChoice, ...options });
   onTestFinished(() => session.close());
   const estimate = await session.plan();
