@@ -75,12 +75,24 @@ void Generator::score(Draw& draw, Sampler& sampler) {
 }
 
 void Generator::propose(Draw& draw, Sampler& sampler) {
+  if (draw.logits.empty()) return;
   Sequence& sequence = *draw.sequence;
   draw.token = sequence.dictated > 0 ? sequence.tokens[sequence.generated]
                                      : sampler.draw(draw.logits, draw.job->request->sampling,
                                                     {draw.job->prefix, sequence.answer()},
                                                     sequence.constraint, sequence.random);
   score(draw, sampler);
+}
+
+Generator::Draw Generator::draw_for(const Job& job, Sequence& sequence) {
+  const int index = sequence.logits_index;
+  const auto token =
+      job.request->takes_likeliest(sequence.generated) ? model_.likeliest(index) : std::nullopt;
+  if (token && (sequence.constraint == nullptr || sequence.constraint->allows(*token)))
+    return {&job, &sequence, {}, std::nullopt, token};
+  const std::optional<int> width = job.request->logprobs;
+  return {&job, &sequence, model_.logits(index),
+          width ? std::optional(Scores::take(score_scratch_, 1, *width)) : std::nullopt};
 }
 
 void Generator::propose(std::span<Job* const> jobs) {
@@ -90,10 +102,8 @@ void Generator::propose(std::span<Job* const> jobs) {
     if (job->outcome || job->beams != nullptr) continue;
     for (Sequence* sequence : job->sequences) {
       if (sequence->logits_index == kNoLogits) continue;
-      const std::optional<int> width = job->request->logprobs;
       sequence->draw = static_cast<int>(draws_.size());
-      draws_.push_back({job, sequence, model_.logits(sequence->logits_index),
-                        width ? std::optional(Scores::take(score_scratch_, 1, *width)) : std::nullopt});
+      draws_.push_back(draw_for(*job, *sequence));
     }
   }
   workers_.for_each(static_cast<int>(draws_.size()),
@@ -145,7 +155,7 @@ void Generator::accept(Job& job, int choice, Draw& draw) {
   Sequence& sequence = *job.sequences[choice];
   if (sequence.dictated > 0) {
     --sequence.dictated;
-  } else if (sequence.constraint != nullptr) {
+  } else if (sequence.constraint != nullptr && !draw.logits.empty()) {
     const std::optional<Token> proposal = draw.token;
     draw.token =
         samplers_[0].constrain(proposal, draw.logits, job.request->sampling, {job.prefix, sequence.answer()},

@@ -39,6 +39,7 @@ class Generator {
   struct Draw {
     const Job* job;
     Sequence* sequence;
+    // Empty if the token came from a GPU, and is final.
     std::span<const float> logits;
     std::optional<Scores> scores;
     std::optional<Token> token{};
@@ -47,6 +48,7 @@ class Generator {
 
   static void score(Draw& draw, Sampler& sampler);
   static void propose(Draw& draw, Sampler& sampler);
+  Draw draw_for(const Job& job, Sequence& sequence);
   void extend_choice(Job& job, int choice);
   void accept(Job& job, int choice, Draw& draw);
   void report(Job& job, int choice, const std::optional<Scores>& scores);

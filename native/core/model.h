@@ -16,6 +16,8 @@ struct StepToken {
   int position;
   SequenceId sequence;
   bool wants_logits;
+  // A hint that `likeliest` will be asked first, so a GPU need not send the logits unasked.
+  bool expects_likeliest = false;
 };
 
 struct EncoderInput {
@@ -51,6 +53,8 @@ class Model {
   virtual bool decode(std::span<const StepToken> tokens, int adapter) = 0;
   // For a token of the last decode, by its index there. An embedding model gives a vector in their place.
   virtual std::span<const float> logits(int index) = 0;
+  // The token with the largest of those logits, if a GPU has found it. Never one from a tie, or beside a NaN.
+  virtual std::optional<Token> likeliest(int /*index*/) { return std::nullopt; }
 
   // `to` comes to hold the very cells that `from` holds in [begin, end).
   virtual void share(SequenceId from, SequenceId to, int begin, int end) = 0;

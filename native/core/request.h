@@ -55,6 +55,12 @@ struct Request {
   bool stream = false;
 
   int sequences() const { return beams > 1 ? beams : choices; }
+  // Whether the token after that many is the likeliest, unless a grammar forbids it, and no logprob is
+  // needed.
+  bool takes_likeliest(int answer_tokens) const {
+    return sampling.greedy() && !sampling.adjusts(answer_tokens) && beams == 1 && !logprobs &&
+           next_tokens.empty();
+  }
   int64_t longest_answer() const { return int64_t{max_tokens} + probe_tokens; }
 };
 

@@ -95,7 +95,8 @@ void Scheduler::add_answers(Job& job, int draft_tokens, Ledger& ledger) {
     extra_room_ -= count - 1;
     step_.pieces.push_back({&job, sequence, tokens_used(), count});
     for (int at = sequence->fed; at < sequence->fed + count; ++at) {
-      add_token({sequence->tokens[at], job.prefill_cells + at, sequence->id, at + 1 == sequence->generated});
+      add_token({sequence->tokens[at], job.prefill_cells + at, sequence->id, at + 1 == sequence->generated,
+                 job.request->takes_likeliest(at + 1)});
     }
     if (job.beams != nullptr || count < sequence->unfed()) continue;
     const int drafted = draft_for(job, *sequence, std::min(draft_tokens, extra_room_));
@@ -184,7 +185,7 @@ void Scheduler::add_prefill(Job& job, const Ledger& ledger) {
   for (int at = ledger.computed(job.lease()); at < end; ++at) {
     const bool wants_logits = at == last ? !first_token_is_forced : reads_all;
     if (is_full(wants_logits)) break;
-    add_token({job.prefix[at], at, job.lease(), wants_logits});
+    add_token({job.prefix[at], at, job.lease(), wants_logits, at == last && job.request->takes_likeliest(0)});
   }
   if (tokens_used() > first_index)
     step_.pieces.push_back({&job, nullptr, first_index, tokens_used() - first_index});

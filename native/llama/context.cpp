@@ -72,9 +72,10 @@ void Context::start(llama_context_params params, int threads, const cuda::Paddin
     weights_.refuse("it generates no text, and its file does not say that it is an encoder.");
   backends_ = backends_of(*context_);
   try {
-    stepper_ = std::make_unique<Stepper>(*context_, shape_,
-                                         Stepper::Parts{weights_.kernels(), threads, weights_.cuda_kernel(),
-                                                        padding, weights_.cublas_width()});
+    stepper_ =
+        std::make_unique<Stepper>(*context_, shape_,
+                                  Stepper::Parts{weights_.kernels(), threads, weights_.cuda_kernel(), padding,
+                                                 weights_.cublas_width(), /*on_gpu=*/weights_.devices() > 1});
   } catch (const UnsupportedArchitecture& reason) {
     weights_.refuse(reason.what());
   }

@@ -9,6 +9,7 @@
 #include "cuda/rehearsal.h"
 #include "llama/backend.h"
 #include "llama/batch.h"
+#include "llama/internals/device_logits.h"
 #include "llama/internals/members.h"
 #include "llama/internals/stepper.h"
 
@@ -195,15 +196,23 @@ bool DecoderContext::run_part(std::span<const StepToken> part) {
   if (padding_) batch_->pad(stepper().padded_size(batch_->view()));
   if (!stepper().decode(batch_->view(), adapter_)) return false;
   if (shape().embeds()) keep_vectors(batch_->outputs());
+  if (DeviceLogits* on_gpu = stepper().device_logits()) on_gpu->follow_step(part, batch_->outputs());
   return true;
 }
 
 std::span<const float> DecoderContext::logits(int index) {
-  return splitter_ ? splitter_->output(index) : output_in_part(index);
+  return splitter_ ? splitter_->output(index, *this) : output_in_part(index);
+}
+
+std::optional<Token> DecoderContext::likeliest(int index) {
+  DeviceLogits* on_gpu = stepper().device_logits();
+  const std::optional<int> place = splitter_ ? splitter_->place_in_last_part(index) : index;
+  return on_gpu != nullptr && place ? on_gpu->likeliest(*place) : std::nullopt;
 }
 
 std::span<const float> DecoderContext::output_in_part(int index) {
   if (shape().embeds()) return vector_of(index);
+  if (DeviceLogits* on_gpu = stepper().device_logits()) return on_gpu->logits(index);
   return {llama_get_logits_ith(&context(), index), static_cast<size_t>(vocabulary().size())};
 }
 

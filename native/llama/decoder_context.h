@@ -25,6 +25,7 @@ class DecoderContext final : public Context, private StepSplitter::Runner {
   bool encode(std::span<const EncoderInput> inputs, int adapter) override;
   bool decode(std::span<const StepToken> tokens, int adapter) override;
   std::span<const float> logits(int index) override;
+  std::optional<Token> likeliest(int index) override;
   void share(SequenceId from, SequenceId to, int begin, int end) override;
   void truncate(SequenceId sequence, int begin) override;
   int cells_held(SequenceId sequence) const override;

@@ -17,7 +17,7 @@ StepSplitter::StepSplitter(const Shape& shape, int output_width, const cuda::Pad
       state_rows_(shape.sequences() + (padding != nullptr ? 1 : 0)),
       piece_(shape.step_tokens),
       singles_(shape.step_tokens),
-      uncopied_(shape.step_tokens),
+      last_part_(shape.step_tokens),
       part_(shape.step_tokens),
       copies_(static_cast<size_t>(shape.step_outputs) * output_width),
       outputs_(shape.step_tokens) {}
@@ -29,7 +29,7 @@ int StepSplitter::round_down(int tokens) const {
 
 bool StepSplitter::run(std::span<const StepToken> tokens, Runner& runner) {
   singles_.clear();
-  uncopied_.clear();
+  last_part_.clear();
   copies_.clear();
   for (int begin = 0; begin < std::ssize(tokens); begin += static_cast<int>(piece_.size())) {
     int end = begin + 1;
@@ -51,22 +51,28 @@ bool StepSplitter::run(std::span<const StepToken> tokens, Runner& runner) {
 }
 
 bool StepSplitter::run_part(std::span<const StepToken> tokens, std::span<const int> indices, Runner& runner) {
-  for (const int index : uncopied_) {
-    std::span<const float>& output = outputs_[index];
+  for (int at = 0; at < std::ssize(last_part_); ++at) {
+    if (!part_[at].wants_logits) continue;
+    const std::span<const float> output = runner.output_in_part(at);
     check(copies_.size() + output.size() <= copies_.capacity(), "a step's outputs fit their copies");
     copies_.insert(copies_.end(), output.begin(), output.end());
-    output = std::span(copies_).last(output.size());
+    outputs_[last_part_[at]] = std::span(copies_).last(output.size());
   }
-  uncopied_.clear();
+  last_part_.assign(indices.begin(), indices.end());
   part_.clear();
   for (const int index : indices) part_.push_back(tokens[index]);
-  if (!runner.run_part(part_)) return false;
-  for (int at = 0; at < std::ssize(part_); ++at) {
-    if (!part_[at].wants_logits) continue;
-    outputs_[indices[at]] = runner.output_in_part(at);
-    uncopied_.push_back(indices[at]);
-  }
-  return true;
+  return runner.run_part(part_);
+}
+
+std::optional<int> StepSplitter::place_in_last_part(int index) const {
+  const auto found = std::ranges::lower_bound(last_part_, index);
+  if (found == last_part_.end() || *found != index) return std::nullopt;
+  return static_cast<int>(found - last_part_.begin());
+}
+
+std::span<const float> StepSplitter::output(int index, Runner& runner) const {
+  const std::optional<int> place = place_in_last_part(index);
+  return place ? runner.output_in_part(*place) : outputs_[index];
 }
 
 }  // namespace plateau

@@ -5,6 +5,7 @@
 // first.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,8 +35,9 @@ class StepSplitter {
   StepSplitter(const Shape& shape, int output_width, const cuda::Padding* padding);
 
   bool run(std::span<const StepToken> tokens, Runner& runner);
-  // By the token's index in the whole step.
-  std::span<const float> output(int index) const { return outputs_[index]; }
+  // Both take a token's index in the whole step. The runner still holds the outputs of the last part.
+  std::span<const float> output(int index, Runner& runner) const;
+  std::optional<int> place_in_last_part(int index) const;
 
  private:
   int round_down(int tokens) const;
@@ -43,11 +45,11 @@ class StepSplitter {
 
   const cuda::Padding* padding_;
   int state_rows_;
-  // Indices in the step: of a piece's tokens, of the tokens that go one to a sequence, and of those whose
-  // outputs the runner still holds.
+  // Indices in the step: of a piece's tokens, of the tokens that go one to a sequence, and of the last
+  // part's, which rise.
   std::vector<int> piece_;
   std::vector<int> singles_;
-  std::vector<int> uncopied_;
+  std::vector<int> last_part_;
   std::vector<StepToken> part_;
   std::vector<float> copies_;
   std::vector<std::span<const float>> outputs_;

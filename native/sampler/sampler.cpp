@@ -89,8 +89,7 @@ std::optional<Token> Sampler::choose(std::span<const float> logits, const Sampli
 
 std::span<const float> Sampler::adjusted(std::span<const float> logits, const Sampling& sampling,
                                          History history) {
-  if (!sampling.penalizes() && sampling.logit_bias.empty() && !sampling.must_go_on(history.answer.size()))
-    return logits;
+  if (!sampling.adjusts(history.answer.size())) return logits;
   adjust(copy_of(logits), sampling, history);
   return adjusted_;
 }

@@ -34,6 +34,10 @@ struct Sampling {
   bool penalizes() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
   }
+  // Whether any logit changes before the draw.
+  bool adjusts(size_t answer_tokens) const {
+    return penalizes() || !logit_bias.empty() || must_go_on(answer_tokens);
+  }
 };
 
 }  // namespace plateau

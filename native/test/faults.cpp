@@ -27,6 +27,7 @@ Function* original(const char* name) {
 }
 
 bool loses_state = false;
+ggml_cgraph* last_graph = nullptr;
 
 // Zeroes the recurrent state of every sequence, in each layer that has one.
 void lose_states(ggml_cgraph* graph) {
@@ -65,12 +66,18 @@ void wait_for_step_limit(const llama_batch& batch) {
   }
 }
 
-// Of that token alone.
+// Of that token alone: on the host, and where they were computed, since a GPU's rows are copied when asked
+// for.
 void spoil_logits(llama_context* context, const llama_batch& batch) {
   static auto* const logits_of = original<decltype(llama_get_logits_ith)>("llama_get_logits_ith");
+  static auto* const tensor_named = original<decltype(ggml_graph_get_tensor)>("ggml_graph_get_tensor");
+  static auto* const write = original<decltype(ggml_backend_tensor_set)>("ggml_backend_tensor_set");
+  ggml_tensor* computed = tensor_named(last_graph, "result_output");
   for (int index = 0; index < batch.n_tokens; ++index) {
-    if (batch.token[index] == setting("FAULT_NAN_ON_TOKEN") && batch.logits[index] != 0)
-      logits_of(context, index)[7] = NAN;
+    if (batch.token[index] != setting("FAULT_NAN_ON_TOKEN") || batch.logits[index] == 0) continue;
+    const float* logit = &(logits_of(context, index)[7] = NAN);
+    const size_t row = std::count(batch.logits, batch.logits + index, 1);
+    write(computed, logit, row * computed->nb[1] + 7 * sizeof(float), sizeof(float));
   }
 }
 
@@ -100,6 +107,7 @@ int32_t llama_decode(llama_context* ctx, llama_batch batch) {
 ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t sched, ggml_cgraph* graph) {
   static auto* const compute =
       original<decltype(ggml_backend_sched_graph_compute_async)>("ggml_backend_sched_graph_compute_async");
+  last_graph = graph;
   if (loses_state) lose_states(graph);
   return compute(sched, graph);
 }

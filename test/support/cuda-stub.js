@@ -98,6 +98,8 @@ export function readStubLog(path) {
     spoiled: [],
     /** The tokens of each product in cuBLAS whose weights were first unpacked to BF16. */
     unpacked: [],
+    /** Bytes, of each copy of logits to the host. */
+    logits: [],
   };
   for (const [, event, detail] of (existsSync(path) ? readFileSync(path, "utf8") : "").matchAll(
     /^(\w+) (.*)$/gm,

@@ -51,7 +51,7 @@ std::unique_ptr<llm_graph_context> BuildHook::build(const llama_model& model,
   std::unique_ptr<llm_graph_context> built = original(model, params);
   // llama.cpp would add the last nodes only after this call.
   if (built->res->t_logits != nullptr) ggml_build_forward_expand(built->gf, built->res->t_logits);
-  current_hook->editor_.edit(*built->ctx0, *built->gf);
+  current_hook->editor_.edit(*built->ctx0, *built->gf, built->res->t_logits);
   return built;
 }
 

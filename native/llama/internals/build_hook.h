@@ -10,6 +10,7 @@
 
 struct ggml_cgraph;
 struct ggml_context;
+struct ggml_tensor;
 struct llama_model;
 struct llm_graph_context;
 struct llm_graph_params;
@@ -20,8 +21,9 @@ class BuildHook {
  public:
   class Editor {
    public:
-    // New tensors go in `tensors`, which lasts as long as the graph.
-    virtual void edit(ggml_context& tensors, ggml_cgraph& graph) = 0;
+    // New tensors go in `tensors`, which lasts as long as the graph. `logits` is null in an encoder's graph.
+    // If it is set to null, llama.cpp copies none to the host.
+    virtual void edit(ggml_context& tensors, ggml_cgraph& graph, ggml_tensor*& logits) = 0;
 
    protected:
     ~Editor() = default;

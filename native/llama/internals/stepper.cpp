@@ -78,6 +78,7 @@ struct Stepper::State final : GraphHook::Listener {
   PagedMemory* memory = nullptr;
   PageTables::Size tables{};
   const cuda::Padding* padding = nullptr;
+  std::optional<DeviceLogits> logits;
   // Set with `memory`.
   std::optional<GraphEdits> edits;
   std::optional<EncoderStep> encoder;
@@ -110,7 +111,8 @@ void Stepper::State::replace_memory(const Shape& shape, const Parts& parts) {
   const StateUpdate update = in_place ? StateUpdate::kInPlace : StateUpdate::kByCopy;
   std::optional<StateGraph> state_graph;
   if (shape.has_states) host_bytes += state_graph.emplace(update, ggml_graph_size(&widest_graph())).bytes();
-  edits.emplace(context.get_model(), windows, std::move(state_graph));
+  if (parts.on_gpu && !shape.embeds()) host_bytes += logits.emplace(context, shape).bytes();
+  edits.emplace(context.get_model(), windows, std::move(state_graph), logits ? &*logits : nullptr);
 
   auto paged = std::make_unique<PagedMemory>(std::move(memory_of(context)), tables, shape.step_tokens,
                                              padding, update);
@@ -254,6 +256,7 @@ void Stepper::skip_repeats(bool skips) {
   state_->skipper = skips ? std::optional(RepeatSkipper()) : std::nullopt;
 }
 
+DeviceLogits* Stepper::device_logits() const { return state_->logits ? &*state_->logits : nullptr; }
 bool Stepper::has_page_tables() const { return state_->memory != nullptr; }
 bool Stepper::has_paged_attention() const { return state_->paged_attention; }
 bool Stepper::pools_scores() const { return state_->pools_scores; }

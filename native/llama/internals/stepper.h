@@ -6,6 +6,7 @@
 //                                      otherwise llama.cpp's runs, with a mask written from the tables
 //   Products, norms and rotations      on a CPU that has our kernels
 //   A hybrid's recurrent operations    on such a CPU, if ours suit every layer; otherwise ggml's run
+//   The copy of every row of logits    on a GPU, where there are page tables
 //
 // It throws UnsupportedArchitecture for a model that it could not run rightly.
 #pragma once
@@ -27,6 +28,8 @@ struct ggml_cgraph;
 
 namespace plateau {
 
+class DeviceLogits;
+
 // Its message is the reason, for a sentence that names the architecture.
 struct UnsupportedArchitecture : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -45,6 +48,7 @@ class Stepper {
     const cuda::Padding* padding = nullptr;
     // The least width at which cuBLAS has won its trial, or 0.
     int cublas_width = 0;
+    bool on_gpu = false;
   };
 
   // The stepper must last until the context's last step.
@@ -71,6 +75,8 @@ class Stepper {
   // And see PagedMemory.
   void set_least_span(int cells);
 
+  // Null where llama.cpp copies every row of logits to the host.
+  DeviceLogits* device_logits() const;
   bool has_page_tables() const;
   bool has_paged_attention() const;
   // Whether `decode` takes only the parts that StepSplitter makes.

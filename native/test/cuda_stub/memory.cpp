@@ -47,12 +47,15 @@ void invent_logits(std::span<float> logits) {
   }
 }
 
-// Logits are read into pinned memory. Any other read is the engine's check that a hybrid's state was zeroed.
+// Logits are read into pinned memory. Any other read gets zeros: a hybrid's state is then clean, and a row's
+// likeliest token is 0, with no tie.
 void invent_contents(void* to, size_t bytes) {
-  if (stub::allocation_of(to) != nullptr)
-    invent_logits({static_cast<float*>(to), bytes / sizeof(float)});
-  else
+  if (stub::allocation_of(to) == nullptr) {
     std::memset(to, 0, bytes);
+    return;
+  }
+  stub::log("logits", std::to_string(bytes));
+  invent_logits({static_cast<float*>(to), bytes / sizeof(float)});
 }
 
 }  // namespace

@@ -48,9 +48,10 @@ TEST(Members, AnAdapterSwitchChangesTheLogitsAndKeepsTheScheduler) {
 
 TEST(BuildHook, SeesWholeGraphsBeforeTheyHaveMemoryAndLeavesTheModelAsItWas) {
   struct Count final : BuildHook::Editor {
-    void edit(ggml_context& /*tensors*/, ggml_cgraph& graph) override {
+    void edit(ggml_context& /*tensors*/, ggml_cgraph& graph, ggml_tensor*& logits) override {
       const ggml_tensor* last = nodes_of(graph).back();
       EXPECT_STREQ(last->name, "result_output");
+      EXPECT_EQ(last, logits);
       EXPECT_EQ(last->data, nullptr);
       ++graphs;
     }

@@ -83,7 +83,7 @@ class LlamaRig final : private StepSplitter::Runner {
       throw std::runtime_error("A step failed.");
     std::vector<float> logits;
     for (int index = 0; index < std::ssize(tokens); ++index) {
-      const std::span<const float> row = splitter_ ? splitter_->output(index) : output_in_part(index);
+      const std::span<const float> row = splitter_ ? splitter_->output(index, *this) : output_in_part(index);
       logits.insert(logits.end(), row.begin(), row.end());
     }
     return logits;

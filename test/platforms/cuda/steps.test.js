@@ -2,6 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { runJob } from "../../engine/sessions.js";
 import { realReranker } from "../../support/encoders.js";
 import { MIB, openSupervisor, requestOf } from "../../support/engines.js";
 import {
@@ -178,6 +179,34 @@ test("experts stay with ggml's kernel, which takes them all in one launch", asyn
   // The attention's four matrices in each of two layers, and the output matrix.
   expect(rehearsal.unpacked.filter((width) => width === 320)).toHaveLength(9);
   expect(rehearsal.kernel).toContainEqual(expect.stringContaining("mm_ids_helper"));
+});
+
+test.for([
+  { name: "paged attention", model: () => headsModel(64) },
+  { name: "a hybrid", model: deltaNet },
+])("only the rows that need them bring their logits to the host: $name", async ({ model }) => {
+  const { session, since } = await loadOnStub({ modelPath: await model(), slots: 8, context: 64 });
+  const rowBytes = 4 * session.facts.vocabularySize;
+  async function rowsCopiedBy(...jobs) {
+    const before = since().logits.length;
+    await Promise.all(
+      session.together(() => jobs.map((fields, at) => runJob(session, [at], { maxTokens: 5, ...fields }))),
+    );
+    return since()
+      .logits.slice(before)
+      .map((bytes) => bytes / rowBytes);
+  }
+  const sampled = { sampling: { temperature: 1 } };
+  expect(await rowsCopiedBy({}, {}, {})).toEqual([]);
+  // In each step, the two adjacent rows go in one copy.
+  expect(await rowsCopiedBy({}, sampled, sampled, {}, sampled)).toEqual(Array(5).fill([2, 1]).flat());
+  for (const fields of [
+    { logprobs: 0 },
+    { sampling: { presencePenalty: 1 } },
+    { sampling: { logitBias: [[3, 1]] } },
+  ])
+    expect(await rowsCopiedBy({}, fields)).toEqual(Array(5).fill(1));
+  expect(since()).toMatchObject({ kernel: [], capture: [] });
 });
 
 test("graphs outlast the ten idle seconds after which ggml would drop them", async () => {
