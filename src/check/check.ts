@@ -2,6 +2,7 @@
 import type { Attention } from "../plan/planner.js";
 import { messageOf } from "../protocol/errors.js";
 import { compareEmbeddings } from "./embeddings.js";
+import { checkGreedy } from "./greedy.js";
 import { COMPARISONS, compareLogprobs } from "./logprobs.js";
 import { checkCeiling, checkSoak } from "./memory.js";
 import type { LoadedEngine, Rig, Verdict } from "./rig.js";
@@ -29,8 +30,13 @@ export interface CheckOptions {
 type Check = () => Promise<Verdict>;
 type PoolCheck = (engine: LoadedEngine) => Promise<Verdict>;
 
+/** Each makes a model of its own. */
+const MODEL_CHECKS: Record<string, (rig: Rig) => Promise<Verdict>> = {
+  embedder: compareEmbeddings,
+  greedy: checkGreedy,
+};
 const POOL_CHECKS: Record<string, PoolCheck> = { ceiling: checkCeiling, soak: checkSoak, batch: checkBatch };
-export const CHECK_NAMES = [...Object.keys(COMPARISONS), "embedder", ...Object.keys(POOL_CHECKS)];
+export const CHECK_NAMES = [COMPARISONS, MODEL_CHECKS, POOL_CHECKS].flatMap((checks) => Object.keys(checks));
 
 async function onPool(rig: Rig, check: PoolCheck): Promise<Verdict> {
   const { pool } = rig.sizes;
@@ -70,7 +76,9 @@ export async function runChecks(
   for (const [name, comparison] of Object.entries(COMPARISONS)) {
     if (only.includes(name)) await run(name, () => compareLogprobs(rig, comparison));
   }
-  if (only.includes("embedder")) await run("embedder", () => compareEmbeddings(rig));
+  for (const [name, check] of Object.entries(MODEL_CHECKS)) {
+    if (only.includes(name)) await run(name, () => check(rig));
+  }
   for (const [name, check] of Object.entries(POOL_CHECKS)) {
     if (only.includes(name)) await run(name, () => onPool(rig, check));
   }

@@ -1,5 +1,5 @@
 // Seeded jobs in the engine's own terms, and a way to run one to its end.
-import type { EngineJob, JobEnd, Progress, Sampling, TokenId } from "../addon/wire.js";
+import type { EngineJob, JobEnd, Progress, Sampling, Scores, TokenId } from "../addon/wire.js";
 import type { Session } from "../engine/session.js";
 import { randomBytes } from "./models/weights.js";
 
@@ -58,14 +58,21 @@ export async function runJob(
   session: Session,
   prompt: TokenId[],
   fields: JobFields,
-  hooks: { signal?: AbortSignal; onProgress?(progress: Progress): void } = {},
+  hooks: {
+    signal?: AbortSignal;
+    onProgress?(progress: Progress): void;
+    onPromptScores?(scores: Scores): void;
+  } = {},
 ): Promise<JobResult> {
   const answer: TokenId[] = [];
   const logprobs: number[] = [];
   const vector: number[] = [];
   const end = await session.submit(engineJob(prompt, fields), {
     signal: hooks.signal,
-    onPromptScores: (scores) => logprobs.push(...scores.logprobs),
+    onPromptScores(scores) {
+      hooks.onPromptScores?.(scores);
+      logprobs.push(...scores.logprobs);
+    },
     onMeasures: (values) => vector.push(...values),
     onProgress(progress) {
       hooks.onProgress?.(progress);

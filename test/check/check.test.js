@@ -3,12 +3,10 @@ import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { llamaSource } from "../../dist/addon/llama-source.js";
-import { runTool } from "../../dist/system/build-step.js";
 import { scratchFolder } from "../model/scratch.js";
 import { DEVICE, DEVICE_NAME } from "../support/device.js";
 import { faultEnv } from "../support/faults.js";
-import { plateauCheck } from "./command.js";
+import { buildFaults, CLI, plateauCheck } from "./command.js";
 
 const FORMATS = ["BF16", "F16", "Q4_K_M", "Q4_1", "wide steps"];
 const COMPARISONS = [
@@ -24,7 +22,6 @@ const COMPARISONS = [
   "embedder",
 ];
 const BENCHMARKS = ["benchmark", "benchmark BF16"];
-const CLI = [process.execPath, join(import.meta.dirname, "../../dist/cli/main.js")];
 
 const check = (flags, env) => plateauCheck(CLI, ["--device", DEVICE, "--threads", "1", ...flags], { env });
 const only = (names) => ["--only", names.join()];
@@ -41,7 +38,7 @@ test("every check passes, the benchmark times both sides, and no file is left", 
     attention: expect.stringMatching(/^(paged|stock)$/),
   });
   const names = report.checks.map(({ name }) => name);
-  expect(names).toEqual(["start", ...COMPARISONS, "ceiling", "soak", "batch", ...BENCHMARKS]);
+  expect(names).toEqual(["start", ...COMPARISONS, "greedy", "ceiling", "soak", "batch", ...BENCHMARKS]);
   for (const { detail } of report.checks.slice(-2))
     expect(detail).toMatch(/^[\d.]+x the plain loop.*Plateau: 256 tokens.*loop: 256 tokens/);
   expect(readdirSync(folder)).toEqual([]);
@@ -67,10 +64,7 @@ describe("a planted fault", () => {
   const folder = mkdtempSync(join(tmpdir(), "plateau-faults-"));
   const library = join(folder, "faults.so");
   afterAll(() => rmSync(folder, { recursive: true }));
-  beforeAll(async () => {
-    const flags = ["-std=c++20", "-shared", "-fPIC", `-I${await llamaSource()}/ggml/include`];
-    await runTool("c++", [...flags, join(import.meta.dirname, "faults.cpp"), "-o", library, "-ldl"]);
-  });
+  beforeAll(() => buildFaults(library));
 
   test.each([
     ["attention", ["heads of 64", "heads of 128", "grouped heads", "T5", "embedder"]],

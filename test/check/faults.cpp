@@ -43,6 +43,13 @@ ggml_tensor* ggml_swiglu_split(ggml_context* ctx, ggml_tensor* a, ggml_tensor* b
   return gate(ctx, planted("gate") ? ggml_scale(ctx, a, 1.2F) : a, b);
 }
 
+// A GPU gives the least likely token for a greedy row.
+ggml_tensor* ggml_argmax(ggml_context* ctx, ggml_tensor* a) {
+  static auto* const argmax = original<decltype(ggml_argmax)>("ggml_argmax");
+  static auto* const negate = original<decltype(ggml_neg)>("ggml_neg");
+  return argmax(ctx, planted("greedy") ? negate(ctx, a) : a);
+}
+
 // Sends each token to the experts that suit it least.
 ggml_tensor* ggml_argsort_top_k(ggml_context* ctx, ggml_tensor* a, int k) {
   static auto* const top_k = original<decltype(ggml_argsort_top_k)>("ggml_argsort_top_k");

@@ -59,7 +59,7 @@ async function expectToPass(flags, variables, { device, checks }) {
 }
 
 test("`plateau check --device cpu` passes", async () => {
-  await expectToPass(["--device", "cpu"], {}, { device: "cpu", checks: 18 });
+  await expectToPass(["--device", "cpu"], {}, { device: "cpu", checks: 19 });
 });
 
 // The whole check takes the software device many minutes, so this runs its start and one comparison.

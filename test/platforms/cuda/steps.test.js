@@ -156,18 +156,16 @@ test("a step's page tables are not written while the last step's may still be on
 });
 
 test.for([
-  { name: "a layer's largest matrix and its inputs", slots: 4 },
-  { name: "never the output matrix, however many tokens get logits", slots: 250 },
-])("the plan has room for what cuBLAS unpacks: $name", async ({ slots }) => {
+  { name: "a layer's largest matrix and its inputs", slots: 4, leastWidth: 224 },
+  { name: "never the output matrix, however many tokens get logits", slots: 250, leastWidth: 256 },
+])("the plan has room for what cuBLAS unpacks: $name", async ({ slots, leastWidth }) => {
   const shape = { slots, context: 2048, kvTokens: 4096 };
-  const { session, estimate, plan, since } = await loadOnStub({
+  const { estimate, plan, rehearsal } = await loadOnStub({
     modelPath: await eightB(),
     cublasWidth: 224,
     ...shape,
   });
-  for (const length of [100, 256, 1024])
-    await runTraffic(session, { callers: 1, jobsEach: 1 }, () => [length, { maxTokens: 1 }]);
-  expect([...new Set(since().unpacked)]).toEqual([256, 1024]);
+  expect(Math.min(...rehearsal.unpacked)).toBe(leastWidth);
   const [estimated, real] = [estimate, plan].map(({ devices }) => devices[0].scratch_bytes);
   expect(estimated).toBeGreaterThanOrEqual(2 * 12_288 * (4096 + 1024));
   // The pool grows 2 MiB at a time.

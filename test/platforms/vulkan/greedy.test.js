@@ -6,7 +6,8 @@ import { modelContent, recipeOf } from "../../../dist/check/models/generate.js";
 import { writeGguf } from "../../../dist/model/gguf/writer.js";
 import { DEFAULT_LIMITS } from "../../../dist/protocol/limits.js";
 import { compileReplyGrammar } from "../../../dist/tools/reply-grammar.js";
-import { openSession, randomTokens, runJob } from "../../engine/sessions.js";
+import { buildFaults, CLI, plateauCheck } from "../../check/command.js";
+import { openSession, randomTokens, runJob, softwareGpus } from "../../engine/sessions.js";
 import { scratchFolder } from "../../model/scratch.js";
 import { faultEnv } from "../../support/faults.js";
 import { hybridModel } from "../../support/models.js";
@@ -99,3 +100,16 @@ test(
     expect(await runJob(session, [5, 301], { logprobs: 0 })).toMatchObject({ code: "invalid_logits" });
   },
 );
+
+test.for([
+  ["", true],
+  ["greedy", false],
+])("with the fault %j, `plateau check` passes the device's greedy tokens: %s", SLOW, async ([fault, ok]) => {
+  const library = join(scratchFolder(), "faults.so");
+  await buildFaults(library);
+  const env = { ...softwareGpus(1), LD_PRELOAD: library, WRONG: fault };
+  const { report } = await plateauCheck(CLI, ["--device", "vulkan", "--threads", "1", "--only", "greedy"], {
+    env,
+  });
+  expect(report.checks[1]).toEqual({ name: "greedy", ok, detail: expect.stringMatching(/^96 tokens/) });
+});
