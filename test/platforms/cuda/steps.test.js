@@ -167,9 +167,10 @@ test.for([
   });
   expect(Math.min(...rehearsal.unpacked)).toBe(leastWidth);
   const [estimated, real] = [estimate, plan].map(({ devices }) => devices[0].scratch_bytes);
-  expect(estimated).toBeGreaterThanOrEqual(2 * 12_288 * (4096 + 1024));
-  // The pool grows 2 MiB at a time.
-  expect(Math.abs(real - estimated)).toBeLessThanOrEqual(2 * MIB);
+  expect(real).toBeGreaterThanOrEqual(2 * 12_288 * (4096 + 1024));
+  // The pool grows 2 MiB at a time. llama.cpp rounds the estimate's step up to a multiple of the sequences.
+  expect(estimated - real).toBeGreaterThanOrEqual(-2 * MIB);
+  expect(estimated - real).toBeLessThanOrEqual(2 * 12_288 * slots + 2 * MIB);
 });
 
 test("experts stay with ggml's kernel, which takes them all in one launch", async () => {
