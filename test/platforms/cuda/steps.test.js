@@ -188,9 +188,7 @@ test.for([
   const rowBytes = 4 * session.facts.vocabularySize;
   async function rowsCopiedBy(...jobs) {
     const before = since().logits.length;
-    await Promise.all(
-      session.together(() => jobs.map((fields, at) => runJob(session, [at], { maxTokens: 5, ...fields }))),
-    );
+    await Promise.all(jobs.map((fields, at) => runJob(session, [at], { maxTokens: 5, ...fields })));
     return since()
       .logits.slice(before)
       .map((bytes) => bytes / rowBytes);

@@ -39,7 +39,7 @@ async function load(modelPath, gpus = 1) {
 async function answersTo(session, jobs, more) {
   const start = (fields, at) =>
     runJob(session, randomTokens(at, 1 + 3 * at), { maxTokens: 12, ...fields, ...more });
-  const ends = await Promise.all(session.together(() => jobs.map(start)));
+  const ends = await Promise.all(jobs.map(start));
   expect(ends.map(({ ending }) => ending)).toEqual(jobs.map(() => "completed"));
   return ends.map(({ answers }) => answers);
 }
