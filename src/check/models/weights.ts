@@ -2,6 +2,7 @@
 import { createCipheriv, createHash } from "node:crypto";
 import { halvesOf } from "../../model/gguf/floats.js";
 import { bytesOf, elementCount, tensorBytes } from "../../model/gguf/format.js";
+import { Scratch } from "../../model/gguf/scratch.js";
 import type { TensorData } from "../../model/gguf/writer.js";
 
 const Q8_0_BLOCK_VALUES = 32;
@@ -69,7 +70,7 @@ function brainFloatsOf(floats: Float32Array): Buffer {
 }
 
 const RANDOM_MATRICES: Record<NarrowType, typeof randomQ8> = {
-  F16: (...tensor) => halvesOf(randomFloats(...tensor)),
+  F16: (...tensor) => halvesOf(randomFloats(...tensor), new Scratch()),
   BF16: (...tensor) => brainFloatsOf(randomFloats(...tensor)),
   Q8_0: randomQ8,
 };
