@@ -34,9 +34,9 @@ function workerCard({ id, model, serves, report }, now) {
   const about = [
     id,
     device,
-    serves?.fingerprints[model],
+    serves.fingerprints[model],
     `context ${formatCount(plan.context)}`,
-    ...(serves?.adapters ?? []).map((name) => `adapter ${name}`),
+    ...serves.adapters.map((name) => `adapter ${name}`),
     `up ${formatSeconds((now - report.startedAt) / 1000)}`,
   ]
     .filter(Boolean)

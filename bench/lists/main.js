@@ -1,7 +1,6 @@
 // What lists, filters and the status page cost with 100,000 stored jobs, against 1,000. Both APIs run at once, and are asked by turns.
 import { connectRedis } from "../../dist/queue/redis.js";
-import { indexedJobs, MODEL, storeManyJobs } from "../../test/support/many-jobs.js";
-import { until } from "../../test/support/processes.js";
+import { MODEL, storeManyJobs } from "../../test/support/many-jobs.js";
 import { startFleet } from "../../test/support/service.js";
 import { median } from "../median.js";
 
@@ -20,7 +19,6 @@ const PATHS = [
 async function fill(fleet, count) {
   const redis = await connectRedis(fleet.redisUrl, "patient");
   await storeManyJobs(redis, fleet.redisUrl, "default", count);
-  await until(async () => (await indexedJobs(redis)) === count, "the sweeper to index the jobs", 900_000);
   redis.disconnect();
 }
 

@@ -46,7 +46,7 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
     const use = stats?.devices.find((each) => each.name === name);
     return { name, ceiling_bytes, buffer_bytes: use?.bufferBytes ?? 0, used_bytes: use?.usedBytes ?? 0 };
   });
-  const { [model]: fingerprint = null, ...ofAdapters } = serves?.fingerprints ?? {};
+  const { [model]: fingerprint = "", ...ofAdapters } = serves.fingerprints;
   return {
     id,
     object: "worker",
@@ -64,7 +64,7 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
     jobs_running: stats?.jobsRunning ?? 0,
     jobs_waiting: stats?.jobsWaiting ?? 0,
     restarts,
-    loads: report.status.loads ?? null,
+    loads: report.status.loads,
     tokens: {
       prompt_computed: stats?.promptTokensComputed ?? 0,
       prompt_shared: stats?.promptTokensShared ?? 0,

@@ -43,7 +43,7 @@ export class ProcessWatch {
       ? { name: "API and worker", planBytes: api.total_bytes + worker.total_bytes }
       : { name: "API", planBytes: api.total_bytes };
     const others = [...byPlace].map(([where, points]) => {
-      const history = points.flatMap(([at, , , , bytes]): Point[] => (bytes ? [[at, bytes]] : []));
+      const history = points.map(([at, , , , bytes]): Point => [at, bytes]);
       return { name: "Worker", where, planBytes: worker.total_bytes, history };
     });
     return [

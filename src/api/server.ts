@@ -74,7 +74,15 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   const jobs = new Jobs(store);
   const readSubject = async (id: string) =>
     id.startsWith("batch_") ? readBatchSubject(redis, id) : subjectOf(await jobs.read(id));
-  const setup = { redis, prefix: PREFIX, dataDir, retentionMs, log, options: options.webhooks, readSubject };
+  const setup = {
+    ...store,
+    prefix: PREFIX,
+    dataDir,
+    retentionMs,
+    log,
+    options: options.webhooks,
+    readSubject,
+  };
   return {
     ...{ ...store, jobs, policy, limits, retentionMs, dataDir, log },
     owners,
@@ -162,7 +170,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   const closing = new AbortController();
   context.budget.watch(context.retentionMs, log, closing.signal);
   processes.start(closing.signal);
-  new Sweeper(redis, queues, log).repeat(SWEEP_MS, closing.signal);
+  new Sweeper(redis, queues, log).repeat(SWEEP_MS, notices, closing.signal);
 
   return {
     url,

@@ -2,7 +2,7 @@
 import type { Redis } from "ioredis";
 import { parseJson, stringifyJson } from "../protocol/json.js";
 import { checkVersion, FORMAT_VERSION, key } from "../queue/keys.js";
-import { defineScript } from "../queue/redis.js";
+import { defineScript } from "../queue/script.js";
 import type { Subject } from "../webhook/event.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
 import type { BatchRecord } from "./batch-record.js";

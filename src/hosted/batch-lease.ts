@@ -8,7 +8,7 @@ import type { Redis } from "ioredis";
 import { replaceFile } from "../batch/line-file.js";
 import { errorCode } from "../protocol/errors.js";
 import { checkVersion, FORMAT_VERSION } from "../queue/keys.js";
-import { defineScript } from "../queue/redis.js";
+import { defineScript } from "../queue/script.js";
 
 /** A process with another data folder cannot finish the owner's batches, so it gives the owner time to restart. */
 const LEASES_OF_GRACE = 3;

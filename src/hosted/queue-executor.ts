@@ -4,7 +4,6 @@ import type { Queue } from "bullmq";
 import type { Batch, Executor } from "../batch/driver.js";
 import type { PlannedRow } from "../batch/plan.js";
 import { FORMAT_VERSION } from "../queue/keys.js";
-import { joinLane, leaveLane } from "../queue/lanes.js";
 import type { Watch } from "../queue/notices.js";
 import type { BatchRecord } from "./batch-record.js";
 import type { HostedContext } from "./context.js";
@@ -63,10 +62,10 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
   }
 
   async send(group: QueuedGroup): Promise<boolean> {
-    const { redis, queues, transfers, retentionMs } = this.context;
+    const { queues, transfers, retentionMs } = this.context;
     const { id: batch, owner, trace, expiresAt } = this.record;
     const { plan, progress } = this.batch;
-    const queue = queues.get("chunks", group.model);
+    const queue = queues.get("chunks", group.model, owner);
     const keepMs = Math.max(0, expiresAt - Date.now()) + retentionMs;
     const facts = { owner, model: group.model, pending: progress.pending, keepMs };
     // The batch needs a key in Redis before it reserves bytes, as the reservation lasts only as long as the key.
@@ -89,7 +88,6 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
     await queue.add("chunk", { v: FORMAT_VERSION, batch, rows, trace } satisfies RowGroupEntry, {
       jobId: id,
     });
-    await joinLane(redis, queue.name, id);
     return true;
   }
 
@@ -108,7 +106,7 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
     while ((await this.#saveResults()) > 0);
     // A group that a worker has taken cannot be removed, and ends by itself.
     await Promise.all(this.#sent.map(({ queue, id }) => queue.remove(id)));
-    await this.#forget(this.#sent);
+    this.#sent = [];
     await budget.release(this.record.id);
   }
 
@@ -146,14 +144,8 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
     for (const { index, json } of results) if (progress.isPending(index)) progress.saveJson(index, json);
     await progress.sync();
     await this.#store.forget(indexes, progress.pending);
-    await this.#forget(this.#sent.filter(({ rows }) => !rows.some((index) => progress.isPending(index))));
+    this.#sent = this.#sent.filter(({ rows }) => rows.some((index) => progress.isPending(index)));
     return indexes.length;
-  }
-
-  async #forget(groups: SentGroup[]): Promise<void> {
-    const { redis } = this.context;
-    await Promise.all(groups.map(({ queue, id }) => leaveLane(redis, queue.name, this.record.owner, id)));
-    this.#sent = this.#sent.filter((group) => !groups.includes(group));
   }
 
   /** Throws if a group has left the queue with rows unfinished, as when Redis loses data. */

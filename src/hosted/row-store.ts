@@ -8,7 +8,7 @@ import { parseJson } from "../protocol/json.js";
 import { isRecord } from "../protocol/request-check.js";
 import { isId } from "../queue/ids.js";
 import { FORMAT_VERSION, key } from "../queue/keys.js";
-import { defineScript } from "../queue/redis.js";
+import { defineScript } from "../queue/script.js";
 import { USAGE_LUA, usageArguments } from "../queue/usage.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 
@@ -133,14 +133,10 @@ export class RowStore {
     await put(this.redis, { batch: this.batchId, ...facts, keepMs: Math.ceil(keepMs) }, fields);
   }
 
-  async unfinished(indexes: number[]): Promise<{ owner: string; rows: ReadyRow[]; last?: ReadyRow }> {
-    const [owner, ...texts] = await this.redis.hmget(
-      this.#rows,
-      "owner",
-      ...[LAST_ROW, ...indexes].map(String),
-    );
+  async unfinished(indexes: number[]): Promise<{ rows: ReadyRow[]; last?: ReadyRow }> {
+    const texts = await this.redis.hmget(this.#rows, ...[LAST_ROW, ...indexes].map(String));
     const [last, ...rows] = texts.map((text) => (text === null ? undefined : (parseJson(text) as ReadyRow)));
-    return { owner: owner ?? DEFAULT_OWNER, rows: rows.filter((row) => row !== undefined), last };
+    return { rows: rows.filter((row) => row !== undefined), last };
   }
 
   /** Does nothing for a row that has finished already, or whose batch has closed. */

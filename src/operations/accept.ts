@@ -1,10 +1,12 @@
 // Turns an untrusted URL and body into a request, with every check that needs no model.
+
 import { stringifyJson } from "../protocol/json.js";
 import type { Limits } from "../protocol/limits.js";
 import type { InferenceRequest, RequestBody } from "../protocol/request.js";
 import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
 import type { StorageTerms } from "../protocol/storage.js";
 import type { Effort } from "../system/side-thread.js";
+import { cacheKeyOf } from "./cache-key.js";
 import type { ReplyExtent } from "./operation.js";
 import { operationOf } from "./registry.js";
 import { refuseUnknownFields } from "./unknown-fields.js";
@@ -44,6 +46,8 @@ export interface PackedRequest {
   reply: ReplyExtent;
   json: Uint8Array;
   storage?: StorageTerms;
+  /** Set if the request asks to keep its prefix. */
+  cacheKey?: string;
 }
 
 export function packRequest({ url, body }: InferenceRequest): PackedRequest {
@@ -55,5 +59,6 @@ export function packRequest({ url, body }: InferenceRequest): PackedRequest {
     reply: operation.replyExtent(body),
     json: new TextEncoder().encode(stringifyJson(body)),
     storage: operation.storage?.termsOf(body),
+    cacheKey: cacheKeyOf({ url, body } as InferenceRequest),
   };
 }

@@ -33,7 +33,7 @@ export const WorkerInfo = Type.Object({
   id: Type.String(),
   object: Type.Literal("worker"),
   model: Type.String(),
-  system_fingerprint: nullable(Type.String(), "Of its weights. Null for a worker of release 1."),
+  system_fingerprint: Type.String({ description: "Of its weights." }),
   adapters: Type.Array(Type.Object({ id: Type.String(), system_fingerprint: Type.String() })),
   max_model_len: Type.Integer(),
   state: Type.Enum(["loading", "ready", "unloaded", "restarting", "unavailable", "draining", "closed"]),
@@ -46,10 +46,10 @@ export const WorkerInfo = Type.Object({
   jobs_running: Type.Integer(),
   jobs_waiting: Type.Integer({ description: "In the engine, but not yet admitted." }),
   restarts: Type.Object({ crash: Type.Integer(), hang: Type.Integer(), ceiling: Type.Integer() }),
-  loads: nullable(
-    Type.Integer(),
-    "How often its weights have been loaded: at the start, and after a swap, a restart or an idle unload.",
-  ),
+  loads: Type.Integer({
+    description:
+      "How often its weights have been loaded: at the start, and after a swap, a restart or an idle unload.",
+  }),
   tokens: Type.Object(
     { prompt_computed: Type.Integer(), prompt_shared: Type.Integer(), generated: Type.Integer() },
     { description: "Since the present engine was loaded." },

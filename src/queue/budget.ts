@@ -6,7 +6,7 @@ import { formatBytes } from "../protocol/units.js";
 import { repeat } from "../system/repeat.js";
 import { OWNER_TOTALS_LUA } from "./owner-index.js";
 import { type Policy, storedBytesPerOwner } from "./policy.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 
 // A hold is in `totals` twice: as `hold:BATCH` for the total, and as `owner-hold:BATCH` with its owner's name.
 const HOLDS_LUA = `${OWNER_TOTALS_LUA}
@@ -46,7 +46,7 @@ return {tonumber(redis.call("HGET", key("totals"), "bytes") or 0), jobs}
 `);
 
 const ADVICE = "Try again later, or delete finished jobs.";
-const WATCH_MS = 2000;
+const WATCH_MS = 10_000;
 const WARNING_SHARE = 0.8;
 const WARNING_SPACING_MS = 600_000;
 

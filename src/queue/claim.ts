@@ -29,8 +29,9 @@ export class Claim {
     redis: Redis,
     id: string,
     token: string,
+    worker = "",
   ): Promise<{ claim: Claim; body: string } | "gone" | "lost"> {
-    const [verdict, values, body, direct] = await scripts.take(redis, { id, token });
+    const [verdict, values, body, direct] = await scripts.take(redis, { id, token, worker });
     if (verdict === "taken") return { claim: new Claim(redis, token, recordOf(values), direct !== ""), body };
     if (verdict === "ended") traceEnd(recordOf(values));
     return verdict === "lost" ? "lost" : "gone";

@@ -1,4 +1,4 @@
-// Takes entries from one queue while there is room for them, keeps their locks, and gives them back when it has to
+// Takes entries from a source while there is room for them, keeps their locks, and gives them back when it has to
 // stop. It drives BullMQ by hand, since a fixed concurrency cannot follow how many jobs the engine has admitted.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,10 +6,11 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import { refuseForeignEntry } from "../system/foreign-entry.js";
-import { EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
+import type { Keeper } from "./affinity.js";
+import { type Cutoffs, EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
 import { FORMAT_VERSION } from "./keys.js";
-import type { Cutoffs } from "./lanes.js";
+import { OwnersSource } from "./owners-source.js";
 import { asOutage } from "./redis.js";
 
 export interface ConsumerContext {
@@ -27,6 +28,8 @@ export interface Handler {
   isOwnId?(id: string): boolean;
   /** Which entries it has room for, or undefined for none. Asked again whenever one starts or ends, and on `wake`. */
   roomBeside(held: HeldEntry[]): Cutoffs | undefined;
+  /** Only a queue of jobs has it, so that a conversation's turn finds the worker that keeps its prefix. */
+  keeperBeside?(held: HeldEntry[]): Keeper;
   /** If it throws, the entry is handed back when Redis was at fault, and fails otherwise. */
   process(held: HeldEntry): Promise<void>;
 }
@@ -43,7 +46,7 @@ export class Consumer {
   readonly #stopped: Promise<void>;
   #pause: NodeJS.Timeout | undefined;
   /** The cutoffs of the last look, if that was just now and found nothing. */
-  #triedInVain: string | undefined;
+  #fruitlessCutoffs: string | undefined;
   #poll: NodeJS.Timeout | undefined;
   draining = false;
   wake = () => {};
@@ -52,7 +55,8 @@ export class Consumer {
     private readonly context: ConsumerContext,
     private readonly handler: Handler,
   ) {
-    this.#source = new EntrySource(context.redis, handler.queue, context.lockMs);
+    const Source = handler.isOwnId ? OwnersSource : EntrySource;
+    this.#source = new Source(context.redis, handler.queue, context.lockMs);
     this.#source.on("error", this.#note);
     this.#stopped = this.#run();
   }
@@ -79,9 +83,8 @@ export class Consumer {
   async #run(): Promise<void> {
     const timers = [
       this.#every(this.context.lockMs / RENEWALS_PER_LOCK, () => this.#renewLocks()),
-      this.#every(STALLED_CHECK_MS, () => this.#source.capStalledCheck()),
+      this.#every(STALLED_CHECK_MS, () => this.#source.recoverStalled()),
     ];
-    await this.#source.startStalledCheckTimer();
     let fetching: Promise<void> | undefined;
     while (!this.draining) {
       const cutoffs = fetching ? undefined : this.#room();
@@ -114,13 +117,13 @@ export class Consumer {
   #room(): Cutoffs | undefined {
     if (this.#pause || !this.context.canWork()) return undefined;
     const cutoffs = this.handler.roomBeside([...this.#held]);
-    return cutoffs && String([...cutoffs]) !== this.#triedInVain ? cutoffs : undefined;
+    return cutoffs && String([...cutoffs]) !== this.#fruitlessCutoffs ? cutoffs : undefined;
   }
 
   #tryAgainSoon(cutoffs: Cutoffs): void {
-    this.#triedInVain = String([...cutoffs]);
+    this.#fruitlessCutoffs = String([...cutoffs]);
     this.#poll ??= setTimeout(() => {
-      this.#triedInVain = undefined;
+      this.#fruitlessCutoffs = undefined;
       this.#poll = undefined;
       this.wake();
     }, POLL_MS).unref();
@@ -129,8 +132,13 @@ export class Consumer {
   async #fetch(cutoffs: Cutoffs): Promise<void> {
     const token = randomUUID();
     try {
-      const entry = await this.#source.next(token, cutoffs);
-      this.#triedInVain = undefined;
+      const { keeperBeside } = this.handler;
+      const entry = await this.#source.next(
+        token,
+        cutoffs,
+        keeperBeside && (() => keeperBeside([...this.#held])),
+      );
+      this.#fruitlessCutoffs = undefined;
       if (entry) void this.#hold(new HeldEntry(entry, token, this, this.#source));
       else if (cutoffs.size > 0) this.#tryAgainSoon(cutoffs);
     } catch (error) {
@@ -144,7 +152,7 @@ export class Consumer {
     await this.#process(held)
       .catch((error) => this.#recover(held, error))
       .catch(this.#note);
-    if (!this.handler.isOwnId) this.#source.wakeWorkersIfLimited().catch(this.#note);
+    this.#source.afterEnd(held.entry).catch(this.#note);
     this.#held.delete(held);
     this.wake();
   }
@@ -179,7 +187,7 @@ export class Consumer {
   /** For an entry that this worker cannot serve and another may. The reason goes to our log and to the entry's own. */
   async #leave({ entry, token }: HeldEntry, reason: string): Promise<void> {
     const message = `${entry.id} ${reason}`;
-    this.context.log.error({ queue: this.#source.name }, message);
+    this.context.log.error({ queue: entry.queueName }, message);
     if (entry.attemptsStarted === 1) await entry.log(message);
     await entry.moveToDelayed(Date.now() + this.context.lockMs, token);
   }
@@ -187,7 +195,7 @@ export class Consumer {
   async #recover(held: HeldEntry, error: unknown): Promise<void> {
     if (asOutage(error)) return sleep(RETRY_MS).then(() => held.handBack());
     await held.fail(error instanceof Error ? error : new Error(messageOf(error)));
-    const fields = { queue: this.#source.name, entry: held.entry.id };
+    const fields = { queue: held.entry.queueName, entry: held.entry.id };
     this.context.log.warn(fields, `A queue entry failed: ${messageOf(error)}`);
   }
 

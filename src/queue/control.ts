@@ -6,7 +6,7 @@ import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { newId } from "./ids.js";
 import { FORMAT_VERSION, key } from "./keys.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 import type { Store } from "./store.js";
 
 export const ControlCall = Type.Union([

@@ -1,13 +1,23 @@
 // A BullMQ Worker that is driven by hand, with the parts of its own loop that this would otherwise skip.
 
-import { defaultRepeatStrategy, type Job, type JobJson, type RepeatOptions, Worker } from "bullmq";
+import {
+  defaultRepeatStrategy,
+  type Job,
+  type JobJson,
+  type RedisQueueBackend,
+  type RepeatOptions,
+  Worker,
+} from "bullmq";
 import type { Redis } from "ioredis";
+import { DEFAULT_OWNER } from "../protocol/job.js";
 import { parseJson } from "../protocol/json.js";
-import { type Cutoffs, chooseNext, isAnyWanted, isHeadWanted, joinLane } from "./lanes.js";
-import { defineScript, sendTogether } from "./redis.js";
+import type { Keeper } from "./affinity.js";
+import { defineScript } from "./script.js";
 
 /** An item of a BullMQ queue. */
 export type Entry = Job<unknown> & {
+  /** All entries of an application's queue are the default owner's. */
+  owner: string;
   /** The size of its data as JSON. */
   dataBytes: number;
   /** Set on a run of a job scheduler, or of BullMQ 5's `repeat`. */
@@ -17,17 +27,29 @@ export type Entry = Job<unknown> & {
 export interface QueueAddress {
   prefix: string;
   name: string;
-  /** Whether its entries are listed by owner too. */
-  hasLanes?: boolean;
 }
 
+/** The owners whose look-ahead is full. The worker takes another of their entries only if it is sooner than this priority. */
+export type Cutoffs = ReadonlyMap<string, number>;
+
 export const NO_CUTOFFS: Cutoffs = new Map();
+
+export function isWanted(cutoffs: Cutoffs, owner: string, priority: number): boolean {
+  return priority < (cutoffs.get(owner) ?? Number.POSITIVE_INFINITY);
+}
 
 /**
  * The workers of a queue share one `stalled-check` key, and none looks for lapsed locks until it expires. So the
  * interval must not follow --lock-duration: one worker with a long lock would delay every other's recovery.
  */
 export const STALLED_CHECK_MS = 1000;
+/** So that the key has expired by the next check. */
+const STALLED_KEY_MS = 0.9 * STALLED_CHECK_MS;
+
+const readHeadPriority = defineScript<number | null>(`
+local id = redis.call("LINDEX", args.keys .. "wait", -1) or redis.call("ZRANGE", args.keys .. "prioritized", 0, 0)[1]
+return id and (tonumber(redis.call("HGET", args.keys .. id, "priority")) or 0)
+`);
 
 const capExpiry = defineScript(`
 if redis.call("PTTL", args.key) > tonumber(args.ms) then redis.call("PEXPIRE", args.key, args.ms) end
@@ -45,18 +67,17 @@ function repeatStrategy(afterMs: number, options: RepeatOptions & { utc?: boolea
 }
 
 export class EntrySource extends Worker<unknown> {
-  readonly #hasLanes: boolean;
-
   constructor(
     readonly redis: Redis,
-    { prefix, name, hasLanes = false }: QueueAddress,
+    { prefix, name }: QueueAddress,
     lockMs: number,
+    backendOf?: (name: string) => RedisQueueBackend,
   ) {
-    super(name, null, {
+    const options = {
       connection: redis,
       prefix,
       lockDuration: lockMs,
-      stalledInterval: STALLED_CHECK_MS,
+      stalledInterval: STALLED_KEY_MS,
       // BullMQ would fail every entry that was held beside the guilty one (src/worker/task.ts).
       maxStalledCount: Number.MAX_SAFE_INTEGER,
       runRetryDelay: 500,
@@ -65,8 +86,8 @@ export class EntrySource extends Worker<unknown> {
       skipVersionCheck: true,
       // A custom backoff is a function in the application's own worker, which we cannot call. -1 means no retry.
       settings: { backoffStrategy: () => -1, repeatStrategy },
-    });
-    this.#hasLanes = hasLanes;
+    };
+    super(name, null, options, backendOf as NonNullable<typeof backendOf>);
     this.#allowShortWaits().catch((error) => this.emit("error", error));
   }
 
@@ -84,15 +105,15 @@ export class EntrySource extends Worker<unknown> {
    * With no cutoffs it waits a while for an entry. With any, it returns at once: waiting would use up the wake-up of an
    * idle worker, for an entry that this one may not want.
    */
-  async next(token: string, cutoffs: Cutoffs): Promise<Entry | undefined> {
+  async next(token: string, cutoffs: Cutoffs, _keeper?: () => Keeper): Promise<Entry | undefined> {
     // Under the queue's rate limit, `getNextJob` returns at once, so a loop over it would spin.
     // biome-ignore lint/complexity/useLiteralKeys: the method is private, and bullmq's version is pinned.
     await this["waitForRateLimit"]();
     if (cutoffs.size === 0) return (await this.getNextJob(token)) as Entry | undefined;
-    const isWanted = this.#hasLanes
-      ? await isAnyWanted(this.redis, this.name, cutoffs)
-      : await isHeadWanted(this.redis, this.toKey(""), cutoffs);
-    return isWanted ? ((await this.#take(token, cutoffs)) as Entry | undefined) : undefined;
+    const priority = await readHeadPriority(this.redis, { keys: this.toKey("") });
+    if (priority === null || !isWanted(cutoffs, DEFAULT_OWNER, priority)) return undefined;
+    // If another worker has just taken that entry, this one gets the next, and holds one more than it meant to.
+    return (await this.moveToActive(token)) as Entry | undefined;
   }
 
   /**
@@ -113,40 +134,20 @@ export class EntrySource extends Worker<unknown> {
     });
   }
 
-  /** For an entry that has been given back, so that it does not wait behind other owners' entries. */
-  async restoreTurn(id: string): Promise<void> {
-    if (this.#hasLanes) await joinLane(this.redis, this.name, id);
-  }
-
-  /** A stock BullMQ worker, or one of release 1, may have set the shared key for much longer. */
-  async capStalledCheck(): Promise<void> {
-    await capExpiry(this.redis, { key: this.toKey("stalled-check"), ms: STALLED_CHECK_MS });
+  /** Takes back the entries of dead workers. A stock BullMQ worker may have set the shared key for much longer. */
+  async recoverStalled(): Promise<void> {
+    await capExpiry(this.redis, { key: this.toKey("stalled-check"), ms: STALLED_KEY_MS });
+    await this.backend.moveStalledJobsToWait();
   }
 
   /** Idle workers block on the marker key. BullMQ does not set it when it takes back an entry with a priority. */
-  async wakeWorkers(): Promise<void> {
-    await wake(this.redis, { marker: this.toKey("marker") });
+  async afterReturn(_entry: Entry, delayMs: number): Promise<void> {
+    if (delayMs === 0) await wake(this.redis, { marker: this.toKey("marker") });
   }
 
-  /** Nor does it when an entry's end makes room under the queue's global concurrency. */
-  async wakeWorkersIfLimited(): Promise<void> {
+  /** BullMQ does not set the marker when an entry's end makes room under the queue's global concurrency. */
+  async afterEnd(_entry: Entry): Promise<void> {
     await wakeIfLimited(this.redis, { meta: this.toKey("meta"), marker: this.toKey("marker") });
-  }
-
-  protected override moveToActive(token: string): Promise<Job<unknown>> {
-    return this.#take(token, NO_CUTOFFS);
-  }
-
-  /**
-   * The choice and the taking reach Redis together, so no other worker comes between them. If another has just taken the
-   * last entry within the cutoffs, this one gets the head of the queue, and holds one more than it meant to.
-   */
-  #take(token: string, cutoffs: Cutoffs): Promise<Job<unknown>> {
-    if (this.#hasLanes) {
-      sendTogether(this.redis);
-      chooseNext(this.redis, this.name, cutoffs).catch((error) => this.emit("error", error));
-    }
-    return super.moveToActive(token);
   }
 
   /** Data that is not JSON reads as undefined. BullMQ would throw, and the entry would stall again and again. */
@@ -159,6 +160,9 @@ export class EntrySource extends Worker<unknown> {
     }
     // Without the key, BullMQ leaves the next run to `scheduleNextRun`. Its own attempt drops the entry on any error.
     const schedule = { schedulerId: entry.repeatJobKey, repeatJobKey: undefined };
-    return Object.assign(entry, schedule, { dataBytes: Buffer.byteLength(json.data ?? "") });
+    return Object.assign(entry, schedule, {
+      owner: DEFAULT_OWNER,
+      dataBytes: Buffer.byteLength(json.data ?? ""),
+    });
   }
 }

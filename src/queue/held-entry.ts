@@ -1,8 +1,7 @@
 // A queue entry whose lock this worker holds. A handler ends with one of `complete`, `fail`, `handBack` and
 // `postpone`. Each of those rejects if the lock has lapsed, and the entry is then another worker's.
-import { DEFAULT_OWNER } from "../protocol/job.js";
 import type { Entry, EntrySource } from "./entry-source.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 
 /** An entry is postponed for a tenth of its age, within these bounds, so one that waits long is looked at seldom. */
 const POSTPONE_MS = { least: 100, most: 5000 };
@@ -42,8 +41,7 @@ export class HeldEntry {
   waiting = true;
   /** The request bytes that it counts for. A handler adds those that it reads from elsewhere. */
   bytes: number;
-  /** A handler sets it as soon as it knows better. */
-  owner = DEFAULT_OWNER;
+  readonly owner: string;
 
   constructor(
     readonly entry: Entry,
@@ -52,6 +50,7 @@ export class HeldEntry {
     private readonly source: EntrySource,
   ) {
     this.bytes = entry.dataBytes;
+    this.owner = entry.owner;
   }
 
   /** How many workers have died or stalled while they held it. */
@@ -92,7 +91,7 @@ export class HeldEntry {
   /** It keeps its place in the queue, and uses up no attempt. */
   async handBack(): Promise<void> {
     await this.entry.moveToWait(this.token);
-    await Promise.all([this.source.restoreTurn(String(this.entry.id)), this.source.wakeWorkers()]);
+    await this.source.afterReturn(this.entry, 0);
   }
 
   /** Leaves it to other workers for a while, so that this one can take the entries behind it. It uses up no attempt. */
@@ -101,11 +100,12 @@ export class HeldEntry {
     const { least, most } = POSTPONE_MS;
     const delayMs = Math.min(most, Math.max(least, Math.round((now - this.entry.timestamp) / 10)));
     await this.entry.moveToDelayed(now + delayMs, this.token);
+    await this.source.afterReturn(this.entry, delayMs);
   }
 
   #note(kind: string, item: string) {
     return {
-      entry: this.source.toKey(String(this.entry.id)),
+      entry: `${this.entry.queueQualifiedName}:${this.entry.id}`,
       token: this.token,
       field: `plateau:${kind}:${item}`,
     };

@@ -5,6 +5,7 @@ import { estimateReplyBytes } from "../operations/reply-size.js";
 import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { traceSubmit } from "../telemetry/spans.js";
+import { bucketOf } from "./affinity.js";
 import { ownerStorageFull, storageFull } from "./budget.js";
 import { withEarlierResponses } from "./conversations.js";
 import { newId } from "./ids.js";
@@ -13,7 +14,7 @@ import { create, RECORD_BYTES, type Refusal } from "./job-scripts.js";
 import { FORMAT_VERSION, queueName } from "./keys.js";
 import { type Policy, storedBytesPerOwner } from "./policy.js";
 import type { Queues } from "./queues.js";
-import { sendTogether } from "./redis.js";
+import { sendTogether } from "./script.js";
 import type { Store } from "./store.js";
 import type { Submission } from "./submission.js";
 
@@ -51,7 +52,7 @@ export function requestTooLarge(maxBytes: number): PlateauError {
 /** An entry is only a pointer. BullMQ ignores one whose id it already has, so adding it twice is harmless. */
 export async function enqueue(queues: Queues, job: Pick<JobRecord, "id" | "owner" | "model" | "priority">) {
   const options = { jobId: job.id, priority: job.priority };
-  await queues.get("jobs", job.model).add("job", { v: FORMAT_VERSION, owner: job.owner }, options);
+  await queues.get("jobs", job.model, job.owner).add("job", { v: FORMAT_VERSION }, options);
 }
 
 /** A worker knows no aliases. Of two equal keys the last counts, so the name is replaced without parsing the body. */
@@ -101,6 +102,7 @@ export async function submitJob(
     webhook: webhookUrl,
     retention: direct ? timeoutMs : policy.retentionMs,
     direct: direct ? 1 : "",
+    ...(request.cacheKey && { bucket: bucketOf(owner, request.cacheKey) }),
     ...(request.storage?.mode && { response: request.storage.mode }),
   };
   return traceSubmit({ kind: "job", id, model: model.name, caller: submission.carrier }, async (trace) => {
@@ -112,7 +114,7 @@ export async function submitJob(
     ]);
     if (verdict === "stored") return { record: recordOf(values), repeated: false };
     // A worker that takes the entry first finds no record, and drops it.
-    await queues.get("jobs", model.name).remove(id);
+    await queues.get("jobs", model.name, owner).remove(id);
     if (verdict !== "repeated") throw errorFor(verdict, owner, policy);
     return { record: recordOf(values), repeated: true };
   });

@@ -56,7 +56,7 @@ export const LONG_RESULT_BYTES = 16 * 2 ** 10;
  */
 export const PACKED_VALUE_BYTES = LONG_RESULT_BYTES;
 
-/** The `v` of a record whose result is kept apart, so that release 1 refuses it and does not show a null result. */
+/** The `v` of a record whose result is kept apart. */
 export const LONG_RESULT_VERSION = 2;
 
 /** The values of RECORD_FIELDS, in order. */

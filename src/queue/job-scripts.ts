@@ -1,10 +1,12 @@
 // The job's state machine: every Lua script that reads or changes a job's record. `finish` is the only way to a
 // final state. docs/architecture.md has the diagram.
+import { KEEP_ASKED_MS } from "../operations/cache-key.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { JobStatus } from "../protocol/job.js";
 import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
+import { AFFINITY_LUA } from "./affinity.js";
 import {
   LONG_RESULT_BYTES,
   LONG_RESULT_VERSION,
@@ -12,8 +14,9 @@ import {
   RECORD_FIELDS,
   type RecordValues,
 } from "./job-record.js";
+import { OWNER_QUEUE_LUA } from "./keys.js";
 import { OWNER_INDEX_LUA } from "./owner-index.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 import { USAGE_LUA } from "./usage.js";
 
 /** What a job costs in Redis beside its texts: its keys, its queue entry and its places in the indexes. */
@@ -35,33 +38,33 @@ export function failureJson(error: PlateauError): string {
 
 const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
 
-const LIBRARY = `${OWE_WEBHOOK_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA}
+/** The notice that a job has been stored while no other was unfinished. */
+export const FIRST_JOB_TOPIC = "first-job";
+
+export const STORE_RESULT_LUA = `
+local function store_result(id, result)
+  if #result <= ${LONG_RESULT_BYTES} then return redis.call("HSET", key("job", id), "result", result) end
+  redis.call("SET", key("result", id), result)
+  redis.call("HSET", key("job", id), "result", "", "result_bytes", #result, "v", ${LONG_RESULT_VERSION})
+end
+`;
+
+const LIBRARY = `${OWE_WEBHOOK_LUA} ${OWNER_QUEUE_LUA} ${STORE_RESULT_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
 local function write(id, ...) redis.call("HSET", key("job", id), ...) end
 local function announce(id) redis.call("PUBLISH", key("progress"), id) end
 local function notify_holder(id) redis.call("PUBLISH", key("notices"), id) end
-
-local function store_result(id, result)
-  if #result <= ${LONG_RESULT_BYTES} then return write(id, "result", result) end
-  redis.call("SET", key("result", id), result)
-  write(id, "result", "", "result_bytes", #result, "v", ${LONG_RESULT_VERSION})
-end
-
--- Release 1 kept every result in the hash. A long one moves out when it is first read.
-local function record(id)
-  if redis.call("HSTRLEN", key("job", id), "result") > ${LONG_RESULT_BYTES} and read(id, "v") == "1" then
-    store_result(id, (read(id, "result")))
-  end
-  return {read(id, "${RECORD_FIELDS.join('", "')}")}
-end
+local function record(id) return {read(id, "${RECORD_FIELDS.join('", "')}")} end
 
 local function charge(id, bytes)
-  redis.call("HINCRBY", key("totals"), "bytes", bytes - (read(id, "bytes") or 0))
+  local owner, charged = read(id, "owner", "bytes")
+  redis.call("HINCRBY", key("totals"), "bytes", bytes - (charged or 0))
+  add_to_owner("bytes", owner, bytes - (charged or 0))
   write(id, "bytes", bytes)
 end
 
 local function holds_lock(id, token)
-  return redis.call("GET", key(read(id, "queue"), id, "lock")) == token
+  return redis.call("GET", key(owner_queue(read(id, "queue", "owner")), id, "lock")) == token
 end
 
 -- A long request has unpacked the hash, and Redis packs only a new one.
@@ -81,14 +84,14 @@ local function finish(id, status, result, failure, memory)
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
   if status == "completed" then count_usage(owner, now) end
   if failure ~= "" then count_failure(owner, now, failure:match('"code":"(.-)"')) end
-  redis.call("HDEL", key("job", id), "holder", "stop")
+  redis.call("HDEL", key("job", id), "holder", "stop", "bucket", "declined")
   -- A stored response keeps its request, since a later one may go on from it.
   if status ~= "completed" or not read(id, "response") then drop_request(id) end
   local request = redis.call("HSTRLEN", key("job", id), "request")
+  index_status(id, status)
   write(id, "status", status, "finished", now, "failure", failure, "memory", memory)
   store_result(id, result)
   charge(id, ${RECORD_BYTES} + #webhook + #metadata + request + #result + #failure + (streamed or 0))
-  reindex(id)
   redis.call("ZREM", key("deadlines"), id)
   redis.call("ZADD", key("retained"), now + retention, id)
   if webhook ~= "" then owe_webhook(key("webhook-outbox"), id, webhook) end
@@ -122,10 +125,10 @@ local function erase(id)
   redis.call("ZREM", key("retained"), id)
   if not owner then return end
   charge(id, 0)
+  index_status(id, false)
   if idempotency ~= "" then redis.call("HDEL", key("idempotency"), idempotency) end
   redis.call("ZREM", key("owned", owner), id)
   redis.call("DEL", key("job", id), key("chunks", id), key("result", id))
-  reindex(id)
   announce(id)
 end
 
@@ -164,7 +167,8 @@ if earlier then
   if read(earlier, "fingerprint") ~= args.fingerprint then return {"conflict"} end
   return {"repeated", record(earlier)}
 end
-if redis.call("ZCARD", key("deadlines")) >= tonumber(args.maxWaiting) then return {"queue_full"} end
+local unfinished = redis.call("ZCARD", key("deadlines"))
+if unfinished >= tonumber(args.maxWaiting) then return {"queue_full"} end
 if (redis.call("HGET", key("totals"), "bytes") or 0) + args.bytes > tonumber(args.maxBytes) then
   return {"storage_full"}
 end
@@ -174,11 +178,10 @@ local now = now_ms()
 write(id, "id", id, "status", "queued", "created", now, unpack(list))
 write(id, "idempotency", args.idempotency, "fingerprint", args.fingerprint)
 charge(id, args.bytes)
-reindex(id)
-local queue, priority, direct = read(id, "queue", "priority", "direct")
-join_lane(queue, args.owner, id, priority, now)
+index_status(id, "queued", "unindexed")
 redis.call("ZADD", key("deadlines"), now + args.timeoutMs, id)
-if direct == "" then redis.call("ZADD", key("owned", args.owner), 0, id) end
+if unfinished == 0 then redis.call("PUBLISH", key("notices"), "${FIRST_JOB_TOPIC}") end
+if read(id, "direct") == "" then redis.call("ZADD", key("owned", args.owner), 0, id) end
 if args.idempotency ~= "" then redis.call("HSET", key("idempotency"), args.idempotency, id) end
 return {"stored", record(id)}
 `);
@@ -187,8 +190,8 @@ return {"stored", record(id)}
 
 export const take = script<
   ["taken" | "ended" | "gone" | "lost", RecordValues, body: string, direct: string]
->(`
-local status, finished, holder, requested = read(id, "status", "finished", "holder", "stop")
+>(`${AFFINITY_LUA}
+local status, finished, holder, requested, bucket = read(id, "status", "finished", "holder", "stop", "bucket")
 if finished or not status then return {"gone"} end
 if not holds_lock(id, args.token) then return {"lost"} end
 if holder ~= args.token then
@@ -199,6 +202,7 @@ if holder ~= args.token then
   end
   if holder then notify_holder(id) end
   write(id, "holder", args.token)
+  if bucket then note_keeper(read(id, "queue"), bucket, args.worker, ${KEEP_ASKED_MS}) end
   redis.call("HINCRBY", key("job", id), "attempts", 1)
   discard_chunks(id)
 end
@@ -206,8 +210,8 @@ return {"taken", record(id), read(id, "request", "direct")}
 `);
 
 export const start = fenced(`
+index_status(id, "in_progress")
 write(id, "status", "in_progress", "started", read(id, "started") or now_ms())
-reindex(id)
 announce(id)
 `);
 
@@ -238,8 +242,8 @@ return requested or args.status
 
 export const release = fenced(`
 redis.call("HDEL", key("job", id), "holder")
+index_status(id, "queued")
 write(id, "status", "queued")
-reindex(id)
 if args.progress == "unstarted" then redis.call("HINCRBY", key("job", id), "attempts", -1) end
 announce(id)
 `);
@@ -315,6 +319,13 @@ return {failed, #ids}
 
 // What the sweeper does.
 
+/** How long nothing can fall due unless a job is stored: 0 while any job is unfinished, and at most `args.mostMs`. */
+export const readQuietMs = defineScript<number>(`
+if redis.call("EXISTS", key("deadlines")) == 1 then return 0 end
+local next_erasure = redis.call("ZRANGE", key("retained"), 0, 0, "WITHSCORES")[2]
+return math.max(0, math.min(args.mostMs, next_erasure and next_erasure - now_ms() or math.huge))
+`);
+
 export const endDue = script<[ended: RecordValues[], handled: number]>(`
 local function due(index)
   return redis.call("ZRANGEBYSCORE", key(index), 0, now_ms(), "LIMIT", 0, ${JOBS_PER_SWEEP_STEP})
@@ -337,16 +348,15 @@ for _, id in ipairs(old) do erase(id) end
 return {ended, math.max(#late, #old)}
 `);
 
-/** An orphan is an unfinished job that has no queue entry. A waiting one that is in no lane joins its own. */
+/** An orphan is an unfinished job that has no queue entry, or whose queue is not in the directory. */
 export const findOrphans = script<[orphans: RecordValues[], seen: number]>(`
 local ids = redis.call("ZRANGE", key("deadlines"), args.offset, args.offset + ${JOBS_PER_SWEEP_STEP - 1})
 local orphans = {}
 for _, id in ipairs(ids) do
-  local queue, created = read(id, "queue", "created")
-  if queue and now_ms() - created > ${ORPHAN_AGE_MS} and redis.call("EXISTS", key(queue, id)) == 0 then
-    table.insert(orphans, record(id))
-  elseif queue and redis.call("ZSCORE", key(queue, "prioritized"), id) then
-    adopt(queue, id)
+  local name, owner, created = read(id, "queue", "owner", "created")
+  if name and now_ms() - created > ${ORPHAN_AGE_MS} then
+    local has_entry = redis.call("EXISTS", key(owner_queue(name, owner), id)) == 1
+    if not (has_entry and redis.call("ZSCORE", key("queues", name), owner)) then table.insert(orphans, record(id)) end
   end
 end
 return {orphans, #ids}

@@ -34,7 +34,7 @@ export function traceEnd(record: JobRecord, more?: Partial<Parameters<typeof tra
 /** For a job that ended with no worker. An entry that stays behind is dropped by the next worker to take it. */
 export async function traceAndDequeue(queues: Queues, record: JobRecord): Promise<void> {
   traceEnd(record);
-  await queues.get("jobs", record.model).remove(record.id);
+  await queues.get("jobs", record.model, record.owner).remove(record.id);
 }
 
 /** More would only wait in Redis's output buffer, ahead of everyone else's commands. */

@@ -6,7 +6,7 @@ import type { ServedModel } from "../runner/runner.js";
 import { fingerprintsByName } from "../telemetry/fleet.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
 import type { Alias } from "./policy.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 import { Workers } from "./workers.js";
 
 export interface RegisteredModel extends Omit<ServedModel, "fingerprints" | "kvTokens"> {

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import { messageOf } from "../protocol/errors.js";
 import { ALLOW_OOM_LUA } from "./connection.js";
-import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
+import { checkVersion, key, REDIS_FORMAT_VERSION } from "./keys.js";
 import { addressOf } from "./redis-address.js";
 
 export const ACL_RULES =
@@ -49,7 +49,7 @@ async function tryCommands(redis: Redis): Promise<unknown> {
   for (const channel of ["notices", "progress"]) await redis.publish(key(channel), "");
   await redis.subscribe(key("notices"));
   await redis.unsubscribe();
-  return redis.eval(MARK_FORMAT_LUA, 1, key("format"), FORMAT_VERSION);
+  return redis.eval(MARK_FORMAT_LUA, 1, key("format"), REDIS_FORMAT_VERSION);
 }
 
 function adviceOn(cause: string): string {
@@ -75,5 +75,11 @@ export async function checkRedis(redis: Redis): Promise<void> {
       `${name} has maxmemory-policy ${maxmemory_policy}, so it may drop accepted jobs. Set it to noeviction.`,
     );
   }
-  checkVersion(`The data in ${name}`, await tryCommands(redis).catch(refuse));
+  const version = await tryCommands(redis).catch(refuse);
+  if (version !== "1") checkVersion(`The data in ${name}`, version, REDIS_FORMAT_VERSION);
+  if (version === "1" || (await redis.exists(key("migration")))) {
+    // Its scripts bring in the operations, which `plateau serve` loads only after it has started its engine.
+    const { migrate } = await import("./migration.js");
+    await migrate(redis).catch(refuse);
+  }
 }

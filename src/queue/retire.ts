@@ -4,7 +4,6 @@ import { PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import { failJobsOfModel, failureJson, JOBS_PER_SWEEP_STEP } from "./job-scripts.js";
 import { key, QUEUE_KINDS } from "./keys.js";
-import { dropLanes } from "./lanes.js";
 import type { Store } from "./store.js";
 
 /** An API process goes by its last reading of the models for up to a second. */
@@ -34,10 +33,7 @@ export async function retireModel({ redis, queues, workers }: Store, model: stri
     // Other jobs end meanwhile and move the rest forward, so pages overlap.
     offset += Math.floor((looked - failed) / 2);
   }
-  for (const queue of QUEUE_KINDS.map((kind) => queues.get(kind, model))) {
-    await queue.obliterate({ force: true });
-    await dropLanes(redis, queue.name);
-  }
+  for (const kind of QUEUE_KINDS) await queues.obliterate(kind, model);
   if (!wasRegistered && total === 0) throw new Error(`No model is registered as ${quote(model)}.`);
   return total;
 }

@@ -10,7 +10,7 @@ export interface StrandedWork {
 }
 
 /** Each of a model's BullMQ queues has a key of this form. */
-const QUEUE_META = /:(?:jobs|chunks)\.([^:]+):meta$/;
+const QUEUE_META = /:(?:jobs|chunks)\.([^:/]+)[^:]*:meta$/;
 
 /** It scans every key, so it suits a private Redis at start-up. The registry of models forgets those that are not served. */
 export async function modelsWithQueues(redis: Redis): Promise<string[]> {

@@ -1,5 +1,5 @@
 // What must happen to jobs even when no worker touches them: timeouts, the end of retention, and the repair of a
-// job whose queue entry is missing or whose index is wrong. Each step is atomic and takes its times from the job, so any process may sweep.
+// job whose queue entry is missing. Each step is atomic and takes its times from the job, so any process may sweep.
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
@@ -7,23 +7,22 @@ import { repeat } from "../system/repeat.js";
 import { logFailure } from "../telemetry/failure-log.js";
 import { enqueue } from "./intake.js";
 import { recordOf } from "./job-record.js";
-import { endDue, findOrphans, JOBS_PER_SWEEP_STEP } from "./job-scripts.js";
+import { endDue, FIRST_JOB_TOPIC, findOrphans, JOBS_PER_SWEEP_STEP, readQuietMs } from "./job-scripts.js";
 import { traceAndDequeue } from "./jobs.js";
-import { IndexMender } from "./owner-index.js";
+import type { Notices } from "./notices.js";
 import type { Queues } from "./queues.js";
 import { asOutage } from "./redis.js";
 
+const LONGEST_QUIET_MS = 5000;
+
 export class Sweeper {
-  readonly #index: IndexMender;
   #checked = 0;
 
   constructor(
     private readonly redis: Redis,
     private readonly queues: Queues,
     private readonly log: Logger,
-  ) {
-    this.#index = new IndexMender(redis);
-  }
+  ) {}
 
   async sweep(): Promise<void> {
     for (let count = JOBS_PER_SWEEP_STEP; count === JOBS_PER_SWEEP_STEP; ) {
@@ -38,13 +37,18 @@ export class Sweeper {
     const [orphans, seen] = await findOrphans(this.redis, { offset: this.#checked });
     this.#checked = seen === JOBS_PER_SWEEP_STEP ? this.#checked + seen : 0;
     await Promise.all(orphans.map((values) => enqueue(this.queues, recordOf(values))));
-    await this.#index.mend();
   }
 
-  repeat(intervalMs: number, signal: AbortSignal): void {
+  /** It sweeps only while a job is unfinished, or a retention has ended. */
+  repeat(intervalMs: number, notices: Notices, signal: AbortSignal): void {
     const report = (error: unknown) => {
       if (!asOutage(error) && !signal.aborted) this.log.error(`The sweep failed: ${messageOf(error)}`);
     };
-    void repeat(intervalMs, signal, () => this.sweep().catch(report));
+    const sweepIfDue = async () => {
+      using watch = notices.watch(FIRST_JOB_TOPIC);
+      const quietMs = await readQuietMs(this.redis, { mostMs: LONGEST_QUIET_MS });
+      await (quietMs === 0 ? this.sweep() : watch.changed(quietMs, signal));
+    };
+    void repeat(intervalMs, signal, () => sweepIfDue().catch(report));
   }
 }

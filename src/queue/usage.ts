@@ -4,7 +4,7 @@ import type { Redis } from "ioredis";
 import { type Reply, tokenCountsOf } from "../operations/registry.js";
 import { type DailyUsage, type TotalUsage, USAGE_COUNTS, type UsageCounts } from "../protocol/usage.js";
 import { key } from "./keys.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 
 const HOUR_MS = 3_600_000;
 const DAY_MS = 24 * HOUR_MS;

@@ -4,7 +4,7 @@ import type { ServedModel } from "../runner/runner.js";
 import type { ApplicationQueueReading } from "../telemetry/fleet.js";
 import type { WorkerReport } from "../telemetry/worker-meter.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
-import { defineScript } from "./redis.js";
+import { defineScript } from "./script.js";
 
 export interface WorkerEntry {
   id: string;
@@ -12,51 +12,48 @@ export interface WorkerEntry {
   host: string;
   pid: number;
   draining: boolean;
-  /** A worker of release 1 gives neither of these. */
-  serves?: ServedModel;
-  applicationQueues?: ApplicationQueueReading[];
+  serves: ServedModel;
+  applicationQueues: ApplicationQueueReading[];
   report: WorkerReport;
 }
 
-const SILENCE_MS = 10_000;
+export const SILENCE_MS = 10_000;
 
 const DROP_SILENT = `
 for _, id in ipairs(redis.call("ZRANGEBYSCORE", key("heartbeats"), 0, now_ms() - ${SILENCE_MS})) do
   redis.call("ZREM", key("heartbeats"), id)
   redis.call("HDEL", key("workers"), id)
+  redis.call("HDEL", key("offers"), id)
 end
 `;
 
-const beat = defineScript(`${DROP_SILENT}
-redis.call("ZADD", key("heartbeats"), now_ms(), args.id)
+// Offers are kept apart from the entries, which are large, because every worker reads them on each heartbeat.
+const beat = defineScript<[added: number, offers: string[]]>(`${DROP_SILENT}
+local added = redis.call("ZADD", key("heartbeats"), now_ms(), args.id)
 redis.call("HSET", key("workers"), args.id, args.entry)
 redis.call("HSET", key("offers"), args.id, args.offer)
-for _, id in ipairs(redis.call("HKEYS", key("offers"))) do
-  if not redis.call("ZSCORE", key("heartbeats"), id) then redis.call("HDEL", key("offers"), id) end
-end
+return {added, redis.call("HVALS", key("offers"))}
 `);
 
-// Offers are kept apart from the entries, which are large, because every worker reads them on each heartbeat.
-const offers = defineScript<string[]>(`
-local seen = {[""] = true}
-local distinct = {}
-for _, id in ipairs(redis.call("ZRANGEBYSCORE", key("heartbeats"), now_ms() - ${SILENCE_MS}, "+inf")) do
-  local offer = redis.call("HGET", key("offers"), id) or ""
-  if not seen[offer] then table.insert(distinct, offer) end
-  seen[offer] = true
-end
-return distinct
-`);
+const offers = defineScript<string[]>(`${DROP_SILENT} return redis.call("HVALS", key("offers"))`);
+
+/** Workers that are alike share one offer, and a worker that takes no work has none. */
+function distinctOffers(texts: string[]): ServedModel[] {
+  return [...new Set(texts)].filter((text) => text !== "").map((text) => JSON.parse(text));
+}
 
 const list = defineScript(`${DROP_SILENT} return redis.call("HVALS", key("workers"))`);
 
 export class Workers {
   constructor(private readonly redis: Redis) {}
 
-  async beat(entry: Required<WorkerEntry>): Promise<void> {
+  /** `isNew`: Redis did not know of this worker, because it has just started or Redis has lost its data. */
+  async beat(entry: WorkerEntry): Promise<{ isNew: boolean; offers: ServedModel[] }> {
     const takesWork = !entry.draining && entry.report.status.state !== "unavailable";
     const offer = takesWork ? JSON.stringify(entry.serves) : "";
-    await beat(this.redis, { id: entry.id, offer, entry: JSON.stringify({ v: FORMAT_VERSION, ...entry }) });
+    const text = JSON.stringify({ v: FORMAT_VERSION, ...entry });
+    const [added, all] = await beat(this.redis, { id: entry.id, offer, entry: text });
+    return { isNew: added === 1, offers: distinctOffers(all) };
   }
 
   async leave(id: string): Promise<void> {
@@ -68,9 +65,9 @@ export class Workers {
     ]);
   }
 
-  /** What the workers that take work can run. Workers that are alike share one offer. */
+  /** What the workers that take work can run. */
   async offers(): Promise<ServedModel[]> {
-    return (await offers(this.redis)).map((text) => JSON.parse(text));
+    return distinctOffers(await offers(this.redis));
   }
 
   /** Oldest first. */

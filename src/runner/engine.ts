@@ -147,6 +147,7 @@ export class Engine implements Runner {
       rssBytes: memory?.rssBytes ?? 0,
       stats: this.#loaded && this.#stats,
       restarts: { crash: 0, hang: 0, ceiling: 0 },
+      loads: 1,
     };
   }
 

@@ -80,8 +80,8 @@ export interface RunnerStatus {
   /** The latest reading; null while no engine is loaded. */
   stats: EngineStats | null;
   restarts: { crash: number; hang: number; ceiling: number };
-  /** How often the weights have been loaded. A worker of release 1 does not say. */
-  loads?: number;
+  /** How often the weights have been loaded. */
+  loads: number;
 }
 
 export interface Runner {

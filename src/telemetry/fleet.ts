@@ -26,8 +26,8 @@ export interface FleetWorker {
   model: string;
   host: string;
   pid: number;
-  serves?: ServedModel;
-  applicationQueues?: ApplicationQueueReading[];
+  serves: ServedModel;
+  applicationQueues: ApplicationQueueReading[];
   report: WorkerReport;
 }
 
@@ -68,8 +68,8 @@ export function readingOf({ workers, queues, pendingRows, webhooksPending }: Fle
         `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
     );
   }
-  const served = fingerprintsByName(workers.flatMap(({ serves }) => serves ?? []));
-  const reported = workers.flatMap(({ applicationQueues }) => applicationQueues ?? []);
+  const served = fingerprintsByName(workers.map(({ serves }) => serves));
+  const reported = workers.flatMap(({ applicationQueues }) => applicationQueues);
   const rowsOf = (name: string) =>
     pendingRows.reduce((sum, { model, rows }) => sum + (model === name ? rows : 0), 0);
   return {

@@ -229,7 +229,7 @@ export function metricsOf(reading: FleetReading, usage: TotalUsage[]): MetricDat
     return {
       ...headOf(`gen_ai.server.${name}`, description, "s"),
       dataPointType: DataPointType.HISTOGRAM,
-      dataPoints: perWorker(({ latencies = [] }) =>
+      dataPoints: perWorker(({ latencies }) =>
         latencies
           .filter((series) => series.name === name)
           .map((series) => [bucketed(series, bounds), labelsOf(series)]),

@@ -20,7 +20,6 @@ interface Totals {
   firstToken: Histogram;
 }
 
-/** A worker of release 1 does not give the last figure. */
 type MemoryPoint = [
   atMs: number,
   engineBytes: number,
@@ -37,8 +36,7 @@ export interface WorkerReport extends Totals {
   workerRssBytes: number;
   tokensPerSecond: number;
   history: MemoryPoint[];
-  /** Nor does it give these. */
-  latencies?: LatencySeries[];
+  latencies: LatencySeries[];
 }
 
 export class WorkerMeter {

@@ -14,9 +14,13 @@ export function outboxKey(prefix: string): string {
   return `${prefix}:webhook-outbox`;
 }
 
+/** The notice that the outbox has a new entry. */
+export const OUTBOX_TOPIC = "webhook-outbox";
+
 /** Defines `owe_webhook(outbox_key, id, url)`. */
 export const OWE_WEBHOOK_LUA = `
 local function owe_webhook(outbox_key, id, url)
   redis.call("RPUSH", outbox_key, cjson.encode({ version = ${OUTBOX_VERSION}, id = id, url = url }))
+  redis.call("PUBLISH", key("notices"), "${OUTBOX_TOPIC}")
 end
 `;

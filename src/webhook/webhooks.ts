@@ -10,7 +10,7 @@ import { AttemptLog, type Delivery, deliveryOf } from "./delivery.js";
 import { literalAddressOf, type Network, parseWebhookUrl } from "./destination.js";
 import type { ReadSubject } from "./event.js";
 import { DestinationRefused, WebhookHttpClient } from "./http-client.js";
-import { OUTBOX_VERSION, outboxKey } from "./outbox.js";
+import { OUTBOX_TOPIC, OUTBOX_VERSION, outboxKey } from "./outbox.js";
 import { type QueuedEvent, Sender } from "./sender.js";
 import { loadOrCreateSecret } from "./signing.js";
 
@@ -25,6 +25,10 @@ export interface WebhookOptions {
 
 export interface WebhookSetup {
   redis: Redis;
+  /** `changed` resolves on a notice, or after a few seconds in case one was lost. */
+  notices: {
+    watch(topic: string): Disposable & { changed(ms?: number, signal?: AbortSignal): Promise<void> };
+  };
   prefix: string;
   dataDir: string;
   retentionMs: number;
@@ -35,13 +39,16 @@ export interface WebhookSetup {
 
 const QUEUE_NAME = "webhooks";
 const MAX_IN_FLIGHT = 256;
-const OUTBOX_POLL_MS = 100;
+/** Between two looks at the outbox, so that a stream of events is moved in pages. */
+const OUTBOX_PAUSE_MS = 100;
 const OUTBOX_PAGE = 200;
 const LOOKUP_AT_SUBMIT_MS = 500;
 const CLOSE_DEADLINE_MS = 2000;
 const WARNING_SPACING_MS = 10_000;
 // A lost lock costs only a repeated delivery, so it is short, and a dead sender's events are soon taken over.
 const LOCK_MS = 5000;
+/** An idle sender looks at its queue this often, in case a wake-up was lost. */
+const IDLE_SECONDS = 10;
 
 // The sender schedules a receiver's failures itself. These retries are for our own, such as Redis being away.
 const ENTRY_OPTIONS = {
@@ -109,7 +116,8 @@ export class Webhooks {
       prefix,
       concurrency: MAX_IN_FLIGHT,
       lockDuration: LOCK_MS,
-      stalledInterval: LOCK_MS / 2,
+      stalledInterval: LOCK_MS,
+      drainDelay: IDLE_SECONDS,
       runRetryDelay: 1000,
       skipVersionCheck: true,
       // A stalled entry means that a sender died, so stalls never fail an event.
@@ -166,9 +174,11 @@ export class Webhooks {
   }
 
   private async relayOutbox(): Promise<void> {
+    using watch = this.setup.notices.watch(OUTBOX_TOPIC);
     while (!this.closing) {
       const moved = await this.movePage().catch((error) => this.warn(error));
-      if (moved !== OUTBOX_PAGE) await sleep(OUTBOX_POLL_MS);
+      if (moved === 0) await watch.changed(undefined, this.stopped.signal);
+      else if (moved !== OUTBOX_PAGE) await sleep(OUTBOX_PAUSE_MS);
     }
   }
 

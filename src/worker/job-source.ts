@@ -10,7 +10,7 @@ import type { Handler } from "../queue/consumer.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
-import { sendTogether } from "../queue/redis.js";
+import { sendTogether } from "../queue/script.js";
 import { ClaimWriter } from "./claim-writer.js";
 import type { WorkerContext } from "./context.js";
 import { cutoffsBeside, ITEM_BYTES, type LookAhead } from "./look-ahead.js";
@@ -72,8 +72,6 @@ async function runClaimed(
 
 async function claimAndRun(context: WorkerContext, model: WorkerModel, held: HeldEntry): Promise<void> {
   const id = String(held.entry.id);
-  // The next entry is chosen before the record has been read. An entry of release 1 does not name its owner.
-  held.owner = String((held.entry.data as { owner?: unknown }).owner ?? held.owner);
   let claim: Claim | undefined;
   let noticed = false;
   const stopUnlessHeld = async () => {
@@ -84,10 +82,9 @@ async function claimAndRun(context: WorkerContext, model: WorkerModel, held: Hel
   // Listening starts before the claim, so that no cancel can fall between the two.
   const unlisten = context.notices.listen(id, stopUnlessHeld);
   try {
-    const taken = await Claim.take(context.redis, id, held.token);
+    const taken = await Claim.take(context.redis, id, held.token, model.id);
     if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
     claim = taken.claim;
-    held.owner = claim.record.owner;
     held.bytes += ITEM_BYTES + taken.body.length;
     if (noticed) void stopUnlessHeld();
     await runClaimed(context, model, held, taken);
@@ -100,6 +97,7 @@ export function jobSource(context: WorkerContext, model: WorkerModel, lookAhead:
   return {
     queue: internalQueue("jobs", model.runner.model.name),
     isOwnId: (id) => isId("job", id),
+    keeperBeside: (held) => ({ id: model.id, isFree: held.length < model.runner.model.slots }),
     roomBeside: (held) => cutoffsBeside(held, lookAhead),
     process: (held) => claimAndRun(context, model, held),
   };

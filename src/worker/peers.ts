@@ -31,9 +31,10 @@ export class Peers {
     private readonly log: Logger,
   ) {}
 
-  async beat(): Promise<void> {
+  /** `offers` are those of all models, as the heartbeat read them. */
+  beat(offers: ServedModel[]): void {
     this.#beats++;
-    this.#warnOfMixedWeights(await this.#refresh());
+    this.#warnOfMixedWeights(this.#remember(offers));
     for (const [shape, { seenAt }] of this.#byShape) {
       if (this.#beats - seenAt > REMEMBERED_BEATS) this.#byShape.delete(shape);
     }
@@ -52,7 +53,7 @@ export class Peers {
     if (code === "model_not_found") return this.#isKnownAdapter(name);
     const size = SIZES[code];
     if (!size) return false;
-    await this.#refresh();
+    this.#remember(await this.store.workers.offers());
     const hopeful = [...this.#byShape]
       .filter(([, { model }]) => name === model.name || model.adapters.includes(name))
       .filter(([, { model }]) => model[size] > own[size])
@@ -69,8 +70,8 @@ export class Peers {
     return [...registered, ...remembered].some(({ adapters }) => adapters.includes(adapter));
   }
 
-  async #refresh(): Promise<ServedModel[]> {
-    const offers = (await this.store.workers.offers()).filter(({ name }) => name === this.runner.model.name);
+  #remember(all: ServedModel[]): ServedModel[] {
+    const offers = all.filter(({ name }) => name === this.runner.model.name);
     for (const model of offers) this.#byShape.set(shapeOf(model), { model, seenAt: this.#beats });
     return offers;
   }

@@ -71,8 +71,7 @@ export function rowSource(context: WorkerContext, model: WorkerModel, mostBytes:
     setMaxListeners(0, held.signal);
     const unlisten = notices.listen(store.closedTopic, stopIfClosed);
     try {
-      const { owner, rows, last } = await store.unfinished(data.rows);
-      held.owner = owner;
+      const { rows, last } = await store.unfinished(data.rows);
       held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);
       using joined = batchScopes.join(batchId, store);
       joined.scope.lastRequest = last?.request;

@@ -12,7 +12,6 @@ import { Consumer, type Handler } from "../queue/consumer.js";
 import { readDepth } from "../queue/depth.js";
 import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
-import { QUEUE_KINDS } from "../queue/keys.js";
 import { openStore } from "../queue/store.js";
 import { Sweeper } from "../queue/sweeper.js";
 import type { Supervisor } from "../runner/supervisor/supervisor.js";
@@ -68,12 +67,8 @@ export async function runWorker(
   const draining = new AbortController();
   const stopped = new AbortController();
   const { notices, queues, models, workers } = await openStore(redis, { progress: false });
-  for (const { model } of runners) {
-    await models.register(model);
-    // Opening a queue sets the length of its events stream.
-    for (const kind of QUEUE_KINDS) queues.get(kind, model.name);
-  }
-  new Sweeper(redis, queues, log).repeat(SWEEP_MS, draining.signal);
+  for (const { model } of runners) await models.register(model);
+  new Sweeper(redis, queues, log).repeat(SWEEP_MS, notices, draining.signal);
 
   const members = runners.map(
     (runner): WorkerModel => ({
@@ -107,11 +102,10 @@ export async function runWorker(
   async function beatOf({ id, runner, meter, peers }: WorkerModel): Promise<void> {
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
-    await Promise.all([
-      workers.beat({ ...entry, ...state, applicationQueues: await readQueues(redis, applicationQueues) }),
-      models.registerIfMissing(runner.model),
-      peers.beat(),
-    ]);
+    const depths = await readQueues(redis, applicationQueues);
+    const { isNew, offers } = await workers.beat({ ...entry, ...state, applicationQueues: depths });
+    if (isNew) await models.registerIfMissing(runner.model);
+    peers.beat(offers);
   }
 
   async function beat(): Promise<void> {

@@ -1,8 +1,9 @@
 // Results that are too long for one read from Redis are whole by every route, and the tokenizer's are bounded.
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Producer } from "../../dist/index.js";
 import { chat, HEAVY_FLAGS, runBatch } from "../support/heavy.js";
 import { eventsOf, post } from "../support/jobs.js";
+import { startRedis } from "../support/redis.js";
 import { startFleet } from "../support/service.js";
 
 let fleet;
@@ -31,13 +32,22 @@ describe("a result of several ranges", () => {
         JSON.parse((await eventsOf(await fetch(`${fleet.url}/v1/jobs/${job.id}/events`))).at(-1).data),
       () => producer.get(job.id),
     ];
-    for (const read of ways) {
-      expect(await read()).toEqual(job);
-      const record = `{plateau}:job:${job.id}`;
-      const moves = fleet.redis.client.multi().del(`{plateau}:result:${job.id}`).hdel(record, "result_bytes");
-      await moves.hset(record, "v", 1, "result", stored).exec();
-      expect(await read()).toEqual(job);
-    }
+    for (const read of ways) expect(await read()).toEqual(job);
+
+    const { client } = fleet.redis;
+    const record = `{plateau}:job:${job.id}`;
+    const asRelease1 = await startRedis();
+    onTestFinished(() => asRelease1.stop());
+    const { result_bytes: _, ...fields } = await client.hgetall(record);
+    await asRelease1.client
+      .multi()
+      .set("{plateau}:format", 1)
+      .hset(record, { ...fields, v: 1, result: stored })
+      .exec();
+    const upgraded = await Producer.connect({ redis: asRelease1.url });
+    expect(await upgraded.get(job.id)).toEqual(job);
+    expect(await asRelease1.client.hgetall(record)).toEqual(await client.hgetall(record));
+    await upgraded.close();
     await producer.close();
   });
 

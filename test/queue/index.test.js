@@ -1,16 +1,16 @@
-// The index of each owner's jobs: what it costs to read, and how it follows a release that knows nothing of it.
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+// The index of each owner's jobs: what it costs to read, and what it keeps.
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { readFleet } from "../../dist/api/fleet-routes.js";
 import { readOverview } from "../../dist/api/overview.js";
 import { Jobs } from "../../dist/queue/jobs.js";
-import { key, queueName } from "../../dist/queue/keys.js";
-import { chooseNext } from "../../dist/queue/lanes.js";
-import { IndexMender } from "../../dist/queue/owner-index.js";
-import { connectRedis, defineScript } from "../../dist/queue/redis.js";
+import { internalQueue, key } from "../../dist/queue/keys.js";
+import { OwnersSource } from "../../dist/queue/owners-source.js";
+import { connectRedis } from "../../dist/queue/redis.js";
+import { defineScript } from "../../dist/queue/script.js";
 import { openStore } from "../../dist/queue/store.js";
 import { readDailyUsage, readFailures, USAGE_LUA, usageArguments } from "../../dist/queue/usage.js";
-import { FAILED_JOBS, indexedJobs, MODEL, storeManyJobs } from "../support/many-jobs.js";
-import { startRedis } from "../support/redis.js";
+import { MODEL, storeManyJobs } from "../support/many-jobs.js";
+import { commandsDuring, startRedis } from "../support/redis.js";
 
 let server, redis, store, jobs;
 
@@ -27,35 +27,16 @@ afterAll(async () => {
   await server?.stop();
 });
 
-async function mendUntil(holds) {
-  const mender = new IndexMender(redis);
-  for (let sweeps = 0; !(await holds()); sweeps++) {
-    expect(sweeps, "sweeps").toBeLessThan(50);
-    await mender.mend();
-  }
-}
-
-async function storeAndIndex(count) {
-  await storeManyJobs(redis, server.url, "shop", count);
-  await mendUntil(async () => (await indexedJobs(redis)) === count);
-}
-
 async function listed(query) {
   const ids = [];
   for await (const { id } of jobs.list("shop", { limit: 20, ...query })) ids.push(id);
   return ids;
 }
 
-/** Those inside scripts too. */
-async function commandsOf(action) {
-  await redis.config("RESETSTAT");
-  await action();
-  const counts = [...(await redis.info("commandstats")).matchAll(/:calls=(\d+)/g)];
-  return counts.reduce((sum, [, calls]) => sum + Number(calls), 0);
-}
-
 test("lists, filters, the status page and a worker's choice take no more commands with 100,000 jobs than with 1,000", async () => {
   const context = { ...store, jobs, owners: [], webhooks: { pending: async () => 0 } };
+  const source = new OwnersSource(redis, internalQueue("jobs", MODEL.name), 600_000);
+  onTestFinished(() => source.close(true));
   const actions = [
     ...[{}, { status: "failed" }, { status: "queued", model: MODEL.name }, { model: MODEL.name }].map(
       (query) => async () => expect(await listed(query)).toHaveLength(20),
@@ -63,43 +44,22 @@ test("lists, filters, the status page and a worker's choice take no more command
     () => listed({ status: "cancelled" }),
     () => readOverview(context, { recent: async () => [] }, "shop"),
     () => readFleet(context),
-    () => chooseNext(redis, queueName("jobs", MODEL.name), new Map([["shop", 5]])),
+    ...[5, 6].map((cutoff) => () => source.next("token", new Map([["shop", cutoff]]))),
   ];
   const costs = [];
   for (const count of [1000, 100_000]) {
     await redis.flushall();
-    await storeAndIndex(count);
+    await storeManyJobs(redis, server.url, "shop", count);
     const commands = [];
     for (const action of actions) {
       await action();
-      commands.push(await commandsOf(action));
+      commands.push(await commandsDuring(redis, action));
     }
     costs.push(commands);
   }
   for (const [index, commands] of costs[1].entries())
     expect(commands, `action ${index}`).toBeLessThanOrEqual(costs[0][index] + 5);
   expect(Math.max(...costs[1])).toBeLessThan(150);
-});
-
-test("what release 1 stores, finishes and erases comes into the index, and nothing is left of it", async () => {
-  await storeAndIndex(300);
-  const totals = async () => {
-    const fields = await redis.hgetall(key("totals"));
-    return [fields["jobs:shop"], fields["bytes:shop"]].map((value) => Number(value ?? 0));
-  };
-  const waiting = await redis.zrange(key("deadlines"), 0, -1);
-  expect(await totals()).toEqual([waiting.length, Number(await redis.hget(key("totals"), "bytes"))]);
-  expect(await listed({ status: "failed", limit: 100 })).toHaveLength(FAILED_JOBS);
-
-  for (const id of waiting.slice(1)) await redis.hset(key("job", id), "status", "cancelled", "finished", 1);
-  // Until the index has caught up, a list passes over the jobs that it has wrong.
-  expect(await listed({ status: "queued", limit: 5 })).toEqual([waiting[0]]);
-  await mendUntil(async () => (await totals())[0] === 1);
-  expect(await listed({ status: "cancelled", limit: 100 })).toHaveLength(waiting.length - 1);
-
-  await redis.del(key("deadlines"), key("retained"), ...(await redis.keys(key("job", "*"))));
-  await mendUntil(async () => (await indexedJobs(redis)) === 0);
-  expect([await totals(), await redis.keys(key("l*"))]).toEqual([[0, 0], []]);
 });
 
 test("usage is kept for 400 days, and failures for one", async () => {

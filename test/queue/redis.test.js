@@ -35,8 +35,8 @@ test.each(["api", "worker"])("plateau %s refuses a Redis that evicts", async (ro
 test("data of another format, and an address that is none, are refused", async () => {
   const redis = await startRedis({ tcp: true });
   onTestFinished(() => redis.stop());
-  await redis.client.set("{plateau}:format", 2);
-  await expect(connectRedis(redis.url, "patient")).rejects.toThrow(/format version 2.*reads version 1/);
+  await redis.client.set("{plateau}:format", 3);
+  await expect(connectRedis(redis.url, "patient")).rejects.toThrow(/format version 3.*reads version 2/);
   await expect(connectRedis(new URL(redis.url).host, "patient")).rejects.toThrow(/must be a redis:\/\//);
   await expect(connectRedis("redis+sentinel://127.0.0.1/", "patient")).rejects.toThrow(/HOST:PORT\/NAME/);
 });

@@ -1,21 +1,25 @@
-// Fills a Redis with copies of one job, stored as release 1 would have: in no lane, and in no index but the owner's list.
+// Fills a Redis with copies of one job.
 import { Producer } from "../../dist/index.js";
-import { key, queueName } from "../../dist/queue/keys.js";
+import { ownerQueueName, queueName } from "../../dist/queue/keys.js";
 import { Models } from "../../dist/queue/models.js";
-import { defineScript } from "../../dist/queue/redis.js";
+import { OWNER_INDEX_LUA } from "../../dist/queue/owner-index.js";
+import { defineScript } from "../../dist/queue/script.js";
 
 export const MODEL = { name: "tiny", adapters: [], slots: 1, context: 64, defaultMaxTokens: 8 };
 /** They are the oldest, so a list that scans for them would read every job. */
 export const FAILED_JOBS = 30;
 const PER_CALL = 2000;
 
-const copy = defineScript(`
+const copy = defineScript(`${OWNER_INDEX_LUA}
 local later = now_ms() + 86400000
 for index = args.from, args.to do
   local id = string.format("job_%032x", index)
   redis.call("COPY", key("job", args.template), key("job", id))
   redis.call("HSET", key("job", id), "id", id)
-  redis.call("HINCRBY", key("totals"), "bytes", redis.call("HGET", key("job", id), "bytes"))
+  local bytes = redis.call("HGET", key("job", id), "bytes")
+  redis.call("HINCRBY", key("totals"), "bytes", bytes)
+  add_to_owner("bytes", args.owner, bytes)
+  index_status(id, "queued", "unindexed")
   redis.call("ZADD", key("owned", args.owner), 0, id)
   if index > ${FAILED_JOBS} and index % 3 == 0 then
     redis.call("COPY", key(args.queue, args.template), key(args.queue, id))
@@ -23,6 +27,7 @@ for index = args.from, args.to do
     redis.call("ZADD", key("deadlines"), later, id)
   else
     local status = index <= ${FAILED_JOBS} and "failed" or "completed"
+    index_status(id, status)
     redis.call("HSET", key("job", id), "status", status, "finished", now_ms())
     redis.call("ZADD", key("retained"), later, id)
   end
@@ -37,8 +42,12 @@ export async function storeManyJobs(redis, url, owner, count) {
   await producer.close();
   for (let from = 1; from < count; from += PER_CALL) {
     const to = Math.min(from + PER_CALL, count) - 1;
-    await copy(redis, { template, owner, queue: queueName("jobs", MODEL.name), from, to });
+    await copy(redis, {
+      template,
+      owner,
+      queue: ownerQueueName(queueName("jobs", MODEL.name), owner),
+      from,
+      to,
+    });
   }
 }
-
-export const indexedJobs = (redis) => redis.hlen(key("indexed"));

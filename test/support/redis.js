@@ -42,3 +42,11 @@ export async function startRedis({ args = [], tcp = false, password, durable = D
   const login = password ? `:${encodeURIComponent(password)}@` : "";
   return Object.assign(redis, { client, url: tcp ? `redis://${login}127.0.0.1:${port}` : socket });
 }
+
+/** How many commands Redis runs during `action`, those inside scripts too. */
+export async function commandsDuring(client, action) {
+  await client.config("RESETSTAT");
+  await action();
+  const counts = [...(await client.info("commandstats")).matchAll(/:calls=(\d+)/g)];
+  return counts.reduce((sum, [, calls]) => sum + Number(calls), 0);
+}

@@ -6,7 +6,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Webhook } from "standardwebhooks";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { newId } from "../../dist/queue/ids.js";
+import { Notices } from "../../dist/queue/notices.js";
 import { connectRedis } from "../../dist/queue/redis.js";
+import { defineScript } from "../../dist/queue/script.js";
 import { parseNetwork } from "../../dist/webhook/destination.js";
 import { OWE_WEBHOOK_LUA, outboxKey } from "../../dist/webhook/outbox.js";
 import { Webhooks } from "../../dist/webhook/webhooks.js";
@@ -15,13 +17,16 @@ import { startReceiver, WEBHOOK_SECRET } from "../support/receiver.js";
 import { startRedis } from "../support/redis.js";
 
 const subjects = new Map();
-let server, redis, receiver, prefix, dataDir, logged;
+const oweWebhook = defineScript(`${OWE_WEBHOOK_LUA} owe_webhook(args.outbox, args.id, args.url)`);
+let server, redis, notices, receiver, prefix, dataDir, logged;
 
 beforeAll(async () => {
   server = await startRedis();
   redis = await connectRedis(server.url, "fail-fast");
+  notices = await Notices.open(redis, false);
 });
 afterAll(async () => {
+  notices.close();
   redis.disconnect();
   await server.stop();
 });
@@ -41,6 +46,7 @@ async function startSender({ retentionMs = 3_600_000, connection = redis, ...cha
   const allowed = [parseNetwork("127.0.0.1")];
   const webhooks = await Webhooks.start({
     redis: connection,
+    notices,
     prefix,
     dataDir,
     retentionMs,
@@ -55,13 +61,7 @@ async function startSender({ retentionMs = 3_600_000, connection = redis, ...cha
 async function finish(url = receiver.url, fields = {}) {
   const id = newId("job");
   subjects.set(id, { id, kind: "job", status: "completed", finishedAt: Date.now(), metadata: {}, ...fields });
-  await redis.eval(
-    `${OWE_WEBHOOK_LUA} owe_webhook(KEYS[1], ARGV[1], ARGV[2])`,
-    1,
-    outboxKey(prefix),
-    id,
-    url,
-  );
+  await oweWebhook(redis, { outbox: outboxKey(prefix), id, url });
   return id;
 }
 

@@ -106,7 +106,7 @@ describe("while the engines stand still", () => {
   });
 });
 
-test("a job keeps its turn when a stopping worker hands it back, and gets one if its producer knows of no lanes", async () => {
+test("a job keeps its turn when a stopping worker hands it back", async () => {
   const { alice, bob, redis, workers, stop } = await startSharedFleet({
     model: await longModel(),
     workerFlags: [...longFlags(1), ...NO_DRAIN],
@@ -116,12 +116,12 @@ test("a job keeps its turn when a stopping worker hands it back, and gets one if
   await submitMany(alice, 20, ENDLESS, { priority: 1 });
   const { id } = await bob.submit(ENDLESS, { priority: 10 });
   await jobWith(bob, id, { attempts: 1 });
-  const lane = key("lane", queueName("jobs", "long"), "bob");
-  await until(async () => !(await redis.client.exists(lane)), "the job to leave its lane");
+  const waitingOwners = () => redis.client.zrange(key("waiting", queueName("jobs", "long")), 0, -1);
+  await until(async () => !(await waitingOwners()).includes("bob"), "the job to leave its queue");
   await workers[0].stop();
-  expect(await redis.client.zrange(lane, 0, -1)).toEqual([id]);
+  expect(await waitingOwners()).toEqual(["alice", "bob"]);
+  expect(await redis.client.zrange(key("jobs.long/bob", "prioritized"), 0, -1)).toEqual([id]);
 
-  await redis.client.del(lane, key("lanes", queueName("jobs", "long")));
   await workers[0].restart();
   await jobWith(bob, id, { attempts: 1 });
 });

@@ -145,7 +145,7 @@ describe("a dead worker's job moves on after its own lock", () => {
     expect(await jobWith(fleet, id, { attempts: 2 })).toMatchObject({ status: "in_progress" });
   });
 
-  test("when a worker of release 1 has put off the next check for stalled jobs by half an hour", async () => {
+  test("when another BullMQ worker has put off the next check for stalled jobs by half an hour", async () => {
     const id = await killWorkerUnderJob(() =>
       fleet.redis.client.set("{plateau}:jobs.long:stalled-check", Date.now(), "PX", 1_800_000),
     );

@@ -24,11 +24,12 @@ beforeAll(async () => {
 });
 afterAll(() => fleet?.stop());
 
-/** Leaves BullMQ's keys as they are once every lock has lapsed, and a check for stalled entries is due. */
+/** Leaves BullMQ's keys and the directory as they are once every lock has lapsed, and a check for stalled entries is due. */
 async function lapseLocks() {
   for (const lock of await redis.keys("*:lock")) {
     const [, queue, id] = /^(.*):([^:]+):lock$/.exec(lock);
     await redis.multi().del(lock, `${queue}:stalled-check`).sadd(`${queue}:stalled`, id).exec();
+    await redis.zadd(queue.replace("}:", "}:queues:"), "XX", 0, "default");
   }
 }
 

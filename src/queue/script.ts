@@ -1,0 +1,79 @@
+// Runs Lua scripts, and sends several commands in one trip.
+import { createHash } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Redis } from "ioredis";
+import { messageOf } from "../protocol/errors.js";
+import { ALLOW_OOM_LUA, Connection } from "./connection.js";
+import { key } from "./keys.js";
+
+// ARGV holds the number of named arguments, each one's name and value, and then the list.
+// The first key is the prefix of all keys, and a second one allows writes at maxmemory.
+const PRELUDE = `
+if KEYS[2] then ${ALLOW_OOM_LUA} end
+local args = {}
+local list = {}
+for at = 2, 2 * ARGV[1], 2 do args[ARGV[at]] = ARGV[at + 1] end
+for at = 2 * ARGV[1] + 2, #ARGV do list[#list + 1] = ARGV[at] end
+local function key(...) return KEYS[1] .. table.concat({...}, ":") end
+local time
+local function now_ms()
+  time = time or redis.call("TIME")
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+`;
+
+type Argument = string | number | Buffer;
+
+/** The Lua reads `named` as `args`, and `list` as `list`. Every value reaches it as a string. */
+export type Script<Result> = (
+  redis: Redis,
+  named?: Record<string, Argument>,
+  list?: Argument[],
+) => Promise<Result>;
+
+/**
+ * Holds back what is sent until this turn of the event loop ends. A durable Redis syncs its file before it answers
+ * a write, and commands that arrive together share one sync.
+ */
+export function sendTogether({ stream }: Redis): void {
+  stream.cork();
+  setImmediate(() => stream.uncork());
+}
+
+/**
+ * Sends `second` right behind `first`, in one trip. `first` is a call of BullMQ, which awaits only settled promises before
+ * it writes, so it has written by the end of this turn of the event loop.
+ */
+export function sendInOrder<First, Second>(
+  redis: Redis,
+  first: () => Promise<First>,
+  second: () => Promise<Second>,
+) {
+  const sentSecond = nextTurn().then(second);
+  sendTogether(redis);
+  return Promise.all([first(), sentSecond]);
+}
+
+/** An atomic step. Its Lua may call `key(...)`, and `now_ms()` for the one clock that all processes share. */
+export function defineScript<Result = unknown>(lua: string): Script<Result> {
+  const source = PRELUDE + lua;
+  const sha = createHash("sha1").update(source).digest("hex");
+  const sourceSent = new WeakSet<Redis["stream"]>();
+  const run: Script<unknown> = async (redis, named = {}, list = []) => {
+    const pairs = Object.entries(named);
+    const keys = redis instanceof Connection && redis.settings.allowOom ? [key(""), key("")] : [key("")];
+    const args = [...keys, pairs.length, ...pairs.flat(), ...list];
+    // The first call on a connection sends the source. A retry after NOSCRIPT would run out of order with later commands.
+    if (!sourceSent.has(redis.stream)) {
+      if (redis.status === "ready") sourceSent.add(redis.stream);
+      return redis.eval(source, keys.length, ...args);
+    }
+    try {
+      return await redis.evalsha(sha, keys.length, ...args);
+    } catch (error) {
+      if (!messageOf(error).startsWith("NOSCRIPT")) throw error;
+      return redis.eval(source, keys.length, ...args);
+    }
+  };
+  return run as Script<Result>;
+}
