@@ -33,10 +33,12 @@ void KeptPrefixes::on_start(const Job& job) {
   const bool in_scope = request.scope != kNoScope;
   ++uses_;
   for (Kept& kept : kept_) {
-    const bool is_earlier_row = in_scope && kept.scope == request.scope;
     if (continues(job, kept)) {
       kept.last_use = 0;
-    } else if (!shape_.has_states) {
+      continue;
+    }
+    const bool is_earlier_row = in_scope && kept.scope == request.scope;
+    if (!shape_.has_states) {
       // The job now holds the cells itself.
       if (kept.job == request.id) kept.job.reset();
       if (is_earlier_row) kept.scope = kNoScope;
