@@ -68,7 +68,7 @@ async function firstAnswer(server, url) {
 async function kvTokensOf(url) {
   const [workers, props] = [await fetch(`${url}/v1/workers`), await fetch(`${url}/props`)];
   return workers.ok
-    ? (await workers.json()).data[0].plan.kv_tokens
+    ? (await workers.json()).data[0].memory.plan.kv_tokens
     : (await props.json()).default_generation_settings.n_ctx;
 }
 
