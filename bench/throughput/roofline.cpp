@@ -32,8 +32,10 @@ double rate(int threads, double amount, Work work) {
 
 #ifdef __AVX512BW__
 constexpr int kVectorBytes = 64;
-#else
+#elif defined(__AVX2__)
 constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
 #endif
 using Vector = float __attribute__((vector_size(kVectorBytes)));
 

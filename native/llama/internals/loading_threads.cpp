@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <cstring>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "llama/internals/import_table.h"
+#include "llama/internals/parallel_for.h"
 
 namespace plateau {
 namespace {
@@ -64,20 +64,12 @@ bool LoadingThreads::fill_blocks(ggml_backend_buffer_t buffer, Fill fill) const 
   // Blocks are aligned in memory, so the first is short by this much.
   const size_t lead = reinterpret_cast<uintptr_t>(whole.data()) % block_bytes_;
   const size_t blocks = (lead + whole.size() + block_bytes_ - 1) / block_bytes_;
-  std::atomic<size_t> next = 0;
   std::atomic<bool> failed = false;
-  const auto fill_some = [&] {
-    for (size_t block = next++; block < blocks && !failed; block = next++) {
-      const size_t begin = std::max(block * block_bytes_, lead) - lead;
-      const size_t end = std::min((block + 1) * block_bytes_ - lead, whole.size());
-      if (!fill(whole.subspan(begin, end - begin))) failed = true;
-    }
-  };
-  {
-    std::vector<std::jthread> helpers(std::clamp<size_t>(blocks, 1, count_) - 1);
-    for (std::jthread& helper : helpers) helper = std::jthread(fill_some);
-    fill_some();
-  }
+  parallel_for(blocks, count_, [&](size_t block) {
+    const size_t begin = std::max(block * block_bytes_, lead) - lead;
+    const size_t end = std::min((block + 1) * block_bytes_ - lead, whole.size());
+    if (!failed && !fill(whole.subspan(begin, end - begin))) failed = true;
+  });
   return !failed;
 }
 

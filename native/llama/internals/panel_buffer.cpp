@@ -4,14 +4,13 @@
 #include <ggml-cpu/traits.h>
 #include <llama-model.h>
 
-#include <atomic>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "core/check.h"
 #include "cpu/kernels.h"
 #include "llama/internals/nodes.h"
+#include "llama/internals/parallel_for.h"
 
 // The library that defines this is loaded at run time, so we cannot link to it.
 ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
@@ -162,19 +161,13 @@ std::vector<const ggml_tensor*> panel_tensors(const llama_model& model) {
 void pack_panels(const llama_model& model, ggml_cgraph& graph, int threads) {
   mark_floats_that_keep_their_rows(model, graph);
   if (model.no_alloc()) return;
-  std::atomic<size_t> next = 0;
-  const auto pack_some = [&] {
-    for (size_t index = next++; index < model.tensors_by_name.size(); index = next++) {
-      ggml_tensor* tensor = model.tensors_by_name[index].second;
-      std::optional<PanelMatrix> matrix = panels_of(tensor);
-      if (!matrix || std::exchange(tensor->extra, &packed_mark) != nullptr) continue;
-      matrix->rows = static_cast<int>(ggml_nrows(tensor));
-      matrix->pack();
-    }
-  };
-  std::vector<std::jthread> helpers(threads - 1);
-  for (std::jthread& helper : helpers) helper = std::jthread(pack_some);
-  pack_some();
+  parallel_for(model.tensors_by_name.size(), threads, [&](size_t index) {
+    ggml_tensor* tensor = model.tensors_by_name[index].second;
+    std::optional<PanelMatrix> matrix = panels_of(tensor);
+    if (!matrix || std::exchange(tensor->extra, &packed_mark) != nullptr) return;
+    matrix->rows = static_cast<int>(ggml_nrows(tensor));
+    matrix->pack();
+  });
 }
 
 }  // namespace plateau
