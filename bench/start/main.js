@@ -9,13 +9,12 @@ import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { ROOT } from "../../scripts/run.js";
 import { freePort, isAlive, launch } from "../../test/support/processes.js";
 import { median } from "../median.js";
-import { builtFolderOf } from "../peers/earlier-plateau.js";
+import { builtFolderOf, RELEASE_2 } from "../peers/earlier-plateau.js";
 import { llamaServerPath } from "../peers/llama-server.js";
 import { pluginFor } from "../peers/plugin.js";
 import { ratio } from "../throughput/report.js";
 import { MODELS } from "../throughput/workloads.js";
 
-const RELEASE_2 = "472b743";
 const POLL_MS = 20;
 const LONGEST_START_MS = 300_000;
 const QUESTION = {
