@@ -36,8 +36,7 @@ function interruption(): AbortSignal {
 async function run(source: Source, wanted: Settings, flags: Flags, model: string | undefined) {
   const { server, apiKey, output } = flags;
   const engine = server ? undefined : new LocalEngine(engineOptionsFrom(flags), source.signal);
-  const backend = () =>
-    engine ? localBackend(engine) : remoteBackend(server as string, apiKey, model, source.meter);
+  const backend = () => (engine ? localBackend(engine) : remoteBackend(server as string, apiKey, model));
   if (flags.dryRun || flags.estimate) {
     const { report, failed } = await dryRun(source, engine, flags.estimate ? backend() : undefined);
     console.log(report);

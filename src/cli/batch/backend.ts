@@ -18,12 +18,10 @@ export interface RowRunner extends AsyncDisposable {
 }
 
 export interface Backend {
-  /** What the answers depend on, beside the rows. */
-  identity(signal: AbortSignal): Promise<Identity>;
-  /** For a backend whose identity has no weights: whether these results came from others than it has now. */
+  /** Returns what the answers depend on, beside the rows. Refuses questions that no row could run with, as when they fill the context. */
+  prepare(source: Source): Promise<Identity>;
+  /** For a backend whose identity has no weights: whether the saved results came from other weights than today's. */
   hasOtherWeights?(saved: ProgressFile): Promise<boolean>;
-  /** Refuses questions that no row could run with, as when they fill the context. It comes after `identity`. */
-  checkQuestions(source: Source): Promise<void>;
   /** Loads the model, if that is the backend's to do. */
   open(source: Source): Promise<RowRunner>;
 }

@@ -56,8 +56,7 @@ export async function estimate(scan: InputScan, backend: Backend, scanMs: number
   const { source, rowsToCompute: total } = scan;
   if (total === 0) return [];
   const startedAt = performance.now();
-  await backend.identity(source.signal);
-  await backend.checkQuestions(source);
+  await backend.prepare(source);
   await using runner = await backend.open(source);
   await timeSample(runner, scan, 1);
   const startMs = scanMs + performance.now() - startedAt;

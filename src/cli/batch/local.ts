@@ -26,23 +26,21 @@ async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
 
 export function localBackend(engine: LocalEngine): Backend {
   return {
-    // Not the context or the limits: to raise one and add --retry-failed is the cure for rows that were too long.
-    async identity() {
+    async prepare({ settings }) {
       const setup = await engine.setup();
+      const trial = trialRequest(settings);
+      if (trial) {
+        const prompts = await engine.openWithoutWeights();
+        await prompts.promptTokens(trial).finally(() => prompts.close());
+      }
       const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
+      // The context and the limits are left out, so that raising one and adding --retry-failed cures rows that were too long.
       return {
         [THE_MODEL]: model,
         "--lora": adapters.length > 0 ? [setup.adapters, adapters] : null,
         "--chat-template": setup.chatTemplate,
         "--default-max-tokens": engine.options.defaultMaxTokens,
       };
-    },
-
-    async checkQuestions(source) {
-      const request = trialRequest(source.settings);
-      if (!request) return;
-      const prompts = await engine.openWithoutWeights();
-      await prompts.promptTokens(request).finally(() => prompts.close());
     },
 
     async open({ meter, signal }) {

@@ -23,7 +23,6 @@ import type { AnyReply } from "../../protocol/reply.js";
 import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import type { Source } from "./input-scan.js";
-import type { Meter } from "./meter.js";
 import { ServerWeights } from "./server-weights.js";
 
 /** Within a server's default limits. A larger file goes as several batches, one after another. */
@@ -233,29 +232,24 @@ async function runRows(run: Run): Promise<void> {
   }
 }
 
-export function remoteBackend(
-  url: string,
-  apiKey: string | undefined,
-  model: string | undefined,
-  meter: Meter,
-): Backend {
+export function remoteBackend(url: string, apiKey: string | undefined, model: string | undefined): Backend {
   const server = new Connection({ baseUrl: checkServerUrl(url), apiKey, redirect: "error" });
   const fail = (error: Error) => Promise.reject(new Error(explain(server, error)));
   const weights = new ServerWeights(model);
   return {
-    async identity(signal) {
-      weights.served = await listModels({ server, meter, signal }).catch(fail);
+    async prepare(source) {
+      weights.served = await listModels({ ...source, server }).catch(fail);
       const names = weights.served.map(({ id }) => id);
       if (model !== undefined && !names.includes(model)) {
         throw new Error(`The server has no model named "${model}". It has: ${names.join(", ") || "none"}.`);
       }
+      await checkQuestions(server, weights, source).catch(fail);
       return { [THE_MODEL]: model };
     },
     async hasOtherWeights(saved) {
       for await (const { result } of saved.entries("completed")) weights.add(result);
       return weights.haveChanged;
     },
-    checkQuestions: (source) => checkQuestions(server, weights, source).catch(fail),
     open: async () => ({
       run: (work) => runRows({ ...work, server, weights }).catch(fail),
       async [Symbol.asyncDispose]() {},

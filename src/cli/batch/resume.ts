@@ -124,9 +124,8 @@ async function start({ destination, flags }: Run, identity: Identity): Promise<v
 
 export async function openProgress(run: Run): Promise<ProgressFile> {
   const { scan, destination, backend, earlier } = run;
-  const ofBackend = await backend.identity(scan.source.signal);
-  // Before --update can discard rows for questions that would not run.
-  await backend.checkQuestions(scan.source);
+  // This comes first, so that --update discards no rows for questions that would not run.
+  const ofBackend = await backend.prepare(scan.source);
   const identity = identityOf(scan, ofBackend);
   await (earlier ? resume(run, earlier, identity, ofBackend) : start(run, identity));
   return ProgressFile.open(destination.progress, scan.total);
