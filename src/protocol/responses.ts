@@ -72,8 +72,25 @@ const Format = Type.Union([
 
 const chat = ChatBody.properties;
 
-export const ResponsesBody = Type.Object({
+/** These pass to the chat as they are. */
+export const CHAT_FIELDS = {
   model: chat.model,
+  temperature: chat.temperature,
+  top_p: chat.top_p,
+  top_logprobs: chat.top_logprobs,
+  parallel_tool_calls: chat.parallel_tool_calls,
+  // OpenAI's responses have none of the rest.
+  top_k: chat.top_k,
+  seed: chat.seed,
+  stop: chat.stop,
+  logit_bias: chat.logit_bias,
+  presence_penalty: chat.presence_penalty,
+  frequency_penalty: chat.frequency_penalty,
+  repetition_penalty: chat.repetition_penalty,
+  chat_template_kwargs: chat.chat_template_kwargs,
+};
+
+export const ResponsesBody = Type.Object({
   input: Type.Union([Type.String(), Type.Array(InputItem)]),
   instructions: maybe(Type.String()),
   previous_response_id: maybe(
@@ -84,7 +101,6 @@ export const ResponsesBody = Type.Object({
   max_output_tokens: maybe(integer(1)),
   tools: maybe(Type.Array(Tool, { maxItems: 128 }), "Functions. Hosted tools are refused."),
   tool_choice: maybe(ToolChoice),
-  parallel_tool_calls: chat.parallel_tool_calls,
   text: maybe(Type.Object({ format: maybe(Format), verbosity: chat.verbosity })),
   reasoning: maybe(Type.Object({ effort: chat.reasoning_effort, summary: maybe(Type.String()) })),
   include: maybe(Type.Array(Type.String()), "Only message.output_text.logprobs adds anything."),
@@ -97,19 +113,8 @@ export const ResponsesBody = Type.Object({
   metadata: maybe(JsonObject),
   stream: chat.stream,
   stream_options: maybe(JsonObject),
-  temperature: chat.temperature,
-  top_p: chat.top_p,
-  top_logprobs: chat.top_logprobs,
   prompt_cache_key: chat.prompt_cache_key,
-  // The rest are not OpenAI's, and mean what they do in a chat.
-  top_k: chat.top_k,
-  seed: chat.seed,
-  stop: chat.stop,
-  logit_bias: chat.logit_bias,
-  presence_penalty: chat.presence_penalty,
-  frequency_penalty: chat.frequency_penalty,
-  repetition_penalty: chat.repetition_penalty,
-  chat_template_kwargs: chat.chat_template_kwargs,
+  ...CHAT_FIELDS,
 });
 export type ResponsesBody = Static<typeof ResponsesBody>;
 

@@ -1,7 +1,7 @@
 // A Responses body as the chat that it amounts to, and that chat's errors in the body's own words.
 import { PlateauError } from "../../protocol/errors.js";
 import type { ChatBody, Message } from "../../protocol/request-schema.js";
-import type { Content, InputItem, ResponsesBody } from "../../protocol/responses.js";
+import { CHAT_FIELDS, type Content, type InputItem, type ResponsesBody } from "../../protocol/responses.js";
 import { itemsOf } from "./conversation.js";
 
 function textOf(content: Content): string {
@@ -52,31 +52,17 @@ function toolChoiceOf({ tool_choice: choice }: ResponsesBody): ChatBody["tool_ch
 export function chatOf(body: ResponsesBody): ChatBody {
   const messages: Message[] = body.instructions ? [{ role: "system", content: body.instructions }] : [];
   for (const item of [...(body.previous_items ?? []), ...itemsOf(body)]) addItem(messages, item);
-  const { model, temperature, top_p, top_k, seed, stop, logit_bias, top_logprobs, parallel_tool_calls } =
-    body;
-  const { presence_penalty, frequency_penalty, repetition_penalty, chat_template_kwargs } = body;
   const format = body.text?.format;
   return {
-    ...{
-      model,
-      messages,
-      temperature,
-      top_p,
-      top_k,
-      seed,
-      stop,
-      logit_bias,
-      top_logprobs,
-      parallel_tool_calls,
-    },
-    ...{ presence_penalty, frequency_penalty, repetition_penalty, chat_template_kwargs },
+    ...Object.fromEntries(Object.keys(CHAT_FIELDS).map((field) => [field, Reflect.get(body, field)])),
+    messages,
     max_tokens: body.max_output_tokens,
     tools: body.tools?.map(({ type, ...rest }) => ({ type, function: rest })),
     tool_choice: toolChoiceOf(body),
     response_format: format?.type === "json_schema" ? { type: format.type, json_schema: format } : format,
     reasoning_effort: body.reasoning?.effort,
     verbosity: body.text?.verbosity,
-    logprobs: Boolean(top_logprobs) || body.include?.includes("message.output_text.logprobs"),
+    logprobs: Boolean(body.top_logprobs) || body.include?.includes("message.output_text.logprobs"),
     truncate_prompt_tokens: body.truncation === "auto" ? -1 : null,
     stream: body.stream || body.background,
   };
