@@ -8,10 +8,10 @@ export const MAX_CHOICES = 2048;
 
 export const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
 
-const Part = Type.Union([
-  Type.Object({ type: Type.Literal("text"), text: Type.String() }),
-  Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() }),
-]);
+export const textPart = <Kind extends string>(kind: Kind) =>
+  Type.Object({ type: Type.Literal(kind), text: Type.String() });
+export const RefusalPart = Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() });
+const Part = Type.Union([textPart("text"), RefusalPart]);
 
 export const ToolCall = Type.Object({
   id: Type.String(),
@@ -33,15 +33,14 @@ const Message = Type.Object({
 });
 export type Message = Static<typeof Message>;
 
-const Tool = Type.Object({
-  type: Type.Literal("function"),
-  function: Type.Object({
-    name: FunctionName,
-    description: maybe(Type.String()),
-    parameters: maybe(JsonObject),
-    strict: maybe(Type.Boolean()),
-  }),
-});
+export const FUNCTION_FIELDS = {
+  name: FunctionName,
+  description: maybe(Type.String()),
+  parameters: maybe(JsonObject),
+  strict: maybe(Type.Boolean()),
+};
+
+const Tool = Type.Object({ type: Type.Literal("function"), function: Type.Object(FUNCTION_FIELDS) });
 export type Tool = Static<typeof Tool>;
 
 const NamedFunction = Type.Object({
@@ -74,7 +73,6 @@ const ResponseFormat = Type.Union([
     }),
   }),
 ]);
-export type ResponseFormat = Static<typeof ResponseFormat>;
 
 const Choices = maybe(
   Type.Array(Type.String({ minLength: 1 }), { minItems: 1, maxItems: 1024 }),

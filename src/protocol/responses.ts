@@ -1,23 +1,12 @@
 // The body, reply and stream events of OpenAI's /v1/responses.
 import { type Static, Type } from "typebox";
-import { ChatBody, FunctionName } from "./request-schema.js";
+import { ChatBody, FUNCTION_FIELDS, FunctionName, RefusalPart, textPart } from "./request-schema.js";
 import { integer, JsonObject, maybe, nullable, Seconds } from "./schema.js";
 
 export const RESPONSES_URL = "/v1/responses";
 
-const textPart = <Kind extends string>(kind: Kind) =>
-  Type.Object({ type: Type.Literal(kind), text: Type.String() });
-const Content = Type.Union([
-  Type.String(),
-  Type.Array(
-    Type.Union([
-      textPart("input_text"),
-      textPart("output_text"),
-      textPart("text"),
-      Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() }),
-    ]),
-  ),
-]);
+const Part = Type.Union([textPart("input_text"), textPart("output_text"), textPart("text"), RefusalPart]);
+const Content = Type.Union([Type.String(), Type.Array(Part)]);
 export type Content = Static<typeof Content>;
 
 const Texts = Type.Array(Type.Object({ text: Type.String() }));
@@ -41,13 +30,7 @@ const InputItem = Type.Union([
 ]);
 export type InputItem = Static<typeof InputItem>;
 
-const Tool = Type.Object({
-  type: Type.Literal("function"),
-  name: FunctionName,
-  description: maybe(Type.String()),
-  parameters: maybe(JsonObject),
-  strict: maybe(Type.Boolean()),
-});
+const Tool = Type.Object({ type: Type.Literal("function"), ...FUNCTION_FIELDS });
 const NamedFunction = Type.Object({ type: Type.Literal("function"), name: FunctionName });
 const ToolChoice = Type.Union([
   Type.Enum(["none", "auto", "required"]),
