@@ -8,10 +8,10 @@ export const QUESTIONS_URL = "/v1/systemone";
 /** It rises whenever the prompt's wording or the arithmetic changes, so that stored answers can be told from new ones. */
 export const PROMPT_VERSION = 1;
 
-export const MOST_QUESTIONS = 64;
-export const MOST_CHOICES = 255;
-export const MOST_LEVELS = 10;
-export const MOST_EXAMPLES = 1024;
+const MOST_QUESTIONS = 64;
+const MOST_CHOICES = 255;
+const MOST_LEVELS = 10;
+const MOST_EXAMPLES = 1024;
 
 const content = (description?: string) =>
   Type.Union([Type.String(), JsonObject, Type.Array(Type.Unknown())], description ? { description } : {});
@@ -22,55 +22,39 @@ export type Content = Static<typeof Content>;
 
 const CLOSED = { additionalProperties: false };
 
-const instructions = maybe(Content, "The question.");
-
-const examplesOf = <Answer extends TSchema>(answer: Answer) =>
-  maybe(
-    Type.Array(Type.Object({ state: Content, answer }, CLOSED), { maxItems: MOST_EXAMPLES }),
+const questionOf = <Kind extends string, Criteria extends TSchema, Answer extends TSchema>(
+  kind: Kind,
+  criteria: Criteria,
+  answer: Answer,
+) => {
+  const Example = Type.Object({ state: Content, answer }, CLOSED);
+  const examples = maybe(
+    Type.Array(Example, { maxItems: MOST_EXAMPLES }),
     "States with their right answers.",
   );
+  const instructions = maybe(Content, "The question.");
+  return Type.Object({ type: Type.Literal(kind), instructions, criteria, examples }, CLOSED);
+};
 
-const ChoiceQuestion = Type.Object(
-  {
-    type: Type.Literal("choice"),
-    instructions,
-    criteria: record(nullable(Content), {
-      maxProperties: MOST_CHOICES,
-      description: "Each choice, with its description or null.",
-    }),
-    examples: examplesOf(Type.String()),
-  },
-  CLOSED,
+const Choices = record(nullable(Content), {
+  maxProperties: MOST_CHOICES,
+  description: "Each choice, with its description or null.",
+});
+const Levels = Type.Array(Content, {
+  minItems: 2,
+  maxItems: MOST_LEVELS,
+  description: "The description of each level. The first is level 0.",
+});
+const YesAndNo = maybe(
+  Type.Object({ true: maybe(Content), false: maybe(Content) }, CLOSED),
+  "What counts as yes, and as no.",
 );
 
-const ScoreQuestion = Type.Object(
-  {
-    type: Type.Literal("score"),
-    instructions,
-    criteria: Type.Array(Content, {
-      minItems: 2,
-      maxItems: MOST_LEVELS,
-      description: "The description of each level. The first is level 0.",
-    }),
-    examples: examplesOf(integer(0, MOST_LEVELS - 1)),
-  },
-  CLOSED,
-);
-
-const NoulQuestion = Type.Object(
-  {
-    type: Type.Literal("noul"),
-    instructions,
-    criteria: maybe(
-      Type.Object({ true: maybe(Content), false: maybe(Content) }, CLOSED),
-      "What counts as yes, and as no.",
-    ),
-    examples: examplesOf(Type.Boolean()),
-  },
-  CLOSED,
-);
-
-export const Question = Type.Union([ChoiceQuestion, ScoreQuestion, NoulQuestion]);
+export const Question = Type.Union([
+  questionOf("choice", Choices, Type.String()),
+  questionOf("score", Levels, integer(0, MOST_LEVELS - 1)),
+  questionOf("noul", YesAndNo, Type.Boolean()),
+]);
 export type Question = Static<typeof Question>;
 
 export const Questions = record(Question, {
