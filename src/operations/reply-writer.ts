@@ -1,7 +1,7 @@
 // What the writers of chat and text replies have in common.
 import { randomUUID } from "node:crypto";
 import type { EngineJob, Probe, Progress, Scores } from "../addon/wire.js";
-import type { Confidence, PromptLogprobs, ReplyChunk, Usage } from "../protocol/reply.js";
+import type { Confidence, PromptLogprobs, ReplyChunk, ReplyHead, Usage } from "../protocol/reply.js";
 import type { Structure } from "../tools/structured-output.js";
 import { ConfidenceScorer } from "./confidence.js";
 import { type Position, positionsOf, promptLogprobs } from "./logprobs.js";
@@ -17,7 +17,7 @@ export type ReplySettings = WorkContext & {
 export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends ReplyChunk, Reply>
   implements Writer<Reply>
 {
-  protected readonly head: { id: string; created: number; model: string; system_fingerprint: string };
+  protected readonly head: ReplyHead;
   protected readonly streams: boolean;
   readonly #promptScores: Scores[][];
   /** One for each job, if the body asks for confidence. */
@@ -30,9 +30,8 @@ export abstract class ReplyWriter<Body extends SamplingBody, Chunk extends Reply
     idPrefix: string,
     private readonly chunkKind: Chunk["object"],
   ) {
-    const id = `${idPrefix}-${randomUUID().replaceAll("-", "")}`;
     this.head = {
-      id,
+      id: `${idPrefix}-${randomUUID().replaceAll("-", "")}`,
       created: Math.floor(Date.now() / 1000),
       model: settings.model,
       system_fingerprint: settings.fingerprint,

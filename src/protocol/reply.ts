@@ -1,5 +1,5 @@
 // OpenAI's replies and stream chunks, with vLLM's `prompt_logprobs`.
-import { type Static, Type } from "typebox";
+import { type Static, type TObject, Type } from "typebox";
 import { ToolCall } from "./request-schema.js";
 import { nullable } from "./schema.js";
 
@@ -56,6 +56,8 @@ const head = {
     Type.String({ description: "Which weights answered. Results of release 1 have none." }),
   ),
 };
+export type ReplyHead = Static<TObject<typeof head>>;
+
 const ChatFinish = Type.Enum(["stop", "length", "tool_calls"]);
 const CompletionFinish = Type.Enum(["stop", "length"]);
 
@@ -118,12 +120,8 @@ export interface ToolCallDelta {
   function: { name?: string; arguments: string };
 }
 
-interface Chunk<Kind, Choice> {
-  id: string;
+interface Chunk<Kind, Choice> extends ReplyHead {
   object: Kind;
-  created: number;
-  model: string;
-  system_fingerprint?: string;
   choices: Choice[];
   /** With `include_usage`: null, until a last chunk that has no choices. */
   usage?: Usage | null;
