@@ -1,10 +1,8 @@
 // A request whose caller waits for the HTTP response. Unless it is stored, its job lives only as long as the wait.
 import type { FastifyReply, FastifyRequest } from "fastify";
-import type { PackedRequest } from "../operations/accept.js";
 import type { AnyOperation } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
-import { DEFAULT_PRIORITY, isFinal } from "../protocol/job.js";
-import { submitJob } from "../queue/intake.js";
+import { isFinal } from "../protocol/job.js";
 import type { JobRecord } from "../queue/job-record.js";
 import { shuttingDown } from "./callers.js";
 import type { ApiContext } from "./context.js";
@@ -13,7 +11,7 @@ import { replyJson } from "./job-json.js";
 import { sendJson } from "./outlet.js";
 
 /** If this process dies, its calls end and are erased after this long. */
-const KEEP_ALIVE_MS = 60_000;
+export const KEEP_ALIVE_MS = 60_000;
 
 export interface Call {
   id: string;
@@ -47,16 +45,6 @@ export async function answerWhole(context: ApiContext, { id, request, reply, sig
   const record = await context.jobs.wait(request.owner, id, Number.POSITIVE_INFINITY, signal);
   checkCompleted(record);
   await sendJson(reply, replyJson(context, record));
-}
-
-export async function submitCall(
-  context: ApiContext,
-  request: FastifyRequest,
-  accepted: PackedRequest,
-): Promise<JobRecord> {
-  const terms = { priority: DEFAULT_PRIORITY, timeoutMs: KEEP_ALIVE_MS, direct: true };
-  const submission = { request: accepted, owner: request.owner, carrier: request.headers, ...terms };
-  return (await submitJob(context, submission, context.policy)).record;
 }
 
 /** Keeps the call alive while it is answered, and erases it after. */

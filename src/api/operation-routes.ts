@@ -5,7 +5,7 @@ import { DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS } from "../protocol/job.js";
 import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
-import { answerCall, answerStored, answerWhole, submitCall } from "./direct-call.js";
+import { answerCall, answerStored, answerWhole, KEEP_ALIVE_MS } from "./direct-call.js";
 import { errorResponsesOf } from "./errors.js";
 import { IdempotencyHeaders, senderOf, submitOnce } from "./idempotency.js";
 import { streamReply } from "./reply-stream.js";
@@ -16,15 +16,11 @@ async function submit(context: ApiContext, url: string, request: FastifyRequest,
   using _share = context.bodies.shareOf(request);
   const checked = await context.bodies.check(request, reply, BODY_CHECKS.call, { url, ...senderOf(request) });
   const { stream, storage } = checked.request;
-  if (!storage?.mode) return { stream, record: await submitCall(context, request, checked.request) };
-  const record = await submitOnce(context, reply, {
-    ...checked,
-    owner: request.owner,
-    priority: DEFAULT_PRIORITY,
-    timeoutMs: 1000 * DEFAULT_TIMEOUT_SECONDS,
-    metadata: storage.metadata,
-  });
-  return { stream, record };
+  const terms = storage?.mode
+    ? { timeoutMs: 1000 * DEFAULT_TIMEOUT_SECONDS, metadata: storage.metadata }
+    : { timeoutMs: KEEP_ALIVE_MS, direct: true };
+  const submission = { ...checked, ...terms, owner: request.owner, priority: DEFAULT_PRIORITY };
+  return { stream, record: await submitOnce(context, reply, submission) };
 }
 
 function schemaOf(operation: AnyOperation) {
