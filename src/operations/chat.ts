@@ -4,7 +4,6 @@ import { type ChatChunk, ChatReply } from "../protocol/reply.js";
 import { activeToolsOf, CHAT_URL, templateVariablesOf, toolUseOf } from "../protocol/request.js";
 import { quote } from "../protocol/request-check.js";
 import { ChatBody } from "../protocol/request-schema.js";
-import { checkStructuredOutput } from "../tools/structured-output.js";
 import { truncatedChatPrompt } from "./chat-truncation.js";
 import { ChatWriter } from "./chat-writer.js";
 import { WITH_CHOICES } from "./choices.js";
@@ -64,7 +63,6 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply, ChatChunk> = 
   bodySchema: ChatBody,
   replySchema: ChatReply,
   keyField: "messages",
-  checkGrammar: checkStructuredOutput,
 
   check(body, limits) {
     checkSampling(body, limits);
@@ -84,8 +82,6 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply, ChatChunk> = 
     body.tools,
     body.messages.map(({ role, content }) => [role, content]),
   ],
-
-  cacheKey: (body) => body.prompt_cache_key,
 
   replyExtent(body) {
     // A chat's prompt shows in its reply only when it is scored.

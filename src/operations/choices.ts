@@ -2,6 +2,7 @@
 import { constraintOf } from "../protocol/constraint.js";
 import type { Framing } from "../protocol/framing.js";
 import type { ChatReply, CompletionReply, ReplyChunk } from "../protocol/reply.js";
+import { checkStructuredOutput } from "../tools/structured-output.js";
 import type { ReplyReader, Sampling } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
 
@@ -36,4 +37,6 @@ const framing: Framing<ReplyChunk> = {
   errorEvent: (error) => ({ data: JSON.stringify({ error }) }),
 };
 
-export const WITH_CHOICES = { reader, sampling, framing };
+const cacheKey = (body: SamplingBody) => body.prompt_cache_key;
+
+export const WITH_CHOICES = { reader, sampling, framing, cacheKey, checkGrammar: checkStructuredOutput };

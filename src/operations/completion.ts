@@ -4,7 +4,6 @@ import { type CompletionChunk, CompletionReply } from "../protocol/reply.js";
 import { COMPLETION_URL, promptsOf } from "../protocol/request.js";
 import { CompletionBody, MAX_CHOICES } from "../protocol/request-schema.js";
 import { type VariableFields, withVariablesFilled } from "../protocol/variables.js";
-import { checkStructuredOutput } from "../tools/structured-output.js";
 import { WITH_CHOICES } from "./choices.js";
 import { CompletionWriter } from "./completion-writer.js";
 import { engineJobsOf } from "./engine-jobs.js";
@@ -37,7 +36,6 @@ export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply,
   bodySchema: CompletionBody,
   replySchema: CompletionReply,
   keyField: "prompt",
-  checkGrammar: checkStructuredOutput,
 
   check(body, limits) {
     checkSampling(body, limits);
@@ -51,8 +49,6 @@ export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply,
   },
 
   sortKey: (body) => promptsOf(body)[0],
-
-  cacheKey: (body) => body.prompt_cache_key,
 
   replyExtent: (body) => extentOf(body, promptsOf(body).map(estimateTokens), scoringOf(body)),
 
