@@ -12,7 +12,7 @@ import {
 } from "../protocol/responses.js";
 import { chat } from "./chat.js";
 import type { Answer, Operation, WorkContext } from "./operation.js";
-import { chatOf, inOwnWords } from "./responses/as-chat.js";
+import { chatOf, throwInOwnWords } from "./responses/as-chat.js";
 import { itemsOf, jobIdOf, responseNotFound, termsOf, withPast } from "./responses/conversation.js";
 import { framing, queuedEvent, unanswered } from "./responses/events.js";
 import { ResponseBuilder, settingsJson } from "./responses/response-builder.js";
@@ -26,7 +26,7 @@ function rewording<T>(action: () => T): T {
   try {
     return action();
   } catch (error) {
-    throw inOwnWords(error);
+    throwInOwnWords(error);
   }
 }
 
@@ -125,9 +125,9 @@ export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseR
         }),
     };
     // The chat's chunks are always wanted, but the engine need report tokens as they come only if someone listens.
-    const { jobs, writer } = await chat.prepare({ ...asChat, stream: true }, listening).catch((error) => {
-      throw inOwnWords(error);
-    });
+    const { jobs, writer } = await chat
+      .prepare({ ...asChat, stream: true }, listening)
+      .catch(throwInOwnWords);
     return {
       jobs: jobs.map((job) => ({ ...job, stream: asChat.stream === true })),
       writer: {

@@ -75,13 +75,9 @@ const NAMES: [chat: RegExp, own: string][] = [
   [/^messages\b/, "input"],
 ];
 
-export function inOwnWords(error: unknown): unknown {
-  if (!(error instanceof PlateauError)) return error;
+export function throwInOwnWords(error: unknown): never {
+  if (!(error instanceof PlateauError)) throw error;
+  const { status, code, message, param } = error;
   const renamed = (text: string) => NAMES.reduce((all, [chat, own]) => all.replace(chat, own), text);
-  return new PlateauError(
-    error.status,
-    error.code,
-    renamed(error.message),
-    error.param && renamed(error.param),
-  );
+  throw new PlateauError(status, code, renamed(message), param && renamed(param));
 }
