@@ -59,6 +59,6 @@ export function packRequest({ url, body }: InferenceRequest): PackedRequest {
     reply: operation.replyExtent(body),
     json: new TextEncoder().encode(stringifyJson(body)),
     storage: operation.storage?.termsOf(body),
-    cacheKey: cacheKeyOf({ url, body } as InferenceRequest),
+    cacheKey: cacheKeyOf({ url, body }),
   };
 }

@@ -15,7 +15,7 @@ export interface Scoring {
 }
 
 /** What each operation reads from its body in its own way. */
-export interface OperationFields extends Scoring {
+interface OperationFields extends Scoring {
   /** The field that an error about the prompt names. */
   promptField: string;
   grammar: EngineJob["grammar"];
@@ -30,8 +30,8 @@ const PACKED_SCORE_BYTES = 8;
 /** A job's probes, and the probabilities that they give. */
 const CONFIDENCE_HEAP_BYTES = 256 * MOST_PROBES;
 /** The largest replies that fit in the worker's plan. */
-export const MAX_REPLY_SCORES = 2 ** 18;
-export const MAX_REPLY_TOKENS = 4_000_000;
+const MAX_REPLY_SCORES = 2 ** 18;
+const MAX_REPLY_TOKENS = 4_000_000;
 
 /** Below this, dividing logits by it overflows. */
 const LEAST_TEMPERATURE = 1e-5;
@@ -110,25 +110,21 @@ function lengthsFor(
 
 /** A job that generates nothing. */
 export function promptOnlyJob(prompt: Int32Array, work: WorkContext): EngineJob {
-  const { adapter, owner, priority } = work;
-  const nothing = {
+  return {
+    prompt,
     maxTokens: 0,
+    choices: 1,
+    beams: 1,
+    lengthPenalty: 1,
+    sampling: samplingOf({}, work),
     stop: [],
     stream: false,
     logprobs: null,
     promptLogprobs: null,
     grammar: null,
-  };
-  return {
-    prompt,
-    choices: 1,
-    beams: 1,
-    lengthPenalty: 1,
-    sampling: samplingOf({}, work),
-    adapter,
-    owner,
-    priority,
-    ...nothing,
+    adapter: work.adapter,
+    owner: work.owner,
+    priority: work.priority,
   };
 }
 

@@ -62,7 +62,7 @@ export function promptLogprobs(vocabulary: Vocabulary, positions: Iterable<Posit
 }
 
 /** In Unicode characters, as Python counts them. */
-export function charactersIn(bytes: Uint8Array): number {
+function charactersIn(bytes: Uint8Array): number {
   return bytes.reduce((count, byte) => count + ((byte & 0xc0) === 0x80 ? 0 : 1), 0);
 }
 

@@ -48,10 +48,8 @@ export function refuseFields(
   isRefused: (field: string, value: unknown) => boolean,
   fix: string,
 ): void {
-  const fields = isRecord(object) ? Object.keys(object) : [];
-  const field = fields.find(
-    (name) => Reflect.get(object as object, name) && isRefused(name, Reflect.get(object as object, name)),
-  );
+  if (!isRecord(object)) return;
+  const field = Object.keys(object).find((name) => object[name] && isRefused(name, object[name]));
   if (field === undefined) return;
   const param = `${path}.${shorten(field)}`;
   throw badRequest("unsupported_field", `${param} is not supported. ${fix}`, param);

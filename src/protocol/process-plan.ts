@@ -44,7 +44,7 @@ export const WORKER_PLAN = {
   side_threads_bytes: SIDE_THREAD_BYTES,
 };
 
-export function redisPlan(maxStoredBytes: number) {
+function redisPlan(maxStoredBytes: number) {
   return {
     /** The server, and the copies of the largest result on its way through a script to the append-only file. */
     runtime_bytes: 256 * MIB,
