@@ -1,5 +1,5 @@
 // API keys, and the owner that each one stands for.
-import { createHash, timingSafeEqual } from "node:crypto";
+import { hash, timingSafeEqual } from "node:crypto";
 import { PlateauError } from "../protocol/errors.js";
 import { DEFAULT_OWNER, OWNER } from "../protocol/job.js";
 import type { Api } from "./context.js";
@@ -18,9 +18,7 @@ export const OPERATOR = "*";
 /** An operator has no jobs or files, and can change nothing. */
 const OPERATORS_ROUTES = /^\/($|status\/|metrics$|v1\/(usage|workers|models))/;
 
-function digestOf(secret: string): Buffer {
-  return createHash("sha256").update(secret).digest();
-}
+const digestOf = (secret: string) => hash("sha256", secret, "buffer");
 
 /** Each is `[OWNER=]SECRET`. Equals signs at the very end are base64 padding. No message quotes a secret. */
 export function parseApiKeys(texts: readonly string[], operatorSecrets: readonly string[] = []): ApiKey[] {

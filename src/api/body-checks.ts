@@ -8,7 +8,7 @@ import { stringifyJson } from "../protocol/json.js";
 import { parseBody } from "../protocol/json-body.js";
 import type { Limits } from "../protocol/limits.js";
 import { checkJsonDepth, checkShape } from "../protocol/request-check.js";
-import { nullable } from "../protocol/schema.js";
+import { integer, maybe } from "../protocol/schema.js";
 import { idempotencyOf, parseSubmission, type Sender } from "../queue/submission.js";
 import { defineTask, type Effort } from "../system/side-thread.js";
 
@@ -18,8 +18,8 @@ export interface Body<Extra> {
   extra: Extra;
 }
 
-const model = Type.Optional(nullable(Type.String()));
-export const Tokens = Type.Array(Type.Integer({ minimum: 0, maximum: 2 ** 31 - 1 }));
+const model = maybe(Type.String());
+export const Tokens = Type.Array(integer(0));
 export const DetokenizeBody = Type.Object({ model, tokens: Tokens });
 export const TokenizeBody = Type.Object({
   model,
