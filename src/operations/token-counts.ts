@@ -1,4 +1,5 @@
 // Reads the two shapes of `usage` that several operations share.
+import type { QuestionsReply } from "../protocol/questions.js";
 import type { Usage } from "../protocol/reply.js";
 import type { TokenCounts } from "./operation.js";
 
@@ -11,11 +12,7 @@ export function promptCompletionCounts(usage: Partial<Usage>): TokenCounts {
   };
 }
 
-export function inputOutputCounts(usage: {
-  input_tokens: number;
-  input_tokens_details: { cached_tokens: number };
-  output_tokens: number;
-}): TokenCounts {
+export function inputOutputCounts(usage: QuestionsReply["usage"]): TokenCounts {
   const { input_tokens: input, input_tokens_details: details, output_tokens: output } = usage;
   return { input, cached: details.cached_tokens, output };
 }
