@@ -4,17 +4,9 @@ import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseText } from "csv-parse/sync";
 import { badRequest } from "../../protocol/errors.js";
 import { isGuarded, unguard } from "../table/formula-guard.js";
-import {
-  absentFields,
-  type Header,
-  headerNotices,
-  isBlank,
-  likeliestHeader,
-  MAX_TITLE_ROWS,
-} from "../table/header.js";
+import { type Header, headerNotices, isBlank, likeliestHeader, MAX_TITLE_ROWS } from "../table/header.js";
 import { type Records, unreadable } from "../table/records.js";
 import { RowCounts } from "../table/row-counts.js";
-import { missingField } from "../table/template.js";
 import { CODE_FENCE } from "./json-lines.js";
 import type { TextFile } from "./text-file.js";
 
@@ -32,6 +24,8 @@ const DIALECT: Options = {
 
 interface CsvHeader extends Header {
   delimiter: string;
+  /** Unlike `columns`, this counts the blank cells at the end of the line. */
+  cellCount: number;
   /** Whether a space follows each delimiter. */
   spaced: boolean;
   /** Whether we wrote the file, and so put an apostrophe before each cell that looks like a formula. */
@@ -47,7 +41,8 @@ function candidates(head: string, delimiter: string): CsvHeader[] {
     const spaced = named.length > 1 && named.slice(1).every((cell) => cell.startsWith(" "));
     const names = named.map((cell) => (spaced ? cell.trim().replace(/^"(.*)"$/, "$1") : cell.trim()));
     const guarded = isGuarded(names);
-    return { delimiter, rowsAbove, columns: guarded ? names.map(unguard) : names, spaced, guarded };
+    const columns = guarded ? names.map(unguard) : names;
+    return { delimiter, rowsAbove, columns, cellCount: cells.length, spaced, guarded };
   });
 }
 
@@ -56,16 +51,9 @@ function findHeader(head: string, fields: string[]): CsvHeader {
   const best = likeliestHeader(all, fields);
   if (!best)
     throw unreadable(head.trim() ? "A quote in the header is never closed." : "The file has no rows.");
-  const [field] = absentFields(best.columns, fields);
-  if (field !== undefined) throw missingField(field, best.columns);
   const parts = all.filter(({ rowsAbove }) => rowsAbove === best.rowsAbove);
-  const hasDelimiter = parts.some(({ columns }) => columns.length > 1) || headerEndsInDelimiter(head, best);
+  const hasDelimiter = best.cellCount > 1 || parts.some(({ columns }) => columns.length > 1);
   return hasDelimiter ? best : { ...best, delimiter: NO_DELIMITER };
-}
-
-function headerEndsInDelimiter(head: string, { delimiter, rowsAbove }: CsvHeader): boolean {
-  const options = { ...DIALECT, delimiter, to: rowsAbove + 1, skip_records_with_error: true };
-  return (parseText(head, options)[rowsAbove]?.length ?? 0) > 1;
 }
 
 function unclosedQuote(line: number) {
