@@ -70,6 +70,19 @@ async function gunzip(file: FileHandle, options: Options, limit: UnpackLimit): P
   );
 }
 
+/** A library can find damage when it opens a file, or at any record. */
+async function reportingDamage(what: string, opening: Promise<Records>): Promise<Records> {
+  const records = await opening.catch((error) => Promise.reject(damaged(what, error)));
+  async function* read() {
+    try {
+      yield* records.read();
+    } catch (error) {
+      throw damaged(what, error);
+    }
+  }
+  return { ...records, read };
+}
+
 async function binaryFile(
   file: FileHandle,
   path: string,
@@ -83,15 +96,13 @@ async function binaryFile(
     digest: hash.digest("hex"),
     // Each format's libraries are loaded only for a file of that format.
     async records(fields) {
-      if (kindOf(file) === "parquet")
-        return (await import("../parquet/read.js")).openParquet(file, limit, path);
+      if (kindOf(file) === "parquet") {
+        const { openParquet } = await import("../parquet/read.js");
+        return reportingDamage("Parquet file", openParquet(file, limit, path));
+      }
       strings = await StringStore.temporary(options.scratchFolder);
-      return (await import("../xlsx/read.js")).openXlsx(file, {
-        fields,
-        sheet: options.sheet,
-        limit,
-        strings,
-      });
+      const { openXlsx } = await import("../xlsx/read.js");
+      return reportingDamage("workbook", openXlsx(file, { fields, sheet: options.sheet, limit, strings }));
     },
     async [Symbol.asyncDispose]() {
       await Promise.all([file.close(), strings?.[Symbol.asyncDispose]()]);

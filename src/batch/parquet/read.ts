@@ -5,7 +5,7 @@ import { quote } from "../../protocol/request-check.js";
 import { formatBytes } from "../../protocol/units.js";
 import { type Cell, MAX_CELL_LENGTH, MAX_CELL_VALUES, textOf } from "../table/cell.js";
 import type { ParquetType } from "../table/parquet-type.js";
-import { damaged, type Records, unreadable } from "../table/records.js";
+import { type Records, unreadable } from "../table/records.js";
 import { CELL_BYTES, type UnpackLimit } from "../table/unpack-limit.js";
 import { ARROW_SCHEMA_KEY } from "./arrow.js";
 import { Assembler } from "./assemble.js";
@@ -89,7 +89,8 @@ function* rowsOf(footer: FileMetaData, columns: FileColumn[], limit: UnpackLimit
   }
 }
 
-async function open(file: FileHandle, limit: UnpackLimit, path: string): Promise<Records> {
+/** The folders in `path` give the partition columns. */
+export async function openParquet(file: FileHandle, limit: UnpackLimit, path: string): Promise<Records> {
   const footer = await readFooter(file);
   limit.check(declaredBytes(footer));
   const columns = fileColumns(file, footer);
@@ -111,17 +112,8 @@ async function open(file: FileHandle, limit: UnpackLimit, path: string): Promise
     parquet: { columns: [...types, ...partitions.map(({ type }) => type)] },
     async *read() {
       let line = 0;
-      try {
-        for (const cells of rowsOf(footer, columns, limit))
-          yield { line: ++line, cells: cells.concat(partitionCells) };
-      } catch (error) {
-        throw damaged("Parquet file", error);
-      }
+      for (const cells of rowsOf(footer, columns, limit))
+        yield { line: ++line, cells: cells.concat(partitionCells) };
     },
   };
-}
-
-/** The folders in `path` give the partition columns. */
-export function openParquet(file: FileHandle, limit: UnpackLimit, path: string): Promise<Records> {
-  return open(file, limit, path).catch((error) => Promise.reject(damaged("Parquet file", error)));
 }

@@ -4,7 +4,7 @@ import { quote } from "../../protocol/request-check.js";
 import { cellOfJson, promptTextOf } from "../table/cell.js";
 import { Names } from "../table/column.js";
 import { headerNotices } from "../table/header.js";
-import { damaged, type Records, type TableRecord } from "../table/records.js";
+import type { Records, TableRecord } from "../table/records.js";
 import { RowCounts } from "../table/row-counts.js";
 import type { UnpackLimit } from "../table/unpack-limit.js";
 import { Archive } from "./archive.js";
@@ -72,7 +72,10 @@ async function* recordsOf(
   }
 }
 
-async function open(file: FileHandle, { fields, sheet, limit, strings }: WorkbookOptions): Promise<Records> {
+export async function openXlsx(
+  file: FileHandle,
+  { fields, sheet, limit, strings }: WorkbookOptions,
+): Promise<Records> {
   const workbook = await openWorkbook(await Archive.open(file, limit), strings, limit);
   const header = await findHeader(workbook, fields, sheet);
   const found = await scan(workbook, header, limit);
@@ -85,16 +88,6 @@ async function open(file: FileHandle, { fields, sheet, limit, strings }: Workboo
     unit: "Row",
     notices: noticesOf(table, Boolean(sheet)),
     counts,
-    async *read() {
-      try {
-        yield* recordsOf(table, counts, limit);
-      } catch (error) {
-        throw damaged("workbook", error);
-      }
-    },
+    read: () => recordsOf(table, counts, limit),
   };
-}
-
-export function openXlsx(file: FileHandle, options: WorkbookOptions): Promise<Records> {
-  return open(file, options).catch((error) => Promise.reject(damaged("workbook", error)));
 }
