@@ -4,6 +4,7 @@ import { promptTextOf } from "../table/cell.js";
 import { absentFields, type Header, likeliestHeader, MAX_TITLE_ROWS } from "../table/header.js";
 import { unreadable } from "../table/records.js";
 import { fold } from "../table/template.js";
+import { quotedList } from "../table/wording.js";
 import { type Layout, LayoutCursor, readLayout } from "./layout.js";
 import { readSheet } from "./sheet.js";
 import type { Sheet, Workbook } from "./workbook.js";
@@ -13,11 +14,7 @@ export interface SheetHeader extends Header {
   layout: Layout;
 }
 
-export const namesOf = (sheets: Sheet[]) =>
-  sheets
-    .slice(0, 30)
-    .map(({ name }) => quote(name))
-    .join(", ");
+export const namesOf = (sheets: Sheet[]) => quotedList(sheets.map(({ name }) => name));
 
 async function headerOf(
   workbook: Workbook,
