@@ -1,6 +1,5 @@
 // Puts one row of a column together from its leaves' entries. A list, a map or a struct becomes JSON.
-import type { TypedCell } from "../table/cell.js";
-import { MAX_CELL_LENGTH, MAX_CELL_VALUES } from "../table/cell.js";
+import { MAX_CELL_LENGTH, MAX_CELL_VALUES, type TypedCell } from "../table/cell.js";
 import { isDouble } from "../table/column.js";
 import { extensionOf } from "./arrow.js";
 import { exactText } from "./conversion.js";
