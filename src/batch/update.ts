@@ -52,13 +52,8 @@ export async function* reusableResults(
     if (next.done || !next.value.startsWith(digest)) continue;
     const result: RowResult = JSON.parse(reader.read(Number(next.value.split("\t")[1])));
     next = await results.next();
-    const {
-      index,
-      line,
-      custom_id,
-      requestKey: stamp,
-    } = plan.read({ start: Number(start), end: Number(end) });
-    if (stamp && isValidUnder(result, stamp))
-      yield { row: index, result: { ...result, line, custom_id, stamp, copied: undefined } };
+    const { index, line, custom_id, requestKey } = plan.read({ start: Number(start), end: Number(end) });
+    if (requestKey && isValidUnder(result, requestKey))
+      yield { row: index, result: { ...result, line, custom_id, stamp: requestKey, copied: undefined } };
   }
 }
