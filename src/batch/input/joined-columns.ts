@@ -4,21 +4,20 @@ import { Column } from "../table/column.js";
 import type { Records } from "../table/records.js";
 import { fold } from "../table/template.js";
 
-type Placed = { place: number; column: Column };
-
 export class JoinedColumns {
   readonly all: Column[] = [];
 
   /** Returns a function that puts a record's cells in their places, and shows each to its column. */
   add({ columns, parquet }: Pick<Records, "columns" | "parquet">): (cells: (Cell | undefined)[]) => Cell[] {
-    const free = this.#byFoldedName();
+    const free = this.#placesByFoldedName();
     const places = columns.map((name, at) => {
       const type = parquet?.columns[at];
       const alike = free.get(fold(name)) ?? [];
-      const exact = alike.findIndex(({ column }) => column.name === name);
-      const [match] = alike.splice(Math.max(0, exact), 1);
-      match?.column.join(type);
-      return match?.place ?? this.all.push(new Column(name, type)) - 1;
+      const exact = alike.findIndex((place) => this.all[place]?.name === name);
+      const [place] = alike.splice(Math.max(0, exact), 1);
+      if (place === undefined) return this.all.push(new Column(name, type)) - 1;
+      this.all[place]?.join(type);
+      return place;
     });
     return (cells) => {
       const placed: Cell[] = this.all.map(() => null);
@@ -30,12 +29,12 @@ export class JoinedColumns {
     };
   }
 
-  #byFoldedName(): Map<string, Placed[]> {
-    const groups = new Map<string, Placed[]>();
+  #placesByFoldedName(): Map<string, number[]> {
+    const groups = new Map<string, number[]>();
     for (const [place, column] of this.all.entries()) {
       const key = fold(column.name);
       const group = groups.get(key) ?? [];
-      group.push({ place, column });
+      group.push(place);
       groups.set(key, group);
     }
     return groups;
