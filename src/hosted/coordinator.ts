@@ -21,7 +21,6 @@ interface Term {
   runs: Map<string, BatchRun>;
   /** The last to end, oldest first. */
   ended: BatchRecord[];
-  over: boolean;
 }
 
 function remember({ ended }: Term, record: BatchRecord): void {
@@ -94,10 +93,10 @@ export class Coordinator {
 
   /** With no term, the next one finds the batch on disk. */
   begin(record: BatchRecord, term = this.#term): void {
-    if (!term || term.over || term.runs.has(record.id)) return;
+    if (!term || term !== this.#term || term.runs.has(record.id)) return;
     const { files, records, lease } = this;
     const fence = () => {
-      if (term.over || !lease.isCertain) throw leaseInDoubt();
+      if (term !== this.#term || !lease.isCertain) throw leaseInDoubt();
     };
     const run = new BatchRun(
       {
@@ -153,7 +152,7 @@ export class Coordinator {
 
   #startTerm(): void {
     if (this.#term) return;
-    const term: Term = { runs: new Map(), ended: [], over: false };
+    const term: Term = { runs: new Map(), ended: [] };
     this.#term = term;
     this.files.recount();
     const resumeAll = async () => {
@@ -169,7 +168,6 @@ export class Coordinator {
   #endTerm(): void {
     const term = this.#term;
     if (!term) return;
-    term.over = true;
     this.#term = undefined;
     const stopped = Promise.all([...term.runs.values()].map((run) => run.stop()));
     this.#changing = this.#changing.then(async () => void (await stopped));
