@@ -47,14 +47,9 @@ function bareQuestion(written: unknown): unknown {
   return isList ? { ...question, criteria: orderedObject(criteria.map((label) => [label, null])) } : question;
 }
 
-function withWrittenExamples(
-  name: string,
-  question: Question,
-  { examples }: Record<string, unknown>,
-): Question {
-  const set = new LabelSet(name, question);
+function withWrittenExamples(set: LabelSet, { examples }: Record<string, unknown>): Question {
   const written = [examples ?? []].flat().map((example, at) => {
-    const place = `Example ${at + 1} of ${quote(name)}`;
+    const place = `Example ${at + 1} of ${quote(set.name)}`;
     const { state, answer } = isRecord(example) ? example : ({} as Record<string, unknown>);
     if (state == null || typeof answer !== "string") throw new Error(`${place} needs a state and an answer.`);
     return { place, state, answer };
@@ -77,7 +72,7 @@ function questionsOf(parsed: unknown, limits: Limits): Questions {
   return check(
     Object.entries(bare).map(([name, question]) => [
       name,
-      withWrittenExamples(name, question, written[name] as Record<string, unknown>),
+      withWrittenExamples(new LabelSet(name, question), written[name] as Record<string, unknown>),
     ]),
   );
 }
