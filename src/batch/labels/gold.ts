@@ -61,17 +61,14 @@ export class GoldColumn {
     const unknown = [...this.#unknown]
       .map(([text, rowId]) => `${quote(text)} (${shorten(rowId)})`)
       .join(", ");
-    const counts: [number, string][] = [
-      [
-        this.unknownCells,
+    const notices: string[] = [];
+    if (this.unknownCells > 0)
+      notices.push(
         `Gold cells that are no label, and are not scored: ${count(this.unknownCells)}, such as ${unknown}.`,
-      ],
-      [
-        this.exampleCells,
-        `Gold rows that are also examples, and are not scored: ${count(this.exampleCells)}.`,
-      ],
-    ];
-    return counts.flatMap(([cells, notice]) => (cells > 0 ? notice : []));
+      );
+    if (this.exampleCells > 0)
+      notices.push(`Gold rows that are also examples, and are not scored: ${count(this.exampleCells)}.`);
+    return notices;
   }
 }
 
