@@ -102,13 +102,8 @@ export async function* copyLines(
   let filled = 0;
   for await (const { descriptor, start, end } of ranges) {
     for (let position = start; position < end; ) {
-      const read = readSync(
-        descriptor,
-        block,
-        filled,
-        Math.min(RANGE_BYTES - filled, end - position),
-        position,
-      );
+      const wanted = Math.min(RANGE_BYTES - filled, end - position);
+      const read = readSync(descriptor, block, filled, wanted, position);
       if (read === 0) throw new Error("A file of results has been cut short.");
       position += read;
       filled += read;
