@@ -1,7 +1,12 @@
 // Every metric, computed from one reading of the fleet. A worker's series end with it, and none names a job.
 import { type Attributes, ValueType } from "@opentelemetry/api";
 import { millisToHrTime } from "@opentelemetry/core";
-import { AggregationTemporality, DataPointType, type MetricData } from "@opentelemetry/sdk-metrics";
+import {
+  AggregationTemporality,
+  type DataPoint,
+  DataPointType,
+  type MetricData,
+} from "@opentelemetry/sdk-metrics";
 import { plannedBytes } from "../protocol/plan.js";
 import type { TotalUsage } from "../protocol/usage.js";
 import { backlogByModel, type FleetReading, OWED_STATES, owedBy } from "./fleet.js";
@@ -174,6 +179,18 @@ function headOf(name: string, description: string, unit = "") {
   };
 }
 
+function metricsFrom<Source>(
+  definitions: Definition<Source>[],
+  pointsOf: (read: (source: Source) => Series) => DataPoint<number>[],
+): MetricData[] {
+  const asSeries = (value: number | Series): Series => (typeof value === "number" ? [[value]] : value);
+  return definitions.map(({ name, description, kind, read }) => ({
+    ...headOf(`plateau.${name}`, description),
+    ...kind,
+    dataPoints: pointsOf((source) => asSeries(read(source))),
+  }));
+}
+
 function bucketed({ counts, sumSeconds }: Histogram, boundaries: number[]) {
   return {
     buckets: { boundaries, counts },
@@ -202,24 +219,6 @@ export function metricsOf(reading: FleetReading, usage: TotalUsage[]): MetricDat
     reading.workers.flatMap(({ id, model, report }) =>
       points(read(report), report.startedAt, { model, worker: id }),
     );
-  const asSeries = (value: number | Series): Series => (typeof value === "number" ? [[value]] : value);
-  const readFrom =
-    <Source>(source: Source, since: number) =>
-    ({ name, description, kind, read }: Definition<Source>): MetricData => {
-      return {
-        ...headOf(`plateau.${name}`, description),
-        ...kind,
-        dataPoints: points(asSeries(read(source)), since),
-      };
-    };
-
-  const ofWorkers = OF_A_WORKER.map(({ name, description, kind, read }): MetricData => {
-    return {
-      ...headOf(`plateau.${name}`, description),
-      ...kind,
-      dataPoints: perWorker((report) => asSeries(read(report))),
-    };
-  });
   const firstToken: MetricData = {
     ...headOf("plateau.time_to_first_token_seconds", "From the engine's receiving a job to its first token."),
     dataPointType: DataPointType.HISTOGRAM,
@@ -237,9 +236,9 @@ export function metricsOf(reading: FleetReading, usage: TotalUsage[]): MetricDat
     };
   });
   return [
-    ...OF_THE_FLEET.map(readFrom(reading, reading.at)),
-    ...OF_THE_OWNERS.map(readFrom(usage, USAGE_COUNTED_SINCE)),
-    ...ofWorkers,
+    ...metricsFrom(OF_THE_FLEET, (read) => points(read(reading), reading.at)),
+    ...metricsFrom(OF_THE_OWNERS, (read) => points(read(usage), USAGE_COUNTED_SINCE)),
+    ...metricsFrom(OF_A_WORKER, perWorker),
     firstToken,
     ...genAi,
   ].filter((metric) => metric.dataPoints.length > 0);
