@@ -1,23 +1,22 @@
 // The attempts made to deliver a subject's event, kept in Redis for as long as the subject.
 import type { Redis } from "ioredis";
 import { type Static, Type } from "typebox";
+import { nullable, Seconds, secondsOf } from "../protocol/schema.js";
 import { eventIdOf } from "./event.js";
 
 const ATTEMPT_VERSION = 1;
 const MAX_ATTEMPTS_KEPT = 32;
 
-const Seconds = Type.Integer({ description: "Seconds since the epoch." });
-
 export const Delivery = Type.Object({
   event_id: Type.String({ description: "The event's id, and its webhook-id header." }),
   status: Type.Enum(["pending", "delivered", "failed"]),
-  next_attempt_at: Type.Union([Seconds, Type.Null()]),
+  next_attempt_at: nullable(Seconds),
   attempts: Type.Array(
     Type.Object({
       at: Seconds,
       duration_ms: Type.Integer(),
-      status_code: Type.Union([Type.Integer(), Type.Null()]),
-      error: Type.Union([Type.String(), Type.Null()]),
+      status_code: nullable(Type.Integer()),
+      error: nullable(Type.String()),
       manual: Type.Boolean({ description: "It was asked for, and is no part of the retry schedule." }),
     }),
     { description: `The last ${MAX_ATTEMPTS_KEPT}, oldest first.` },
@@ -48,7 +47,7 @@ export function deliveryOf(subjectId: string, attempts: Attempt[]): Delivery {
     status,
     next_attempt_at: status === "pending" && scheduled?.nextAt ? Math.ceil(scheduled.nextAt / 1000) : null,
     attempts: attempts.map(({ at, durationMs, statusCode, error, manual }) => {
-      return { at: Math.floor(at / 1000), duration_ms: durationMs, status_code: statusCode, error, manual };
+      return { at: secondsOf(at), duration_ms: durationMs, status_code: statusCode, error, manual };
     }),
   };
 }
