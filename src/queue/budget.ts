@@ -1,7 +1,7 @@
 // The bound on bytes in Redis. Jobs charge the same total from their own scripts.
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import { messageOf, PlateauError } from "../protocol/errors.js";
+import { messageOf } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { repeat } from "../system/repeat.js";
 import { OWNER_TOTALS_LUA } from "./owner-index.js";
@@ -45,7 +45,6 @@ local jobs = redis.call("ZCARD", key("retained")) + redis.call("ZCARD", key("dea
 return {tonumber(redis.call("HGET", key("totals"), "bytes") or 0), jobs}
 `);
 
-const ADVICE = "Try again later, or delete finished jobs.";
 const WATCH_MS = 10_000;
 const WARNING_SHARE = 0.8;
 const WARNING_SPACING_MS = 600_000;
@@ -57,22 +56,6 @@ function nearlyFull(bytes: number, jobs: number, maxBytes: number, retentionMs: 
     `Stored jobs take ${formatBytes(bytes)} of --max-stored (${formatBytes(maxBytes)}), and at the limit new ones get a 429. ` +
     `At ${formatBytes(jobBytes)} a job, it holds ${perSecond} jobs a second for all of --retention. ` +
     "Raise --max-stored, lower --retention, or delete the jobs that have been read."
-  );
-}
-
-export function storageFull(maxBytes: number): PlateauError {
-  return new PlateauError(
-    429,
-    "storage_full",
-    `The stored jobs and results of all owners have reached --max-stored (${formatBytes(maxBytes)}). ${ADVICE}`,
-  );
-}
-
-export function ownerStorageFull(owner: string, maxBytes: number): PlateauError {
-  return new PlateauError(
-    429,
-    "storage_full",
-    `The stored jobs and results of the owner "${owner}" have reached --max-stored-per-owner (${formatBytes(maxBytes)}). ${ADVICE}`,
   );
 }
 

@@ -6,7 +6,6 @@ import { PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
 import { traceSubmit } from "../telemetry/spans.js";
 import { bucketOf } from "./affinity.js";
-import { ownerStorageFull, storageFull } from "./budget.js";
 import { withEarlierResponses } from "./conversations.js";
 import { newId } from "./ids.js";
 import { type JobRecord, recordOf } from "./job-record.js";
@@ -19,8 +18,14 @@ import type { Store } from "./store.js";
 import type { Submission } from "./submission.js";
 
 function errorFor(refusal: Refusal, owner: string, policy: Policy): PlateauError {
-  if (refusal === "storage_full") return storageFull(policy.maxStoredBytes);
-  if (refusal === "owner_storage_full") return ownerStorageFull(owner, storedBytesPerOwner(policy));
+  if (refusal === "storage_full" || refusal === "owner_storage_full") {
+    const cause =
+      refusal === "storage_full"
+        ? `all owners have reached --max-stored (${formatBytes(policy.maxStoredBytes)})`
+        : `the owner "${owner}" have reached --max-stored-per-owner (${formatBytes(storedBytesPerOwner(policy))})`;
+    const message = `The stored jobs and results of ${cause}. Try again later, or delete finished jobs.`;
+    return new PlateauError(429, "storage_full", message);
+  }
   if (refusal === "conflict") {
     const message = "This Idempotency-Key was used with a different body. Give each job a key of its own.";
     return new PlateauError(422, "idempotency_conflict", message, "Idempotency-Key");
