@@ -4,6 +4,7 @@ import type { Redis } from "ioredis";
 import { type Static, Type } from "typebox";
 import { type ErrorBody, PlateauError } from "../protocol/errors.js";
 import { formatBytes } from "../protocol/units.js";
+import { Gate } from "../system/gate.js";
 import { newId } from "./ids.js";
 import { FORMAT_VERSION, key } from "./keys.js";
 import { defineScript } from "./script.js";
@@ -33,24 +34,20 @@ export async function answerCall(redis: Redis, id: string, given: ControlAnswer)
 }
 
 export class Control {
-  #pendingBytes = 0;
+  readonly #pending = new Gate(MOST_PENDING_BYTES);
 
   constructor(private readonly store: Store) {}
 
   async ask<T>(model: string, call: ControlCall, signal: AbortSignal): Promise<T> {
     const bytes = CALL_BYTES + (call.op === "tokenize" ? 2 * call.text.length : 8 * call.tokens.length);
-    if (this.#pendingBytes > 0 && this.#pendingBytes + bytes > MOST_PENDING_BYTES) {
+    using share = this.#pending.tryEnter(bytes);
+    if (!share) {
       const message = `${formatBytes(MOST_PENDING_BYTES)} of tokenizer calls are waiting. Try again later.`;
       throw new PlateauError(429, "queue_full", message);
     }
-    this.#pendingBytes += bytes;
-    try {
-      const given = await this.#exchange(model, call, signal);
-      if ("value" in given) return given.value as T;
-      throw new PlateauError(given.status, given.error.code, given.error.message, given.error.param);
-    } finally {
-      this.#pendingBytes -= bytes;
-    }
+    const given = await this.#exchange(model, call, signal);
+    if ("value" in given) return given.value as T;
+    throw new PlateauError(given.status, given.error.code, given.error.message, given.error.param);
   }
 
   async #exchange(model: string, call: ControlCall, signal: AbortSignal): Promise<ControlAnswer> {
