@@ -1,20 +1,12 @@
 // The workers that are alive. Each writes its own entry again and again, and one that falls silent drops out.
 import type { Redis } from "ioredis";
 import type { ServedModel } from "../runner/runner.js";
-import type { ApplicationQueueReading } from "../telemetry/fleet.js";
-import type { WorkerReport } from "../telemetry/worker-meter.js";
+import type { FleetWorker } from "../telemetry/fleet.js";
 import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
 import { defineScript } from "./script.js";
 
-export interface WorkerEntry {
-  id: string;
-  model: string;
-  host: string;
-  pid: number;
+export interface WorkerEntry extends FleetWorker {
   draining: boolean;
-  serves: ServedModel;
-  applicationQueues: ApplicationQueueReading[];
-  report: WorkerReport;
 }
 
 export const SILENCE_MS = 10_000;
@@ -35,14 +27,12 @@ redis.call("HSET", key("offers"), args.id, args.offer)
 return {added, redis.call("HVALS", key("offers"))}
 `);
 
-const offers = defineScript<string[]>(`${DROP_SILENT} return redis.call("HVALS", key("offers"))`);
+const readLive = defineScript<string[]>(`${DROP_SILENT} return redis.call("HVALS", key(args.hash))`);
 
 /** Workers that are alike share one offer, and a worker that takes no work has none. */
 function distinctOffers(texts: string[]): ServedModel[] {
   return [...new Set(texts)].filter((text) => text !== "").map((text) => JSON.parse(text));
 }
-
-const list = defineScript(`${DROP_SILENT} return redis.call("HVALS", key("workers"))`);
 
 export class Workers {
   constructor(private readonly redis: Redis) {}
@@ -67,12 +57,12 @@ export class Workers {
 
   /** What the workers that take work can run. */
   async offers(): Promise<ServedModel[]> {
-    return distinctOffers(await offers(this.redis));
+    return distinctOffers(await readLive(this.redis, { hash: "offers" }));
   }
 
   /** Oldest first. */
   async list(): Promise<WorkerEntry[]> {
-    const entries = ((await list(this.redis)) as string[]).map((text) => {
+    const entries = (await readLive(this.redis, { hash: "workers" })).map((text) => {
       const { v, ...entry } = JSON.parse(text) as WorkerEntry & { v: unknown };
       checkVersion(`The worker ${entry.id}`, v);
       return entry;
