@@ -56,12 +56,13 @@ export class Notices {
     await this.redis.publish(CHANNEL, topic);
   }
 
-  /** Returns the function that stops listening. */
-  listen(topic: string, listener: () => void): () => void {
+  listen(topic: string, listener: () => void): Disposable {
     const listeners = this.#listeners.get(topic) ?? new Set();
     this.#listeners.set(topic, listeners.add(listener));
-    return () => {
-      if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
+    return {
+      [Symbol.dispose]: () => {
+        if (listeners.delete(listener) && listeners.size === 0) this.#listeners.delete(topic);
+      },
     };
   }
 
@@ -69,7 +70,7 @@ export class Notices {
   watch(topic: string): Watch {
     let noticed = false;
     let wake: (() => void) | undefined;
-    const unlisten = this.listen(topic, () => {
+    const listening = this.listen(topic, () => {
       noticed = true;
       wake?.();
     });
@@ -88,7 +89,7 @@ export class Notices {
         }
         noticed = false;
       },
-      [Symbol.dispose]: unlisten,
+      [Symbol.dispose]: () => listening[Symbol.dispose](),
     };
   }
 

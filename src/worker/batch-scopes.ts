@@ -34,11 +34,11 @@ export class BatchScopes {
       const isOpen = await store.isOpen().catch(() => false);
       if (isOpen || open.groups > 0 || this.#open.get(batchId) !== open) return;
       this.#open.delete(batchId);
-      unlisten();
+      listening[Symbol.dispose]();
       open.scope[Symbol.dispose]();
     };
     const open = { scope: new PrefixScope(), groups: 0, endIfDone };
-    const unlisten = this.notices.listen(store.closedTopic, endIfDone);
+    const listening = this.notices.listen(store.closedTopic, endIfDone);
     this.#open.set(batchId, open);
     return open;
   }

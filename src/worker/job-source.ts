@@ -80,17 +80,13 @@ async function claimAndRun(context: WorkerContext, model: WorkerModel, held: Hel
     if (state && state !== "held") held.stop();
   };
   // Listening starts before the claim, so that no cancel can fall between the two.
-  const unlisten = context.notices.listen(id, stopUnlessHeld);
-  try {
-    const taken = await Claim.take(context.redis, id, held.token, model.id);
-    if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
-    claim = taken.claim;
-    held.bytes += ITEM_BYTES + taken.body.length;
-    if (noticed) void stopUnlessHeld();
-    await runClaimed(context, model, held, taken);
-  } finally {
-    unlisten();
-  }
+  using _listening = context.notices.listen(id, stopUnlessHeld);
+  const taken = await Claim.take(context.redis, id, held.token, model.id);
+  if (typeof taken === "string") return await (taken === "gone" ? held.complete() : held.handBack());
+  claim = taken.claim;
+  held.bytes += ITEM_BYTES + taken.body.length;
+  if (noticed) void stopUnlessHeld();
+  await runClaimed(context, model, held, taken);
 }
 
 export function jobSource(context: WorkerContext, model: WorkerModel, lookAhead: LookAhead): Handler {

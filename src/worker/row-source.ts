@@ -69,7 +69,7 @@ export function rowSource(context: WorkerContext, model: WorkerModel, mostBytes:
         () => {},
       );
     setMaxListeners(0, held.signal);
-    const unlisten = notices.listen(store.closedTopic, stopIfClosed);
+    using _listening = notices.listen(store.closedTopic, stopIfClosed);
     try {
       const { rows, last } = await store.unfinished(data.rows);
       held.bytes += rows.reduce((sum, row) => sum + ITEM_BYTES + stringifyJson(row).length, 0);
@@ -94,7 +94,6 @@ export function rowSource(context: WorkerContext, model: WorkerModel, mostBytes:
       else await requeue(held, ends.includes("declined") ? "declined" : "interrupted");
     } finally {
       groups.delete(held);
-      unlisten();
     }
   }
 
