@@ -49,6 +49,7 @@ export class Consumer {
   #fruitlessCutoffs: string | undefined;
   #poll: NodeJS.Timeout | undefined;
   draining = false;
+  /** Makes the consumer look again at whether it has room. */
   wake = () => {};
 
   constructor(
@@ -61,6 +62,7 @@ export class Consumer {
     this.#stopped = this.#run();
   }
 
+  /** Leaves the queue to the other workers for a moment. */
   pause(): void {
     this.#pause ??= setTimeout(() => {
       this.#pause = undefined;

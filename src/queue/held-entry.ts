@@ -1,5 +1,6 @@
 // A queue entry whose lock this worker holds. A handler ends with one of `complete`, `fail`, `handBack` and
 // `postpone`. Each of those rejects if the lock has lapsed, and the entry is then another worker's.
+import type { Consumer } from "./consumer.js";
 import type { Entry, EntrySource } from "./entry-source.js";
 import { defineScript } from "./script.js";
 
@@ -25,14 +26,6 @@ redis.call("HSET", args.entry, args.field, cjson.encode(shapes))
 return cjson.encode(shapes)
 `);
 
-export interface ConsumerControls {
-  readonly draining: boolean;
-  /** Makes the consumer look again at whether it has room. */
-  wake(): void;
-  /** Leaves the queue to the other workers for a moment. */
-  pause(): void;
-}
-
 export class HeldEntry {
   readonly #stop = new AbortController();
   /** Aborts when the lock is lost, at the drain's deadline, and at the start of a drain if it is still waiting. */
@@ -46,7 +39,7 @@ export class HeldEntry {
   constructor(
     readonly entry: Entry,
     readonly token: string,
-    readonly consumer: ConsumerControls,
+    readonly consumer: Pick<Consumer, "draining" | "wake" | "pause">,
     private readonly source: EntrySource,
   ) {
     this.bytes = entry.dataBytes;
