@@ -1,5 +1,5 @@
 // Runs Lua scripts, and sends several commands in one trip.
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import { messageOf } from "../protocol/errors.js";
@@ -24,13 +24,6 @@ end
 
 type Argument = string | number | Buffer;
 
-/** The Lua reads `named` as `args`, and `list` as `list`. Every value reaches it as a string. */
-export type Script<Result> = (
-  redis: Redis,
-  named?: Record<string, Argument>,
-  list?: Argument[],
-) => Promise<Result>;
-
 /**
  * Holds back what is sent until this turn of the event loop ends. A durable Redis syncs its file before it answers
  * a write, and commands that arrive together share one sync.
@@ -54,26 +47,29 @@ export function sendInOrder<First, Second>(
   return Promise.all([first(), sentSecond]);
 }
 
-/** An atomic step. Its Lua may call `key(...)`, and `now_ms()` for the one clock that all processes share. */
-export function defineScript<Result = unknown>(lua: string): Script<Result> {
+/**
+ * An atomic step. Its Lua may call `key(...)`, and `now_ms()` for the one clock that all processes share.
+ * It reads `named` as `args`, and `list` as `list`. Every value reaches it as a string.
+ */
+export function defineScript<Result = unknown>(lua: string) {
   const source = PRELUDE + lua;
-  const sha = createHash("sha1").update(source).digest("hex");
+  const sha = hash("sha1", source);
   const sourceSent = new WeakSet<Redis["stream"]>();
-  const run: Script<unknown> = async (redis, named = {}, list = []) => {
+  return async (redis: Redis, named: Record<string, Argument> = {}, list: Argument[] = []) => {
     const pairs = Object.entries(named);
     const keys = redis instanceof Connection && redis.settings.allowOom ? [key(""), key("")] : [key("")];
     const args = [...keys, pairs.length, ...pairs.flat(), ...list];
+    const sendSource = () => redis.eval(source, keys.length, ...args) as Promise<Result>;
     // The first call on a connection sends the source. A retry after NOSCRIPT would run out of order with later commands.
     if (!sourceSent.has(redis.stream)) {
       if (redis.status === "ready") sourceSent.add(redis.stream);
-      return redis.eval(source, keys.length, ...args);
+      return sendSource();
     }
     try {
-      return await redis.evalsha(sha, keys.length, ...args);
+      return (await redis.evalsha(sha, keys.length, ...args)) as Result;
     } catch (error) {
       if (!messageOf(error).startsWith("NOSCRIPT")) throw error;
-      return redis.eval(source, keys.length, ...args);
+      return sendSource();
     }
   };
-  return run as Script<Result>;
 }
