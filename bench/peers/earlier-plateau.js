@@ -6,7 +6,6 @@ import { makeOnce, runTool } from "../../dist/system/build-step.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { ROOT } from "../../scripts/run.js";
 
-export const RELEASE_1 = "1ae98ac";
 export const RELEASE_2 = "472b743";
 
 export async function builtFolderOf(commit) {

@@ -17,7 +17,7 @@ const PROBES = {
   kl: () => quality(MODELS["135M"], formats, threads, isChosen),
   "kl-1.7B": () => quality(MODELS["1.7B"], formats, threads, isChosen),
   roofline: () => roofline(MODELS, formats, threads),
-  queue: queueCost,
+  queue: () => queueCost(rounds),
 };
 const NAMES = [...Object.keys(WORKLOADS), ...Object.keys(PROBES)];
 const command = new Command("npm run bench --")

@@ -5,6 +5,8 @@ import { Engine } from "../../dist/index.js";
 import { tinyModel } from "../../test/support/models.js";
 import { startService } from "../../test/support/service.js";
 import { median } from "../median.js";
+import { RELEASE_2, serviceStarterOf } from "../peers/earlier-plateau.js";
+import { ratio } from "./report.js";
 
 const BODY = { prompt: "one two three", max_tokens: 1, temperature: 0 };
 const LONE_JOBS = 500;
@@ -30,9 +32,9 @@ async function cpuSeconds(redis) {
   return Number(system) + Number(user);
 }
 
-export async function queueCost() {
+async function measure(start) {
   const engine = await Engine.open({ model: await tinyModel(), device: "cpu", threads: 1 });
-  const service = await startService();
+  const service = await start({ model: await tinyModel() });
   const redis = new Redis(service.redisUrl);
   const pool = new Pool(service.url);
   const call = async () => {
@@ -55,13 +57,35 @@ export async function queueCost() {
     const before = await cpuSeconds(redis);
     const burstMs = await milliseconds(() => burst(call));
     const redisSeconds = (await cpuSeconds(redis)) - before;
-    return [
-      `API and queue add ${median(added).toFixed(1)} ms to a lone job, at the median of ${LONE_JOBS}.`,
-      `One-token jobs: ${Math.round((1000 * BURST_JOBS) / burstMs)} a second, with ${CALLERS} callers.`,
-      `Redis spends ${((1000 * redisSeconds) / BURST_JOBS).toFixed(2)} ms of CPU on each, so one Redis core could feed ${Math.round(BURST_JOBS / redisSeconds)} a second.`,
-    ].join("\n");
+    return { addedMs: median(added), seconds: burstMs / 1000, redisMs: (1000 * redisSeconds) / BURST_JOBS };
   } finally {
     redis.disconnect();
     await Promise.all([pool.close(), engine.close(), service.stop()]);
   }
+}
+
+function describe(name, runs) {
+  const typical = (field) => median(runs.map((run) => run[field]));
+  return (
+    `${name}: ${typical("addedMs").toFixed(1)} ms added to a lone job; ` +
+    `${Math.round(BURST_JOBS / typical("seconds"))} one-token jobs a second from ${CALLERS} callers; ` +
+    `${typical("redisMs").toFixed(2)} ms of Redis's CPU for each.`
+  );
+}
+
+export async function queueCost(rounds) {
+  const [ours, theirs] = [[], []];
+  const contenders = [
+    [ours, startService],
+    [theirs, await serviceStarterOf(RELEASE_2)],
+  ];
+  for (let round = 1; round <= rounds; round++) {
+    for (const [runs, start] of round % 2 === 1 ? contenders : contenders.toReversed())
+      runs.push(await measure(start));
+  }
+  return [
+    describe("Plateau", ours),
+    describe("Release 2", theirs),
+    `Jobs a second, over release 2: ${ratio(theirs, ours)}`,
+  ].join("\n");
 }
