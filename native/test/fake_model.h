@@ -70,7 +70,7 @@ class FakeModel final : public Model {
     logits_.clear();
     EXPECT_LE(tokens.size(), shape_.step_tokens);
     for (int index = 0; index < std::ssize(tokens); ++index) {
-      const auto& [token, position, id, wants_logits] = tokens[index];
+      const auto& [token, position, id, wants_logits, expects_likeliest] = tokens[index];
       EXPECT_EQ(position, cells_held(id));
       if (shape_.pooling == Pooling::kWholePrompt) {
         const bool ends_here = index + 1 == std::ssize(tokens) || tokens[index + 1].sequence != id;
