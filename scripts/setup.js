@@ -28,6 +28,7 @@ const NEEDS = {
   test: {
     ...TESTS,
     chromium: "command -v chromium",
+    curl: "curl --version",
     prometheus: "command -v promtool",
   },
   platforms: {

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { pythonEnvironment } from "../support/python.js";
 
-const PACKAGES = [
+export const TABLE_PACKAGES = [
   "pandas==2.3.3",
   "pyarrow==21.0.0",
   "openpyxl==3.1.5",
@@ -19,6 +19,6 @@ import pandas as pd, pyarrow as pa, pyarrow.compute, pyarrow.parquet as pq
 
 /** Runs Python in a folder. It fails with the traceback, and returns what was printed. */
 export async function python(code, cwd) {
-  const program = join(await pythonEnvironment(PACKAGES), "bin", "python");
+  const program = join(await pythonEnvironment(TABLE_PACKAGES), "bin", "python");
   return (await promisify(execFile)(program, ["-c", IMPORTS + code], { cwd })).stdout;
 }

@@ -6,6 +6,7 @@ import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 
 const PACKAGES = ["openai==3.76.1", "huggingface-hub==2.8.0"];
 export const ANTHROPIC_SDK = "anthropic==2.25.0";
+export const BULLMQ_CLIENT = "bullmq==3.4.4";
 
 /** Each list of packages gets an environment of its own, in the folder that this gives. */
 export async function pythonEnvironment(packages) {

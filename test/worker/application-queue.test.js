@@ -1,6 +1,5 @@
 // --queue, as an application with a stock BullMQ client sees it. Each test has a queue of its own, and none reads a clock.
 import { execFile } from "node:child_process";
-import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
 import { createBullBoard } from "@bull-board/api";
 import { BullMQAdapter } from "@bull-board/api/bullMQAdapter";
@@ -10,6 +9,7 @@ import { pino } from "pino";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { Consumer } from "../../dist/queue/consumer.js";
 import { connectRedis } from "../../dist/queue/redis.js";
+import { exampleOf } from "../manual/pages.js";
 import { bullmqAt, queueNames } from "../support/bullmq.js";
 import { longFlags, longModel, startEndless, tokens } from "../support/jobs.js";
 import { until } from "../support/processes.js";
@@ -39,9 +39,7 @@ const tokensIn = (reply) => reply.usage.completion_tokens;
 test.each(["README.md", "docs/bullmq.md"])(
   "the example in %s keeps a bounded number of jobs",
   async (page) => {
-    const [, example] = /```js\n(.*?)```/s.exec(
-      await readFile(new URL(`../../${page}`, import.meta.url), "utf8"),
-    );
+    const example = exampleOf(page, "js", "new Queue(");
     const earlier =
       'await queue.addBulk(Array(1050).fill({ name: "earlier", data: { prompt: "a", max_tokens: 1 } }));';
     const script = example

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { exampleOf } from "../manual/pages.js";
 import { scratchFolder } from "../model/scratch.js";
 import { bullmqAt } from "../support/bullmq.js";
 import { DEVICE } from "../support/device.js";
@@ -32,12 +33,9 @@ describe("a chat model, an embedder and a reranker", () => {
   afterAll(() => service?.stop());
 
   test("answer the retrieval example of the docs, and all stay loaded", async () => {
-    const page = await readFile(new URL("../../docs/embeddings.md", import.meta.url), "utf8");
     const script = join(scratchFolder(), "retrieve.mjs");
-    await writeFile(
-      script,
-      /## Retrieval[\s\S]*?```js\n([\s\S]*?)```/.exec(page)[1].replace("http://localhost:8080", service.url),
-    );
+    const example = exampleOf("docs/embeddings.md", "js", "rerank");
+    await writeFile(script, example.replaceAll("http://localhost:8080", service.url));
     expect((await promisify(execFile)(process.execPath, [script])).stdout).toMatch(/(ninety|90) minutes/);
     expect(
       (await workersOf(service)).map(({ model, state, loads, max_model_len }) => [

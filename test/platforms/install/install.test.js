@@ -1,21 +1,13 @@
 // The package as an application gets it: from a tarball and from a git URL, with npm and with pnpm.
 import { execFile } from "node:child_process";
-import {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  writeFileSync,
-} from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { addonPath, visionPluginPath } from "../../../dist/addon/addon-build.js";
 import { ROOT } from "../../../scripts/run.js";
+import { blocksOf, PAGES } from "../../manual/pages.js";
 import { tinyModel } from "../../support/models.js";
 import { launch } from "../../support/processes.js";
 
@@ -102,16 +94,13 @@ test.concurrent.for([
 );
 
 test("the docs' examples compile under `tsc --strict`, and wrong ones do not", async () => {
-  const pages = ["README.md", ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`)].filter(
-    (name) => name.endsWith(".md"),
+  const examples = PAGES.flatMap((page) => blocksOf(page)).filter(
+    ({ language, isIndented }) => /^[jt]s$/.test(language) && !isIndented,
   );
-  const examples = pages.flatMap((page) => [
-    ...readFileSync(join(ROOT, page), "utf8").matchAll(/^```[jt]s\n(.*?)^```/gms),
-  ]);
   expect(examples.length).toBeGreaterThan(6);
   // In the packed clone, "plateau-worker" is the package's own name, and leads to the files that were packed.
-  const files = examples.map(([, text], index) => {
-    writeFileSync(join(clone, `example-${index}.ts`), text);
+  const files = examples.map(({ code }, index) => {
+    writeFileSync(join(clone, `example-${index}.ts`), code);
     return `example-${index}.ts`;
   });
   const flags = [
