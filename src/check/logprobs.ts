@@ -6,7 +6,7 @@ import type { Recipe } from "./models/generate.js";
 import { type Sequence, scoreOnPlainLlama } from "./plain-llama.js";
 import type { LoadedEngine, ModelOptions, Rig, Verdict } from "./rig.js";
 
-/** How far a logprob may be from the reference, in nats. docs/gpu-check.md has the gaps that engines give. */
+/** How far a logprob may be from the reference, in nats. README.md in this folder explains the gaps. */
 export interface Tolerance {
   medianGap: number;
   outlierGap: number;
