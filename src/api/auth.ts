@@ -16,7 +16,7 @@ const OPEN_ROUTES = /^\/(healthz|readyz|docs)(\/|$)/;
 export const OPERATOR = "*";
 
 /** An operator has no jobs or files, and can change nothing. */
-const OPERATORS_ROUTES = /^\/($|status\/|metrics$|v1\/(usage|workers|models))/;
+const OPERATORS_ROUTES = /^\/($|status\/|metrics$|v1\/(usage|failures|workers|models))/;
 
 const digestOf = (secret: string) => hash("sha256", secret, "buffer");
 
@@ -85,7 +85,7 @@ export function addAuth(app: Api, keys: readonly ApiKey[]): void {
     const owner = secret === undefined ? undefined : ownerOf(secret, keys);
     if (owner === OPERATOR && route !== "" && !OPERATORS_ROUTES.test(route)) {
       const message =
-        "An operator's key only reads the status page, metrics, usage, workers and models. Use an owner's key.";
+        "An operator's key only reads the status page, metrics, usage, failures, workers and models. Use an owner's key.";
       throw new PlateauError(403, "operator_key", message);
     }
     if (owner !== undefined) {

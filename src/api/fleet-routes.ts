@@ -5,6 +5,7 @@ import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { secondsOf } from "../protocol/schema.js";
 import { MODEL_KINDS } from "../protocol/task.js";
+import { readApplicationQueues } from "../queue/application-queues.js";
 import { readDepth } from "../queue/depth.js";
 import { internalQueue, QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
@@ -85,20 +86,29 @@ function workerInfoOf({ id, model, host, pid, draining, serves, report }: Worker
 
 /** It has the queues of every registered model, whether or not a worker serves that now. */
 export async function readFleet({ redis, workers, models, webhooks }: ApiContext): Promise<FleetReading> {
-  const depths = (await models.list()).flatMap(({ name: model }) =>
+  const registered = await models.list();
+  const depths = registered.flatMap(({ name: model }) =>
     QUEUE_KINDS.map(async (kind) => ({
       model,
       kind,
       ...(await readDepth(redis, internalQueue(kind, model))),
     })),
   );
-  const [live, queues, pendingRows, webhooksPending] = await Promise.all([
-    workers.list(),
+  const [census, queues, applicationQueues, pendingRows, webhooksPending] = await Promise.all([
+    workers.census(),
     Promise.all(depths),
+    readApplicationQueues(redis),
     readPendingRows(redis),
     webhooks.pending(),
   ]);
-  return readingOf({ workers: live, queues, pendingRows, webhooksPending });
+  return readingOf({
+    models: registered,
+    workers: census,
+    queues,
+    applicationQueues,
+    pendingRows,
+    webhooksPending,
+  });
 }
 
 /** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */

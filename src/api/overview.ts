@@ -1,53 +1,75 @@
 // The part of the status page that depends on who looks: an owner's own jobs, batches, failures and usage, or those of
 // every owner for an operator. It reads a fixed number of records, however many are stored.
 import { setTimeout as sleep } from "node:timers/promises";
+import { Type } from "typebox";
 import { type BatchRecord, batchObjectOf } from "../hosted/batch-record.js";
+import { causesOf } from "../hosted/failed-rows.js";
 import { errorCode, messageOf } from "../protocol/errors.js";
+import type { Cause } from "../protocol/failure.js";
 import { isFinal } from "../protocol/job.js";
 import { jobOf } from "../queue/job-object.js";
-import { findJobIds, type JobFilter, ownersWithJobs } from "../queue/owner-index.js";
-import { readDailyUsage, readFailures } from "../queue/usage.js";
+import { findJobIds, findUnfinished, type JobPointer } from "../queue/owner-index.js";
+import { readDailyUsage } from "../queue/usage.js";
 import { OPERATOR } from "./auth.js";
 import type { ApiContext } from "./context.js";
+import { failureWindowMs, ownersSeenBy, recentCauses } from "./failure-routes.js";
 
-const RECENT_JOBS = 12;
-const FAILED_JOBS = 5;
+const JOBS_IN_A_LIST = 12;
+const FAILURES_OF_A_CAUSE = 10;
 const ENDED_BATCHES = 5;
 const STORE_WAIT_MS = 3000;
-const DAY_MS = 86_400_000;
 
-/** Without their results, and without those in a store that cannot be read just now. */
-async function latestJobs({ redis, jobs }: ApiContext, owners: string[], filter: JobFilter, count: number) {
-  const idsOf = async (owner: string) =>
-    (await findJobIds(redis, owner, filter, count)).map((id) => ({ id, owner }));
-  const newest = (await Promise.all(owners.map(idsOf)))
-    .flat()
-    .sort((a, b) => (a.id < b.id ? 1 : -1))
-    .slice(0, count);
-  const late = sleep(STORE_WAIT_MS, null, { ref: false });
-  const records = await Promise.all(
-    newest.map(({ id, owner }) => Promise.race([jobs.find(owner, id).catch(() => null), late])),
-  );
-  return records.flatMap((record) => (record ? { ...jobOf(record), result: null, owner: record.owner } : []));
+export const OverviewQuery = Type.Object({
+  /** The jobs that the viewer has opened, each as OWNER/ID, with commas between them. */
+  open: Type.Optional(Type.String()),
+});
+
+function pointersIn(text: string): JobPointer[] {
+  const pairs = [...new Set(text.split(",", JOBS_IN_A_LIST))].map((pair) => pair.split("/"));
+  return pairs.map(([owner = "", id = ""]) => ({ id, owner }));
 }
 
-/** Of the last day, the commonest first. Rows that a cancel left unrun are no failure. */
-async function failuresByCause({ redis }: ApiContext, owners: string[], batches: BatchRecord[]) {
-  const causes = new Map<string, { code: string; jobs: number; rows: number; batches: number }>();
-  const add = (code: string, kind: "jobs" | "rows" | "batches", count: number) => {
-    const cause = causes.get(code) ?? { code, jobs: 0, rows: 0, batches: 0 };
-    cause[kind] += count;
-    causes.set(code, cause);
+/** Ids sort by time. */
+const newest = (pointers: JobPointer[]) =>
+  pointers.toSorted((a, b) => (a.id < b.id ? 1 : -1)).slice(0, JOBS_IN_A_LIST);
+
+/** Without their results, and without those that are gone, or in a store that cannot be read just now. */
+async function readJobs<Pointer extends JobPointer>({ jobs }: ApiContext, pointers: Pointer[]) {
+  const late = sleep(STORE_WAIT_MS, null, { ref: false });
+  const read = async (pointer: Pointer) => {
+    const record = await Promise.race([jobs.find(pointer.owner, pointer.id).catch(() => null), late]);
+    return record ? [{ ...jobOf(record), result: null, ...pointer }] : [];
   };
-  for (const found of await Promise.all(owners.map((owner) => readFailures(redis, owner))))
-    for (const [code, count] of found) add(code, "jobs", count);
-  for (const { status, reached, error, causes: ofRows = {} } of batches) {
-    if (isFinal(status) && Number(reached[status]) < Date.now() - DAY_MS) continue;
-    if (error) add(error.code, "batches", 1);
-    for (const [code, count] of Object.entries(ofRows)) add(code, "rows", count);
-  }
-  causes.delete("batch_cancelled");
-  return [...causes.values()].sort((a, b) => b.jobs + b.rows - a.jobs - a.rows);
+  return (await Promise.all(pointers.map(read))).flat();
+}
+
+/** The latest jobs, and then those that the viewer has opened, which later ones may have pushed off the list. */
+async function latestJobs(context: ApiContext, owners: string[], opened: JobPointer[]) {
+  const latestOf = async (owner: string) =>
+    (await findJobIds(context.redis, owner, {}, JOBS_IN_A_LIST)).map((id) => ({ id, owner }));
+  const latest = newest((await Promise.all(owners.map(latestOf))).flat());
+  const more = opened.filter(
+    ({ id, owner }) => owners.includes(owner) && !latest.some((each) => each.id === id),
+  );
+  return readJobs(context, [...latest, ...more]);
+}
+
+/** The newest failed jobs come with their records, which have the whole error and the receipt. */
+async function withJobs(context: ApiContext, causes: Cause[]) {
+  const shown = causes.map((cause) => ({ ...cause, latest: cause.latest.slice(0, FAILURES_OF_A_CAUSE) }));
+  const ofJobs = shown.flatMap(({ road, latest }) => (road === "job" ? latest : []));
+  const jobs = await readJobs(context, newest(ofJobs.map(({ id, owner }) => ({ id, owner }))));
+  const jobWith = (id: string) => jobs.find((job) => job.id === id) ?? null;
+  return shown.map(({ latest, ...cause }) => ({
+    ...cause,
+    latest: latest.map((failure) => ({ ...failure, job: cause.road === "job" ? jobWith(failure.id) : null })),
+  }));
+}
+
+async function showBatch({ workers }: ApiContext, record: BatchRecord) {
+  const rows = causesOf(record).flatMap(({ road, latest }) => (road === "row" ? latest : []));
+  const failures = rows.sort((a, b) => Number(a.line) - Number(b.line));
+  return { ...(await batchObjectOf(record, null, workers)), owner: record.owner, failures };
 }
 
 async function usageToday({ redis }: ApiContext, owners: string[]) {
@@ -67,24 +89,22 @@ async function recentBatches(context: ApiContext, owner?: string) {
   }
 }
 
-export async function readOverview(context: ApiContext, caller: string) {
-  const isOperator = caller === OPERATOR;
-  const owners = isOperator
-    ? [...new Set([...context.owners, ...(await ownersWithJobs(context.redis))])]
-    : [caller];
-  const { batches, batchesFault } = await recentBatches(context, isOperator ? undefined : caller);
-  const open = batches.filter(({ status }) => !isFinal(status));
-  const ended = batches.filter(({ status }) => isFinal(status)).slice(0, ENDED_BATCHES);
-  const [jobs, failedJobs, failures, usage] = await Promise.all([
-    latestJobs(context, owners, {}, RECENT_JOBS),
-    latestJobs(context, owners, { status: "failed" }, FAILED_JOBS),
-    failuresByCause(context, owners, batches),
+export async function readOverview(context: ApiContext, caller: string, opened = "") {
+  const onlyOwner = caller === OPERATOR ? undefined : caller;
+  const owners = await ownersSeenBy(context, caller);
+  const { batches: records, batchesFault } = await recentBatches(context, onlyOwner);
+  const open = records.filter(({ status }) => !isFinal(status));
+  const ended = records.filter(({ status }) => isFinal(status)).slice(0, ENDED_BATCHES);
+  const [batches, jobs, unfinished, failures, usage] = await Promise.all([
+    Promise.all([...open, ...ended].map((record) => showBatch(context, record))),
+    latestJobs(context, owners, pointersIn(opened)),
+    findUnfinished(context.redis, onlyOwner, JOBS_IN_A_LIST).then((found) => readJobs(context, found)),
+    recentCauses(context, owners, records).then((causes) => withJobs(context, causes)),
     usageToday(context, owners),
   ]);
   return {
-    owner: isOperator ? null : caller,
-    batchesFault,
-    batches: [...open, ...ended].map((record) => ({ ...batchObjectOf(record, null), owner: record.owner })),
-    ...{ jobs, failedJobs, failures, usage },
+    owner: onlyOwner ?? null,
+    failureWindowSeconds: failureWindowMs(context) / 1000,
+    ...{ batchesFault, batches, jobs, unfinished, failures, usage },
   };
 }

@@ -1,6 +1,8 @@
 // Sends a job's chunks to a direct caller, framed as the job's operation says.
+import type { PlateauError } from "../protocol/errors.js";
 import type { Framing } from "../protocol/framing.js";
 import type { AnyChunk } from "../protocol/reply.js";
+import { recordFailure } from "../queue/failures.js";
 import type { JobRecord } from "../queue/job-record.js";
 import type { ChunkPage } from "../queue/jobs.js";
 import { shuttingDown } from "./callers.js";
@@ -24,6 +26,18 @@ async function eventOf(
     yield* { [Symbol.asyncIterator]: () => ranges };
   }
   return { event, data: whole() };
+}
+
+/** The call's job is only cancelled, so its record would not tell that the caller got an error. */
+async function recordInterruption(
+  { redis, jobs }: ApiContext,
+  owner: string,
+  id: string,
+): Promise<PlateauError> {
+  const error = interrupted();
+  const { model, url } = await jobs.get(owner, id);
+  await recordFailure(redis, { owner, road: "call", id, model, url }, error);
+  return error;
 }
 
 /**
@@ -51,10 +65,9 @@ export async function streamReply(
       from,
       signal,
     )) {
-      if (restarted)
-        throw interrupted(
-          stored && `The ${storage?.noun} starts over: stream it again, without starting_after.`,
-        );
+      if (restarted && stored)
+        throw interrupted(`The ${storage?.noun} starts over: stream it again, without starting_after.`);
+      if (restarted) throw await recordInterruption(context, request.owner, id);
       const events = await Promise.all(
         chunks.map((chunk, index) => eventOf(framing, chunk, position + index)),
       );

@@ -33,6 +33,7 @@ import { Callers, shuttingDown } from "./callers.js";
 import { addConnectionLimit } from "./connections.js";
 import { type Api, type ApiContext, createApi } from "./context.js";
 import { routeNotFound, sendError } from "./errors.js";
+import { addFailureRoute } from "./failure-routes.js";
 import { addFileRoutes } from "./file-routes.js";
 import { addFleetRoutes } from "./fleet-routes.js";
 import { addHostCheck } from "./hosts.js";
@@ -171,6 +172,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   addFleetRoutes(app, context, () => notReady);
   addMetricsRoutes(app, context, telemetry);
   addUsageRoute(app, context);
+  addFailureRoute(app, context);
   addStatusPage(app, context, processes);
   const url = await listen(app, options);
   const closing = new AbortController();

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import type { Api, ApiContext } from "./context.js";
 import { readFleet } from "./fleet-routes.js";
-import { readOverview } from "./overview.js";
+import { OverviewQuery, readOverview } from "./overview.js";
 import type { ProcessWatch } from "./process-watch.js";
 
 const SCRIPTS = ["page", "answers", "work", "fleet", "chart", "elements", "format"];
@@ -32,5 +32,7 @@ export function addStatusPage(app: Api, context: ApiContext, processes: ProcessW
     const fleet = await readFleet(context);
     return { ...fleet, processes: processes.read(fleet.workers) };
   });
-  app.get("/status/overview", { schema }, ({ owner }) => readOverview(context, owner));
+  app.get("/status/overview", { schema: { ...schema, querystring: OverviewQuery } }, ({ owner, query }) =>
+    readOverview(context, owner, query.open),
+  );
 }

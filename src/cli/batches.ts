@@ -4,12 +4,17 @@ import type { BatchObject } from "../hosted/batch-record.js";
 import { stringifyJson } from "../protocol/json.js";
 import { defineInspection, formatMilliseconds, formatTime } from "./inspect.js";
 
-function progressOf({ request_counts: { completed, failed, total } }: BatchObject): string {
-  return `${completed + failed} of ${total}`;
+/** OpenAI's count of failed rows includes those that a cancel left unrun. */
+const failedRowsOf = (batch: BatchObject) => batch.request_counts.failed - batch.cancelled_rows;
+
+function progressOf(batch: BatchObject): string {
+  const { completed, total } = batch.request_counts;
+  return `${completed + failedRowsOf(batch)} of ${total}`;
 }
 
-function timeLeftOf({ estimated_end_at: endsAt }: BatchObject): string | null {
-  return formatMilliseconds(endsAt && Math.max(0, 1000 * endsAt - Date.now()));
+function timeLeftOf({ status, estimated_end_at: endsAt }: BatchObject): string | null {
+  if (endsAt !== null) return formatMilliseconds(Math.max(0, 1000 * endsAt - Date.now()));
+  return status === "validating" || status === "in_progress" ? "unknown" : null;
 }
 
 export function define(command: Command): void {
@@ -22,7 +27,7 @@ export function define(command: Command): void {
       STATUS: (batch) => batch.status,
       CREATED: (batch) => formatTime(batch.created_at),
       ROWS: progressOf,
-      FAILED: (batch) => batch.request_counts.failed,
+      FAILED: failedRowsOf,
       LEFT: timeLeftOf,
     },
     details: {
@@ -31,7 +36,8 @@ export function define(command: Command): void {
       Endpoint: (batch) => batch.endpoint,
       Model: (batch) => batch.model,
       Created: (batch) => formatTime(batch.created_at),
-      Rows: (batch) => `${progressOf(batch)} have ended, and ${batch.request_counts.failed} of those failed`,
+      Rows: (batch) => `${progressOf(batch)} have ended, and ${failedRowsOf(batch)} of those failed`,
+      "Not run": (batch) => batch.cancelled_rows || null,
       "Time left": timeLeftOf,
       Tokens: ({ usage }) => `${usage.input_tokens} in, ${usage.output_tokens} out`,
       Input: (batch) => batch.input_file_id,

@@ -2,6 +2,7 @@
 import type { Command } from "commander";
 import { EARLIER_DEFAULT_MODEL, EARLIER_DEFAULT_NAME } from "../model/default-model.js";
 import { quote } from "../protocol/request-check.js";
+import { forgetQueues } from "../queue/application-queues.js";
 import type { Models } from "../queue/models.js";
 import { PrivateRedis } from "../queue/private-redis.js";
 import { modelsWithQueues, type StrandedWork, strandedWork } from "../queue/stranded.js";
@@ -47,6 +48,8 @@ export function define(command: Command): void {
       const redisUrl = flags.redis ?? (await startPrivateRedis(service, options.dataDir));
       const { worker, beside, models, summary } = await startWorker(service, redisUrl, flags, async () => {
         const server = await startServer(service, redisUrl, options);
+        // A private Redis has no other worker, and this one is about to register its own queues.
+        if (!flags.redis) await forgetQueues(server.models.redis, () => true);
         return { server, queued: flags.redis ? [] : await modelsWithQueues(server.models.redis) };
       });
       const { server, queued } = beside;

@@ -137,7 +137,11 @@ export class BatchActions {
   }
 
   async #show(batch: BatchRecord): Promise<BatchObject> {
-    const { webhooks } = this.context;
-    return batchObjectOf(batch, batch.webhookUrl === null ? null : await webhooks.delivery(batch.id));
+    const { webhooks, workers } = this.context;
+    return batchObjectOf(
+      batch,
+      batch.webhookUrl === null ? null : await webhooks.delivery(batch.id),
+      workers,
+    );
   }
 }

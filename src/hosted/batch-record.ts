@@ -3,8 +3,10 @@ import { type Static, Type } from "typebox";
 import type { Tally } from "../batch/progress.js";
 import { OPERATIONS, urlsOf } from "../operations/registry.js";
 import type { ErrorBody } from "../protocol/errors.js";
+import type { Failure } from "../protocol/failure.js";
 import { FINAL_STATUSES, isFinal, Metadata } from "../protocol/job.js";
 import { maybe, nullable, secondsOf } from "../protocol/schema.js";
+import type { Workers } from "../queue/workers.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
 import type { Stored } from "./record-store.js";
@@ -12,11 +14,17 @@ import type { Stored } from "./record-store.js";
 const STATUSES = ["validating", "in_progress", "finalizing", "cancelling", ...FINAL_STATUSES] as const;
 export type BatchStatus = (typeof STATUSES)[number];
 
+/** The error code of a row that a cancel left unrun. */
+export const CANCELLED_ROW = "batch_cancelled";
+
+export type FailedRow = Pick<Failure, "line" | "custom_id" | "status" | "code" | "message" | "failed_at">;
+
 /** The catalog has these while a batch runs, and its record has them once it has ended. */
 export interface Counts {
   tally?: Tally;
   /** How many rows failed with each error code. */
   causes?: Record<string, number>;
+  failedRows?: FailedRow[];
   likelyEndsAt?: number;
 }
 
@@ -105,9 +113,12 @@ export const BatchObject = Type.Object({
   cancelled_at: Time,
   estimated_end_at: nullable(
     Type.Integer(),
-    "While it runs: when it will end, at the rate of the last two minutes.",
+    "While it runs: when it will end, at the rate of the last two minutes. Null while no worker runs its rows.",
   ),
   request_counts: Type.Object({ total: Type.Integer(), completed: Type.Integer(), failed: Type.Integer() }),
+  cancelled_rows: Type.Integer({
+    description: "The rows that a cancel left unrun. request_counts.failed includes them.",
+  }),
   usage: Type.Object({
     input_tokens: Type.Integer(),
     input_tokens_details: Type.Object({ cached_tokens: Type.Integer() }),
@@ -123,7 +134,20 @@ export const BatchObject = Type.Object({
 });
 export type BatchObject = Static<typeof BatchObject>;
 
-export function batchObjectOf(record: BatchRecord, webhook: Delivery | null): BatchObject {
+/** An estimate that is further in the past than this is no longer being renewed. */
+const STALE_ESTIMATE_MS = 10_000;
+
+/** Workers can be gone before the batch's replica has noticed, so they are looked up whenever an estimate is shown. */
+async function estimatedEndOf({ status, likelyEndsAt = 0, model = "" }: BatchRecord, workers: Workers) {
+  const isCurrent = status === "in_progress" && likelyEndsAt > Date.now() - STALE_ESTIMATE_MS;
+  return isCurrent && (await workers.isServed(model)) ? secondsOf(likelyEndsAt) : null;
+}
+
+export async function batchObjectOf(
+  record: BatchRecord,
+  webhook: Delivery | null,
+  workers: Workers,
+): Promise<BatchObject> {
   const { id, endpoint, status, reached, error, metadata } = record;
   const {
     completed = 0,
@@ -154,8 +178,9 @@ export function batchObjectOf(record: BatchRecord, webhook: Delivery | null): Ba
     expired_at: at("expired"),
     cancelling_at: at("cancelling"),
     cancelled_at: at("cancelled"),
-    estimated_end_at: status === "in_progress" && record.likelyEndsAt ? secondsOf(record.likelyEndsAt) : null,
+    estimated_end_at: await estimatedEndOf(record, workers),
     request_counts: { total: record.rows, completed, failed },
+    cancelled_rows: record.causes?.[CANCELLED_ROW] ?? 0,
     usage: {
       input_tokens: promptTokens,
       input_tokens_details: { cached_tokens: cachedTokens },

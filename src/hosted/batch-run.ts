@@ -10,7 +10,7 @@ import { isFinal } from "../protocol/job.js";
 import { StoreError } from "../store/file-store.js";
 import type { Gate } from "../system/gate.js";
 import { announce } from "./announce.js";
-import { type BatchRecord, reach } from "./batch-record.js";
+import { type BatchRecord, CANCELLED_ROW, reach } from "./batch-record.js";
 import { contentKey } from "./files.js";
 import { checkLease, isLeaseLost } from "./lease.js";
 import { writeOutputFiles } from "./output-files.js";
@@ -26,7 +26,7 @@ const LONGEST_RETRY_MS = 5000;
 const EXPIRY_CHECK_MS = 250;
 
 const UNRUN = {
-  cancelled: ["batch_cancelled", "The batch was cancelled before this row finished."],
+  cancelled: [CANCELLED_ROW, "The batch was cancelled before this row finished."],
   expired: ["batch_expired", "The completion window ended before this row finished."],
 } as const;
 

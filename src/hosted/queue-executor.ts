@@ -42,7 +42,7 @@ interface SentGroup {
 }
 
 export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
-  readonly #pace = new Pace();
+  #pace = new Pace();
   readonly #store: RowStore;
   readonly #results: Watch;
   #sent: SentGroup[] = [];
@@ -180,6 +180,10 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
   async #audit(): Promise<void> {
     this.#auditAt = Date.now() + AUDIT_EVERY_MS;
     const states = await Promise.all(this.#sent.map(({ queue, id }) => queue.getJobState(id)));
+    // Time in which no worker ran the rows says nothing of their rate.
+    const isRunning =
+      states.includes("active") && (await this.context.workers.isServed(this.record.model ?? ""));
+    if (!isRunning) this.#pace = new Pace();
     const gone = this.#sent.filter((_, at) => states[at] === "unknown");
     while (gone.some((group) => this.#sent.includes(group))) {
       if ((await this.#saveResults()) === 0)

@@ -7,7 +7,8 @@ import { Progress, type RowState } from "../batch/progress.js";
 import { progressLines, resultPrefix, resultsIn } from "../batch/progress-lines.js";
 import type { RowResult } from "../batch/row.js";
 import type { Backend } from "../store/file-store.js";
-import type { BatchRecord, Counts } from "./batch-record.js";
+import type { BatchRecord, Counts, FailedRow } from "./batch-record.js";
+import { describeIfFailed } from "./failed-rows.js";
 import { keyOf } from "./record-store.js";
 import type { ScratchContext } from "./scratch.js";
 
@@ -51,6 +52,7 @@ export async function copySegments(
 export class ResultLog extends Progress {
   #nextSegment = 0;
   #storedBytes = 0;
+  readonly #failedRows: FailedRow[] = [];
 
   private constructor(
     private readonly store: Backend,
@@ -63,7 +65,7 @@ export class ResultLog extends Progress {
 
   static async open(
     { store, dataDir }: ScratchContext,
-    { id, rows }: Pick<BatchRecord, "id" | "rows">,
+    { id, rows, failedRows = [] }: Pick<BatchRecord, "id" | "rows" | "failedRows">,
     signal?: AbortSignal,
   ): Promise<ResultLog> {
     const log = new ResultLog(store, id, rows, await LineFile.temporary(dataDir));
@@ -72,6 +74,12 @@ export class ResultLog extends Progress {
       log.#storedBytes = await log.copy.flush();
       for await (const { line } of progressLines(log.copy.file, rows))
         if (line && "row" in line) log.count(line.row, line.result);
+      // The log has no times, so a row that was described before keeps the time that it got then.
+      for (const row of log.#failedRows)
+        Object.assign(
+          row,
+          failedRows.find(({ line }) => line === row.line),
+        );
       return log;
     } catch (error) {
       await log[Symbol.asyncDispose]();
@@ -84,7 +92,17 @@ export class ResultLog extends Progress {
   }
 
   get counts(): Counts {
-    return { tally: { ...this.tally }, causes: Object.fromEntries(this.causes) };
+    return {
+      tally: { ...this.tally },
+      causes: Object.fromEntries(this.causes),
+      failedRows: [...this.#failedRows],
+    };
+  }
+
+  protected override count(row: number, result: RowResult | null): void {
+    super.count(row, result);
+    const failed = result && describeIfFailed(this.#failedRows, result);
+    if (failed) this.#failedRows.push(failed);
   }
 
   /** The row survives this process only after `sync`. */

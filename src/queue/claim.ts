@@ -2,7 +2,7 @@
 // replaced it, so an attempt that has gone stale can change nothing. Each may be sent twice without harm.
 import type { Redis } from "ioredis";
 import type { Outcome } from "../runner/runner.js";
-import { failureJson } from "./job-library.js";
+import { failureArguments } from "./job-library.js";
 import { type JobRecord, recordOf } from "./job-record.js";
 import * as scripts from "./job-scripts.js";
 import { traceEnd } from "./jobs.js";
@@ -68,9 +68,9 @@ export class Claim {
   ): Promise<boolean> {
     const reply = outcome.status === "completed" ? outcome.result : undefined;
     const result = reply && keepResult ? JSON.stringify(reply) : "";
-    const failure = outcome.status === "failed" ? failureJson(outcome.error) : "";
+    const failure = failureArguments(outcome.status === "failed" ? outcome.error : undefined);
     const retries = Math.max(0, outcome.attempts - 1);
-    const fields = { status: outcome.status, result, failure, memory: JSON.stringify(outcome.memory) };
+    const fields = { status: outcome.status, result, ...failure, memory: JSON.stringify(outcome.memory) };
     const { firstTokenAt } = outcome.timings;
     const named = {
       ...this.#fence,

@@ -6,12 +6,26 @@ import type { QueueAddress } from "./entry-source.js";
 import { ownerQueueName, PREFIX } from "./keys.js";
 import { defineScript } from "./script.js";
 
-// BullMQ scores an entry by priority * 2^32 plus a counter, so the first of each priority is its oldest.
-const read = defineScript<[number, number, number, number, oldestAt: number | null]>(`
-local waiting, prioritized, delayed, active, oldest = 0, 0, 0, 0, false
+export const NO_DEPTH: QueueDepth = {
+  counts: { waiting: 0, prioritized: 0, delayed: 0, active: 0 },
+  paused: false,
+  backlog: 0,
+  oldestSeconds: 0,
+};
+
+type Reading = [number, number, number, number, due: number, paused: 1 | null, oldestAt: number | null];
+
+// BullMQ scores an entry by priority * 2^32 plus a counter, so the first of each priority is its oldest. It scores a
+// delayed one by its time * 2^12 plus a counter, and only a worker moves that one on when its time has come.
+const read = defineScript<Reading>(`
+local waiting, prioritized, delayed, active, due, paused, oldest = 0, 0, 0, 0, 0, false, false
 for _, keys in ipairs(list) do
+  -- An entry's wait begins when the delay that it was added with ends.
   local function consider(id)
-    local at = id and tonumber(redis.call("HGET", keys .. id, "timestamp"))
+    if not id then return end
+    local added, options = unpack(redis.call("HMGET", keys .. id, "timestamp", "opts"))
+    local is_json, parsed = pcall(cjson.decode, options)
+    local at = tonumber(added) and added + (is_json and tonumber(parsed.delay) or 0)
     if at and (not oldest or at < oldest) then oldest = at end
   end
   -- BullMQ 5 keeps the waiting entries of a paused queue in a list of their own.
@@ -28,10 +42,14 @@ for _, keys in ipairs(list) do
     priority = math.floor(tonumber(head[2]) / 2 ^ 32) + 1
   end
   prioritized = prioritized + redis.call("ZCARD", keys .. "prioritized")
-  delayed = delayed + redis.call("ZCARD", keys .. "delayed")
   active = active + redis.call("LLEN", keys .. "active")
+  local later = redis.call("ZCARD", keys .. "delayed")
+  local overdue = later > 0 and redis.call("ZCOUNT", keys .. "delayed", 0, string.format("(%.0f", args.now * 2 ^ 12)) or 0
+  if overdue > 0 then consider(redis.call("ZRANGE", keys .. "delayed", 0, 0)[1]) end
+  delayed, due = delayed + later, due + overdue
+  if args.mayBePaused then paused = redis.call("HEXISTS", keys .. "meta", "paused") == 1 end
 end
-return {waiting, prioritized, delayed, active, oldest}
+return {waiting, prioritized, delayed, active, due, paused, oldest}
 `);
 
 /** For an internal queue, it is the sum over all owners. */
@@ -39,7 +57,14 @@ export async function readDepth(redis: Redis, { prefix, name }: QueueAddress): P
   const owners = prefix === PREFIX ? await new Directory(redis, name).owners() : undefined;
   const names = owners?.map((owner) => ownerQueueName(name, owner)) ?? [name];
   const keys = names.map((each) => `${prefix}:${each}:`);
-  const [waiting, prioritized, delayed, active, oldestAt] = await read(redis, {}, keys);
-  const oldestSeconds = oldestAt === null ? 0 : Math.max(0, Date.now() - oldestAt) / 1000;
-  return { counts: { waiting, prioritized, delayed, active }, oldestSeconds };
+  const named = { now: Date.now(), ...(!owners && { mayBePaused: 1 }) };
+  const [waiting, prioritized, delayed, active, due, paused, oldestAt] = await read(redis, named, keys);
+  // An internal entry is delayed only because a worker has left it for another.
+  const ready = waiting + prioritized + (owners ? delayed : due);
+  return {
+    counts: { waiting, prioritized, delayed, active },
+    paused: paused === 1,
+    backlog: active + (paused ? 0 : ready),
+    oldestSeconds: oldestAt === null ? 0 : Math.max(0, Date.now() - oldestAt) / 1000,
+  };
 }

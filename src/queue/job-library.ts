@@ -1,7 +1,9 @@
 // The Lua functions that every script on a job's record is made of. `finish` is the only way to a final state.
 import { PlateauError } from "../protocol/errors.js";
+import { redact } from "../protocol/failure.js";
 import { EMPTY_RECEIPT } from "../protocol/receipt.js";
 import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
+import { FAILURES_LUA } from "./failures.js";
 import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, PACKED_VALUE_BYTES, RECORD_FIELDS } from "./job-record.js";
 import { FORMAT_VERSION, OWNER_QUEUE_LUA } from "./keys.js";
 import { OWNER_INDEX_LUA } from "./owner-index.js";
@@ -16,8 +18,13 @@ export const RECORD_BYTES = 2048;
 /** How long a worker has to stop a job and report its receipt, before the job ends without one. */
 export const STOP_GRACE_MS = 10_000;
 
-export function failureJson(error: PlateauError): string {
+function failureJson(error: PlateauError): string {
   return JSON.stringify({ status: error.status, error });
+}
+
+/** For a script that fails jobs: the error for their records, and its message for the log of failures. */
+export function failureArguments(error: PlateauError | undefined) {
+  return { failure: error ? failureJson(error) : "", redacted: error ? redact(error) : "" };
 }
 
 const EXPIRED = new PlateauError(408, "job_expired", "The job did not finish within its timeout_seconds.");
@@ -27,7 +34,7 @@ const REPLACED_COPY_KEPT_MS = 600_000;
 
 const luaIndexOf = (field: (typeof RECORD_FIELDS)[number]) => RECORD_FIELDS.indexOf(field) + 1;
 
-const LIBRARY = `${OWE_WEBHOOK_LUA} ${OWNER_QUEUE_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA} ${POLICY_LUA} ${PACK_INDEX_LUA}
+const LIBRARY = `${OWE_WEBHOOK_LUA} ${OWNER_QUEUE_LUA} ${OWNER_INDEX_LUA} ${USAGE_LUA} ${POLICY_LUA} ${FAILURES_LUA} ${PACK_INDEX_LUA}
 local function read(id, ...) return unpack(redis.call("HMGET", key("job", id), ...)) end
 local function write(id, ...) redis.call("HSET", key("job", id), ...) end
 local function announce(id) redis.call("PUBLISH", key("progress"), id) end
@@ -127,13 +134,19 @@ local function add_turn(id)
   write(id, "conversation", conversation)
 end
 
+local function record_failed_job(id, failure, message)
+  local owner, model, url, direct, response = read(id, "owner", "model", "url", "direct", "response")
+  local details = {id = id, model = model, url = url, status = tonumber(failure:match("%d+")), message = message}
+  record_failure(owner, road_of(direct, response), failure:match('"code":"(.-)"'), cjson.encode(details))
+end
+
 local function finish(id, status, result, failure, memory)
   local now = now_ms()
   local owner, retention, webhook, metadata, streamed, response, follows =
     read(id, "owner", "retention", "webhook", "metadata", "chunk_bytes", "response", "previous_finished")
   if status == "expired" then failure = [[${failureJson(EXPIRED)}]] end
   if status == "completed" then count_usage(owner, now) end
-  if failure ~= "" then count_failure(owner, now, failure:match('"code":"(.-)"')) end
+  if failure ~= "" then record_failed_job(id, failure, status == "expired" and "${EXPIRED.message}" or args.redacted) end
   local is_turn = status == "completed" and response and follows and not retention
   if is_turn then add_turn(id) end
   redis.call("HDEL", key("job", id), "holder", "stop", "bucket", "declined", "previous_conversation", "previous_finished", "previous_turns")

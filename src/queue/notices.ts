@@ -47,6 +47,12 @@ export class Notices {
     for (const topic of [...this.#listeners.keys()]) this.#wake(topic);
   }
 
+  /** Nothing is sent on this channel. Its subscriber shows that this process is alive, until `close`. */
+  async showPresence(channel: string): Promise<void> {
+    this.channels.push(channel);
+    await this.#subscriber.subscribe(channel);
+  }
+
   #wake(topic: string): void {
     for (const listener of this.#listeners.get(topic) ?? []) listener();
   }

@@ -18,6 +18,9 @@ end
 `;
 
 export const OWNER_INDEX_LUA = `${OWNER_TOTALS_LUA}
+-- The caller of a stored response waits for it too, unless it runs in the background.
+local function road_of(direct, response) return (direct == "1" or response == "stored") and "call" or "job" end
+
 local function count_if_open(status) return (status == "queued" or status == "in_progress") and 1 or 0 end
 
 -- Call it before the record gets the status, which is false for a job that is erased.
@@ -80,6 +83,38 @@ export async function findJobIds(
     before: after || AFTER_EVERY_ID,
   });
   return ids.sort().reverse().slice(0, count);
+}
+
+export interface JobPointer {
+  id: string;
+  owner: string;
+}
+
+/** Direct calls are in no owner's list, but their timeouts are short, so they are among the first deadlines. */
+const DEADLINES_READ = 100;
+
+const findUnfinishedIds = defineScript<
+  [id: string, owner: string, road: "job" | "call"][]
+>(`${OWNER_INDEX_LUA}
+local found = {}
+local function add(id)
+  local owner, direct, response = unpack(redis.call("HMGET", key("job", id), "owner", "direct", "response"))
+  if owner and owner == (args.owner or owner) then table.insert(found, {id, owner, road_of(direct, response)}) end
+end
+for _, id in ipairs(redis.call("ZRANGE", key("deadlines"), 0, ${DEADLINES_READ - 1})) do add(id) end
+-- Another owner's jobs may fill the first deadlines.
+for _, status in ipairs(args.owner and {"in_progress", "queued"} or {}) do
+  local members = redis.call("ZRANGEBYLEX", key("listed", args.owner), "[" .. status, "(" .. status .. "~", "LIMIT", 0, args.count)
+  for _, member in ipairs(members) do add(member:match("%S+$")) end
+end
+return found
+`);
+
+/** Some of the oldest jobs and direct calls that have not ended, oldest first: one owner's, or everyone's. */
+export async function findUnfinished(redis: Redis, onlyOwner: string | undefined, count: number) {
+  const found = await findUnfinishedIds(redis, { count, ...(onlyOwner && { owner: onlyOwner }) });
+  const byId = new Map(found.map(([id, owner, road]) => [id, { id, owner, road }]));
+  return [...byId.values()].sort((a, b) => (a.id < b.id ? -1 : 1)).slice(0, count);
 }
 
 /** Each owner who has anything stored. */

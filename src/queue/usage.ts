@@ -1,25 +1,21 @@
-// Each owner's tokens by day, and failures by hour. The script that stores a result counts it too, so a result is counted
-// exactly once, however often its job ran.
+// Each owner's tokens by day. The script that stores a result counts it too, so a result is counted exactly once,
+// however often its job ran.
 import type { Redis } from "ioredis";
 import { type Reply, tokenCountsOf } from "../operations/registry.js";
 import { type DailyUsage, type TotalUsage, USAGE_COUNTS, type UsageCounts } from "../protocol/usage.js";
 import { key } from "./keys.js";
-import { defineScript } from "./script.js";
 
-const HOUR_MS = 3_600_000;
-const DAY_MS = 24 * HOUR_MS;
+const DAY_MS = 86_400_000;
 const KEPT_DAYS = 400;
-const KEPT_HOURS = 24;
 const NO_USAGE: UsageCounts = { requests: 0, input_tokens: 0, cached_tokens: 0, output_tokens: 0 };
 
 /** `count_usage` reads the arguments that `usageArguments` gives. */
 export const USAGE_LUA = `
--- For a hash whose fields start with the number of a period: it keeps only the latest periods.
-local function forget_old(hash, period, period_ms, kept)
+local function forget_old_days(hash, today)
   for _, field in ipairs(redis.call("HKEYS", hash)) do
-    if tonumber(field:match("%d+")) <= period - kept then redis.call("HDEL", hash, field) end
+    if tonumber(field:match("%d+")) <= today - ${KEPT_DAYS} then redis.call("HDEL", hash, field) end
   end
-  redis.call("PEXPIRE", hash, kept * period_ms)
+  redis.call("PEXPIRE", hash, ${KEPT_DAYS * DAY_MS})
 end
 
 local function count_usage(owner, now)
@@ -30,15 +26,9 @@ local function count_usage(owner, now)
       local name = " " .. count .. " " .. args.usageModel
       redis.call("HINCRBY", key("usage"), owner .. name, args[count])
       local sum = redis.call("HINCRBY", key("usage", owner), day .. name, args[count])
-      if count == "requests" and sum == 1 then forget_old(key("usage", owner), day, ${DAY_MS}, ${KEPT_DAYS}) end
+      if count == "requests" and sum == 1 then forget_old_days(key("usage", owner), day) end
     end
   end
-end
-
-local function count_failure(owner, now, code)
-  local hour = math.floor(now / ${HOUR_MS})
-  local sum = redis.call("HINCRBY", key("failures", owner), hour .. " " .. code, 1)
-  if sum == 1 then forget_old(key("failures", owner), hour, ${HOUR_MS}, ${KEPT_HOURS}) end
 end
 `;
 
@@ -77,20 +67,4 @@ export async function readDailyUsage(redis: Redis, owner: string): Promise<Daily
 export async function readTotalUsage(redis: Redis): Promise<TotalUsage[]> {
   const rows = rowsOf(await redis.hgetall(key("usage")));
   return rows.map(({ group, model, counts }) => ({ owner: group, model, ...counts }));
-}
-
-const recentFailures = defineScript<[code: string, count: number][]>(`
-local since = math.floor(now_ms() / ${HOUR_MS}) - ${KEPT_HOURS}
-local found = {}
-local fields = redis.call("HGETALL", key("failures", args.owner))
-for at = 1, #fields, 2 do
-  local hour, code = fields[at]:match("(%d+) (.*)")
-  if tonumber(hour) > since then table.insert(found, {code, tonumber(fields[at + 1])}) end
-end
-return found
-`);
-
-/** The jobs and direct calls that failed or expired in the last day. A code comes once for each hour that had it. */
-export function readFailures(redis: Redis, owner: string): Promise<[code: string, count: number][]> {
-  return recentFailures(redis, { owner });
 }

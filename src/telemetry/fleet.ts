@@ -7,7 +7,10 @@ export const OWED_STATES = ["waiting", "prioritized", "delayed", "active"] as co
 
 export interface QueueDepth {
   counts: Record<(typeof OWED_STATES)[number], number>;
-  /** How long the oldest item has waited for a worker; 0 when none waits. */
+  paused: boolean;
+  /** The items that workers hold or could take now. It leaves out those that are paused, or delayed until later. */
+  backlog: number;
+  /** How long the oldest item has waited to start; 0 when none waits. */
   oldestSeconds: number;
 }
 
@@ -16,37 +19,51 @@ export interface QueueReading extends QueueDepth {
   kind: "jobs" | "chunks" | "control";
 }
 
-export interface ApplicationQueueReading extends QueueDepth {
+export interface ApplicationQueueDepth extends QueueDepth {
   prefix: string;
   name: string;
+  /** Those whose workers have served it. */
+  models: string[];
+  /** Why Redis would not show it. Its figures are then 0. */
+  error: string | null;
 }
 
-export interface FleetWorker {
+/** The jobs that a worker has taken from a queue, and that its engine has yet to admit. */
+export interface Waiting {
+  count: number;
+  /** When the oldest began to wait. Null if none waits. */
+  since: number | null;
+}
+
+export interface LostWorker {
   id: string;
   model: string;
   host: string;
   pid: number;
+  /** The time of its last heartbeat. */
+  lastSeenAt: number;
+}
+
+export interface FleetWorker extends LostWorker {
   serves: ServedModel;
-  applicationQueues: ApplicationQueueReading[];
+  draining: boolean;
+  waiting: Waiting;
+  applicationQueues: { prefix: string; name: string; waiting: Waiting }[];
   report: WorkerReport;
 }
 
 interface FleetParts {
-  workers: FleetWorker[];
+  models: Pick<ServedModel, "name" | "task" | "context">[];
+  workers: { live: FleetWorker[]; dead: LostWorker[] };
   queues: QueueReading[];
+  applicationQueues: ApplicationQueueDepth[];
   pendingRows: { model: string; rows: number }[];
   webhooksPending: number;
 }
 
-export interface FleetReading extends Omit<FleetParts, "pendingRows"> {
-  at: number;
-  /** Those that a live worker serves. */
-  applicationQueues: ApplicationQueueReading[];
-  /** The requests of each model that have not ended. Direct calls are among the jobs. */
-  backlog: { model: string; jobs: number; rows: number }[];
-  /** The weights that are served under each name of a model or adapter. More than one is a mixed fleet. */
-  weights: { name: string; fingerprints: string[] }[];
-}
+export type FleetReading = ReturnType<typeof readingOf>;
+
+const sumOf = <T>(items: T[], read: (item: T) => number) => items.reduce((sum, item) => sum + read(item), 0);
 
 export function owedBy({ counts }: QueueDepth): number {
   return OWED_STATES.reduce((sum, state) => sum + counts[state], 0);
@@ -60,36 +77,83 @@ export function fingerprintsByName(models: ServedModel[]): Map<string, string[]>
   return byName;
 }
 
-export function readingOf({ workers, queues, pendingRows, webhooksPending }: FleetParts): FleetReading {
-  const newer = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
-  if (newer) {
-    throw new Error(
-      `Worker ${newer.id} reports in version ${newer.report.version}, and this API reads version ` +
-        `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
-    );
-  }
-  const served = fingerprintsByName(workers.map(({ serves }) => serves));
-  const reported = workers.flatMap(({ applicationQueues }) => applicationQueues);
-  const rowsOf = (name: string) =>
-    pendingRows.reduce((sum, { model, rows }) => sum + (model === name ? rows : 0), 0);
+const takesWork = ({ draining, report }: FleetWorker) => !draining && report.status.state !== "unavailable";
+
+/** Redis shows a job as active from when a worker takes it, though it may wait inside that worker for long. */
+function withWaitsInside<Queue extends QueueDepth>(queue: Queue, inside: Waiting[], now: number) {
+  const ages = inside.map(({ since }) => (now - (since ?? now)) / 1000);
   return {
-    at: Date.now(),
-    workers,
-    queues,
-    webhooksPending,
-    applicationQueues: [
-      ...new Map(reported.map((queue) => [`${queue.prefix}:${queue.name}`, queue])).values(),
-    ],
-    backlog: queues
-      .filter(({ kind }) => kind === "jobs")
-      .map((queue) => ({ model: queue.model, jobs: owedBy(queue), rows: rowsOf(queue.model) })),
-    weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
+    ...queue,
+    oldestSeconds: Math.max(queue.oldestSeconds, ...ages),
+    /** Those of the active items that have not started. A report may be a second older than the counts. */
+    waitingInWorkers: Math.min(
+      queue.counts.active,
+      sumOf(inside, ({ count }) => count),
+    ),
   };
 }
 
-/** The figure to scale workers on: all work that a model's queues hold. */
-export function backlogByModel(queues: QueueReading[]): Map<string, number> {
-  const backlog = new Map<string, number>();
-  for (const queue of queues) backlog.set(queue.model, (backlog.get(queue.model) ?? 0) + owedBy(queue));
-  return backlog;
+function checkReports(workers: FleetWorker[]): void {
+  const newer = workers.find((worker) => worker.report.version !== WORKER_REPORT_VERSION);
+  if (!newer) return;
+  throw new Error(
+    `Worker ${newer.id} reports in version ${newer.report.version}, and this API reads version ` +
+      `${WORKER_REPORT_VERSION}. Upgrade the API first.`,
+  );
+}
+
+export function readingOf(parts: FleetParts) {
+  const { live: workers, dead } = parts.workers;
+  checkReports(workers);
+  const at = Date.now();
+  const workersOf = (model: string) => workers.filter((worker) => worker.model === model);
+
+  const queues = parts.queues.map((queue) => {
+    const inside = queue.kind === "jobs" ? workersOf(queue.model).map(({ waiting }) => waiting) : [];
+    return withWaitsInside(queue, inside, at);
+  });
+  const applicationQueues = parts.applicationQueues.map((queue) => {
+    const partOf = (worker: FleetWorker) =>
+      worker.applicationQueues.find(({ prefix, name }) => prefix === queue.prefix && name === queue.name);
+    const inside = workers.flatMap((worker) => partOf(worker)?.waiting ?? []);
+    // A process with several models reports as one worker for each.
+    const takers = workers.filter((worker) => partOf(worker) && takesWork(worker));
+    const processes = new Set(takers.map(({ host, pid }) => `${pid} ${host}`));
+    return { ...withWaitsInside(queue, inside, at), workers: processes.size };
+  });
+
+  const models = parts.models.map(({ name, task, context }) => {
+    const own = queues.filter(({ model }) => model === name);
+    const ofJobs = own.filter(({ kind }) => kind === "jobs");
+    const fed = applicationQueues.filter((queue) => queue.models.includes(name));
+    const pendingRows = parts.pendingRows.filter(({ model }) => model === name);
+    return {
+      ...{ name, task, context },
+      workers: workersOf(name).filter(takesWork).length,
+      draining: workersOf(name).filter(({ draining }) => draining).length,
+      /** Those that have not ended. Direct calls are among the jobs, and an application's jobs are not. */
+      jobs: sumOf(ofJobs, owedBy),
+      // The jobs of a dead worker are active until their locks lapse.
+      jobsRunning:
+        workersOf(name).length > 0
+          ? sumOf(ofJobs, (queue) => queue.counts.active - queue.waitingInWorkers)
+          : 0,
+      rows: sumOf(pendingRows, ({ rows }) => rows),
+      /** The figure to scale the model's workers on. */
+      backlog: sumOf([...own, ...fed], ({ backlog }) => backlog),
+      longestWaitSeconds: Math.max(0, ...[...ofJobs, ...fed].map(({ oldestSeconds }) => oldestSeconds)),
+    };
+  });
+
+  const isReplaced = ({ model, lastSeenAt }: LostWorker) =>
+    workersOf(model).some(({ report }) => report.startedAt > lastSeenAt);
+  const served = fingerprintsByName(workers.map(({ serves }) => serves));
+  return {
+    ...{ at, models, workers, queues, applicationQueues },
+    deadWorkers: dead.map((worker) => ({ ...worker, replaced: isReplaced(worker) })),
+    longestWaitSeconds: Math.max(0, ...models.map(({ longestWaitSeconds }) => longestWaitSeconds)),
+    /** The weights that are served under each name of a model or adapter. More than one is a mixed fleet. */
+    weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
+    webhooksPending: parts.webhooksPending,
+  };
 }

@@ -9,7 +9,7 @@ import {
 } from "@opentelemetry/sdk-metrics";
 import { plannedBytes } from "../protocol/plan.js";
 import type { TotalUsage } from "../protocol/usage.js";
-import { backlogByModel, type FleetReading, OWED_STATES, owedBy } from "./fleet.js";
+import { type FleetReading, OWED_STATES, owedBy, type QueueDepth } from "./fleet.js";
 import type { Histogram } from "./histogram.js";
 import { LATENCIES, type LatencySeries } from "./latencies.js";
 import { SCOPE } from "./trace-context.js";
@@ -115,20 +115,32 @@ const OF_A_WORKER: Definition<WorkerReport>[] = [
   ),
 ];
 
+/** A queue that cannot be read has no series, since a 0 would be false. */
+function perApplicationQueue(read: (queue: QueueDepth) => number): Read<FleetReading> {
+  return ({ applicationQueues }) =>
+    applicationQueues
+      .filter(({ error }) => error === null)
+      .map((queue) => [read(queue), { prefix: queue.prefix, queue: queue.name }]);
+}
+
 const OF_THE_FLEET: Definition<FleetReading>[] = [
   gauge(
     "backlog",
-    "Waiting, prioritized, delayed and active items in all of a model's queues. Scale on this.",
-    ({ queues }) => [...backlogByModel(queues)].map(([model, owed]) => [owed, { model }]),
+    "What a model's workers hold or could take, in its own queues and in those that --queue names. Scale on this.",
+    ({ models }) => models.map(({ name, backlog }) => [backlog, { model: name }]),
   ),
-  gauge("backlog.requests", "Jobs, direct calls and batch rows that have not ended.", ({ backlog }) =>
-    backlog.flatMap(({ model, jobs, rows }) => labelled("kind", { job: jobs, row: rows }, { model })),
+  gauge("backlog.requests", "Jobs, direct calls and batch rows that have not ended.", ({ models }) =>
+    models.flatMap(({ name: model, jobs, rows }) => labelled("kind", { job: jobs, row: rows }, { model })),
   ),
   gauge(
     "application_queue.backlog",
     "Unfinished jobs in a queue that --queue names.",
-    ({ applicationQueues }) =>
-      applicationQueues.map((queue) => [owedBy(queue), { prefix: queue.prefix, queue: queue.name }]),
+    perApplicationQueue(owedBy),
+  ),
+  gauge(
+    "application_queue.oldest_seconds",
+    "How long the oldest job of a queue that --queue names has waited to start.",
+    perApplicationQueue(({ oldestSeconds }) => oldestSeconds),
   ),
   gauge("workers", "Live workers.", ({ queues, workers }) =>
     [...new Set(queues.map(({ model }) => model))].map((model) => [
@@ -144,7 +156,7 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
       return OWED_STATES.map((state) => [counts[state], { model, queue: kind, state }]);
     }),
   ),
-  gauge("queue.oldest_seconds", "How long the oldest item has waited for a worker.", ({ queues }) =>
+  gauge("queue.oldest_seconds", "How long the oldest item has waited to start.", ({ queues }) =>
     queues.map(({ model, kind, oldestSeconds }) => [oldestSeconds, { model, queue: kind }]),
   ),
   gauge(
@@ -158,7 +170,7 @@ const OF_THE_FLEET: Definition<FleetReading>[] = [
 const USAGE_COUNTED_SINCE = 0;
 
 const OF_THE_OWNERS: Definition<TotalUsage[]>[] = [
-  counter("usage.requests", "An owner's completed jobs, direct calls and batch rows.", (usage) =>
+  counter("usage.requests", "An owner's completed requests, by any road.", (usage) =>
     usage.map(({ owner, model, requests }) => [requests, { owner, model }]),
   ),
   counter("usage.tokens", "The tokens of those. Cached tokens are part of the input.", (usage) =>

@@ -1,18 +1,22 @@
 // The source for an application's own BullMQ queue (--queue). A job's data is the request, and its return value the reply.
-// BullMQ is the only record of such a job, so its retries, retention and flows are BullMQ's own.
+// BullMQ is the only record of such a job, so its retries, retention and flows are BullMQ's own. Plateau only counts it.
 import { UnrecoverableError } from "bullmq";
 import { Type } from "typebox";
 import { filesOf, parseRequest } from "../operations/accept.js";
-import { OPERATIONS } from "../operations/registry.js";
-import { badRequest, type PlateauError } from "../protocol/errors.js";
+import { OPERATIONS, type Reply } from "../operations/registry.js";
+import { badRequest, PlateauError } from "../protocol/errors.js";
 import { inlineCharacters } from "../protocol/files.js";
 import { DEFAULT_PRIORITY } from "../protocol/job.js";
 import { type Limits, mostBodyBytes, requestTooLarge } from "../protocol/limits.js";
+import type { Receipt } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { checkShape, isRecord } from "../protocol/request-check.js";
 import type { Handler } from "../queue/consumer.js";
 import type { Entry, QueueAddress } from "../queue/entry-source.js";
+import { recordFailure } from "../queue/failures.js";
 import type { HeldEntry } from "../queue/held-entry.js";
+import { defineScript } from "../queue/script.js";
+import { USAGE_LUA, usageArguments } from "../queue/usage.js";
 import { traceJob } from "../telemetry/spans.js";
 import { parseCarrier } from "../telemetry/trace-context.js";
 import type { WorkerContext } from "./context.js";
@@ -49,10 +53,61 @@ function bullmqErrorOf({ status, code, message }: PlateauError): Error {
   return error;
 }
 
-async function runEntry({ handler, limits }: WorkerContext, held: HeldEntry): Promise<void> {
+/** BullMQ's own reason, which names the child, stays in the job. */
+const FAILED_BY_BULLMQ = new PlateauError(
+  424,
+  "failed_by_bullmq",
+  "BullMQ had marked the job as failed before it ran, as it does when a child job fails.",
+);
+
+// It counts only for the holder of the entry's lock, and once even if it is sent again after a reconnection.
+const countUsage = defineScript(`${USAGE_LUA}
+if redis.call("GET", args.entry .. ":lock") ~= args.token then return end
+if redis.call("HGET", args.entry, "plateau:counted") == args.token then return end
+redis.call("HSET", args.entry, "plateau:counted", args.token)
+count_usage(args.owner, now_ms())
+`);
+
+/** The count goes just ahead of BullMQ's script, in the same write to Redis. */
+async function complete(
+  { redis }: WorkerContext,
+  held: HeldEntry,
+  reply: Reply,
+  memory: Receipt,
+): Promise<void> {
+  const { owner, token, entry } = held;
+  const lock = { entry: `${entry.queueQualifiedName}:${entry.id}`, token };
+  await Promise.all([
+    countUsage(redis, { ...lock, owner, ...usageArguments(reply) }),
+    held.complete({ ...reply, memory }),
+  ]);
+}
+
+/** An attempt that BullMQ will repeat is not yet a failure. */
+async function recordIfFinal(
+  { redis }: WorkerContext,
+  { owner, entry }: HeldEntry,
+  error: PlateauError,
+  ran?: { model: string; url: string },
+): Promise<void> {
+  if (!entry.finishedOn) return;
+  const origin = {
+    id: String(entry.id),
+    queue: entry.queueQualifiedName,
+    model: ran?.model ?? null,
+    url: ran?.url || null,
+  };
+  await recordFailure(redis, { ...origin, owner, road: "queue" }, error);
+}
+
+async function runEntry(context: WorkerContext, held: HeldEntry): Promise<void> {
+  const { handler, limits } = context;
   const { entry } = held;
   // BullMQ marks a job whose child has failed, and leaves it to a worker to fail it.
-  if (entry.deferredFailure) return held.fail(new UnrecoverableError(entry.deferredFailure));
+  if (entry.deferredFailure) {
+    await held.fail(new UnrecoverableError(entry.deferredFailure));
+    return recordIfFinal(context, held, FAILED_BY_BULLMQ);
+  }
   held.bytes += ITEM_BYTES;
   const claimedAt = Date.now();
   // The timestamp is by the producer's clock, which may be ahead.
@@ -70,9 +125,11 @@ async function runEntry({ handler, limits }: WorkerContext, held: HeldEntry): Pr
     options: { priority: DEFAULT_PRIORITY + entry.priority, onAdmitted: () => held.start() },
     sink: {
       async store(outcome, ran) {
-        if (outcome.status === "failed") await held.fail(bullmqErrorOf(outcome.error));
-        if (outcome.status === "completed")
-          await held.complete({ ...outcome.result, memory: outcome.memory });
+        if (outcome.status === "failed") {
+          await held.fail(bullmqErrorOf(outcome.error));
+          await recordIfFinal(context, held, outcome.error, ran);
+        }
+        if (outcome.status === "completed") await complete(context, held, outcome.result, outcome.memory);
         const trace = parseCarrier(entry.opts.telemetry?.metadata);
         traceJob({ ...job, ...ran, trace, claimedAt, outcome });
         return true;

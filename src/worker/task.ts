@@ -2,7 +2,7 @@
 // task: a source takes it from a queue, the handler runs it, and the source's sink stores the outcome.
 import type { Logger } from "pino";
 import { taskOf } from "../operations/registry.js";
-import { PlateauError } from "../protocol/errors.js";
+import { messageOf, PlateauError } from "../protocol/errors.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { HeldEntry } from "../queue/held-entry.js";
 import { refusal } from "../runner/attempt.js";
@@ -11,6 +11,7 @@ import { Reservation } from "../runner/reservation.js";
 import type { Outcome, RunOptions } from "../runner/runner.js";
 import type { Supervisor } from "../runner/supervisor/supervisor.js";
 import { logFailure } from "../telemetry/failure-log.js";
+import type { Waiting } from "../telemetry/fleet.js";
 import type { WorkerMeter } from "../telemetry/worker-meter.js";
 import type { Peers } from "./peers.js";
 import type { FindFile } from "./stored-files.js";
@@ -66,8 +67,7 @@ function requestOf(task: Task): InferenceRequest | PlateauError {
   try {
     return task.read();
   } catch (error) {
-    if (error instanceof PlateauError) return error;
-    throw error;
+    return error instanceof PlateauError ? error : new PlateauError(500, "internal_error", messageOf(error));
   }
 }
 
@@ -77,17 +77,37 @@ export function requeue(held: HeldEntry, end: Exclude<TaskEnd, "finished">): Pro
 }
 
 export class TaskHandler {
+  readonly #inHand = new Set<Task>();
+
   constructor(
     private readonly models: WorkerModel[],
     private readonly log: Logger,
     private readonly findFile: FindFile,
   ) {}
 
+  async handle(task: Task): Promise<TaskEnd> {
+    this.#inHand.add(task);
+    return this.#runAloneIfSuspect(task).finally(() => this.#inHand.delete(task));
+  }
+
+  /** The jobs that wait for an engine: one model's own, or those of the application's queue with this name. */
+  waiting(source: WorkerModel | string): Waiting {
+    const starts = [...this.#inHand].flatMap(({ job, model, held }) =>
+      job && held.waiting && (job.queue ?? model) === source
+        ? job.createdAt + (held.entry.opts.delay ?? 0)
+        : [],
+    );
+    return {
+      count: starts.length,
+      since: starts.length > 0 ? starts.reduce((a, b) => Math.min(a, b)) : null,
+    };
+  }
+
   /**
    * A task that kills workers must fail, and the tasks beside it must not. So a task that has lost two workers is a
    * suspect, and runs with every engine locked. Only the workers that are lost then count against it.
    */
-  async handle(task: Task): Promise<TaskEnd> {
+  async #runAloneIfSuspect(task: Task): Promise<TaskEnd> {
     const { held } = task;
     if (held.lostWorkers < LOSSES_TO_SUSPECT) return this.#run(task, requestOf(task));
     const runAlone = async ([next, ...rest]: WorkerModel[]): Promise<TaskEnd | undefined> => {

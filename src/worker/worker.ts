@@ -8,12 +8,13 @@ import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import { WORKER_PLAN } from "../protocol/process-plan.js";
+import { registerQueues } from "../queue/application-queues.js";
 import { openBroker } from "../queue/broker.js";
 import { Consumer, type Handler } from "../queue/consumer.js";
-import { readDepth } from "../queue/depth.js";
 import type { QueueAddress } from "../queue/entry-source.js";
 import { newId } from "../queue/ids.js";
 import { Sweeper } from "../queue/sweeper.js";
+import { presenceChannel } from "../queue/workers.js";
 import type { Supervisor } from "../runner/supervisor/supervisor.js";
 import { repeat } from "../system/repeat.js";
 import { WorkerMeter } from "../telemetry/worker-meter.js";
@@ -51,12 +52,6 @@ export interface Worker {
 
 const canWork = ({ runner }: WorkerModel) => runner.status().state !== "unavailable";
 
-/** For the API, which does not know of them. One that Redis refuses to show is left out, as it must not stop the heartbeat. */
-async function readQueues(redis: Redis, queues: QueueAddress[]) {
-  const read = async (queue: QueueAddress) => ({ ...queue, ...(await readDepth(redis, queue)) });
-  return (await Promise.all(queues.map((queue) => read(queue).catch(() => [])))).flat();
-}
-
 /** `redis` is a patient connection. The caller closes it, and the runners, after `drain`. */
 export async function runWorker(
   redis: Redis,
@@ -80,6 +75,7 @@ export async function runWorker(
       peers: new Peers(runner, { models, workers }, log),
     }),
   );
+  await Promise.all(members.map(({ id }) => notices.showPresence(presenceChannel(id))));
   const handler = new TaskHandler(members, log, storedFiles(broker));
   const context = { handler, redis, notices, limits, log, lockMs };
   // Each queue has a fixed part of the bytes, so that no queue can keep another from being read.
@@ -102,12 +98,22 @@ export async function runWorker(
     ),
   ];
 
-  async function beatOf({ id, runner, meter, peers }: WorkerModel): Promise<void> {
+  async function beatOf(member: WorkerModel): Promise<void> {
+    const { id, runner, meter, peers } = member;
     const entry = { id, model: runner.model.name, serves: runner.model, host: hostname(), pid: process.pid };
     const state = { report: meter.report(runner.status()), draining: draining.signal.aborted };
-    const depths = await readQueues(redis, applicationQueues);
-    const { isNew, offers } = await workers.beat({ ...entry, ...state, applicationQueues: depths });
-    if (isNew) await models.registerIfMissing(runner.model);
+    const waits = {
+      waiting: handler.waiting(member),
+      applicationQueues: applicationQueues.map((queue) => ({
+        ...queue,
+        waiting: handler.waiting(queue.name),
+      })),
+    };
+    const { isNew, offers } = await workers.beat({ ...entry, ...state, ...waits });
+    if (isNew) {
+      await models.registerIfMissing(runner.model);
+      await registerQueues(redis, runner.model.name, applicationQueues);
+    }
     peers.beat(offers);
   }
 
@@ -122,7 +128,8 @@ export async function runWorker(
   const beating = repeat(HEARTBEAT_MS, stopped.signal, () => beat().catch(warn));
 
   async function leave(deadline: AbortSignal): Promise<void> {
-    await Promise.all(consumers.map((consumer) => consumer.drain(deadline)));
+    // This heartbeat tells the fleet of the drain at once.
+    await Promise.all([beat().catch(warn), ...consumers.map((consumer) => consumer.drain(deadline))]);
     stopped.abort();
     await beating;
     await Promise.all(members.map(({ id }) => workers.leave(id)));

@@ -8,7 +8,7 @@ import { internalQueue, key } from "../../dist/queue/keys.js";
 import { OwnersSource } from "../../dist/queue/owners-source.js";
 import { connectRedis } from "../../dist/queue/redis.js";
 import { defineScript } from "../../dist/queue/script.js";
-import { readDailyUsage, readFailures, USAGE_LUA, usageArguments } from "../../dist/queue/usage.js";
+import { readDailyUsage, USAGE_LUA, usageArguments } from "../../dist/queue/usage.js";
 import { MODEL, storeManyJobs } from "../support/many-jobs.js";
 import { commandsDuring, startRedis } from "../support/redis.js";
 
@@ -62,14 +62,10 @@ test("lists, filters, the status page and a worker's choice take no more command
   expect(Math.max(...costs[1])).toBeLessThan(150);
 });
 
-test("usage is kept for 400 days, and failures for one", async () => {
-  const count = defineScript(
-    `${USAGE_LUA} count_usage("shop", now_ms()) count_failure("shop", now_ms(), "new_fault")`,
-  );
-  const [hour, day] = [3_600_000, 86_400_000].map((period) => Math.floor(Date.now() / period));
+test("usage is kept for 400 days", async () => {
+  const count = defineScript(`${USAGE_LUA} count_usage("shop", now_ms())`);
+  const day = Math.floor(Date.now() / 86_400_000);
   await redis.hset(key("usage", "shop"), `${day - 400} requests a`, 1, `${day - 390} requests a`, 2);
-  await redis.hset(key("failures", "shop"), `${hour - 24} old_fault`, 1);
-  expect(await readFailures(redis, "shop")).toEqual([]);
   await count(
     redis,
     usageArguments({ model: "b c", usage: { prompt_tokens: 2 ** 40, completion_tokens: 5 } }),
@@ -78,6 +74,4 @@ test("usage is kept for 400 days, and failures for one", async () => {
     { model: "a", requests: 2 },
     { model: "b c", requests: 1, input_tokens: 2 ** 40, cached_tokens: 0, output_tokens: 5 },
   ]);
-  expect(await redis.hlen(key("failures", "shop"))).toBe(1);
-  expect(await readFailures(redis, "shop")).toEqual([["new_fault", 1]]);
 });

@@ -111,7 +111,7 @@ test("after retention passes on an idle queue, Redis is back to a fixed handful 
   const keys = await client.keys("*");
   expect(keys.filter((key) => !bookkeeping.test(key)).sort()).toEqual(
     ["catalog", "format", "heartbeats", "models", "mover", "offers", "policy", "totals", "workers"]
-      .concat("failures:default", "usage", "usage:default")
+      .concat("usage", "usage:default")
       .map((name) => `{plateau}:${name}`)
       .sort(),
   );
