@@ -60,7 +60,7 @@ async function failOver({ pair, sentinel }, takeAway, bringBack) {
   await sleep(LOCK_MS);
   await bringBack(pair.replica);
   await pair.replicate();
-  await pair.replica.client.client("UNPAUSE");
+  await pair.releaseWrites(pair.replica);
 }
 
 /** A third worker serves the same name with other weights, a short context and no adapter, and is then rolled back. */

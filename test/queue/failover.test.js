@@ -46,7 +46,7 @@ test("behind one address, the primary becomes a replica", async () => {
   await expectToOutlast(pair, address.url, async () => {
     await pair.replica.client.replicaof("NO", "ONE");
     await pair.primary.client.replicaof("127.0.0.1", new URL(pair.replica.url).port);
-    await pair.primary.client.client("UNPAUSE");
+    await pair.releaseWrites(pair.primary);
     // The address lags, as DNS does, so clients first come back to the replica.
     const connections = async () =>
       /total_connections_received:(\d+)/.exec(await pair.primary.client.info())[1];

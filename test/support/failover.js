@@ -12,8 +12,17 @@ import { startRedis } from "./redis.js";
 
 const portOf = (server) => Number(new URL(server.url).port);
 
-async function replicationOf({ client }) {
-  const lines = (await client.info("replication")).split("\r\n");
+/**
+ * Each command has a connection of its own. A write that Redis holds also holds the later commands of its connection,
+ * so a caller's write on the server's `client` would block the steps of a failover, and UNPAUSE too.
+ */
+async function command({ client }, ...words) {
+  const connection = client.duplicate().on("error", () => {});
+  return connection.call(...words).finally(() => connection.disconnect());
+}
+
+async function replicationOf(server) {
+  const lines = (await command(server, "INFO", "replication")).split("\r\n");
   return Object.fromEntries(lines.map((line) => line.split(":")));
 }
 
@@ -28,7 +37,7 @@ export class RedisPair {
   }
 
   async replicate() {
-    await this.replica.client.replicaof("127.0.0.1", portOf(this.primary));
+    await command(this.replica, "REPLICAOF", "127.0.0.1", portOf(this.primary));
     await until(async () => (await replicationOf(this.replica)).master_link_status === "up");
   }
 
@@ -38,9 +47,13 @@ export class RedisPair {
    */
   async holdWrites() {
     await until(async () => (await replicationOf(this.replica)).master_link_status === "up");
-    await this.primary.client.client("PAUSE", 600_000, "WRITE");
+    await command(this.primary, "CLIENT", "PAUSE", 600_000, "WRITE");
     const written = Number((await replicationOf(this.primary)).master_repl_offset);
     await until(async () => Number((await replicationOf(this.replica)).master_repl_offset) >= written);
+  }
+
+  async releaseWrites(server) {
+    await command(server, "CLIENT", "UNPAUSE");
   }
 
   swap() {
