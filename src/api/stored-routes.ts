@@ -86,7 +86,7 @@ export function addStoredRoutes(
     const record = await find(request, id);
     const { maxRequestBytes, maxImageBytes } = context.policy.limits;
     return answerWithin(context, maxRequestBytes + maxImageBytes, reply.type("application/json"), () =>
-      listInputItems(jobs, record, { ...request.query, id }),
+      listInputItems(context, record, { ...request.query, id }),
     );
   });
 

@@ -75,6 +75,7 @@ const PROCESS_ROWS = {
   requests_bytes: "Requests",
   events_bytes: "Logprobs",
   replies_bytes: "Replies",
+  conversations_bytes: "Conversations",
   answers_bytes: "Answers",
   batches_bytes: "Batches",
   side_threads_bytes: "Side threads",

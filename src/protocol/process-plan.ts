@@ -28,6 +28,11 @@ const LARGEST_BODIES_AT_ONCE = 8;
 /** So that one owner's largest leaves room for another's. */
 const LARGEST_WITH_FILES_AT_ONCE = 2;
 
+/** Conversations that are being read from the store. One more may be read from Redis. */
+export const STORED_CONVERSATIONS_AT_ONCE = 3;
+/** A conversation's earlier requests, its earlier answers, and the request that joins the two. */
+const CONVERSATION_COPIES = 3;
+
 export function apiPlan(limits: Limits, maxConnections: number) {
   const { maxRequestBytes } = limits;
   return {
@@ -37,6 +42,7 @@ export function apiPlan(limits: Limits, maxConnections: number) {
       BODY_COPIES * LARGEST_BODIES_AT_ONCE * Math.max(maxRequestBytes, DEFAULT_LIMITS.maxRequestBytes),
     /** Bodies that their pictures and PDFs make longer than those. */
     pictures_bytes: BODY_COPIES * LARGEST_WITH_FILES_AT_ONCE * mostBodyBytes(limits),
+    conversations_bytes: CONVERSATION_COPIES * (STORED_CONVERSATIONS_AT_ONCE + 1) * maxRequestBytes,
     answers_bytes: 66 * MIB,
     batches_bytes: 96 * MIB,
     /** One for requests, and one for the first pass over a batch's file. */

@@ -2,6 +2,7 @@
 // nothing but the job. Once it completes, its request becomes the conversation's one record (`add_turn` in
 // job-library.ts), and each earlier turn only knows how many of that record's items were its own request.
 import { buffer } from "node:stream/consumers";
+import type { Redis } from "ioredis";
 import { type PackedRequest, packRequest } from "../operations/accept.js";
 import { operationOf, type Reply } from "../operations/registry.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
@@ -10,16 +11,14 @@ import { parseJson, stringifyJson } from "../protocol/json.js";
 import { measureJson, tooManyParts } from "../protocol/json-body.js";
 import type { RequestBody } from "../protocol/request.js";
 import { formatBytes } from "../protocol/units.js";
-import { Gate } from "../system/gate.js";
 import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
 import type { Broker } from "./broker.js";
+import { withRoomForConversation } from "./conversation-gate.js";
 import { FileUses } from "./file-uses.js";
 import type { JobRecord } from "./job-record.js";
 import { shortenConversation } from "./job-scripts.js";
-import { Jobs } from "./jobs.js";
+import type { Jobs } from "./jobs.js";
 
-/** The past of one request may be as large as a request, and is in no body's share of the plan. */
-const ONE_AT_A_TIME = new Gate(1);
 const TURN_DIGITS = 32;
 
 /** The request of a stored response: the first `items` items of `body`, or all of them. */
@@ -131,25 +130,26 @@ export async function withEarlierResponses(
 ): Promise<{ request: PackedRequest; fields?: Record<string, string | number> }> {
   const { previous, earlier = [] } = request.storage ?? {};
   if (earlier.length === 0) return { request };
-  using _turn = await ONE_AT_A_TIME.enter(1);
-  const jobs = new Jobs(broker);
-  const answered = await readAnswered(jobs, owner, earlier, maxBytes);
-  const before = answered.find(({ record }) => record.id === previous);
-  const { past, fields } = (before && (await readPast(jobs, before.record))) ?? {};
-  const results = answered.map(({ result }) => result);
-  const bytes = [request.json, past?.body, ...results].reduce((sum, text) => sum + (text?.length ?? 0), 0);
-  const joined = await joinAside(
-    { url: request.url, body: request.json, past, results },
-    { heavy: bytes > LIGHT_BYTES },
-  );
-  return { request: joined, fields: fields && { ...fields, items: joined.storage?.items ?? 0 } };
+  return withRoomForConversation(broker, owner, async (jobs) => {
+    const answered = await readAnswered(jobs, owner, earlier, maxBytes);
+    const before = answered.find(({ record }) => record.id === previous);
+    const { past, fields } = (before && (await readPast(jobs, before.record))) ?? {};
+    const results = answered.map(({ result }) => result);
+    const bytes = [request.json, past?.body, ...results].reduce((sum, text) => sum + (text?.length ?? 0), 0);
+    const joined = await joinAside(
+      { url: request.url, body: request.json, past, results },
+      { heavy: bytes > LIGHT_BYTES },
+    );
+    return { request: joined, fields: fields && { ...fields, items: joined.storage?.items ?? 0 } };
+  });
 }
 
 /** A page of the items that a response was given, as JSON. A cancelled one has none, since its request is dropped. */
-export async function listInputItems(jobs: Jobs, record: JobRecord, query: ItemQuery): Promise<string> {
-  using _turn = await ONE_AT_A_TIME.enter(1);
-  const { past } = (await readPast(jobs, record)) ?? {};
-  return await pageAside({ ...query, past }, { heavy: (past?.body.length ?? 0) > LIGHT_BYTES });
+export function listInputItems(broker: Broker, record: JobRecord, query: ItemQuery): Promise<string> {
+  return withRoomForConversation(broker, record.owner, async (jobs) => {
+    const { past } = (await readPast(jobs, record)) ?? {};
+    return pageAside({ ...query, past }, { heavy: (past?.body.length ?? 0) > LIGHT_BYTES });
+  });
 }
 
 /** The last of a conversation's turns that is still there. */
@@ -161,13 +161,8 @@ async function lastTurn(jobs: Jobs, { owner, turns }: JobRecord): Promise<JobRec
   return undefined;
 }
 
-/** Cancels and erases a job. Of its conversation, only what a remaining response needs is kept. */
-export async function eraseJob(broker: Broker & { jobs: Jobs }, owner: string, jobId: string): Promise<void> {
-  const { jobs, redis } = broker;
-  const id = (await jobs.erase(owner, jobId)).conversation?.id;
-  await new FileUses(redis).checkIn(0, jobId);
-  if (!id) return;
-  using _turn = await ONE_AT_A_TIME.enter(1);
+/** Cuts a conversation back to its last turn that is still there, or erases it if none is. */
+async function trimConversation(redis: Redis, jobs: Jobs, owner: string, id: string): Promise<void> {
   for (;;) {
     const { record, request: body } = (await jobs.withRequest(owner, id)) ?? {};
     if (!record || !body) return;
@@ -185,4 +180,12 @@ export async function eraseJob(broker: Broker & { jobs: Jobs }, owner: string, j
     };
     await shortenConversation(redis, { id, owner, version: Number(record.finishedAt), ...shorter });
   }
+}
+
+/** Cancels and erases a job. Of its conversation, only what a remaining response needs is kept. */
+export async function eraseJob(broker: Broker & { jobs: Jobs }, owner: string, jobId: string): Promise<void> {
+  const { redis } = broker;
+  const id = (await broker.jobs.erase(owner, jobId)).conversation?.id;
+  await new FileUses(redis).checkIn(0, jobId);
+  if (id) await withRoomForConversation(broker, owner, (jobs) => trimConversation(redis, jobs, owner, id));
 }
