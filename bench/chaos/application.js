@@ -1,16 +1,20 @@
 // The application: it submits jobs until it hears a 202, cancels a few, and keeps reading them all.
-// It also uploads files, and runs batches, whose rows count in its usage. Each request goes to the next API replica.
+// It also holds conversations, uploads files, and runs batches. Each request goes to the next API replica.
 import { hash, randomBytes, randomUUID } from "node:crypto";
 import { request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Dice } from "../../test/support/dice.js";
+import { Conversation } from "./conversation.js";
+import { isFinal } from "./ledger.js";
 
+export const MODEL = "tiny";
 export const ADAPTER = "tuned";
 export const ODD_CONTEXT = 512;
 
 const RETRY_MS = 200;
 const GIVE_UP_MS = 120_000;
 const READS_AT_ONCE = 16;
+const NEW_CONVERSATIONS = 2;
 const BATCH_ROWS = 40;
 /** More than one part of an upload to S3. */
 const UPLOAD_BYTES = 20 * 2 ** 20;
@@ -27,6 +31,7 @@ async function formOf(purpose, content, key) {
 
 export class Application {
   refusals = 0;
+  conversations = [];
   #calls = 0;
 
   constructor(apis, ledger, webhookUrl, seed) {
@@ -48,29 +53,65 @@ export class Application {
     }
   }
 
+  async #submit(job, key, fate) {
+    const announced = { ...job, webhook_url: this.webhookUrl };
+    const { status, body } = await this.#insist("POST", "/v1/jobs", announced, { "idempotency-key": key });
+    if (status !== 202) throw new Error(`${key} was answered ${status}: ${JSON.stringify(body)}`);
+    this.ledger.accept(body.id, fate);
+    return body.id;
+  }
+
   async submit(index) {
     const dice = new Dice(this.seed * 1_000_000 + index);
     const fate = dice.weighted({ run: 18, cancel: 1, expire: 1 });
     // The odd worker of a rollout can run only the plain ones.
     const kind = dice.weighted({ plain: 8, long: 1, tuned: 1 });
     const prompt = `Job ${index}:`.padEnd(kind === "long" ? ODD_CONTEXT : 0, ".");
-    const model = kind === "tuned" ? ADAPTER : undefined;
+    const model = kind === "tuned" ? ADAPTER : MODEL;
+    const prompt_cache_key = dice.pick([undefined, `key-${index % 8}`]);
     const job = {
       url: "/v1/completions",
       // With no seed, a second run gives other text, so an overwritten result cannot hide.
-      body: { model, prompt, max_tokens: dice.int(20, 300), temperature: 1, ignore_eos: true },
+      body: {
+        model,
+        prompt,
+        prompt_cache_key,
+        max_tokens: dice.int(20, 300),
+        temperature: 1,
+        ignore_eos: true,
+      },
       priority: dice.int(1, 10),
       timeout_seconds: fate === "expire" ? dice.int(50, 2000) / 1000 : undefined,
-      webhook_url: this.webhookUrl,
     };
-    const { status, body } = await this.#insist("POST", "/v1/jobs", job, {
-      "idempotency-key": `job-${index}`,
-    });
-    if (status !== 202) throw new Error(`Job ${index} was answered ${status}: ${JSON.stringify(body)}`);
-    this.ledger.accept(body.id, fate);
+    const id = await this.#submit(job, `job-${index}`, fate);
     if (fate !== "cancel") return;
     await sleep(dice.int(0, 300));
-    await this.#insist("POST", `/v1/jobs/${body.id}/cancel`);
+    await this.#insist("POST", `/v1/jobs/${id}/cancel`);
+  }
+
+  async #respond(body, key) {
+    const id = await this.#submit({ url: "/v1/responses", body, priority: 1 }, key, "run");
+    for (const deadline = Date.now() + GIVE_UP_MS; Date.now() < deadline; ) {
+      const job = await this.#ok("GET", `/v1/jobs/${id}?wait=5`);
+      this.ledger.sawJob(job);
+      if (isFinal(job)) return job;
+    }
+    throw new Error(`${id}, which is ${key}, did not end.`);
+  }
+
+  /**
+   * The new conversations and those of the round before each take two turns. The older ones have had time to move to
+   * the store, and a second turn follows its first soon enough to find a kept prefix.
+   */
+  async converse() {
+    for (let made = 0; made < NEW_CONVERSATIONS; made++)
+      this.conversations.push(new Conversation(this.conversations.length, this.seed));
+    const respond = (body, key) => this.#respond(body, key);
+    await Promise.all(
+      this.conversations.slice(-2 * NEW_CONVERSATIONS).map(async (conversation) => {
+        for (const withPicture of [true, false]) await conversation.takeTurn(respond, { withPicture });
+      }),
+    );
   }
 
   async #ok(...call) {
@@ -99,7 +140,7 @@ export class Application {
   async submitBatch(round) {
     const rows = Array.from({ length: BATCH_ROWS }, (_, row) => {
       const prompt = `Round ${round}, row ${row}:`;
-      const body = { prompt, max_tokens: 100 + 5 * row, temperature: 1, ignore_eos: true };
+      const body = { model: MODEL, prompt, max_tokens: 100 + 5 * row, temperature: 1, ignore_eos: true };
       return `${JSON.stringify({ custom_id: String(row), url: "/v1/completions", body })}\n`;
     });
     const input_file_id = await this.#upload("batch", rows.join(""), `rows-${round}`);

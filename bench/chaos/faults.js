@@ -11,15 +11,16 @@ export const LOCK_MS = 2000;
 /** The Sentinel's patience between the faults that are meant to cause a failover. */
 export const NO_FAILOVER_MS = 120_000;
 
-/** Found as the worker's child, and not through the API, which may be down. */
-function signalEngine(worker, signal) {
+/** One for each model. They are found as the worker's children, and not through the API, which may be down. */
+function signalEngines(worker, signal) {
   const children = spawnSync("pgrep", ["-P", String(worker.pid)], { encoding: "utf8" });
   if (children.error) throw children.error;
-  const pid = Number.parseInt(children.stdout, 10);
-  try {
-    if (pid > 0) process.kill(pid, signal);
-  } catch (error) {
-    if (error.code !== "ESRCH") throw error;
+  for (const pid of children.stdout.match(/\d+/g) ?? []) {
+    try {
+      process.kill(Number(pid), signal);
+    } catch (error) {
+      if (error.code !== "ESRCH") throw error;
+    }
   }
 }
 
@@ -75,10 +76,8 @@ async function hideModel({ worker }, dice) {
   const complaints = () => worker.output().split("cannot be loaded again").length;
   const before = complaints();
   await rename(worker.model, `${worker.model}.hidden`);
-  await until(() => {
-    signalEngine(worker, "SIGKILL");
-    return complaints() > before;
-  });
+  signalEngines(worker, "SIGKILL");
+  await until(() => complaints() > before, "the worker to miss its model");
   await pastTheLock(dice);
   await rename(`${worker.model}.hidden`, worker.model);
 }
@@ -114,11 +113,11 @@ const LONE_FAULT = { "kill every API in the middle of a move and an upload": kil
 /** By the part that they strike. Faults of different parts may overlap. */
 export const FAULTS = {
   worker: {
-    "kill an engine": ({ worker }) => signalEngine(worker, "SIGKILL"),
-    "pause an engine": async ({ worker }, dice) => {
-      signalEngine(worker, "SIGSTOP");
+    "kill the engines of a worker": ({ worker }) => signalEngines(worker, "SIGKILL"),
+    "pause the engines of a worker": async ({ worker }, dice) => {
+      signalEngines(worker, "SIGSTOP");
       await pastTheLock(dice);
-      signalEngine(worker, "SIGCONT");
+      signalEngines(worker, "SIGCONT");
     },
     "kill a worker": ({ worker }, dice) => kill(worker, dice),
     "pause a worker": ({ worker }, dice) => pause(worker, dice),

@@ -1,11 +1,23 @@
 // Everything that was ever said about each accepted job, by the API or by a webhook, and whether it agrees.
 import { isDeepStrictEqual } from "node:util";
 import { Webhook } from "standardwebhooks";
+import { LONG_RESULT_BYTES } from "../../dist/queue/job-record.js";
 
 export const isFinal = (job) => job.status !== "queued" && job.status !== "in_progress";
 
 /** How a job may end if it does not complete, by what the application meant for it. None may fail. */
 const OTHER_ENDING = { cancel: "cancelled", expire: "expired" };
+
+/** A completion and a response name their counts differently. */
+function countsOf({ model, usage }) {
+  return {
+    model,
+    requests: 1,
+    input_tokens: usage.prompt_tokens ?? usage.input_tokens,
+    cached_tokens: (usage.prompt_tokens_details ?? usage.input_tokens_details).cached_tokens,
+    output_tokens: usage.completion_tokens ?? usage.output_tokens,
+  };
+}
 
 function sumByModel(rows) {
   const sums = {};
@@ -103,15 +115,7 @@ export class Ledger {
       ...this.#rowReplies,
       ...[...this.#jobs.values()].flatMap(({ final }) => final?.result ?? []),
     ];
-    return sumByModel(
-      replies.map(({ model, usage }) => ({
-        model,
-        requests: 1,
-        input_tokens: usage.prompt_tokens,
-        cached_tokens: usage.prompt_tokens_details.cached_tokens,
-        output_tokens: usage.completion_tokens,
-      })),
-    );
+    return sumByModel(replies.map(countsOf));
   }
 
   unfinished() {
@@ -135,12 +139,16 @@ export class Ledger {
       if (final && final.status !== "completed" && final.status !== OTHER_ENDING[fate]) {
         problems.push(`${id} ended as ${final.status} through no fault of its own: ${final.error?.message}`);
       }
+      if (final?.memory?.retained_bytes > 0) problems.push(`${id} left memory in its engine.`);
       if (!this.accepted.has(id)) problems.push(`${id} is a second job for one idempotency key.`);
       if (calls.some((call) => !isDeepStrictEqual(call, calls[0])))
         problems.push(`${id} has two different events.`);
       if (!final || calls.length === 0) continue;
       const { status, result = null, error = null } = JSON.parse(calls[0].body).data;
-      if (!isDeepStrictEqual([status, result, error], [final.status, final.result, final.error])) {
+      // An event leaves a long result out.
+      const announced =
+        Buffer.byteLength(JSON.stringify(final.result)) > LONG_RESULT_BYTES ? null : final.result;
+      if (!isDeepStrictEqual([status, result, error], [final.status, announced, final.error])) {
         problems.push(`The webhook of ${id} does not match the job.`);
       }
     }

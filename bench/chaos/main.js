@@ -1,5 +1,5 @@
-// `npm run chaos`: jobs with webhooks, uploads and batches, on three APIs, two workers and S3, while every part is killed, paused or replaced.
-// Nothing may be lost, changed or counted twice, no job may fail, and nothing may outlast the retention.
+// `npm run chaos`: jobs, conversations about pictures, uploads and batches, on three APIs, two workers and S3, while every
+// part is killed, paused or replaced. README.md says what strikes, and what is checked.
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -13,7 +13,8 @@ import { generatedModel, tinyAdapter, tinyModel } from "../../test/support/model
 import { startReceiver, WEBHOOK_FLAGS, WEBHOOK_SECRET } from "../../test/support/receiver.js";
 import { startS3 } from "../../test/support/s3.js";
 import { startFleet } from "../../test/support/service.js";
-import { ADAPTER, Application, ODD_CONTEXT } from "./application.js";
+import { ADAPTER, Application, MODEL, ODD_CONTEXT } from "./application.js";
+import { checkConversations, HYBRID, hybridPath } from "./conversation.js";
 import { LOCK_MS, NO_FAILOVER_MS, planRounds } from "./faults.js";
 import { Ledger } from "./ledger.js";
 import { orphansAfterRetention } from "./orphans.js";
@@ -21,12 +22,13 @@ import { orphansAfterRetention } from "./orphans.js";
 const SUBMIT_SPREAD_MS = 1000;
 const READ_EVERY_MS = 400;
 const SETTLE_MS = 120_000;
+const CONTEXT = 2 * ODD_CONTEXT;
 
 // Ending through `exit` stops the servers too, paused ones included.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
 const { jobs, passes, seed } = new Command("chaos")
-  .option("--jobs <n>", "how many jobs", integer(1), 2000)
+  .option("--jobs <n>", "how many jobs, beside the turns of conversations", integer(1), 2000)
   .option("--passes <n>", "how many times each fault strikes", integer(1), 5)
   .option("--seed <n>", "chooses the jobs and the faults", integer(0, 2000), 1)
   .parse()
@@ -73,17 +75,36 @@ const apis = [fleet.api, ...(await Promise.all([fleet.addApi(), fleet.addApi()])
 for (const name of ["first", "second"]) {
   const model = join(fleet.dataDir, `${name}.gguf`);
   await copyFile(await tinyModel(), model);
-  const flags = ["--model", model, "--model-name", "tiny", "--context", 2 * ODD_CONTEXT];
+  const flags = [
+    "--model",
+    `${MODEL}=${model}`,
+    "--model",
+    `${HYBRID}=${await hybridPath()}`,
+    "--context",
+    CONTEXT,
+  ];
   Object.assign(await fleet.addWorker([...flags, "--lora", `${ADAPTER}=${await tinyAdapter()}`]), { model });
 }
-const oddFlags = ["--model", await generatedModel({ name: "tiny", seed: 77 }), "--context", ODD_CONTEXT];
+const oddFlags = ["--model", await generatedModel({ name: MODEL, seed: 77 }), "--context", ODD_CONTEXT];
 const application = new Application(apis, ledger, receiver.url, seed);
+
+/** The faults that have begun, and have yet to mend what they broke. */
+const striking = new Set();
 
 async function strike({ name, strike, worker, afterMs, seed }) {
   await sleep(afterMs);
   console.error(`  ${name}, with ${ledger.unfinished().length} jobs open`);
   const parts = { apis, s3, pair, sentinel, fleet, worker: fleet.workers[worker], receiver: behaviour };
+  striking.add(name);
   await strike(parts, new Dice(seed));
+  striking.delete(name);
+}
+
+/** Tells a fault that is stuck from a service that has not recovered. */
+function explainStop() {
+  console.error(`The run stopped. Faults that had not ended: ${[...striking].join(", ") || "none"}.`);
+  for (const [name, parts] of Object.entries({ API: apis, Worker: fleet.workers, Sentinel: [sentinel] }))
+    for (const part of parts) console.error(`${name}:\n${part.output().split("\n").slice(-12).join("\n")}`);
 }
 
 /** Half of a round's jobs are in flight when its faults strike, and the rest arrive during them. */
@@ -98,6 +119,7 @@ async function playRound(round, faults, indexes) {
   await Promise.all([
     ...faults.map(strike),
     ...late,
+    application.converse(),
     application.submitBatch(round),
     application.uploadLargeFile(round),
   ]);
@@ -141,6 +163,9 @@ try {
   await application.readUsage();
   packs = await pair.primary.client.zcard(key("packs"));
   erasure = await orphansAfterRetention({ apis, s3, client: pair.primary.client });
+} catch (error) {
+  explainStop();
+  throw error;
 } finally {
   deadline = 0;
   await fleet.stop();
@@ -148,10 +173,16 @@ try {
 }
 
 const { endings, weights, rerun, calls, rows, usage } = ledger.summary();
-const problems = [...ledger.problems(), ...erasure.orphans.map((name) => `${name} outlasted the retention.`)];
+const talks = await checkConversations(application.conversations, CONTEXT);
+const problems = [
+  ...ledger.problems(),
+  ...talks.problems,
+  ...erasure.orphans.map((name) => `${name} outlasted the retention.`),
+];
 const tally = Object.entries(endings).map(([ending, count]) => `${count} ${ending}`);
 console.log(`${ledger.accepted.size} jobs accepted under ${rounds.flat().length} faults, in ${Math.round((Date.now() - startedAt) / 1000)} s: ${tally.join(", ")}.
 ${rerun} took more than one attempt. ${weights} sets of weights answered. ${application.refusals} requests were tried again.
+${talks.turns} of the jobs were turns with a hybrid model about pictures, and were computed again. ${talks.resumed} had gone on from a kept prefix.
 ${ledger.reads} readings of jobs and ${calls} webhook calls were compared.
 With ${rows} batch rows, the replies add up to ${JSON.stringify(usage)}.
 The last reading was from ${packs} packs in the store. ${erasure.before} objects and keys were then due to be erased.`);

@@ -12,6 +12,7 @@ test("no job, result or webhook is lost, no token is counted twice, no job fails
   onTestFinished(() => run.stop());
   expect(await run.exited, run.output()).toBe(0);
   expect(run.output()).toMatch(/With [1-9]\d+ batch rows, the replies add up to .*"tuned"/);
-  expect(run.output()).toContain("150 jobs accepted under 19 faults");
+  expect(run.output()).toContain("218 jobs accepted under 19 faults");
+  expect(run.output()).toContain("68 of the jobs were turns with a hybrid model");
   expect(run.output()).toMatch(/from [1-9]\d* packs in the store/);
 });

@@ -81,3 +81,13 @@ test("a Sentinel replaces a dead primary, with passwords, and with another Senti
     },
   );
 });
+
+test("a write that the primary holds does not block the steps of a failover", async () => {
+  const pair = await started(RedisPair.start());
+  await pair.holdWrites();
+  const held = pair.primary.client.set("held", 1);
+  await pair.holdWrites();
+  expect(await Promise.race([held, "still held"])).toBe("still held");
+  await pair.releaseWrites(pair.primary);
+  expect(await held).toBe("OK");
+});

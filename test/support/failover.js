@@ -107,6 +107,7 @@ export async function startSentinel(pair, { downAfterMs, password }) {
   const ask = (question) => client.call("SENTINEL", question, "jobs");
   const sentinel = {
     port,
+    output: server.output,
     url: `redis+sentinel://127.0.0.1:${port}/jobs`,
     /** Resolves once it has a replica that it could promote. */
     ready: () =>
