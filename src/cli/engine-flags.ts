@@ -79,7 +79,7 @@ export function addEngineFlags(
       "sequences at once (default: 16 on a CPU, 64 on a GPU or for an encoder)",
       integer(...RANGES.slots),
     ),
-    flag("--context <tokens>", "tokens in one sequence (default: up to 8,192)", integer(...RANGES.context)),
+    flag("--context <tokens>", "tokens in one sequence (default: up to 32,768)", integer(...RANGES.context)),
     flag(
       "--kv-tokens <tokens>",
       "size of the KV pool (default: what the budget leaves)",

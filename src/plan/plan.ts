@@ -35,6 +35,14 @@ export interface PlanRequest {
 
 /** llama.cpp sizes its pool in whole blocks of this many cells. */
 const POOL_BLOCK = 256;
+export const USUAL_JOB_TOKENS = 8192;
+
+/**
+ * The length of job that the pool and the slots are sized for. Unless the user has set the context, that is a usual
+ * job's, and a longer one takes more of the pool.
+ */
+export const plannedJobTokens = (context: number, isFixed: boolean) =>
+  isFixed ? context : Math.min(context, USUAL_JOB_TOKENS);
 
 export function totalBytes(parts: Parts): number {
   return Object.values(parts).reduce((sum, bytes) => sum + bytes, 0);
@@ -72,13 +80,13 @@ export function overBudget(budgets: DeviceBudget[], parts: Parts[]): number {
   return spareBytes(budgets, parts).findIndex((bytes) => bytes < 0);
 }
 
-function withPool(shape: Shape, kvTokens: number): Shape {
+export function withPool(shape: Shape, kvTokens: number): Shape {
   return { ...shape, kvTokens, context: Math.min(shape.context, kvTokens) };
 }
 
 function withSlots({ wanted, fixed }: PlanRequest, slots: number): Shape {
-  const kvTokens = fixed.kvTokens ? wanted.kvTokens : Math.min(wanted.kvTokens, slots * wanted.context);
-  return { ...wanted, slots, kvTokens };
+  const needed = slots * plannedJobTokens(wanted.context, fixed.context);
+  return withPool({ ...wanted, slots }, fixed.kvTokens ? wanted.kvTokens : Math.min(wanted.kvTokens, needed));
 }
 
 const blocksFor = (tokens: number) => Math.ceil(tokens / POOL_BLOCK);
@@ -111,11 +119,12 @@ function withPoolFor({ fixed }: PlanRequest, shape: Shape, tokens: number): Shap
   return fixed.kvTokens ? shape : withPool(shape, Math.min(shape.kvTokens, POOL_BLOCK * blocksFor(tokens)));
 }
 
-/** The most slots whose states leave room for one job of the whole context. */
+/** The most slots whose states leave room for one job of the planned length. */
 async function mostSlots(request: PlanRequest): Promise<number> {
   const { wanted, fixed } = request;
   if (fixed.slots) return wanted.slots;
-  const shapeOf = (slots: number) => withPoolFor(request, withSlots(request, slots), wanted.context);
+  const jobTokens = plannedJobTokens(wanted.context, fixed.context);
+  const shapeOf = (slots: number) => withPoolFor(request, withSlots(request, slots), jobTokens);
   return (await largestFit(request, [1, wanted.slots], shapeOf))?.slots ?? 1;
 }
 

@@ -14,10 +14,13 @@ import {
   overBudget,
   type Parts,
   type PlanRequest,
+  plannedJobTokens,
   planOf,
   type Shape,
   spareBytes,
   totalBytes,
+  USUAL_JOB_TOKENS,
+  withPool,
 } from "./plan.js";
 
 const MIB = 2 ** 20;
@@ -27,6 +30,8 @@ export const REQUEST_BYTES = 8 * MIB;
 const HOST_HEADROOM_BYTES = REQUEST_BYTES + 16 * MIB;
 /** GPU drivers compile and keep a kernel for each new shape. */
 const DRIVER_HEADROOM_BYTES = 256 * MIB;
+/** A coding agent's first request alone has about 10,000 tokens. */
+const DEFAULT_CONTEXT = 32_768;
 const MODEST_POOL = { bytes: 2048 * MIB, tokens: 32_768 };
 /** More than this share of a budget is a leak, which no headroom would cure. */
 const MOST_CARRIED_SHARE = 0.25;
@@ -51,7 +56,7 @@ export interface PlannerOptions extends PlanOptions {
 /** Bytes on each device, the host first. */
 export interface Demand {
   budget: number[];
-  /** With a pool that holds one job of the whole context. */
+  /** With a pool that holds one job of the planned length. */
   least: number[];
   leastShape: Shape;
   wanted: number[];
@@ -140,7 +145,8 @@ export class Planner {
   async demand(): Promise<Demand> {
     await this.#measureRuntime();
     const wanted = await this.#fit();
-    const least = { ...wanted, kvTokens: this.options.kvTokens ?? Math.min(wanted.kvTokens, wanted.context) };
+    const { context, kvTokens } = this.options;
+    const least = withPool(wanted, kvTokens ?? plannedJobTokens(wanted.context, context !== undefined));
     return {
       budget: this.budgets.map(({ budgetBytes }) => budgetBytes),
       least: await this.#neededBytes(least),
@@ -235,7 +241,10 @@ export class Planner {
       options.oneOfSeveral && options.context
         ? Math.min(options.context, facts.trainedContext)
         : options.context;
-    const context = given ?? Math.min(8192, facts.trainedContext, mostTokens);
+    // An encoder reads a whole prompt in one step, so its buffers grow with the context.
+    const readsAtOnce = facts.encoderDecoder || facts.encoder;
+    const context =
+      given ?? Math.min(readsAtOnce ? USUAL_JOB_TOKENS : DEFAULT_CONTEXT, facts.trainedContext, mostTokens);
     if (context > facts.trainedContext) {
       throw new Error(
         `--context is ${context}, but the model was trained for ${facts.trainedContext} tokens.`,
@@ -246,11 +255,11 @@ export class Planner {
         `--context is ${context}, which a pool of --kv-tokens ${options.kvTokens} cannot hold.`,
       );
     }
-    // An encoder reads a whole prompt in one step.
-    const leastStep = Math.max(slots, facts.encoderDecoder || facts.encoder ? context : 0);
+    const leastStep = Math.max(slots, readsAtOnce ? context : 0);
     const stepTokens = Math.max(leastStep, options.stepTokens ?? (this.#onGpu ? 1024 : 256));
-    const kvTokens = options.kvTokens ?? Math.min(slots * context, mostTokens);
-    const shape = { slots, context, stepTokens, kvTokens };
+    const jobTokens = plannedJobTokens(context, given !== undefined);
+    const kvTokens = options.kvTokens ?? Math.min(slots * jobTokens, mostTokens);
+    const shape = withPool({ slots, context, stepTokens, kvTokens }, kvTokens);
     const budget = this.#onGpu ? options.maxDeviceMemory : options.maxMemory;
     const hasCard = this.subject.gpus.some((gpu) => !gpu.integrated);
     if (hasCard || options.kvTokens !== undefined || budget !== undefined) return shape;
@@ -259,10 +268,7 @@ export class Planner {
     const footprint = await this.#footprint("measure", { ...shape, kvTokens: MODEST_POOL.tokens });
     const kvBytes = footprint.reduce((sum, parts) => sum + parts.kv_bytes, 0);
     const affordable = MODEST_POOL.tokens * Math.min(1, MODEST_POOL.bytes / kvBytes);
-    return {
-      ...shape,
-      kvTokens: Math.min(shape.kvTokens, Math.max(context, 256 * Math.floor(affordable / 256))),
-    };
+    return withPool(shape, Math.min(kvTokens, Math.max(jobTokens, 256 * Math.floor(affordable / 256))));
   }
 
   async #measure(shape: Shape): Promise<Parts[]> {

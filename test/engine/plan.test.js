@@ -1,7 +1,7 @@
 // `plateau plan`, and budgets on the host.
 import { describe, expect, test } from "vitest";
 import { budgetBytes, hostFreeBytes, workerBytes } from "../../dist/plan/budget.js";
-import { hybridModel } from "../support/models.js";
+import { generatedModel, hybridModel } from "../support/models.js";
 import { plan, planJson } from "./plan-command.js";
 import { MIB } from "./sessions.js";
 
@@ -24,6 +24,15 @@ describe("on the host", () => {
     expect(worker.total_bytes).toBe(workerBytes());
     expect([redis.stored_bytes, large.redis.stored_bytes]).toEqual([64 * MIB, 1024 * MIB]);
     expect(large.redis).toMatchObject({ records_bytes: 128 * MIB, rewrite_bytes: 1152 * MIB });
+  });
+
+  test("the default context is as long as the pool allows, up to 32,768, and does not enlarge the pool", async () => {
+    const model = await generatedModel({ name: "long", context: 65_536 });
+    const planWith = (...flags) => planJson([...CPU, "--model", model, ...flags]);
+    expect(await planWith()).toMatchObject({ context: 32_768, kv_tokens: 32_768 });
+    expect(await planWith("--slots", 2)).toMatchObject({ context: 16_384, kv_tokens: 16_384 });
+    expect(await planWith("--max-memory", "4GiB")).toMatchObject({ context: 32_768, kv_tokens: 16 * 8192 });
+    expect(await planWith("--context", 65_536)).toMatchObject({ context: 65_536, kv_tokens: 65_536 });
   });
 
   test("the table says how many jobs fit", async () => {
