@@ -1,5 +1,5 @@
 // `truncate_prompt_tokens` on a chat. Its oldest turns go whole, with their pictures. Its instructions, tools and last turn always stay.
-import type { PromptChat, PromptMessage } from "../prompt/chat-messages.js";
+import { isInstruction, type PromptChat, type PromptMessage } from "../prompt/chat-messages.js";
 import type { ChatPrompt } from "../prompt/prompter.js";
 import { contextExceeded } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";
@@ -8,8 +8,6 @@ import { CHARACTERS_PER_TOKEN, largestFitting, promptRoom } from "./prompt-room.
 
 /** With no `max_tokens`, and no turn left to drop, an answer may have as few tokens as this. */
 const SHORTEST_ANSWER = 64;
-
-const isInstruction = ({ role }: PromptMessage) => role === "system" || role === "developer";
 
 /** The index of each turn's first message. A user's message starts a turn, unless it lies between a call and its result. */
 function turnStarts(messages: PromptMessage[]): number[] {

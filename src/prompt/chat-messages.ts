@@ -18,6 +18,8 @@ export type Runs = (string | ImagePart)[];
 /** Applied to each value that a user wrote freely. Roles and the names of fields are ours. */
 export type Filter = <T>(value: T) => T;
 
+export const isInstruction = ({ role }: { role: string }) => role === "system" || role === "developer";
+
 /** Text parts that follow one another are joined by line breaks. */
 export function runsOf({ content }: PromptMessage): Runs {
   if (!Array.isArray(content)) return [content ?? ""];

@@ -24,6 +24,7 @@ import {
   adapterFor,
   type Chat,
   contentAsParts,
+  knowsDeveloper,
   takesOnlyParts,
   toolsInSystemMessage,
 } from "./template-adapters.js";
@@ -126,7 +127,7 @@ export class ChatTemplate {
       stripsRight: false,
     };
     this.#controls = new ControlTokens(settings.specialTokens.concat(marker ?? []), settings.markup);
-    this.#knowsDeveloper = /["']developer["']/.test(source);
+    this.#knowsDeveloper = knowsDeveloper(source, (chat) => this.render(chat));
   }
 
   /** With the variables that transformers sets. Nothing is done about control tokens. */

@@ -1,6 +1,14 @@
 // What some templates lack is made up for in the variables that they are given. Probing shows which a template needs.
 import type { RenderChat } from "../tools/thinking-format.js";
-import { type Call, hermesCalls, hermesTools, PYTHON_CALLS_START, pythonCalls } from "./tool-texts.js";
+import { isInstruction } from "./chat-messages.js";
+import {
+  type Call,
+  hermesCalls,
+  hermesResult,
+  hermesTools,
+  PYTHON_CALLS_START,
+  pythonCalls,
+} from "./tool-texts.js";
 
 interface Turn {
   role: string;
@@ -23,6 +31,7 @@ export type Adapter = (chat: Chat) => Chat;
 type Probe = (chat: Chat) => string;
 
 const QUESTION = { role: "user", content: "PROBE_QUESTION" };
+const ANSWER = { role: "assistant", content: "PROBE_ANSWER" };
 const BARE_TOOL = { type: "function", function: { name: "probe_tool" } };
 const TOOL_DEFAULTS = { description: "", parameters: { type: "object", properties: {} } };
 const tools = [{ ...BARE_TOOL, function: { ...BARE_TOOL.function, ...TOOL_DEFAULTS } }];
@@ -69,6 +78,19 @@ function callsApart(turns: Turn[]): Turn[] {
     return [call, turn];
   });
 }
+
+/** Makes one system message of all of them, at the start. A message that is to be continued stays the last. */
+const instructionsFirst: Adapter = (chat) => {
+  const continued = chat.add_generation_prompt === false ? chat.messages.at(-1) : undefined;
+  const moves = (turn: Turn) => isInstruction(turn) && turn !== continued;
+  const instructions = chat.messages.filter(moves);
+  if (!instructions[0]) return chat;
+  const first = {
+    ...instructions[0],
+    content: joined("\n\n", ...instructions.map(({ content }) => content)),
+  };
+  return { ...chat, messages: [first, ...chat.messages.filter((turn) => !moves(turn))] };
+};
 
 /** Lists the tools in the system message. It is for a template with no place for them, and is not found by probing. */
 export const toolsInSystemMessage: Adapter = (chat) => {
@@ -130,6 +152,35 @@ const NEEDS: ((probe: Probe, controls: string[]) => Adapter | false)[] = [
     );
   },
 
+  /** SmolLM3's template shows a result as the user's own words, and the model then often makes the same call again. */
+  function markedResults(probe) {
+    const chat = roundTrip("", 1);
+    const asUsers = chat.messages.map((turn) => (turn.role === "tool" ? { ...turn, role: "user" } : turn));
+    const prompt = probe(chat);
+    const mark = (turn: Turn) =>
+      turn.role === "tool" && typeof turn.content === "string"
+        ? { ...turn, content: hermesResult(turn.content) }
+        : turn;
+    return (
+      prompt.includes("<tool_call>") &&
+      prompt === probe({ ...chat, messages: asUsers }) &&
+      ((given) => ({ ...given, messages: given.messages.map(mark) }))
+    );
+  },
+
+  /** SmolLM3's and gpt-oss's templates drop all system messages but the first, and Qwen3.5's refuses them. */
+  function oneSystemMessage(probe) {
+    const system = (content: string) => ({ role: "system", content });
+    const [first, later] = [system("PROBE_FIRST"), system("PROBE_LATER")];
+    const showsAll = (messages: Turn[]) => {
+      const prompt = probe({ messages });
+      return messages.every(({ content }) => prompt.includes(content));
+    };
+    const takesSeveral =
+      showsAll([first, later, QUESTION]) && showsAll([first, QUESTION, ANSWER, later, QUESTION]);
+    return !takesSeveral && instructionsFirst;
+  },
+
   /** Gemma 4's template puts a turn's text after the results of its calls, and so ends the turn that should go on. */
   function textAsThinking(probe) {
     return (
@@ -174,6 +225,12 @@ export function takesOnlyParts(render: RenderChat): boolean {
   return (
     !showsText(probeWith(render)) && showsText(probeWith((chat) => render(contentAsParts(chat as Chat))))
   );
+}
+
+/** Whether the template has a role of its own for the developer. Others print any role's name, or drop the message. */
+export function knowsDeveloper(source: string, render: RenderChat): boolean {
+  const messages = [{ role: "developer", content: "PROBE_DEVELOPER" }, QUESTION];
+  return /["']developer["']/.test(source) && probeWith(render)({ messages }).includes("PROBE_DEVELOPER");
 }
 
 /** One adapter that does all that the template needs. */

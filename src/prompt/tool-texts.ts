@@ -24,6 +24,8 @@ export function hermesCalls(calls: Call[]): string {
   return calls.map((call) => `<tool_call>\n${toJson(call.function)}\n</tool_call>`).join("\n");
 }
 
+export const hermesResult = (result: string) => `<tool_response>\n${result}\n</tool_response>`;
+
 export const PYTHON_CALLS_START = "<|tool_call_start|>";
 
 /** As LFM2 writes them, with strings in double quotes. */

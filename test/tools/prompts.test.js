@@ -88,8 +88,12 @@ test.each([
   expect(await chat({ messages })).not.toBe(await chat({ messages, reasoning_effort: "none" }));
 });
 
-test("over the sample chats, only a few templates are adapted, and only where they need it", async () => {
+async function publishedTemplates() {
   const files = await readdir(join(await llamaSource(), "models", "templates"));
+  return files.filter((file) => file.endsWith(".jinja")).map((file) => basename(file, ".jinja"));
+}
+
+test("over the sample chats, only a few templates are adapted, and only where they need it", async () => {
   const now = new Date(0);
   const textOf = (render, chat) => {
     try {
@@ -99,9 +103,7 @@ test("over the sample chats, only a few templates are adapted, and only where th
     }
   };
   const adapted = {};
-  for (const name of files
-    .filter((file) => file.endsWith(".jinja"))
-    .map((file) => basename(file, ".jinja"))) {
+  for (const name of await publishedTemplates()) {
     const source = await templateSource(name);
     const [plain, template] = [compileTemplate(source), new ChatTemplate(source, { specialTokens: [] })];
     const changed = Object.entries(CHATS).filter(
@@ -115,6 +117,46 @@ test("over the sample chats, only a few templates are adapted, and only where th
     "HuggingFaceTB-SmolLM3-3B": "plain",
     "google-gemma-4-31B-it": "parallel calls",
     "openai-gpt-oss-120b": "parallel calls",
+  });
+});
+
+describe("several system messages", () => {
+  const [first, later] = ["Be brief.", "Speak French."].map((content) => ({ role: "system", content }));
+  const [question, next] = [...user("Well?"), ...user("And then?")];
+  const answer = { role: "assistant", content: "Yes." };
+
+  test("all reach the model, with any published template that takes one", async () => {
+    const lost = [];
+    for (const name of await publishedTemplates()) {
+      const template = new ChatTemplate(await templateSource(name), { specialTokens: [] });
+      const showsAll = (...messages) => {
+        try {
+          const prompt = template.plainParts({ messages }).join("");
+          return messages.every(({ role, content }) => role === "assistant" || prompt.includes(content));
+        } catch {
+          return false;
+        }
+      };
+      if (!showsAll(first, question, answer, next)) continue;
+      for (const second of [later, { ...later, role: "developer" }]) {
+        if (!showsAll(first, second, question)) lost.push(`${name}: ${second.role} at the start`);
+        if (!showsAll(first, question, answer, second, next)) lost.push(`${name}: ${second.role} later`);
+      }
+    }
+    expect(lost).toEqual([]);
+  });
+
+  test("are joined at the start where the template takes only one, and otherwise stay in their places", async () => {
+    const messages = [first, question, answer, later, next];
+    const promptOf = async (name) => (await promptsOf(name)).chat({ messages });
+    expect(await promptOf("HuggingFaceTB-SmolLM3-3B")).toContain("Be brief.\n\nSpeak French.");
+    expect(await promptOf("Qwen-Qwen3-0.6B")).toContain("Yes.<|im_end|>\n<|im_start|>system\nSpeak French.");
+  });
+
+  test("leave a message that is to be continued at the end", async () => {
+    const { chat } = await promptsOf("HuggingFaceTB-SmolLM3-3B");
+    const continued = chat({ messages: [first, question, later], continue_final_message: true });
+    await expect(continued).rejects.toThrow(/leaves out the message that is to be continued/);
   });
 });
 

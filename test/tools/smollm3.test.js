@@ -98,10 +98,11 @@ describe.each([
       { role: "tool", tool_call_id: message.tool_calls[0].id, content: "Noon." },
     ];
     const call = '<tool_call>\n{"name": "clock", "arguments": {"exact": true}}\n</tool_call>';
+    const result = "<tool_response>\nNoon.\n</tool_response>";
     for (const tool_choice of ["auto", "none"]) {
       const prompt = await promptOf({ messages: next, tools, tool_choice });
       expect(prompt).toMatch(
-        new RegExp(`</think>\\s+${call}<\\|im_end\\|>\\s+<\\|im_start\\|>user\\nNoon\\.`),
+        new RegExp(`</think>\\s+${call}<\\|im_end\\|>\\s+<\\|im_start\\|>user\\n${result}`),
       );
     }
   });

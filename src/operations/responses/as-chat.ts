@@ -38,12 +38,7 @@ function addItem(messages: Message[], item: InputItem): void {
   } else if (item.role === "assistant") {
     turn(last?.content == null).content = contentOf(item.content);
   } else {
-    const content = contentOf(item.content);
-    const followsSystem = item.role !== "user" && messages.length === 1 && last?.role === "system";
-    // Many templates take only one system message.
-    if (followsSystem && typeof last.content === "string" && typeof content === "string")
-      last.content += `\n\n${content}`;
-    else messages.push({ role: item.role, content });
+    messages.push({ role: item.role, content: contentOf(item.content) });
   }
 }
 

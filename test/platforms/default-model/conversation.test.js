@@ -1,9 +1,15 @@
-// The default model on its trained weights, through the openai SDK. It writes about ten tokens a second, so all is short.
+// The default model on its trained weights, through the vendors' SDKs. It writes about ten tokens a second, so all is short.
+
+import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { z } from "zod";
 import { DEFAULT_MODEL } from "../../../dist/model/default-model.js";
+import { ANTHROPIC_SDK, pythonPath } from "../../support/python.js";
 import { startService } from "../../support/service.js";
 
 const SLOW = { timeout: 900_000 };
@@ -83,4 +89,27 @@ test("asked to think, it does, and then gives JSON that fits the schema", SLOW, 
   expect(parsed).toEqual({ product: 42 });
   expect(thought).toMatch(/^[^<]+$/);
   expect(usage.completion_tokens_details.reasoning_tokens).toBeGreaterThan(2);
+});
+
+test("Anthropic's SDK for Node finishes a turn with a tool call", SLOW, async () => {
+  const { messages: api } = new Anthropic({ baseURL: service.url, apiKey: "none", maxRetries: 0 });
+  const input_schema = {
+    type: "object",
+    properties: { city: { enum: ["Paris", "Lima"] } },
+    required: ["city"],
+  };
+  const messages = [user("How is the weather in Paris?")];
+  const body = { ...GREEDY, messages, tools: [{ name: "weather", input_schema }], max_tokens: 48 };
+  const { content } = await api.create(body);
+  expect(content).toMatchObject([{ type: "tool_use", input: { city: "Paris" } }]);
+  const result = { type: "tool_result", tool_use_id: content[0].id, content: "It is 17 degrees in Paris." };
+  messages.push({ role: "assistant", content }, user([result]));
+  expect((await api.create(body)).content[0].text).toContain("17");
+});
+
+test("so does its SDK for Python", SLOW, async () => {
+  const script = fileURLToPath(new URL("../../clients/anthropic_turn.py", import.meta.url));
+  const args = [script, service.url, "none", GREEDY.model, "auto"];
+  const { stdout } = await promisify(execFile)(await pythonPath([ANTHROPIC_SDK]), args);
+  expect(JSON.parse(stdout)).toEqual({ input: { city: "Paris" }, answer: expect.stringContaining("17") });
 });
