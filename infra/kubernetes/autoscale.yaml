@@ -28,6 +28,7 @@ spec:
         url: http://api.plateau.svc:8080/metrics
         authMode: bearer
         format: prometheus
+        # It includes the ready jobs of each queue that the workers serve with --queue, also at zero workers.
         valueLocation: plateau_backlog{model="smollm2"}
         # One worker for each full set of slots.
         targetValue: "16"

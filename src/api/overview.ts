@@ -20,7 +20,7 @@ const ENDED_BATCHES = 5;
 const STORE_WAIT_MS = 3000;
 
 export const OverviewQuery = Type.Object({
-  /** The jobs that the viewer has opened, each as OWNER/ID, with commas between them. */
+  /** The jobs that the viewer has opened, each as OWNER/ID, with commas between them. They may have left every list. */
   open: Type.Optional(Type.String()),
 });
 
@@ -43,15 +43,10 @@ async function readJobs<Pointer extends JobPointer>({ jobs }: ApiContext, pointe
   return (await Promise.all(pointers.map(read))).flat();
 }
 
-/** The latest jobs, and then those that the viewer has opened, which later ones may have pushed off the list. */
-async function latestJobs(context: ApiContext, owners: string[], opened: JobPointer[]) {
+async function latestJobs(context: ApiContext, owners: string[]) {
   const latestOf = async (owner: string) =>
     (await findJobIds(context.redis, owner, {}, JOBS_IN_A_LIST)).map((id) => ({ id, owner }));
-  const latest = newest((await Promise.all(owners.map(latestOf))).flat());
-  const more = opened.filter(
-    ({ id, owner }) => owners.includes(owner) && !latest.some((each) => each.id === id),
-  );
-  return readJobs(context, [...latest, ...more]);
+  return readJobs(context, newest((await Promise.all(owners.map(latestOf))).flat()));
 }
 
 /** The newest failed jobs come with their records, which have the whole error and the receipt. */
@@ -89,15 +84,19 @@ async function recentBatches(context: ApiContext, owner?: string) {
   }
 }
 
-export async function readOverview(context: ApiContext, caller: string, opened = "") {
+export async function readOverview(context: ApiContext, caller: string, openedJobs = "") {
   const onlyOwner = caller === OPERATOR ? undefined : caller;
   const owners = await ownersSeenBy(context, caller);
   const { batches: records, batchesFault } = await recentBatches(context, onlyOwner);
   const open = records.filter(({ status }) => !isFinal(status));
   const ended = records.filter(({ status }) => isFinal(status)).slice(0, ENDED_BATCHES);
-  const [batches, jobs, unfinished, failures, usage] = await Promise.all([
+  const [batches, jobs, opened, unfinished, failures, usage] = await Promise.all([
     Promise.all([...open, ...ended].map((record) => showBatch(context, record))),
-    latestJobs(context, owners, pointersIn(opened)),
+    latestJobs(context, owners),
+    readJobs(
+      context,
+      pointersIn(openedJobs).filter(({ owner }) => owner === (onlyOwner ?? owner)),
+    ),
     findUnfinished(context.redis, onlyOwner, JOBS_IN_A_LIST).then((found) => readJobs(context, found)),
     recentCauses(context, owners, records).then((causes) => withJobs(context, causes)),
     usageToday(context, owners),
@@ -105,6 +104,6 @@ export async function readOverview(context: ApiContext, caller: string, opened =
   return {
     owner: onlyOwner ?? null,
     failureWindowSeconds: failureWindowMs(context) / 1000,
-    ...{ batchesFault, batches, jobs, unfinished, failures, usage },
+    ...{ batchesFault, batches, jobs, opened, unfinished, failures, usage },
   };
 }

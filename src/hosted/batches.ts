@@ -7,7 +7,7 @@ import { type PageRequest, Records, type RecordsContext } from "./records.js";
 
 /** No owner can have this name. */
 const ALL_OWNERS = "*";
-/** A record is at most about 20 KiB, nearly all of it metadata. */
+/** A record is at most about 30 KiB, nearly all of it metadata and failed rows. */
 const RECENT_BATCHES = 100;
 
 export class Batches extends Records<BatchRecord> {

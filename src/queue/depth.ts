@@ -11,26 +11,29 @@ export const NO_DEPTH: QueueDepth = {
   paused: false,
   backlog: 0,
   oldestSeconds: 0,
+  oldestActiveSeconds: 0,
 };
 
-type Reading = [number, number, number, number, due: number, paused: 1 | null, oldestAt: number | null];
+type Counts = [waiting: number, prioritized: number, delayed: number, active: number, due: number];
+type Reading = [...Counts, paused: 1 | null, waitingSince: number | null, activeSince: number | null];
 
 // BullMQ scores an entry by priority * 2^32 plus a counter, so the first of each priority is its oldest. It scores a
 // delayed one by its time * 2^12 plus a counter, and only a worker moves that one on when its time has come.
 const read = defineScript<Reading>(`
-local waiting, prioritized, delayed, active, due, paused, oldest = 0, 0, 0, 0, 0, false, false
+local waiting, prioritized, delayed, active, due, paused = 0, 0, 0, 0, 0, false
+local since = {waiting = false, active = false}
 for _, keys in ipairs(list) do
   -- An entry's wait begins when the delay that it was added with ends.
-  local function consider(id)
+  local function consider(state, id)
     if not id then return end
     local added, options = unpack(redis.call("HMGET", keys .. id, "timestamp", "opts"))
     local is_json, parsed = pcall(cjson.decode, options)
     local at = tonumber(added) and added + (is_json and tonumber(parsed.delay) or 0)
-    if at and (not oldest or at < oldest) then oldest = at end
+    if at and (not since[state] or at < since[state]) then since[state] = at end
   end
   -- BullMQ 5 keeps the waiting entries of a paused queue in a list of their own.
   for _, name in ipairs({"wait", "paused"}) do
-    consider(redis.call("LINDEX", keys .. name, -1))
+    consider("waiting", redis.call("LINDEX", keys .. name, -1))
     waiting = waiting + redis.call("LLEN", keys .. name)
   end
   local priority = 0
@@ -38,19 +41,22 @@ for _, keys in ipairs(list) do
     local from = string.format("%.0f", priority * 2 ^ 32)
     local head = redis.call("ZRANGEBYSCORE", keys .. "prioritized", from, "+inf", "WITHSCORES", "LIMIT", 0, 1)
     if not head[1] then break end
-    consider(head[1])
+    consider("waiting", head[1])
     priority = math.floor(tonumber(head[2]) / 2 ^ 32) + 1
   end
   prioritized = prioritized + redis.call("ZCARD", keys .. "prioritized")
-  active = active + redis.call("LLEN", keys .. "active")
+  local taken = redis.call("LLEN", keys .. "active")
+  if taken > 0 then consider("active", redis.call("LINDEX", keys .. "active", -1)) end
   local later = redis.call("ZCARD", keys .. "delayed")
   local overdue = later > 0 and redis.call("ZCOUNT", keys .. "delayed", 0, string.format("(%.0f", args.now * 2 ^ 12)) or 0
-  if overdue > 0 then consider(redis.call("ZRANGE", keys .. "delayed", 0, 0)[1]) end
-  delayed, due = delayed + later, due + overdue
+  if overdue > 0 then consider("waiting", redis.call("ZRANGE", keys .. "delayed", 0, 0)[1]) end
+  active, delayed, due = active + taken, delayed + later, due + overdue
   if args.mayBePaused then paused = redis.call("HEXISTS", keys .. "meta", "paused") == 1 end
 end
-return {waiting, prioritized, delayed, active, due, paused, oldest}
+return {waiting, prioritized, delayed, active, due, paused, since.waiting, since.active}
 `);
+
+const secondsSince = (at: number | null) => (at === null ? 0 : Math.max(0, Date.now() - at) / 1000);
 
 /** For an internal queue, it is the sum over all owners. */
 export async function readDepth(redis: Redis, { prefix, name }: QueueAddress): Promise<QueueDepth> {
@@ -58,13 +64,18 @@ export async function readDepth(redis: Redis, { prefix, name }: QueueAddress): P
   const names = owners?.map((owner) => ownerQueueName(name, owner)) ?? [name];
   const keys = names.map((each) => `${prefix}:${each}:`);
   const named = { now: Date.now(), ...(!owners && { mayBePaused: 1 }) };
-  const [waiting, prioritized, delayed, active, due, paused, oldestAt] = await read(redis, named, keys);
+  const [waiting, prioritized, delayed, active, due, paused, waitingSince, activeSince] = await read(
+    redis,
+    named,
+    keys,
+  );
   // An internal entry is delayed only because a worker has left it for another.
   const ready = waiting + prioritized + (owners ? delayed : due);
   return {
     counts: { waiting, prioritized, delayed, active },
     paused: paused === 1,
     backlog: active + (paused ? 0 : ready),
-    oldestSeconds: oldestAt === null ? 0 : Math.max(0, Date.now() - oldestAt) / 1000,
+    oldestSeconds: secondsSince(waitingSince),
+    oldestActiveSeconds: secondsSince(activeSince),
   };
 }

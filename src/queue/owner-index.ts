@@ -91,7 +91,7 @@ export interface JobPointer {
 }
 
 /** Direct calls are in no owner's list, but their timeouts are short, so they are among the first deadlines. */
-const DEADLINES_READ = 100;
+const DEADLINES_READ = 32;
 
 const findUnfinishedIds = defineScript<
   [id: string, owner: string, road: "job" | "call"][]

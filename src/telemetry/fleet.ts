@@ -12,6 +12,8 @@ export interface QueueDepth {
   backlog: number;
   /** How long the oldest item has waited to start; 0 when none waits. */
   oldestSeconds: number;
+  /** The age of the item that workers have held longest. */
+  oldestActiveSeconds: number;
 }
 
 export interface QueueReading extends QueueDepth {
@@ -79,17 +81,38 @@ export function fingerprintsByName(models: ServedModel[]): Map<string, string[]>
 
 const takesWork = ({ draining, report }: FleetWorker) => !draining && report.status.state !== "unavailable";
 
-/** Redis shows a job as active from when a worker takes it, though it may wait inside that worker for long. */
+/**
+ * Redis shows a job as active from when a worker takes it, though it may wait inside that worker for long. `inside` is
+ * what each live worker of the queue reports. With none, the active jobs are a dead worker's, and all of them wait.
+ */
 function withWaitsInside<Queue extends QueueDepth>(queue: Queue, inside: Waiting[], now: number) {
-  const ages = inside.map(({ since }) => (now - (since ?? now)) / 1000);
+  const { counts, oldestSeconds, oldestActiveSeconds } = queue;
+  const waits =
+    inside.length > 0 ? inside : [{ count: counts.active, since: now - 1000 * oldestActiveSeconds }];
+  // A report may be a second older than the counts.
+  const waitingInWorkers = Math.min(
+    counts.active,
+    sumOf(waits, ({ count }) => count),
+  );
+  const ages = waitingInWorkers > 0 ? waits.map(({ since }) => (now - (since ?? now)) / 1000) : [];
+  return { ...queue, oldestSeconds: Math.max(oldestSeconds, ...ages), waitingInWorkers };
+}
+
+function waitingFor(queue: ApplicationQueueDepth, workers: FleetWorker[]): Waiting[] {
+  return workers
+    .flatMap(({ applicationQueues }) => applicationQueues)
+    .flatMap(({ prefix, name, waiting }) => (prefix === queue.prefix && name === queue.name ? waiting : []));
+}
+
+function applicationQueueOf(queue: ApplicationQueueDepth, workers: FleetWorker[], now: number) {
+  // A process with several models reports as one worker for each, and each of those has the whole queue's waits.
+  const processesOf = (some: FleetWorker[]) => [
+    ...new Map(some.map((each) => [`${each.pid} ${each.host}`, each])).values(),
+  ];
+  const takers = processesOf(workers.filter(takesWork));
   return {
-    ...queue,
-    oldestSeconds: Math.max(queue.oldestSeconds, ...ages),
-    /** Those of the active items that have not started. A report may be a second older than the counts. */
-    waitingInWorkers: Math.min(
-      queue.counts.active,
-      sumOf(inside, ({ count }) => count),
-    ),
+    ...withWaitsInside(queue, waitingFor(queue, processesOf(workers)), now),
+    workers: waitingFor(queue, takers).length,
   };
 }
 
@@ -109,23 +132,20 @@ export function readingOf(parts: FleetParts) {
   const workersOf = (model: string) => workers.filter((worker) => worker.model === model);
 
   const queues = parts.queues.map((queue) => {
-    const inside = queue.kind === "jobs" ? workersOf(queue.model).map(({ waiting }) => waiting) : [];
-    return withWaitsInside(queue, inside, at);
+    const inside = workersOf(queue.model).map(({ waiting }) => waiting);
+    return queue.kind === "jobs" ? withWaitsInside(queue, inside, at) : { ...queue, waitingInWorkers: 0 };
   });
-  const applicationQueues = parts.applicationQueues.map((queue) => {
-    const partOf = (worker: FleetWorker) =>
-      worker.applicationQueues.find(({ prefix, name }) => prefix === queue.prefix && name === queue.name);
-    const inside = workers.flatMap((worker) => partOf(worker)?.waiting ?? []);
-    // A process with several models reports as one worker for each.
-    const takers = workers.filter((worker) => partOf(worker) && takesWork(worker));
-    const processes = new Set(takers.map(({ host, pid }) => `${pid} ${host}`));
-    return { ...withWaitsInside(queue, inside, at), workers: processes.size };
-  });
+  const applicationQueues = parts.applicationQueues.map((queue) => applicationQueueOf(queue, workers, at));
 
   const models = parts.models.map(({ name, task, context }) => {
     const own = queues.filter(({ model }) => model === name);
     const ofJobs = own.filter(({ kind }) => kind === "jobs");
-    const fed = applicationQueues.filter((queue) => queue.models.includes(name));
+    // If the model's workers no longer serve a queue, more of them would not shorten it.
+    const feedsIt = (queue: ApplicationQueueDepth) =>
+      workersOf(name).length > 0
+        ? waitingFor(queue, workersOf(name)).length > 0
+        : queue.models.includes(name);
+    const fed = applicationQueues.filter(feedsIt);
     const pendingRows = parts.pendingRows.filter(({ model }) => model === name);
     return {
       ...{ name, task, context },
@@ -133,11 +153,7 @@ export function readingOf(parts: FleetParts) {
       draining: workersOf(name).filter(({ draining }) => draining).length,
       /** Those that have not ended. Direct calls are among the jobs, and an application's jobs are not. */
       jobs: sumOf(ofJobs, owedBy),
-      // The jobs of a dead worker are active until their locks lapse.
-      jobsRunning:
-        workersOf(name).length > 0
-          ? sumOf(ofJobs, (queue) => queue.counts.active - queue.waitingInWorkers)
-          : 0,
+      jobsRunning: sumOf(ofJobs, ({ counts, waitingInWorkers }) => counts.active - waitingInWorkers),
       rows: sumOf(pendingRows, ({ rows }) => rows),
       /** The figure to scale the model's workers on. */
       backlog: sumOf([...own, ...fed], ({ backlog }) => backlog),
@@ -151,7 +167,11 @@ export function readingOf(parts: FleetParts) {
   return {
     ...{ at, models, workers, queues, applicationQueues },
     deadWorkers: dead.map((worker) => ({ ...worker, replaced: isReplaced(worker) })),
-    longestWaitSeconds: Math.max(0, ...models.map(({ longestWaitSeconds }) => longestWaitSeconds)),
+    longestWaitSeconds: Math.max(
+      0,
+      ...models.map(({ longestWaitSeconds }) => longestWaitSeconds),
+      ...applicationQueues.map(({ oldestSeconds }) => oldestSeconds),
+    ),
     /** The weights that are served under each name of a model or adapter. More than one is a mixed fleet. */
     weights: [...served].map(([name, fingerprints]) => ({ name, fingerprints })),
     webhooksPending: parts.webhooksPending,

@@ -34,7 +34,7 @@ async function listed(query) {
 }
 
 test("lists, filters, the status page and a worker's choice take no more commands with 100,000 jobs than with 1,000", async () => {
-  const context = { ...broker, jobs, owners: [], webhooks: { pending: async () => 0 } };
+  const context = { ...broker, jobs, owners: [], retentionMs: 60_000, webhooks: { pending: async () => 0 } };
   const source = new OwnersSource(redis, internalQueue("jobs", MODEL.name), 600_000);
   onTestFinished(() => source.close(true));
   const actions = [
