@@ -1,72 +1,87 @@
-// The top of the page: is anything failing, how long is the wait, and when will the batches end?
-import { fact, html } from "./elements.js";
-import { counted, formatBytes, formatCount, formatMilliseconds, formatSeconds, sum } from "./format.js";
-import { isOpen, timeLeft } from "./work.js";
+// Four answers: is anything failing, how long is the wait, how much is left, and when will the batches end?
+// Each is a link to the section that has what it counts.
+import { isRunning, rowCounts, secondsLeft } from "./batches.js";
+import {
+  counted,
+  formatCount,
+  formatMilliseconds,
+  formatSeconds,
+  formatWindow,
+  inWords,
+  listed,
+  queueName,
+  sum,
+} from "./format.js";
+import { h } from "./preact.js";
 
-function answer(question, figure, note, tone = "") {
-  const node = fact(question, html("span", { class: tone }, figure), html("dd", { class: "faint" }, note));
-  node.className = "card";
-  return node;
+/** A wait this long is shown as a warning. */
+const LONG_WAIT_SECONDS = 5;
+
+function answer(question, sectionId, { figure, note, tone }) {
+  return h(
+    "a",
+    { class: "answer card", href: `#${sectionId}` },
+    h("span", { class: "faint" }, question),
+    h("strong", { class: tone }, figure),
+    h("span", { class: "faint" }, note),
+  );
 }
 
-function failing({ failures }) {
-  const count = sum(failures, ({ jobs, rows, batches }) => jobs + rows + batches);
-  if (count === 0) return answer("Failures", "None", "in the last day", "good");
-  return answer("Failures", formatCount(count), `in the last day, most often ${failures[0].code}`, "bad");
+function failing({ failures, failureWindowSeconds }) {
+  const period = `in ${formatWindow(failureWindowSeconds)}`;
+  if (failures.length === 0) return { figure: "None", note: period, tone: "good" };
+  const countOf = (causes) => sum(causes, ({ count }) => count);
+  const byCode = [...Map.groupBy(failures, ({ code }) => code)];
+  const [[commonest]] = byCode.sort(([, a], [, b]) => countOf(b) - countOf(a));
+  return {
+    figure: formatCount(countOf(failures)),
+    note: `${period}, most often ${inWords(commonest)}`,
+    tone: "bad",
+  };
 }
 
-function wait({ at, queues, applicationQueues }, { jobs }) {
-  // A job that a worker has taken is in no queue, though it may still wait for a slot.
-  const ages = jobs.filter((job) => job.status === "queued").map((job) => at / 1000 - job.created_at);
-  const ofJobs = [...queues.filter(({ kind }) => kind === "jobs"), ...applicationQueues];
-  const longest = Math.max(0, ...ages, ...ofJobs.map((queue) => queue.oldestSeconds));
-  const waits = jobs.filter((job) => job.started_at).map((job) => job.timings.queued_ms);
-  const median = waits.sort((a, b) => a - b)[Math.floor(waits.length / 2)];
-  const note = median === undefined ? "for a job" : `recent jobs started after ${formatMilliseconds(median)}`;
-  return answer("Longest wait", longest > 0 ? formatSeconds(longest) : "None", note);
+function longestWait({ longestWaitSeconds: seconds, models, applicationQueues }) {
+  if (seconds === 0) return { figure: "None", note: "no job or call is waiting" };
+  // A model's wait takes in its queues' waits, so a queue comes first and wins the tie.
+  const [[place]] = [
+    ...applicationQueues.map((queue) => [`in ${queueName(queue)}`, queue.oldestSeconds]),
+    ...models.map((model) => [`for ${model.name}`, model.longestWaitSeconds]),
+  ].sort(([, a], [, b]) => b - a);
+  const tone = seconds >= LONG_WAIT_SECONDS ? "warn" : undefined;
+  return { figure: formatMilliseconds(1000 * seconds), note: `a job or call waits ${place}`, tone };
 }
 
-function batchesEnd({ at }, { batches }) {
-  const open = batches.filter(isOpen);
-  if (open.length === 0) return answer("Batches end in", "–", "none is running");
-  const last = open.reduce((a, b) => ((b.estimated_end_at ?? 0) > (a.estimated_end_at ?? 0) ? b : a));
-  const done = sum(open, ({ request_counts }) => request_counts.completed + request_counts.failed);
-  const total = sum(open, ({ request_counts }) => request_counts.total);
-  const note = `${formatCount(done)} of ${counted(total, "row")} in ${counted(open.length, "batch", "batches")}`;
-  return answer("Batches end in", timeLeft(last, at) ?? "–", note);
+function backlog({ models, applicationQueues }) {
+  const jobs = sum(models, (model) => model.jobs);
+  const rows = sum(models, (model) => model.rows);
+  const queued = sum(applicationQueues, (queue) => queue.backlog);
+  if (jobs + rows + queued === 0) return { figure: "None", note: "every request has ended" };
+  const note = listed(
+    jobs > 0 && counted(jobs, "job or call", "jobs and calls"),
+    rows > 0 && counted(rows, "batch row"),
+    queued > 0 && `${formatCount(queued)} in your queues`,
+  );
+  return { figure: formatCount(jobs + rows + queued), note };
 }
 
-function backlog({ backlog, applicationQueues, workers }) {
-  const ofApplications = sum(applicationQueues, ({ counts }) => sum(Object.values(counts), Number));
-  const jobs = ofApplications + sum(backlog, (model) => model.jobs);
-  const rows = sum(backlog, (model) => model.rows);
-  const rate = sum(workers, ({ report }) => report.tokensPerSecond);
-  const note = `${counted(jobs, "job")}, ${counted(rows, "row")} · ${formatCount(rate)} tokens a second`;
-  return answer("Backlog", counted(jobs + rows, "request"), note);
+function batchesEnd({ batches, batchesFault }, now) {
+  if (batchesFault) return { figure: "Unknown", note: "the store cannot be read", tone: "warn" };
+  const running = batches.filter(isRunning);
+  if (running.length === 0) return { figure: "–", note: "none is running" };
+  const counts = running.map(rowCounts);
+  const [ran, total] = [sum(counts, (each) => each.ran), sum(counts, (each) => each.total)];
+  const note = `${formatCount(ran)} of ${counted(total, "row")} in ${counted(running.length, "batch", "batches")}`;
+  const times = running.map((batch) => secondsLeft(batch, now));
+  return { figure: times.includes(null) ? "Unknown" : formatSeconds(Math.max(...times)), note };
 }
 
 export function answers(fleet, overview) {
-  return [failing(overview), wait(fleet, overview), batchesEnd(fleet, overview), backlog(fleet)];
-}
-
-/** Faults of the fleet itself, which no job's error may show yet. */
-export function alerts({ workers, weights, backlog }) {
-  const isServed = (name) =>
-    workers.some(({ model, report }) => model === name && report.status.state !== "unavailable");
-  const retainedBytes = sum(workers, ({ report }) => report.retainedBytes);
-  const texts = [
-    ...backlog
-      .filter(({ model, jobs, rows }) => jobs + rows > 0 && !isServed(model))
-      .map(({ model }) => `Work is waiting for ${model}, and no worker can run it.`),
-    ...workers
-      .filter(({ report }) => report.status.error)
-      .map(({ model, report }) => `A worker cannot load ${model}: ${report.status.error}`),
-    ...weights
-      .filter(({ fingerprints }) => fingerprints.length > 1)
-      .map(
-        ({ name, fingerprints }) => `Workers serve different weights as ${name}: ${fingerprints.join(", ")}.`,
-      ),
-    ...(retainedBytes > 0 ? [`Jobs have left ${formatBytes(retainedBytes)} behind.`] : []),
-  ];
-  return texts.map((text) => html("p", { class: "alert", role: "alert" }, text));
+  return h(
+    "section",
+    { id: "answers", "aria-label": "Summary" },
+    answer("Failures", "failures", failing(overview)),
+    answer("Longest wait", "backlog", longestWait(fleet)),
+    answer("Backlog", "backlog", backlog(fleet)),
+    answer("Batches end in", "batches", batchesEnd(overview, fleet.at)),
+  );
 }

@@ -1,64 +1,72 @@
-// Polls the API, and redraws each section.
-import { alerts, answers } from "./answers.js";
-import { html } from "./elements.js";
-import { engines, processes, queues } from "./fleet.js";
-import { batches, failures, jobs, usage } from "./work.js";
+// The page's layout. The first screen has the alerts, the models and four answers, and each leads to a section below.
+import { alerts, outOfDate } from "./alerts.js";
+import { answers } from "./answers.js";
+import { batches } from "./batches.js";
+import { badge, faint } from "./elements.js";
+import { engines, processes } from "./engines.js";
+import { failures } from "./failures.js";
+import { formatWindow } from "./format.js";
+import { recentJobs, unfinishedJobs } from "./jobs.js";
+import { models } from "./models.js";
+import { h } from "./preact.js";
+import { queues, usage } from "./tables.js";
 
-const POLL_MS = 2000;
-
-async function read(path) {
-  // Not the page's own address: fetch refuses one that holds a password.
-  const url = new URL(path, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(5 * POLL_MS) });
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.error.message);
-  return body;
+function section(id, heading, ...content) {
+  const headingId = `${id}-heading`;
+  return h("section", { id, "aria-labelledby": headingId }, h("h2", { id: headingId }, heading), ...content);
 }
 
-function show(id, nodes, whenNone) {
-  const section = document.getElementById(id);
-  // Redrawing would take away an id that someone is selecting.
-  if (!getSelection().isCollapsed && section.contains(getSelection().anchorNode)) return;
-  // A job that someone has opened stays, even when newer ones have pushed it off the list.
-  const opened = [...section.querySelectorAll("details[open]")];
-  const focusedId = section.querySelector("summary:focus")?.parentNode.dataset.id;
-  const nodeOf = (id) => nodes.find((node) => node.dataset.id === id);
-  for (const old of opened) nodeOf(old.dataset.id)?.setAttribute("open", "");
-  const all = [...nodes, ...opened.filter((old) => !nodeOf(old.dataset.id))];
-  section.replaceChildren(
-    ...(all.length === 0 && whenNone ? [html("p", { class: "empty" }, whenNone)] : all),
+function connection(reading, fault) {
+  if (fault) return badge("out of date", "bad");
+  return reading ? badge("live", "good") : badge("connecting");
+}
+
+function header(reading, fault) {
+  const owner = reading?.overview.owner;
+  return h(
+    "header",
+    {},
+    h("img", { src: "status/icon.svg", alt: "", width: 28, height: 28 }),
+    h("h1", {}, "Plateau"),
+    h("p", { id: "connection", role: "status" }, connection(reading, fault)),
+    reading && faint(owner ? `Owner: ${owner}` : "All owners"),
+    h("nav", {}, h("a", { href: "docs" }, "API"), h("a", { href: "metrics" }, "Metrics")),
   );
-  if (focusedId) nodeOf(focusedId)?.firstChild.focus({ preventScroll: true });
 }
 
-function showConnection(tone, text) {
-  const connection = document.getElementById("connection");
-  connection.className = `badge ${tone}`;
-  if (connection.textContent !== text) connection.textContent = text;
+function main({ fleet, overview }, fault) {
+  const now = fleet.at;
+  return h(
+    "main",
+    { class: fault && "stale" },
+    alerts(fleet),
+    models(fleet),
+    answers(fleet, overview),
+    section("batches", "Batches", batches(overview, now)),
+    section(
+      "failures",
+      `Failures in ${formatWindow(overview.failureWindowSeconds)}`,
+      failures(overview, now),
+    ),
+    section("jobs", "Recent jobs", recentJobs(overview, now)),
+    section(
+      "backlog",
+      "Backlog",
+      queues(fleet),
+      h("h3", { class: "faint subheading" }, "The oldest unfinished jobs and calls"),
+      unfinishedJobs(overview, now),
+    ),
+    section("engines", "Engines", engines(fleet)),
+    section("processes", "Other processes", processes(fleet)),
+    section("usage", "Usage today", usage(overview)),
+  );
 }
 
-function draw(fleet, overview) {
-  const noBatches = overview.batchesFault ?? "No batches yet.";
-  document.getElementById("viewer").textContent = overview.owner ? `Owner: ${overview.owner}` : "All owners";
-  show("alerts", alerts(fleet));
-  show("answers", answers(fleet, overview));
-  show("batches", batches(overview, fleet.at), noBatches);
-  show("failures", failures(overview, fleet.at), "Nothing has failed.");
-  show("jobs", jobs(overview, fleet.at), "No jobs yet.");
-  show("workers", engines(fleet), "No worker is up. Jobs wait for one.");
-  show("processes", processes(fleet));
-  show("queues", queues(fleet), "No model is registered yet.");
-  show("usage", usage(overview), "Nothing has completed today.");
+/** With a `fault`, `reading` is the last one that came, if any did. */
+export function page(reading, fault) {
+  return [
+    header(reading, fault),
+    fault && outOfDate(fault, reading?.fleet.at),
+    reading && main(reading, fault),
+  ];
 }
-
-async function refresh() {
-  try {
-    draw(...(await Promise.all([read("status/fleet"), read("status/overview")])));
-    showConnection("good", "live");
-  } catch (error) {
-    showConnection("bad", `out of date: ${error.message}`);
-  }
-  setTimeout(refresh, POLL_MS);
-}
-
-await refresh();
