@@ -18,7 +18,7 @@ const NAMED_PORT = /(?<=localhost:|127\.0\.0\.1:|--port |\.listen\()\d{4,5}\b/g;
 
 const SERVICE = /^(?:\w+=\S+ )*plateau (serve|api|worker)\b/;
 const USES_API = /(localhost|127\.0\.0\.1):8080|plateau (jobs|batches)\b|redis\.sock/;
-const FAILED_WORK = /"msg":"A (job|batch)[^"]* failed.*/;
+const FAILED_WORK = /"msg":"(A job|A batch|Rows of a batch) failed/;
 
 /** Commands on the path. `plateau jobs` gets its server here, since PLATEAU_SERVER would also send each batch there. */
 const commandsFor = (url) => ({
