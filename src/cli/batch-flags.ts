@@ -3,7 +3,8 @@ import { type Command, Option } from "commander";
 import { parse } from "csv-parse/sync";
 import { addFlags, decimal, flag, integer, size } from "./flags.js";
 
-const collect = (text: string, earlier: string[] = []) => [...earlier, text];
+/** `earlier` has no default, since --config knows a flag that repeats by the length of its parser. */
+const collect = (text: string, earlier: string[] | undefined) => [...(earlier ?? []), text];
 
 /** Each sets the request field of the same name. */
 export const REQUEST_FLAGS = [

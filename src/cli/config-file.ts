@@ -2,7 +2,7 @@
 import type { EventEmitter } from "node:events";
 import { readFile } from "node:fs/promises";
 import type { Command, Option } from "commander";
-import { parse } from "yaml";
+import { parseDocument } from "yaml";
 import { messageOf } from "../protocol/errors.js";
 import { isRecord, quote } from "../protocol/request-check.js";
 import { decodeUnicode } from "../system/encoding.js";
@@ -12,16 +12,22 @@ type Settings = Record<string, unknown>;
 /** `plateau serve` is both of these, so a fleet's file also runs on one machine. */
 const PARTS_OF_SERVE = ["api", "worker"];
 
-/** Every value stays text, for its flag's own parser. YAML's own message would show the line, which may hold a secret. */
+/** Every value but null stays text, for its flag's own parser. YAML's own message would show the line, which may hold a secret. */
 async function read(path: string): Promise<Settings> {
-  const text = decodeUnicode(await readFile(path));
-  try {
-    const settings = parse(text, { schema: "failsafe", prettyErrors: false, logLevel: "error" }) || {};
-    if (isRecord(settings)) return settings;
-  } catch (error) {
-    const [offset] = (error as { pos?: number[] }).pos ?? [];
-    throw new Error(`line ${text.slice(0, offset).split("\n").length} is not YAML: ${messageOf(error)}`);
-  }
+  // The parser does not end a line at a lone CR, so a first comment would take in the whole file.
+  const text = decodeUnicode(await readFile(path)).replace(/\r\n?/g, "\n");
+  const document = parseDocument(text, {
+    schema: "failsafe",
+    customTags: ["null"],
+    prettyErrors: false,
+    logLevel: "error",
+  });
+  // An unknown tag is only a warning, and `api-key: !env KEY` would make "KEY" the key.
+  const [fault] = [...document.errors, ...document.warnings];
+  if (fault)
+    throw new Error(`line ${text.slice(0, fault.pos[0]).split("\n").length} is not YAML: ${fault.message}`);
+  const settings = document.toJS() ?? {};
+  if (isRecord(settings)) return settings;
   throw new Error('it must hold flags, one on each line, such as "port: 8080"');
 }
 
@@ -49,7 +55,7 @@ function usesOf(option: Option, value: unknown): (string | undefined)[] {
   if (Array.isArray(value) && !repeats(option))
     throw new Error(`${name} takes one value, written as on the command line`);
   const values: unknown[] = Array.isArray(value) ? value : [value];
-  if (values.includes("")) throw new Error(`${name} has no value`);
+  if (values.includes("") || values.includes(null)) throw new Error(`${name} has no value`);
   if (values.every((each) => typeof each === "string")) return values;
   throw new Error(`${name} must be text. Put a value in quotes if it starts with { or holds a colon`);
 }

@@ -2,7 +2,9 @@
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { Command } from "commander";
 import { afterAll, expect, onTestFinished, test } from "vitest";
+import { loadConfig } from "../../dist/cli/config-file.js";
 import { tinyModel } from "../support/models.js";
 import { startRedis } from "../support/redis.js";
 import { callerFor, plateau } from "../support/service.js";
@@ -36,8 +38,31 @@ test("a repeated flag on the command line replaces the file's list", async () =>
   expect(await planOf(config, ["plan", "--model", model])).toMatchObject({ slots: 2 });
 });
 
+test.each([
+  ["batch", "stop", ["END", "no, more"]],
+  ["batch", "gold", ["team=checked", "angry=mood"]],
+  ["batch", "lora", ["a=a.gguf", "b=b.gguf"]],
+  ["serve", "model", ["a.gguf", "b.gguf"]],
+  ["serve", "queue", ["a", "b"]],
+])("a list for plateau %s --%s is the same as the flag repeated", async (name, flag, values) => {
+  const { define } = await import(`../../dist/cli/${name}.js`);
+  const [typed, configured] = [new Command(name), new Command(name)];
+  for (const command of [typed, configured]) define(command);
+  typed.parseOptions(values.flatMap((value) => [`--${flag}`, value]));
+  const path = join(cwd, "list.yaml");
+  await writeFile(path, `${flag}: ${JSON.stringify(values)}`);
+  (await loadConfig(path, name, [name]))(configured);
+  expect(configured.opts()[flag]).toHaveLength(2);
+  expect(configured.opts()).toEqual(typed.opts());
+});
+
 test("a file saved on Windows reads the same", async () => {
   const saved = Buffer.from(`\ufeff${PLAN.replaceAll("\n", "\r\n")}`, "utf16le");
+  expect(await planOf(saved, ["plan"])).toMatchObject({ slots: 2, context: 64 });
+});
+
+test("a file whose lines end in a lone CR reads the same, also after a comment", async () => {
+  const saved = `# The plan\n${PLAN}`.replaceAll("\n", "\r");
   expect(await planOf(saved, ["plan"])).toMatchObject({ slots: 2, context: 64 });
 });
 
@@ -82,6 +107,9 @@ test.each([
   ["slots: two", "It must be a whole number"],
   ["slots: [1, 2]", "slots takes one value"],
   ["slots:", "slots has no value"],
+  ["api-key: null", "api-key has no value"],
+  ["api-key: ~", "api-key has no value"],
+  ["slots: 1\napi-key: !env hunter2", "line 2 is not YAML: Unresolved tag: !env"],
   ["raw: yes", "raw must be true or false"],
   ["prompt: {{text}}", "Put a value in quotes"],
   ["raw: true\nsystem: Be brief.\noutput: out.csv", "cannot be used with"],
