@@ -6,7 +6,10 @@ import { blocksOf, USERS_PAGES } from "./pages.js";
 
 await realModel();
 
-test.each(USERS_PAGES)("%s", { timeout: 900_000 }, (page) => follow(page));
+/** documents.test.js follows this page, and checks what it writes. */
+const PAGES = USERS_PAGES.filter((page) => page !== "docs/documents.md");
+
+test.each(PAGES)("%s", { timeout: 900_000 }, (page) => follow(page));
 
 const fenced = (language, code, before = "") => `${before}\n\`\`\`${language}\n${code}\n\`\`\`\n`;
 const followText = (...parts) => follow("page.md", blocksOf("page.md", parts.join("\n")));

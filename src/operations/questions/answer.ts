@@ -4,7 +4,7 @@ import type { Answer, Question } from "../../protocol/questions.js";
 
 /**
  * How much of the model's leaning is taken out. Its answer to an empty state is part bias and part a fair reading of
- * an empty state. Taking out half gave better probabilities than all or none (docs/questions.md).
+ * an empty state. Taking out half gave better probabilities than all or none (bench/labels/README.md).
  */
 const CORRECTION = 0.5;
 
