@@ -72,7 +72,7 @@ export class Terminal {
       PLATEAU_MODEL: `hf:${SMALL_REPOSITORY}:Q8_0`,
       PLATEAU_DEVICE: DEVICE,
       PLATEAU_THREADS: "1",
-      PLATEAU_MAX_MEMORY: "1500MB",
+      PLATEAU_KV_TOKENS: "8192",
       // With these, a client that names no address reaches nothing beyond this test.
       OPENAI_BASE_URL: `${url}/v1`,
       ANTHROPIC_BASE_URL: url,
