@@ -1,4 +1,4 @@
-// `npm run bench`: Plateau's whole path beside its peers, in alternating rounds. docs/performance.md has the method.
+// `npm run bench`: Plateau's whole path beside its peers, in alternating rounds. bench/README.md has the method.
 import { cpus } from "node:os";
 import { Argument, Command, Option } from "commander";
 import { integer } from "../../dist/cli/flags.js";
