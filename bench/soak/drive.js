@@ -17,7 +17,7 @@ export async function drive(subject, settings, onProgress, mostMs = Number.POSIT
   let ended = 0;
 
   async function runItem(index) {
-    const item = itemAt(index, settings);
+    const item = await itemAt(index, settings);
     const ending = await subject
       .run(item)
       .catch((error) => `error: ${error.cause?.message ?? error.message}`);

@@ -20,7 +20,12 @@ import {
   startBystander,
   times,
 } from "../../test/support/heavy.js";
+import { until } from "../../test/support/processes.js";
 import { plateau, startService } from "../../test/support/service.js";
+import { Coverage } from "./coverage.js";
+import { FeatureWork, largestFiles } from "./heavy-features.js";
+import { HYBRID } from "./kinds.js";
+import { limitsOf } from "./verdict.js";
 
 async function planOf(flags) {
   const run = plateau(["plan", "--json", ...flags]);
@@ -85,32 +90,56 @@ async function everything(service, id, { readers, streams, bodies, replies }) {
   await closeStreams();
 }
 
-/** Gives the plan, the peaks of each phase, and what the bystander saw. */
-export async function runHeavyMix(settings, model, onPhase) {
-  const { device, threads, readers } = settings;
+/** Waits until the job has left Redis, so that its readers read from the store. */
+async function moved(service, id) {
+  const redis = new Redis(service.redisUrl);
+  const hasMoved = async () => !(await redis.exists(key("job", id)));
+  await until(hasMoved, "a result to move to the store", 600_000).finally(() => redis.disconnect());
+}
+
+/** Gives each phase's peaks with the limits of its plan, what the bystander saw, and the counts of `Coverage`. */
+export async function runHeavyMix(settings, { model, hybrid }, onPhase) {
+  const { device, threads, readers, pictures } = settings;
   const flags = [...HEAVY_FLAGS, "--device", device, "--threads", threads];
-  const plan = await planOf(["--model", model, ...flags]);
   const service = await startService({ model, flags });
-  try {
-    const id = await runUnread(service, MAXIMAL_REPLY);
-    // The garbage of building that reply would hide what its readers cost.
+  const record = { readers, phases: {}, bystanders: [], problems: [] };
+  const coverage = new Coverage();
+
+  /** In a new process, since the garbage of earlier work would hide what these phases cost. */
+  async function runPhases(moreFlags, phases) {
+    const limits = limitsOf(await planOf(["--model", model, ...flags, ...moreFlags]));
     await service.serve.stop();
-    await service.serve.restart();
+    await service.serve.restart(moreFlags);
     const processes = await processesOf(service);
     const bystander = startBystander(service);
-    const record = { plan, readers, phases: {}, bystander: bystander.seen, problems: [] };
-    const phases = {
-      readers: () => readTogether(service, id, readers),
-      "ten times the readers": () => readTogether(service, id, 10 * readers),
-      everything: () => everything(service, id, settings),
-    };
     for (const [name, work] of Object.entries(phases)) {
       const note = (error) => record.problems.push(`In "${name}": ${error.message.slice(0, 600)}`);
-      record.phases[name] = (await peaksDuring(processes, () => work().catch(note))).peak;
-      onPhase(name, record.phases[name]);
+      const { peak } = await peaksDuring(processes, () => work().catch(note));
+      record.phases[name] = { peak, limits };
+      onPhase(name, peak);
     }
-    await bystander.stop();
-    return record;
+    record.bystanders.push(await bystander.stop());
+  }
+
+  try {
+    const id = await runUnread(service, MAXIMAL_REPLY);
+    await moved(service, id);
+    const read = (count) => readTogether(service, id, count).then(() => coverage.add("stored", count));
+    await runPhases([], {
+      readers: () => read(readers),
+      "ten times the readers": () => read(10 * readers),
+      everything: () => everything(service, id, settings),
+    });
+    // A model that sees adds the decoders to the plan, so the phases above run without one.
+    const features = new FeatureWork(service, coverage, await largestFiles());
+    await runPhases(["--model", `${HYBRID}=${hybrid}`], {
+      async "and a hybrid that sees"() {
+        await Promise.all([everything(service, id, settings), features.run(pictures)]);
+        // Until now, other jobs may have taken the room of every prefix before its next turn.
+        await features.converse(1);
+      },
+    });
+    return { ...record, coverage: coverage.counts };
   } finally {
     await service.stop();
   }

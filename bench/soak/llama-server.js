@@ -1,9 +1,9 @@
 // llama-server under the same mix, as direct calls. It has no queue, batches, beams or prompt scoring, so a batch
 // goes as its rows, a cancel or timeout as a hang-up, and the other two as plain completions. It serves one model,
-// and the items for other routes are left out.
+// and the items for other routes and for the hybrid are left out.
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { startLlamaServer } from "../peers/llama-server.js";
-import { ADAPTER, CONTEXT } from "./mix.js";
+import { ADAPTER, CONTEXT, HYBRID } from "./kinds.js";
 import { postDirect } from "./plateau-caller.js";
 
 function translate({ url, body, stopAfterMs, timeoutSeconds }) {
@@ -35,7 +35,8 @@ export async function startPeer({ device, threads, slots }, { model, adapter }, 
   const server = await startLlamaServer([...flags, ...extraFlags], device);
 
   async function send(item) {
-    if (!item.url.endsWith("completions")) return "left out";
+    if (!item.url.endsWith("completions") || item.via === "upload" || item.body.model === HYBRID)
+      return "left out";
     const reply = await postDirect(server.url, translate(item));
     if (!reply) return "hung up";
     return reply.status === 200 ? "completed" : `answered ${reply.status}`;

@@ -7,6 +7,7 @@ import { integer, milliseconds } from "../../dist/cli/flags.js";
 import { defaultCacheDir } from "../../dist/system/cache-dir.js";
 import { DEVICE } from "../../test/support/device.js";
 import { hybridModel, tinyAdapter, tinyModel, wideVocabularyModel } from "../../test/support/models.js";
+import { seeingModel } from "../../test/support/seeing-models.js";
 import { drive } from "./drive.js";
 import { startPeer } from "./llama-server.js";
 import { MIXES } from "./mix.js";
@@ -41,6 +42,7 @@ const { only, peerTime, out, svg, ...settings } = new Command("soak")
   .option("--device <device>", "where the model runs", DEVICE)
   .option("--threads <n>", "the engine's CPU threads", integer(1), 1)
   .option("--slots <n>", "sequences at once", integer(4), 16)
+  .addOption(choice("--store <kind>", "Plateau's store; s3 starts SeaweedFS", ["folder", "s3"]))
   .addOption(choice("--collector <state>", "an OTLP collector for Plateau", ["off", "up", "down"]))
   .addOption(
     choice("--only <servers...>", "the servers to run", Object.keys(SUBJECTS), Object.keys(SUBJECTS)),
@@ -55,7 +57,11 @@ if (settings.from >= settings.jobs * 0.9)
   throw new Error("--from must leave a tenth of the jobs to measure.");
 
 const model = (await GENERATED[settings.model]?.()) ?? settings.model;
-const files = { model, adapter: await tinyAdapter(1, { base: model }) };
+const files = {
+  model,
+  adapter: await tinyAdapter(1, { base: model }),
+  hybrid: (await seeingModel("qwen35", "Q8_0")).path,
+};
 // Runs of the same work share a chart, even when they were made apart.
 const { mix, jobs, seed, concurrency, slots, device } = settings;
 const work = JSON.stringify({ mix, jobs, seed, concurrency, slots, device, model: settings.model });

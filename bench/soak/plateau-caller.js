@@ -1,7 +1,11 @@
 // Sends each item of the mix to Plateau as an application would, and says how it ended.
 import { setTimeout as sleep } from "node:timers/promises";
+import { upload } from "../../test/support/heavy.js";
+import { Coverage, nextTurn } from "./coverage.js";
+import { StoreReader } from "./store-reader.js";
 
 const BATCH_POLL_MS = 200;
+const STREAM_END = /(data: \[DONE\]|event: message_stop\n.*)\n\n$/;
 
 function endingOf(status, error) {
   if (error?.type === "invalid_request_error" && status !== "expired" && status !== "cancelled")
@@ -29,24 +33,31 @@ export async function postDirect(base, { url, body, stopAfterMs }) {
 export class Caller {
   receipts = 0;
   retaining = 0;
+  coverage = new Coverage();
   #tickets = 0;
+  #storeReader;
 
   /** `owed` gets a ticket for each webhook that is asked for. `application` has a BullMQ queue and its events. */
   constructor(fleet, webhookUrl, owed, application) {
     Object.assign(this, { fleet, webhookUrl, owed, application });
+    this.#storeReader = new StoreReader(fleet, this.coverage);
   }
 
   async run(item) {
     const ticket = String(this.#tickets++);
+    await this.#storeReader.readOne();
     if (item.via === "batch") return this.#batch(item, ticket);
     if (item.via === "queue") return this.#queue(item);
     if (item.via === "response") return this.#response(item);
+    if (item.via === "conversation") return this.#conversation(item);
+    if (item.via === "upload") return this.#upload(item);
     return item.via === "direct" ? this.#direct(item) : this.#job(item, ticket);
   }
 
   #read(receipt) {
     this.receipts++;
     if (receipt.retained_bytes !== 0) this.retaining++;
+    this.coverage.addReceipt(receipt);
   }
 
   #webhook(ticket) {
@@ -57,7 +68,8 @@ export class Caller {
   async #direct(item) {
     const reply = await postDirect(this.fleet.url, item);
     if (!reply) return "hung up";
-    const whole = !item.body.stream || reply.text.endsWith("data: [DONE]\n\n");
+    const whole = !item.body.stream || STREAM_END.test(reply.text);
+    this.coverage.add("messages", whole && reply.text.includes('"type":"message"'));
     return reply.status === 200 && whole ? "completed" : `${reply.status}: ${reply.text.slice(-200)}`;
   }
 
@@ -75,6 +87,26 @@ export class Caller {
         return `${status}: ${JSON.stringify(rest).slice(-200)}`;
     }
     return "completed";
+  }
+
+  async #conversation({ body }) {
+    const first = await this.fleet.run(body);
+    const second = first.result ? await this.fleet.run(nextTurn(body, first.result)) : first;
+    if (second.result) {
+      for (const { memory } of [first, second]) this.#read(memory);
+      this.coverage.addTurns(first, second);
+    }
+    return endingOf(second.status, second.error);
+  }
+
+  async #upload({ bytes, bodyWith }) {
+    const { fleet } = this;
+    const file = (await upload(fleet, [bytes], "user_data")).body;
+    const { status, error, memory } = await fleet.run(bodyWith({ type: "file", file: { file_id: file.id } }));
+    await fleet.call("DELETE", `/v1/files/${file.id}`);
+    this.#read(memory);
+    this.coverage.add("uploads", memory.images_encoded > 0);
+    return endingOf(status, error);
   }
 
   /** The job is removed only once it has been read, since BullMQ cannot wait for one that is gone. */
@@ -105,6 +137,8 @@ export class Caller {
     }
     const job = await fleet.finished(accepted.id);
     if (job.memory || job.status === "completed") this.#read(job.memory);
+    // A job with a webhook changes as that is delivered.
+    if (!webhook) this.#storeReader.follow(job);
     return endingOf(job.status, job.error);
   }
 
@@ -113,10 +147,7 @@ export class Caller {
     const lines = rows.map((row, index) =>
       JSON.stringify({ custom_id: `row-${index}`, method: "POST", ...row }),
     );
-    const form = new FormData();
-    form.set("purpose", "batch");
-    form.set("file", new Blob([lines.join("\n")]), "rows.jsonl");
-    const file = await (await fetch(`${fleet.url}/v1/files`, { method: "POST", body: form })).json();
+    const file = (await upload(fleet, [lines.join("\n")])).body;
     if (!file.id) return `an upload: ${JSON.stringify(file)}`;
     const order = {
       input_file_id: file.id,

@@ -1,18 +1,21 @@
 // Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
-
+import { join } from "node:path";
 import { Queue, QueueEvents } from "bullmq";
 import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
+import { openFileStore } from "../../dist/store/backends/open.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { realEmbedder, realReranker } from "../../test/support/encoders.js";
 import { bytesOfKeys } from "../../test/support/jobs.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
+import { startS3 } from "../../test/support/s3.js";
 import { startFleet } from "../../test/support/service.js";
-import { ADAPTER, CONTEXT, TEMPLATE } from "./mix.js";
+import { ADAPTER, CONTEXT, HYBRID, MODEL, TEMPLATE } from "./kinds.js";
 import { Caller } from "./plateau-caller.js";
+import { RETENTION_MS } from "./store-reader.js";
 
-/** Longer than a busy machine keeps a caller from its result. The audit does not wait for it to pass. */
-const RETENTION_MS = 120_000;
+/** Finished jobs move to the store when they take an eighth of this, so even a short run moves some. */
+const MAX_STORED = "16MiB";
 const QUEUE = "soak";
 const SCRAPE_MS = 1000;
 
@@ -66,51 +69,62 @@ export async function bytesHeldBy(redis) {
 const keysOfWork = async (redis) =>
   (await redis.keys("*")).filter((key) => /(job|batch|file)[_-][0-9a-f]{8}|:pack/.test(key));
 
-/** Brings forward all that is due within one retention: finished jobs and their packs, and keys that expire. */
+/** Brings forward all that is due within one retention: finished jobs, their packs and pictures, and keys that expire. */
 async function passRetention(redis) {
-  for (const set of ["{plateau}:retained", "{plateau}:packs"]) {
+  for (const set of ["{plateau}:retained", "{plateau}:packs", "{plateau}:file-checks"]) {
     const due = await redis.zrangebyscore(set, 0, Date.now() + RETENTION_MS);
     await Promise.all(due.map((id) => redis.zadd(set, "XX", 0, id)));
   }
-  await redis.publish("{plateau}:notices", "mover");
+  for (const topic of ["mover", "file-checks"]) await redis.publish("{plateau}:notices", topic);
   for (const key of await keysOfWork(redis)) {
     const leftMs = await redis.pttl(key);
     if (leftMs > 0 && leftMs <= RETENTION_MS) await redis.del(key);
   }
 }
 
-export async function startPlateau(settings, { model, adapter }) {
+/** The packs in the store, and the files that no list shows, which are the pictures that came inside requests. */
+async function leftoversIn(store, fleet) {
+  const keysIn = async (folder) => {
+    const keys = [];
+    for await (const { key } of store.list(folder)) keys.push(key);
+    return keys;
+  };
+  const listed = new Set((await fleet.call("GET", "/v1/files?limit=10000")).body.data.map(({ id }) => id));
+  const hidden = (await keysIn("files/")).filter((key) => !listed.has(key.split("/")[1]));
+  return [...(await keysIn("results/")), ...hidden];
+}
+
+export async function startPlateau(settings, { model, adapter, hybrid }) {
+  const s3 = settings.store === "s3" ? await startS3() : undefined;
+  const bucket = s3?.location();
   const owed = new Set();
   const receiver = await startWebhookReceiver(owed);
   const collector = await startCollector(settings.collector);
   const { device, threads, slots } = settings;
   const engine = { device, threads, slots, queue: QUEUE, context: CONTEXT, "kv-tokens": slots * CONTEXT };
-  Object.assign(engine, { "model-name": "soak", "chat-template": TEMPLATE, lora: `${ADAPTER}=${adapter}` });
-  const encoders = [await realEmbedder("Q8_0"), await realReranker("Q8_0")].flatMap((path) => [
-    "--model",
-    path,
-  ]);
+  Object.assign(engine, { "model-name": MODEL, "chat-template": TEMPLATE, lora: `${ADAPTER}=${adapter}` });
+  const others = [`${HYBRID}=${hybrid}`, await realEmbedder("Q8_0"), await realReranker("Q8_0")];
   const fleet = await startFleet({
     model,
     apiFlags: [
       ...WEBHOOK_FLAGS,
-      "--webhook-retries",
-      "100ms,100ms,100ms,100ms,100ms,1s",
-      "--retention",
-      `${RETENTION_MS}ms`,
+      ...["--webhook-retries", "100ms,100ms,100ms,100ms,100ms,1s"],
+      ...["--retention", `${RETENTION_MS}ms`, "--max-stored", MAX_STORED],
+      ...(bucket ? ["--store", bucket] : []),
     ],
     workerFlags: [
       ...Object.entries(engine).flatMap(([name, value]) => [`--${name}`, String(value)]),
-      ...encoders,
+      ...others.flatMap((path) => ["--model", path]),
     ],
     env: collector.env,
     // The settings of docs/operations.md, but for durability. That is the chaos run's subject, and would only slow the jobs.
     redis: { args: ["--appendfsync", "no", "--hash-max-ziplist-value", String(PACKED_VALUE_BYTES)] },
   });
+  const store = await openFileStore(bucket ?? join(fleet.dataDir, "batches"));
   const application = await openApplicationQueue(fleet.redisUrl);
   const caller = new Caller(fleet, receiver.url, owed, application);
   const heldAtStart = await bytesHeldBy(fleet.redis.client);
-  // One for each model. The one that generates comes first.
+  // One for each model. They are in the order of the flags.
   const readReports = async () =>
     (await fleet.call("GET", "/status/fleet")).body.workers.map(({ report }) => report);
   let reports = await readReports();
@@ -122,14 +136,17 @@ export async function startPlateau(settings, { model, adapter }) {
   }, SCRAPE_MS);
 
   async function sample() {
-    const [api, worker, engine, ...encoders] = [fleet.api.pid, fleet.workers[0].pid, ...enginePids].map(
-      (pid) => readProcessMemory(pid)?.rssAnonBytes,
-    );
+    const [api, worker, engine, hybrid, ...encoders] = [
+      fleet.api.pid,
+      fleet.workers[0].pid,
+      ...enginePids,
+    ].map((pid) => readProcessMemory(pid)?.rssAnonBytes);
     const redis = await infoOf(fleet.redis.client, "used_memory");
     const devices = reports.flatMap(({ status }) => status.stats?.devices ?? []);
     const onDevices = devices.reduce((sum, each) => sum + Math.max(each.bufferBytes, each.usedBytes), 0);
     return {
       engine,
+      hybrid,
       encoders: sum(encoders),
       "API and worker": api + worker,
       API: api,
@@ -145,7 +162,7 @@ export async function startPlateau(settings, { model, adapter }) {
     await fails(
       until(async () => {
         await passRetention(redis);
-        return (await keysOfWork(redis)).length === 0;
+        return (await keysOfWork(redis)).length + (await leftoversIn(store, fleet)).length === 0;
       }),
     );
     const last = await readReports();
@@ -163,21 +180,31 @@ export async function startPlateau(settings, { model, adapter }) {
       ),
       "Webhooks that never came": owed.size,
       "Keys of jobs left in Redis after the retention": (await keysOfWork(redis)).length,
+      "Packs and pictures left in the store after the retention": (await leftoversIn(store, fleet)).length,
       "Keys of jobs left in the application's queue": (await redis.keys(`bull:${QUEUE}:[0-9]*`)).length,
     };
     const problems = Object.entries(counts).flatMap(([what, count]) =>
       count > 0 ? [`${what}: ${count}.`] : [],
     );
     const { receipts } = caller;
+    // The other mixes leave features out on purpose.
+    const coverage = settings.mix === "everything" ? caller.coverage.counts : undefined;
     const atRest = { "Redis at rest": { start: heldAtStart, last: await bytesHeldBy(redis) } };
-    return { problems, atRest, receipts, peakBytes: peaks[0], ceilingBytes: statuses[0].plan.ceiling_bytes };
+    return {
+      problems,
+      atRest,
+      receipts,
+      coverage,
+      peakBytes: peaks[0],
+      ceilingBytes: statuses[0].plan.ceiling_bytes,
+    };
   }
 
   async function stop() {
     clearInterval(scraper);
     await Promise.all([application.queue.close(), application.events.close()]);
     await fleet.stop();
-    await Promise.all([receiver.close(), collector.close()]);
+    await Promise.all([receiver.close(), collector.close(), s3?.stop()]);
   }
 
   return { run: (item) => caller.run(item), sample, audit, stop };

@@ -1,9 +1,12 @@
 // Shows runs as a table and as a chart.
 import { chartOf } from "./chart.js";
-import { allGrowthOf, growthOf, limitsOf, MIB } from "./verdict.js";
+import { allGrowthOf, growthOf, MIB } from "./verdict.js";
 
 export const mib = (bytes) => (bytes / MIB).toFixed(1);
 const count = (value) => value.toLocaleString("en");
+
+const coverageLines = (coverage = {}) =>
+  Object.entries(coverage).map(([label, times]) => `${count(times).padStart(8)} ${label}`);
 
 export function tableOf(record, settings) {
   const rows = allGrowthOf(record, settings).map(({ name, start, first, last, growth, bound }) => [
@@ -21,23 +24,24 @@ export function tableOf(record, settings) {
       `${count(record.receipts)} receipts read. The engine peaked at ${mib(record.peakBytes)} MiB resident, of a ceiling of ${mib(record.ceilingBytes)}.`,
     );
   }
-  return lines.join("\n");
+  return [...lines, ...coverageLines(record.coverage)].join("\n");
 }
 
-export function heavyTableOf({ plan, phases, bystander }) {
-  const limits = limitsOf(plan);
-  const names = Object.keys(limits);
-  const rows = Object.entries({ ...phases, plan: limits }).map(([phase, bytes]) => [
+export function heavyTableOf({ phases, bystanders, coverage }) {
+  const names = Object.keys(Object.values(phases).at(-1).limits);
+  const rows = Object.entries(phases).map(([phase, { peak, limits }]) => [
     phase,
-    ...names.map((name) => mib(bytes[name])),
+    ...names.map((name) => (name in limits ? `${mib(peak[name])} of ${mib(limits[name])}` : "")),
   ]);
   const lines = [["Peak resident, MiB", ...names], ...rows].map(
-    ([name, ...cells]) => name.padEnd(22) + cells.map((cell) => cell.padStart(16)).join(""),
+    ([name, ...cells]) => name.padEnd(22) + cells.map((cell) => cell.padStart(18)).join(""),
   );
-  const { jobs, slowestProbeMs } = bystander;
+  const jobs = bystanders.reduce((sum, seen) => sum + seen.jobs, 0);
+  const slowestMs = Math.max(...bystanders.map((seen) => seen.slowestProbeMs));
   return [
     ...lines,
-    `The bystander ran ${count(jobs)} jobs, and waited at most ${Math.round(slowestProbeMs)} ms for /readyz, this program's own stalls included.`,
+    `The bystander ran ${count(jobs)} jobs, and waited at most ${Math.round(slowestMs)} ms for /readyz, this program's own stalls included.`,
+    ...coverageLines(coverage),
   ].join("\n");
 }
 

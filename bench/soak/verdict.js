@@ -7,6 +7,7 @@ export const MIB = 2 ** 20;
 /** How far each reading may rise. */
 const BOUNDS = {
   engine: 2 * MIB,
+  hybrid: 2 * MIB,
   /** The embedder and the reranker together. */
   encoders: 2 * MIB,
   "API and worker": 16 * MIB,
@@ -55,6 +56,9 @@ export function allGrowthOf({ samples, atRest = {} }, settings) {
   return [...growthOf(samples, settings), ...resting];
 }
 
+const gapsIn = (coverage = {}) =>
+  Object.entries(coverage).flatMap(([label, count]) => (count > 0 ? [] : [`There were no ${label}.`]));
+
 export function failuresOf(record, settings) {
   const overBound = allGrowthOf(record, settings)
     .filter(({ growth, bound }) => growth > bound)
@@ -62,32 +66,40 @@ export function failuresOf(record, settings) {
       ({ name, growth, bound }) =>
         `Growth of ${name}: ${(growth / MIB).toFixed(1)} MiB, over the bound of ${bound / MIB}.`,
     );
-  return [...overBound, ...record.problems, ...record.surprises];
+  return [...overBound, ...gapsIn(record.coverage), ...record.problems, ...record.surprises];
 }
 
 /** Peaks differ by this much from run to run, by when the garbage is collected. */
 const PEAK_NOISE = 32 * MIB;
 
 /** What each reading of the heavy mix must stay under. */
-export function limitsOf({ ceiling_bytes, worker, api, redis, serve_bytes }) {
-  const both = api.total_bytes + worker.total_bytes;
-  return { "API and worker": both, engine: ceiling_bytes, Redis: redis.total_bytes, all: serve_bytes };
+export function limitsOf({ ceiling_bytes, models = [{ ceiling_bytes }], worker, api, redis, serve_bytes }) {
+  const engines = models.map((model, at) => [at === 0 ? "engine" : model.name, model.ceiling_bytes]);
+  return {
+    "API and worker": api.total_bytes + worker.total_bytes,
+    ...Object.fromEntries(engines),
+    Redis: redis.total_bytes,
+    all: serve_bytes,
+  };
 }
 
-export function heavyFailuresOf({ plan, readers, phases, bystander, problems }) {
+export function heavyFailuresOf({ readers, phases, bystanders, coverage, problems }) {
   const mib = (bytes) => `${(bytes / MIB).toFixed(1)} MiB`;
-  const failures = Object.entries(phases).flatMap(([phase, peaks]) =>
-    Object.entries(limitsOf(plan))
-      .filter(([name, limit]) => !(peaks[name] <= limit))
+  const failures = Object.entries(phases).flatMap(([phase, { peak, limits }]) =>
+    Object.entries(limits)
+      .filter(([name, limit]) => !(peak[name] <= limit))
       .map(
         ([name, limit]) =>
-          `Peak of ${name} in "${phase}": ${mib(peaks[name])}, over the plan's ${mib(limit)}.`,
+          `Peak of ${name} in "${phase}": ${mib(peak[name])}, over the plan's ${mib(limit)}.`,
       ),
   );
-  const rise = phases["ten times the readers"].all - phases.readers.all;
+  const rise = phases["ten times the readers"].peak.all - phases.readers.peak.all;
   const allowed = PEAK_NOISE + 9 * readers * CONNECTION_BYTES;
   if (rise > allowed)
     failures.push(`Ten times the readers took ${mib(rise)} more, over the bound of ${mib(allowed)}.`);
-  if (bystander.jobs === 0) failures.push("The bystander got no job through.");
-  return [...failures, ...bystander.faults.map((fault) => `The bystander met ${fault}`), ...problems];
+  for (const { jobs, faults } of bystanders) {
+    if (jobs === 0) failures.push("The bystander got no job through.");
+    failures.push(...faults.map((fault) => `The bystander met ${fault}`));
+  }
+  return [...failures, ...gapsIn(coverage), ...problems];
 }

@@ -1,7 +1,7 @@
 // The soak's work and verdict on an engine alone: for models that the soak does not run, and for a planted leak.
 import { expect, test } from "vitest";
 import { drive } from "../../bench/soak/drive.js";
-import { ADAPTER, CONTEXT, TEMPLATE } from "../../bench/soak/mix.js";
+import { ADAPTER, CONTEXT, MODEL, TEMPLATE } from "../../bench/soak/kinds.js";
 import { tableOf } from "../../bench/soak/report.js";
 import { failuresOf } from "../../bench/soak/verdict.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
@@ -14,7 +14,14 @@ const SLOTS = 16;
 async function runMix({ model, faults, cancels = true, ...work }) {
   const lora = { [ADAPTER]: await tinyAdapter(1, { base: model }) };
   const sizes = { slots: SLOTS, context: CONTEXT, kvTokens: SLOTS * CONTEXT };
-  const { runner } = await openSupervisor({ model, faults, lora, chatTemplate: TEMPLATE, ...sizes });
+  const { runner } = await openSupervisor({
+    model,
+    modelName: MODEL,
+    faults,
+    lora,
+    chatTemplate: TEMPLATE,
+    ...sizes,
+  });
   const { enginePid, plan } = runner.status();
   const engine = {
     async run({ body, stopAfterMs }) {

@@ -19,11 +19,12 @@ test("memory stays flat under the whole mix, while the collector is down", { tim
   await annotate(table);
 
   // A reading that was not taken would pass any bound.
-  for (const name of ["engine", "encoders", "API and worker", "Redis at rest"])
+  for (const name of ["engine", "hybrid", "encoders", "API and worker", "Redis at rest"])
     expect(table).toMatch(new RegExp(`^${name}( +-?[\\d.]+){4,5}$`, "m"));
   const read = (name) => readFileSync(join(out, name), "utf8");
-  const { endings, receipts } = JSON.parse(read("plateau.json"));
+  const { endings, receipts, coverage } = JSON.parse(read("plateau.json"));
   expect(Object.keys(endings).sort()).toEqual(["cancelled", "completed", "expired", "hung up", "refused"]);
   expect(receipts).toBeGreaterThan(1000);
+  expect(Object.values(coverage).filter((count) => count > 0)).toHaveLength(8);
   expect(read("soak.svg").match(/<polyline/g)).toHaveLength(2);
 });

@@ -2,10 +2,12 @@
 import { randomUUID } from "node:crypto";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Ledger } from "../../bench/chaos/ledger.js";
+import { Coverage } from "../../bench/soak/coverage.js";
 import { bytesHeldBy } from "../../bench/soak/plateau.js";
-import { failuresOf, heavyFailuresOf, MIB } from "../../bench/soak/verdict.js";
+import { failuresOf, heavyFailuresOf, limitsOf, MIB } from "../../bench/soak/verdict.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { servePlan } from "../../dist/protocol/process-plan.js";
+import { EMPTY_RECEIPT } from "../../dist/protocol/receipt.js";
 import { signedHeaders } from "../../dist/webhook/signing.js";
 import { times } from "../support/heavy.js";
 import { WEBHOOK_SECRET } from "../support/receiver.js";
@@ -32,6 +34,21 @@ describe("the soak", () => {
     expect(judge(name, mibAt)).toEqual([expect.stringContaining(`Growth of ${name}`)]);
   });
 
+  test("fails a run for each feature that no answer showed", () => {
+    const coverage = new Coverage();
+    const judgeCounts = () =>
+      failuresOf({ samples: [{ job: 0 }], coverage: coverage.counts, problems: [], surprises: [] }, {});
+    const turn = (cached_tokens) => ({
+      result: { usage: { prompt_tokens: 100, prompt_tokens_details: { cached_tokens } } },
+      memory: EMPTY_RECEIPT,
+    });
+    coverage.addReceipt(EMPTY_RECEIPT);
+    coverage.addTurns(turn(0), turn(3));
+    expect(judgeCounts()).toHaveLength(Object.keys(coverage.counts).length);
+    coverage.addTurns(turn(0), turn(100));
+    expect(judgeCounts()).not.toContain("There were no turns that found their prefix.");
+  });
+
   test.each([
     ["keys", (redis, text) => redis.set(randomUUID(), text)],
     ["members of one key", (redis, text) => redis.zadd("index", 0, text)],
@@ -54,17 +71,18 @@ describe("the heavy mix", () => {
   const sizes = { limits: DEFAULT_LIMITS, maxConnections: 100, maxStoredBytes: 64 * MIB };
   const plan = { ceiling_bytes: 100 * MIB, ...servePlan(100 * MIB, sizes) };
   const peaks = { "API and worker": 200 * MIB, engine: 90 * MIB, Redis: 30 * MIB, all: 320 * MIB };
-  function judge({ more, everything, bystander }) {
+  function judge({ more, everything, bystander, coverage }) {
+    const phase = (change) => ({ peak: { ...peaks, ...change }, limits: limitsOf(plan) });
     const phases = {
-      readers: peaks,
-      "ten times the readers": { ...peaks, ...more },
-      everything: { ...peaks, ...everything },
+      readers: phase(),
+      "ten times the readers": phase(more),
+      everything: phase(everything),
     };
     return heavyFailuresOf({
-      plan,
+      coverage,
       readers: 20,
       phases,
-      bystander: { jobs: 1, faults: [], ...bystander },
+      bystanders: [{ jobs: 1, faults: [], ...bystander }],
       problems: [],
     });
   }
@@ -77,6 +95,7 @@ describe("the heavy mix", () => {
     [{ more: { all: peaks.all + (180 * MIB) / 2 } }, "Ten times the readers"],
     [{ bystander: { faults: ["/readyz: 503"] } }, "503"],
     [{ bystander: { jobs: 0 } }, "no job"],
+    [{ coverage: { "pictures encoded": 0 } }, "no pictures"],
   ])("fails %j", (change, failure) => expect(judge(change)).toEqual([expect.stringContaining(failure)]));
 });
 

@@ -75,9 +75,9 @@ export async function runUnread(service, body) {
   return accepted.body.id;
 }
 
-export async function upload(service, parts) {
+export async function upload(service, parts, purpose = "batch") {
   const form = new FormData();
-  form.set("purpose", "batch");
+  form.set("purpose", purpose);
   form.set("file", new Blob(parts), "rows.jsonl");
   const response = await fetch(`${service.url}/v1/files`, { method: "POST", body: form });
   return { status: response.status, body: await response.json() };
@@ -137,15 +137,17 @@ export function startBystander(service) {
   };
 }
 
-/** The ids of the processes of a `plateau serve`. */
+/** The ids of the processes of a `plateau serve`. The engine of any model but the first goes by the model's name. */
 export async function processesOf(service) {
   const client = new Redis(service.redisUrl);
   const redis = Number(/^process_id:(\d+)/m.exec(await client.info("server"))[1]);
   client.disconnect();
   // A worker that was killed stays listed for some seconds.
   const workers = (await service.call("GET", "/v1/workers")).body.data;
-  const engine = workers.find(({ pid }) => pid === service.serve.pid).engine_pid;
-  return { "API and worker": service.serve.pid, engine, Redis: redis };
+  const engines = workers
+    .filter(({ pid }) => pid === service.serve.pid)
+    .map(({ model, engine_pid }, at) => [at === 0 ? "engine" : model, engine_pid]);
+  return { "API and worker": service.serve.pid, ...Object.fromEntries(engines), Redis: redis };
 }
 
 /** Redis forks to rewrite its file. The pages that the two share count twice. */
