@@ -43,12 +43,12 @@ function failing({ failures, failureWindowSeconds }) {
 function longestWait({ longestWaitSeconds: seconds, models, applicationQueues }) {
   if (seconds === 0) return { figure: "None", note: "no job or call is waiting" };
   // A model's wait takes in its queues' waits, so a queue comes first and wins the tie.
-  const [[place]] = [
-    ...applicationQueues.map((queue) => [`in ${queueName(queue)}`, queue.oldestSeconds]),
-    ...models.map((model) => [`for ${model.name}`, model.longestWaitSeconds]),
+  const [[note]] = [
+    ...applicationQueues.map((queue) => [`a job waits in ${queueName(queue)}`, queue.oldestSeconds]),
+    ...models.map((model) => [`a job or call waits for ${model.name}`, model.longestWaitSeconds]),
   ].sort(([, a], [, b]) => b - a);
   const tone = seconds >= LONG_WAIT_SECONDS ? "warn" : undefined;
-  return { figure: formatMilliseconds(1000 * seconds), note: `a job or call waits ${place}`, tone };
+  return { figure: formatMilliseconds(1000 * seconds), note, tone };
 }
 
 function backlog({ models, applicationQueues }) {

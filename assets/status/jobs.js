@@ -48,5 +48,11 @@ function jobList(jobs, { owner: viewer, opened }, now, whenNone) {
 
 export const recentJobs = (overview, now) => jobList(overview.jobs, overview, now, "No jobs yet.");
 
-export const unfinishedJobs = (overview, now) =>
-  jobList(overview.unfinished, overview, now, "Every one has ended.");
+/** The queues count everyone's work, but an owner may open only its own. */
+export function unfinishedJobs(overview, now) {
+  const heading = `${overview.owner ? "Your" : "The"} oldest unfinished jobs and calls that came over HTTP`;
+  return [
+    h("h3", { class: "faint subheading" }, heading),
+    jobList(overview.unfinished, overview, now, "There are none."),
+  ];
+}

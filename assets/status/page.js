@@ -21,15 +21,19 @@ function connection(reading, fault) {
   return reading ? badge("live", "good") : badge("connecting");
 }
 
+/** A server with no keys has only the default owner, who needs no naming. */
+function viewer({ owner }) {
+  return owner !== "default" && faint(owner ? `Owner: ${owner}` : "All owners");
+}
+
 function header(reading, fault) {
-  const owner = reading?.overview.owner;
   return h(
     "header",
     {},
     h("img", { src: "status/icon.svg", alt: "", width: 28, height: 28 }),
     h("h1", {}, "Plateau"),
     h("p", { id: "connection", role: "status" }, connection(reading, fault)),
-    reading && faint(owner ? `Owner: ${owner}` : "All owners"),
+    reading && viewer(reading.overview),
     h("nav", {}, h("a", { href: "docs" }, "API"), h("a", { href: "metrics" }, "Metrics")),
   );
 }
@@ -49,13 +53,7 @@ function main({ fleet, overview }, fault) {
       failures(overview, now),
     ),
     section("jobs", "Recent jobs", recentJobs(overview, now)),
-    section(
-      "backlog",
-      "Backlog",
-      queues(fleet),
-      h("h3", { class: "faint subheading" }, "The oldest unfinished jobs and calls"),
-      unfinishedJobs(overview, now),
-    ),
+    section("backlog", "Backlog", queues(fleet), unfinishedJobs(overview, now)),
     section("engines", "Engines", engines(fleet)),
     section("processes", "Other processes", processes(fleet)),
     section("usage", "Usage today", usage(overview)),

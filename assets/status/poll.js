@@ -12,6 +12,7 @@ const TIMEOUT_MS = 20_000;
 
 const STOPPED = "The server has stopped, or cannot be reached.";
 const SILENT = "The server is not answering.";
+const UNREADABLE = "This page cannot read the server's answer, and needs a reload.";
 
 let lastReading;
 
@@ -37,9 +38,9 @@ async function takeReading() {
 }
 
 function draw({ reading = lastReading, fault }) {
-  lastReading = reading;
   document.title = fault ? "Plateau (out of date)" : "Plateau";
   render(page(reading, fault), document.body);
+  lastReading = reading;
 }
 
 async function poll() {
@@ -47,7 +48,13 @@ async function poll() {
   const outcome = await takeReading();
   clearTimeout(lateness);
   setTimeout(poll, POLL_MS);
-  draw(outcome);
+  try {
+    draw(outcome);
+  } catch (error) {
+    // As when the server was upgraded under an open page. The old figures must not stand under "live".
+    reportError(error);
+    draw({ fault: UNREADABLE });
+  }
 }
 
 // A redraw can move a row between the press and the release. The click still belongs to what was pressed.

@@ -45,7 +45,7 @@ describe("from a healthy fleet to a stopped one", { shuffle: false }, () => {
     await shows(model, "2 workers ready");
     await other.stop();
     await shows(model, /tiny1 worker ready(?!1)/);
-    expect(await viewer.page.getByRole("alert").allTextContents()).toEqual([]);
+    expect(await viewer.page.locator("#alerts").getByRole("alert").allTextContents()).toEqual([]);
   });
 
   test("the first screen says that the only worker drains", async () => {
@@ -90,7 +90,7 @@ describe("from a healthy fleet to a stopped one", { shuffle: false }, () => {
     await fleet.workers[0].restart();
     await viewer.alert(/has died.* Another has started since/).waitFor();
     await shows(viewer.answer("Backlog"), "None");
-    expect(await viewer.page.getByRole("alert").count()).toBe(1);
+    expect(await viewer.page.locator("#alerts").getByRole("alert").count()).toBe(1);
   });
 
   test("it says when the server hangs, and is live again when the server is", async () => {
@@ -116,5 +116,20 @@ describe("from a healthy fleet to a stopped one", { shuffle: false }, () => {
 
     await fleet.api.restart();
     await shows(page.getByRole("status"), "live");
+  });
+
+  test("an answer that the page cannot draw does not leave it live", async () => {
+    const { page } = viewer;
+    await page.route("**/status/fleet", (route) => route.fulfill({ json: {} }));
+    await viewer.alert("needs a reload").waitFor();
+    await page.unrouteAll();
+    await shows(page.getByRole("status"), "live");
+  });
+
+  test("it says when the server has lost Redis", async () => {
+    await fleet.redis.kill();
+    await viewer.alert(/The server cannot read its status\..* Redis/).waitFor();
+    // The worker could not leave a Redis that is gone, and would wait out its drain.
+    await fleet.workers[0].kill();
   });
 });

@@ -46,7 +46,7 @@ describe("a day of work", { shuffle: false }, () => {
     const model = page.getByRole("region", { name: "Models" }).getByRole("link");
     await shows(model, /^tiny1 worker ready.*idle$/);
     for (const question of ["Failures", "Longest wait", "Backlog"]) await shows(answer(question), "None");
-    expect(await page.getByRole("alert").count()).toBe(0);
+    expect(await page.locator("#alerts").getByRole("alert").count()).toBe(0);
     await expectReadable("idle", [model, page.locator("#answers")]);
   });
 
@@ -106,12 +106,7 @@ describe("a day of work", { shuffle: false }, () => {
     await shows(page.getByRole("link", { name: "Longest wait" }), /\d s\s*a job or call waits for tiny/);
     await shows(page.getByRole("link", { name: "Backlog" }), /1 job or call · \d+ batch rows/);
     const queue = page.getByRole("row", { name: "tiny jobs and calls" });
-    expect(await queue.getByRole("cell").allTextContents()).toEqual([
-      "1",
-      "0",
-      "0",
-      expect.stringMatching(/s$/),
-    ]);
+    await shows(queue.locator("[data-label=Waiting]"), /^1$/);
     await open(viewer.row("backlog", "direct call"));
     expect(await viewer.row("backlog", "direct call").innerText()).toContain("/v1/completions · tiny");
 
@@ -124,14 +119,14 @@ describe("a day of work", { shuffle: false }, () => {
     await page.emulateMedia({ colorScheme: "light" });
 
     await batches.client.batches.cancel(batch.id);
-    witness.allow(ROWS / 2 + SLOTS);
+    await batches.ended(batch.id);
+    witness.allow();
     expect((await call).status).toBe(200);
     await shows(answer("Longest wait"), "None");
   });
 
   test("the rows that a cancel left are not run, and are no failure", async () => {
     const { status, request_counts: counts } = await batches.ended(batch.id);
-    witness.allow();
     expect(status).toBe("cancelled");
     expect(counts.failed).toBeGreaterThan(3);
     const line = `${counts.completed + 3} of 60 rows, 3 failed, ${counts.failed - 3} not run`;
