@@ -9,8 +9,12 @@ import { decodeUnicode } from "../system/encoding.js";
 
 type Settings = Record<string, unknown>;
 
-/** `plateau serve` is both of these, so a fleet's file also runs on one machine. */
-const PARTS_OF_SERVE = ["api", "worker"];
+/** The other commands whose flags a command takes too, where it has them. A fleet's file thus also serves, plans and pulls. */
+const ALSO_READS: Record<string, string[]> = {
+  serve: ["api", "worker"],
+  plan: ["api", "worker"],
+  pull: ["worker"],
+};
 
 /** Every value but null stays text, for its flag's own parser. YAML's own message would show the line, which may hold a secret. */
 async function read(path: string): Promise<Settings> {
@@ -31,15 +35,19 @@ async function read(path: string): Promise<Settings> {
   throw new Error('it must hold flags, one on each line, such as "port: 8080"');
 }
 
-function settingsOf(file: Settings, command: string, commands: string[]): Settings {
-  const settings = Object.fromEntries(Object.entries(file).filter(([key]) => !commands.includes(key)));
-  for (const name of command === "serve" ? [...PARTS_OF_SERVE, command] : [command]) {
-    const section = file[name] || {};
-    if (!isRecord(section))
-      throw new Error(`${name} must hold the flags of plateau ${name}, indented below it`);
-    Object.assign(settings, section);
-  }
-  return settings;
+function sectionOf(file: Settings, name: string): Settings {
+  const section = file[name] ?? {};
+  if (isRecord(section)) return section;
+  throw new Error(`${name} must hold the flags of plateau ${name}, indented below it`);
+}
+
+function settingsOf(file: Settings, command: Command, name: string, commands: string[]): Settings {
+  const topLevel = Object.entries(file).filter(([key]) => !commands.includes(key));
+  // `plateau serve` has every flag of its parts, so a key that it lacks is a mistake, and is reported.
+  const borrowed = (ALSO_READS[name] ?? [])
+    .flatMap((other) => Object.entries(sectionOf(file, other)))
+    .filter(([key]) => name === "serve" || command.options.some((option) => option.name() === key));
+  return { ...Object.fromEntries([...topLevel, ...borrowed]), ...sectionOf(file, name) };
 }
 
 /** A flag repeats if its parser takes the earlier values too. */
@@ -86,12 +94,10 @@ export async function loadConfig(path: string, name: string, commands: string[])
   const fail = (error: unknown): never => {
     throw new Error(`--config ${path}: ${messageOf(error)}.`);
   };
-  const settings = await read(path)
-    .then((file) => settingsOf(file, name, commands))
-    .catch(fail);
+  const file = await read(path).catch(fail);
   return (command: Command) => {
     try {
-      apply(settings, command, name);
+      apply(settingsOf(file, command, name, commands), command, name);
     } catch (error) {
       fail(error);
     }

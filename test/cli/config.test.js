@@ -33,6 +33,13 @@ test("the command line wins, then variables, then the command's section, then th
   });
 });
 
+test("plan and pull take the models of a fleet's file, and pass over the flags that they lack", async () => {
+  const worker = `worker:\n  redis: /none.sock\n  model: ${model}\n  device: cpu\n  slots: 2\n  context: 64\n`;
+  const config = `api:\n  port: 0\n${worker}plan:\n  json: true\n  slots: 3\n`;
+  expect(await planOf(config, ["plan"])).toMatchObject({ slots: 3, context: 64 });
+  expect(await run(config, ["pull"])).toEqual({ code: 0, output: `${model}\n` });
+});
+
 test("a repeated flag on the command line replaces the file's list", async () => {
   const config = PLAN.replace(model, "[missing.gguf, absent.gguf]");
   expect(await planOf(config, ["plan", "--model", model])).toMatchObject({ slots: 2 });
