@@ -4,17 +4,20 @@ import { hash, randomBytes, randomUUID } from "node:crypto";
 import { request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Dice } from "../../test/support/dice.js";
-import { Conversation } from "./conversation.js";
+import { until } from "../../test/support/processes.js";
+import { Conversation, HYBRID } from "./conversation.js";
 import { isFinal } from "./ledger.js";
 
 export const MODEL = "tiny";
 export const ADAPTER = "tuned";
 export const ODD_CONTEXT = 512;
+export const SLOTS = 4;
 
 const RETRY_MS = 200;
 const GIVE_UP_MS = 120_000;
 const READS_AT_ONCE = 16;
 const NEW_CONVERSATIONS = 2;
+const LONG_TURN_TOKENS = 400;
 const BATCH_ROWS = 40;
 /** More than one part of an upload to S3. */
 const UPLOAD_BYTES = 20 * 2 ** 20;
@@ -32,6 +35,8 @@ async function formOf(purpose, content, key) {
 export class Application {
   refusals = 0;
   conversations = [];
+  /** The conversations that have more turns to take. */
+  #ongoing = [];
   #calls = 0;
 
   constructor(apis, ledger, webhookUrl, seed) {
@@ -89,7 +94,7 @@ export class Application {
     await this.#insist("POST", `/v1/jobs/${id}/cancel`);
   }
 
-  async #respond(body, key) {
+  #respond = async (body, key) => {
     const id = await this.#submit({ url: "/v1/responses", body, priority: 1 }, key, "run");
     for (const deadline = Date.now() + GIVE_UP_MS; Date.now() < deadline; ) {
       const job = await this.#ok("GET", `/v1/jobs/${id}?wait=5`);
@@ -97,6 +102,38 @@ export class Application {
       if (isFinal(job)) return job;
     }
     throw new Error(`${id}, which is ${key}, did not end.`);
+  };
+
+  #newConversations(count) {
+    const first = this.conversations.length;
+    for (let made = 0; made < count; made++)
+      this.conversations.push(new Conversation(first + made, this.seed));
+    return this.conversations.slice(first);
+  }
+
+  /**
+   * Starts long turns until more are running than one worker has slots, so that both workers are in the middle of some.
+   * Gives `ended`, a promise of the end of them all.
+   */
+  async occupyBothWorkers() {
+    let ended;
+    let isIdle = true;
+    const areBothBusy = async () => {
+      if (isIdle) {
+        await ended;
+        isIdle = false;
+        const turns = this.#newConversations(2 * SLOTS).map((each) =>
+          each.takeTurn(this.#respond, { tokens: LONG_TURN_TOKENS }),
+        );
+        ended = Promise.all(turns);
+        void Promise.allSettled([ended]).then(() => {
+          isIdle = true;
+        });
+      }
+      return (await this.#ok("GET", `/v1/jobs?status=in_progress&model=${HYBRID}`)).data.length > SLOTS;
+    };
+    await until(areBothBusy, "both workers to be busy", GIVE_UP_MS);
+    return { ended };
   }
 
   /**
@@ -104,12 +141,11 @@ export class Application {
    * the store, and a second turn follows its first soon enough to find a kept prefix.
    */
   async converse() {
-    for (let made = 0; made < NEW_CONVERSATIONS; made++)
-      this.conversations.push(new Conversation(this.conversations.length, this.seed));
-    const respond = (body, key) => this.#respond(body, key);
+    const older = this.#ongoing;
+    this.#ongoing = this.#newConversations(NEW_CONVERSATIONS);
     await Promise.all(
-      this.conversations.slice(-2 * NEW_CONVERSATIONS).map(async (conversation) => {
-        for (const withPicture of [true, false]) await conversation.takeTurn(respond, { withPicture });
+      [...older, ...this.#ongoing].map(async (conversation) => {
+        for (const withPicture of [true, false]) await conversation.takeTurn(this.#respond, { withPicture });
       }),
     );
   }

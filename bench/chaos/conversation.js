@@ -21,7 +21,7 @@ const SETTINGS = {
 const answerOf = (response) => response.output[0].content[0];
 
 export class Conversation {
-  /** Each is `{ input, tokens, id, response }`. */
+  /** Each is `{ input, tokens, withPicture, id, response }`. */
   turns = [];
   #dice;
 
@@ -39,15 +39,15 @@ export class Conversation {
   }
 
   /** `run(body, key)` gives the job of a request once it has ended. After a turn that failed, there are no more. */
-  async takeTurn(run, { withPicture }) {
+  async takeTurn(run, { withPicture, tokens = this.#dice.int(20, 120) }) {
     const previous = this.turns.at(-1);
     if (previous && !previous.response) return;
     const key = `conversation-${this.number}-${this.turns.length}`;
     const content = [...(withPicture ? [await this.#newPicture()] : []), { type: "input_text", text: key }];
-    const [input, tokens] = [[{ role: "user", content }], this.#dice.int(20, 120)];
+    const input = [{ role: "user", content }];
     const body = { model: HYBRID, input, max_output_tokens: tokens, ...SETTINGS };
     const { id, result } = await run({ ...body, previous_response_id: previous?.response.id }, key);
-    this.turns.push({ input, tokens, id, response: result });
+    this.turns.push({ input, tokens, withPicture, id, response: result });
   }
 
   /** The turns that took all of the prompt before theirs from a kept prefix. */
@@ -85,5 +85,11 @@ export async function checkConversations(conversations, context) {
   }
   const resumed = conversations.flatMap((conversation) => conversation.resumedTurns()).length;
   if (resumed === 0) problems.push("No turn went on from a kept prefix.");
-  return { problems, turns: conversations.flatMap(({ turns }) => turns).length, resumed };
+  const turns = conversations.flatMap(({ turns }) => turns);
+  return {
+    problems,
+    turns: turns.length,
+    withPictures: turns.filter((turn) => turn.withPicture).length,
+    resumed,
+  };
 }

@@ -162,7 +162,8 @@ export function planRounds(dice, passes) {
   const dealt = ([name, strike], afterMs) => ({
     name,
     strike,
-    afterMs,
+    // A worker's fault strikes first, while that worker is known to be generating.
+    ...(name in FAULTS.worker ? { needsBusyWorker: true, afterMs: 0 } : { afterMs }),
     worker: dice.int(0, 1),
     seed: dice.int(0, 1e9),
   });

@@ -13,7 +13,7 @@ import { generatedModel, tinyAdapter, tinyModel } from "../../test/support/model
 import { startReceiver, WEBHOOK_FLAGS, WEBHOOK_SECRET } from "../../test/support/receiver.js";
 import { startS3 } from "../../test/support/s3.js";
 import { startFleet } from "../../test/support/service.js";
-import { ADAPTER, Application, MODEL, ODD_CONTEXT } from "./application.js";
+import { ADAPTER, Application, MODEL, ODD_CONTEXT, SLOTS } from "./application.js";
 import { checkConversations, HYBRID, hybridPath } from "./conversation.js";
 import { LOCK_MS, NO_FAILOVER_MS, planRounds } from "./faults.js";
 import { Ledger } from "./ledger.js";
@@ -67,7 +67,7 @@ const fleet = await startFleet({
     "--drain-timeout",
     "100ms",
     "--slots",
-    "4",
+    SLOTS,
   ],
 });
 const apis = [fleet.api, ...(await Promise.all([fleet.addApi(), fleet.addApi()]))];
@@ -92,7 +92,8 @@ const application = new Application(apis, ledger, receiver.url, seed);
 const striking = new Set();
 
 async function strike({ name, strike, worker, afterMs, seed }) {
-  await sleep(afterMs);
+  // Even a timer of 0 would let the round's upload be made first, and a worker could finish its turns meanwhile.
+  if (afterMs > 0) await sleep(afterMs);
   console.error(`  ${name}, with ${ledger.unfinished().length} jobs open`);
   const parts = { apis, s3, pair, sentinel, fleet, worker: fleet.workers[worker], receiver: behaviour };
   striking.add(name);
@@ -112,6 +113,7 @@ async function playRound(round, faults, indexes) {
   for (const { strike } of faults) await strike.prepare?.({ fleet, oddFlags, application, s3 });
   const early = indexes.slice(0, Math.ceil(indexes.length / 2));
   await Promise.all(early.map((index) => application.submit(index)));
+  const busy = faults.some((fault) => fault.needsBusyWorker) && (await application.occupyBothWorkers());
   const late = indexes.slice(early.length).map(async (index, place) => {
     await sleep((SUBMIT_SPREAD_MS * place) / early.length);
     await application.submit(index);
@@ -119,6 +121,7 @@ async function playRound(round, faults, indexes) {
   await Promise.all([
     ...faults.map(strike),
     ...late,
+    busy.ended,
     application.converse(),
     application.submitBatch(round),
     application.uploadLargeFile(round),
@@ -179,10 +182,11 @@ const problems = [
   ...talks.problems,
   ...erasure.orphans.map((name) => `${name} outlasted the retention.`),
 ];
+if (rerun === 0) problems.push("No fault struck a running job.");
 const tally = Object.entries(endings).map(([ending, count]) => `${count} ${ending}`);
 console.log(`${ledger.accepted.size} jobs accepted under ${rounds.flat().length} faults, in ${Math.round((Date.now() - startedAt) / 1000)} s: ${tally.join(", ")}.
 ${rerun} took more than one attempt. ${weights} sets of weights answered. ${application.refusals} requests were tried again.
-${talks.turns} of the jobs were turns with a hybrid model about pictures, and were computed again. ${talks.resumed} had gone on from a kept prefix.
+${talks.turns} of the jobs were turns with a hybrid model, and were computed again: ${talks.withPictures} brought a picture, and ${talks.resumed} went on from a kept prefix.
 ${ledger.reads} readings of jobs and ${calls} webhook calls were compared.
 With ${rows} batch rows, the replies add up to ${JSON.stringify(usage)}.
 The last reading was from ${packs} packs in the store. ${erasure.before} objects and keys were then due to be erased.`);
