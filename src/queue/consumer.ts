@@ -6,8 +6,13 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
 import { refuseForeignEntry } from "../system/foreign-entry.js";
-import type { Keeper } from "./affinity.js";
-import { type Cutoffs, EntrySource, type QueueAddress, STALLED_CHECK_MS } from "./entry-source.js";
+import {
+  type Cutoffs,
+  EntrySource,
+  type QueueAddress,
+  STALLED_CHECK_MS,
+  type Taker,
+} from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
 import { FORMAT_VERSION } from "./keys.js";
 import { OwnersSource } from "./owners-source.js";
@@ -28,8 +33,8 @@ export interface Handler {
   isOwnId?(id: string): boolean;
   /** Which entries it has room for, or undefined for none. Asked again whenever one starts or ends, and on `wake`. */
   roomBeside(held: HeldEntry[]): Cutoffs | undefined;
-  /** Only a queue of jobs has it, so that a conversation's turn finds the worker that keeps its prefix. */
-  keeperBeside?(held: HeldEntry[]): Keeper;
+  /** Only a queue of jobs has it. `held` stays up to date. */
+  takerBeside?(held: ReadonlySet<HeldEntry>): Taker;
   /** If it throws, the entry is handed back when Redis was at fault, and fails otherwise. */
   process(held: HeldEntry): Promise<void>;
 }
@@ -134,15 +139,10 @@ export class Consumer {
   async #fetch(cutoffs: Cutoffs): Promise<void> {
     const token = randomUUID();
     try {
-      const { keeperBeside } = this.handler;
-      const entry = await this.#source.next(
-        token,
-        cutoffs,
-        keeperBeside && (() => keeperBeside([...this.#held])),
-      );
+      const entries = await this.#source.next(token, cutoffs, this.handler.takerBeside?.(this.#held));
       this.#fruitlessCutoffs = undefined;
-      if (entry) void this.#hold(new HeldEntry(entry, token, this, this.#source));
-      else if (cutoffs.size > 0) this.#tryAgainSoon(cutoffs);
+      for (const entry of entries) void this.#hold(new HeldEntry(entry, token, this, this.#source));
+      if (entries.length === 0 && cutoffs.size > 0) this.#tryAgainSoon(cutoffs);
     } catch (error) {
       this.#note(error);
       await sleep(RETRY_MS);

@@ -75,10 +75,11 @@ const announce = defineScript(`${DIRECTORY_LUA}
 if update_directory(args.name, args.owner, "+inf") == "waiting" then wake_worker(args.name) end
 `);
 
-// BullMQ sets a queue's marker whenever it gives out an entry, to wake the next worker. That wake-up is passed on.
+// BullMQ sets a queue's marker whenever it gives out an entry, to wake the next worker. That wake-up is passed on
+// only if another entry waits.
 const update = defineScript<string[]>(`${DIRECTORY_LUA}
 local queue, waiting = owner_queue(args.name, args.owner), key("waiting", args.name)
-local was_marked = queue ~= args.name and redis.call("DEL", key(queue, "marker")) == 1
+local was_marked = redis.call("DEL", key(queue, "marker")) == 1
 update_directory(args.name, args.owner, now_ms() + args.lockMs)
 if was_marked and redis.call("EXISTS", waiting) == 1 then wake_worker(args.name) end
 return args.reply == "owners" and redis.call("ZRANGE", waiting, 0, -1, "WITHSCORES") or {}

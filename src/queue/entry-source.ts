@@ -32,6 +32,14 @@ export interface QueueAddress {
 /** The owners whose look-ahead is full. The worker takes another of their entries only if it is sooner than this priority. */
 export type Cutoffs = ReadonlyMap<string, number>;
 
+/** What only the worker of a queue of jobs can say. Each is asked just before an owner's turn. */
+export interface Taker {
+  /** So that a conversation's turn finds the worker that keeps its prefix. */
+  keeper(): Keeper;
+  /** How many of the owner's entries the worker has room for. */
+  roomFor(owner: string): number;
+}
+
 export const NO_CUTOFFS: Cutoffs = new Map();
 
 export function isWanted(cutoffs: Cutoffs, owner: string, priority: number): boolean {
@@ -65,6 +73,9 @@ if redis.call("HEXISTS", args.meta, "concurrency") == 1 then redis.call("ZADD", 
 function repeatStrategy(afterMs: number, options: RepeatOptions & { utc?: boolean }): number | undefined {
   return defaultRepeatStrategy(afterMs, options.utc ? { ...options, tz: "UTC" } : options);
 }
+
+/** BullMQ gives undefined for each call that found no entry. */
+export const entriesAmong = (jobs: (Job | undefined)[]) => jobs.filter(Boolean) as Entry[];
 
 export class EntrySource extends Worker<unknown> {
   constructor(
@@ -105,15 +116,15 @@ export class EntrySource extends Worker<unknown> {
    * With no cutoffs it waits a while for an entry. With any, it returns at once: waiting would use up the wake-up of an
    * idle worker, for an entry that this one may not want.
    */
-  async next(token: string, cutoffs: Cutoffs, _keeper?: () => Keeper): Promise<Entry | undefined> {
+  async next(token: string, cutoffs: Cutoffs, _taker?: Taker): Promise<Entry[]> {
     // Under the queue's rate limit, `getNextJob` returns at once, so a loop over it would spin.
     // biome-ignore lint/complexity/useLiteralKeys: the method is private, and bullmq's version is pinned.
     await this["waitForRateLimit"]();
-    if (cutoffs.size === 0) return (await this.getNextJob(token)) as Entry | undefined;
+    if (cutoffs.size === 0) return entriesAmong([await this.getNextJob(token)]);
     const priority = await readHeadPriority(this.redis, { keys: this.toKey("") });
-    if (priority === null || !isWanted(cutoffs, DEFAULT_OWNER, priority)) return undefined;
+    if (priority === null || !isWanted(cutoffs, DEFAULT_OWNER, priority)) return [];
     // If another worker has just taken that entry, this one gets the next, and holds one more than it meant to.
-    return (await this.moveToActive(token)) as Entry | undefined;
+    return entriesAmong([await this.moveToActive(token)]);
   }
 
   /**

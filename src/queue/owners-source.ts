@@ -1,12 +1,20 @@
 // Takes entries from all owners' queues of one model. This is where owners take turns: in each round, every owner with
-// a wanted entry gives one. There is one blocking connection and one timer, however many owners there are.
+// a wanted entry gives one, or a few if jobs have piled up. There is one blocking connection and one timer, however many
+// owners there are.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { RedisQueueBackend } from "bullmq";
 import type { Redis } from "ioredis";
 import { DEFAULT_OWNER } from "../protocol/job.js";
-import type { Keeper } from "./affinity.js";
 import { Directory, type WaitingOwners } from "./directory.js";
-import { type Cutoffs, type Entry, EntrySource, isWanted, type QueueAddress } from "./entry-source.js";
+import {
+  type Cutoffs,
+  type Entry,
+  EntrySource,
+  entriesAmong,
+  isWanted,
+  type QueueAddress,
+  type Taker,
+} from "./entry-source.js";
 import { ownerQueueName, PREFIX } from "./keys.js";
 import { sendInOrder } from "./script.js";
 
@@ -14,6 +22,11 @@ import { sendInOrder } from "./script.js";
 const IDLE_MS = 5000;
 /** How often a worker looks again at an entry that it has left to another. */
 const RESERVED_POLL_MS = 5;
+/**
+ * An entry that has waited this long shows that no worker is idle. A turn then takes several entries in one trip, so
+ * that they share the writes to each socket, Redis's sync of its file, and the engine's step.
+ */
+const BACKLOG_MS = 50;
 
 export class OwnersSource extends EntrySource {
   readonly #directory: Directory;
@@ -24,6 +37,8 @@ export class OwnersSource extends EntrySource {
   /** The owners of the entries that have ended since the last check. Their queues may be empty now. */
   readonly #ended = new Set<string>();
   #nextCheckAt = 0;
+  /** Whether the last entry taken had waited for BACKLOG_MS, and others have been waiting ever since. */
+  #hasBacklog = false;
 
   constructor(
     redis: Redis,
@@ -34,11 +49,12 @@ export class OwnersSource extends EntrySource {
     this.#directory = new Directory(redis, queue.name);
   }
 
-  override async next(token: string, cutoffs: Cutoffs, keeper?: () => Keeper): Promise<Entry | undefined> {
+  override async next(token: string, cutoffs: Cutoffs, taker?: Taker): Promise<Entry[]> {
     // An owner with a cutoff is judged only by a fresh reading, or the worker would take more than its look-ahead.
     const hasRoom = (owner: string) => !cutoffs.has(owner);
-    const entry = await this.#takeInTurn(token, keeper, hasRoom);
-    if (entry) return entry;
+    const entries = await this.#takeInTurn(token, taker, hasRoom);
+    if (entries) return entries;
+    if (this.#round.size === 0) this.#hasBacklog = false;
     if (this.#left === "reserved") await sleep(RESERVED_POLL_MS);
     const wasWoken = this.#left === "none" && cutoffs.size === 0 && (await this.#waitForWakeUp());
     // BullMQ's own producers wake a worker too, and do not know of the directory.
@@ -48,7 +64,11 @@ export class OwnersSource extends EntrySource {
     this.#left = "none";
     const isSooner = (owner: string, priority: number) =>
       !hasRoom(owner) && isWanted(cutoffs, owner, priority);
-    return (await this.#takeInTurn(token, keeper, isSooner)) ?? this.#takeInTurn(token, keeper, hasRoom);
+    return (
+      (await this.#takeInTurn(token, taker, isSooner)) ??
+      (await this.#takeInTurn(token, taker, hasRoom)) ??
+      []
+    );
   }
 
   override async recoverStalled(): Promise<void> {
@@ -79,31 +99,35 @@ export class OwnersSource extends EntrySource {
 
   async #takeInTurn(
     token: string,
-    keeper: (() => Keeper) | undefined,
+    taker: Taker | undefined,
     wants: (owner: string, priority: number) => boolean,
   ) {
     for (const [owner, priority] of this.#round) {
       if (this.closing) break;
       if (!wants(owner, priority)) continue;
       this.#round.delete(owner);
-      if (!(await this.#directory.mayTakeNext(owner, priority, keeper?.()))) {
+      if (!(await this.#directory.mayTakeNext(owner, priority, taker?.keeper()))) {
         this.#left = "reserved";
         continue;
       }
       this.#nextCheckAt = 0;
       const endsRound = this.#round.size === 0;
-      const [job, waiting] = await sendInOrder(
-        () => this.#queueOf(owner).getNextJob(token, { block: false }),
+      const queue = this.#queueOf(owner);
+      const length = this.#hasBacklog && taker ? Math.max(1, taker.roomFor(owner)) : 1;
+      const [jobs, waiting] = await sendInOrder(
+        () => Promise.all(Array.from({ length }, () => queue.getNextJob(token, { block: false }))),
         // A failure here must not drop an entry that has been locked. The next look at the queue makes up for it.
         () =>
           this.#directory
             .update(owner, this.lockMs, endsRound ? "owners" : "nothing")
             .catch(() => this.#round),
       );
-      if (!job) continue;
+      const entries = entriesAmong(jobs);
+      this.#hasBacklog = Date.now() - (jobs.at(-1)?.timestamp ?? Infinity) > BACKLOG_MS;
+      if (entries.length === 0) continue;
       if (endsRound) this.#round = waiting;
       this.#left = this.#round.size === 0 ? "none" : "some";
-      return Object.assign(job as Entry, { owner });
+      return entries.map((entry) => Object.assign(entry, { owner }));
     }
     return undefined;
   }

@@ -3,7 +3,7 @@
 import { parseRequest } from "../operations/accept.js";
 import { badRequest, PlateauError } from "../protocol/errors.js";
 import { parseJson } from "../protocol/json.js";
-import type { Limits } from "../protocol/limits.js";
+import { type Limits, mostBodyBytes } from "../protocol/limits.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { Claim } from "../queue/claim.js";
 import type { Handler } from "../queue/consumer.js";
@@ -12,7 +12,7 @@ import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
 import { ClaimWriter } from "./claim-writer.js";
 import type { WorkerContext } from "./context.js";
-import { cutoffsBeside, ITEM_BYTES, type LookAhead } from "./look-ahead.js";
+import { cutoffsBeside, ITEM_BYTES, type LookAhead, roomFor } from "./look-ahead.js";
 import { requeue, type WorkerModel } from "./task.js";
 
 function parseStored(url: string, body: string, limits: Limits): InferenceRequest {
@@ -88,10 +88,17 @@ async function claimAndRun(context: WorkerContext, model: WorkerModel, held: Hel
 }
 
 export function jobSource(context: WorkerContext, model: WorkerModel, lookAhead: LookAhead): Handler {
+  // Only a model that sees gets requests with pictures inside.
+  const largestBytes = model.runner.model.sees
+    ? mostBodyBytes(context.limits)
+    : context.limits.maxRequestBytes;
   return {
     queue: internalQueue("jobs", model.runner.model.name),
     isOwnId: (id) => isId("job", id),
-    keeperBeside: (held) => ({ id: model.id, isFree: held.length < model.runner.model.slots }),
+    takerBeside: (held) => ({
+      keeper: () => ({ id: model.id, isFree: held.size < model.runner.model.slots }),
+      roomFor: (owner) => roomFor(owner, [...held], lookAhead, largestBytes),
+    }),
     roomBeside: (held) => cutoffsBeside(held, lookAhead),
     process: (held) => claimAndRun(context, model, held),
   };

@@ -20,14 +20,26 @@ export interface LookAhead {
 
 type Held = Pick<HeldEntry, "owner" | "bytes" | "waiting"> & { entry: { priority: number } };
 
+const bytesOf = (held: Held[]) => held.reduce((sum, { bytes }) => sum + bytes, 0);
+const itemsForEach = (owners: number, most: LookAhead) =>
+  most.items * Math.min(1, WHOLE_LOOK_AHEADS / owners);
+
+/** How many of the owner's jobs fit at once. A job's size is known only once it is claimed, so each counts as `largestBytes`. */
+export function roomFor(owner: string, held: Held[], most: LookAhead, largestBytes: number): number {
+  const owners = new Set(held.map((each) => each.owner)).add(owner);
+  const waiting = held.filter((each) => each.owner === owner && each.waiting);
+  const freeBytes = OWNERS_SHARE_OF_BYTES * most.bytes - bytesOf(held);
+  return Math.ceil(Math.min(itemsForEach(owners.size, most) - waiting.length, freeBytes / largestBytes));
+}
+
 export function cutoffsBeside<Entry extends Held>(
   held: Entry[],
   most: LookAhead,
   countOf: (entry: Entry) => number = ({ waiting }) => Number(waiting),
 ): Cutoffs | undefined {
-  if (held.reduce((sum, { bytes }) => sum + bytes, 0) >= most.bytes) return undefined;
+  if (bytesOf(held) >= most.bytes) return undefined;
   const owners = new Map(held.map(({ owner }) => [owner, { items: 0, bytes: 0 }]));
-  const mostItems = most.items * Math.min(1, WHOLE_LOOK_AHEADS / owners.size);
+  const mostItems = itemsForEach(owners.size, most);
   const cutoffs = new Map<string, number>();
   for (const each of held.toSorted((a, b) => a.entry.priority - b.entry.priority)) {
     const sum = owners.get(each.owner);

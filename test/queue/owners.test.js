@@ -56,6 +56,8 @@ function openSource(lockMs = 600_000) {
   return source;
 }
 
+const takerOf = (id, isFree, room = 1) => ({ keeper: () => ({ id, isFree }), roomFor: () => room });
+
 /** Completes each job at once. `finished` gets each one's entry. */
 function startConsumer() {
   const finished = [];
@@ -82,14 +84,14 @@ test("owners take turns whatever their priorities, and each owner's jobs come by
   const bobs = [await submit("bob", { priority: 10 }), await submit("bob", { priority: 10 })];
   const source = openSource();
   const taken = [];
-  while (taken.length < 6) taken.push((await source.next("token", NO_CUTOFFS)).id);
+  while (taken.length < 6) taken.push((await source.next("token", NO_CUTOFFS))[0].id);
   expect(taken).toEqual([alices[1], bobs[0], alices[0], bobs[1], alices[2], alices[3]]);
 });
 
 test("an owner whose look-ahead is full gives only a sooner job", async () => {
   await submit("alice");
   const source = openSource();
-  const next = async () => (await source.next("token", new Map([["alice", 5]])))?.id;
+  const next = async () => (await source.next("token", new Map([["alice", 5]])))[0]?.id;
   expect(await next()).toBeUndefined();
   for (const sender of [["alice", { priority: 4 }], ["bob"]]) {
     const id = await submit(...sender);
@@ -102,8 +104,31 @@ test("such a job is not passed over for another owner who always has room", asyn
   const sooner = await submit("bob", { priority: 4 });
   await submit("bob");
   const source = openSource();
-  const next = async () => (await source.next("token", new Map([["bob", 5]]))).id;
+  const next = async () => (await source.next("token", new Map([["bob", 5]])))[0].id;
   expect([await next(), await next()]).toContain(sooner);
+});
+
+test.each([
+  ["one at a time while they are new", -600_000, [1, 1, 1, 1, 1, 1]],
+  ["as many as it has room for once they have piled up", 1000, [1, 3, 2]],
+])("a worker takes an owner's jobs in order, %s", async (_, ageMs, sizes) => {
+  const ids = [];
+  while (ids.length < 6) ids.push(await submit("default"));
+  for (const id of ids) await redis.hset(key(QUEUE.name, id), "timestamp", Date.now() - ageMs);
+  const source = openSource();
+  const trips = [];
+  while (trips.flat().length < 6) trips.push(await source.next("token", NO_CUTOFFS, takerOf("a", true, 3)));
+  expect(trips.map(({ length }) => length)).toEqual(sizes);
+  expect(trips.flat().map(({ id }) => id)).toEqual(ids);
+});
+
+test("taking the last job wakes no other worker, and taking an earlier one does", async () => {
+  for (let count = 0; count < 2; count++) await submit("default");
+  const source = openSource();
+  for (const wakes of [1, 0]) {
+    await source.next("token", NO_CUTOFFS);
+    expect(await redis.exists(key(QUEUE.name, "marker"))).toBe(wakes);
+  }
 });
 
 test("200 owners cost about as many commands for each job as one, and no more connections", async () => {
@@ -144,7 +169,7 @@ test("what a dead worker held or had postponed comes back, for each of 200 owner
   const [holding, postponing] = [openSource(1000), openSource()];
   for (const _ of ids.slice(0, 150)) await holding.next("dead", NO_CUTOFFS);
   const entries = [];
-  for (const _ of ids.slice(150)) entries.push(await postponing.next("dead", NO_CUTOFFS));
+  for (const _ of ids.slice(150)) entries.push(...(await postponing.next("dead", NO_CUTOFFS)));
   for (const entry of entries) {
     await entry.moveToDelayed(Date.now() + 1000, "dead");
     await postponing.afterReturn(entry, 0);
@@ -194,7 +219,7 @@ describe("a conversation's next turn", () => {
     });
     // The cutoff is nobody's, and only keeps the source from blocking.
     return async (isFree = true) => {
-      const entry = await source.next("token", new Map([["", 0]]), () => ({ id, isFree }));
+      const [entry] = await source.next("token", new Map([["", 0]]), takerOf(id, isFree));
       if (entry) await Claim.take(redis, entry.id, "token", id);
       return entry?.id;
     };
@@ -243,7 +268,7 @@ describe("a conversation's next turn", () => {
     async function takeAs(id) {
       const source = openSource();
       while (!source.closing)
-        if (await source.next("token", NO_CUTOFFS, () => ({ id, isFree: true }))) return id;
+        if ((await source.next("token", NO_CUTOFFS, takerOf(id, true))).length > 0) return id;
     }
     await submitTurn("alice");
     await redis.del(key(QUEUE.name, "marker"));

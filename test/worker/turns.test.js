@@ -1,7 +1,7 @@
 // The pure parts of taking turns: a worker's look-ahead, and a batch's pace.
 import { describe, expect, test } from "vitest";
 import { Pace } from "../../dist/hosted/pace.js";
-import { cutoffsBeside } from "../../dist/worker/look-ahead.js";
+import { cutoffsBeside, roomFor } from "../../dist/worker/look-ahead.js";
 
 describe("a worker's look-ahead", () => {
   const MOST = { items: 4, bytes: 1000 };
@@ -22,6 +22,14 @@ describe("a worker's look-ahead", () => {
     const running = (owner, bytes) => held(1, owner, 5, { waiting: false, bytes });
     expect(cutoffsOf(running("a", 750))).toEqual({ a: 5 });
     expect(cutoffsOf(running("a", 700), running("b", 300))).toBeUndefined();
+  });
+
+  test("has room for as many jobs at once as fit, were each of the largest size", () => {
+    expect(roomFor("a", [...held(1, "a", 5), ...held(4, "b", 5)], MOST, 1)).toBe(3);
+    expect(roomFor("a", [], MOST, 375)).toBe(2);
+    expect(roomFor("a", held(1, "b", 5, { bytes: 375 }), MOST, 375)).toBe(1);
+    const others = [..."bcdefgh"].flatMap((owner) => held(1, owner, 5));
+    expect(roomFor("a", others, MOST, 1)).toBe(2);
   });
 
   test("is shared out among many owners", () => {
