@@ -62,6 +62,9 @@ local function migrate_job(id)
   local finished, direct, retention, webhook = read(id, "finished", "direct", "retention", "webhook")
   local keeps_retention = direct ~= "" or retention == "0"
   if not keeps_retention then redis.call("HDEL", key("job", id), "retention") end
+  -- A retry repeats the job's timeout, which only its deadline shows.
+  local deadline = redis.call("ZSCORE", key("deadlines"), id)
+  if deadline then write(id, "timeout", deadline - read(id, "created")) end
   if not finished then return end
   if keeps_retention then
     redis.call("ZADD", key("leftovers"), redis.call("ZSCORE", key("retained"), id) or 0, id)

@@ -89,6 +89,12 @@ describe.each(RELEASES)("release $number", (release) => {
     expect(after[key("format")]).toBe("2");
   });
 
+  test("a waiting job gets the timeout that a retry of it would need", async () => {
+    const after = await migrated();
+    const timeouts = waiting.map(({ id }) => Number(after[key("job", id)].timeout));
+    expect(new Set(timeouts)).toEqual(new Set([24 * 3_600_000]));
+  });
+
   test("after a kill at any command, the next program ends with the same data", async () => {
     const whole = await migrated();
     let kills = 0;
