@@ -1,6 +1,7 @@
 // Reads the jobs that have moved to a store, in ranges. A pack may be rewritten under a reader, so a reader keeps
 // only the job's pack and slot, and asks Redis for their place again as it goes.
 import { buffer } from "node:stream/consumers";
+import { LRUCache } from "lru-cache";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { jobNotFound } from "../protocol/job.js";
 import { RANGE_BYTES } from "../protocol/process-plan.js";
@@ -44,8 +45,10 @@ const CACHED_CHARACTERS = 2 ** 21;
 export class Archive {
   readonly #smallReads = new Gate(SMALL_READS_AT_ONCE);
   readonly #streams = new Gate(STREAMS_AT_ONCE);
-  readonly #heads = new Map<string, string>();
-  #cachedCharacters = 0;
+  readonly #heads = new LRUCache<string, string>({
+    maxSize: CACHED_CHARACTERS,
+    sizeCalculation: (json) => json.length,
+  });
 
   constructor(private readonly broker: Broker) {}
 
@@ -61,7 +64,7 @@ export class Archive {
     if (headBytesOf(tail) > tail.length) tail = await readTail(headBytesOf(tail));
     const json = tail.subarray(-headBytesOf(tail), -HEAD_LENGTH_BYTES).toString();
     const head = parseHead(json);
-    this.#cache(name, json);
+    this.#heads.set(name, json);
     return { id, place, head };
   }
 
@@ -128,16 +131,6 @@ export class Archive {
   async #gather(pieces: AsyncIterable<Buffer>): Promise<Buffer> {
     using _turn = await this.#smallReads.enter(1);
     return await buffer(pieces);
-  }
-
-  #cache(name: string, json: string): void {
-    if (!this.#heads.has(name)) this.#cachedCharacters += json.length;
-    this.#heads.set(name, json);
-    for (const [oldest, { length }] of this.#heads) {
-      if (this.#cachedCharacters <= CACHED_CHARACTERS) return;
-      this.#heads.delete(oldest);
-      this.#cachedCharacters -= length;
-    }
   }
 }
 
