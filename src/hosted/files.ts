@@ -102,11 +102,6 @@ export class Files extends Records<FileRecord> {
     return content;
   }
 
-  /** For a file whose `bytes` the caller has checked against its own limit. */
-  async readWhole(file: FileRecord): Promise<Buffer> {
-    return Buffer.concat(await (await this.open(file)).toArray());
-  }
-
   /** Counts an upload in progress as `bytes`. Throws a 429 if that does not fit. */
   async reserve(id: string, owner: string, bytes: number): Promise<void> {
     const { catalog, quotas } = this.context;

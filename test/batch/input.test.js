@@ -1,4 +1,5 @@
 // Files as people save them give the rows of a clean file, or a message that names the cause.
+import { open } from "node:fs/promises";
 import { gzipSync } from "node:zlib";
 import { stringify } from "csv-stringify/sync";
 import fc from "fast-check";
@@ -10,9 +11,14 @@ import { guard } from "../../dist/batch/table/formula-guard.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { chatRow, jsonl, workspace } from "./command.js";
 
+async function openText(path, encoding) {
+  const file = await open(path);
+  return TextFile.of(file, encoding).catch((error) => file.close().then(() => Promise.reject(error)));
+}
+
 /** Each row's prompt, or its fault after its line number. */
 async function read(content, prompt, { encoding, limits, space = workspace() } = {}) {
-  const file = await TextFile.open(space.write("in", content), encoding);
+  const file = await openText(space.write("in", content), encoding);
   try {
     const input = await openInput(file, { prompt, defaults: {} }, { ...DEFAULT_LIMITS, ...limits });
     const rows = [];
@@ -99,7 +105,7 @@ test("a long number keeps its digits", async () => {
 const RUSSIAN = iconv.encode("id,text\n1,Очень хорошо\n", "windows-1251");
 
 async function opened(content, encoding) {
-  const file = await TextFile.open(workspace().write("in", content), encoding);
+  const file = await openText(workspace().write("in", content), encoding);
   await file[Symbol.asyncDispose]();
   return file;
 }
@@ -138,9 +144,7 @@ test("one bad byte is found on its line, however late it comes and whatever ends
     // U+FFFD is sound text when the file spells it in UTF-8.
     const lines = ["\ufffd", "x".repeat(65_532 - short), ...Array(more).fill("é"), ""];
     const bytes = Buffer.concat([Buffer.from(lines.join(end)), Buffer.from(`caf\xe9${end}ok`, "latin1")]);
-    await expect(TextFile.open(space.write("in", bytes))).rejects.toThrow(
-      `Line ${lines.length} is not UTF-8`,
-    );
+    await expect(openText(space.write("in", bytes))).rejects.toThrow(`Line ${lines.length} is not UTF-8`);
   });
   await fc.assert(property, { seed: 9, numRuns: 40, examples: [["\r\n", 2, 1]] });
 });

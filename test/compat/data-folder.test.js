@@ -2,6 +2,7 @@
 // stored-service.test.js runs the half-done batches to their end.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { ResultLog } from "../../dist/hosted/result-log.js";
 import { key } from "../../dist/queue/keys.js";
@@ -47,7 +48,7 @@ describe.each(RELEASES)("release $number", (release) => {
     const listed = (await files.page("shop", page)).items;
     expect(listed).toMatchObject(oldFiles.map(({ v, ...record }) => record));
     for (const file of listed)
-      expect(await files.readWhole(file)).toEqual(contents.get(`files/${file.id}/content`));
+      expect(await buffer(await files.open(file))).toEqual(contents.get(`files/${file.id}/content`));
     expect((await batches.page("shop", page)).items).toMatchObject(
       oldBatches.map(({ v, eraseAt, ...record }) => record),
     );

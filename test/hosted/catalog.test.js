@@ -1,6 +1,7 @@
 // The records of files and batches, as several replicas share them through one Redis and one store.
 import { utimesSync } from "node:fs";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { keepErasingAttachments } from "../../dist/hosted/attachments.js";
 import { locateFile } from "../../dist/hosted/files.js";
@@ -111,7 +112,7 @@ test("a file that a restored Redis lacks keeps its content when a batch is done 
   const file = await addFile();
   await redis.del(await redis.keys(key("catalog", "*")));
   await files.removeIfUnused(file.id);
-  expect(String(await files.readWhole(await files.find("shop", file.id)))).toBe("rows");
+  expect(await text(await files.open(await files.find("shop", file.id)))).toBe("rows");
 });
 
 test("a record of a newer format is named, and is neither served nor erased", async () => {

@@ -1,7 +1,6 @@
 // An input file as UTF-8. It is decoded strictly, by its byte-order mark, by --encoding, or else as UTF-8.
 import { createHash } from "node:crypto";
-import { existsSync } from "node:fs";
-import { type FileHandle, open, stat } from "node:fs/promises";
+import type { FileHandle } from "node:fs/promises";
 import iconv from "iconv-lite";
 import { encodingOfMark } from "../../system/encoding.js";
 import { readBlocks } from "../lines.js";
@@ -86,18 +85,6 @@ export class TextFile {
     /** The SHA-256 of its bytes. */
     readonly digest: string,
   ) {}
-
-  static async open(path: string, named?: string): Promise<TextFile> {
-    if (!existsSync(path)) throw unreadable("There is no such file.");
-    if (!(await stat(path)).isFile()) throw unreadable("It is not a regular file. Save the rows to one.");
-    const file = await open(path, "r");
-    try {
-      return await TextFile.of(file, named);
-    } catch (error) {
-      await file.close();
-      throw error;
-    }
-  }
 
   /** `named` is the user's --encoding. A byte-order mark overrules it. */
   static async of(file: FileHandle, named?: string): Promise<TextFile> {

@@ -15,7 +15,7 @@ export function escapeText(text: string): string {
 }
 
 /** Line ends become line feeds, as they do in a CSV's cells. */
-export function unescapeText(text: string): string {
+function unescapeText(text: string): string {
   return text
     .replace(/_x([\da-fA-F]{4})_/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)))
     .replace(/\r+\n?/g, "\n");
