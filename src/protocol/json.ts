@@ -42,6 +42,15 @@ export function parseJson(text: string): unknown {
   });
 }
 
+/** As `parseJson`, but text that is not JSON gives `fallback`. */
+export function parseJsonOr(text: string, fallback: unknown): unknown {
+  try {
+    return parseJson(text);
+  } catch {
+    return fallback;
+  }
+}
+
 /** As JSON.stringify, and a bigint is written as its digits. */
 export function stringifyJson(value: unknown): string {
   try {

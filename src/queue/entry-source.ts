@@ -10,7 +10,7 @@ import {
 } from "bullmq";
 import type { Redis } from "ioredis";
 import { DEFAULT_OWNER } from "../protocol/job.js";
-import { parseJson } from "../protocol/json.js";
+import { parseJsonOr } from "../protocol/json.js";
 import type { Keeper } from "./affinity.js";
 import { defineScript } from "./script.js";
 
@@ -164,11 +164,7 @@ export class EntrySource extends Worker<unknown> {
   /** Data that is not JSON reads as undefined. BullMQ would throw, and the entry would stall again and again. */
   protected override createJob(json: JobJson, id: string): Entry {
     const entry = super.createJob({ ...json, data: "null" }, id);
-    try {
-      entry.data = parseJson(json.data);
-    } catch {
-      entry.data = undefined;
-    }
+    entry.data = parseJsonOr(json.data, undefined);
     // Without the key, BullMQ leaves the next run to `scheduleNextRun`. Its own attempt drops the entry on any error.
     const schedule = { schedulerId: entry.repeatJobKey, repeatJobKey: undefined };
     return Object.assign(entry, schedule, {

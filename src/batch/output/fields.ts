@@ -1,6 +1,6 @@
 // An answer as fields, each with its cell and the model's confidence in it.
 import type { Answer } from "../../operations/operation.js";
-import { parseJson } from "../../protocol/json.js";
+import { parseJsonOr } from "../../protocol/json.js";
 import type { QuestionsReply } from "../../protocol/questions.js";
 import { isRecord } from "../../protocol/request-check.js";
 import { answersOf } from "../answers.js";
@@ -32,15 +32,6 @@ function fieldOf(value: unknown, probabilities: Record<string, number> | undefin
   return { cell, confidence: probabilities?.[cell?.text ?? "null"] };
 }
 
-/** Release 1 saved answers that were cut short, so one may not parse. */
-function parsed(text: string): unknown {
-  try {
-    return parseJson(text);
-  } catch {
-    return text;
-  }
-}
-
 /** Empty for a row that failed. `isJson` is for results of release 1, which do not say. */
 export function fieldsOf(result: RowResult, isJson: boolean): Fields {
   const [answer, ...others] = answersOf(result);
@@ -48,7 +39,9 @@ export function fieldsOf(result: RowResult, isJson: boolean): Fields {
   if (others.length > 0) return new Map([[null, { cell: wholeAnswerOf(result) }]]);
   const { confidence } = answer;
   const mustParse = result.stamp ? result.stamp.form === "json" : isJson;
-  const value = mustParse && typeof answer.value === "string" ? parsed(answer.value) : answer.value;
+  // Release 1 saved answers that were cut short, so one may not parse.
+  const value =
+    mustParse && typeof answer.value === "string" ? parseJsonOr(answer.value, answer.value) : answer.value;
   if (!isRecord(value)) return new Map([[null, fieldOf(value, confidence?.[""])]]);
   const pointerTo = (name: string) => `/${name.replaceAll("~", "~0").replaceAll("/", "~1")}`;
   return new Map(

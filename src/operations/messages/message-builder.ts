@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import type { Progress } from "../../addon/wire.js";
 import type { Vocabulary } from "../../engine/vocabulary.js";
-import { parseJson, stringifyForStorage } from "../../protocol/json.js";
+import { parseJsonOr, stringifyForStorage } from "../../protocol/json.js";
 import type { MessageEvent, MessageReply, MessagesBody, OutputBlock } from "../../protocol/messages.js";
 import type { ChatChunk, Usage } from "../../protocol/reply.js";
 import { SettledText } from "../../tools/settled-text.js";
@@ -24,13 +24,7 @@ const usageOf = (prompt: number, cached = 0, output = 0): MessageReply["usage"] 
 });
 
 /** A call that the limit on tokens has cut short has no input. */
-function inputOf(json: string): Record<string, unknown> {
-  try {
-    return JSON.parse(stringifyForStorage(parseJson(json)));
-  } catch {
-    return {};
-  }
-}
+const inputOf = (json: string) => JSON.parse(stringifyForStorage(parseJsonOr(json, {})));
 
 export class MessageBuilder {
   readonly #message: MessageReply;

@@ -1,6 +1,7 @@
 // A chat has only functions. A tool in a namespace becomes NAMESPACE.NAME, and a custom tool a function of one string.
 
 import { badRequest } from "../../protocol/errors.js";
+import { parseJsonOr } from "../../protocol/json.js";
 import { check } from "../../protocol/request-check.js";
 import type { ChatBody, Tool, ToolCall } from "../../protocol/request-schema.js";
 import type { CallableTool, CallItem, ResponsesBody } from "../../protocol/responses.js";
@@ -71,10 +72,4 @@ export function chatCallOf(item: CallItem): ToolCall {
 }
 
 /** A call that the limit on tokens has cut short has no input. */
-export function customInputOf(json: string): string {
-  try {
-    return JSON.parse(json).input;
-  } catch {
-    return "";
-  }
-}
+export const customInputOf = (json: string) => (parseJsonOr(json, { input: "" }) as { input: string }).input;
