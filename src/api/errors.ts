@@ -4,7 +4,7 @@ import { Type } from "typebox";
 import type { AnyOperation } from "../operations/registry.js";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { shorten } from "../protocol/request-check.js";
-import { ErrorObject } from "../queue/job-object.js";
+import { ErrorObject } from "../protocol/schema.js";
 import { asOutage } from "../queue/redis.js";
 
 export const ERROR_RESPONSES = { default: Type.Object({ error: ErrorObject }, { description: "An error." }) };

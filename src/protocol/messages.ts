@@ -1,7 +1,7 @@
 // The bodies, replies, stream events and errors of Anthropic's /v1/messages.
 import { type Static, type TProperties, Type } from "typebox";
 import { ChatBody, FUNCTION_FIELDS, FunctionName, textPart } from "./request-schema.js";
-import { integer, JsonObject, maybe, nullable } from "./schema.js";
+import { ErrorObject, integer, JsonObject, maybe, nullable } from "./schema.js";
 
 export const MESSAGES_URL = "/v1/messages";
 export const COUNT_TOKENS_URL = "/v1/messages/count_tokens";
@@ -152,14 +152,6 @@ export interface MessageEvent {
 
 /** `code` and `param` are those of Plateau's other errors. */
 export const MessagesError = Type.Object(
-  {
-    type: Type.Literal("error"),
-    error: Type.Object({
-      type: Type.String(),
-      message: Type.String(),
-      code: Type.String(),
-      param: nullable(Type.String()),
-    }),
-  },
+  { type: Type.Literal("error"), error: ErrorObject },
   { description: "An error." },
 );

@@ -18,6 +18,13 @@ export const record = <T extends TSchema>(values: T, options = {}) =>
 
 export const JsonObject = record(Type.Unknown());
 
+export const ErrorObject = Type.Object({
+  message: Type.String(),
+  type: Type.String(),
+  param: nullable(Type.String()),
+  code: Type.String(),
+});
+
 export const IdParams = Type.Object({ id: Type.String() });
 
 export const Seconds = Type.Integer({ description: "Seconds since the epoch." });

@@ -3,16 +3,9 @@ import { type Static, Type } from "typebox";
 import { OPERATIONS, type Reply } from "../operations/registry.js";
 import { JOB_STATUSES, Metadata } from "../protocol/job.js";
 import { Receipt } from "../protocol/receipt.js";
-import { nullable, Seconds, secondsOf } from "../protocol/schema.js";
+import { ErrorObject, nullable, Seconds, secondsOf } from "../protocol/schema.js";
 import { Delivery, deliveryOf } from "../webhook/delivery.js";
 import type { JobRecord } from "./job-record.js";
-
-export const ErrorObject = Type.Object({
-  message: Type.String(),
-  type: Type.String(),
-  param: nullable(Type.String()),
-  code: Type.String(),
-});
 
 const AnyResult = Type.Unsafe<Reply>(Type.Union(OPERATIONS.map((operation) => operation.replySchema)));
 
