@@ -1,7 +1,7 @@
 // Server-sent events. A write waits until the socket has taken it, so what a slow reader has yet to read stays in Redis.
 import type { ServerResponse } from "node:http";
 import type { FastifyReply } from "fastify";
-import { type Pieces, pour } from "./outlet.js";
+import { type Pieces, writePieces } from "./outlet.js";
 
 /** Proxies close a connection that has been silent for a minute or so. */
 const KEEP_ALIVE_MS = 15_000;
@@ -61,7 +61,7 @@ export class EventStream {
 
   async send(events: ServerEvent[]): Promise<void> {
     this.#sending = true;
-    await pour(this.#response, format(events), this.signal);
+    await writePieces(this.#response, format(events), this.signal);
     this.#sending = false;
   }
 

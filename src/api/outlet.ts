@@ -16,7 +16,11 @@ export type Pieces = AsyncIterable<string | Uint8Array> | Iterable<string | Uint
  * If `signal` aborts between two pieces, or `pieces` throws, the connection is cut, so that no reader takes a part for
  * the whole. A lone piece is always written, and the response can then end in order.
  */
-export async function pour(response: ServerResponse, pieces: Pieces, signal: AbortSignal): Promise<void> {
+export async function writePieces(
+  response: ServerResponse,
+  pieces: Pieces,
+  signal: AbortSignal,
+): Promise<void> {
   let hasBegun = false;
   try {
     for await (const piece of pieces) {
@@ -53,7 +57,7 @@ export async function sendPieces(
     "content-type": type,
   });
   response.write(Buffer.concat(head.splice(0)));
-  await pour(response, pieces, hangUpOf(reply)).catch((error) =>
+  await writePieces(response, pieces, hangUpOf(reply)).catch((error) =>
     reply.log[error instanceof StoreError ? "warn" : "debug"]({ err: error }, "A response was cut"),
   );
   response.end();

@@ -110,14 +110,6 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   };
 }
 
-async function addBatchService(app: Api, context: ApiContext, coordinator: Coordinator, flags: BatchFlags) {
-  await app.register((scope: Api) => addFileRoutes(scope, context, flags.maxFileBytes));
-  addBatchRoutes(app, new BatchActions(context, coordinator), context);
-  addWebhookRoutes(app, context.webhooks, (owner, id) =>
-    id.startsWith("batch_") ? context.batches.find(owner, id) : context.jobs.get(owner, id),
-  );
-}
-
 /** Gives the URL that it listens on. */
 async function listen(app: Api, { host, port }: ServerOptions): Promise<string> {
   // The default backlog of 511 drops connections when a client opens a thousand at once.
@@ -168,7 +160,9 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   addJobRoutes(app, context, watchers);
   addOperationRoutes(app, context, callers, watchers);
   addTokenizerRoutes(app, context, callers);
-  await addBatchService(app, context, coordinator, options.batches);
+  await app.register((scope: Api) => addFileRoutes(scope, context, options.batches.maxFileBytes));
+  addBatchRoutes(app, new BatchActions(context, coordinator), context);
+  addWebhookRoutes(app, context);
   addFleetRoutes(app, context, () => notReady);
   addMetricsRoutes(app, context, telemetry);
   addUsageRoute(app, context);
