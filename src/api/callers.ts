@@ -7,7 +7,7 @@ export function shuttingDown(): PlateauError {
   return new PlateauError(503, "shutting_down", "The server is shutting down. Try again.");
 }
 
-/** Calls `listener` once, when the response is over. One that is pipelined behind another hears of no hang-up itself. */
+/** Calls `listener` once, when the response is over. A pipelined response hears of a hang-up only from its socket. */
 export function onEnd({ raw, request }: FastifyReply, listener: () => void): void {
   const { socket } = request.raw;
   if (raw.closed || socket.closed) {

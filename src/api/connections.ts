@@ -8,10 +8,10 @@ const PROBES = ["/healthz", "/readyz"];
 const refusal = (cause: string) => new PlateauError(429, "too_many_connections", `${cause} Try again later.`);
 
 export function addConnectionLimit(app: Api, most: number, mostPerOwner: number): void {
-  // The rest are for sockets that are idle or being refused, which hold no buffer.
+  // The second half is for sockets that are idle or being refused, which hold no buffer.
   app.server.maxConnections = 2 * most;
   let open = 0;
-  /** It has at most the owners that the keys name. */
+  /** The API's keys bound the number of owners here. */
   const byOwner = new Map<string, number>();
   const count = (owner: string, change: number) => {
     open += change;

@@ -63,7 +63,7 @@ export async function answerCall(context: ApiContext, call: Call, answer: Answer
 }
 
 /**
- * A stored reply that ends with no answer is erased, since its caller may never have learnt its id. One with an
+ * A stored reply that ends with no answer is erased, since its caller may never have learnt its id. A reply with an
  * Idempotency-Key stays, and outlives a hang-up: a retry may already be waiting for it.
  */
 export async function answerStored(context: ApiContext, call: Call, answer: Answer): Promise<void> {

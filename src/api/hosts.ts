@@ -5,7 +5,7 @@ import { PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
 
-/** They hold nobody's data, and a load balancer calls them under whichever name it likes. */
+/** The probes show nobody's data, and a load balancer calls them under whichever name it likes. */
 const PROBES = new Set(["/healthz", "/readyz"]);
 
 const parseUrl = (text: string) => (URL.canParse(text) ? new URL(text) : undefined);

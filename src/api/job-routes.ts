@@ -40,7 +40,7 @@ const ListQuery = Type.Object(
 );
 const Deleted = Type.Object({ id: Type.String(), object: Type.Literal("job"), deleted: Type.Literal(true) });
 
-/** Nothing of the body outlives this. */
+/** Nothing of the body stays in memory once this returns. */
 async function submit(context: ApiContext, request: FastifyRequest, reply: FastifyReply) {
   const { bodies, webhooks } = context;
   using _share = bodies.shareOf(request);

@@ -1,4 +1,4 @@
-// The records of /v1/batches. That of a running batch comes with its counts.
+// The records of /v1/batches. A running batch's record comes with its counts.
 import { isFinal } from "../protocol/job.js";
 import type { BatchRecord, Counts } from "./batch-record.js";
 import { type Row, readOpen } from "./catalog-scripts.js";

@@ -95,7 +95,7 @@ end
 return redis.call("HMGET", key("catalog"), "store", "location", "state")
 `);
 
-/** The state is another if Redis has been emptied since `bind`. */
+/** Does nothing if Redis has been emptied since `bind`, which the changed state shows. */
 export const markWhole = defineScript(`
 if redis.call("HGET", key("catalog"), "state") == args.state then redis.call("HSET", key("catalog"), "state", "whole") end
 `);

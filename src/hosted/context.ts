@@ -11,7 +11,7 @@ import type { Batches } from "./batches.js";
 import type { Catalog } from "./catalog.js";
 import type { Files } from "./files.js";
 
-/** Its connection fails fast. A route lets those errors pass, and the caller gets a 503. */
+/** Commands fail at once while Redis is away. A route lets those errors pass, and the caller gets a 503. */
 export interface HostedContext extends Broker {
   store: FileStore;
   catalog: Catalog;
@@ -23,7 +23,7 @@ export interface HostedContext extends Broker {
   webhooks: Webhooks;
   limits: Limits;
   retentionMs: number;
-  /** Those that the API's keys name. */
+  /** The owners that the API's keys name. */
   owners: string[];
   /** Holds scratch files, which have no name and so go with the process. */
   dataDir: string;

@@ -111,11 +111,11 @@ export async function readPendingRows(redis: Redis): Promise<{ model: string; ro
 
 interface WindowFacts {
   owner: string;
-  /** That of the latest group. */
+  /** The model of the latest group. */
   model: string;
   /** The batch's rows that have no result in the store. */
   pending: number;
-  /** It matters only if the API never comes back. */
+  /** When the window expires, which matters only if the API never comes back. */
   keepMs: number;
 }
 

@@ -36,7 +36,7 @@ export interface ReplyExtent {
   outputTokenBytes: number;
   /** For each value of each prompt's embedding. */
   vectorValueBytes?: number;
-  /** Of the request's own text that the reply repeats. */
+  /** The size of the request's own text that the reply repeats. */
   echoedBytes?: number;
 }
 
@@ -54,7 +54,7 @@ export interface WorkContext {
   embeddingPrompter: EmbeddingPrompter;
   embeddingRules: EmbeddingRules;
   questionSets: QuestionSets;
-  /** Those of the operation's `filesOf`. */
+  /** The pictures and PDFs of the fields that the operation's `filesOf` gives. */
   files: RequestFiles;
   limits: Limits;
   facts: ModelFacts;
@@ -68,9 +68,9 @@ export interface WorkContext {
   adapter: EngineJob["adapter"];
   owner: string;
   priority: number;
-  /** Of the stored job, if the request is one. */
+  /** Set if the request is a stored job. */
   jobId?: string;
-  /** The runner reserves this before it is used. */
+  /** Tells the runner how much heap to reserve for the reply. */
   expectReply(heap: ReplyHeap): void;
   onChunk?(chunk: AnyChunk): void;
 }

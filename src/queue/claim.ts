@@ -1,5 +1,5 @@
-// A worker's hold on one job. Every write carries the claim's token, and does nothing once a later claim has
-// replaced it, so an attempt that has gone stale can change nothing. Each may be sent twice without harm.
+// A worker's right to write to one job's record. Every write carries the claim's token, and does nothing once a later
+// claim has replaced it, so a stale attempt can change nothing. A write may be sent twice without harm.
 import type { Redis } from "ioredis";
 import type { Outcome } from "../runner/runner.js";
 import { failureArguments } from "./job-library.js";

@@ -29,11 +29,11 @@ export interface ConsumerContext {
 
 export interface Handler {
   queue: QueueAddress;
-  /** Only an internal queue has it: whether an id is of the kind that Plateau gives that queue's entries. */
+  /** Whether Plateau could have given an entry this id. Only the handler of an internal queue has this method. */
   isOwnId?(id: string): boolean;
   /** Which entries it has room for, or undefined for none. Asked again whenever one starts or ends, and on `wake`. */
   roomBeside(held: HeldEntry[]): Cutoffs | undefined;
-  /** Only a queue of jobs has it. `held` stays up to date. */
+  /** Only the handler of a queue of jobs has this method. `held` stays up to date. */
   takerBeside?(held: ReadonlySet<HeldEntry>): Taker;
   /** If it throws, the entry is handed back when Redis was at fault, and fails otherwise. */
   process(held: HeldEntry): Promise<void>;
@@ -50,7 +50,7 @@ export class Consumer {
   readonly #held = new Set<HeldEntry>();
   readonly #stopped: Promise<void>;
   #pause: NodeJS.Timeout | undefined;
-  /** The cutoffs of the last look, if that was just now and found nothing. */
+  /** The cutoffs of a fetch that has just found nothing. They are not tried again for POLL_MS. */
   #fruitlessCutoffs: string | undefined;
   #poll: NodeJS.Timeout | undefined;
   draining = false;

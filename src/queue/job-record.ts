@@ -28,7 +28,7 @@ export interface JobRecord {
   metadata: Metadata;
   webhookUrl: string | null;
   trace: TraceContext | undefined;
-  /** Null too when it is a long one, which only `Jobs.longResult` reads. */
+  /** Also null for a long result, which only `Jobs.longResult` reads. */
   result: Reply | null;
   /** The length of a long result's JSON. Otherwise 0. */
   longResultBytes: number;
@@ -41,10 +41,10 @@ export interface JobRecord {
   settings: string | null;
   /** The conversation that holds this response's request, as its first `items` items. */
   conversation: { id: string; items: number } | null;
-  /** Of a conversation: the 32 digits of each turn's id, end to end. */
+  /** In a conversation's record: the 32 digits of each turn's id, end to end. */
   turns: string;
   timeoutMs: number | null;
-  /** Of the body that came with its idempotency key. */
+  /** The digest of the body that came with the job's idempotency key. */
   fingerprint: string | null;
   webhookAttempts: Attempt[];
   /** Set if it was read from the store. */
@@ -56,7 +56,7 @@ export const RECORD_FIELDS = [
   ...["v", "id", "owner", "model", "url", "priority", "status", "created", "started", "finished"],
   ...["attempts", "metadata", "webhook", "trace", "result", "failure", "memory", "result_bytes", "response"],
   ...["first_token", "conversation", "items", "turns", "timeout", "fingerprint", "settings"],
-  // In Redis these are a list of their own. Each is a line here.
+  // Redis keeps the attempts in a list of their own. This field has a line for each.
   "webhook_attempts",
 ] as const;
 

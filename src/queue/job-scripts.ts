@@ -20,7 +20,7 @@ const ORPHAN_AGE_MS = 2000;
 /** The notice that a job has been stored while no other was unfinished. */
 export const FIRST_JOB_TOPIC = "first-job";
 
-/** It gives null, and does nothing, unless `args.token` is that of the latest claim. */
+/** A script that does nothing, and gives null, unless `args.token` is the latest claim's token. */
 const fenced = <Result>(lua: string) =>
   script<Result | null>(`if read(id, "holder") ~= args.token then return false end ${lua}`);
 
@@ -33,7 +33,7 @@ export type Creation =
   | [verdict: "repeated", RecordValues]
   /** The idempotency key is that of a job in the store. */
   | [verdict: "archived", PlaceValues]
-  /** `move` is MOVING if one may soon make room, or else why the last one failed. */
+  /** `move` is MOVING if a move to the store may soon make room, or else the reason why the last move failed. */
   | [verdict: Refusal, move?: string | null];
 
 /** Below this part of a limit, the finished jobs in Redis are not worth a pack of their own. */
@@ -177,7 +177,7 @@ if requested or not retention then return end
 for _, index in ipairs({"deadlines", "leftovers"}) do redis.call("ZADD", key(index), "XX", now_ms() + retention, id) end
 `);
 
-/** The webhook attempts that come with a place were made after the move. Without an owner, it looks only in Redis. */
+/** An archived job comes with the webhook attempts that were made after its move. With no owner, only Redis is searched. */
 export const read = script<["redis", RecordValues] | ["store", PlaceValues, webhookAttempts: string] | null>(`
 local values = record(id)
 if values[1] then return {"redis", values} end

@@ -45,7 +45,7 @@ function ifErased(error: unknown): undefined {
   if (errorCode(error) !== "job_not_found") throw error;
 }
 
-/** More would only wait in Redis's output buffer, ahead of everyone else's commands. */
+/** More reads would only wait in Redis's output buffer, ahead of everyone else's commands. */
 const READS_AT_ONCE = 64;
 /** A trip to Redis costs more than a small range does, so a few readers at a time get larger ones. */
 const WIDE_RANGES = 32;
@@ -62,7 +62,7 @@ export class Jobs {
     this.#archive = new Archive(broker);
   }
 
-  /** Whoever owns it, if it has not moved to the store. */
+  /** Finds any owner's job, unless the job has moved to the store. */
   async read(id: string): Promise<JobRecord | null> {
     return isId("job", id) ? this.#read(id) : null;
   }
@@ -79,7 +79,7 @@ export class Jobs {
     return record;
   }
 
-  /** Null if it is erased meanwhile. */
+  /** Reads a job from its place in a pack. Null if the job is erased meanwhile. */
   async atPlace(id: string, place: PlaceValues, laterAttempts = ""): Promise<JobRecord | null> {
     const archived = await this.#archive.open(id, place).catch(ifErased);
     if (!archived) return null;
@@ -227,7 +227,7 @@ export class Jobs {
     await this.#stop(id, "discard");
   }
 
-  /** A direct call lives only while this is repeated, so one whose API process died does not linger. */
+  /** A direct call expires unless it is renewed again and again, so the calls of a dead API do not linger. */
   async renew(id: string): Promise<void> {
     await scripts.renew(this.broker.redis, { id });
   }

@@ -11,7 +11,7 @@ import { Workers } from "./workers.js";
 
 export interface RegisteredModel extends Omit<ServedModel, "fingerprints" | "kvTokens"> {
   registeredAt: number;
-  /** Of the weights that workers serve now, by the name of the model or adapter. */
+  /** The fingerprints of the weights that workers serve now, by the name of the model or adapter. */
   liveFingerprints: Map<string, string[]>;
 }
 
@@ -19,10 +19,10 @@ const FRESH_MS = 1000;
 /** An adapter outlives its last worker by this long, so that a restart or an outage refuses no request for it. */
 const ADAPTER_KEPT_MS = 60_000;
 
-/** A script, as only those may write at maxmemory. */
+/** A script, because only a script may write while Redis is at maxmemory. */
 const register = defineScript(`redis.call(args.command, key("models"), args.name, args.record)`);
 
-/** Without a name, the only model of the kind. One that is alone is taken whatever its kind, to be refused for it. */
+/** With no name, it finds the only model for the task. A lone model is found whatever its task, so the refusal can name it. */
 function find(
   models: RegisteredModel[],
   name: string | undefined,
@@ -36,7 +36,7 @@ function find(
   return suited.length === 1 ? suited[0] : undefined;
 }
 
-/** The record is of the last worker to start. While workers are up, the sizes are the largest of theirs. */
+/** The record describes the last worker to start. While workers are up, the largest of their sizes replace the record's. */
 function withOffers(record: RegisteredModel, allOffers: ServedModel[]): RegisteredModel {
   const offers = allOffers.filter(({ name }) => name === record.name);
   const liveFingerprints = fingerprintsByName(offers);

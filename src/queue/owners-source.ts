@@ -32,7 +32,7 @@ export class OwnersSource extends EntrySource {
   readonly #directory: Directory;
   /** The owners who have not had their turn in this round. */
   #round: WaitingOwners = new Map();
-  /** What the last look left behind: "reserved" is only entries that wait for another worker. */
+  /** Which entries the last round left in Redis. "reserved": only those that are meant for another worker. */
   #left: "some" | "reserved" | "none" = "some";
   /** The owners of the entries that have ended since the last check. Their queues may be empty now. */
   readonly #ended = new Set<string>();

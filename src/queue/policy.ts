@@ -4,7 +4,7 @@ import { DEFAULT_LIMITS, type Limits } from "../protocol/limits.js";
 import { repeat } from "../system/repeat.js";
 import { key } from "./keys.js";
 
-/** Another name for a model. Without `model`, it is for the only one of the kind that a request needs. */
+/** Another name for a model. Without `model`, it stands for the only model of the kind that a request needs. */
 export interface Alias {
   name: string;
   model?: string;
@@ -14,7 +14,7 @@ export interface Policy {
   retentionMs: number;
   maxStoredBytes: number;
   maxWaiting: number;
-  /** Without these, one owner may have all of the two above. */
+  /** Without these, one owner may use all of `maxStoredBytes` and `maxWaiting`. */
   maxStoredBytesPerOwner?: number;
   maxWaitingPerOwner?: number;
   limits: Limits;

@@ -16,7 +16,7 @@ export interface ServedModel {
   task: Task;
   /** It takes pictures. */
   sees: boolean;
-  /** Of an embedding model's vectors. */
+  /** The number of values in an embedding model's vectors. */
   vectorWidth: number;
   adapters: string[];
   /** The `system_fingerprint` of the model and of each adapter, by served name. */
@@ -35,7 +35,7 @@ export interface RunOptions<Chunk = ReplyChunk> {
   owner?: string;
   /** Among one owner's work, lower runs sooner. Jobs have 1 to 10, and the default is 5. */
   priority?: number;
-  /** Of the stored job, if the request is one. A response takes its id from it. */
+  /** Set if the request is a stored job. A response's id is made from the job's. */
   jobId?: string;
   /** Keeps the reply's bytes reserved until the caller disposes of it. Without one, they go back when the run ends. */
   reservation?: Reservation;

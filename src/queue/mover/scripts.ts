@@ -9,7 +9,7 @@ import { PACK_JOBS, ROOM_TOPIC } from "../packs/pack-index.js";
 import { defineScript } from "../script.js";
 
 export const LEASE_MS = 10_000;
-/** Under RECENT_MS, so a mover sees a job before it is due. What cannot wait comes with a notice. */
+/** Under RECENT_MS, so a mover sees a job before it is due. Work that cannot wait wakes the mover with a notice. */
 export const LONGEST_REST_MS = 30_000;
 const FAILURE_KEPT_MS = 20_000;
 
@@ -116,7 +116,7 @@ export const renewLease = defineScript(
   `${HOLDS_LEASE_LUA} redis.call("PEXPIRE", key("mover-lease"), ${LEASE_MS})`,
 );
 
-/** It gives null, and does nothing, unless `args.token` has the lease. It ends the lease. */
+/** A script that ends the lease. It does nothing, and gives null, unless `args.token` has the lease. */
 const endingTurn = (lua: string) =>
   defineJobScript<1 | null>(`${HOLDS_LEASE_LUA}
 redis.call("DEL", key("mover-lease"))

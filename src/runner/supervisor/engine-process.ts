@@ -52,13 +52,13 @@ export class EngineProcess {
   #state: RunnerStatus["state"] = "loading";
   #running: RunningEngine | undefined;
   #starting: Promise<RunningEngine> | undefined;
-  /** Of the latest load. The loaded model itself is let go with its process, since it holds the vocabulary. */
+  /** From the latest load. The LoadedModel itself is dropped when its process ends, since it holds the vocabulary. */
   #facts!: Pick<RunnerStatus, "plan" | "device"> & { model: ServedModel };
 
   /** Set while no engine can be loaded. */
   #unavailable: { message: string; retryAt: number; pauseMs: number } | undefined;
 
-  /** What the user set, if anything. `setup` comes to hold the first plan's. */
+  /** The user's --kv-tokens, if any. After the first load, `setup` has the plan's figure instead. */
   readonly #givenKvTokens: number | undefined;
 
   /** Call `start` next. */
@@ -79,7 +79,7 @@ export class EngineProcess {
 
   /** The engine that is up, or the next one. Throws a 503 if none will load. */
   async engine(signal?: AbortSignal): Promise<RunningEngine> {
-    // The last one must have returned its memory first.
+    // The previous engine must have returned its memory first.
     if (this.#running?.endCause) await this.#running.loaded.session.link.ended;
     if (this.#running) return this.#running;
     if (this.#unavailable && !this.closed) throw unavailable(this.#unavailable.message);
@@ -254,7 +254,7 @@ export class EngineProcess {
     if (!due || !isDown()) return;
     if (this.options.mayLoad()) await this.#reloadOnce([]).catch(() => {});
     else {
-      // It has no room to try, so its next job does.
+      // Another model has the memory, so this model's next job tries the load.
       this.#unavailable = undefined;
       this.#state = "unloaded";
     }
