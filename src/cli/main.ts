@@ -19,7 +19,7 @@ const COMMANDS = {
   plan: "Print the memory plan, without loading weights",
   check: "Test this machine's device on generated weights, with no network",
   pull: "Download and prepare a model",
-  retire: "Forget a model that has no workers, and fail its waiting jobs",
+  retire: "Forget a model or a queue that has no workers, and fail the model's waiting jobs",
   "build-cuda": "Build the CUDA code for named cards, ahead of time",
 };
 

@@ -15,7 +15,7 @@ const resultOf = (row, writer) => ({
   line: row + 1,
   custom_id: writer,
   response: null,
-  error: { code: "é" },
+  error: { code: "é", message: "It never ran." },
 });
 
 async function openContext() {
