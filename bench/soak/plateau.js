@@ -4,7 +4,9 @@ import { Queue, QueueEvents } from "bullmq";
 import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
 import { openFileStore } from "../../dist/store/backends/open.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
+import { LIGHT_BYTES } from "../../dist/system/side-thread.js";
 import { realEmbedder, realReranker } from "../../test/support/encoders.js";
+import { CHAT, chat } from "../../test/support/heavy.js";
 import { bytesOfKeys } from "../../test/support/jobs.js";
 import { until } from "../../test/support/processes.js";
 import { startReceiver, WEBHOOK_FLAGS } from "../../test/support/receiver.js";
@@ -18,6 +20,15 @@ import { RETENTION_MS } from "./store-reader.js";
 const MAX_STORED = "16MiB";
 const QUEUE = "soak";
 const SCRAPE_MS = 1000;
+const SIDE_WORK_MS = 2000;
+/**
+ * The API parses this on its side thread, and the worker renders it on its own. Such a thread holds up to 20 MiB and ends
+ * when it is idle, so a reading would depend on how fast the jobs come. Sent every SIDE_WORK_MS, this keeps both threads.
+ */
+const SIDE_THREAD_CHAT = chat({
+  model: MODEL,
+  chat_template_kwargs: { unused: "x".repeat(LIGHT_BYTES + 1) },
+});
 
 /** One that is down takes turns at hanging and at dropping the connection. */
 async function startCollector(state) {
@@ -134,6 +145,7 @@ export async function startPlateau(settings, { model, adapter, hybrid }) {
     reports = await readReports().catch(() => reports);
     await fails(fleet.call("GET", "/metrics"));
   }, SCRAPE_MS);
+  const sideWork = setInterval(() => fails(fleet.call("POST", CHAT, SIDE_THREAD_CHAT)), SIDE_WORK_MS);
 
   async function sample() {
     const [api, worker, engine, hybrid, ...encoders] = [
@@ -157,6 +169,7 @@ export async function startPlateau(settings, { model, adapter, hybrid }) {
   }
 
   async function audit() {
+    clearInterval(sideWork);
     const redis = fleet.redis.client;
     await fails(until(() => owed.size === 0));
     await fails(
@@ -201,7 +214,7 @@ export async function startPlateau(settings, { model, adapter, hybrid }) {
   }
 
   async function stop() {
-    clearInterval(scraper);
+    for (const timer of [scraper, sideWork]) clearInterval(timer);
     await Promise.all([application.queue.close(), application.events.close()]);
     await fleet.stop();
     await Promise.all([receiver.close(), collector.close(), s3?.stop()]);
