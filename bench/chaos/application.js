@@ -97,9 +97,8 @@ export class Application {
   #respond = async (body, key) => {
     const id = await this.#submit({ url: "/v1/responses", body, priority: 1 }, key, "run");
     for (const deadline = Date.now() + GIVE_UP_MS; Date.now() < deadline; ) {
-      const job = await this.#ok("GET", `/v1/jobs/${id}?wait=5`);
-      this.ledger.sawJob(job);
-      if (isFinal(job)) return job;
+      const job = await this.#readJob(id, "?wait=5");
+      if (job && isFinal(job)) return job;
     }
     throw new Error(`${id}, which is ${key}, did not end.`);
   };
@@ -209,15 +208,19 @@ export class Application {
     this.ledger.sawUsage((await this.#insist("GET", "/v1/usage")).body.data);
   }
 
+  async #readJob(id, query = "") {
+    const askedAfterEnd = this.ledger.hasEnded(id);
+    const { status, body } = await this.#insist("GET", `/v1/jobs/${id}${query}`);
+    if (status === 404) return this.ledger.sawMissing(id);
+    if (status !== 200) throw new Error(`Reading ${id} was answered ${status}: ${JSON.stringify(body)}`);
+    this.ledger.sawJob(body, { askedAfterEnd });
+    return body;
+  }
+
   async read(ids) {
     const left = [...ids];
     const reader = async () => {
-      for (let id = left.pop(); id; id = left.pop()) {
-        const { status, body } = await this.#insist("GET", `/v1/jobs/${id}`);
-        if (status === 200) this.ledger.sawJob(body);
-        else if (status === 404) this.ledger.sawMissing(id);
-        else throw new Error(`Reading ${id} was answered ${status}: ${JSON.stringify(body)}`);
-      }
+      for (let id = left.pop(); id; id = left.pop()) await this.#readJob(id);
     };
     await Promise.all(Array.from({ length: READS_AT_ONCE }, reader));
   }

@@ -70,11 +70,17 @@ export class Ledger {
     if (!this.#unread.delete(id)) this.#problems.add(`${id} is a second one for its idempotency key.`);
   }
 
-  sawJob({ webhook: _changing, ...job }) {
+  hasEnded(id) {
+    return this.#entry(id).final !== null;
+  }
+
+  /** A reading that was asked for before the job was known to have ended may be of an earlier moment, and arrive late. */
+  sawJob({ webhook: _changing, ...job }, { askedAfterEnd = true } = {}) {
     this.reads++;
     const entry = this.#entry(job.id);
-    if (entry.final && !isDeepStrictEqual(entry.final, job)) {
-      this.#problems.add(`${job.id} changed after it was ${entry.final.status}.`);
+    if (entry.final && (askedAfterEnd || isFinal(job)) && !isDeepStrictEqual(entry.final, job)) {
+      const fields = Object.keys(job).filter((name) => !isDeepStrictEqual(entry.final[name], job[name]));
+      this.#problems.add(`${job.id} changed after it was ${entry.final.status}: ${fields.join(", ")}.`);
     }
     if (isFinal(job)) entry.final ??= job;
   }
