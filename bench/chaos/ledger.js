@@ -1,7 +1,7 @@
 // Everything that was ever said about each accepted job, by the API or by a webhook, and whether it agrees.
 import { isDeepStrictEqual } from "node:util";
 import { Webhook } from "standardwebhooks";
-import { LONG_RESULT_BYTES } from "../../dist/queue/job-record.js";
+import { LONG_RESULT_BYTES } from "../../dist/queue/job/record.js";
 
 export const isFinal = (job) => job.status !== "queued" && job.status !== "in_progress";
 

@@ -1,5 +1,5 @@
 // What lists, filters and the status page cost with 100,000 stored jobs, against 1,000. Both APIs run at once, and are asked by turns.
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { MODEL, storeManyJobs } from "../../test/support/many-jobs.js";
 import { startFleet } from "../../test/support/service.js";
 import { median } from "../median.js";

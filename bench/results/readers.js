@@ -1,6 +1,6 @@
 // The memory of an API while many clients read one long result from the store, beside as many who have stalled.
 import { deepStrictEqual } from "node:assert";
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { moveAll, newIds, storeFinished } from "../../test/support/archive.js";
 import { digestOf, open, peaksDuring, times } from "../../test/support/heavy.js";
 import { startFleet } from "../../test/support/service.js";

@@ -1,7 +1,7 @@
 // Plateau under the soak: the real API, worker and Redis, each a process that is measured from outside.
 import { join } from "node:path";
 import { Queue, QueueEvents } from "bullmq";
-import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
+import { PACKED_VALUE_BYTES } from "../../dist/queue/job/record.js";
 import { openFileStore } from "../../dist/store/backends/open.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { LIGHT_BYTES } from "../../dist/system/side-thread.js";

@@ -11,7 +11,7 @@ import { parseBody } from "../protocol/json-body.js";
 import type { Limits } from "../protocol/limits.js";
 import { checkJsonDepth, checkShape } from "../protocol/request-check.js";
 import { integer, maybe } from "../protocol/schema.js";
-import { idempotencyOf, parseSubmission, type Sender } from "../queue/submission.js";
+import { idempotencyOf, parseSubmission, type Sender } from "../queue/job/submission.js";
 import { defineTask, type Effort } from "../system/side-thread.js";
 
 export interface Body<Extra> {

@@ -4,7 +4,7 @@ import { type FastifyServerOptions, fastify } from "fastify";
 import type { HostedContext } from "../hosted/context.js";
 import type { AnyOperation } from "../operations/registry.js";
 import type { Control } from "../queue/control.js";
-import type { Jobs } from "../queue/jobs.js";
+import type { Jobs } from "../queue/job/jobs.js";
 import type { Policy } from "../queue/policy.js";
 import type { ByteBudget } from "../system/byte-budget.js";
 import type { Bodies } from "./bodies.js";

@@ -3,7 +3,7 @@ import type { FastifyReply, FastifyRequest } from "fastify";
 import type { AnyOperation } from "../operations/registry.js";
 import { PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
-import type { JobRecord } from "../queue/job-record.js";
+import type { JobRecord } from "../queue/job/record.js";
 import { shuttingDown } from "./callers.js";
 import type { ApiContext } from "./context.js";
 import { senderOf } from "./idempotency.js";

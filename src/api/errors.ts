@@ -5,7 +5,7 @@ import type { AnyOperation } from "../operations/registry.js";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { shorten } from "../protocol/request-check.js";
 import { ErrorObject } from "../protocol/schema.js";
-import { asOutage } from "../queue/redis.js";
+import { asOutage } from "../queue/outage.js";
 
 export const ERROR_RESPONSES = { default: Type.Object({ error: ErrorObject }, { description: "An error." }) };
 

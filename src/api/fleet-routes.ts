@@ -9,7 +9,7 @@ import { readApplicationQueues } from "../queue/application-queues.js";
 import { readDepth } from "../queue/depth.js";
 import { internalQueue, QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
-import { checkWritable } from "../queue/redis.js";
+import { checkWritable } from "../queue/outage.js";
 import type { WorkerEntry } from "../queue/workers.js";
 import { type FleetReading, readingOf } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";

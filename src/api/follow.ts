@@ -1,7 +1,7 @@
 // Follows a job's status and streamed chunks. It reads a page only when the one before has been taken.
 import { isFinal } from "../protocol/job.js";
-import type { ChunkPage } from "../queue/jobs.js";
-import { readPatiently } from "../queue/redis.js";
+import type { ChunkPage } from "../queue/job/jobs.js";
+import { readPatiently } from "../queue/outage.js";
 import type { ApiContext } from "./context.js";
 
 export interface Update extends ChunkPage {

@@ -2,9 +2,9 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
 import { withAttachmentsStored } from "../hosted/attachments.js";
-import { submitJob } from "../queue/intake.js";
-import type { JobRecord } from "../queue/job-record.js";
-import type { Sender, Submission } from "../queue/submission.js";
+import { submitJob } from "../queue/job/intake.js";
+import type { JobRecord } from "../queue/job/record.js";
+import type { Sender, Submission } from "../queue/job/submission.js";
 import type { ApiContext } from "./context.js";
 
 export const IdempotencyHeaders = Type.Object({

@@ -1,7 +1,7 @@
 // Jobs and replies as JSON in pieces. A long result passes through as it is stored, and is never parsed.
 import { stringifyJson } from "../protocol/json.js";
-import { jobOf } from "../queue/job-object.js";
-import type { JobRecord } from "../queue/job-record.js";
+import { jobOf } from "../queue/job/object.js";
+import type { JobRecord } from "../queue/job/record.js";
 import type { ApiContext } from "./context.js";
 
 type Json = AsyncGenerator<string | Uint8Array>;

@@ -7,7 +7,7 @@ import { causesOf } from "../hosted/failed-rows.js";
 import { errorCode, messageOf } from "../protocol/errors.js";
 import type { Cause } from "../protocol/failure.js";
 import { isFinal } from "../protocol/job.js";
-import { jobOf } from "../queue/job-object.js";
+import { jobOf } from "../queue/job/object.js";
 import { findJobIds, findUnfinished, type JobPointer } from "../queue/owner-index.js";
 import { readDailyUsage } from "../queue/usage.js";
 import { OPERATOR } from "./auth.js";

@@ -7,7 +7,7 @@ import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import { formatBytes } from "../protocol/units.js";
 import { newId } from "../queue/ids.js";
-import { idempotencyOf } from "../queue/submission.js";
+import { idempotencyOf } from "../queue/job/submission.js";
 import type { ApiContext } from "./context.js";
 import { senderOf } from "./idempotency.js";
 

@@ -2,8 +2,8 @@
 // fails every owner's jobs.
 import type { Command } from "commander";
 import { openBroker } from "../queue/broker.js";
-import { connectRedis } from "../queue/redis.js";
-import { retireModel, retireQueue } from "../queue/retire.js";
+import { retireModel, retireQueue } from "../queue/job/retire.js";
+import { connectRedis } from "../queue/redis/connect.js";
 import { flag } from "./flags.js";
 
 export function define(command: Command): void {

@@ -4,7 +4,7 @@ import { EARLIER_DEFAULT_MODEL, EARLIER_DEFAULT_NAME } from "../model/default-mo
 import { quote } from "../protocol/request-check.js";
 import { forgetQueues } from "../queue/application-queues.js";
 import type { Models } from "../queue/models.js";
-import { PrivateRedis } from "../queue/private-redis.js";
+import { PrivateRedis } from "../queue/redis/private-redis.js";
 import { modelsWithQueues, type StrandedWork, strandedWork } from "../queue/stranded.js";
 import { addApiFlags, serverOptionsFrom, startServer } from "./api.js";
 import { addServiceFlags, runService, type ServiceFlags, type ServiceProcess } from "./service-process.js";

@@ -2,7 +2,7 @@
 import type { Command } from "commander";
 import type { Redis } from "ioredis";
 import { destination, type Logger, pino } from "pino";
-import { type ConnectionMode, connectRedis, DEFAULT_REDIS_TIMEOUT_MS } from "../queue/redis.js";
+import { type ConnectionMode, connectRedis, DEFAULT_REDIS_TIMEOUT_MS } from "../queue/redis/connect.js";
 import { untilAborted } from "../system/until-aborted.js";
 import { type Role, startTelemetry, type Telemetry } from "../telemetry/sdk.js";
 import { addFlags, flag, milliseconds } from "./flags.js";

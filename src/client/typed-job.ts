@@ -3,8 +3,8 @@ import type { BodyOf, OperationUrl, ReplyOf } from "../operations/registry.js";
 import type { CHAT_URL, COMPLETION_URL } from "../protocol/request.js";
 import type { SdkChatBody, SdkCompletionBody } from "../protocol/request-schema.js";
 import type { RESPONSES_URL, SdkResponsesBody } from "../protocol/responses.js";
-import type { Job as AnyJob } from "../queue/job-object.js";
-import type { JobSubmission as AnySubmission } from "../queue/submission.js";
+import type { Job as AnyJob } from "../queue/job/object.js";
+import type { JobSubmission as AnySubmission } from "../queue/job/submission.js";
 
 declare const url: unique symbol;
 

@@ -7,9 +7,9 @@ import { isFinal } from "../protocol/job.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { FILE_CHECKS_TOPIC, type FileUser, FileUses } from "../queue/file-uses.js";
 import { newId } from "../queue/ids.js";
-import type { JobRecord } from "../queue/job-record.js";
-import { Jobs } from "../queue/jobs.js";
-import { asOutage } from "../queue/redis.js";
+import { Jobs } from "../queue/job/jobs.js";
+import type { JobRecord } from "../queue/job/record.js";
+import { asOutage } from "../queue/outage.js";
 import type { HostedContext } from "./context.js";
 
 /** A shorter data: URL costs Redis less than a trip to the store is worth. */

@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { errorCode, messageOf } from "../protocol/errors.js";
 import { key } from "../queue/keys.js";
-import { asOutage } from "../queue/redis.js";
+import { asOutage } from "../queue/outage.js";
 import { Gate } from "../system/gate.js";
 import type { BatchRecord } from "./batch-record.js";
 import { BatchRun } from "./batch-run.js";

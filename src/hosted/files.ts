@@ -5,7 +5,7 @@ import { type Static, Type } from "typebox";
 import { secondsOf } from "../protocol/schema.js";
 import { isId } from "../queue/ids.js";
 import { key } from "../queue/keys.js";
-import { readPatiently } from "../queue/redis.js";
+import { readPatiently } from "../queue/outage.js";
 import type { Entry } from "./catalog.js";
 import { endReservation, reserve } from "./catalog-scripts.js";
 import type { Total } from "./quotas.js";

@@ -2,7 +2,7 @@
 // first start after release 1 or 2. It changes no record, so a scan that is killed can simply be done again.
 import type { Logger } from "pino";
 import { messageOf } from "../protocol/errors.js";
-import { asOutage } from "../queue/redis.js";
+import { asOutage } from "../queue/outage.js";
 import { StoreError } from "../store/file-store.js";
 import type { Batches } from "./batches.js";
 import type { Catalog } from "./catalog.js";

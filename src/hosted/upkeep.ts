@@ -1,6 +1,6 @@
 // Opens the files and batches of a replica, and erases those that are past their retention, and what kills have left.
 import { errorCode, messageOf } from "../protocol/errors.js";
-import { asOutage } from "../queue/redis.js";
+import { asOutage } from "../queue/outage.js";
 import { repeat } from "../system/repeat.js";
 import { Batches } from "./batches.js";
 import { Catalog } from "./catalog.js";

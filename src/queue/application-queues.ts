@@ -4,7 +4,7 @@ import type { Redis } from "ioredis";
 import { messageOf } from "../protocol/errors.js";
 import type { ApplicationQueueDepth } from "../telemetry/fleet.js";
 import { NO_DEPTH, readDepth } from "./depth.js";
-import type { QueueAddress } from "./entry-source.js";
+import type { QueueAddress } from "./keys.js";
 import { key } from "./keys.js";
 import { defineScript } from "./script.js";
 

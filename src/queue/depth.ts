@@ -2,7 +2,7 @@
 import type { Redis } from "ioredis";
 import type { QueueDepth } from "../telemetry/fleet.js";
 import { Directory } from "./directory.js";
-import type { QueueAddress } from "./entry-source.js";
+import type { QueueAddress } from "./keys.js";
 import { ownerQueueName, PREFIX } from "./keys.js";
 import { defineScript } from "./script.js";
 

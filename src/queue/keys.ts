@@ -33,6 +33,11 @@ local DEFAULT_OWNER = "${DEFAULT_OWNER}"
 local function owner_queue(name, owner) return owner == DEFAULT_OWNER and name or name .. "/" .. owner end
 `;
 
+export interface QueueAddress {
+  prefix: string;
+  name: string;
+}
+
 /** Stands for the queues of all owners. */
 export function internalQueue(kind: QueueKind, model: string) {
   return { prefix: PREFIX, name: queueName(kind, model) };

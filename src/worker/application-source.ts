@@ -11,10 +11,11 @@ import { type Limits, mostBodyBytes, requestTooLarge } from "../protocol/limits.
 import type { Receipt } from "../protocol/receipt.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { checkShape, isRecord } from "../protocol/request-check.js";
-import type { Handler } from "../queue/consumer.js";
-import type { Entry, QueueAddress } from "../queue/entry-source.js";
+import type { Handler } from "../queue/consumer/consumer.js";
+import type { Entry } from "../queue/consumer/entry-source.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 import { recordFailure } from "../queue/failures.js";
-import type { HeldEntry } from "../queue/held-entry.js";
+import type { QueueAddress } from "../queue/keys.js";
 import { defineScript } from "../queue/script.js";
 import { USAGE_LUA, usageArguments } from "../queue/usage.js";
 import { traceJob } from "../telemetry/spans.js";

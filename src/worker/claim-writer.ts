@@ -5,7 +5,7 @@
 // stored in the same step as the job's end.
 import { operationOf } from "../operations/registry.js";
 import type { AnyChunk } from "../protocol/reply.js";
-import type { Claim } from "../queue/claim.js";
+import type { Claim } from "../queue/job/claim.js";
 
 /** Lua can pass on only so many arguments. */
 const CHUNKS_PER_WRITE = 500;

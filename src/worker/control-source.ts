@@ -2,10 +2,10 @@
 // since its caller can ask again, and a call that kills a worker should not reach a second one.
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { checkShape } from "../protocol/request-check.js";
-import type { Handler } from "../queue/consumer.js";
+import type { Handler } from "../queue/consumer/consumer.js";
+import { NO_CUTOFFS } from "../queue/consumer/entry-source.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 import { answerCall, CALL_DEADLINE_MS, type ControlAnswer, ControlCall } from "../queue/control.js";
-import { NO_CUTOFFS } from "../queue/entry-source.js";
-import type { HeldEntry } from "../queue/held-entry.js";
 import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
 import type { Runner } from "../runner/runner.js";

@@ -1,8 +1,8 @@
 // Which entries a worker takes beside those that it holds. Each owner has a look-ahead of its own, so the engine always
 // has a job of every owner to choose from. Work of a later priority does not count against a sooner entry.
 
-import type { Cutoffs } from "../queue/entry-source.js";
-import type { HeldEntry } from "../queue/held-entry.js";
+import type { Cutoffs } from "../queue/consumer/entry-source.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 
 /** More owners than this share as many look-aheads, since what one worker holds no other can run. */
 const WHOLE_LOOK_AHEADS = 4;

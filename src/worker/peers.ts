@@ -3,7 +3,7 @@
 import type { Logger } from "pino";
 import type { InferenceRequest } from "../protocol/request.js";
 import type { Broker } from "../queue/broker.js";
-import type { HeldEntry } from "../queue/held-entry.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 import type { Runner, ServedModel } from "../runner/runner.js";
 import { fingerprintsByName } from "../telemetry/fleet.js";
 

@@ -11,8 +11,8 @@ import {
 import { isRowGroupEntry, isRowGroupId, RowStore } from "../hosted/row-store.js";
 import { messageOf } from "../protocol/errors.js";
 import { stringifyJson } from "../protocol/json.js";
-import type { Handler } from "../queue/consumer.js";
-import type { HeldEntry } from "../queue/held-entry.js";
+import type { Handler } from "../queue/consumer/consumer.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 import { internalQueue } from "../queue/keys.js";
 import { Gate } from "../system/gate.js";
 import { traceRow } from "../telemetry/spans.js";

@@ -4,7 +4,7 @@ import type { Logger } from "pino";
 import { taskOf } from "../operations/registry.js";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import type { InferenceRequest } from "../protocol/request.js";
-import type { HeldEntry } from "../queue/held-entry.js";
+import type { HeldEntry } from "../queue/consumer/held-entry.js";
 import { refusal } from "../runner/attempt.js";
 import { MOST_FAULTS_ALONE } from "../runner/isolation.js";
 import { Reservation } from "../runner/reservation.js";

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { Compile } from "typebox/compile";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { WorkerInfo } from "../../dist/protocol/fleet.js";
-import { Job } from "../../dist/queue/job-object.js";
+import { Job } from "../../dist/queue/job/object.js";
 import { DEVICE_NAME } from "../support/device.js";
 import {
   cancelJob,

@@ -4,7 +4,7 @@ import { Redis } from "ioredis";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readDepth } from "../../dist/queue/depth.js";
 import { internalQueue, key } from "../../dist/queue/keys.js";
-import { migrate } from "../../dist/queue/migration.js";
+import { migrate } from "../../dist/queue/redis/migration.js";
 import { startRedis } from "../support/redis.js";
 import { readShown } from "./restore.js";
 import { RELEASES } from "./scenario.js";

@@ -7,7 +7,7 @@ import { parseEnv } from "node:util";
 import { validate } from "dockerfile-utils";
 import { describe, expect, test } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
-import { PACKED_VALUE_BYTES } from "../../dist/queue/job-record.js";
+import { PACKED_VALUE_BYTES } from "../../dist/queue/job/record.js";
 import { parseAddress } from "../../dist/store/s3/address.js";
 import { SEAWEEDFS_VERSION } from "../support/s3.js";
 

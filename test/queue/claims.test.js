@@ -5,12 +5,12 @@ import { pino } from "pino";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { Producer } from "../../dist/index.js";
 import { EMPTY_RECEIPT } from "../../dist/protocol/receipt.js";
-import { Claim } from "../../dist/queue/claim.js";
+import { Claim } from "../../dist/queue/job/claim.js";
+import { Sweeper } from "../../dist/queue/job/sweeper.js";
 import { key, PREFIX, queueName } from "../../dist/queue/keys.js";
 import { Models } from "../../dist/queue/models.js";
 import { Queues } from "../../dist/queue/queues.js";
-import { connectRedis } from "../../dist/queue/redis.js";
-import { Sweeper } from "../../dist/queue/sweeper.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { until } from "../support/processes.js";
 import { startRedis } from "../support/redis.js";
 

@@ -5,7 +5,7 @@ import { redact } from "../../dist/protocol/failure.js";
 import { quote } from "../../dist/protocol/request-check.js";
 import { LOGGED_FAILURES, readCauses, recordFailure } from "../../dist/queue/failures.js";
 import { DEFAULT_POLICY, publishPolicy } from "../../dist/queue/policy.js";
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { bytesOfKeys } from "../support/jobs.js";
 import { until } from "../support/processes.js";
 import { startRedis } from "../support/redis.js";

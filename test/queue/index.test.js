@@ -3,10 +3,10 @@ import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "v
 import { readFleet } from "../../dist/api/fleet-routes.js";
 import { readOverview } from "../../dist/api/overview.js";
 import { openBroker } from "../../dist/queue/broker.js";
-import { Jobs } from "../../dist/queue/jobs.js";
+import { OwnersSource } from "../../dist/queue/consumer/owners-source.js";
+import { Jobs } from "../../dist/queue/job/jobs.js";
 import { internalQueue, key } from "../../dist/queue/keys.js";
-import { OwnersSource } from "../../dist/queue/owners-source.js";
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { defineScript } from "../../dist/queue/script.js";
 import { readDailyUsage, USAGE_LUA, usageArguments } from "../../dist/queue/usage.js";
 import { MODEL, storeManyJobs } from "../support/many-jobs.js";

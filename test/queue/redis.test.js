@@ -3,8 +3,8 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
-import { connectRedis } from "../../dist/queue/redis.js";
-import { parseRedisUrl } from "../../dist/queue/redis-address.js";
+import { parseRedisUrl } from "../../dist/queue/redis/address.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import {
   cancelJob,
   ENDLESS,

@@ -2,7 +2,7 @@
 
 import { EMPTY_RECEIPT } from "../../dist/protocol/receipt.js";
 import { newId } from "../../dist/queue/ids.js";
-import { defineJobScript } from "../../dist/queue/job-library.js";
+import { defineJobScript } from "../../dist/queue/job/library.js";
 import { key, queueName } from "../../dist/queue/keys.js";
 import { until } from "./processes.js";
 

@@ -6,7 +6,7 @@ import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Redis } from "ioredis";
-import { provideRedisServer } from "../../dist/queue/redis-server.js";
+import { provideRedisServer } from "../../dist/queue/redis/server.js";
 import { freePort, launch, until } from "./processes.js";
 import { startRedis } from "./redis.js";
 

@@ -3,7 +3,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Redis } from "ioredis";
-import { provideRedisServer } from "../../dist/queue/redis-server.js";
+import { provideRedisServer } from "../../dist/queue/redis/server.js";
 import { freePort, launch, restartable } from "./processes.js";
 
 /**

@@ -7,7 +7,7 @@ import { Webhook } from "standardwebhooks";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { newId } from "../../dist/queue/ids.js";
 import { Notices } from "../../dist/queue/notices.js";
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { defineScript } from "../../dist/queue/script.js";
 import { parseNetwork } from "../../dist/webhook/destination.js";
 import { OWE_WEBHOOK_LUA, outboxKey } from "../../dist/webhook/outbox.js";

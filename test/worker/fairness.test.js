@@ -4,7 +4,7 @@ import pino from "pino";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { key, PREFIX, queueName } from "../../dist/queue/keys.js";
-import { connectRedis } from "../../dist/queue/redis.js";
+import { connectRedis } from "../../dist/queue/redis/connect.js";
 import { runWorker } from "../../dist/worker/worker.js";
 import { controlEngines, recordEngineJobs } from "../runner/controls.js";
 import { bullmqAt } from "../support/bullmq.js";

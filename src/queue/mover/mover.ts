@@ -6,13 +6,13 @@ import { errorCode, messageOf } from "../../protocol/errors.js";
 import type { FileStore } from "../../store/file-store.js";
 import type { Broker } from "../broker.js";
 import { newId } from "../ids.js";
-import { recordOf } from "../job-record.js";
-import { type ChunkPage, Jobs } from "../jobs.js";
+import { type ChunkPage, Jobs } from "../job/jobs.js";
+import { packJob } from "../job/packed-job.js";
+import { recordOf } from "../job/record.js";
 import { key } from "../keys.js";
-import { packJob } from "../packed-job.js";
+import { asOutage } from "../outage.js";
 import { MOVER_TOPIC } from "../packs/pack-index.js";
 import { readPolicy } from "../policy.js";
-import { asOutage } from "../redis.js";
 import { MissingFile } from "../store-relay.js";
 import * as scripts from "./scripts.js";
 

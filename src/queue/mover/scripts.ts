@@ -3,8 +3,8 @@
 // A file's name is put among the files to erase before the file is written, and the commit takes it off again. So a
 // kill at any moment leaves each job in Redis or in a committed pack, and leaves no file that Redis does not know of.
 import { ALLOW_OOM_LUA } from "../connection.js";
-import { defineJobScript } from "../job-library.js";
-import type { RecordValues } from "../job-record.js";
+import { defineJobScript } from "../job/library.js";
+import type { RecordValues } from "../job/record.js";
 import { PACK_JOBS, ROOM_TOPIC } from "../packs/pack-index.js";
 import { defineScript } from "../script.js";
 

@@ -9,10 +9,11 @@ import {
   Worker,
 } from "bullmq";
 import type { Redis } from "ioredis";
-import { DEFAULT_OWNER } from "../protocol/job.js";
-import { parseJsonOr } from "../protocol/json.js";
-import type { Keeper } from "./affinity.js";
-import { defineScript } from "./script.js";
+import { DEFAULT_OWNER } from "../../protocol/job.js";
+import { parseJsonOr } from "../../protocol/json.js";
+import type { Keeper } from "../affinity.js";
+import type { QueueAddress } from "../keys.js";
+import { defineScript } from "../script.js";
 
 /** An item of a BullMQ queue. */
 export type Entry = Job<unknown> & {
@@ -23,11 +24,6 @@ export type Entry = Job<unknown> & {
   /** Set on a run of a job scheduler, or of BullMQ 5's `repeat`. */
   schedulerId: string | undefined;
 };
-
-export interface QueueAddress {
-  prefix: string;
-  name: string;
-}
 
 /** The owners whose look-ahead is full. The worker takes another of their entries only if it is sooner than this priority. */
 export type Cutoffs = ReadonlyMap<string, number>;

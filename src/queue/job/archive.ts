@@ -2,17 +2,17 @@
 // only the job's pack and slot, and asks Redis for their place again as it goes.
 import { buffer } from "node:stream/consumers";
 import { LRUCache } from "lru-cache";
-import { messageOf, PlateauError } from "../protocol/errors.js";
-import { jobNotFound } from "../protocol/job.js";
-import { RANGE_BYTES } from "../protocol/process-plan.js";
-import { type Range, StoreError } from "../store/file-store.js";
-import { Gate } from "../system/gate.js";
-import type { Broker } from "./broker.js";
-import { defineJobScript } from "./job-library.js";
+import { messageOf, PlateauError } from "../../protocol/errors.js";
+import { jobNotFound } from "../../protocol/job.js";
+import { RANGE_BYTES } from "../../protocol/process-plan.js";
+import { type Range, StoreError } from "../../store/file-store.js";
+import { Gate } from "../../system/gate.js";
+import type { Broker } from "../broker.js";
+import { readPatiently } from "../outage.js";
+import { MissingFile } from "../store-relay.js";
 import type { ChunkPage } from "./jobs.js";
+import { defineJobScript } from "./library.js";
 import { findPage, HEAD_LENGTH_BYTES, type Head, headBytesOf, parseHead, textOfBlock } from "./packed-job.js";
-import { readPatiently } from "./redis.js";
-import { MissingFile } from "./store-relay.js";
 
 export type PlaceValues = [
   pack: number,

@@ -1,14 +1,14 @@
 // A job as Redis holds it.
-import type { Reply } from "../operations/registry.js";
-import type { ErrorBody } from "../protocol/errors.js";
-import type { JobStatus, Metadata } from "../protocol/job.js";
-import { parseJson } from "../protocol/json.js";
-import type { Receipt } from "../protocol/receipt.js";
-import type { TraceContext } from "../telemetry/trace-context.js";
-import { type Attempt, parseAttempts } from "../webhook/delivery.js";
-import type { Subject } from "../webhook/event.js";
+import type { Reply } from "../../operations/registry.js";
+import type { ErrorBody } from "../../protocol/errors.js";
+import type { JobStatus, Metadata } from "../../protocol/job.js";
+import { parseJson } from "../../protocol/json.js";
+import type { Receipt } from "../../protocol/receipt.js";
+import type { TraceContext } from "../../telemetry/trace-context.js";
+import { type Attempt, parseAttempts } from "../../webhook/delivery.js";
+import type { Subject } from "../../webhook/event.js";
+import { checkVersion } from "../keys.js";
 import type { ArchivedJob } from "./archive.js";
-import { checkVersion } from "./keys.js";
 
 /** Times are milliseconds since the epoch, by Redis's clock. */
 export interface JobRecord {

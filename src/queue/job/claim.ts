@@ -1,13 +1,13 @@
 // A worker's right to write to one job's record. Every write carries the claim's token, and does nothing once a later
 // claim has replaced it, so a stale attempt can change nothing. A write may be sent twice without harm.
 import type { Redis } from "ioredis";
-import type { Outcome } from "../runner/runner.js";
-import { failureArguments } from "./job-library.js";
-import { type JobRecord, recordOf } from "./job-record.js";
-import * as scripts from "./job-scripts.js";
+import type { Outcome } from "../../runner/runner.js";
+import { key } from "../keys.js";
+import { usageArguments } from "../usage.js";
 import { traceEnd } from "./jobs.js";
-import { key } from "./keys.js";
-import { usageArguments } from "./usage.js";
+import { failureArguments } from "./library.js";
+import { type JobRecord, recordOf } from "./record.js";
+import * as scripts from "./scripts.js";
 
 interface FinishOptions {
   keepResult?: boolean;

@@ -1,14 +1,14 @@
 // The job's state machine: the scripts that read or change a job's record. docs/architecture.md has the diagram.
-import { KEEP_ASKED_MS } from "../operations/cache-key.js";
-import type { JobStatus } from "../protocol/job.js";
-import { RANGE_BYTES } from "../protocol/process-plan.js";
-import { AFFINITY_LUA } from "./affinity.js";
+import { KEEP_ASKED_MS } from "../../operations/cache-key.js";
+import type { JobStatus } from "../../protocol/job.js";
+import { RANGE_BYTES } from "../../protocol/process-plan.js";
+import { AFFINITY_LUA } from "../affinity.js";
+import { ALLOW_OOM_LUA } from "../connection.js";
+import { POLICY_LUA } from "../policy.js";
+import { defineScript } from "../script.js";
 import type { PlaceValues } from "./archive.js";
-import { ALLOW_OOM_LUA } from "./connection.js";
-import { defineJobScript as script } from "./job-library.js";
-import type { RecordValues } from "./job-record.js";
-import { POLICY_LUA } from "./policy.js";
-import { defineScript } from "./script.js";
+import { defineJobScript as script } from "./library.js";
+import type { RecordValues } from "./record.js";
 
 /** Redis serves nobody else while a script runs, so each call of one does a bounded amount. */
 export const JOBS_PER_SWEEP_STEP = 100;

@@ -4,9 +4,9 @@ import { accessSync, constants, existsSync } from "node:fs";
 import { mkdir, readdir, rename, rm, writeFile } from "node:fs/promises";
 import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
-import { messageOf } from "../protocol/errors.js";
-import { makeOnce } from "../system/build-step.js";
-import { defaultCacheDir } from "../system/cache-dir.js";
+import { messageOf } from "../../protocol/errors.js";
+import { makeOnce } from "../../system/build-step.js";
+import { defaultCacheDir } from "../../system/cache-dir.js";
 
 const INSTALL_COMMANDS = {
   "apt-get": "sudo apt-get install redis-server",

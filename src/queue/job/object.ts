@@ -1,11 +1,11 @@
 // A job as callers see it.
 import { type Static, Type } from "typebox";
-import { OPERATIONS, type Reply } from "../operations/registry.js";
-import { JOB_STATUSES, Metadata } from "../protocol/job.js";
-import { Receipt } from "../protocol/receipt.js";
-import { ErrorObject, nullable, Seconds, secondsOf } from "../protocol/schema.js";
-import { Delivery, deliveryOf } from "../webhook/delivery.js";
-import type { JobRecord } from "./job-record.js";
+import { OPERATIONS, type Reply } from "../../operations/registry.js";
+import { JOB_STATUSES, Metadata } from "../../protocol/job.js";
+import { Receipt } from "../../protocol/receipt.js";
+import { ErrorObject, nullable, Seconds, secondsOf } from "../../protocol/schema.js";
+import { Delivery, deliveryOf } from "../../webhook/delivery.js";
+import type { JobRecord } from "./record.js";
 
 const AnyResult = Type.Unsafe<Reply>(Type.Union(OPERATIONS.map((operation) => operation.replySchema)));
 

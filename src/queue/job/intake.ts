@@ -1,25 +1,25 @@
 // Puts a job into Redis: its record, and then the queue entry that points a worker to the record.
-import type { PackedRequest } from "../operations/accept.js";
-import { taskOf } from "../operations/registry.js";
-import { estimateReplyBytes } from "../operations/reply-size.js";
-import { PlateauError } from "../protocol/errors.js";
-import { cannotSee } from "../protocol/files.js";
-import { requestTooLarge } from "../protocol/limits.js";
-import { formatBytes } from "../protocol/units.js";
-import { traceSubmit } from "../telemetry/spans.js";
-import { bucketOf } from "./affinity.js";
-import type { Broker } from "./broker.js";
+import type { PackedRequest } from "../../operations/accept.js";
+import { taskOf } from "../../operations/registry.js";
+import { estimateReplyBytes } from "../../operations/reply-size.js";
+import { PlateauError } from "../../protocol/errors.js";
+import { cannotSee } from "../../protocol/files.js";
+import { requestTooLarge } from "../../protocol/limits.js";
+import { formatBytes } from "../../protocol/units.js";
+import { traceSubmit } from "../../telemetry/spans.js";
+import { bucketOf } from "../affinity.js";
+import type { Broker } from "../broker.js";
+import { FileUses } from "../file-uses.js";
+import { newId } from "../ids.js";
+import { FORMAT_VERSION, queueName } from "../keys.js";
+import { ROOM_TOPIC } from "../packs/pack-index.js";
+import { FILL_LIMITS, type Policy, storedBytesPerOwner } from "../policy.js";
+import type { Queues } from "../queues.js";
 import { withEarlierResponses } from "./conversations.js";
-import { FileUses } from "./file-uses.js";
-import { newId } from "./ids.js";
-import { RECORD_BYTES } from "./job-library.js";
-import { type JobRecord, recordOf } from "./job-record.js";
-import { type Creation, create, MOVING, type Refusal } from "./job-scripts.js";
 import { Jobs } from "./jobs.js";
-import { FORMAT_VERSION, queueName } from "./keys.js";
-import { ROOM_TOPIC } from "./packs/pack-index.js";
-import { FILL_LIMITS, type Policy, storedBytesPerOwner } from "./policy.js";
-import type { Queues } from "./queues.js";
+import { RECORD_BYTES } from "./library.js";
+import { type JobRecord, recordOf } from "./record.js";
+import { type Creation, create, MOVING, type Refusal } from "./scripts.js";
 import type { Submission } from "./submission.js";
 
 /** How long a submission that finds Redis full waits for finished jobs to move to the store. */

@@ -7,11 +7,11 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import { messageOf } from "../protocol/errors.js";
-import { formatBytes } from "../protocol/units.js";
-import { isListening } from "../system/socket.js";
-import { PACKED_VALUE_BYTES } from "./job-record.js";
-import { provideRedisServer } from "./redis-server.js";
+import { messageOf } from "../../protocol/errors.js";
+import { formatBytes } from "../../protocol/units.js";
+import { isListening } from "../../system/socket.js";
+import { PACKED_VALUE_BYTES } from "../job/record.js";
+import { provideRedisServer } from "./server.js";
 
 const LONGEST_SOCKET_PATH = 100;
 /** The pause before a restart doubles while Redis keeps ending soon after its start. */

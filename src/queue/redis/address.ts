@@ -1,7 +1,7 @@
 // What --redis may be: a server's URL, a socket's path, or the Sentinels that know the primary.
 import { isIP } from "node:net";
 import { Redis, type RedisOptions } from "ioredis";
-import { loginFaultOf } from "../protocol/url-login.js";
+import { loginFaultOf } from "../../protocol/url-login.js";
 
 const SENTINEL_URL = /^redis(s?)\+sentinel:\/\/([^/]*@)?([^/@]+)(\/.*)$/;
 const SENTINEL_PORT = 26_379;

@@ -1,10 +1,10 @@
 // What is asked of a Redis at start, so that one which cannot serve is refused in one line that names the cause.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
-import { messageOf } from "../protocol/errors.js";
-import { ALLOW_OOM_LUA } from "./connection.js";
-import { checkVersion, key, REDIS_FORMAT_VERSION } from "./keys.js";
-import { addressOf } from "./redis-address.js";
+import { messageOf } from "../../protocol/errors.js";
+import { ALLOW_OOM_LUA } from "../connection.js";
+import { checkVersion, key, REDIS_FORMAT_VERSION } from "../keys.js";
+import { addressOf } from "./address.js";
 
 export const ACL_RULES =
   "~{plateau}:* &{plateau}:* +@read +@write +@scripting +@pubsub +@transaction +@connection +time -@dangerous +info";

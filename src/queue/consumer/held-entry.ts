@@ -1,8 +1,9 @@
 // A queue entry whose lock this worker holds. A handler ends with one of `complete`, `fail`, `handBack` and
 // `postpone`. Each of those rejects if the lock has lapsed, and the entry is then another worker's.
+
+import { defineScript } from "../script.js";
 import type { Consumer } from "./consumer.js";
 import type { Entry, EntrySource } from "./entry-source.js";
-import { defineScript } from "./script.js";
 
 /** An entry is postponed for a tenth of its age, within these bounds, so one that waits long is looked at seldom. */
 const POSTPONE_MS = { least: 100, most: 5000 };

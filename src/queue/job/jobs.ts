@@ -1,20 +1,20 @@
 // Stored jobs, as their owners use them: read, wait, list, cancel and erase.
-import { errorCode } from "../protocol/errors.js";
-import { isFinal, type JobStatus, jobNotFound } from "../protocol/job.js";
-import { RANGE_BYTES } from "../protocol/process-plan.js";
-import { Gate } from "../system/gate.js";
-import { traceJob } from "../telemetry/spans.js";
+import { errorCode } from "../../protocol/errors.js";
+import { isFinal, type JobStatus, jobNotFound } from "../../protocol/job.js";
+import { RANGE_BYTES } from "../../protocol/process-plan.js";
+import { Gate } from "../../system/gate.js";
+import { traceJob } from "../../telemetry/spans.js";
+import type { Broker } from "../broker.js";
+import { isId } from "../ids.js";
+import { key } from "../keys.js";
+import { readPatiently } from "../outage.js";
+import { findJobIds, type JobFilter } from "../owner-index.js";
+import type { Queues } from "../queues.js";
 import { Archive, type ArchivedJob, type PlaceValues } from "./archive.js";
-import type { Broker } from "./broker.js";
-import { isId } from "./ids.js";
-import { STOP_GRACE_MS } from "./job-library.js";
-import { attemptsOf, type JobRecord, recordOf } from "./job-record.js";
-import * as scripts from "./job-scripts.js";
-import { key } from "./keys.js";
-import { findJobIds, type JobFilter } from "./owner-index.js";
+import { STOP_GRACE_MS } from "./library.js";
 import { valuesOf } from "./packed-job.js";
-import type { Queues } from "./queues.js";
-import { readPatiently } from "./redis.js";
+import { attemptsOf, type JobRecord, recordOf } from "./record.js";
+import * as scripts from "./scripts.js";
 
 export interface ChunkPage {
   status: JobRecord["status"];

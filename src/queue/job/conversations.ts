@@ -1,23 +1,23 @@
 // Conversations of stored responses. A request is given all that it refers to before it is stored, so a worker needs
 // nothing but the job. Once it completes, its request becomes the conversation's one record (`add_turn` in
-// job-library.ts), and each earlier turn only knows how many of that record's items were its own request.
+// job/library.ts), and each earlier turn only knows how many of that record's items were its own request.
 import { buffer } from "node:stream/consumers";
 import type { Redis } from "ioredis";
-import { type PackedRequest, packRequest } from "../operations/accept.js";
-import { operationOf, type Reply } from "../operations/registry.js";
-import { badRequest, PlateauError } from "../protocol/errors.js";
-import { isFinal } from "../protocol/job.js";
-import { parseJson, stringifyJson } from "../protocol/json.js";
-import { measureJson, tooManyParts } from "../protocol/json-body.js";
-import type { RequestBody } from "../protocol/request.js";
-import { formatBytes } from "../protocol/units.js";
-import { defineTask, LIGHT_BYTES } from "../system/side-thread.js";
-import type { Broker } from "./broker.js";
+import { type PackedRequest, packRequest } from "../../operations/accept.js";
+import { operationOf, type Reply } from "../../operations/registry.js";
+import { badRequest, PlateauError } from "../../protocol/errors.js";
+import { isFinal } from "../../protocol/job.js";
+import { parseJson, stringifyJson } from "../../protocol/json.js";
+import { measureJson, tooManyParts } from "../../protocol/json-body.js";
+import type { RequestBody } from "../../protocol/request.js";
+import { formatBytes } from "../../protocol/units.js";
+import { defineTask, LIGHT_BYTES } from "../../system/side-thread.js";
+import type { Broker } from "../broker.js";
+import { FileUses } from "../file-uses.js";
 import { withRoomForConversation } from "./conversation-gate.js";
-import { FileUses } from "./file-uses.js";
-import type { JobRecord } from "./job-record.js";
-import { shortenConversation } from "./job-scripts.js";
 import type { Jobs } from "./jobs.js";
+import type { JobRecord } from "./record.js";
+import { shortenConversation } from "./scripts.js";
 
 const TURN_DIGITS = 32;
 

@@ -2,16 +2,16 @@
 // job whose queue entry is missing. Each step is atomic and takes its times from the job, so any process may sweep.
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import { messageOf } from "../protocol/errors.js";
-import { repeat } from "../system/repeat.js";
-import { logFailure } from "../telemetry/failure-log.js";
+import { messageOf } from "../../protocol/errors.js";
+import { repeat } from "../../system/repeat.js";
+import { logFailure } from "../../telemetry/failure-log.js";
+import type { Notices } from "../notices.js";
+import { asOutage } from "../outage.js";
+import type { Queues } from "../queues.js";
 import { enqueue } from "./intake.js";
-import { recordOf } from "./job-record.js";
-import { endDue, FIRST_JOB_TOPIC, findOrphans, JOBS_PER_SWEEP_STEP, readQuietMs } from "./job-scripts.js";
 import { traceAndDequeue } from "./jobs.js";
-import type { Notices } from "./notices.js";
-import type { Queues } from "./queues.js";
-import { asOutage } from "./redis.js";
+import { recordOf } from "./record.js";
+import { endDue, FIRST_JOB_TOPIC, findOrphans, JOBS_PER_SWEEP_STEP, readQuietMs } from "./scripts.js";
 
 const LONGEST_QUIET_MS = 5000;
 

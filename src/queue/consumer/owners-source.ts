@@ -4,19 +4,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { RedisQueueBackend } from "bullmq";
 import type { Redis } from "ioredis";
-import { DEFAULT_OWNER } from "../protocol/job.js";
-import { Directory, type WaitingOwners } from "./directory.js";
-import {
-  type Cutoffs,
-  type Entry,
-  EntrySource,
-  entriesAmong,
-  isWanted,
-  type QueueAddress,
-  type Taker,
-} from "./entry-source.js";
-import { ownerQueueName, PREFIX } from "./keys.js";
-import { sendInOrder } from "./script.js";
+import { DEFAULT_OWNER } from "../../protocol/job.js";
+import { Directory, type WaitingOwners } from "../directory.js";
+import { ownerQueueName, PREFIX, type QueueAddress } from "../keys.js";
+import { sendInOrder } from "../script.js";
+import { type Cutoffs, type Entry, EntrySource, entriesAmong, isWanted, type Taker } from "./entry-source.js";
 
 /** An idle worker looks at the directory this often, in case a wake-up was lost or another worker has died. */
 const IDLE_MS = 5000;

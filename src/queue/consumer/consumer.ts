@@ -4,19 +4,13 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import type { Logger } from "pino";
-import { messageOf } from "../protocol/errors.js";
-import { refuseForeignEntry } from "../system/foreign-entry.js";
-import {
-  type Cutoffs,
-  EntrySource,
-  type QueueAddress,
-  STALLED_CHECK_MS,
-  type Taker,
-} from "./entry-source.js";
+import { messageOf } from "../../protocol/errors.js";
+import { refuseForeignEntry } from "../../system/foreign-entry.js";
+import { FORMAT_VERSION, type QueueAddress } from "../keys.js";
+import { asOutage } from "../outage.js";
+import { type Cutoffs, EntrySource, STALLED_CHECK_MS, type Taker } from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
-import { FORMAT_VERSION } from "./keys.js";
 import { OwnersSource } from "./owners-source.js";
-import { asOutage } from "./redis.js";
 
 export interface ConsumerContext {
   /** Waits for Redis, and sends a command again after a reconnect. */

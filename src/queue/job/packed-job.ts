@@ -4,9 +4,9 @@
 //
 // The head comes last, so a job is written as it is read from Redis, and one read of its end gives most jobs whole.
 import { deflateRawSync, inflateRawSync } from "node:zlib";
-import { RECORD_FIELDS, type RecordValues } from "./job-record.js";
+import { checkVersion } from "../keys.js";
 import type { ChunkPage } from "./jobs.js";
-import { checkVersion } from "./keys.js";
+import { RECORD_FIELDS, type RecordValues } from "./record.js";
 
 const HEAD_VERSION = 1;
 export const HEAD_LENGTH_BYTES = 4;

@@ -1,11 +1,11 @@
 // Limits how many conversations are in memory at once, since each may be as large as a request. Those that must be read
 // from the store wait apart, so a store that hangs delays no conversation that is wholly in Redis.
-import { STORED_CONVERSATIONS_AT_ONCE } from "../protocol/process-plan.js";
-import { StoreError } from "../store/file-store.js";
-import { Gate } from "../system/gate.js";
-import type { Broker } from "./broker.js";
+import { STORED_CONVERSATIONS_AT_ONCE } from "../../protocol/process-plan.js";
+import { StoreError } from "../../store/file-store.js";
+import { Gate } from "../../system/gate.js";
+import type { Broker } from "../broker.js";
+import { MissingFile, StoreReader } from "../store-relay.js";
 import { Jobs } from "./jobs.js";
-import { MissingFile, StoreReader } from "./store-relay.js";
 
 /** One owner's reads of the store. They go one at a time, which leaves the rest of `FROM_STORE` to other owners. */
 interface Line {

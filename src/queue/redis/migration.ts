@@ -7,13 +7,13 @@
 // kill the next one finishes the work.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
-import { ALLOW_OOM_LUA } from "./connection.js";
-import { DIRECTORY_LUA } from "./directory.js";
-import { defineJobScript } from "./job-library.js";
-import { key, REDIS_FORMAT_VERSION } from "./keys.js";
-import { OWNER_INDEX_LUA } from "./owner-index.js";
-import { defineScript } from "./script.js";
-import { SILENCE_MS } from "./workers.js";
+import { ALLOW_OOM_LUA } from "../connection.js";
+import { DIRECTORY_LUA } from "../directory.js";
+import { defineJobScript } from "../job/library.js";
+import { key, REDIS_FORMAT_VERSION } from "../keys.js";
+import { OWNER_INDEX_LUA } from "../owner-index.js";
+import { defineScript } from "../script.js";
+import { SILENCE_MS } from "../workers.js";
 
 const KEYS_PER_STEP = 250;
 const RETRY_MS = 250;

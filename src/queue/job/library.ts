@@ -1,16 +1,16 @@
 // The Lua functions that every script on a job's record is made of. `finish` is the only way to a final state.
-import { PlateauError } from "../protocol/errors.js";
-import { redact } from "../protocol/failure.js";
-import { EMPTY_RECEIPT } from "../protocol/receipt.js";
-import { OWE_WEBHOOK_LUA } from "../webhook/outbox.js";
-import { FAILURES_LUA } from "./failures.js";
-import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, PACKED_VALUE_BYTES, RECORD_FIELDS } from "./job-record.js";
-import { FORMAT_VERSION, OWNER_QUEUE_LUA } from "./keys.js";
-import { OWNER_INDEX_LUA } from "./owner-index.js";
-import { PACK_INDEX_LUA } from "./packs/pack-index.js";
-import { POLICY_LUA } from "./policy.js";
-import { defineScript } from "./script.js";
-import { USAGE_LUA } from "./usage.js";
+import { PlateauError } from "../../protocol/errors.js";
+import { redact } from "../../protocol/failure.js";
+import { EMPTY_RECEIPT } from "../../protocol/receipt.js";
+import { OWE_WEBHOOK_LUA } from "../../webhook/outbox.js";
+import { FAILURES_LUA } from "../failures.js";
+import { FORMAT_VERSION, OWNER_QUEUE_LUA } from "../keys.js";
+import { OWNER_INDEX_LUA } from "../owner-index.js";
+import { PACK_INDEX_LUA } from "../packs/pack-index.js";
+import { POLICY_LUA } from "../policy.js";
+import { defineScript } from "../script.js";
+import { USAGE_LUA } from "../usage.js";
+import { LONG_RESULT_BYTES, LONG_RESULT_VERSION, PACKED_VALUE_BYTES, RECORD_FIELDS } from "./record.js";
 
 /** What a job costs in Redis beside its texts: its keys, its queue entry and its places in the indexes. */
 export const RECORD_BYTES = 2048;

@@ -1,15 +1,15 @@
 // Ends a model or an application's queue that no worker will serve again. Until then it stays registered, and its jobs
 // count as waiting for one.
 import { setTimeout as sleep } from "node:timers/promises";
-import { PlateauError } from "../protocol/errors.js";
-import { quote } from "../protocol/request-check.js";
-import { forgetQueues, qualifiedName } from "./application-queues.js";
-import type { Broker } from "./broker.js";
-import type { QueueAddress } from "./entry-source.js";
-import { failureArguments } from "./job-library.js";
-import { failJobsOfModel, JOBS_PER_SWEEP_STEP } from "./job-scripts.js";
-import { key, QUEUE_KINDS } from "./keys.js";
-import type { WorkerEntry } from "./workers.js";
+import { PlateauError } from "../../protocol/errors.js";
+import { quote } from "../../protocol/request-check.js";
+import { forgetQueues, qualifiedName } from "../application-queues.js";
+import type { Broker } from "../broker.js";
+import type { QueueAddress } from "../keys.js";
+import { key, QUEUE_KINDS } from "../keys.js";
+import type { WorkerEntry } from "../workers.js";
+import { failureArguments } from "./library.js";
+import { failJobsOfModel, JOBS_PER_SWEEP_STEP } from "./scripts.js";
 
 /** An API process goes by its last reading of the models for up to a second. */
 const FORGOTTEN_MS = 1500;

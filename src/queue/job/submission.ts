@@ -2,16 +2,21 @@
 
 import { createHash } from "node:crypto";
 import { type Static, Type } from "typebox";
-import { acceptRequest, type PackedRequest, packRequest } from "../operations/accept.js";
-import { OPERATIONS, type OperationBody, type OperationUrl } from "../operations/registry.js";
-import { badRequest } from "../protocol/errors.js";
-import { checkMetadata, DEFAULT_PRIORITY, DEFAULT_TIMEOUT_SECONDS, JOB_SETTINGS } from "../protocol/job.js";
-import { stringifyJson } from "../protocol/json.js";
-import type { Limits } from "../protocol/limits.js";
-import { checkJsonDepth, checkShape, isRecord } from "../protocol/request-check.js";
-import type { Effort } from "../system/side-thread.js";
-import type { Carrier } from "../telemetry/trace-context.js";
-import { parseWebhookUrl } from "../webhook/destination.js";
+import { acceptRequest, type PackedRequest, packRequest } from "../../operations/accept.js";
+import { OPERATIONS, type OperationBody, type OperationUrl } from "../../operations/registry.js";
+import { badRequest } from "../../protocol/errors.js";
+import {
+  checkMetadata,
+  DEFAULT_PRIORITY,
+  DEFAULT_TIMEOUT_SECONDS,
+  JOB_SETTINGS,
+} from "../../protocol/job.js";
+import { stringifyJson } from "../../protocol/json.js";
+import type { Limits } from "../../protocol/limits.js";
+import { checkJsonDepth, checkShape, isRecord } from "../../protocol/request-check.js";
+import type { Effort } from "../../system/side-thread.js";
+import type { Carrier } from "../../telemetry/trace-context.js";
+import { parseWebhookUrl } from "../../webhook/destination.js";
 
 const LONGEST_IDEMPOTENCY_KEY = 255;
 
