@@ -93,16 +93,17 @@ async function passRetention(redis) {
   }
 }
 
-/** The packs in the store, and the files that no list shows, which are the pictures that came inside requests. */
-async function leftoversIn(store, fleet) {
-  const keysIn = async (folder) => {
-    const keys = [];
-    for await (const { key } of store.list(folder)) keys.push(key);
-    return keys;
-  };
-  const listed = new Set((await fleet.call("GET", "/v1/files?limit=10000")).body.data.map(({ id }) => id));
-  const hidden = (await keysIn("files/")).filter((key) => !listed.has(key.split("/")[1]));
-  return [...(await keysIn("results/")), ...hidden];
+/** The packs and files in the store. */
+async function leftoversIn(store) {
+  const keys = [];
+  for (const folder of ["results/", "files/"]) for await (const { key } of store.list(folder)) keys.push(key);
+  return keys;
+}
+
+/** No list shows the pictures that came inside requests, so those must go with their jobs. */
+async function deleteListedFiles(fleet) {
+  const { data } = (await fleet.call("GET", "/v1/files?limit=10000")).body;
+  for (const { id } of data) await fleet.call("DELETE", `/v1/files/${id}`);
 }
 
 export async function startPlateau(settings, { model, adapter, hybrid }) {
@@ -172,12 +173,13 @@ export async function startPlateau(settings, { model, adapter, hybrid }) {
     clearInterval(sideWork);
     const redis = fleet.redis.client;
     await fails(until(() => owed.size === 0));
-    await fails(
-      until(async () => {
-        await passRetention(redis);
-        return (await keysOfWork(redis)).length + (await leftoversIn(store, fleet)).length === 0;
-      }),
-    );
+    await deleteListedFiles(fleet);
+    const isEmpty = async () => {
+      await passRetention(redis);
+      return (await keysOfWork(redis)).length + (await leftoversIn(store)).length === 0;
+    };
+    // The API erases the files that are past their retention twice in each retention.
+    await fails(until(isEmpty, "Redis and the store to empty", RETENTION_MS));
     const last = await readReports();
     const statuses = last.map(({ status }) => status);
     const peaks = enginePids.map((pid) => readProcessMemory(pid)?.peakRssBytes);
@@ -193,7 +195,7 @@ export async function startPlateau(settings, { model, adapter, hybrid }) {
       ),
       "Webhooks that never came": owed.size,
       "Keys of jobs left in Redis after the retention": (await keysOfWork(redis)).length,
-      "Packs and pictures left in the store after the retention": (await leftoversIn(store, fleet)).length,
+      "Packs and files left in the store after the retention": (await leftoversIn(store)).length,
       "Keys of jobs left in the application's queue": (await redis.keys(`bull:${QUEUE}:[0-9]*`)).length,
     };
     const problems = Object.entries(counts).flatMap(([what, count]) =>
