@@ -40,6 +40,8 @@ const STREAMS_AT_ONCE = 512;
 const STREAM_BYTES = 2 ** 20;
 /** The status page and a replayed stream ask for the same heads again and again. */
 const CACHED_CHARACTERS = 2 ** 21;
+/** Most heads are read once. Each has its job's result, which should not stay in memory long after the job is erased. */
+const CACHED_MS = 10_000;
 
 /** Each method throws a 404 if the job is erased meanwhile, and a 503 if its store cannot be read. */
 export class Archive {
@@ -48,6 +50,9 @@ export class Archive {
   readonly #heads = new LRUCache<string, string>({
     maxSize: CACHED_CHARACTERS,
     sizeCalculation: (json) => json.length,
+    ttl: CACHED_MS,
+    ttlAutopurge: true,
+    updateAgeOnGet: true,
   });
 
   constructor(private readonly broker: Broker) {}
