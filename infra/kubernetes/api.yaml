@@ -81,7 +81,7 @@ spec:
           # The limit is the API's total in `plateau plan`.
           resources:
             requests: { cpu: 250m, memory: 256Mi }
-            limits: { memory: 1275Mi }
+            limits: { memory: 1323Mi }
           securityContext:
             { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
           volumeMounts:
