@@ -8,6 +8,7 @@ import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { importQuantized } from "../model/import-quantized.js";
 import { openSupervisor, requestOf } from "../support/engines.js";
 import { hybridModel, tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
+import { until } from "../support/processes.js";
 
 const SLOTS = 16;
 
@@ -34,6 +35,8 @@ async function runMix({ model, faults, cancels = true, ...work }) {
   };
   const settings = { seed: 1, concurrency: 2 * SLOTS, from: work.jobs / 2, ...work };
   const record = await drive(engine, settings, () => {});
+  // The engine is read four times a second, and its latest reading may be of a moment when jobs had every slot.
+  await until(() => runner.status().stats.jobsRunning === 0, "a reading of the idle engine");
   expect(runner.status()).toMatchObject({ enginePid, stats: { auditFailures: 0 } });
   expect(readProcessMemory(enginePid).peakRssBytes).toBeLessThanOrEqual(plan.ceiling_bytes);
   return { failures: failuresOf(record, settings), table: tableOf(record, settings), runner };
