@@ -3,6 +3,7 @@
 import { Redis } from "ioredis";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { readDepth } from "../../dist/queue/depth.js";
+import { readCauses } from "../../dist/queue/failures.js";
 import { internalQueue, key } from "../../dist/queue/keys.js";
 import { migrate } from "../../dist/queue/redis/migration.js";
 import { startRedis } from "../support/redis.js";
@@ -131,4 +132,20 @@ describe.each(RELEASES)("release $number", (release) => {
     await expect(migrate(redis, 0)).rejects.toThrow(/earlier release still uses it. Stop them all/);
     expect(await everything()).toEqual(before);
   });
+});
+
+test("release 2's counts of the last day's failures are still shown", async () => {
+  const hour = Math.floor(Date.now() / 3_600_000);
+  await redis.flushall();
+  await redis.set(key("format"), 1);
+  await redis.hset(key("failures", "shop"), {
+    [`${hour - 1} job_expired`]: 2,
+    [`${hour - 5} job_expired`]: 3,
+    [`${hour - 5} context_length_exceeded`]: 1,
+  });
+  await migrate(redis);
+  expect(await readCauses(redis, "shop")).toMatchObject([
+    { road: "job", code: "job_expired", count: 5, latest: [{ failed_at: (hour - 1) * 3600 }] },
+    { road: "job", code: "context_length_exceeded", count: 1, latest: [{ failed_at: (hour - 5) * 3600 }] },
+  ]);
 });

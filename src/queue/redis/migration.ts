@@ -7,6 +7,7 @@
 // kill the next one finishes the work.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
+import { FAILURES_KEPT_MS } from "../../protocol/failure.js";
 import { ALLOW_OOM_LUA } from "../connection.js";
 import { DIRECTORY_LUA } from "../directory.js";
 import { defineJobScript } from "../job/library.js";
@@ -99,10 +100,27 @@ local function move_entry(name, id)
   update_directory(name, owner, 0)
 end
 
+-- Release 2 counted failed jobs and calls together, by \`HOUR CODE\`, and described none.
+local function migrate_failures(owner)
+  local counts, log = key("failures", owner), key("failure-log", owner)
+  local details = [[{"id":"unknown","message":"This failed before the upgrade, and only its code was kept."}]]
+  for _, field in ipairs(redis.call("HKEYS", counts)) do
+    local hour, code = field:match("^(%d+) (%S+)$")
+    if hour then
+      local period, cause = hour * 3600000, "job " .. code
+      redis.call("HINCRBY", counts, period .. " " .. cause, redis.call("HGET", counts, field))
+      redis.call("HDEL", counts, field)
+      redis.call("ZADD", log, "GT", period, cause .. " " .. details)
+      redis.call("PEXPIRE", log, ${FAILURES_KEPT_MS})
+    end
+  end
+end
+
 for _, whole in ipairs(list) do
   local first, rest = whole:sub(#key("") + 1):match("^([^:]+):(.+)")
   local kind = first and first:match("^(%a+)%.[^/]+$")
   if first == "job" then migrate_job(rest)
+  elseif first == "failures" then migrate_failures(rest)
   elseif first == "lane" or first == "lanes" or first == "owned" then redis.call("UNLINK", whole)
   elseif kind and (rest:match("^job_%x+$") or rest:match("^batch_%x+%-%d+$") or rest:match("^call_%x+$")) then
     move_entry(first, rest)
