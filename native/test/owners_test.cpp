@@ -191,5 +191,64 @@ TEST(Owners, ShareNoPrefixWhetherItIsRunningOrKept) {
   }
 }
 
+// The parameter says whether the model has states.
+class SharedSteps : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Owners, SharedSteps, testing::Bool());
+
+// Another owner's long prompts hold all but one slot, and have hardly begun. An encoder's cannot be cut.
+TEST_P(SharedSteps, AShortRequestDoesNotWaitForAnotherOwnersAdmittedPrompts) {
+  for (uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Shape shape{dice.between(8, 16), 256, 4096, dice.between(16, 64), 16, 3, true};
+    shape.has_states = GetParam();
+    if (!GetParam() && dice.one_in(3)) {
+      shape.pooling = Pooling::kWholePrompt;
+      shape.vector_width = FakeModel::kTokens;
+      shape.prefix_sharing = false;
+      shape.step_tokens = shape.context;
+    }
+    Rig rig(shape);
+    const auto submit = [&](OwnerId owner, int tokens, int priority) {
+      Request request = plain_request(0, tokens, shape.embeds() ? 0 : 1, rig.records.size());
+      request.owner = owner;
+      request.priority = priority;
+      return rig.submit(request);
+    };
+    for (int count = 1; count < shape.slots; ++count) submit(1, dice.between(200, 250), 1);
+    for (int steps = dice.between(0, 3); steps > 0; --steps) rig.step();
+    const JobId short_job = submit(2, dice.between(1, 8), 10);
+    rig.step();
+    EXPECT_EQ(rig.records[short_job].ending, Ending::kCompleted);
+  }
+}
+
+// One owner has many prompts admitted, one has a single long one, and others come with one prompt each.
+TEST_P(SharedSteps, OwnersShareTheStepsWhateverTheNumberOfTheirPrompts) {
+  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Dice dice(seed);
+    Shape shape{16, 1024, 8192, dice.between(16, 64), 16, 3, true};
+    shape.has_states = GetParam();
+    Rig rig(shape);
+    const auto submit = [&](OwnerId owner, int tokens) {
+      Request request = plain_request(0, tokens, 1, rig.records.size());
+      request.owner = owner;
+      return rig.submit(request);
+    };
+    for (int count = 0; count < 12; ++count) submit(1, 500);
+    const JobId single = submit(2, 1000);
+    const bool has_newcomers = dice.one_in(2);
+    while (!rig.records[single].ending) {
+      if (has_newcomers && rig.engine.stats().jobs_running < 14)
+        submit(rig.records.size(), shape.step_tokens);
+      rig.step();
+    }
+    const int owners = has_newcomers ? 3 : 2;
+    EXPECT_NEAR(static_cast<double>(rig.model.tokens_decoded), owners * 1000,
+                has_newcomers ? 1000 : 2 * shape.step_tokens);
+  }
+}
+
 }  // namespace
 }  // namespace plateau
