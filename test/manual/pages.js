@@ -8,7 +8,7 @@ const inDocs = readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".
 export const PAGES = ["README.md", ...inDocs.map((name) => `docs/${name}`)];
 /** The rest are for those who work on Plateau, and their commands build, test and measure it. */
 export const USERS_PAGES = PAGES.filter(
-  (page) => !/\/(architecture|engine|testing|contributing|performance)\.md$/.test(page),
+  (page) => !/\/(architecture|engine|contributing|performance)\.md$/.test(page),
 );
 
 const FENCED = /^( *)```(\w*)\n(.*?)^\1```$/gms;

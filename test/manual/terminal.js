@@ -1,14 +1,12 @@
 // A new user's terminal: a fresh folder, `plateau` on the path, and the servers that the manual takes for granted.
 
-import { randomInt } from "node:crypto";
-import { once } from "node:events";
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { DEFAULT_MODEL } from "../../dist/model/default-model.js";
 import { DEVICE } from "../support/device.js";
-import { launch, until } from "../support/processes.js";
+import { freePort, launch, until } from "../support/processes.js";
 import { startReceiver } from "../support/receiver.js";
 import { startRedis } from "../support/redis.js";
 import { s3Variables, startS3 } from "../support/s3.js";
@@ -39,20 +37,6 @@ const accepts = (port) =>
     socket.on("error", () => resolve(false));
   });
 
-/** A free port below the range that the kernel hands out, so that no connection takes it before a page's server does. */
-async function quietPort() {
-  const port = randomInt(10_000, 32_768);
-  const server = createServer().listen(port, "127.0.0.1");
-  try {
-    await once(server, "listening");
-  } catch (error) {
-    if (error.code === "EADDRINUSE") return quietPort();
-    throw error;
-  }
-  await once(server.close(), "close");
-  return port;
-}
-
 export class Terminal {
   #home = mkdtempSync(join(tmpdir(), "plateau-manual-"));
   #bin = join(this.#home, "bin");
@@ -75,8 +59,7 @@ export class Terminal {
     symlinkSync(ROOT, join(this.folder, "node_modules/plateau-worker"));
     writeFileSync(join(this.folder, "package.json"), '{ "type": "module" }');
 
-    for (const port of [API_PORT, ...(code.match(NAMED_PORT) ?? [])])
-      this.#ports.set(port, await quietPort());
+    for (const port of [API_PORT, ...(code.match(NAMED_PORT) ?? [])]) this.#ports.set(port, await freePort());
     await this.#startNeighbours(code);
     const url = `http://127.0.0.1:${this.#ports.get(API_PORT)}`;
     mkdirSync(this.#bin);

@@ -1,5 +1,7 @@
 // Child processes that a test can watch, pause, kill and start again.
 import { spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { once } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -39,11 +41,18 @@ export function isAlive(pid) {
   }
 }
 
+/** A free port below the range that the kernel hands out, so that no connection takes it before its server does. */
 export async function freePort() {
-  const server = createServer();
-  await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
-  const { port } = server.address();
-  await new Promise((resolve) => server.close(resolve));
+  // fetch refuses port 10080.
+  const port = randomInt(11_000, 32_768);
+  const server = createServer().listen(port, "127.0.0.1");
+  try {
+    await once(server, "listening");
+  } catch (error) {
+    if (error.code === "EADDRINUSE") return freePort();
+    throw error;
+  }
+  await once(server.close(), "close");
   return port;
 }
 
