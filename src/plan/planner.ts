@@ -30,7 +30,7 @@ export const REQUEST_BYTES = 8 * MIB;
 const HOST_HEADROOM_BYTES = REQUEST_BYTES + 16 * MIB;
 /** GPU drivers compile and keep a kernel for each new shape. */
 const DRIVER_HEADROOM_BYTES = 256 * MIB;
-/** A coding agent's first request alone has about 10,000 tokens. */
+/** A coding agent's first request alone has about 9,000 tokens. */
 const DEFAULT_CONTEXT = 32_768;
 const MODEST_POOL = { bytes: 2048 * MIB, tokens: 32_768 };
 /** More than this share of a budget is a leak, which no headroom would cure. */

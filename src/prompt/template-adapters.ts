@@ -51,6 +51,11 @@ function roundTrip(content: string, count: number): Chat {
   };
 }
 
+function showsAll(probe: Probe, messages: Turn[]): boolean {
+  const prompt = probe({ messages });
+  return messages.every(({ content }) => prompt.includes(content));
+}
+
 const joined = (separator: string, ...texts: (string | undefined)[]) => texts.filter(Boolean).join(separator);
 
 function eachTurnWithCalls(change: (turn: Turn, calls: Call[]) => Turn): Adapter {
@@ -172,12 +177,9 @@ const NEEDS: ((probe: Probe, controls: string[]) => Adapter | false)[] = [
   function oneSystemMessage(probe) {
     const system = (content: string) => ({ role: "system", content });
     const [first, later] = [system("PROBE_FIRST"), system("PROBE_LATER")];
-    const showsAll = (messages: Turn[]) => {
-      const prompt = probe({ messages });
-      return messages.every(({ content }) => prompt.includes(content));
-    };
     const takesSeveral =
-      showsAll([first, later, QUESTION]) && showsAll([first, QUESTION, ANSWER, later, QUESTION]);
+      showsAll(probe, [first, later, QUESTION]) &&
+      showsAll(probe, [first, QUESTION, ANSWER, later, QUESTION]);
     return !takesSeveral && instructionsFirst;
   },
 
@@ -221,7 +223,7 @@ export const contentAsParts = (chat: Chat) => ({
 
 /** SmolVLM's template reads each message as a list of parts, and would leave out a string in silence. */
 export function takesOnlyParts(render: RenderChat): boolean {
-  const showsText = (probe: Probe) => probe({ messages: [QUESTION] }).includes(QUESTION.content);
+  const showsText = (probe: Probe) => showsAll(probe, [QUESTION]);
   return (
     !showsText(probeWith(render)) && showsText(probeWith((chat) => render(contentAsParts(chat as Chat))))
   );
@@ -230,7 +232,7 @@ export function takesOnlyParts(render: RenderChat): boolean {
 /** Whether the template has a role of its own for the developer. Others print any role's name, or drop the message. */
 export function knowsDeveloper(source: string, render: RenderChat): boolean {
   const messages = [{ role: "developer", content: "PROBE_DEVELOPER" }, QUESTION];
-  return /["']developer["']/.test(source) && probeWith(render)({ messages }).includes("PROBE_DEVELOPER");
+  return /["']developer["']/.test(source) && showsAll(probeWith(render), messages);
 }
 
 /** One adapter that does all that the template needs. */
