@@ -116,10 +116,8 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply, ChatChunk> = 
       echo: false,
       grammar: structure.grammar,
     };
-    const jobs = engineJobsOf(body, [prompt], context, fields).map((job) => ({
-      ...job,
-      ...(images && { images }),
-    }));
-    return { jobs, writer: new ChatWriter(body, { ...context, jobs, structure }) };
+    const { jobs, heap } = engineJobsOf(body, [prompt], context, fields);
+    if (images) for (const job of jobs) job.images = images;
+    return { jobs, heap, writer: new ChatWriter(body, { ...context, jobs, structure }) };
   },
 };

@@ -64,8 +64,8 @@ export const completion: Operation<typeof COMPLETION_URL, Body, CompletionReply,
     });
     const structure = await prompter.plainOutput.structureOf(body);
     const fields = { promptField: "prompt", ...scoringOf(body), grammar: structure.grammar };
-    const jobs = engineJobsOf(body, prompts, context, fields);
+    const { jobs, heap } = engineJobsOf(body, prompts, context, fields);
     const writer = new CompletionWriter(withVariablesFilled(body), { ...context, jobs, structure });
-    return { jobs, writer };
+    return { jobs, heap, writer };
   },
 };

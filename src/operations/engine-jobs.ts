@@ -4,7 +4,7 @@ import { badRequest, contextExceeded } from "../protocol/errors.js";
 import type { Plan } from "../protocol/plan.js";
 import { stopStringsOf } from "../protocol/request.js";
 import { probeTokensFor } from "./confidence.js";
-import type { WorkContext } from "./operation.js";
+import type { ReplyHeap, WorkContext } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
 
 export interface Scoring {
@@ -157,7 +157,7 @@ export function engineJobsOf(
   prompts: Int32Array[],
   work: WorkContext,
   fields: OperationFields,
-): EngineJob[] {
+): { jobs: EngineJob[]; heap: ReplyHeap } {
   work.prompter.checkTokens(Object.keys(body.logit_bias ?? {}).map(Number), "logit_bias");
   work.prompter.checkTokens(body.stop_token_ids ?? [], "stop_token_ids");
   if (work.facts.encoderDecoder && (fields.echo || body.prompt_logprobs != null)) {
@@ -184,14 +184,14 @@ export function engineJobsOf(
   }));
   const most = largestReply(jobs, fields.echo, body.prompt_logprobs ?? null);
   checkReplySize(most);
-  work.expectReply({
+  const heap = {
     replyBytes:
       Math.max(most.logprobs * SCORE_HEAP_BYTES, most.tokens * TOKEN_HEAP_BYTES) +
       (body.confidence ? jobs.length * CONFIDENCE_HEAP_BYTES : 0),
     eventBytes:
       body.stream || body.confidence
-        ? Number.POSITIVE_INFINITY
+        ? undefined
         : most.events * EVENT_HEAP_BYTES + most.logprobs * PACKED_SCORE_BYTES,
-  });
-  return jobs;
+  };
+  return { jobs, heap };
 }

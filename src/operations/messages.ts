@@ -103,6 +103,6 @@ export const countTokens: Operation<typeof COUNT_TOKENS_URL, CountTokensBody, To
   async prepare(body, { prompter, files, model, fingerprint }) {
     const { prompt } = await prompter.chatPrompt(files.chatOf(chatOf(body))).catch(asChat.throwInOwnWords);
     const reply = { model, system_fingerprint: fingerprint, input_tokens: prompt.length, usage: null };
-    return { jobs: [], writer: { finish: () => reply } };
+    return { jobs: [], heap: { replyBytes: 0 }, writer: { finish: () => reply } };
   },
 };

@@ -44,8 +44,8 @@ export interface ReplyExtent {
 export interface ReplyHeap {
   /** Built, and with its JSON. */
   replyBytes: number;
-  /** As the engine's events. Infinite for a stream, whose events cannot wait. */
-  eventBytes: number;
+  /** As the engine's events. Missing if those cannot wait to be written, as a stream's cannot. */
+  eventBytes?: number;
 }
 
 /** What an operation may use of the model, and of the call that it serves. */
@@ -70,8 +70,6 @@ export interface WorkContext {
   priority: number;
   /** Set if the request is a stored job. */
   jobId?: string;
-  /** Tells the runner how much heap to reserve for the reply. */
-  expectReply(heap: ReplyHeap): void;
   onChunk?(chunk: AnyChunk): void;
 }
 
@@ -91,6 +89,8 @@ export interface Prepared<Result> {
   /** How many of the jobs, from the first, are the request's own prompts. Usage counts no others. The default is all. */
   ownJobs?: number;
   writer: Writer<Result>;
+  /** The runner reserves this before it sends the first job. */
+  heap: ReplyHeap;
 }
 
 export interface TokenCounts {

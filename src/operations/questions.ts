@@ -177,13 +177,10 @@ export const questions: Operation<typeof QUESTIONS_URL, QuestionsBody, Questions
     const steps = readings
       .flatMap((reading) => reading.labels.tree.forks.map((fork, index) => ({ reading, fork, index })))
       .sort((a, b) => Math.sign(a.index) - Math.sign(b.index));
-    work.expectReply({
-      replyBytes: REPLY_COPIES * replyBytes(body) + steps.length * JOB_HEAP_BYTES,
-      eventBytes: Number.POSITIVE_INFINITY,
-    });
     return {
       jobs: steps.map(({ reading, fork }) => jobOf(reading, fork, work)),
       ownJobs: asked.length,
+      heap: { replyBytes: REPLY_COPIES * replyBytes(body) + steps.length * JOB_HEAP_BYTES },
       writer: {
         addMeasures(job, logprobs) {
           const { reading, index } = steps[job] as (typeof steps)[number];

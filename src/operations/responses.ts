@@ -13,7 +13,7 @@ import {
   ResponsesBody,
 } from "../protocol/responses.js";
 import { chat } from "./chat.js";
-import type { Answer, Operation, ReplyHeap } from "./operation.js";
+import type { Answer, Operation } from "./operation.js";
 import { chatOf, FIELD_NAMES } from "./responses/as-chat.js";
 import {
   firstItems,
@@ -135,10 +135,8 @@ export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseR
     refuseReferences(body);
     const request = chatOf(body);
     const builder = new ResponseBuilder(body, context, request.stream ? context.onChunk : undefined);
-    const expectReply = (heap: ReplyHeap) => {
-      const replyBytes = STREAMED_COPIES.answer * (heap.replyBytes + settingsBytes(body));
-      context.expectReply({ ...heap, replyBytes });
-    };
-    return asChat.prepare(request, { ...context, expectReply }, builder);
+    const prepared = await asChat.prepare(request, context, builder);
+    const replyBytes = STREAMED_COPIES.answer * (prepared.heap.replyBytes + settingsBytes(body));
+    return { ...prepared, heap: { replyBytes } };
   },
 };

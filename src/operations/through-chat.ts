@@ -48,12 +48,13 @@ export function throughChat<Body>(chatOf: (body: Body) => ChatBody, names: [chat
     ): Promise<Prepared<Result>> {
       const listening: WorkContext = { ...context, onChunk: (chunk) => builder.add(chunk as ChatChunk) };
       // The chat's chunks are always wanted, but the engine need report tokens as they come only if someone listens.
-      const { jobs, writer } = await chat
+      const { jobs, heap, writer } = await chat
         .prepare({ ...asChat, stream: true }, listening)
         .catch(throwInOwnWords);
       builder.begin?.(jobs[0]?.prompt.length ?? 0);
       return {
         jobs: jobs.map((job) => ({ ...job, stream: asChat.stream === true })),
+        heap,
         writer: {
           addProgress(job, progress) {
             builder.addProgress?.(progress);

@@ -65,10 +65,8 @@ export function acceptingVariables<
     const { context } = work.plan;
     const room = operation.sampling ? promptRoom(body as Body & SamplingBody, work) : context;
     const longest = Object.values(variables).reduce((most, { length }) => Math.max(most, length), 1);
-    const prepareWith = (length: number) =>
-      operation.prepare(fill({ ...body, variables: cutTo(length, variables) }), work);
     const fitting = await largestFitting(longest, room * CHARACTERS_PER_TOKEN, async (length) => {
-      const prepared = await prepareWith(length);
+      const prepared = await operation.prepare(fill({ ...body, variables: cutTo(length, variables) }), work);
       return prepared.jobs.every(({ prompt }) => prompt.length <= room) ? prepared : undefined;
     });
     if (!fitting) {
@@ -76,10 +74,8 @@ export function acceptingVariables<
         "The template and the answer leave no room for the variables. Shorten either, or raise --context.";
       throw contextExceeded(context, problem, "variables");
     }
-    if (fitting.amount === longest) return fitting.result;
-    // The reply's memory is reserved as the latest `prepare` asked, and the search may have ended on another length.
-    const prepared = await prepareWith(fitting.amount);
-    return { ...prepared, writer: sayingTruncated(prepared.writer) };
+    const { amount, result } = fitting;
+    return amount === longest ? result : { ...result, writer: sayingTruncated(result.writer) };
   }
 
   return {

@@ -17,10 +17,6 @@ export function vectorWork<Item, Reply>(
   context: WorkContext,
   { replyBytes, itemOf, replyOf }: VectorReply<Item, Reply>,
 ) {
-  context.expectReply({
-    replyBytes: replyBytes + prompts.length * JOB_HEAP_BYTES,
-    eventBytes: Number.POSITIVE_INFINITY,
-  });
   const items = new Array<Item>(prompts.length);
   const tokens = prompts.reduce((sum, prompt) => sum + prompt.length, 0);
   const writer = {
@@ -34,5 +30,6 @@ export function vectorWork<Item, Reply>(
       usage: { prompt_tokens: tokens, total_tokens: tokens },
     }),
   };
-  return { jobs: prompts.map((prompt) => promptOnlyJob(prompt, context)), writer };
+  const jobs = prompts.map((prompt) => promptOnlyJob(prompt, context));
+  return { jobs, heap: { replyBytes: replyBytes + jobs.length * JOB_HEAP_BYTES }, writer };
 }

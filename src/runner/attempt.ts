@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { setImmediate } from "node:timers/promises";
 import type { EngineJob, JobEnd } from "../addon/wire.js";
 import { requestBytes, type Session } from "../engine/session.js";
-import type { Prepared, ReplyHeap } from "../operations/operation.js";
+import type { Prepared } from "../operations/operation.js";
 import type { Reply } from "../operations/registry.js";
 import { badRequest, messageOf, PlateauError } from "../protocol/errors.js";
 import { EMPTY_RECEIPT, type Receipt, sumReceipts } from "../protocol/receipt.js";
@@ -58,7 +58,7 @@ function receiptOf(end: JobEnd): Receipt {
 /** The first engine job that goes wrong cancels the rest, and gives the error. */
 export async function runAttempt(
   { session, promptBudget, model }: { session: Session; promptBudget: ByteBudget; model: ServedModel },
-  { jobs, ownJobs, writer, heap }: Prepared<Reply> & { heap: ReplyHeap },
+  { jobs, ownJobs, writer, heap }: Prepared<Reply>,
   { signal: outer, onAdmitted, reservation, milestones }: AttemptOptions,
 ): Promise<Attempt> {
   const promptBytes = jobs.map(requestBytes);

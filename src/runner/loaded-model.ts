@@ -135,10 +135,9 @@ export class LoadedModel {
     const model = body.model ?? this.model.name;
     const adapter = this.#adapterNamed(model);
     if (taskOf(url) !== this.model.task) throw wrongTask(model, this.model.task, taskOf(url));
-    let heap = { replyBytes: 0, eventBytes: 0 };
     const operation = operationOf(url);
     const opening = { session: this.session, limits: this.setup.limits, model, files, signal };
-    const prepared = await operation.prepare(body, {
+    return operation.prepare(body, {
       files: await openFiles(operation.filesOf?.(body) ?? [], opening),
       prompter: this.#prompter,
       embeddingPrompter: this.#embeddingPrompter,
@@ -157,11 +156,7 @@ export class LoadedModel {
       owner,
       priority,
       onChunk: onChunk as RunOptions<AnyChunk>["onChunk"],
-      expectReply(expected) {
-        heap = expected;
-      },
     });
-    return { ...prepared, heap };
   }
 
   #adapterNamed(model: string): number | null {

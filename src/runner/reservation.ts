@@ -58,7 +58,7 @@ export class Reservation implements Disposable {
    * aborts first. A reply with many logprobs is several times smaller as the engine's events, so only those are reserved.
    */
   async take(prompts: ByteBudget, needs: Needs, signal?: AbortSignal): Promise<Gate | undefined> {
-    const { replyBytes, eventBytes } = needs;
+    const { replyBytes, eventBytes = Number.POSITIVE_INFINITY } = needs;
     if (eventBytes < replyBytes / 2) this.#events = await EVENTS.reserve(eventBytes, signal);
     else this.#reply = await REPLIES.reserve(replyBytes, signal);
     const window = promptWindow(needs, prompts.free);

@@ -66,6 +66,6 @@ OPERATIONS.push({
         return { model: context.model, tally: "I".repeat(wrote), stopped_short: wrote < text.length, usage };
       },
     };
-    return { jobs: engineJobsOf({ ...length, stream }, [prompt], context, fields), writer };
+    return { ...engineJobsOf({ ...length, stream }, [prompt], context, fields), writer };
   },
 });
