@@ -7,7 +7,13 @@ import { addonPath } from "./addon-build.js";
 import type { Link } from "./link.js";
 
 const RELAY = fileURLToPath(new URL("./relay.js", import.meta.url));
-const NODE_FLAGS = ["--max-semi-space-size=1", "--max-old-space-size=32", "--no-opt", "--v8-pool-size=1"];
+const NODE_FLAGS = [
+  "--max-semi-space-size=1",
+  "--max-old-space-size=32",
+  "--no-opt",
+  "--v8-pool-size=1",
+  "--expose-gc",
+];
 
 // One heap for all threads, and large blocks straight from the kernel. Left alone, glibc raises that
 // threshold as it sees large blocks freed, and then keeps them.

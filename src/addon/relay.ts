@@ -1,10 +1,13 @@
-// The engine process. It only moves bytes between its parent and the addon, through two fixed buffers,
-// so that no job leaves anything here for a garbage collector to find.
+// The engine process. It only moves bytes between its parent and the addon, through two fixed buffers.
 import { writeSync } from "node:fs";
 import { Socket, type SocketConstructorOpts } from "node:net";
 import { startNativeEngine } from "./addon.js";
 
 const OUTPUT_FD = 3;
+const WRITES_PER_COLLECTION = 128;
+
+const collect = gc as NodeJS.GCFunction;
+let writes = 0;
 
 /** Not `exit`, which would wait for a step that may never return. */
 function end(): void {
@@ -17,6 +20,9 @@ function relayOut(window: Buffer, length: number): void {
   } catch {
     end();
   }
+  // Node leaves a few hundred bytes of garbage for each write. V8 would let that creep over 2 MiB of fresh pages,
+  // give them back, and start again, which from outside looks like a leak.
+  if (++writes % WRITES_PER_COLLECTION === 0) collect({ type: "minor" });
 }
 
 const engine = startNativeEngine(process.argv[2] as string, relayOut, end);
@@ -26,3 +32,6 @@ new Socket({ fd: 0, writable: false, onread } as SocketConstructorOpts).on("clos
 
 // Ctrl-C and service managers signal the whole group. The parent decides when its jobs have drained.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => {});
+
+// The garbage from starting Node. Kept, it would be copied into fresh pages by the first collection above.
+collect();

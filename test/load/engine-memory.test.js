@@ -6,7 +6,7 @@ import { tableOf } from "../../bench/soak/report.js";
 import { failuresOf } from "../../bench/soak/verdict.js";
 import { readProcessMemory } from "../../dist/system/process-memory.js";
 import { importQuantized } from "../model/import-quantized.js";
-import { openSupervisor, requestOf } from "../support/engines.js";
+import { MIB, openSupervisor, requestOf } from "../support/engines.js";
 import { hybridModel, tinyAdapter, tinyMixtral, tinyModel } from "../support/models.js";
 import { until } from "../support/processes.js";
 
@@ -77,6 +77,18 @@ test("Qwen2 in AWQ stays flat under schemas and tools", { timeout: 900_000 }, as
   const { failures, table } = await runMix({ model, mix: "schemas", jobs: 1200 });
   await annotate(table);
   expect(failures).toEqual([]);
+});
+
+test("an engine process gathers no garbage, which would rise and fall by 1.6 MiB", async () => {
+  const { runner } = await openSupervisor();
+  let [lowest, rise] = [Infinity, 0];
+  for (let job = 0; job < 4000; job++) {
+    await runner.run(requestOf({ prompt: "a", max_tokens: 1 }));
+    const bytes = readProcessMemory(runner.status().enginePid).rssAnonBytes;
+    lowest = Math.min(lowest, bytes);
+    rise = Math.max(rise, bytes - lowest);
+  }
+  expect(rise).toBeLessThan(MIB / 2);
 });
 
 test("a planted heap leak fails the verdict", async () => {
