@@ -1,42 +1,16 @@
 // A cell's number format. It tells a date or a postcode from any other number, and it decides what the sheet shows.
-import { format as applyFormat, getFormatDateInfo, isValidFormat } from "numfmt";
+import {
+  format as applyFormat,
+  getFormatDateInfo,
+  getFormatFromId,
+  getFormatInfo,
+  isValidFormat,
+} from "numfmt";
 import type { TypedCell } from "../table/cell.js";
 import { cellOfIsoDate, cellOfSerial, DAYS_TO_1904, END_SERIAL, serialOf } from "./serial-dates.js";
 
-const ids = (first: number, last: number) => Array.from({ length: last - first + 1 }, (_, at) => first + at);
-const from = (first: number, codes: string[]) => codes.map((code, at) => [first + at, code] as const);
-
-/** Whole amounts and then cents, each with its losses in black and in red. */
-const amounts = (sign: string) =>
-  ["#,##0", "#,##0", "#,##0.00", "#,##0.00"].map((digits) => `${sign}${digits};(${sign}${digits})`);
-const accounts = (digits: string) => ["", "$"].map((sign) => `${sign}${digits};${sign}(${digits});${sign}-`);
-
-/**
- * The formats that a workbook names by an id alone (ECMA-376, 18.8.30), without their colours and padding.
- * A date's code varies by locale, so here it only says which parts are shown.
- */
-const BUILT_IN = new Map<number, string>([
-  ...from(1, [
-    "0",
-    "0.00",
-    "#,##0",
-    "#,##0.00",
-    ...amounts("$"),
-    "0%",
-    "0.00%",
-    "0.00E+00",
-    "# ?/?",
-    "# ??/??",
-  ]),
-  ...from(37, [...amounts(""), ...accounts("#,##0"), ...accounts("#,##0.00")]),
-  ...[14, 15, ...ids(27, 31), 36, ...ids(50, 58)].map((id) => [id, "yyyy-mm-dd"] as const),
-  ...[...ids(18, 21), ...ids(32, 35), 45, 47].map((id) => [id, "hh:mm:ss"] as const),
-  ...from(16, ["d-mmm", "mmm-yy"]),
-  [22, "yyyy-mm-dd hh:mm"],
-  [46, "[h]:mm:ss"],
-  [48, "##0.0E+0"],
-]);
-
+/** A workbook names a built-in format by its id alone (ECMA-376, 18.8.30). numfmt would guess at a higher id. */
+const LAST_BUILT_IN_ID = 58;
 /** Excel's own limit. */
 const MAX_CODE_CHARACTERS = 255;
 /** A spreadsheet shows no more, so 0.1 + 0.2 is 0.3 there. */
@@ -46,8 +20,14 @@ const GENERAL = /^(general|@)$/i;
 const ZERO_PADDED = /^(\[\$-\w+\])?0[-\\ ]*0[-0\\ ]*(;@)?$/;
 const DURATION = /\[(h+|m+|s+)\]/i;
 
+/** A built-in time is shown as the reader's locale has it, so here each is a whole time of day. */
+function builtInCode(id: number): string {
+  const code = id <= LAST_BUILT_IN_ID ? getFormatFromId(id) : "General";
+  return getFormatInfo(code).type === "time" && !DURATION.test(code) ? "hh:mm:ss" : code;
+}
+
 function codeOf(format: number | string): string {
-  const code = typeof format === "string" ? format : BUILT_IN.get(format);
+  const code = typeof format === "string" ? format : builtInCode(format);
   return code && code.length <= MAX_CODE_CHARACTERS && isValidFormat(code) ? code : "General";
 }
 
