@@ -43,6 +43,8 @@ export class NumberFormat {
   readonly #parts: ReturnType<typeof getFormatDateInfo>;
   readonly #isGeneral: boolean;
   readonly #isDuration: boolean;
+  /** Minutes and seconds with no hours, such as m:ss.00 for a lap. `#parts` takes those minutes for a month. */
+  readonly #isStopwatch: boolean;
   readonly #isZeroPadded: boolean;
   readonly #changesText: boolean;
 
@@ -55,6 +57,7 @@ export class NumberFormat {
     this.#parts = getFormatDateInfo(this.#code);
     this.#isGeneral = GENERAL.test(this.#code);
     this.#isDuration = DURATION.test(this.#code);
+    this.#isStopwatch = this.#parts.month && getFormatInfo(this.#code).type === "time";
     this.#isZeroPadded = ZERO_PADDED.test(this.#code);
     this.#changesText = this.#code.includes("@") && this.#apply("text") !== "text";
   }
@@ -70,7 +73,7 @@ export class NumberFormat {
     // The bare number would be of no use in a CSV: a postcode without its zeros, or hours as a fraction of a day.
     if (this.#isDuration || (this.#isZeroPadded && Number.isSafeInteger(value)))
       return this.#keptOn({ type: "text", text: this.#show(value), stored: value });
-    const { type } = this.#parts;
+    const type = this.#isStopwatch ? "time" : this.#parts.type;
     if (type !== "none" && value >= 0 && value < END_SERIAL) {
       const serial = this.is1904 ? value + DAYS_TO_1904 : value;
       return this.#ofMoment(cellOfSerial(type === "time" && value < 1 ? value : serial, type), serial);
@@ -93,7 +96,7 @@ export class NumberFormat {
 
   /** A whole date stays in ISO 8601, which a model cannot misread as it could 01/02/24. A part of one is as shown. */
   #ofMoment(cell: TypedCell, serial: number | undefined): TypedCell {
-    const isWhole = cell.type === "time" || (this.#parts.year && this.#parts.day);
+    const isWhole = (cell.type === "time" && !this.#isStopwatch) || (this.#parts.year && this.#parts.day);
     return showing(this.#keptOn(cell), isWhole || serial === undefined ? "" : this.#show(serial));
   }
 
