@@ -3,12 +3,12 @@
 import { appendFileSync, ftruncateSync } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { isRecord } from "../protocol/request-check.js";
+import { inTurn } from "../system/loop-turns.js";
 import { type ReplaceOptions, replaceFile } from "./line-file.js";
-import { jsonLine, readBlocks, splitLines } from "./lines.js";
+import { type ByteRange, jsonLine, readBlocks, readRange, splitLines } from "./lines.js";
 import { Progress, type RowState } from "./progress.js";
-import { indexResults, type ProgressLine, parseObject, progressLines, resultsIn } from "./progress-lines.js";
+import { indexResults, type ProgressLine, parseObject, progressLines } from "./progress-lines.js";
 import type { RowResult } from "./row.js";
-import type { RowIndex } from "./row-index.js";
 
 const FORMAT = "plateau-batch-progress";
 const VERSION = 1;
@@ -117,23 +117,18 @@ export class ProgressFile extends Progress {
 
   /** Each saved result with its row, in the input's order: all, or those of rows in one state. */
   async *entries(state?: RowState): AsyncGenerator<{ row: number; result: RowResult }> {
-    let row = -1;
-    const isWanted = (at: number) => (state ? this.stateOf(at) === state : !this.isPending(at));
-    for await (const { text } of splitLines(this.resultBlocks(state))) {
-      do row++;
-      while (!isWanted(row));
-      yield { row, result: JSON.parse(text) };
+    const resultOf = await this.reader();
+    for (let row = 0; row < this.rows; row++) {
+      const isWanted = state ? this.stateOf(row) === state : !this.isPending(row);
+      // Reads are synchronous, and Ctrl-C is seen only when the event loop turns.
+      if (isWanted) yield { row, result: await inTurn(() => resultOf(row)) };
     }
   }
 
-  /** For reading the results that are saved by now, in any order. */
-  index(): Promise<RowIndex> {
-    return indexResults(this.file, this.rows);
-  }
-
-  /** The saved results as JSONL, in blocks and in the input's order: all, or those of rows in one state. */
-  resultBlocks(state?: RowState): AsyncGenerator<Buffer> {
-    return resultsIn(this.file, this.rows, (row) => state === undefined || this.stateOf(row) === state);
+  /** Returns a function that reads the result of any row that has one by now. */
+  async reader(): Promise<(row: number) => RowResult> {
+    const index = await indexResults(this.file, this.rows);
+    return (row) => JSON.parse(readRange(this.file.fd, index.rangeOf(row) as ByteRange).toString());
   }
 
   [Symbol.asyncDispose](): Promise<void> {

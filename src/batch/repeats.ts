@@ -7,8 +7,7 @@ import type { InferenceRequest } from "../protocol/request.js";
 import type { LineFile } from "./line-file.js";
 import type { ProgressFile } from "./progress-file.js";
 import { keyText, type RequestKey } from "./request-key.js";
-import { isRejected, type Row, type RowHead, resultFor } from "./row.js";
-import type { RowIndex } from "./row-index.js";
+import { isRejected, type Row, type RowHead, type RowResult, resultFor } from "./row.js";
 
 /** `original` is the index of the row that is computed. */
 type Repeat = RowHead & { original: number; requestKey: RequestKey };
@@ -48,7 +47,7 @@ export async function copyToRepeats(
   progress: ProgressFile,
   signal: AbortSignal,
 ): Promise<number> {
-  let saved: RowIndex | undefined;
+  let resultOf: ((row: number) => RowResult) | undefined;
   let waiting = 0;
   for await (const json of repeats.lines()) {
     signal.throwIfAborted();
@@ -58,8 +57,8 @@ export async function copyToRepeats(
       waiting++;
       continue;
     }
-    saved ??= await progress.index();
-    const result = resultFor(repeat, JSON.parse(saved.read(repeat.original)));
+    resultOf ??= await progress.reader();
+    const result = resultFor(repeat, resultOf(repeat.original));
     progress.save(repeat.index, { ...result, memory: EMPTY_RECEIPT, copied: true });
   }
   return waiting;

@@ -1,5 +1,5 @@
 // Where each row is in a plan or a progress file, with 12 bytes of memory for each row.
-import { type ByteRange, type FileRange, readRange } from "./lines.js";
+import type { ByteRange, FileRange } from "./lines.js";
 
 export const BYTES_PER_ROW = Float64Array.BYTES_PER_ELEMENT + Uint32Array.BYTES_PER_ELEMENT;
 
@@ -23,12 +23,6 @@ export class RowIndex {
   rangeOf(row: number): ByteRange | undefined {
     const [start = 0, length = 0] = [this.#starts[row], this.#lengths[row]];
     return length > 0 ? { start, end: start + length } : undefined;
-  }
-
-  /** The row's JSON, or an empty string if it has none. */
-  read(row: number): string {
-    const range = this.rangeOf(row);
-    return range ? readRange(this.descriptor, range).toString() : "";
   }
 
   /** In the input's order. Rows with no range are left out. */

@@ -23,12 +23,12 @@ export interface Review {
 }
 
 async function* savedRows({ plan, repeats, progress, signal }: Review): AsyncGenerator<[AnyRow, RowResult]> {
-  const reader = await progress.index();
+  const resultOf = await progress.reader();
   for (const file of [plan, repeats]) {
     for await (const json of file.lines()) {
       signal.throwIfAborted();
       const row = parseJson(json) as AnyRow;
-      if (!progress.isPending(row.index)) yield [row, JSON.parse(reader.read(row.index))];
+      if (!progress.isPending(row.index)) yield [row, resultOf(row.index)];
     }
   }
 }

@@ -45,12 +45,12 @@ export async function* reusableResults(
   await using rowScratch = await LineFile.temporary(scratchFolder);
   const results = sortLines(resultKeys(saved, check), resultScratch);
   let next = await results.next();
-  const reader = await saved.index();
+  const resultOf = await saved.reader();
   for await (const text of sortLines(rowKeys(plan), rowScratch)) {
     const [digest = "", , start, end] = text.split("\t");
     while (!next.done && next.value < digest) next = await results.next();
     if (next.done || !next.value.startsWith(digest)) continue;
-    const result: RowResult = JSON.parse(reader.read(Number(next.value.split("\t")[1])));
+    const result = resultOf(Number(next.value.split("\t")[1]));
     next = await results.next();
     const { index, line, custom_id, requestKey } = plan.read({ start: Number(start), end: Number(end) });
     if (requestKey && isValidUnder(result, requestKey))
