@@ -1,7 +1,5 @@
 // Reads what is needed of a long result, such as its status and usage, without parsing it. All that makes a reply
 // long is in its lists, so the JSON is scanned once with every list left empty.
-import type { FileHandle } from "node:fs/promises";
-import { type ByteRange, placedLines, readBlocks } from "./lines.js";
 
 const [SPACE, QUOTE, BACKSLASH, OPEN_LIST, CLOSE_LIST] = Buffer.from(' "\\[]');
 
@@ -35,12 +33,8 @@ export class Outline {
   }
 }
 
-/** A file's whole lines. The text of a long one is its outline. */
-export async function* outlinedLines(file: FileHandle): AsyncGenerator<ByteRange & { text: string }> {
-  for await (const { text, start, end, ended } of placedLines(file)) {
-    if (!ended) return;
-    const outline = new Outline();
-    if (text === undefined) for await (const block of readBlocks(file, { start, end })) outline.add(block);
-    yield { text: text ?? outline.text, start, end };
-  }
+export async function outlineOf(blocks: AsyncIterable<Buffer>): Promise<string> {
+  const outline = new Outline();
+  for await (const block of blocks) outline.add(block);
+  return outline.text;
 }

@@ -1,8 +1,8 @@
 // Reads the lines in which a batch's results are saved, in the order that the rows ended.
 import type { FileHandle } from "node:fs/promises";
 import { isRecord } from "../protocol/request-check.js";
-import { type ByteRange, copyLines } from "./lines.js";
-import { outlinedLines } from "./outline.js";
+import { type ByteRange, copyLines, placedLines, readBlocks } from "./lines.js";
+import { outlineOf } from "./outline.js";
 import type { RowResult } from "./row.js";
 import { RowIndex } from "./row-index.js";
 
@@ -22,13 +22,14 @@ export function parseObject(text: string): Record<string, unknown> {
   }
 }
 
-/** Whole lines. One that a power cut filled with rubbish has no `line`, so its row runs again. */
+/** Whole lines, and of a long one its outline. One that a power cut filled with rubbish has no `line`, so its row runs again. */
 export async function* progressLines(
   file: FileHandle,
   rows: number,
 ): AsyncGenerator<ByteRange & { line?: ProgressLine }> {
-  for await (const { text, start, end } of outlinedLines(file)) {
-    const value = parseObject(text);
+  for await (const { text, start, end, ended } of placedLines(file)) {
+    if (!ended) return;
+    const value = parseObject(text ?? (await outlineOf(readBlocks(file, { start, end }))));
     const isRow = Number.isInteger(value.row) && Number(value.row) >= 0 && Number(value.row) < rows;
     const isResult = isRow && (value.result === null || isRecord(value.result));
     const isValid = isResult || "note" in value || Array.isArray(value.outputs);
