@@ -1,4 +1,5 @@
 // Reads files as lines, in bounded memory. A line ends at one byte, never at a Unicode separator.
+import { createHash } from "node:crypto";
 import { readSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { setImmediate } from "node:timers/promises";
@@ -46,6 +47,19 @@ export async function* readBlocks(
     position += bytesRead;
     yield buffer.subarray(0, bytesRead);
   }
+}
+
+/** Their SHA-256, in hex. */
+export async function digestOf(
+  blocks: AsyncIterable<Buffer> | Buffer[],
+  signal?: AbortSignal,
+): Promise<string> {
+  const hash = createHash("sha256");
+  for await (const block of blocks) {
+    signal?.throwIfAborted();
+    hash.update(block);
+  }
+  return hash.digest("hex");
 }
 
 export async function* splitLines(

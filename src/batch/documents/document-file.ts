@@ -1,5 +1,4 @@
 // Opens one document: a text, a picture or a PDF. Whatever is wrong with it is a PlateauError, for its row.
-import { createHash } from "node:crypto";
 import { existsSync, lstatSync, statSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { extname } from "node:path";
@@ -12,7 +11,7 @@ import { type OpenOptions, openSeekable } from "../input/input-file.js";
 import { isLocal } from "../input/paths.js";
 import { headOf, isNamedAsOfficeFile, isNamedAsPicture, pictureFormatOf } from "../input/picture-kind.js";
 import { TextFile } from "../input/text-file.js";
-import { readBlocks } from "../lines.js";
+import { digestOf, readBlocks } from "../lines.js";
 import { unreadable } from "../table/records.js";
 
 /** These are read whole. A PDF is read in ranges. */
@@ -64,12 +63,7 @@ async function identify(handle: FileHandle, path: string, { encoding, signal }: 
     return TextFile.of(handle, encoding);
   }
   if (format !== "pdf") checkSize("picture", bytes);
-  const hash = createHash("sha256");
-  for await (const block of readBlocks(handle)) {
-    signal.throwIfAborted();
-    hash.update(block);
-  }
-  const digest = hash.digest("base64url");
+  const digest = Buffer.from(await digestOf(readBlocks(handle), signal), "hex").toString("base64url");
   return { path, format, digest, handle, bytes, [Symbol.asyncDispose]: () => handle.close() };
 }
 

@@ -1,13 +1,12 @@
 // Opens one of the command's inputs. A pipe, a file in S3 or a gzip file is first copied to a scratch file, as readers
 // go over an input more than once.
-import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { type FileHandle, open, stat } from "node:fs/promises";
 import { addAbortSignal, pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { isS3 } from "../../store/s3/address.js";
 import { LineFile } from "../line-file.js";
-import { readBlocks } from "../lines.js";
+import { digestOf, readBlocks } from "../lines.js";
 import { damaged, type Records, unreadable } from "../table/records.js";
 import { UnpackLimit } from "../table/unpack-limit.js";
 import { StringStore } from "../xlsx/string-store.js";
@@ -96,11 +95,9 @@ async function binaryFile(
   options: OpenOptions,
   limit: UnpackLimit,
 ): Promise<BinaryFile> {
-  const hash = createHash("sha256");
-  for await (const block of readBlocks(file)) hash.update(block);
   let strings: StringStore | undefined;
   return {
-    digest: hash.digest("hex"),
+    digest: await digestOf(readBlocks(file), options.signal),
     // Each format's libraries are loaded only for a file of that format.
     async records(fields) {
       if (kindOf(file) === "parquet") {

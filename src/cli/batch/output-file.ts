@@ -1,10 +1,9 @@
 // Writes the output, and never over a file that someone has edited or put in its place. The progress file has the digest
 // of what the command last wrote.
-import { createHash, type Hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { replaceFile } from "../../batch/line-file.js";
-import { readBlocks } from "../../batch/lines.js";
+import { digestOf, readBlocks } from "../../batch/lines.js";
 import type { ProgressFile } from "../../batch/progress-file.js";
 import type { Destination } from "./destination.js";
 
@@ -21,9 +20,8 @@ export interface OutputFile {
 
 /** A file's digest, or none if there is nothing to lose. An empty file is what mktemp leaves. */
 export async function digestsOfBlocks(blocks: AsyncIterable<Buffer> | Buffer[]): Promise<string[]> {
-  let hash: Hash | undefined;
-  for await (const block of blocks) hash = (hash ?? createHash("sha256")).update(block);
-  return hash ? [hash.digest("hex")] : [];
+  const digest = await digestOf(blocks);
+  return digest === (await digestOf([])) ? [] : [digest];
 }
 
 export async function digestsOf(path: string): Promise<string[]> {

@@ -1,10 +1,9 @@
 // The copy in S3 of a run's progress file, from which any machine can resume. S3 cannot append, so the copy is a row of
 // numbered segments. Each is written only if its number is free, so of two runs on one output, one stops.
-import { createHash } from "node:crypto";
 import { existsSync, fstatSync, statSync } from "node:fs";
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { draftOf } from "../../batch/line-file.js";
-import { type ByteRange, readBlocks } from "../../batch/lines.js";
+import { type ByteRange, digestOf, readBlocks } from "../../batch/lines.js";
 import { errorCode } from "../../protocol/errors.js";
 import type { S3Bucket } from "../../store/s3/bucket.js";
 import { repeat } from "../../system/repeat.js";
@@ -15,12 +14,6 @@ const MAX_SEGMENTS = 256;
 const DIGITS = 10;
 /** Only a header starts so. A segment that starts with a header replaces all before it. */
 const HEADER_START = '{"format":';
-
-async function digestOf(blocks: AsyncIterable<Buffer>): Promise<string> {
-  const hash = createHash("sha256");
-  for await (const block of blocks) hash.update(block);
-  return hash.digest("hex");
-}
 
 async function startsWith(path: string, other: FileHandle): Promise<boolean> {
   if (!existsSync(path)) return false;
