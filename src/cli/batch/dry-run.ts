@@ -1,16 +1,14 @@
 // --dry-run: counts the rows, their prompt tokens, and how many of those sharing saves. It reads no weights.
 import { tmpdir } from "node:os";
 import { TOO_LONG } from "../../batch/answers.js";
-import { trialRequest } from "../../batch/input/requests.js";
 import { isRejected } from "../../batch/row.js";
 import { count } from "../../batch/table/wording.js";
 import { PlateauError } from "../../protocol/errors.js";
-import { cannotSee } from "../../protocol/files.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
 import type { Backend } from "./backend.js";
 import { estimate } from "./estimate.js";
 import { InputScan, type Source } from "./input-scan.js";
-import type { LocalEngine } from "./local-engine.js";
+import { checkModel, type LocalEngine } from "./local-engine.js";
 import { modelRenamer } from "./model-name.js";
 import { withAdvice } from "./too-long.js";
 
@@ -22,42 +20,36 @@ interface TokenCount {
 /** The rows are sorted, so a prompt shares its longest prefix with the one just before it. */
 async function countTokens(scan: InputScan, engine: LocalEngine): Promise<TokenCount> {
   const { meter, signal, settings, pages } = scan.source;
-  const prompts = await engine.openWithoutWeights();
+  await using prompts = await engine.openWithoutWeights();
   const useLoadedModel = modelRenamer(prompts.model, meter);
   const total = { promptTokens: 0, savedTokens: 0 };
   let previous: { model: string; tokens: ArrayLike<number> } | undefined;
-  try {
-    if (pages && !prompts.model.sees) throw cannotSee(prompts.model.name);
-    const trial = trialRequest(settings);
-    // Until a question has been answered once, its request also has a prompt for an empty text. Rows do not repeat that.
-    const emptyPrompts = trial ? await prompts.promptTokens(trial) : [];
-    const isOwn = (tokens: Int32Array) =>
-      !emptyPrompts.some((empty) => commonPrefixLength(empty, tokens) === tokens.length);
-    for await (const row of scan.plan.rows()) {
-      signal.throwIfAborted();
-      if (isRejected(row)) continue;
-      const { request } = scan.plan.read(row);
-      useLoadedModel(request);
-      const model = request.body.model ?? prompts.model.name;
-      try {
-        for (const tokens of (await prompts.promptTokens(request, { files: pages?.find })).filter(isOwn)) {
-          const canShare = engine.options.prefixSharing !== false && previous?.model === model;
-          const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
-          total.promptTokens += tokens.length;
-          // The last token is always computed, since its logits start the answer.
-          total.savedTokens += Math.min(shared, tokens.length - 1);
-          previous = { model, tokens };
-        }
-      } catch (error) {
-        if (!(error instanceof PlateauError) || error.status >= 500) throw error;
-        const { code, message } = error;
-        scan.addBadRow(row, code === TOO_LONG ? withAdvice(message, settings) : message);
+  // Until a question has been answered once, its request also has a prompt for an empty text. Rows do not repeat that.
+  const emptyPrompts = await checkModel(prompts, scan.source);
+  const isOwn = (tokens: Int32Array) =>
+    !emptyPrompts.some((empty) => commonPrefixLength(empty, tokens) === tokens.length);
+  for await (const row of scan.plan.rows()) {
+    signal.throwIfAborted();
+    if (isRejected(row)) continue;
+    const { request } = scan.plan.read(row);
+    useLoadedModel(request);
+    const model = request.body.model ?? prompts.model.name;
+    try {
+      for (const tokens of (await prompts.promptTokens(request, { files: pages?.find })).filter(isOwn)) {
+        const canShare = engine.options.prefixSharing !== false && previous?.model === model;
+        const shared = previous && canShare ? commonPrefixLength(previous.tokens, tokens) : 0;
+        total.promptTokens += tokens.length;
+        // The last token is always computed, since its logits start the answer.
+        total.savedTokens += Math.min(shared, tokens.length - 1);
+        previous = { model, tokens };
       }
+    } catch (error) {
+      if (!(error instanceof PlateauError) || error.status >= 500) throw error;
+      const { code, message } = error;
+      scan.addBadRow(row, code === TOO_LONG ? withAdvice(message, settings) : message);
     }
-    return total;
-  } finally {
-    await prompts.close();
   }
+  return total;
 }
 
 /**

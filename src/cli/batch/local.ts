@@ -1,12 +1,9 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { runOnEngine } from "../../batch/engine-executor.js";
-import { trialRequest } from "../../batch/input/requests.js";
-import { cannotSee } from "../../protocol/files.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
 import { type Backend, readingOf, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
-import type { Source } from "./input-scan.js";
-import type { LocalEngine } from "./local-engine.js";
+import { checkModel, type LocalEngine } from "./local-engine.js";
 import { modelRenamer } from "./model-name.js";
 
 const SHOW_EVERY_MS = 250;
@@ -26,24 +23,14 @@ async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
   }
 }
 
-/** Refuses at once what would fail every row. */
-async function checkModel(engine: LocalEngine, { settings, pages }: Source): Promise<void> {
-  const trial = trialRequest(settings);
-  if (!trial && !pages) return;
-  const prompts = await engine.openWithoutWeights();
-  try {
-    if (pages && !prompts.model.sees) throw cannotSee(prompts.model.name);
-    if (trial) await prompts.promptTokens(trial);
-  } finally {
-    await prompts.close();
-  }
-}
-
 export function localBackend(engine: LocalEngine): Backend {
   return {
     async prepare(source) {
       const setup = await engine.setup();
-      await checkModel(engine, source);
+      if (source.settings.questions || source.pages) {
+        await using prompts = await engine.openWithoutWeights();
+        await checkModel(prompts, source);
+      }
       const [model, ...adapters] = setup.files.map((file) => file.fingerprint);
       // The context and the limits are left out, so that raising one and adding --retry-failed cures rows that were too long.
       return {
