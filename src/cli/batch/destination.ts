@@ -26,6 +26,11 @@ export interface Destination extends AsyncDisposable {
   scratch: string;
 }
 
+/** The paths of an output, and of the files that a run keeps beside it. */
+export function pathsAround(output: string): Pick<Destination, "output" | "progress" | "scratch"> {
+  return { output, progress: `${output}.progress`, scratch: `${output}.progress.upload` };
+}
+
 /** A listening socket ends with its process however that ends, so this lock is never stale and never waits. */
 export async function lock(output: string, name = output): Promise<AsyncDisposable> {
   const socket = `plateau-batch-${hash("sha256", output).slice(0, 16)}.sock`;
@@ -71,8 +76,7 @@ export async function claimDestination(paths: string[], name: string, restart = 
   const folders = paths.filter((path) => statSync(path, { throwIfNoEntry: false })?.isDirectory());
   const around = folders.find((path) => output.startsWith(realpathSync(path) + sep));
   if (around) throw new Error(`${name} would be part of the input ${around}. Put it outside that folder.`);
-  const progress = `${output}.progress`;
-  const scratch = `${progress}.upload`;
+  const { progress, scratch } = pathsAround(output);
   for (const path of [output, progress, scratch].flatMap((each) => [each, draftOf(each)]))
     await refuseToDestroy(inputs, path);
   await access(dirname(output), constants.W_OK);
@@ -87,12 +91,5 @@ export async function scratchDestination(): Promise<Destination> {
   const folder = await mkdtemp(join(tmpdir(), "plateau-batch-"));
   const output = join(folder, "output");
   const remove = () => rm(folder, { recursive: true, force: true });
-  return {
-    name: output,
-    output,
-    file: outputAt(output),
-    progress: `${output}.progress`,
-    scratch: `${output}.upload`,
-    [Symbol.asyncDispose]: remove,
-  };
+  return { name: output, ...pathsAround(output), file: outputAt(output), [Symbol.asyncDispose]: remove };
 }

@@ -4,11 +4,12 @@ import { usesField } from "../../batch/documents/records.js";
 import { among } from "../../batch/input/paths.js";
 import { draftOf } from "../../batch/line-file.js";
 import { fieldsOf } from "../../batch/table/template.js";
+import { pathsAround } from "./destination.js";
 import type { BatchFlags } from "./flag-values.js";
 import type { Source } from "./input-scan.js";
 
 function writtenFiles({ output, report }: BatchFlags): string[] {
-  const ofOutput = output === undefined ? [] : [output, `${output}.progress`, `${output}.progress.upload`];
+  const ofOutput = output === undefined ? [] : Object.values(pathsAround(output));
   return [...ofOutput, report ?? []].flat().flatMap((path) => [path, draftOf(path)]);
 }
 
@@ -30,7 +31,8 @@ export async function withDocuments(source: Source, flags: BatchFlags): Promise<
   );
   const ownFiles = [...writtenFiles(flags), ...settingsFiles];
   // When a run goes on, the shell's own `*` names its output too. The progress file tells that from a slip.
-  const isResumed = source.inputs.some(among([`${flags.output}.progress`]));
+  const isResumed =
+    flags.output !== undefined && source.inputs.some(among([pathsAround(flags.output).progress]));
   const isOwn = among(isResumed ? ownFiles : settingsFiles);
   const inputs = source.inputs.filter((input) => !isOwn(input));
   const documents = await findDocuments({ ...source, inputs, ownFiles, isForced: flags.documents });

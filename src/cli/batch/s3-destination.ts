@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { locate, openBucket } from "../../batch/input/s3-files.js";
 import type { S3Bucket } from "../../store/s3/bucket.js";
 import { defaultCacheDir } from "../../system/cache-dir.js";
-import { type Destination, hasNoProgress, lock } from "./destination.js";
+import { type Destination, hasNoProgress, lock, pathsAround } from "./destination.js";
 import { digestsOfBlocks, type OutputFile } from "./output-file.js";
 import { ProgressCopy } from "./progress-copy.js";
 
@@ -46,18 +46,18 @@ export async function claimS3Destination(
 
   const id = hash("sha256", JSON.stringify([await found.endpoint(), found.name, key])).slice(0, 32);
   const folder = join(defaultCacheDir(), "batches", id);
-  const output = join(folder, "output");
-  const progress = `${output}.progress`;
+  const { output, progress, scratch } = pathsAround(join(folder, "output"));
+  const progressFolder = `${key}.progress/`;
   const bucket = await openBucket(found.name, { spoolFolder: folder });
-  const copy = new ProgressCopy(bucket, `${key}.progress/`, progress);
+  const copy = new ProgressCopy(bucket, progressFolder, progress);
   const held = await lock(id, name);
   let isRestored = false;
   const destination: Destination = {
     name,
     output,
     progress,
-    scratch: `${progress}.upload`,
-    file: outputIn(bucket, key, `${key}.progress/`),
+    scratch,
+    file: outputIn(bucket, key, progressFolder),
     copy,
     async [Symbol.asyncDispose]() {
       await using _held = held;
