@@ -45,12 +45,10 @@ interface Upload {
 
 /** The work, and the server that does it. */
 type Run = Work & Pick<Source, "pages" | "limits"> & { server: Connection; weights: ServerWeights };
+type Caller = Pick<Run, "server" | "meter" | "signal">;
 
 /** Retries through an outage. An address that has never answered is more likely wrong than down, so it gets one try. */
-function retrying<T>(
-  { server, meter, signal }: Pick<Run, "server" | "meter" | "signal">,
-  action: () => Promise<T>,
-) {
+function retrying<T>({ server, meter, signal }: Caller, action: () => Promise<T>) {
   let outageStart: number | undefined;
   function onRetry(error: Error): void {
     if (!server.hasAnswered) throw error;
@@ -61,10 +59,11 @@ function retrying<T>(
   return withRetries(action, { ...EVERY_SECOND, statuses: [429, 500, 502, 503, 504], signal, onRetry });
 }
 
-async function listModels(run: Pick<Run, "server" | "meter" | "signal">): Promise<ModelInfo[]> {
-  const { server, signal } = run;
-  return (await retrying(run, () => server.json<Page<ModelInfo>>("GET", "/models", { signal }))).data;
+function call<T>(caller: Caller, method: string, path: string, body?: object): Promise<T> {
+  return retrying(caller, () => caller.server.json<T>(method, path, { signal: caller.signal, body }));
 }
+
+const listModels = async (caller: Caller) => (await call<Page<ModelInfo>>(caller, "GET", "/models")).data;
 
 /** A request's key has this release's version of the prompt, so an answer to another wording cannot be saved under it. */
 function checkWording(reply: AnyReply | undefined): void {
@@ -77,17 +76,11 @@ function checkWording(reply: AnyReply | undefined): void {
 /** One direct call. With no worker up it is left out, as a batch can wait for one. */
 async function checkQuestions(server: Connection, weights: ServerWeights, source: Source): Promise<void> {
   const request = trialRequest(source.settings);
+  if (!request) return;
   const named = source.settings.defaults.model as string | undefined;
-  const model = request && weights.nameFor(named ?? taskOf(request.url));
-  if (
-    !request ||
-    !weights.served.some(({ id, system_fingerprints: live }) => id === model && live.length > 0)
-  )
-    return;
-  const call = { signal: source.signal, body: { ...request.body, model } };
-  checkWording(
-    await retrying({ ...source, server }, () => server.json<AnyReply>("POST", "/systemone", call)),
-  );
+  const model = weights.nameFor(named ?? taskOf(request.url));
+  if (!weights.served.some(({ id, system_fingerprints: live }) => id === model && live.length > 0)) return;
+  checkWording(await call({ ...source, server }, "POST", "/systemone", { ...request.body, model }));
 }
 
 /** Names the row and its request, since a later run that collects the answer may have read the input in another way. */
@@ -115,7 +108,7 @@ async function inlinePages(row: ReadyRow, { pages, limits, save }: Run): Promise
 
 /** A batch has one endpoint, so this takes the pending rows that share the first one's. */
 async function upload(run: Run): Promise<Upload | undefined> {
-  const { server, weights, plan, progress, destination, signal } = run;
+  const { weights, plan, progress, destination, signal } = run;
   const uploadPath = destination.scratch;
   let endpoint = "";
   async function* lines() {
@@ -145,9 +138,7 @@ async function upload(run: Run): Promise<Upload | undefined> {
     const form = new FormData();
     form.set("purpose", "batch");
     form.set("file", await openAsBlob(uploadPath), "rows.jsonl");
-    const { id } = await retrying(run, () =>
-      server.json<{ id: string }>("POST", "/files", { signal, body: form }),
-    );
+    const { id } = await call<{ id: string }>(run, "POST", "/files", form);
     return { input_file_id: id, endpoint };
   } finally {
     await rm(uploadPath, { force: true });
@@ -169,7 +160,7 @@ async function follow(run: Run, id: string): Promise<BatchObject> {
   const before = readingOf(run);
   try {
     for (; ; await sleep(POLL_MS, null, { signal })) {
-      const batch = await retrying(run, () => server.json<BatchObject>("GET", `/batches/${id}`, { signal }));
+      const batch = await call<BatchObject>(run, "GET", `/batches/${id}`);
       if (isFinal(batch.status)) return batch;
       const { request_counts: counts, usage } = batch;
       meter.show({
@@ -272,10 +263,9 @@ export function remoteBackend(url: string, apiKey: string | undefined, model: st
       weights.served = await listModels(run).catch(fail);
       const named = model ?? weights.nameFor(taskOf(urlOf(source.settings)));
       async function count(prompt: string): Promise<number> {
-        const call = { signal: source.signal, body: { model: named, prompt, add_special_tokens: false } };
+        const body = { model: named, prompt, add_special_tokens: false };
         // This route is beside /v1, as in vLLM.
-        return (await retrying(run, () => server.json<{ count: number }>("POST", "/../tokenize", call)))
-          .count;
+        return (await call<{ count: number }>(run, "POST", "/../tokenize", body)).count;
       }
       return { count: (text) => count(text).catch(fail), async [Symbol.asyncDispose]() {} };
     },
