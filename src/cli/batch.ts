@@ -37,19 +37,16 @@ function interruption(): AbortSignal {
 async function run(given: Source, wanted: Settings, flags: Flags, model: string | undefined) {
   const { server, apiKey, output } = flags;
   const engine = server ? undefined : new LocalEngine(engineOptionsFrom(flags), given.signal);
-  const backend = () => (engine ? localBackend(engine) : remoteBackend(server as string, apiKey, model));
-  const source = await withDocuments(
-    { ...given, openTokenizer: () => backend().openTokenizer(given) },
-    flags,
-  );
+  const backend = engine ? localBackend(engine) : remoteBackend(server as string, apiKey, model);
+  const source = await withDocuments({ ...given, openTokenizer: () => backend.openTokenizer(given) }, flags);
   if (flags.dryRun || flags.estimate) {
-    const { report, failed } = await dryRun(source, engine, flags.estimate ? backend() : undefined);
+    const { report, failed } = await dryRun(source, engine, flags.estimate ? backend : undefined);
     console.log(report);
     return failed;
   }
   if (output === undefined && flags.limit === undefined)
     throw new Error("Name the output with -o, or add --limit or --dry-run.");
-  return runBatch(source, wanted, backend(), flags);
+  return runBatch(source, wanted, backend, flags);
 }
 
 async function action(inputs: string[], flags: Flags, command: Command): Promise<void> {

@@ -13,7 +13,7 @@ export interface Work extends LocalBatch {
 }
 
 export interface RowRunner extends AsyncDisposable {
-  /** Saves a result for every pending row of the plan, unless it throws or is aborted. */
+  /** Saves a result for every pending row of the plan, or else throws. */
   run(work: Work): Promise<void>;
 }
 

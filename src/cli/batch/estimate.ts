@@ -4,7 +4,7 @@ import { Plan } from "../../batch/plan.js";
 import { ProgressFile } from "../../batch/progress-file.js";
 import { isRejected } from "../../batch/row.js";
 import { count, rowCount } from "../../batch/table/wording.js";
-import { type Backend, type RowRunner, rowsLeft, type Work } from "./backend.js";
+import type { Backend, RowRunner, Work } from "./backend.js";
 import { scratchDestination } from "./destination.js";
 import type { InputScan } from "./input-scan.js";
 import { formatTime } from "./meter.js";
@@ -46,8 +46,6 @@ async function timeSample(runner: RowRunner, scan: InputScan, size: number) {
   const work = { plan, unplanned: scan.total - rows, progress, save, destination, meter, signal };
   const startedAt = performance.now();
   await runner.run(work);
-  signal.throwIfAborted();
-  if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
   return { rows, failed: progress.tally.failed, ms: performance.now() - startedAt };
 }
 

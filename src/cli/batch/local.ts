@@ -1,7 +1,7 @@
 // Runs rows on a supervised engine of the command's own, so that an engine's crash costs no run.
 import { runOnEngine } from "../../batch/engine-executor.js";
 import { Supervisor } from "../../runner/supervisor/supervisor.js";
-import { type Backend, readingOf, type Work } from "./backend.js";
+import { type Backend, readingOf, rowsLeft, type Work } from "./backend.js";
 import { THE_MODEL } from "./identity.js";
 import { checkModel, type LocalEngine } from "./local-engine.js";
 import { modelRenamer } from "./model-name.js";
@@ -18,6 +18,8 @@ async function runWithMeter(runner: Supervisor, work: Work): Promise<void> {
   try {
     show();
     await runOnEngine(work, runner, modelRenamer(runner.model, work.meter));
+    work.signal.throwIfAborted();
+    if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
   } finally {
     clearInterval(timer);
   }

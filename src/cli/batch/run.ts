@@ -74,7 +74,6 @@ export async function runBatch(
       await using runner = await backend.open(scan.source);
       await runner.run(work);
     }
-    if (rowsLeft(work) > 0) throw new Error("The engine stopped.");
     await copyToRepeats(repeats, progress, signal);
     await saveProgress(destination, progress);
 
