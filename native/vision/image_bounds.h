@@ -16,6 +16,8 @@ struct ImageBounds {
   static constexpr int kMostSide = 8192;
   // So is a larger image, unless the projector can use more. A page of A4 at 200 dpi fits.
   static constexpr int64_t kUsualPixels = int64_t{1} << 22;
+  // An image may have one side this many times the other, however low the limit of tokens is.
+  static constexpr int kUsualRatio = 16;
 
   int tokens = 0;
   int tile_tokens = 0;
@@ -62,12 +64,12 @@ inline std::unique_ptr<TiledImage> try_cut(const Projector& projector, ImageSize
 // For each length of one side, it tries the image that has just `tokens`, and a large one.
 inline ImageBounds bounds_of(const Projector& projector, int tokens) {
   const int unit = projector.facts().token_side;
+  // A thinner image can pass the limit, since its short side is rounded up to a token. The tower refuses it.
+  const int64_t most_ratio = std::max(tokens, ImageBounds::kUsualRatio);
   ImageBounds bounds;
   const auto probe = [&](int side, int64_t other_side) {
     const int other = static_cast<int>(std::clamp<int64_t>(other_side, 1, ImageBounds::kMostSide));
-    // So thin an image can pass the limit, since its short side is rounded up to a token. The tower refuses
-    // it.
-    if (std::max(side, other) > int64_t{tokens} * std::min(side, other)) return;
+    if (std::max(side, other) > most_ratio * std::min(side, other)) return;
     for (const ImageSize size : {ImageSize{side, other}, ImageSize{other, side}}) {
       if (const auto image = try_cut(projector, size, nullptr)) bounds.include(size, *image);
     }
@@ -80,15 +82,15 @@ inline ImageBounds bounds_of(const Projector& projector, int tokens) {
 }
 
 // Lowers the projector's own limit until no image takes more than `most_tokens`. Some add tokens between rows
-// or tiles, and so need a lower one. The bounds are above `most_tokens` if the projector cannot go so low.
+// or tiles, and so need a lower one. If none is low enough, the bounds are those of a limit of `most_tokens`.
 inline ImageBounds limit_images(Projector& projector, int most_tokens) {
-  for (int tokens = most_tokens;;) {
+  for (int tokens = most_tokens; tokens > 0;) {
     tokens = projector.limit_tokens(tokens);
     const ImageBounds bounds = bounds_of(projector, tokens);
     if (bounds.tokens <= most_tokens) return bounds;
     tokens = std::min(tokens * 7 / 8, tokens * most_tokens / bounds.tokens);
-    if (tokens == 0) return bounds;
   }
+  return bounds_of(projector, projector.limit_tokens(most_tokens));
 }
 
 }  // namespace plateau

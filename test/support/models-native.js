@@ -2,7 +2,7 @@
 import { mkdir, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { generatedModel, hybridModel, quantizedModel, t5Model, tinyAdapter } from "./models.js";
-import { generatedProjector } from "./projectors.js";
+import { generatedProjector, modelWithTileTokens } from "./projectors.js";
 import { seeingModel } from "./seeing-models.js";
 
 const GROUPED = { width: 128, heads: 4, kvHeads: 2 };
@@ -69,18 +69,21 @@ const MODELS = {
   ),
 };
 
-const withProjector = async (kind, projectorKind) => ({
-  ...(await seeingModel(kind)),
-  projectorPath: await generatedProjector(projectorKind),
+const withProjector = async (model, kind) => ({
+  ...(await model),
+  projectorPath: await generatedProjector(kind),
 });
 const SEEING_MODELS = {
   smolvlm: () => seeingModel("smolvlm"),
   smolvlm_bf16: () => seeingModel("smolvlm", "BF16"),
   qwen35_vision: () => seeingModel("qwen35"),
   qwen35_vision_bf16: () => seeingModel("qwen35", "BF16"),
-  siglip: () => withProjector("smolvlm", "janus_pro"),
-  pixtral: () => withProjector("smolvlm", "pixtral"),
-  qwen25_vision: () => withProjector("qwen35", "qwen2.5vl_merger"),
+  siglip: () => withProjector(seeingModel("smolvlm"), "janus_pro"),
+  pixtral: () => withProjector(seeingModel("smolvlm"), "pixtral"),
+  qwen25_vision: () => withProjector(seeingModel("qwen35"), "qwen2.5vl_merger"),
+  internvl: () => withProjector(seeingModel("smolvlm"), "internvl"),
+  lfm2_vision: () => withProjector(modelWithTileTokens(), "lfm2"),
+  minicpm: () => withProjector(modelWithTileTokens(), "resampler"),
 };
 
 /** Fills the folder with a link to each, as NAME.gguf, and to its projector as NAME_projector.gguf. */

@@ -148,7 +148,8 @@ TEST_P(TowerTest, PlansWithoutWeightsTheBuffersThatItThenHoldsForAnyImage) {
 
 TEST_P(TowerTest, KeepsEveryImageWithinItsLimitOfTokens) {
   Dice dice(4);
-  for (const int limit : {64, 80, 101, 300, 2048}) {
+  for (const int limit : {16, 64, 80, 101, 300, 2048}) {
+    if (limit < 64 && GetParam() == "siglip") continue;
     const SeeingModel model(GetParam(), 1, 64, limit, Weights::Mode::kEstimate);
     const VisionFacts facts = model.tower.facts();
     EXPECT_LE(facts.most_tokens, limit);
@@ -171,6 +172,45 @@ INSTANTIATE_TEST_SUITE_P(, TowerTest,
                          testing::Values("smolvlm", "smolvlm_bf16", "qwen35_vision", "qwen35_vision_bf16",
                                          "siglip", "pixtral", "qwen25_vision"),
                          [](const auto& test) { return test.param; });
+
+TEST(Tower, UsesAllOfALimitThatIsNoMoreThanItEnlargesASmallImageTo) {
+  const SeeingModel model("qwen25_vision", 1, 64, 64, Weights::Mode::kEstimate);
+  EXPECT_EQ(embeddings_of(model.tower.layout({1000, 1000})), 64);
+}
+
+// A kind that has no setting for fewer tiles, and the most tokens that an image takes of it.
+class FixedTilesTest : public testing::TestWithParam<std::pair<std::string, int>> {};
+
+TEST_P(FixedTilesTest, TakesEveryUsualImageAtItsOwnSizesWhenNoLimitIsGiven) {
+  const auto [name, most_tokens] = GetParam();
+  SeeingModel model(name, 2, 64);
+  EXPECT_EQ(model.tower.facts().most_tokens, most_tokens);
+  Dice dice(5);
+  for (int image = 0; image < 2000; ++image) {
+    const ImageSize size{dice.between(128, 2048), dice.between(128, 2048)};
+    ASSERT_FALSE(model.tower.layout(size).tiles.empty()) << size.width << " x " << size.height;
+  }
+  const ImageSize size{333, 150};
+  const std::vector<uint8_t> rgb = noise(size, dice);
+  const std::vector<float> ours = model.encode(size, rgb);
+  const std::vector<float> plain = plain_embeddings(name, size, rgb);
+  ASSERT_EQ(ours.size(), plain.size());
+  EXPECT_LT(relative_error(ours, plain), 0.002);
+}
+
+TEST_P(FixedTilesTest, RefusesALimitThatOnlySomeShapesCouldKeep) {
+  const auto [name, most_tokens] = GetParam();
+  const ProjectorSource projector{model_path(name + "_projector"), VISION_PLUGIN, most_tokens * 7 / 8};
+  const Weights weights({.path = model_path(name), .projector = projector}, Weights::Mode::kEstimate,
+                        kNeverAbandoned);
+  EXPECT_TRUE(
+      weights.facts().vision_problem.ends_with("needs " + std::to_string(most_tokens) + " for some images."));
+}
+
+INSTANTIATE_TEST_SUITE_P(, FixedTilesTest,
+                         testing::Values(std::pair("internvl", 13 * 256), std::pair("lfm2_vision", 11 * 256),
+                                         std::pair("minicpm", 10 * 64)),
+                         [](const auto& test) { return test.param.first; });
 
 }  // namespace
 }  // namespace plateau

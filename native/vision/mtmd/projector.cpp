@@ -33,11 +33,11 @@ class MtmdProjector final : public Projector {
     if (context_.ctx_v == nullptr) throw std::runtime_error("it has no vision encoder.");
     // Otherwise mtmd would size the buffers again, for the first image.
     clip().is_allocated = true;
-    const clip_hparams& sizes = clip().model.hparams;
+    own_sizes_ = clip().model.hparams;
     const bool has_own_positions = type() == PROJECTOR_TYPE_HUNYUANVL || type() == PROJECTOR_TYPE_MINICPMV4_7;
     facts_ = {PROJECTOR_TYPE_NAMES.at(type()),
               !mtmd_decode_use_non_causal(&context_, nullptr) && !has_own_positions,
-              clip_n_mmproj_embd(&clip()), sizes.patch_size * std::max(1, sizes.n_merge),
+              clip_n_mmproj_embd(&clip()), own_sizes_.patch_size * std::max(1, own_sizes_.n_merge),
               static_cast<int64_t>(clip().mem_usage.begin()->second)};
   }
 
@@ -45,19 +45,20 @@ class MtmdProjector final : public Projector {
   ggml_backend_sched_t scheduler() const override { return clip().sched.get(); }
 
   int limit_tokens(int tokens) override {
-    clip_hparams& sizes = clip().model.hparams;
-    const int64_t pixels = int64_t{tokens} * facts_.token_side * facts_.token_side;
+    clip_hparams& sizes = clip().model.hparams = own_sizes_;
+    const int token_pixels = facts_.token_side * facts_.token_side;
+    const int64_t pixels = int64_t{tokens} * token_pixels;
     if (sizes.image_max_pixels > pixels) {
       sizes.image_max_pixels = static_cast<int>(pixels);
-      sizes.image_min_pixels = std::min(sizes.image_min_pixels, sizes.image_max_pixels);
+      // A small image is enlarged to the minimum, and then each side is rounded up, which can double it.
+      sizes.image_min_pixels = std::min(sizes.image_min_pixels, std::max(1, tokens / 2) * token_pixels);
     } else if (type() == PROJECTOR_TYPE_IDEFICS3) {
       // A square of whole tiles and their overview, as transformers makes with a smaller `longest_edge`.
       const double tiles = static_cast<double>(pixels) / sizes.image_size / sizes.image_size;
       const int edge = sizes.image_size * static_cast<int>(std::sqrt(std::max(1.0, tiles - 1)));
       if (sizes.image_longest_edge <= 0 || sizes.image_longest_edge > edge) sizes.image_longest_edge = edge;
     }
-    return sizes.image_max_pixels > 0 ? sizes.image_max_pixels / facts_.token_side / facts_.token_side
-                                      : tokens;
+    return sizes.image_max_pixels > 0 ? sizes.image_max_pixels / token_pixels : tokens;
   }
 
   std::unique_ptr<TiledImage> cut(int width, int height, const uint8_t* rgb) const override {
@@ -117,6 +118,8 @@ class MtmdProjector final : public Projector {
   }
 
   mtmd_context context_;
+  // As the file has them, before any limit.
+  clip_hparams own_sizes_;
   Facts facts_;
 };
 

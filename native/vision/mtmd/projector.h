@@ -58,7 +58,7 @@ class Projector {
   virtual const Facts& facts() const = 0;
   virtual ggml_backend_sched_t scheduler() const = 0;
   // Has larger images scaled down to about this many tokens, if the projector's kind has such a setting.
-  // Gives that number, or the projector's own limit if it is lower.
+  // Gives that number, or the projector's own limit if it is lower. It replaces any earlier limit.
   virtual int limit_tokens(int tokens) = 0;
 
   // With null for `rgb`, the result has its sizes alone. Any thread may call this.
