@@ -91,6 +91,7 @@ test("a projector that cannot be used is refused in one line, with the cause", a
     [path, ["--mmproj", path], /is not a projector/],
     [await tinyModel(), ["--mmproj", projectorPath], /n_embd = 64.*n_embd = 128/],
     [path, ["--mmproj", await generatedProjector("gemma3")], /the kind gemma3/],
+    [path, ["--mmproj", await generatedProjector("lfm2")], /a token that the model's vocabulary lacks/],
     [path, ["--max-image-tokens", 15], /is 15, but it needs 16/],
   ]) {
     const { code, output } = await plan([...CPU, "--model", model, ...flags]);

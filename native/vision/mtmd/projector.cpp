@@ -31,6 +31,7 @@ class MtmdProjector final : public Projector {
   explicit MtmdProjector(const Source& source)
       : context_(source.path, source.decoder, params_for(source), /*no_alloc=*/!source.reads_weights) {
     if (context_.ctx_v == nullptr) throw std::runtime_error("it has no vision encoder.");
+    if (lacks_tile_token()) throw std::runtime_error("it needs a token that the model's vocabulary lacks.");
     // Otherwise mtmd would size the buffers again, for the first image.
     clip().is_allocated = true;
     own_sizes_ = clip().model.hparams;
@@ -95,6 +96,16 @@ class MtmdProjector final : public Projector {
  private:
   clip_ctx& clip() const { return *context_.ctx_v; }
   projector_type type() const { return clip().proj_type(); }
+
+  // mtmd finds the tokens around tiles by their text. A missing one is -1, and would pass for an embedding.
+  bool lacks_tile_token() const {
+    for (const auto& tokens : {context_.tok_ov_img_start, context_.tok_ov_img_end, context_.tok_slices_start,
+                               context_.tok_slices_end, context_.tok_sli_img_start, context_.tok_sli_img_end,
+                               context_.tok_row_end}) {
+      if (std::count(tokens.begin(), tokens.end(), LLAMA_TOKEN_NULL) > 0) return true;
+    }
+    return false;
+  }
 
   std::vector<mtmd_input_chunk> chunks_of(const mtmd_bitmap& bitmap) const {
     const mtmd_input_part part{nullptr, &bitmap};
