@@ -1,41 +1,36 @@
 // Engine events to a chat completion and its chunks.
 import type { Progress } from "../addon/wire.js";
-import type { ChatChunk, ChatLogprobs, ChatReply, Usage } from "../protocol/reply.js";
+import type { ChatChunk, ChatFinish, ChatLogprobs, ChatReply, Usage } from "../protocol/reply.js";
 import type { ChatBody } from "../protocol/request-schema.js";
-import type { ReplyParser } from "../tools/reply-parser.js";
+import type { ReplyDelta } from "../tools/reply-parser.js";
 import { chatLogprobs, positionsOf } from "./logprobs.js";
-import { type ReplySettings, ReplyWriter } from "./reply-writer.js";
-import { withoutSpacePrefix } from "./space-prefix.js";
+import { type Choice, type ReplySettings, ReplyWriter } from "./reply-writer.js";
 
-interface Choice {
-  parser: ReplyParser;
-  trim(run: string): string;
-  reasoning: string;
-  content: string;
-  logprobs: ChatLogprobs | null;
-  finish: ChatChunk["choices"][number]["finish_reason"];
-}
+const finishReasonOf = ({ finish, parser }: Choice<ChatLogprobs>): ChatFinish | null =>
+  finish === "stop" && parser.calls.length > 0 ? "tool_calls" : finish;
 
-export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply> {
-  readonly #choices: Choice[] = [];
-
+export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply, ChatLogprobs> {
   constructor(body: ChatBody, settings: ReplySettings) {
-    super(body, settings, "chatcmpl", "chat.completion.chunk");
+    super(body, settings, { idPrefix: "chatcmpl", chunkKind: "chat.completion.chunk", isFreshText: true });
   }
 
-  protected write(_job: number, progress: Progress): void {
-    const index = progress.choice;
-    const choice = this.#choices[index] ?? this.#begin(index);
-    const { reasoning, content: run, toolCalls } = choice.parser.read(progress);
-    const content = choice.trim(run);
+  protected begin(choice: Choice<ChatLogprobs>): string {
+    if (this.body.logprobs) choice.logprobs = { content: [], refusal: null };
+    const delta = { role: "assistant" as const, content: "" };
+    if (this.streams) this.send([{ index: choice.index, delta, logprobs: null, finish_reason: null }]);
+    return "";
+  }
+
+  protected write(
+    choice: Choice<ChatLogprobs>,
+    { reasoning, content, toolCalls }: ReplyDelta,
+    progress: Progress,
+  ): void {
     const logprobs = this.#logprobsOf(progress);
-    choice.reasoning += reasoning;
-    choice.content += content;
     choice.logprobs?.content.push(...(logprobs?.content ?? []));
-    choice.finish =
-      progress.finish === "stop" && choice.parser.calls.length > 0 ? "tool_calls" : progress.finish;
     if (!this.streams) return;
 
+    const { index } = choice;
     if (reasoning !== "" || content !== "" || toolCalls.length > 0 || logprobs?.content.length) {
       const delta = {
         ...(reasoning !== "" && { reasoning_content: reasoning }),
@@ -44,52 +39,25 @@ export class ChatWriter extends ReplyWriter<ChatBody, ChatChunk, ChatReply> {
       };
       this.send([{ index, delta, logprobs, finish_reason: null }]);
     }
-    if (choice.finish) this.send([{ index, delta: {}, logprobs: null, finish_reason: choice.finish }]);
+    if (choice.finish)
+      this.send([{ index, delta: {}, logprobs: null, finish_reason: finishReasonOf(choice) }]);
   }
 
   protected reply(usage: Usage): ChatReply {
-    const choices = this.#choices.map(
-      ({ parser: { calls }, reasoning, content, logprobs, finish }, index) => ({
-        index,
-        message: {
-          role: "assistant" as const,
-          content: content === "" && calls.length > 0 ? null : content,
-          ...(reasoning !== "" && { reasoning_content: reasoning }),
-          refusal: null,
-          ...(calls.length > 0 && { tool_calls: calls }),
-        },
-        logprobs,
-        finish_reason: finish ?? "length",
-        ...this.confidenceField(0, index),
-      }),
-    );
+    const choices = this.choices.map((choice) => {
+      const { index, reasoning, content, logprobs } = choice;
+      const { calls } = choice.parser;
+      const message = {
+        role: "assistant" as const,
+        content: content === "" && calls.length > 0 ? null : content,
+        ...(reasoning !== "" && { reasoning_content: reasoning }),
+        refusal: null,
+        ...(calls.length > 0 && { tool_calls: calls }),
+      };
+      const finish_reason = finishReasonOf(choice) ?? "length";
+      return { index, message, logprobs, finish_reason, ...this.confidenceField(choice) };
+    });
     return { ...this.head, object: "chat.completion", choices, usage, ...this.promptLogprobsField(0) };
-  }
-
-  protected answersOf(): string[] {
-    return this.#choices.map(({ content }) => content);
-  }
-
-  protected override usageDetails(): Partial<Usage> {
-    const reasoning_tokens = this.#choices.reduce((sum, { parser }) => sum + parser.reasoningTokens, 0);
-    return this.settings.structure.thinks ? { completion_tokens_details: { reasoning_tokens } } : {};
-  }
-
-  #begin(index: number): Choice {
-    const { structure, facts } = this.settings;
-    const choice = {
-      parser: structure.newParser(),
-      trim: facts.addsSpacePrefix ? withoutSpacePrefix() : String,
-      reasoning: "",
-      content: "",
-      logprobs: this.body.logprobs ? { content: [], refusal: null } : null,
-      finish: null,
-    };
-    this.#choices[index] = choice;
-    if (this.streams) {
-      this.send([{ index, delta: { role: "assistant", content: "" }, logprobs: null, finish_reason: null }]);
-    }
-    return choice;
   }
 
   /** As at OpenAI, the token that ends the turn has no entry. */

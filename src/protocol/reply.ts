@@ -59,6 +59,7 @@ const head = {
 export type ReplyHead = Static<TObject<typeof head>>;
 
 const ChatFinish = Type.Enum(["stop", "length", "tool_calls"]);
+export type ChatFinish = Static<typeof ChatFinish>;
 const CompletionFinish = Type.Enum(["stop", "length"]);
 
 export const ChatReply = Type.Object({
@@ -133,7 +134,7 @@ export type ChatChunk = Chunk<
     index: number;
     delta: { role?: "assistant"; content?: string; reasoning_content?: string; tool_calls?: ToolCallDelta[] };
     logprobs: ChatLogprobs | null;
-    finish_reason: Static<typeof ChatFinish> | null;
+    finish_reason: ChatFinish | null;
   }
 >;
 
