@@ -2,19 +2,36 @@
 import type { Progress } from "../addon/wire.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
-import type { ChatChunk, Usage } from "../protocol/reply.js";
+import type { ChatChunk, ChatFinish, ChatLogprobs, Usage } from "../protocol/reply.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import type { Effort } from "../system/side-thread.js";
 import { chat } from "./chat.js";
 import type { Prepared, WorkContext } from "./operation.js";
 
-interface ReplyBuilder<Result> {
-  /** Before the first chunk. */
-  begin?(promptTokens: number): void;
-  /** Before the chunks that it gives. */
+/** Builds a reply and its stream events from the pieces of a chat's one choice. No piece of text is empty. */
+export interface ReplyBuilder<Result> {
+  begin(promptTokens: number): void;
+  /** This and `addLogprobs` come before the pieces that their tokens spell. */
   addProgress?(progress: Progress): void;
-  add(chunk: ChatChunk): void;
-  finish(usage: Usage): Result;
+  addLogprobs?(entries: ChatLogprobs["content"]): void;
+  think(text: string): void;
+  say(text: string): void;
+  beginCall(id: string, name: string): void;
+  addArguments(json: string): void;
+  finish(usage: Usage, reason: ChatFinish): Result;
+}
+
+function addChunk(builder: ReplyBuilder<unknown>, { choices }: ChatChunk, promptTokens: number): void {
+  for (const { delta, logprobs } of choices) {
+    if (delta.role) builder.begin(promptTokens);
+    if (logprobs) builder.addLogprobs?.(logprobs.content);
+    if (delta.reasoning_content) builder.think(delta.reasoning_content);
+    if (delta.content) builder.say(delta.content);
+    for (const { id, function: call } of delta.tool_calls ?? []) {
+      if (id) builder.beginCall(id, call.name ?? "");
+      if (call.arguments) builder.addArguments(call.arguments);
+    }
+  }
 }
 
 /** `names` has a chat's name for a field, as its errors spell it, and the operation's own. */
@@ -46,12 +63,11 @@ export function throughChat<Body>(chatOf: (body: Body) => ChatBody, names: [chat
       context: WorkContext,
       builder: ReplyBuilder<Result>,
     ): Promise<Prepared<Result>> {
-      const listening: WorkContext = { ...context, onChunk: (chunk) => builder.add(chunk as ChatChunk) };
+      const onChunk = (chunk: ChatChunk) => addChunk(builder, chunk, jobs[0]?.prompt.length ?? 0);
       // The chat's chunks are always wanted, but the engine need report tokens as they come only if someone listens.
       const { jobs, heap, writer } = await chat
-        .prepare({ ...asChat, stream: true }, listening)
+        .prepare({ ...asChat, stream: true }, { ...context, onChunk })
         .catch(throwInOwnWords);
-      builder.begin?.(jobs[0]?.prompt.length ?? 0);
       return {
         jobs: jobs.map((job) => ({ ...job, stream: asChat.stream === true })),
         heap,
@@ -60,7 +76,10 @@ export function throughChat<Body>(chatOf: (body: Body) => ChatBody, names: [chat
             builder.addProgress?.(progress);
             writer.addProgress?.(job, progress);
           },
-          finish: (cachedTokens) => builder.finish(writer.finish(cachedTokens).usage),
+          finish(cachedTokens) {
+            const { usage, choices } = writer.finish(cachedTokens);
+            return builder.finish(usage, choices[0]?.finish_reason ?? "length");
+          },
         },
       };
     },

@@ -1,6 +1,5 @@
-// Builds a response and its stream events from the chunks of a chat.
-import type { SamplingDefaults } from "../../model/gguf/sampling-defaults.js";
-import type { ChatChunk, Usage } from "../../protocol/reply.js";
+// Builds a response and its stream events from the pieces of a chat.
+import type { ChatFinish, Usage } from "../../protocol/reply.js";
 import type {
   OutputItem,
   OutputText,
@@ -9,6 +8,8 @@ import type {
   ResponsesBody,
 } from "../../protocol/responses.js";
 import { secondsOf } from "../../protocol/schema.js";
+import type { WorkContext } from "../operation.js";
+import type { ReplyBuilder } from "../through-chat.js";
 import { itemIdOf, responseIdOf } from "./conversation.js";
 import { settingsJson } from "./settings.js";
 import { customInputOf, toolCalled } from "./tools.js";
@@ -17,19 +18,18 @@ type NewItem = {
   [Type in OutputItem["type"]]: Omit<Extract<OutputItem, { type: Type }>, "id" | "status">;
 }[OutputItem["type"]];
 
-export class ResponseBuilder {
+export class ResponseBuilder implements ReplyBuilder<ResponseReply> {
   readonly #response: ResponseReply;
   /** The last item, until it is closed. */
   #open: OutputItem | undefined;
   /** Of tokens whose text is still held back. */
   #logprobs: unknown[] = [];
-  #isCutShort = false;
   #sequenceNumber = 0;
 
   /** `send` is absent if nobody listens. */
   constructor(
     private readonly body: ResponsesBody,
-    context: { model: string; fingerprint: string; jobId?: string; samplingDefaults: SamplingDefaults },
+    context: WorkContext,
     private readonly send?: (event: ResponseEvent) => void,
   ) {
     this.#response = {
@@ -49,55 +49,26 @@ export class ResponseBuilder {
     };
   }
 
-  add({ choices: [choice] }: ChatChunk): void {
-    if (!choice) return;
-    const { role, reasoning_content: thought, content, tool_calls: calls = [] } = choice.delta;
-    for (const type of role ? ["response.created", "response.in_progress"] : [])
-      this.#emit(type, { response: this.#response });
-    this.#logprobs.push(...(choice.logprobs?.content ?? []));
-    if (thought) this.#think(thought);
-    if (content) this.#say(content);
-    for (const { id, function: call } of calls) {
-      if (id) this.#beginCall(id, call.name ?? "");
-      // Until it is closed, a custom call's input holds the JSON that the model writes.
-      if (this.#open?.type === "custom_tool_call") this.#open.input += call.arguments;
-      if (this.#open?.type !== "function_call" || call.arguments === "") continue;
-      this.#open.arguments += call.arguments;
-      this.#emitOfItem("response.function_call_arguments.delta", { delta: call.arguments });
-    }
-    this.#isCutShort = choice.finish_reason === "length";
+  begin(): void {
+    this.#emit("response.created", { response: this.#response });
+    this.#emit("response.in_progress", { response: this.#response });
   }
 
-  finish(usage: Usage): ResponseReply {
-    const response = this.#response;
-    const status = this.#isCutShort ? "incomplete" : "completed";
-    if (!this.#isCutShort && (this.#open?.type ?? "reasoning") === "reasoning") this.#say("");
-    this.#close(status);
-    response.status = status;
-    if (!this.#isCutShort) response.completed_at = secondsOf(Date.now());
-    response.incomplete_details = this.#isCutShort ? { reason: "max_output_tokens" } : null;
-    response.usage = {
-      input_tokens: usage.prompt_tokens,
-      input_tokens_details: { ...usage.prompt_tokens_details, cache_write_tokens: 0 },
-      output_tokens: usage.completion_tokens,
-      output_tokens_details: usage.completion_tokens_details ?? { reasoning_tokens: 0 },
-      total_tokens: usage.total_tokens,
-    };
-    this.#emit(`response.${status}`, { response });
-    return response;
+  addLogprobs(entries: unknown[]): void {
+    this.#logprobs.push(...entries);
   }
 
-  #think(delta: string): void {
+  think(delta: string): void {
     if (this.#open?.type !== "reasoning")
-      this.#begin({ type: "reasoning", summary: [], content: [] }, { type: "reasoning_text", text: "" });
+      this.#start({ type: "reasoning", summary: [], content: [] }, { type: "reasoning_text", text: "" });
     this.#logprobs = [];
     (this.#part as { text: string }).text += delta;
     this.#emitOfItem("response.reasoning_text.delta", { content_index: 0, delta });
   }
 
-  #say(delta: string): void {
+  say(delta: string): void {
     if (this.#open?.type !== "message") {
-      this.#begin(
+      this.#start(
         { type: "message", role: "assistant", content: [] },
         { type: "output_text", text: "", annotations: [], logprobs: [] },
       );
@@ -109,19 +80,47 @@ export class ResponseBuilder {
     if (delta !== "") this.#emitOfItem("response.output_text.delta", { content_index: 0, delta, logprobs });
   }
 
-  #beginCall(call_id: string, chatName: string): void {
+  beginCall(call_id: string, chatName: string): void {
     const { type, name, namespace } = toolCalled(this.body, chatName);
     const callee = { call_id, name, ...(namespace && { namespace }) };
-    if (type === "custom") this.#begin({ type: "custom_tool_call", ...callee, input: "" });
-    else this.#begin({ type: "function_call", ...callee, arguments: "" });
+    if (type === "custom") this.#start({ type: "custom_tool_call", ...callee, input: "" });
+    else this.#start({ type: "function_call", ...callee, arguments: "" });
   }
 
-  /** An item has at most one. */
+  addArguments(delta: string): void {
+    // Until it is closed, a custom call's input holds the JSON that the model writes.
+    if (this.#open?.type === "custom_tool_call") this.#open.input += delta;
+    if (this.#open?.type !== "function_call") return;
+    this.#open.arguments += delta;
+    this.#emitOfItem("response.function_call_arguments.delta", { delta });
+  }
+
+  finish(usage: Usage, reason: ChatFinish): ResponseReply {
+    const response = this.#response;
+    const status = reason === "length" ? "incomplete" : "completed";
+    // A whole response ends with a message or a call, even if the model wrote neither.
+    if (status === "completed" && (this.#open?.type ?? "reasoning") === "reasoning") this.say("");
+    this.#close(status);
+    response.status = status;
+    if (status === "completed") response.completed_at = secondsOf(Date.now());
+    else response.incomplete_details = { reason: "max_output_tokens" };
+    response.usage = {
+      input_tokens: usage.prompt_tokens,
+      input_tokens_details: { ...usage.prompt_tokens_details, cache_write_tokens: 0 },
+      output_tokens: usage.completion_tokens,
+      output_tokens_details: usage.completion_tokens_details ?? { reasoning_tokens: 0 },
+      total_tokens: usage.total_tokens,
+    };
+    this.#emit(`response.${status}`, { response });
+    return response;
+  }
+
+  /** The open item's content, which has at most one part. */
   get #part() {
     return this.#open && "content" in this.#open ? this.#open.content[0] : undefined;
   }
 
-  #begin(fields: NewItem, part?: OutputText | { type: "reasoning_text"; text: string }): void {
+  #start(fields: NewItem, part?: OutputText | { type: "reasoning_text"; text: string }): void {
     this.#close("completed");
     const { id, output } = this.#response;
     const item: OutputItem = {
