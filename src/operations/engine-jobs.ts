@@ -2,7 +2,7 @@
 import { type EngineJob, MOST_PROBES, type Sampling } from "../addon/wire.js";
 import { badRequest, contextExceeded } from "../protocol/errors.js";
 import type { Plan } from "../protocol/plan.js";
-import { stopStringsOf } from "../protocol/request.js";
+import { maxTokensOf, stopStringsOf } from "../protocol/request.js";
 import { probeTokensFor } from "./confidence.js";
 import type { ReplyHeap, WorkContext } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
@@ -86,7 +86,7 @@ function lengthsFor(
   const promptCells = work.facts.encoderDecoder ? 1 : promptTokens;
   const contextLeft = (work.facts.encoderDecoder ? context : context - promptTokens) - spare;
   const poolLeft = Math.floor((pool - promptCells) / sequences) - spare;
-  const given = body.max_tokens ?? body.max_completion_tokens;
+  const given = maxTokensOf(body);
   const maxTokens =
     given ?? Math.max(1, body.min_tokens ?? 0, Math.min(work.defaultMaxTokens, contextLeft, poolLeft));
 

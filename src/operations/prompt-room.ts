@@ -1,5 +1,6 @@
 // How long a prompt that is cut to fit may be, and the search for the most of it that can stay.
 import { PlateauError } from "../protocol/errors.js";
+import { maxTokensOf } from "../protocol/request.js";
 import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
 import { probeTokensFor } from "./confidence.js";
 import type { WorkContext } from "./operation.js";
@@ -26,8 +27,7 @@ export function promptRoom(
   const sequences = Math.max(body.n ?? 1, body.num_beams ?? 1);
   const share = Math.ceil(ANSWER_SHARE * Math.min(context, pool / sequences));
   const answer =
-    body.max_tokens ??
-    body.max_completion_tokens ??
+    maxTokensOf(body) ??
     Math.max(body.min_tokens ?? 0, Math.min(defaultAnswer, work.defaultMaxTokens, share));
   const reserved = answer + (body.confidence ? probeTokensFor(body) : 0);
   return Math.min(most, context - reserved, pool - sequences * reserved);

@@ -1,4 +1,5 @@
 // How many bytes to set aside in Redis for generated text that does not exist yet.
+import { maxTokensOf } from "../protocol/request.js";
 import type { Scoring } from "./engine-jobs.js";
 import type { ModelSizes, ReplyExtent } from "./operation.js";
 import type { SamplingBody } from "./sampling-checks.js";
@@ -35,7 +36,7 @@ export function extentOf(
     choices: body.n ?? 1,
     promptTokens,
     promptTokenBytes: scoreBytes(body.prompt_logprobs) + (echo ? tokenBytes : 0),
-    maxTokens: body.max_tokens ?? body.max_completion_tokens ?? null,
+    maxTokens: maxTokensOf(body),
     outputTokenBytes: body.stream
       ? 2 * tokenBytes + CHUNK_BYTES
       : tokenBytes + (body.confidence ? CONFIDENCE_BYTES : 0),

@@ -2,7 +2,7 @@
 
 import { constraintOf, fieldOf } from "../protocol/constraint.js";
 import type { Limits } from "../protocol/limits.js";
-import { stopStringsOf } from "../protocol/request.js";
+import { maxTokensOf, stopStringsOf } from "../protocol/request.js";
 import { check, quote } from "../protocol/request-check.js";
 import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
 import { refuseFields, refuseStraySchemas } from "./unknown-fields.js";
@@ -68,7 +68,7 @@ function checkConstraint(body: SamplingBody): void {
     stream: body.stream,
     stop: stopStringsOf(body).length > 0,
     echo: "echo" in body && body.echo,
-    "a max_tokens of 0": (body.max_tokens ?? body.max_completion_tokens) === 0,
+    "a max_tokens of 0": maxTokensOf(body) === 0,
   };
   for (const [field, isUsed] of Object.entries(used))
     check(!isUsed, "confidence", `cannot be used with ${field}.`);
@@ -79,7 +79,7 @@ export function checkSampling(body: SamplingBody, limits: Limits): void {
   const agree = older == null || newer == null || older === newer;
   check(agree, "max_tokens", `is ${older}, but max_completion_tokens is ${newer}. Give one of them.`);
 
-  const most = older ?? newer ?? Number.POSITIVE_INFINITY;
+  const most = maxTokensOf(body) ?? Number.POSITIVE_INFINITY;
   check(
     (body.min_tokens ?? 0) <= most,
     "min_tokens",

@@ -1,11 +1,8 @@
 // The one error type that reaches users, in OpenAI's shape.
+import type { Static } from "typebox";
+import type { ErrorObject } from "./schema.js";
 
-export interface ErrorBody {
-  message: string;
-  type: string;
-  param: string | null;
-  code: string;
-}
+export type ErrorBody = Static<typeof ErrorObject>;
 
 function typeOf(status: number): string {
   if (status === 401) return "authentication_error";

@@ -1,8 +1,9 @@
 // What a caller submits as a job, and the statuses that a job goes through.
 
 import { type Static, Type } from "typebox";
-import { badRequest, PlateauError } from "./errors.js";
+import { PlateauError } from "./errors.js";
 import { stringifyJson } from "./json.js";
+import { check, quote } from "./request-check.js";
 import { maybe } from "./schema.js";
 
 export const DEFAULT_OWNER = "default";
@@ -31,9 +32,11 @@ export type Metadata = Static<typeof Metadata>;
 
 export function checkMetadata(metadata: unknown): void {
   const bytes = Buffer.byteLength(stringifyJson(metadata ?? {}));
-  if (bytes <= MAX_METADATA_BYTES) return;
-  const message = `metadata has ${bytes} bytes, over the limit of ${MAX_METADATA_BYTES}.`;
-  throw badRequest("invalid_value", message, "metadata");
+  check(
+    bytes <= MAX_METADATA_BYTES,
+    "metadata",
+    `has ${bytes} bytes, over the limit of ${MAX_METADATA_BYTES}.`,
+  );
 }
 
 /** The fields of a submission beside its `url` and `body`. */
@@ -52,6 +55,6 @@ export const JOB_SETTINGS = {
 
 /** Another owner's job gets the same answer as one that never was. */
 export function jobNotFound(id: string): PlateauError {
-  const message = `There is no job ${JSON.stringify(id.slice(0, 80))}. It may have been deleted, or be past its retention.`;
+  const message = `There is no job ${quote(id)}. It may have been deleted, or be past its retention.`;
   return new PlateauError(404, "job_not_found", message, "id");
 }

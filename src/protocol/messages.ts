@@ -1,6 +1,6 @@
 // The bodies, replies, stream events and errors of Anthropic's /v1/messages.
 import { type Static, type TProperties, Type } from "typebox";
-import { ChatBody, FUNCTION_FIELDS, FunctionName, textPart } from "./request-schema.js";
+import { ChatBody, FUNCTION_FIELDS, FunctionName, MOST_TOOLS, textPart } from "./request-schema.js";
 import { ErrorObject, integer, JsonObject, maybe, nullable } from "./schema.js";
 
 export const MESSAGES_URL = "/v1/messages";
@@ -72,7 +72,7 @@ export const CountTokensBody = Type.Object({
     { minItems: 1, description: "If the last is the assistant's, the answer goes on from its text." },
   ),
   system: maybe(Type.Union([Type.String(), Type.Array(Text)])),
-  tools: maybe(Type.Array(Tool, { maxItems: 128 }), "Your own tools. Server tools are refused."),
+  tools: maybe(Type.Array(Tool, { maxItems: MOST_TOOLS }), "Your own tools. Server tools are refused."),
   tool_choice: maybe(
     Type.Union([
       tagged("auto", parallel),

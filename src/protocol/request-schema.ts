@@ -7,6 +7,8 @@ import type { VariableFields } from "./variables.js";
 /** Prompts in a list, times `n`. */
 export const MAX_CHOICES = 2048;
 
+export const MOST_TOOLS = 128;
+
 export const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
 
 export const textPart = <Kind extends string>(kind: Kind) =>
@@ -59,11 +61,10 @@ const ToolChoice = Type.Union([
     type: Type.Literal("allowed_tools"),
     allowed_tools: Type.Object({
       mode: Type.Enum(["auto", "required"]),
-      tools: Type.Array(NamedFunction, { minItems: 1, maxItems: 128 }),
+      tools: Type.Array(NamedFunction, { minItems: 1, maxItems: MOST_TOOLS }),
     }),
   }),
 ]);
-export type ToolChoice = Static<typeof ToolChoice>;
 
 const ResponseFormat = Type.Union([
   Type.Object({ type: Type.Literal("text") }),
@@ -150,7 +151,7 @@ export const ChatBody = Type.Object({
   ...shared,
   logprobs: maybe(Type.Boolean()),
   top_logprobs: maybe(integer(0)),
-  tools: maybe(Type.Array(Tool, { maxItems: 128 })),
+  tools: maybe(Type.Array(Tool, { maxItems: MOST_TOOLS })),
   tool_choice: maybe(ToolChoice),
   parallel_tool_calls: maybe(Type.Boolean()),
   reasoning_effort: maybe(

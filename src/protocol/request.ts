@@ -17,6 +17,10 @@ export function stopStringsOf({ stop }: ChatBody | CompletionBody): string[] {
   return typeof stop === "string" ? [stop] : (stop ?? []);
 }
 
+/** Null if the body sets no limit. */
+export const maxTokensOf = (body: Pick<ChatBody, "max_tokens" | "max_completion_tokens">) =>
+  body.max_tokens ?? body.max_completion_tokens ?? null;
+
 /** Text, token ids, or a list of either, as a list. */
 export function listOf(prompt: CompletionBody["prompt"]): (string | number[])[] {
   const single = typeof prompt === "string" || typeof prompt[0] === "number";

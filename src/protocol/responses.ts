@@ -1,7 +1,7 @@
 // The body, reply and stream events of OpenAI's /v1/responses.
 import { type Static, Type } from "typebox";
 import { RESPONSE_FILE_PARTS } from "./files.js";
-import { ChatBody, FUNCTION_FIELDS, RefusalPart, textPart } from "./request-schema.js";
+import { ChatBody, FUNCTION_FIELDS, MOST_TOOLS, RefusalPart, textPart } from "./request-schema.js";
 import { integer, JsonObject, maybe, nullable, Seconds } from "./schema.js";
 
 export const RESPONSES_URL = "/v1/responses";
@@ -66,7 +66,7 @@ const ToolChoice = Type.Union([
   Type.Object({
     type: Type.Literal("allowed_tools"),
     mode: Type.Enum(["auto", "required"]),
-    tools: Type.Array(NamedTool, { minItems: 1, maxItems: 128 }),
+    tools: Type.Array(NamedTool, { minItems: 1, maxItems: MOST_TOOLS }),
   }),
 ]);
 
@@ -111,7 +111,7 @@ export const ResponsesBody = Type.Object({
   previous_items: maybe(Type.Array(InputItem), "That response's conversation. The API fills it in."),
   max_output_tokens: maybe(integer(1)),
   tools: maybe(
-    Type.Array(Tool, { maxItems: 128 }),
+    Type.Array(Tool, { maxItems: MOST_TOOLS }),
     "Functions, custom tools and namespaces of those. Hosted tools are refused.",
   ),
   tool_choice: maybe(ToolChoice),

@@ -2,7 +2,7 @@
 import { isFilePart } from "../../protocol/files.js";
 import type { ChatBody, Message } from "../../protocol/request-schema.js";
 import { CHAT_FIELDS, type Content, type InputItem, type ResponsesBody } from "../../protocol/responses.js";
-import { itemsOf } from "./conversation.js";
+import { allItemsOf } from "./conversation.js";
 import { chatCallOf, chatToolChoiceOf, chatToolsOf } from "./tools.js";
 
 /** Text is one string, unless there are files in it. */
@@ -44,7 +44,7 @@ function addItem(messages: Message[], item: InputItem): void {
 
 export function chatOf(body: ResponsesBody): ChatBody {
   const messages: Message[] = body.instructions ? [{ role: "system", content: body.instructions }] : [];
-  for (const item of [...(body.previous_items ?? []), ...itemsOf(body)]) addItem(messages, item);
+  for (const item of allItemsOf(body)) addItem(messages, item);
   const format = body.text?.format;
   return {
     ...Object.fromEntries(Object.keys(CHAT_FIELDS).map((field) => [field, Reflect.get(body, field)])),

@@ -3,12 +3,10 @@
 import { badRequest } from "../../protocol/errors.js";
 import { parseJsonOr } from "../../protocol/json.js";
 import { check } from "../../protocol/request-check.js";
-import type { ChatBody, Tool, ToolCall } from "../../protocol/request-schema.js";
+import { type ChatBody, MOST_TOOLS, type Tool, type ToolCall } from "../../protocol/request-schema.js";
 import type { CallableTool, CallItem, ResponsesBody } from "../../protocol/responses.js";
 
-const MOST_TOOLS = 128;
-
-export type OfferedTool = CallableTool & { namespace?: string };
+type OfferedTool = CallableTool & { namespace?: string };
 
 const chatNameOf = ({ namespace, name }: { namespace?: string | null; name: string }) =>
   namespace ? `${namespace}.${name}` : name;
