@@ -3,7 +3,7 @@ import { type Static, Type } from "typebox";
 import { badRequest, PlateauError } from "./errors.js";
 import type { Limits } from "./limits.js";
 import { quote } from "./request-check.js";
-import { maybe } from "./schema.js";
+import { maybe, tagged } from "./schema.js";
 import { formatBytes } from "./units.js";
 
 /** In one request. Each page of a PDF or a TIFF counts. */
@@ -19,16 +19,13 @@ const text = maybe(Type.String());
 const fileFields = { file_data: text, file_id: text, filename: text };
 
 export const CHAT_FILE_PARTS = [
-  Type.Object({
-    type: Type.Literal("image_url"),
-    image_url: Type.Union([Type.Object({ url: Source, detail }), Source]),
-  }),
-  Type.Object({ type: Type.Literal("file"), file: Type.Object(fileFields) }),
+  tagged("image_url", { image_url: Type.Union([Type.Object({ url: Source, detail }), Source]) }),
+  tagged("file", { file: Type.Object(fileFields) }),
 ] as const;
 
 export const RESPONSE_FILE_PARTS = [
-  Type.Object({ type: Type.Literal("input_image"), image_url: text, file_id: text, detail }),
-  Type.Object({ type: Type.Literal("input_file"), ...fileFields, file_url: text, detail }),
+  tagged("input_image", { image_url: text, file_id: text, detail }),
+  tagged("input_file", { ...fileFields, file_url: text, detail }),
 ] as const;
 
 export const FilePart = Type.Union([...CHAT_FILE_PARTS, ...RESPONSE_FILE_PARTS]);

@@ -1,13 +1,10 @@
 // The bodies, replies, stream events and errors of Anthropic's /v1/messages.
-import { type Static, type TProperties, Type } from "typebox";
+import { type Static, Type } from "typebox";
 import { ChatBody, FUNCTION_FIELDS, FunctionName, MOST_TOOLS, textPart } from "./request-schema.js";
-import { ErrorObject, integer, JsonObject, maybe, nullable } from "./schema.js";
+import { ErrorObject, integer, JsonObject, maybe, nullable, tagged } from "./schema.js";
 
 export const MESSAGES_URL = "/v1/messages";
 export const COUNT_TOKENS_URL = "/v1/messages/count_tokens";
-
-const tagged = <Tag extends string, Fields extends TProperties>(tag: Tag, fields: Fields) =>
-  Type.Object({ type: Type.Literal(tag), ...fields });
 
 const cache_control = maybe(JsonObject, "Keeps the whole prompt and answer in the KV pool for five minutes.");
 

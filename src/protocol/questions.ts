@@ -2,7 +2,7 @@
 import { type Static, type TSchema, Type } from "typebox";
 import { Source } from "./files.js";
 import { ModelName } from "./request-schema.js";
-import { integer, JsonObject, maybe, nullable, record } from "./schema.js";
+import { integer, JsonObject, maybe, nullable, record, tagged } from "./schema.js";
 
 export const QUESTIONS_URL = "/v1/systemone";
 
@@ -79,23 +79,20 @@ const certainty = {
   }),
 };
 
-const ChoiceAnswer = Type.Object({
-  type: Type.Literal("choice"),
+const ChoiceAnswer = tagged("choice", {
   choice: Type.String({ description: "The likeliest." }),
   probabilities,
   ...certainty,
 });
 
-const ScoreAnswer = Type.Object({
-  type: Type.Literal("score"),
+const ScoreAnswer = tagged("score", {
   score: Type.Number({ description: "The mean level, weighted by probability." }),
   legend: record(Content, { description: "The description of each level." }),
   probabilities,
   ...certainty,
 });
 
-const NoulAnswer = Type.Object({
-  type: Type.Literal("noul"),
+const NoulAnswer = tagged("noul", {
   noul: Type.Number({ description: "The probability of yes." }),
   ...certainty,
 });

@@ -1,7 +1,7 @@
 // The bodies of chat and text completion requests: one definition for types, checks and OpenAPI.
 import { type Static, Type } from "typebox";
 import { CHAT_FILE_PARTS, type FilePart } from "./files.js";
-import { integer, JsonObject, maybe, number, record } from "./schema.js";
+import { integer, JsonObject, maybe, number, record, tagged } from "./schema.js";
 import type { VariableFields } from "./variables.js";
 
 /** Prompts in a list, times `n`. */
@@ -11,9 +11,8 @@ export const MOST_TOOLS = 128;
 
 export const FunctionName = Type.String({ pattern: "^[A-Za-z0-9_.-]{1,64}$" });
 
-export const textPart = <Kind extends string>(kind: Kind) =>
-  Type.Object({ type: Type.Literal(kind), text: Type.String() });
-export const RefusalPart = Type.Object({ type: Type.Literal("refusal"), refusal: Type.String() });
+export const textPart = <Kind extends string>(kind: Kind) => tagged(kind, { text: Type.String() });
+export const RefusalPart = tagged("refusal", { refusal: Type.String() });
 const TEXT_PARTS = [textPart("text"), RefusalPart] as const;
 export type TextPart = Static<(typeof TEXT_PARTS)[number]>;
 
@@ -47,18 +46,14 @@ export const FUNCTION_FIELDS = {
   strict: maybe(Type.Boolean()),
 };
 
-const Tool = Type.Object({ type: Type.Literal("function"), function: Type.Object(FUNCTION_FIELDS) });
+const Tool = tagged("function", { function: Type.Object(FUNCTION_FIELDS) });
 export type Tool = Static<typeof Tool>;
 
-const NamedFunction = Type.Object({
-  type: Type.Literal("function"),
-  function: Type.Object({ name: FunctionName }),
-});
+const NamedFunction = tagged("function", { function: Type.Object({ name: FunctionName }) });
 const ToolChoice = Type.Union([
   Type.Enum(["none", "auto", "required"]),
   NamedFunction,
-  Type.Object({
-    type: Type.Literal("allowed_tools"),
+  tagged("allowed_tools", {
     allowed_tools: Type.Object({
       mode: Type.Enum(["auto", "required"]),
       tools: Type.Array(NamedFunction, { minItems: 1, maxItems: MOST_TOOLS }),
@@ -67,10 +62,9 @@ const ToolChoice = Type.Union([
 ]);
 
 const ResponseFormat = Type.Union([
-  Type.Object({ type: Type.Literal("text") }),
-  Type.Object({ type: Type.Literal("json_object"), schema: maybe(JsonObject) }),
-  Type.Object({
-    type: Type.Literal("json_schema"),
+  tagged("text", {}),
+  tagged("json_object", { schema: maybe(JsonObject) }),
+  tagged("json_schema", {
     json_schema: Type.Object({
       name: maybe(Type.String()),
       description: maybe(Type.String()),

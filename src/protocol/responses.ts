@@ -2,7 +2,7 @@
 import { type Static, Type } from "typebox";
 import { RESPONSE_FILE_PARTS } from "./files.js";
 import { ChatBody, FUNCTION_FIELDS, MOST_TOOLS, RefusalPart, textPart } from "./request-schema.js";
-import { integer, JsonObject, maybe, nullable, Seconds } from "./schema.js";
+import { integer, JsonObject, maybe, nullable, Seconds, tagged } from "./schema.js";
 
 export const RESPONSES_URL = "/v1/responses";
 
@@ -29,56 +29,45 @@ const InputItem = Type.Union([
     content: Content,
   }),
   Type.Object(call),
-  Type.Object({ type: Type.Literal("function_call_output"), ...callOutput }),
+  tagged("function_call_output", callOutput),
   Type.Object(customCall),
-  Type.Object({ type: Type.Literal("custom_tool_call_output"), ...callOutput }),
-  Type.Object({ type: Type.Literal("reasoning"), content: maybe(Texts), summary: maybe(Texts) }),
-  Type.Object({ type: Type.Literal("item_reference"), id: Type.String() }),
+  tagged("custom_tool_call_output", callOutput),
+  tagged("reasoning", { content: maybe(Texts), summary: maybe(Texts) }),
+  tagged("item_reference", { id: Type.String() }),
 ]);
 export type InputItem = Static<typeof InputItem>;
 export type CallItem = Extract<InputItem, { name: string }>;
 
 const { name, description } = FUNCTION_FIELDS;
 const InputFormat = Type.Union([
-  Type.Object({ type: Type.Literal("text") }),
-  Type.Object({
-    type: Type.Literal("grammar"),
-    syntax: Type.Enum(["regex", "lark"]),
-    definition: Type.String(),
-  }),
+  tagged("text", {}),
+  tagged("grammar", { syntax: Type.Enum(["regex", "lark"]), definition: Type.String() }),
 ]);
 const CallableTool = Type.Union([
-  Type.Object({ type: Type.Literal("function"), ...FUNCTION_FIELDS }),
-  Type.Object({ type: Type.Literal("custom"), name, description, format: maybe(InputFormat) }),
+  tagged("function", FUNCTION_FIELDS),
+  tagged("custom", { name, description, format: maybe(InputFormat) }),
 ]);
 export type CallableTool = Static<typeof CallableTool>;
 const Tool = Type.Union([
   ...CallableTool.anyOf,
-  Type.Object({ type: Type.Literal("namespace"), name, description, tools: Type.Array(CallableTool) }),
+  tagged("namespace", { name, description, tools: Type.Array(CallableTool) }),
 ]);
 
-const namedTool = <Kind extends string>(kind: Kind) =>
-  Type.Object({ type: Type.Literal(kind), name, namespace: maybe(name) });
+const namedTool = <Kind extends string>(kind: Kind) => tagged(kind, { name, namespace: maybe(name) });
 const NamedTool = Type.Union([namedTool("function"), namedTool("custom")]);
 const ToolChoice = Type.Union([
   Type.Enum(["none", "auto", "required"]),
   NamedTool,
-  Type.Object({
-    type: Type.Literal("allowed_tools"),
+  tagged("allowed_tools", {
     mode: Type.Enum(["auto", "required"]),
     tools: Type.Array(NamedTool, { minItems: 1, maxItems: MOST_TOOLS }),
   }),
 ]);
 
 const Format = Type.Union([
-  Type.Object({ type: Type.Literal("text") }),
-  Type.Object({ type: Type.Literal("json_object") }),
-  Type.Object({
-    type: Type.Literal("json_schema"),
-    schema: JsonObject,
-    name: maybe(Type.String()),
-    strict: maybe(Type.Boolean()),
-  }),
+  tagged("text", {}),
+  tagged("json_object", {}),
+  tagged("json_schema", { schema: JsonObject, name: maybe(Type.String()), strict: maybe(Type.Boolean()) }),
 ]);
 
 const chat = ChatBody.properties;
@@ -146,8 +135,7 @@ export type SdkResponsesBody = Omit<
 
 const item = { id: Type.String(), status: Type.Enum(["in_progress", "completed", "incomplete"]) };
 
-const OutputText = Type.Object({
-  type: Type.Literal("output_text"),
+const OutputText = tagged("output_text", {
   text: Type.String(),
   annotations: Type.Array(Type.Unknown()),
   logprobs: Type.Array(Type.Unknown()),

@@ -1,5 +1,5 @@
 // Parts that many schemas share.
-import { type Static, type TSchema, Type } from "typebox";
+import { type Static, type TProperties, type TSchema, Type } from "typebox";
 
 export const nullable = <T extends TSchema>(schema: T, description?: string) =>
   Type.Union([schema, Type.Null()], description ? { description } : {});
@@ -15,6 +15,10 @@ export const integer = (minimum: number, maximum = INT32_MAX) => Type.Integer({ 
 /** `Type.Record` does not check a key that holds a line break. */
 export const record = <T extends TSchema>(values: T, options = {}) =>
   Type.Unsafe<Record<string, Static<T>>>({ type: "object", additionalProperties: values, ...options });
+
+/** One branch of a union whose objects are told apart by their `type`. */
+export const tagged = <Tag extends string, Fields extends TProperties>(tag: Tag, fields: Fields) =>
+  Type.Object({ type: Type.Literal(tag), ...fields });
 
 export const JsonObject = record(Type.Unknown());
 
