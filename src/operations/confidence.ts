@@ -38,9 +38,15 @@ export function probeTokensFor(body: ConstraintFields): number {
 }
 
 interface Alternative extends Probe {
-  pointer: string;
   key: string;
   logprob: number;
+}
+
+/** One enum or boolean of one choice. */
+interface Field {
+  choice: number;
+  pointer: string;
+  alternatives: Alternative[];
 }
 
 const totalWeight = (values: { weight: number }[]) => values.reduce((sum, { weight }) => sum + weight, 0);
@@ -72,7 +78,7 @@ export class ConfidenceScorer {
   readonly #constraint: Constraint;
   /** Of each choice. */
   readonly #tokens: TokenId[][] = [];
-  #alternatives: Alternative[] = [];
+  #fields: Field[] = [];
   #probed: Alternative[] = [];
 
   constructor(
@@ -95,13 +101,12 @@ export class ConfidenceScorer {
       MOST_PROBES,
       "values",
     );
-    const lists = decisions.flatMap((found, choice) =>
-      found.map((each) => this.#alternativesOf(each, choice, answers[choice] as string)),
+    const fields = decisions.flatMap((found, choice) =>
+      found.map((each) => this.#fieldOf(each, choice, answers[choice] as string)),
     );
-    const alternatives = await Promise.all(lists);
-    this.#alternatives = alternatives.flat();
+    this.#fields = await Promise.all(fields);
     // A value that is the only one needs no score.
-    this.#probed = alternatives.filter((list) => list.length > 1).flat();
+    this.#probed = this.#fields.flatMap(({ alternatives }) => (alternatives.length > 1 ? alternatives : []));
     this.#probed.sort((a, b) => a.choice - b.choice || b.kept - a.kept);
     this.#checkCount(
       this.#probed.reduce((sum, { tokens }) => sum + tokens.length, 0),
@@ -122,10 +127,8 @@ export class ConfidenceScorer {
   }
 
   of(choice: number): Confidence {
-    const byPointer = new Map<string, Alternative[]>();
-    for (const each of this.#alternatives.filter((alternative) => alternative.choice === choice))
-      byPointer.set(each.pointer, [...(byPointer.get(each.pointer) ?? []), each]);
-    return Object.fromEntries([...byPointer].map(([pointer, values]) => [pointer, sharesOf(values)]));
+    const own = this.#fields.filter((field) => field.choice === choice);
+    return Object.fromEntries(own.map(({ pointer, alternatives }) => [pointer, sharesOf(alternatives)]));
   }
 
   #checkCount(count: number, most: number, unit: string): void {
@@ -150,11 +153,7 @@ export class ConfidenceScorer {
     return [{ pointer: "", start: 0, end: answer.length, options }];
   }
 
-  async #alternativesOf(
-    { pointer, start, end, options }: Decision,
-    choice: number,
-    answer: string,
-  ): Promise<Alternative[]> {
+  async #fieldOf({ pointer, start, end, options }: Decision, choice: number, answer: string): Promise<Field> {
     const written = this.#tokens[choice] ?? [];
     const { kept, lead } = this.#rewind(written, answer, start);
     const after = PUNCTUATION_AFTER.exec(answer.slice(end))?.[0] ?? "";
@@ -165,10 +164,11 @@ export class ConfidenceScorer {
       spellings.every((tokens) => shared + 1 < tokens.length && tokens[shared] === written[kept + shared])
     )
       shared++;
-    return options.map(({ key }, index) => {
+    const alternatives = options.map(({ key }, index) => {
       const tokens = Int32Array.from(spellings[index]?.slice(shared) ?? []);
-      return { choice, pointer, key, kept: kept + shared, tokens, logprob: 0 };
+      return { choice, key, kept: kept + shared, tokens, logprob: 0 };
     });
+    return { choice, pointer, alternatives };
   }
 
   /** How many tokens lie wholly before the punctuation that leads to `start`, and the text from there to `start`. */
