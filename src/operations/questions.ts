@@ -86,12 +86,7 @@ async function ask(body: QuestionsBody, work: WorkContext): Promise<Asked[]> {
   const { questions } = body;
   const { fields, state } = splitState(body);
   const shown = fields.flatMap((field) => work.files.partsOf(field) ?? []);
-  const prompts = new Prompts(
-    Object.values(questions),
-    work.prompter,
-    work.plan.context,
-    work.files.pictures,
-  );
+  const prompts = new Prompts(Object.values(questions), work);
   const set = await knownOf(questions, work);
   const asked: Asked[] = [];
   for (const [index, [name, question]] of Object.entries(questions).entries()) {

@@ -1,11 +1,12 @@
 // The tokens of one request's prompts and labels, each known to fit.
 import type { PromptImage, TokenId } from "../../addon/wire.js";
-import type { PromptPicture, PromptTokens } from "../../prompt/image-parts.js";
+import type { PromptTokens } from "../../prompt/image-parts.js";
 import type { Prompter } from "../../prompt/prompter.js";
 import { badRequest, contextExceeded, PlateauError } from "../../protocol/errors.js";
 import type { Question } from "../../protocol/questions.js";
 import { quote } from "../../protocol/request-check.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
+import type { WorkContext } from "../operation.js";
 import { LabelTree } from "./label-tree.js";
 import { ANSWER_LEAD, NOTHING, optionsOf, type Subject, Wording } from "./wording.js";
 
@@ -52,9 +53,7 @@ export class Prompts {
 
   constructor(
     private readonly questions: Question[],
-    private readonly prompter: Prompter,
-    private readonly context: number,
-    private readonly pictures: PromptPicture[],
+    private readonly work: WorkContext,
   ) {
     this.#wording = new Wording(questions);
   }
@@ -79,15 +78,12 @@ export class Prompts {
 
   async #chat(subject: Subject, question: number, { lead, tree }: Labels): Promise<PromptTokens> {
     const messages = this.#wording.messages(subject, question);
-    const chat = await this.prompter.answerPrompt({ messages, pictures: this.pictures });
+    const { prompter, files, plan } = this.work;
+    const chat = await prompter.answerPrompt({ messages, pictures: files.pictures });
     const tokens = chat.prompt.length + lead.length + Math.max(...tree.forks.map(({ path }) => path.length));
-    const { context } = this;
-    if (tokens <= context) return chat;
-    throw contextExceeded(
-      context,
-      `The prompt has ${tokens} tokens. Shorten it, or raise --context.`,
-      "state",
-    );
+    if (tokens <= plan.context) return chat;
+    const problem = `The prompt has ${tokens} tokens. Shorten it, or raise --context.`;
+    throw contextExceeded(plan.context, problem, "state");
   }
 
   #compact(chat: Int32Array, lead: TokenId[]): Prompt["tokens"] {
