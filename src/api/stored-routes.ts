@@ -3,6 +3,7 @@ import type { FastifyReply, FastifyRequest } from "fastify";
 import { Type } from "typebox";
 import type { AnyOperation } from "../operations/registry.js";
 import { badRequest } from "../protocol/errors.js";
+import { RANGE_BYTES } from "../protocol/process-plan.js";
 import { IdParams, JsonObject } from "../protocol/schema.js";
 import { eraseJob, listInputItems } from "../queue/job/conversations.js";
 import type { JobRecord } from "../queue/job/record.js";
@@ -84,10 +85,13 @@ export function addStoredRoutes(
   app.get(`${path}/input_items`, { ...list, schema: listSchema }, async (request, reply) => {
     const { id } = request.params;
     const record = await find(request, id);
-    const { maxRequestBytes, maxImageBytes } = context.policy.limits;
-    return answerWithin(context, maxRequestBytes + maxImageBytes, reply.type("application/json"), () =>
-      listInputItems(context, record, { ...request.query, id }),
+    const build = () => listInputItems(context, record, { ...request.query, id });
+    // A long page is measured, dropped and built again, so that it takes no room while the store is slow to answer.
+    const pageOrSize = await build().then((json) =>
+      json.length > RANGE_BYTES ? Buffer.byteLength(json) : json,
     );
+    reply.type("application/json");
+    return typeof pageOrSize === "string" ? pageOrSize : answerWithin(context, pageOrSize, reply, build);
   });
 
   app.post(`${path}/cancel`, optionsOf(`Cancel a ${noun}, queued or running`), async (request, reply) => {

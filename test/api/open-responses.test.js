@@ -3,6 +3,7 @@ import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { RANGE_BYTES } from "../../dist/protocol/process-plan.js";
 import { bytesOf, only } from "../support/engines.js";
 import { longFlags, longModel } from "../support/jobs.js";
 import { until } from "../support/processes.js";
@@ -82,4 +83,16 @@ test("input_items lists a turn's input and that of the turns before it, in pages
   expect(await textsOf(first)).toEqual(texts.slice(0, 1));
   await expect(textsOf(first, { after: "nothing" })).rejects.toMatchObject({ status: 400, param: "after" });
   await expect(textsOf({ id: "resp_nothing" })).rejects.toMatchObject({ status: 404 });
+});
+
+test("input_items gives a page that is longer than a connection's buffer", async () => {
+  const text = "é".repeat(RANGE_BYTES);
+  const input = [
+    { role: "user", content: text },
+    { role: "assistant", content: "a" },
+    { role: "user", content: "b" },
+  ];
+  const { id } = await responses.create(saying(1, { input, truncation: "auto" }));
+  const { data } = await responses.inputItems.list(id, { order: "asc" });
+  expect(data.map(({ content }) => content[0].text)).toEqual([text, "a", "b"]);
 });

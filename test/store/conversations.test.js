@@ -25,21 +25,27 @@ test("a read that hangs delays no conversation in Redis, and no other owner's in
   onTestFinished(() => fleet.stop());
   const { alice, bob, redis } = fleet;
 
-  const stuck = await respond(alice);
+  const opening = await respond(alice);
   await moveAll(redis.client);
-  const [, pack] = /^PUT ([^?]+)/.exec(relay.seen.find((line) => /^PUT .*\/results\//.test(line)));
+  // The conversation moves to the pack of its last turn, and the first turn's record can still be read.
+  const stuck = await respond(alice, opening);
+  await moveAll(redis.client);
+  const [, pack] = /^PUT ([^?]+)/.exec(relay.seen.findLast((line) => /^PUT .*\/results\//.test(line)));
   const bobs = await respond(bob);
   await moveAll(redis.client);
 
   const held = [];
   relay.fail(new RegExp(`^GET ${pack}`), (...exchange) => held.push(exchange));
   const waiting = Array.from({ length: STORED_CONVERSATIONS_AT_ONCE + 1 }, () => respond(alice, stuck));
+  // Four pages of the largest size would fill the API's room for answers.
+  const listInput = ({ body }) => alice.call("GET", `/v1/responses/${body.id}/input_items`);
+  waiting.push(...Array.from({ length: 4 }, () => listInput(opening)));
   await until(() => held.length > 0, "the read to reach the store");
 
   const recent = await respond(alice, await respond(alice));
   for (const answer of [
     recent,
-    await alice.call("GET", `/v1/responses/${recent.body.id}/input_items`),
+    await listInput(recent),
     await alice.call("DELETE", `/v1/responses/${recent.body.id}`),
     await respond(bob, bobs),
   ])
