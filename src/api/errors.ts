@@ -1,16 +1,8 @@
 // Turns whatever a route throws into an error body: OpenAI's, unless the route's operation has its own.
 import type { FastifyError, FastifyReply, FastifyRequest } from "fastify";
-import { Type } from "typebox";
-import type { AnyOperation } from "../operations/registry.js";
 import { messageOf, PlateauError } from "../protocol/errors.js";
 import { shorten } from "../protocol/request-check.js";
-import { ErrorObject } from "../protocol/schema.js";
 import { asOutage } from "../queue/outage.js";
-
-export const ERROR_RESPONSES = { default: Type.Object({ error: ErrorObject }, { description: "An error." }) };
-
-export const errorResponsesOf = ({ errors }: AnyOperation) =>
-  errors ? { default: errors.schema } : ERROR_RESPONSES;
 
 const RETRY_AFTER_SECONDS: Record<number, number> = { 429: 5, 503: 1 };
 

@@ -8,7 +8,6 @@ import { readCauses } from "../queue/failures.js";
 import { ownersWithJobs } from "../queue/owner-index.js";
 import { OPERATOR } from "./auth.js";
 import type { Api, ApiContext } from "./context.js";
-import { ERROR_RESPONSES } from "./errors.js";
 
 const MOST_LISTED = 1000;
 
@@ -52,10 +51,7 @@ export function addFailureRoute(app: Api, context: ApiContext): void {
       "and the first 10 failed rows of each batch. Every code has at least one. An operator gets every owner's.",
     tags: ["jobs"],
     querystring: Type.Object({ road: Type.Optional(Type.Enum(ROADS)) }, { additionalProperties: false }),
-    response: {
-      200: Type.Object({ object: Type.Literal("list"), data: Type.Array(Failure) }),
-      ...ERROR_RESPONSES,
-    },
+    response: { 200: Type.Object({ object: Type.Literal("list"), data: Type.Array(Failure) }) },
   };
   app.get("/v1/failures", { schema }, async ({ owner, query }) => {
     const batches = await context.batches.recent(owner === OPERATOR ? undefined : owner);

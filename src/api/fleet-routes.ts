@@ -13,7 +13,6 @@ import { checkWritable } from "../queue/outage.js";
 import type { WorkerEntry } from "../queue/workers.js";
 import { type FleetReading, readingOf } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";
-import { ERROR_RESPONSES } from "./errors.js";
 import { Page, pageOf } from "./paging.js";
 
 /** `name` is the model or adapter that `id` stands for. */
@@ -128,10 +127,7 @@ export function addFleetRoutes(
 
   const listed = {
     summary: "List models and adapters",
-    response: {
-      200: Type.Object({ ...Page(ModelInfo).properties, models: TypeSafeModels }),
-      ...ERROR_RESPONSES,
-    },
+    response: { 200: Type.Object({ ...Page(ModelInfo).properties, models: TypeSafeModels }) },
   };
   app.get("/v1/models", { schema: { ...listed, tags: ["openai"] } }, async () => {
     const infos = (await models.list()).flatMap((model) => {
@@ -146,17 +142,13 @@ export function addFleetRoutes(
 
   // A wildcard, since a model's name may hold slashes.
   const params = Type.Object({ "*": Type.String({ description: "The model's name." }) });
-  const one = { summary: "Read a model", params, response: { 200: ModelInfo, ...ERROR_RESPONSES } };
+  const one = { summary: "Read a model", params, response: { 200: ModelInfo } };
   app.get("/v1/models/*", { schema: { ...one, tags: ["openai"] } }, async ({ params: { "*": name } }) => {
     return infoOf(name);
   });
 
   const tags = ["operations"];
-  const live = {
-    summary: "List live workers",
-    tags,
-    response: { 200: Page(WorkerInfo), ...ERROR_RESPONSES },
-  };
+  const live = { summary: "List live workers", tags, response: { 200: Page(WorkerInfo) } };
   app.get("/v1/workers", { schema: live }, async () =>
     pageOf((await workers.list()).map(workerInfoOf), false),
   );

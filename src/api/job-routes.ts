@@ -14,7 +14,7 @@ import { JobSubmission } from "../queue/job/submission.js";
 import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
-import { asPlateauError, ERROR_RESPONSES } from "./errors.js";
+import { asPlateauError } from "./errors.js";
 import { EventStream, type ServerEvent } from "./event-stream.js";
 import { follow } from "./follow.js";
 import { IdempotencyHeaders, senderOf, submitOnce } from "./idempotency.js";
@@ -86,7 +86,7 @@ async function retry(context: ApiContext, request: FastifyRequest, reply: Fastif
 }
 
 function addSubmitRoutes(app: Api, context: ApiContext): void {
-  const shared = { tags, headers: IdempotencyHeaders, response: { 202: Job, ...ERROR_RESPONSES } };
+  const shared = { tags, headers: IdempotencyHeaders, response: { 202: Job } };
   const accepted = (reply: FastifyReply, record: JobRecord) =>
     sendJson(reply.code(202).header("location", `/v1/jobs/${record.id}`), jobJson(context, record));
 
@@ -149,10 +149,10 @@ function addEventsRoute(app: Api, context: ApiContext, waiters: Callers): void {
 
 export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): void {
   const { jobs, webhooks } = context;
-  const response = { 200: Job, ...ERROR_RESPONSES };
+  const response = { 200: Job };
   addSubmitRoutes(app, context);
 
-  const page = { 200: Page(Job), ...ERROR_RESPONSES };
+  const page = { 200: Page(Job) };
   const list = { summary: "List jobs, newest first", tags, querystring: ListQuery, response: page };
   app.get("/v1/jobs", { schema: list }, async ({ owner, query }, reply) => {
     if (query.after && !isId("job", query.after))
@@ -174,7 +174,7 @@ export function addJobRoutes(app: Api, context: ApiContext, waiters: Callers): v
     return sendJson(reply, jobJson(context, await jobs.cancel(owner, params.id)));
   });
 
-  const erased = { 200: Deleted, ...ERROR_RESPONSES };
+  const erased = { 200: Deleted };
   const erase = { summary: "Cancel a job if need be, and erase it", tags, params, response: erased };
   app.delete("/v1/jobs/:id", { schema: erase }, async ({ owner, params: { id } }) => {
     await eraseJob(context, owner, id);

@@ -6,7 +6,6 @@ import { BODY_CHECKS } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
 import { answerCall, answerStored, answerWhole, KEEP_ALIVE_MS } from "./direct-call.js";
-import { errorResponsesOf } from "./errors.js";
 import { IdempotencyHeaders, senderOf, submitOnce } from "./idempotency.js";
 import { streamReply } from "./reply-stream.js";
 import { addStoredRoutes, showStored } from "./stored-routes.js";
@@ -33,7 +32,7 @@ function schemaOf(operation: AnyOperation) {
     tags: ["openai"],
     ...(storage && { headers: IdempotencyHeaders }),
     body: bodySchema,
-    response: { 200: replySchema, ...errorResponsesOf(operation) },
+    response: { 200: replySchema },
   };
 }
 

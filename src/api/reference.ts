@@ -6,6 +6,7 @@ import type { FastifySchema, RouteOptions } from "fastify";
 import { Type } from "typebox";
 import { UPLOAD_PURPOSES } from "../hosted/files.js";
 import { chat } from "../operations/chat.js";
+import { ErrorObject } from "../protocol/schema.js";
 import type { Api } from "./context.js";
 
 /** The bodies of the routes that have no operation. Without one, the page would fill in every field with a made-up value. */
@@ -22,9 +23,14 @@ const UploadForm = Type.Object({
   file: Type.String({ format: "binary" }),
 });
 
-function documented(schema: FastifySchema, { url, config }: RouteOptions): FastifySchema {
-  if (schema?.consumes?.includes("multipart/form-data")) return { ...schema, body: UploadForm };
-  if (!schema?.body) return schema;
+const ErrorResponse = Type.Object({ error: ErrorObject }, { description: "An error." });
+
+/** Adds what no route says for itself: its errors, and an example of its body. */
+function documented(own: FastifySchema = {}, { url, config }: RouteOptions): FastifySchema {
+  const error = config?.operation?.errors?.schema ?? ErrorResponse;
+  const schema = own.response ? { ...own, response: { ...own.response, default: error } } : own;
+  if (schema.consumes?.includes("multipart/form-data")) return { ...schema, body: UploadForm };
+  if (!schema.body) return schema;
   return { ...schema, body: { ...schema.body, examples: [config?.operation?.example ?? EXAMPLES[url]] } };
 }
 

@@ -9,7 +9,6 @@ import { eraseJob, listInputItems } from "../queue/job/conversations.js";
 import type { JobRecord } from "../queue/job/record.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
-import { errorResponsesOf } from "./errors.js";
 import { answerWithin } from "./held-answer.js";
 import { replyJson } from "./job-json.js";
 import { sendJson } from "./outlet.js";
@@ -43,12 +42,7 @@ export function addStoredRoutes(
   const path = `${operation.url}/:id`;
   const optionsOf = (summary: string, result = operation.replySchema) => ({
     config: { operation },
-    schema: {
-      summary,
-      tags: ["openai"],
-      params: IdParams,
-      response: { 200: result, ...errorResponsesOf(operation) },
-    },
+    schema: { summary, tags: ["openai"], params: IdParams, response: { 200: result } },
   });
 
   async function find({ owner }: FastifyRequest, id: string): Promise<JobRecord> {

@@ -6,7 +6,6 @@ import { nullable } from "../protocol/schema.js";
 import { BODY_CHECKS, DetokenizeBody, TokenizeBody, Tokens } from "./body-checks.js";
 import type { Callers } from "./callers.js";
 import type { Api, ApiContext } from "./context.js";
-import { ERROR_RESPONSES } from "./errors.js";
 import { answerWithin } from "./held-answer.js";
 
 const tags = ["tokenizer"];
@@ -29,9 +28,13 @@ const LONG_TOKEN_BYTES = 128;
 export function addTokenizerRoutes(app: Api, context: ApiContext, callers: Callers): void {
   const { models, control, bodies } = context;
 
-  const tokenize = { summary: "Turn text into token ids", tags, body: TokenizeBody };
-  const tokenized = { 200: Tokenized, ...ERROR_RESPONSES };
-  app.post("/tokenize", { schema: { ...tokenize, response: tokenized } }, async (request, reply) => {
+  const tokenize = {
+    summary: "Turn text into token ids",
+    tags,
+    body: TokenizeBody,
+    response: { 200: Tokenized },
+  };
+  app.post("/tokenize", { schema: tokenize }, async (request, reply) => {
     const { model, ...call } = await bodies.check(request, reply, BODY_CHECKS.tokenize, null);
     const { name, context: max_model_len } = await models.resolve(model);
     const textBytes = Buffer.byteLength(call.text);
@@ -42,9 +45,13 @@ export function addTokenizerRoutes(app: Api, context: ApiContext, callers: Calle
     });
   });
 
-  const detokenize = { summary: "Turn token ids into text", tags, body: DetokenizeBody };
-  const detokenized = { 200: Detokenized, ...ERROR_RESPONSES };
-  app.post("/detokenize", { schema: { ...detokenize, response: detokenized } }, async (request, reply) => {
+  const detokenize = {
+    summary: "Turn token ids into text",
+    tags,
+    body: DetokenizeBody,
+    response: { 200: Detokenized },
+  };
+  app.post("/detokenize", { schema: detokenize }, async (request, reply) => {
     const { model, tokens } = await bodies.check(request, reply, BODY_CHECKS.detokenize, null);
     const { name } = await models.resolve(model);
     const textBytes = Math.min(LONG_TOKEN_BYTES * tokens.length, MOST_ANSWER_TEXT_BYTES);
@@ -56,7 +63,7 @@ export function addTokenizerRoutes(app: Api, context: ApiContext, callers: Calle
   });
 
   const querystring = Type.Object({ model: Type.Optional(Type.String()) });
-  const response = { 200: TokenizerInfo, ...ERROR_RESPONSES };
+  const response = { 200: TokenizerInfo };
   const schema = { summary: "The tokenizer's special tokens", tags, querystring, response };
   app.get("/tokenizer_info", { schema }, async ({ query }) => {
     const { bosToken, eosToken, context } = await models.resolve(query.model);

@@ -6,7 +6,6 @@ import { DailyUsage } from "../protocol/usage.js";
 import { readDailyUsage } from "../queue/usage.js";
 import { OPERATOR } from "./auth.js";
 import type { Api, ApiContext } from "./context.js";
-import { ERROR_RESPONSES } from "./errors.js";
 
 /** An API with no keys keeps no usage from anyone. */
 export function maySeeUsage({ owners }: ApiContext, caller: string, owner: string): boolean {
@@ -23,10 +22,7 @@ export function addUsageRoute(app: Api, context: ApiContext): void {
       { owner: Type.Optional(Type.String({ pattern: OWNER.source, description })) },
       { additionalProperties: false },
     ),
-    response: {
-      200: Type.Object({ object: Type.Literal("list"), data: Type.Array(DailyUsage) }),
-      ...ERROR_RESPONSES,
-    },
+    response: { 200: Type.Object({ object: Type.Literal("list"), data: Type.Array(DailyUsage) }) },
   };
   app.get("/v1/usage", { schema }, async ({ owner: caller, query: { owner = caller } }) => {
     if (owner === OPERATOR)

@@ -14,6 +14,12 @@ test("every route that takes a body has an example, which runs", async () => {
   );
   const exampleOf = ({ schema, example }) => example ?? schema.example ?? schema.examples[0];
 
+  for (const path of ["/v1/jobs", "/v1/files", "/v1/batches", "/v1/chat/completions"])
+    expect(paths[path].post.responses.default.content["application/json"].schema.required).toEqual(["error"]);
+  expect(paths["/v1/messages"].post.responses.default.content["application/json"].schema.required).toContain(
+    "type",
+  );
+
   expect(upload.schema.properties.file.format).toBe("binary");
   const { url, body } = exampleOf(rest["/v1/jobs"]);
   const form = new FormData();
