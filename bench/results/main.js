@@ -35,7 +35,7 @@ async function measureIndex({ jobs: count }, location) {
   const redis = await connectRedis(server.url, "patient");
   const store = await openFileStore(location);
   const broker = await openBroker(redis, { store });
-  const mover = new Mover(broker, store, pino());
+  const mover = new Mover({ ...broker, jobs: new Jobs(broker) }, store, pino());
   const usedBytes = async () => {
     const info = await redis.info("memory");
     const read = (name) => Number(new RegExp(`^${name}:(\\d+)`, "m").exec(info)[1]);

@@ -4,7 +4,6 @@ import { type FastifyServerOptions, fastify } from "fastify";
 import type { HostedContext } from "../hosted/context.js";
 import type { AnyOperation } from "../operations/registry.js";
 import type { Control } from "../queue/control.js";
-import type { Jobs } from "../queue/job/jobs.js";
 import type { Policy } from "../queue/policy.js";
 import type { ByteBudget } from "../system/byte-budget.js";
 import type { Bodies } from "./bodies.js";
@@ -34,7 +33,6 @@ export const createApi = (options: FastifyServerOptions) =>
 export type Api = ReturnType<typeof createApi>;
 
 export interface ApiContext extends HostedContext {
-  jobs: Jobs;
   control: Control;
   policy: Policy;
   bodies: Bodies;

@@ -68,7 +68,8 @@ export async function answerCall(context: ApiContext, call: Call, answer: Answer
  */
 export async function answerStored(context: ApiContext, call: Call, answer: Answer): Promise<void> {
   const discardUnlessCompleted = async () => {
-    if ((await context.jobs.read(call.id))?.status !== "completed") await context.jobs.discard(call.id);
+    if ((await context.jobs.find(undefined, call.id))?.status !== "completed")
+      await context.jobs.discard(call.id);
   };
   try {
     await answer(context, call);

@@ -82,9 +82,7 @@ async function openContext(redis: Redis, log: Logger, options: ServerOptions): P
   broker.models.aliases = policy.aliases;
   const jobs = new Jobs(broker);
   const readSubject = async (id: string, owner?: string) =>
-    id.startsWith("batch_")
-      ? readBatchSubject(redis, id)
-      : subjectOf(await (owner ? jobs.find(owner, id) : jobs.read(id)));
+    id.startsWith("batch_") ? readBatchSubject(redis, id) : subjectOf(await jobs.find(owner, id));
   const setup = {
     ...broker,
     prefix: PREFIX,

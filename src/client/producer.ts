@@ -4,7 +4,7 @@ import type { OperationUrl, Reply } from "../operations/registry.js";
 import { DEFAULT_OWNER, OWNER } from "../protocol/job.js";
 import { type Broker, openBroker } from "../queue/broker.js";
 import { submitJob } from "../queue/job/intake.js";
-import { Jobs } from "../queue/job/jobs.js";
+import { Jobs, type JobsBroker } from "../queue/job/jobs.js";
 import { jobOf } from "../queue/job/object.js";
 import type { JobRecord } from "../queue/job/record.js";
 import { parseSubmission } from "../queue/job/submission.js";
@@ -30,9 +30,8 @@ export interface ProducerSubmitOptions {
 }
 
 export class Producer implements AsyncDisposable {
-  readonly #broker: Broker;
+  readonly #broker: JobsBroker;
   readonly #owner: string;
-  readonly #jobs: Jobs;
 
   static async connect({
     redis: url,
@@ -45,9 +44,8 @@ export class Producer implements AsyncDisposable {
   }
 
   private constructor(broker: Broker, owner: string) {
-    this.#broker = broker;
+    this.#broker = { ...broker, jobs: new Jobs(broker) };
     this.#owner = owner;
-    this.#jobs = new Jobs(broker);
   }
 
   /** Throws the PlateauError that the API would answer with. A webhook's address is judged at delivery. */
@@ -64,7 +62,7 @@ export class Producer implements AsyncDisposable {
   }
 
   get<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
-    return this.#show(() => this.#jobs.get(this.#owner, id));
+    return this.#show(() => this.#broker.jobs.get(this.#owner, id));
   }
 
   /** Resolves once the job has ended, whichever way. Aborting stops the wait and not the job. */
@@ -73,14 +71,14 @@ export class Producer implements AsyncDisposable {
     { signal }: { signal?: AbortSignal } = {},
   ): Promise<Job<Url>> {
     const job = await this.#show<Url>(() =>
-      this.#jobs.wait(this.#owner, id, Number.POSITIVE_INFINITY, signal),
+      this.#broker.jobs.wait(this.#owner, id, Number.POSITIVE_INFINITY, signal),
     );
     signal?.throwIfAborted();
     return job;
   }
 
   cancel<Url extends OperationUrl = OperationUrl>(id: JobId<Url>): Promise<Job<Url>> {
-    return this.#show(() => this.#jobs.cancel(this.#owner, id));
+    return this.#show(() => this.#broker.jobs.cancel(this.#owner, id));
   }
 
   async close(): Promise<void> {
@@ -97,7 +95,9 @@ export class Producer implements AsyncDisposable {
     try {
       const record = await find();
       const result =
-        record.longResultBytes > 0 ? ((await json(this.#jobs.longResult(record))) as Reply) : record.result;
+        record.longResultBytes > 0
+          ? ((await json(this.#broker.jobs.longResult(record))) as Reply)
+          : record.result;
       return jobOf({ ...record, result }) as Job<Url>;
     } catch (error) {
       throw asOutage(error) ?? error;

@@ -7,7 +7,6 @@ import { isFinal } from "../protocol/job.js";
 import type { InferenceRequest } from "../protocol/request.js";
 import { FILE_CHECKS_TOPIC, type FileUser, FileUses } from "../queue/file-uses.js";
 import { newId } from "../queue/ids.js";
-import { Jobs } from "../queue/job/jobs.js";
 import type { JobRecord } from "../queue/job/record.js";
 import { asOutage } from "../queue/outage.js";
 import type { HostedContext } from "./context.js";
@@ -90,7 +89,7 @@ async function check(
   const named = await Promise.all(fileIds.map((fileId) => files.read(fileId)));
   const attachments = named.flatMap((file) => (file?.purpose === "attachment" ? [file] : []));
   // A job that names only uploads need not be followed, as they have a retention of their own.
-  const job = attachments.length > 0 && (await new Jobs(context).find(owner, id));
+  const job = attachments.length > 0 && (await context.jobs.find(owner, id));
   if (!job || !needsFiles(job)) {
     return uses.release(id, async (fileId) => {
       if (attachments.some((file) => file.id === fileId)) await files.erase(fileId);

@@ -2,8 +2,8 @@
 import { join } from "node:path";
 import type { Logger } from "pino";
 import type { Limits } from "../protocol/limits.js";
-import type { Broker } from "../queue/broker.js";
 import type { Budget } from "../queue/budget.js";
+import type { JobsBroker } from "../queue/job/jobs.js";
 import type { FileStore } from "../store/file-store.js";
 import type { ByteBudget } from "../system/byte-budget.js";
 import type { Webhooks } from "../webhook/webhooks.js";
@@ -12,7 +12,7 @@ import type { Catalog } from "./catalog.js";
 import type { Files } from "./files.js";
 
 /** Commands fail at once while Redis is away. A route lets those errors pass, and the caller gets a 503. */
-export interface HostedContext extends Broker {
+export interface HostedContext extends JobsBroker {
   store: FileStore;
   catalog: Catalog;
   files: Files;

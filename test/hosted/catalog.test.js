@@ -10,6 +10,7 @@ import { RowStore } from "../../dist/hosted/row-store.js";
 import { openBroker } from "../../dist/queue/broker.js";
 import { FileUses } from "../../dist/queue/file-uses.js";
 import { newId } from "../../dist/queue/ids.js";
+import { Jobs } from "../../dist/queue/job/jobs.js";
 import { key } from "../../dist/queue/keys.js";
 import { workspace } from "../batch/command.js";
 import { storeFinished } from "../support/archive.js";
@@ -277,7 +278,7 @@ test("Redis keeps no note of a job that names only uploads, which have a retenti
   const [file, id] = [await replica.addFile(), newId("job")];
   await storeFinished(redis, [id], { status: "failed" });
   await new FileUses(redis).note({ id, owner: "shop", fileIds: [file.id] }, 0);
-  const checking = keepErasingAttachments({ ...replica, ...broker }, stop.signal);
+  const checking = keepErasingAttachments({ ...replica, ...broker, jobs: new Jobs(broker) }, stop.signal);
   onTestFinished(() => {
     stop.abort();
     return checking.finally(() => broker.notices.close());

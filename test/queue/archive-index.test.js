@@ -33,7 +33,7 @@ beforeAll(async () => {
   store = await openFileStore(folder);
   broker = await openBroker(redis, { store });
   jobs = new Jobs(broker);
-  mover = new Mover(broker, store, log);
+  mover = new Mover({ ...broker, jobs }, store, log);
 });
 beforeEach(async () => {
   await redis.flushall();
@@ -66,7 +66,7 @@ async function expectNothingAfterRetention() {
 /** A mover whose store hands each write to `during`, as a function to call. */
 const moverWith = (during) =>
   new Mover(
-    broker,
+    { ...broker, jobs },
     Object.create(store, {
       write: { value: (...args) => during(() => store.write(...args)) },
       remove: { value: (...keys) => store.remove(...keys) },
@@ -272,7 +272,7 @@ test("a commit that Redis is sent twice, as after a lost answer, keeps its pack"
       return typeof redis[name] === "function" ? redis[name].bind(redis) : redis[name];
     },
   });
-  const repeater = new Mover({ ...broker, redis: repeating }, store, log);
+  const repeater = new Mover({ ...broker, jobs, redis: repeating }, store, log);
   await drain(repeater, redis);
   expect(await listed()).toEqual(ids.toReversed());
   await jobs.erase("shop", ids[0]);
@@ -299,7 +299,7 @@ test("a job that started over and then failed still voids its earlier chunks aft
 test("an idle mover rests for longer than other waits do", async () => {
   await storeFinished(redis, newIds(1));
   await drain(mover, redis);
-  const idle = new Mover(broker, store, log);
+  const idle = new Mover({ ...broker, jobs }, store, log);
   const turns = vi.spyOn(idle, "takeTurn");
   const stop = new AbortController();
   const running = idle.run(stop.signal);

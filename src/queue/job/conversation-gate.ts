@@ -3,9 +3,8 @@
 import { STORED_CONVERSATIONS_AT_ONCE } from "../../protocol/process-plan.js";
 import { StoreError } from "../../store/file-store.js";
 import { Gate } from "../../system/gate.js";
-import type { Broker } from "../broker.js";
 import { MissingFile, StoreReader } from "../store-relay.js";
-import { Jobs } from "./jobs.js";
+import { Jobs, type JobsBroker } from "./jobs.js";
 
 /** One owner's reads of the store. They go one at a time, which leaves the rest of `FROM_STORE` to other owners. */
 interface Line {
@@ -43,7 +42,7 @@ async function fromStore<Result>(owner: string, use: () => Promise<Result>): Pro
 
 /** Calls `use` once there is room for a conversation. If it comes to a record in the store, it is called again from its start. */
 export async function withRoomForConversation<Result>(
-  broker: Broker,
+  broker: JobsBroker,
   owner: string,
   use: (jobs: Jobs) => Promise<Result>,
 ): Promise<Result> {
@@ -53,5 +52,5 @@ export async function withRoomForConversation<Result>(
   } catch (error) {
     if (!(error instanceof NeedsStore)) throw error;
   }
-  return fromStore(owner, () => use(new Jobs(broker)));
+  return fromStore(owner, () => use(broker.jobs));
 }

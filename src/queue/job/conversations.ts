@@ -12,10 +12,9 @@ import { measureJson, tooManyParts } from "../../protocol/json-body.js";
 import type { RequestBody } from "../../protocol/request.js";
 import { formatBytes } from "../../protocol/units.js";
 import { defineTask, LIGHT_BYTES } from "../../system/side-thread.js";
-import type { Broker } from "../broker.js";
 import { FileUses } from "../file-uses.js";
 import { withRoomForConversation } from "./conversation-gate.js";
-import type { Jobs } from "./jobs.js";
+import type { Jobs, JobsBroker } from "./jobs.js";
 import type { JobRecord } from "./record.js";
 import { shortenConversation } from "./scripts.js";
 
@@ -123,7 +122,7 @@ async function readPast(jobs: Jobs, { id, owner, url, conversation, finishedAt }
 
 /** `fields` are for the job's record. Throws if a response that the request refers to is not there. */
 export async function withEarlierResponses(
-  broker: Broker,
+  broker: JobsBroker,
   owner: string,
   request: PackedRequest,
   maxBytes: number,
@@ -145,7 +144,7 @@ export async function withEarlierResponses(
 }
 
 /** A page of the items that a response was given, as JSON. A cancelled one has none, since its request is dropped. */
-export function listInputItems(broker: Broker, record: JobRecord, query: ItemQuery): Promise<string> {
+export function listInputItems(broker: JobsBroker, record: JobRecord, query: ItemQuery): Promise<string> {
   return withRoomForConversation(broker, record.owner, async (jobs) => {
     const { past } = (await readPast(jobs, record)) ?? {};
     return pageAside({ ...query, past }, { heavy: (past?.body.length ?? 0) > LIGHT_BYTES });
@@ -183,7 +182,7 @@ async function trimConversation(redis: Redis, jobs: Jobs, owner: string, id: str
 }
 
 /** Cancels and erases a job. Of its conversation, only what a remaining response needs is kept. */
-export async function eraseJob(broker: Broker & { jobs: Jobs }, owner: string, jobId: string): Promise<void> {
+export async function eraseJob(broker: JobsBroker, owner: string, jobId: string): Promise<void> {
   const { redis } = broker;
   const id = (await broker.jobs.erase(owner, jobId)).conversation?.id;
   await new FileUses(redis).checkIn(0, jobId);

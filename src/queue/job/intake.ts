@@ -8,7 +8,6 @@ import { requestTooLarge } from "../../protocol/limits.js";
 import { formatBytes } from "../../protocol/units.js";
 import { traceSubmit } from "../../telemetry/spans.js";
 import { bucketOf } from "../affinity.js";
-import type { Broker } from "../broker.js";
 import { FileUses } from "../file-uses.js";
 import { newId } from "../ids.js";
 import { FORMAT_VERSION, queueName } from "../keys.js";
@@ -16,7 +15,7 @@ import { ROOM_TOPIC } from "../packs/pack-index.js";
 import { FILL_LIMITS, type Policy, storedBytesPerOwner } from "../policy.js";
 import type { Queues } from "../queues.js";
 import { withEarlierResponses } from "./conversations.js";
-import { Jobs } from "./jobs.js";
+import type { JobsBroker } from "./jobs.js";
 import { RECORD_BYTES } from "./library.js";
 import { type JobRecord, recordOf } from "./record.js";
 import { type Creation, create, MOVING, type Refusal } from "./scripts.js";
@@ -73,7 +72,7 @@ function bodyFor({ json, model }: PackedRequest, name: string): Buffer {
 
 /** Tries again while finished jobs are making room, or if the job of its idempotency key has just been erased. */
 async function createWithRoom(
-  broker: Broker,
+  broker: JobsBroker,
   { owner, idempotency }: Submission,
   policy: Policy,
   tryToCreate: () => Promise<Creation>,
@@ -85,7 +84,7 @@ async function createWithRoom(
     if (verdict === "stored" || verdict === "repeated")
       return { record: recordOf(detail), repeated: verdict === "repeated" };
     if (verdict === "archived") {
-      const record = await new Jobs(broker).atPlace("", detail);
+      const record = await broker.jobs.atPlace("", detail);
       if (!record) continue;
       if (record.fingerprint !== idempotency?.fingerprint) throw errorFor("conflict", owner, policy);
       return { record, repeated: true };
@@ -96,7 +95,7 @@ async function createWithRoom(
 }
 
 export async function submitJob(
-  broker: Broker,
+  broker: JobsBroker,
   submission: Submission,
   policy: Policy,
 ): Promise<{ record: JobRecord; repeated: boolean }> {

@@ -52,6 +52,9 @@ const WIDE_RANGES = 32;
 const WIDE_RANGE_BYTES = 8 * RANGE_BYTES;
 const PAGE_RESULT_BYTES = 4 * 2 ** 20;
 
+/** The limits on reads and the cache of the archive are a `Jobs`'s own, so a process opens one and hands it round. */
+export type JobsBroker = Broker & { jobs: Jobs };
+
 export class Jobs {
   readonly #reads = new Gate(READS_AT_ONCE);
   readonly #wideRanges = new Gate(WIDE_RANGES);
@@ -62,13 +65,8 @@ export class Jobs {
     this.#archive = new Archive(broker);
   }
 
-  /** Finds any owner's job, unless the job has moved to the store. */
-  async read(id: string): Promise<JobRecord | null> {
-    return isId("job", id) ? this.#read(id) : null;
-  }
-
-  /** In Redis or in the store. Throws a 503 if it is in a store that cannot be read. */
-  async find(owner: string, id: string): Promise<JobRecord | null> {
+  /** Throws a 503 if it is in a store that cannot be read. With no owner it finds anyone's job, but only in Redis. */
+  async find(owner: string | undefined, id: string): Promise<JobRecord | null> {
     return isId("job", id) ? this.#read(id, owner) : null;
   }
 

@@ -4,9 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { errorCode, messageOf } from "../../protocol/errors.js";
 import type { FileStore } from "../../store/file-store.js";
-import type { Broker } from "../broker.js";
 import { newId } from "../ids.js";
-import { type ChunkPage, Jobs } from "../job/jobs.js";
+import type { ChunkPage, JobsBroker } from "../job/jobs.js";
 import { packJob } from "../job/packed-job.js";
 import { recordOf } from "../job/record.js";
 import { key } from "../keys.js";
@@ -45,17 +44,14 @@ async function* gathered(pieces: AsyncIterable<Buffer>): AsyncGenerator<Buffer> 
 }
 
 export class Mover {
-  readonly #jobs: Jobs;
   #first: "move" | "chore" = "move";
   #warnedAt = 0;
 
   constructor(
-    private readonly broker: Broker,
+    private readonly broker: JobsBroker,
     private readonly store: FileStore,
     private readonly log: Logger,
-  ) {
-    this.#jobs = new Jobs(broker);
-  }
+  ) {}
 
   /** Resolves once `signal` has aborted and the turn in hand has been given up. */
   async run(signal: AbortSignal): Promise<void> {
@@ -146,7 +142,7 @@ export class Mover {
           values,
           request,
           stream,
-          longResult: this.#jobs.longResult(record),
+          longResult: this.broker.jobs.longResult(record),
         })) {
           end += piece.length;
           yield piece;
@@ -161,7 +157,7 @@ export class Mover {
 
   async *#pagesOf(owner: string, id: string): AsyncGenerator<ChunkPage> {
     for (let position = 0, hasMore = true; hasMore; ) {
-      const page = await this.#jobs.readChunks(owner, id, position);
+      const page = await this.broker.jobs.readChunks(owner, id, position);
       yield page;
       position = page.position + page.chunks.length;
       hasMore = page.hasMore;
