@@ -5,51 +5,10 @@ import type { JobStatus, Metadata } from "../../protocol/job.js";
 import { parseJson } from "../../protocol/json.js";
 import type { Receipt } from "../../protocol/receipt.js";
 import type { TraceContext } from "../../telemetry/trace-context.js";
-import { type Attempt, parseAttempts } from "../../webhook/delivery.js";
+import { parseAttempts } from "../../webhook/delivery.js";
 import type { Subject } from "../../webhook/event.js";
 import { checkVersion } from "../keys.js";
 import type { ArchivedJob } from "./archive.js";
-
-/** Times are milliseconds since the epoch, by Redis's clock. */
-export interface JobRecord {
-  id: string;
-  owner: string;
-  /** The model whose queue holds the job. The request may name one of its adapters. */
-  model: string;
-  url: string;
-  priority: number;
-  status: JobStatus;
-  createdAt: number;
-  startedAt: number | null;
-  /** Known once the job has ended. */
-  firstTokenAt: number | null;
-  finishedAt: number | null;
-  attempts: number;
-  metadata: Metadata;
-  webhookUrl: string | null;
-  trace: TraceContext | undefined;
-  /** Also null for a long result, which only `Jobs.longResult` reads. */
-  result: Reply | null;
-  /** The length of a long result's JSON. Otherwise 0. */
-  longResultBytes: number;
-  /** With the HTTP status that a direct call answers with. */
-  failure: { status: number; error: ErrorBody } | null;
-  memory: Receipt | null;
-  /** Set if it can be read under /v1/responses too. */
-  response: "stored" | "background" | null;
-  /** JSON that the reply repeats of its request. Null once the job has a result and no stream. */
-  settings: string | null;
-  /** The conversation that holds this response's request, as its first `items` items. */
-  conversation: { id: string; items: number } | null;
-  /** In a conversation's record: the 32 digits of each turn's id, end to end. */
-  turns: string;
-  timeoutMs: number | null;
-  /** The digest of the body that came with the job's idempotency key. */
-  fingerprint: string | null;
-  webhookAttempts: Attempt[];
-  /** Set if it was read from the store. */
-  archived?: ArchivedJob;
-}
 
 /** The fields of a job's hash that make its record. The request is not among them, since few readers need it. */
 export const RECORD_FIELDS = [
@@ -81,38 +40,55 @@ export type RecordValues = (string | null)[];
 export const attemptsOf = (id: string, lines: string | null) =>
   lines ? parseAttempts(id, lines.split("\n")) : [];
 
-export function recordOf(values: RecordValues): JobRecord {
-  const text = (field: (typeof RECORD_FIELDS)[number]) => values[RECORD_FIELDS.indexOf(field)] || null;
-  const json = (field: (typeof RECORD_FIELDS)[number]) => JSON.parse(text(field) ?? "null");
-  if (Number(text("v")) !== LONG_RESULT_VERSION) checkVersion(`The job ${text("id")}`, text("v"));
+type Field = (typeof RECORD_FIELDS)[number];
+
+/** Times are milliseconds since the epoch, by Redis's clock. */
+export function recordOf(values: RecordValues) {
+  const text = (field: Field) => values[RECORD_FIELDS.indexOf(field)] || null;
+  const json = <Value = number>(field: Field): Value | null => JSON.parse(text(field) ?? "null");
+  const [id, conversation] = [String(text("id")), text("conversation")];
+  if (Number(text("v")) !== LONG_RESULT_VERSION) checkVersion(`The job ${id}`, text("v"));
   return {
-    id: String(text("id")),
+    id,
     owner: String(text("owner")),
+    /** The model whose queue holds the job. The request may name one of its adapters. */
     model: String(text("model")),
     url: String(text("url")),
-    priority: json("priority"),
+    priority: Number(text("priority")),
     status: text("status") as JobStatus,
-    createdAt: json("created"),
+    createdAt: Number(text("created")),
     startedAt: json("started"),
+    /** Known once the job has ended. */
     firstTokenAt: json("first_token"),
     finishedAt: json("finished"),
-    attempts: json("attempts") ?? 0,
+    attempts: Number(text("attempts")),
     metadata: parseJson(text("metadata") ?? "{}") as Metadata,
     webhookUrl: text("webhook"),
-    trace: json("trace") ?? undefined,
-    result: json("result"),
-    longResultBytes: json("result_bytes") ?? 0,
-    failure: json("failure"),
-    memory: json("memory"),
-    response: text("response") as JobRecord["response"],
+    trace: json<TraceContext>("trace") ?? undefined,
+    /** Also null for a long result, which only `Jobs.longResult` reads. */
+    result: json<Reply>("result"),
+    /** The length of a long result's JSON. Otherwise 0. */
+    longResultBytes: Number(text("result_bytes")),
+    /** With the HTTP status that a direct call answers with. */
+    failure: json<{ status: number; error: ErrorBody }>("failure"),
+    memory: json<Receipt>("memory"),
+    /** Set if it can be read under /v1/responses too. */
+    response: text("response") as "stored" | "background" | null,
+    /** JSON that the reply repeats of its request. Null once the job has a result and no stream. */
     settings: text("settings"),
-    conversation: text("conversation") ? { id: String(text("conversation")), items: json("items") } : null,
+    /** The conversation that holds this response's request, as its first `items` items. */
+    conversation: conversation ? { id: conversation, items: Number(text("items")) } : null,
+    /** In a conversation's record: the 32 digits of each turn's id, end to end. */
     turns: text("turns") ?? "",
     timeoutMs: json("timeout"),
+    /** The digest of the body that came with the job's idempotency key. */
     fingerprint: text("fingerprint"),
-    webhookAttempts: attemptsOf(String(text("id")), text("webhook_attempts")),
+    webhookAttempts: attemptsOf(id, text("webhook_attempts")),
   };
 }
+
+/** `archived` is set if the job was read from the store. */
+export type JobRecord = ReturnType<typeof recordOf> & { archived?: ArchivedJob };
 
 export function subjectOf(record: JobRecord | null): Subject | null {
   if (!record?.finishedAt) return null;
