@@ -61,10 +61,10 @@ async function withJobs(context: ApiContext, causes: Cause[]) {
   }));
 }
 
-async function showBatch({ workers }: ApiContext, record: BatchRecord) {
+function showBatch(record: BatchRecord, servedNames: string[]) {
   const rows = causesOf(record).flatMap(({ road, latest }) => (road === "row" ? latest : []));
   const failures = rows.sort((a, b) => Number(a.line) - Number(b.line));
-  return { ...(await batchObjectOf(record, null, workers)), owner: record.owner, failures };
+  return { ...batchObjectOf(record, null, servedNames), owner: record.owner, failures };
 }
 
 async function usageToday({ redis }: ApiContext, owners: string[]) {
@@ -91,7 +91,7 @@ export async function readOverview(context: ApiContext, caller: string, openedJo
   const open = records.filter(({ status }) => !isFinal(status));
   const ended = records.filter(({ status }) => isFinal(status)).slice(0, ENDED_BATCHES);
   const [batches, jobs, opened, unfinished, failures, usage] = await Promise.all([
-    Promise.all([...open, ...ended].map((record) => showBatch(context, record))),
+    context.workers.servedNames().then((names) => [...open, ...ended].map((each) => showBatch(each, names))),
     latestJobs(context, owners),
     readJobs(
       context,

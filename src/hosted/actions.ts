@@ -62,7 +62,8 @@ export class BatchActions {
 
   async list(owner: string, request: PageRequest): Promise<{ items: BatchObject[]; hasMore: boolean }> {
     const { items, hasMore } = await this.context.batches.page(owner, request);
-    return { items: await Promise.all(items.map((record) => this.#show(record))), hasMore };
+    const servedNames = await this.context.workers.servedNames();
+    return { items: await Promise.all(items.map((record) => this.#show(record, servedNames))), hasMore };
   }
 
   /** A batch whose end is already settled is left as it is. */
@@ -136,12 +137,9 @@ export class BatchActions {
     return { endpoint, inputFileId: file.id, metadata, webhookUrl, keepOrder, idempotency, ...times };
   }
 
-  async #show(batch: BatchRecord): Promise<BatchObject> {
+  async #show(batch: BatchRecord, servedNames?: string[]): Promise<BatchObject> {
     const { webhooks, workers } = this.context;
-    return batchObjectOf(
-      batch,
-      batch.webhookUrl === null ? null : await webhooks.delivery(batch.id),
-      workers,
-    );
+    const webhook = batch.webhookUrl === null ? null : await webhooks.delivery(batch.id);
+    return batchObjectOf(batch, webhook, servedNames ?? (await workers.servedNames()));
   }
 }

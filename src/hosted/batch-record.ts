@@ -6,7 +6,6 @@ import type { ErrorBody } from "../protocol/errors.js";
 import type { Failure } from "../protocol/failure.js";
 import { FINAL_STATUSES, isFinal, Metadata } from "../protocol/job.js";
 import { maybe, nullable, secondsOf } from "../protocol/schema.js";
-import type { Workers } from "../queue/workers.js";
 import type { TraceContext } from "../telemetry/trace-context.js";
 import { Delivery } from "../webhook/delivery.js";
 import type { Stored } from "./record-store.js";
@@ -137,17 +136,17 @@ export type BatchObject = Static<typeof BatchObject>;
 /** An estimate that is further in the past than this is no longer being renewed. */
 const STALE_ESTIMATE_MS = 10_000;
 
-/** Workers can be gone before the batch's replica has noticed, so they are looked up whenever an estimate is shown. */
-async function estimatedEndOf({ status, likelyEndsAt = 0, model = "" }: BatchRecord, workers: Workers) {
+function estimatedEndOf({ status, likelyEndsAt = 0, model = "" }: BatchRecord, servedNames: string[]) {
   const isCurrent = status === "in_progress" && likelyEndsAt > Date.now() - STALE_ESTIMATE_MS;
-  return isCurrent && (await workers.isServed(model)) ? secondsOf(likelyEndsAt) : null;
+  return isCurrent && servedNames.includes(model) ? secondsOf(likelyEndsAt) : null;
 }
 
-export async function batchObjectOf(
+/** Workers can be gone before the batch's replica has noticed, so an estimate is shown only for one of `servedNames`. */
+export function batchObjectOf(
   record: BatchRecord,
   webhook: Delivery | null,
-  workers: Workers,
-): Promise<BatchObject> {
+  servedNames: string[],
+): BatchObject {
   const { id, endpoint, status, reached, error, metadata } = record;
   const {
     completed = 0,
@@ -178,7 +177,7 @@ export async function batchObjectOf(
     expired_at: at("expired"),
     cancelling_at: at("cancelling"),
     cancelled_at: at("cancelled"),
-    estimated_end_at: await estimatedEndOf(record, workers),
+    estimated_end_at: estimatedEndOf(record, servedNames),
     request_counts: { total: record.rows, completed, failed },
     cancelled_rows: record.causes?.[CANCELLED_ROW] ?? 0,
     usage: {

@@ -182,7 +182,8 @@ export class QueueExecutor implements Executor<QueuedGroup>, Disposable {
     const states = await Promise.all(this.#sent.map(({ queue, id }) => queue.getJobState(id)));
     // Time in which no worker ran the rows says nothing of their rate.
     const isRunning =
-      states.includes("active") && (await this.context.workers.isServed(this.record.model ?? ""));
+      states.includes("active") &&
+      (await this.context.workers.servedNames()).includes(this.record.model ?? "");
     if (!isRunning) this.#pace = new Pace();
     const gone = this.#sent.filter((_, at) => states[at] === "unknown");
     while (gone.some((group) => this.#sent.includes(group))) {

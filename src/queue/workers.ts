@@ -109,10 +109,10 @@ export class Workers {
     return distinctOffers(await readLive(this.redis, { hash: "offers" }));
   }
 
-  /** Whether a worker takes work for this model or adapter now. A killed one does not count. */
-  async isServed(name: string): Promise<boolean> {
+  /** The models and adapters that a worker takes work for now. A killed worker does not count. */
+  async servedNames(): Promise<string[]> {
     const offers = distinctOffers(await readPresentOffers(this.redis));
-    return offers.some((offer) => offer.name === name || offer.adapters.includes(name));
+    return offers.flatMap(({ name, adapters }) => [name, ...adapters]);
   }
 
   /** Oldest first. It has a worker until that has been silent for a while, so a reconnection changes nothing here. */
