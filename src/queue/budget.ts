@@ -9,28 +9,27 @@ import { ARCHIVED_JOB_BYTES } from "./packs/pack-index.js";
 import { FILL_LIMITS, type Policy, storedBytesPerOwner } from "./policy.js";
 import { defineScript } from "./script.js";
 
-// A hold is in `totals` twice: as `hold:BATCH` for the total, and as `owner-hold:BATCH` with its owner's name.
+// A batch's hold is the field `hold:BATCH` of `totals`, with the value `OWNER BYTES`.
 const HOLDS_LUA = `${OWNER_TOTALS_LUA}
-local function held_by(batch) return tonumber(redis.call("HGET", key("totals"), "hold:" .. batch) or 0) end
+local function hold_of(batch) return (redis.call("HGET", key("totals"), "hold:" .. batch) or ""):match("(%S+) (%d+)") end
 
 local function release(batch)
-  local owner, bytes = (redis.call("HGET", key("totals"), "owner-hold:" .. batch) or ""):match("(%S+) (%d+)")
-  if owner then add_to_owner("bytes", owner, -bytes) end
-  redis.call("HINCRBY", key("totals"), "bytes", 0 - held_by(batch))
-  redis.call("HDEL", key("totals"), "hold:" .. batch, "owner-hold:" .. batch)
+  local owner, bytes = hold_of(batch)
+  if owner then charge_owner(owner, -bytes) end
+  redis.call("HDEL", key("totals"), "hold:" .. batch)
 end
 `;
 
 const setHold = defineScript<1 | null>(`${HOLDS_LUA}
-local growth = args.bytes - held_by(args.batch)
+local _, held = hold_of(args.batch)
+local growth = args.bytes - (held or 0)
 if growth > 0 then
   if (redis.call("HGET", key("totals"), "bytes") or 0) + growth > tonumber(args.maxBytes) then return false end
   if owner_total("bytes", args.owner) + growth > tonumber(args.maxOwnerBytes) then return false end
 end
 release(args.batch)
-redis.call("HINCRBY", key("totals"), "bytes", args.bytes)
-add_to_owner("bytes", args.owner, args.bytes)
-redis.call("HSET", key("totals"), "hold:" .. args.batch, args.bytes, "owner-hold:" .. args.batch, args.owner .. " " .. args.bytes)
+charge_owner(args.owner, tonumber(args.bytes))
+redis.call("HSET", key("totals"), "hold:" .. args.batch, args.owner .. " " .. args.bytes)
 return true
 `);
 
@@ -39,7 +38,7 @@ const releaseHold = defineScript(`${HOLDS_LUA} release(args.batch)`);
 /** A batch's keys expire if its API never comes back, and its hold goes with them. Gives the bytes left. */
 const dropLostHolds = defineScript<number>(`${HOLDS_LUA}
 for _, field in ipairs(redis.call("HKEYS", key("totals"))) do
-  local batch = field:match("hold:(batch_.*)")
+  local batch = field:match("^hold:(.*)")
   if batch and redis.call("EXISTS", key("batch-rows", batch), key("batch-results", batch)) == 0 then release(batch) end
 end
 return tonumber(redis.call("HGET", key("totals"), "bytes") or 0)
@@ -73,14 +72,9 @@ export class Budget {
 
   /** Sets the share of one batch, so calling it twice is harmless. False if growing would not fit. */
   async hold({ id, owner }: { id: string; owner: string }, bytes: number): Promise<boolean> {
-    const { redis } = this;
-    const [maxBytes, maxOwnerBytes] = [
-      FILL_LIMITS.rows * this.maxBytes,
-      FILL_LIMITS.rows * this.maxOwnerBytes,
-    ];
-    return (
-      (await setHold(redis, { batch: id, owner, bytes: Math.ceil(bytes), maxBytes, maxOwnerBytes })) === 1
-    );
+    const fill = FILL_LIMITS.rows;
+    const limits = { maxBytes: fill * this.maxBytes, maxOwnerBytes: fill * this.maxOwnerBytes };
+    return (await setHold(this.redis, { batch: id, owner, bytes: Math.ceil(bytes), ...limits })) === 1;
   }
 
   /** Until `signal` aborts, it ends the holds of lost batches, and warns when the limit is near. */

@@ -19,11 +19,7 @@ const NOTE_BYTES = 320;
 const NOTED_FILE_BYTES = 160;
 
 const CHARGE_LUA = `${OWNER_TOTALS_LUA}
-local function charge(owner, files, sign)
-  local bytes = sign * (${NOTE_BYTES} + #owner + files * ${NOTED_FILE_BYTES})
-  redis.call("HINCRBY", key("totals"), "bytes", bytes)
-  add_to_owner("bytes", owner, bytes)
-end
+local function note_bytes(owner, files) return ${NOTE_BYTES} + #owner + files * ${NOTED_FILE_BYTES} end
 `;
 
 /** No job's check is set further ahead than the retention, or than this if the retention is shorter. */
@@ -34,7 +30,7 @@ local horizon_ms = math.max(retention_ms(), ${LEAST_HORIZON_MS})
 
 const note = defineScript(`${CHARGE_LUA}
 if redis.call("HSETNX", key("job-files"), args.id, args.owner .. " " .. table.concat(list, " ")) == 0 then return end
-charge(args.owner, #list, 1)
+charge_owner(args.owner, note_bytes(args.owner, #list))
 for _, file in ipairs(list) do redis.call("HINCRBY", key("file-uses"), file, 1) end
 redis.call("ZADD", key("file-checks"), now_ms() + args.checkInMs, args.id)
 redis.call("PUBLISH", key("notices"), "${FILE_CHECKS_TOPIC}")
@@ -77,7 +73,7 @@ for file in files:gmatch("%S+") do
     table.insert(unused, file)
   end
 end
-if owner ~= RELEASED then charge(owner, count, -1) end
+if owner ~= RELEASED then charge_owner(owner, -note_bytes(owner, count)) end
 redis.call("HSET", key("job-files"), args.id, RELEASED .. " " .. table.concat(unused, " "))
 return unused
 `);

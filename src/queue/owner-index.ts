@@ -15,6 +15,12 @@ local function add_to_owner(what, owner, amount)
   local field = what .. ":" .. owner
   if redis.call("HINCRBY", key("totals"), field, amount) == 0 then redis.call("HDEL", key("totals"), field) end
 end
+
+-- Counts bytes toward --max-stored, and toward the owner's share of it.
+local function charge_owner(owner, bytes)
+  if bytes ~= 0 then redis.call("HINCRBY", key("totals"), "bytes", bytes) end
+  add_to_owner("bytes", owner, bytes)
+end
 `;
 
 export const OWNER_INDEX_LUA = `${OWNER_TOTALS_LUA}

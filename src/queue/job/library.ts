@@ -52,8 +52,7 @@ end
 
 local function charge(id, bytes)
   local owner, charged = read(id, "owner", "bytes")
-  redis.call("HINCRBY", key("totals"), "bytes", bytes - (charged or 0))
-  add_to_owner("bytes", owner, bytes - (charged or 0))
+  charge_owner(owner, bytes - (charged or 0))
   write(id, "bytes", bytes)
 end
 

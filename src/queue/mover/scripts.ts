@@ -5,7 +5,7 @@
 import { ALLOW_OOM_LUA } from "../connection.js";
 import { defineJobScript } from "../job/library.js";
 import type { RecordValues } from "../job/record.js";
-import { PACK_JOBS, ROOM_TOPIC } from "../packs/pack-index.js";
+import { ARCHIVED_JOB_BYTES, PACK_JOBS, ROOM_TOPIC } from "../packs/pack-index.js";
 import { defineScript } from "../script.js";
 
 export const LEASE_MS = 10_000;
@@ -155,7 +155,7 @@ for at = 1, #list, 4 do
     row = struct.pack(SLOT, stop, finished - since + 1, groups[name], id_bytes(id), has_key and 1 or 0, digest)
     if attempts ~= "0" then redis.call("LTRIM", key("webhook-attempts", id), attempts, -1) end
     remove_record(id)
-    charge_archived(owner, 1)
+    charge_owner(owner, ${ARCHIVED_JOB_BYTES})
     left = left + 1
   end
   table.insert(rows, row)

@@ -24,7 +24,7 @@ export const ROOM_TOPIC = "room";
 /** The chores of a store that no API has any more end after this long. */
 const CHORES_KEPT_MS = 30 * 24 * 3600 * 1000;
 
-/** It needs `add_to_owner` and `retention_ms`. */
+/** It needs `charge_owner` and `retention_ms`. */
 export const PACK_INDEX_LUA = `${PAGED_SET_LUA}
 -- The end of the job's bytes. 1 + the milliseconds from the pack's first finish to the job's, or 0 once it is erased.
 -- Its group. The start of its id. Whether it has an idempotency key, and the start of that key's digest.
@@ -90,11 +90,6 @@ local function add_chore(store, chore, due)
   redis.call("PEXPIRE", key("pack-chores", store), ${CHORES_KEPT_MS})
 end
 
-local function charge_archived(owner, jobs)
-  redis.call("HINCRBY", key("totals"), "bytes", jobs * ${ARCHIVED_JOB_BYTES})
-  add_to_owner("bytes", owner, jobs * ${ARCHIVED_JOB_BYTES})
-end
-
 local function drop_pack(pack)
   local store, file, bytes = unpack(redis.call("HMGET", key("pack", pack), "store", "file", "bytes"))
   redis.call("HINCRBY", key("totals"), "bytes", -bytes)
@@ -115,7 +110,7 @@ local function erase_archived(pack, slot, rewrite_ms)
   remove_entry(id_set(owner, group), id_start, ref)
   if has_key == 1 then remove_entry(key_set(owner), key_start, ref) end
   redis.call("SETRANGE", key("pack-slots", pack), slot * SLOT_BYTES + 4, string.rep("\\0", SLOT_BYTES - 4))
-  charge_archived(owner, -1)
+  charge_owner(owner, -${ARCHIVED_JOB_BYTES})
   if redis.call("HINCRBY", key("pack", pack), "left", -1) == 0 then drop_pack(pack)
   elseif rewrite_ms then add_chore(store, "rewrite " .. pack, now_ms() + rewrite_ms) end
 end

@@ -11,7 +11,7 @@ import { FAILURES_KEPT_MS } from "../../protocol/failure.js";
 import { ALLOW_OOM_LUA } from "../connection.js";
 import { DIRECTORY_LUA } from "../directory.js";
 import { defineJobScript } from "../job/library.js";
-import { key, REDIS_FORMAT_VERSION } from "../keys.js";
+import { key, OWNER_QUEUE_LUA, REDIS_FORMAT_VERSION } from "../keys.js";
 import { OWNER_INDEX_LUA } from "../owner-index.js";
 import { defineScript } from "../script.js";
 import { SILENCE_MS } from "../workers.js";
@@ -22,7 +22,7 @@ const RETRY_MS = 250;
 // Each owner's totals and list start from nothing, since release 1 had none and release 2's could be behind.
 const begin = defineScript<
   "older program is up" | "unfinished" | "finished"
->(`${ALLOW_OOM_LUA} ${OWNER_INDEX_LUA}
+>(`${ALLOW_OOM_LUA} ${OWNER_QUEUE_LUA} ${OWNER_INDEX_LUA}
 if redis.call("GET", key("format")) == "1" then
   local has_worker = redis.call("ZCOUNT", key("heartbeats"), now_ms() - ${SILENCE_MS}, "+inf") > 0
   local has_api = tonumber(redis.call("HGET", key("batch-owner"), "until") or 0) > now_ms()
@@ -38,9 +38,13 @@ if redis.call("GET", key("format")) == "1" then
       redis.call("UNLINK", key("listed", owner))
     end
   end
+  -- A hold had only its bytes. Release 2 named its owner in a second field.
   for _, field in ipairs(fields) do
-    if field:match("^owner%-hold:") then
-      local owner, bytes = redis.call("HGET", key("totals"), field):match("(%S+) (%d+)")
+    if field:match("^hold:") then
+      local bytes, named = unpack(redis.call("HMGET", key("totals"), field, "owner-" .. field))
+      local owner = named and named:match("%S+") or DEFAULT_OWNER
+      redis.call("HDEL", key("totals"), "owner-" .. field)
+      redis.call("HSET", key("totals"), field, owner .. " " .. bytes)
       add_to_owner("bytes", owner, tonumber(bytes))
     end
   end
