@@ -85,6 +85,17 @@ describe.each(RELEASES)("release $number", (release) => {
       "bytes:shop": String(held),
       "jobs:shop": String(await redis.zcard(key("deadlines"))),
     });
+    // Release 1 did not say whose a batch's hold was.
+    const holdsIn = (data) =>
+      Object.entries(data[key("totals")]).filter(([field]) => field.includes("hold:"));
+    const holder = before[key("totals")]["bytes:shop"] ? "shop" : "default";
+    expect(Object.fromEntries(holdsIn(after))).toEqual(
+      Object.fromEntries(
+        holdsIn(before).flatMap(([field, bytes]) =>
+          field.startsWith("hold:") ? [[field, `${holder} ${bytes}`]] : [],
+        ),
+      ),
+    );
     expect(await redis.zcard(key("listed", "shop"))).toBe(before[key("owned", "shop")].length / 2);
     expect(Object.keys(after).filter((name) => /:(lanes?:|owned:|indexed|migration)/.test(name))).toEqual([]);
     expect(after[key("format")]).toBe("2");
