@@ -1,9 +1,10 @@
 // Finds a Redis server to run. If the machine has none, it gets one from the system's packages, without root.
 import { execFile } from "node:child_process";
-import { accessSync, constants, existsSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, rm, writeFile } from "node:fs/promises";
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { promisify } from "node:util";
+import which from "which";
 import { messageOf } from "../../protocol/errors.js";
 import { makeOnce } from "../../system/build-step.js";
 import { defaultCacheDir } from "../../system/cache-dir.js";
@@ -24,19 +25,7 @@ for folder in "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*; do libraries=$fol
 LD_LIBRARY_PATH=$libraries exec "$root/usr/bin/redis-server" "$@"
 `;
 
-function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-function onPath(...names: string[]): string | undefined {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
-  return names.flatMap((name) => folders.map((folder) => join(folder, name))).find(isExecutable);
-}
+const onPath = (name: string) => which.sync(name, { nothrow: true });
 
 async function run(tool: string, args: string[], cwd?: string): Promise<string> {
   return (await promisify(execFile)(tool, args, { cwd, env: { ...process.env, LC_ALL: "C" } })).stdout;
@@ -64,7 +53,7 @@ async function unpackWithApt(folder: string): Promise<void> {
   await rename(draft, folder);
 }
 
-async function obtain(manager: string | undefined, folder: string): Promise<string | undefined> {
+async function obtain(manager: string | undefined, folder: string): Promise<string | null> {
   if (manager === "apt-get") return join(await makeOnce(folder, () => unpackWithApt(folder)), "redis-server");
   await run("brew", ["install", "redis"]);
   return onPath("redis-server");
@@ -73,7 +62,7 @@ async function obtain(manager: string | undefined, folder: string): Promise<stri
 /** The path of a program that runs as `redis-server` does. */
 export async function provideRedisServer(say: (message: string) => void): Promise<string> {
   const folder = join(defaultCacheDir(), "redis");
-  const installed = onPath("redis-server", "valkey-server");
+  const installed = onPath("redis-server") ?? onPath("valkey-server");
   if (installed || existsSync(folder)) return installed ?? join(folder, "redis-server");
 
   const [manager, command] = Object.entries(INSTALL_COMMANDS).find(([tool]) => onPath(tool)) ?? [];
