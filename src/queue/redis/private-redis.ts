@@ -2,7 +2,8 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { lstat, mkdir, rm, statfs } from "node:fs/promises";
+import { rmSync } from "node:fs";
+import { lstat, mkdir, statfs } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -81,8 +82,9 @@ export class PrivateRedis {
     return redis;
   }
 
+  /** It awaits nothing before the spawn, so `close` cannot miss the new process. */
   async #launch(): Promise<void> {
-    await rm(this.url, { force: true });
+    rmSync(this.url, { force: true });
     const settings = {
       port: "0",
       unixsocket: this.url,
