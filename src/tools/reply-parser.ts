@@ -46,7 +46,8 @@ export class ReplyParser {
       content: this.#content.write(this.#untilEnd(answer), finished),
       toolCalls: [],
     };
-    return { reasoning: this.#thought.write(thought, finished), ...rest };
+    // Half a character that ends the thinking must not wait until the answer has ended too.
+    return { reasoning: this.#thought.write(thought, finished || answer !== ""), ...rest };
   }
 
   #untilEnd(answer: string): string {

@@ -65,7 +65,7 @@ async function modelOf(name, fields) {
   const { grammar, newParser } = await output.structureOf(body, Int32Array.from(prompt));
 
   /** A text or its tokens, in runs of random lengths. */
-  function parse(text, dice) {
+  function parse(text, dice, onDelta) {
     const parser = newParser();
     const whole = { reasoning: "", content: "" };
     for (
@@ -81,6 +81,7 @@ async function modelOf(name, fields) {
       });
       whole.reasoning += reasoning;
       whole.content += content;
+      onDelta?.({ reasoning, content });
     }
     return { ...whole, calls: parser.calls, thinkingTokens: parser.reasoningTokens };
   }
@@ -109,6 +110,17 @@ describe.each(Object.keys(MODELS))("%s", (name) => {
     const replies = [`${THOUGHT}${close}"yes"`, `${THOUGHT}${close}"no"`, THOUGHT];
     expect(replies.map((reply) => accepts(open + reply))).toEqual([true, false, false]);
   });
+});
+
+test("half a character at the end of the thinking comes before the answer, and not in the middle of it", async () => {
+  const { close, parse, tokensOf } = await modelOf("Qwen3.5-4B");
+  const tokens = [...tokensOf("Hm"), 0xc3, ...tokensOf(`${close}It is certainly 4.`)];
+  for (let seed = 0; seed < 20; seed++) {
+    const deltas = [];
+    expect(parse(tokens, new Dice(seed), (delta) => deltas.push(delta)).reasoning).toBe("Hm\ufffd");
+    const lastThought = deltas.findLastIndex((delta) => delta.reasoning);
+    expect(lastThought).toBeLessThanOrEqual(deltas.findIndex((delta) => delta.content));
+  }
 });
 
 test("a model may answer with no thinking, unless the prompt has begun it", async () => {
