@@ -13,7 +13,7 @@ import { engineJobsOf } from "./engine-jobs.js";
 import type { Operation } from "./operation.js";
 import { estimateTokens, extentOf } from "./reply-size.js";
 import { checkAlternatives, checkSampling } from "./sampling-checks.js";
-import { refuseFields, refuseStraySchemas } from "./unknown-fields.js";
+import { refuseStraySchemas, unsupportedField } from "./unknown-fields.js";
 
 const alternativesOf = (body: ChatBody) => (body.logprobs ? (body.top_logprobs ?? 0) : null);
 
@@ -37,14 +37,10 @@ function checkMessages(body: ChatBody): void {
       );
       check(body.prompt_logprobs == null, "prompt_logprobs", "cannot be used with pictures or files.");
     }
-    for (const [name, fix] of MESSAGE_FIXES) {
-      if (name in message)
-        refuseFields(
-          message,
-          `messages[${index}]`,
-          (field, value) => field === name && String(value) !== "",
-          fix,
-        );
+    for (const [field, fix] of MESSAGE_FIXES) {
+      const value = Reflect.get(message, field);
+      if (Array.isArray(value) ? value.length > 0 : value)
+        throw unsupportedField(`messages[${index}].${field}`, fix);
     }
   }
   const clash = body.continue_final_message && body.add_generation_prompt;

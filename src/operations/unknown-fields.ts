@@ -9,14 +9,16 @@ const HARMLESS = new Set([
   ...["prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "client_metadata"],
 ]);
 
+const isOnlyText = (value: unknown) => [value].flat().every((kind) => kind === "text");
+
 /** Clients send these fields by habit. At these values they ask for what we do anyway. */
 const NEUTRAL = new Map<string, (value: unknown, body: RequestBody) => boolean>([
   ["best_of", (value, body) => value === (body.n ?? 1)],
   ["suffix", (value) => value === ""],
   ["echo", (value) => value === false],
   ["add_generation_prompt", (value) => value === true],
-  ["modalities", (value) => Array.isArray(value) && value.every((kind) => kind === "text")],
-  ["rank_fields", (value) => String(value) === "text"],
+  ["modalities", isOnlyText],
+  ["rank_fields", isOnlyText],
 ]);
 
 const INSTEAD = new Map([
@@ -41,22 +43,26 @@ export function refuseUnknownFields(body: RequestBody, known: object, url: strin
   }
 }
 
-/** For an inner object. `fix` must keep what the field asked for. */
+/** `fix` must keep what the field asked for. */
+export const unsupportedField = (param: string, fix: string) =>
+  badRequest("unsupported_field", `${param} is not supported. ${fix}`, param);
+
+/** For an inner object. */
 export function refuseFields(
   object: unknown,
   path: string,
-  isRefused: (field: string, value: unknown) => boolean,
+  isRefused: (field: string) => boolean,
   fix: string,
 ): void {
   if (!isRecord(object)) return;
-  const field = Object.keys(object).find((name) => object[name] && isRefused(name, object[name]));
-  if (field === undefined) return;
-  const param = `${path}.${shorten(field)}`;
-  throw badRequest("unsupported_field", `${param} is not supported. ${fix}`, param);
+  const field = Object.keys(object).find((name) => object[name] && isRefused(name));
+  if (field !== undefined) throw unsupportedField(`${path}.${shorten(field)}`, fix);
 }
 
-/** Clients add fields of their own to tools and formats, which do no harm. But a schema there would go unenforced.
- * One for a tool's result constrains nothing that the model writes. */
+/**
+ * Clients add fields of their own to tools and formats, which do no harm. But a schema in such a field would go
+ * unenforced, so it is refused, unless it describes a tool's result. `own` is the one field that may hold a schema.
+ */
 export function refuseStraySchemas(object: unknown, path: string, own: string, home: string): void {
   const isStray = (field: string) =>
     field !== own &&

@@ -61,6 +61,12 @@ test.each([
   ["suffix", /not supported/, text({ suffix: "end" })],
   ["functions", /Use tools/, chat({ functions: [] })],
   ["tools", /not supported on \/v1\/completions/, text({ tools: [tool("a")] })],
+  ["rank_fields", /not supported/, text({ rank_fields: [{ toString: 1 }] })],
+  [
+    "messages[0].images",
+    /as an image_url part/,
+    chat({ messages: [{ role: "user", content: "Hi", images: [{ toString: 1 }] }] }),
+  ],
   ["temprature", /not supported/, chat({ temprature: 0 })],
 ])("refuses %s: %s", (param, message, request) => {
   expect(refusal(request)).toMatchObject({ param, message: expect.stringMatching(message) });
