@@ -63,7 +63,7 @@ export function stringifyJson(value: unknown): string {
   }
 }
 
-/** For a part of a reply. BullMQ cannot store a bigint, so one becomes a string of its digits. */
+/** For users' JSON that a reply repeats. A reply is stored by JSON.stringify, so a bigint becomes a string of its digits. */
 export function stringifyForStorage(value: unknown): string {
   return JSON.stringify(value, (_key, each) => (typeof each === "bigint" ? String(each) : each));
 }

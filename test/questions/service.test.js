@@ -59,6 +59,12 @@ test("a direct call has the documented reply and a receipt, and counts as usage"
   ]);
 });
 
+test("a level whose description has an integer over 2^53 is answered, and the legend keeps its digits", async () => {
+  const size = { ...body.questions.size, criteria: [{ id: 12345678901234567891n }, "large"] };
+  const { answers } = await client.ask({ ...body, questions: { size } });
+  expect(answers.size.legend).toEqual({ 0: { id: "12345678901234567891" }, 1: "large" });
+});
+
 test("a hosted batch labels plain cases rightly, and the model means to answer with a label", async () => {
   const states = {
     cat: "The kitten purred on my lap, and then the cat chased a mouse.",

@@ -1,5 +1,5 @@
 // From the log-probabilities of a question's labels to its answer.
-import { orderedObject } from "../../protocol/json.js";
+import { orderedObject, stringifyForStorage } from "../../protocol/json.js";
 import type { Answer, Question } from "../../protocol/questions.js";
 
 /**
@@ -56,7 +56,7 @@ export function answerOf(question: Question, logprobs: number[], leaning?: numbe
       return {
         type: "score",
         score: sum(probabilities.map((share, level) => share * level)),
-        legend: Object.fromEntries(question.criteria.entries()),
+        legend: JSON.parse(stringifyForStorage(Object.fromEntries(question.criteria.entries()))),
         probabilities: byKey(Object.keys(question.criteria)),
         confidence: scoreConfidence(probabilities, likeliest),
         coverage,
