@@ -36,8 +36,9 @@ function answersOf({ content, stop_reason }: MessageReply): Answer[] {
 }
 
 function asksToCache(body: MessagesBody): boolean {
-  const blocks = body.messages.flatMap(({ content }) => (typeof content === "string" ? [] : content));
-  const marked = [body, ...(body.tools ?? []), ...blocksOf(body.system), ...blocks];
+  const blocks = body.messages.flatMap(({ content }) => blocksOf(content));
+  const inResults = blocks.flatMap((block) => (block.type === "tool_result" ? blocksOf(block.content) : []));
+  const marked = [body, ...(body.tools ?? []), ...blocksOf(body.system), ...blocks, ...inResults];
   return marked.some((each) => "cache_control" in each && each.cache_control);
 }
 

@@ -118,6 +118,8 @@ describe("/v1/messages", () => {
     expect(keyOf(...user("One"), ...later)).toBe(keyOf(...user([text("One", mark)])));
     expect(keyOf(...user("Other"), ...later)).not.toBe(keyOf(...user("One"), ...later));
     expect(keyOf(...user("One"))).toBeUndefined();
+    const result = { type: "tool_result", tool_use_id: "a", content: [text("noon", mark)] };
+    expect(keyOf(...user("One"), later[0], ...user([result]))).toBe(keyOf(...user("One"), ...later));
   });
 
   test.each([

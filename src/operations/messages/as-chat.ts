@@ -7,9 +7,10 @@ import type { ChatBody, Message } from "../../protocol/request-schema.js";
 import { sourceText } from "./files.js";
 
 type Part = Extract<Message["content"], unknown[]>[number];
+type TextBlock = Extract<Block, { type: "text" }>;
 
-export const blocksOf = <Kind>(content: string | Kind[] | null | undefined) =>
-  typeof content === "string" ? [{ type: "text" as const, text: content }] : (content ?? []);
+export const blocksOf = <Kind>(content: string | Kind[] | null | undefined): (Kind | TextBlock)[] =>
+  typeof content === "string" ? [{ type: "text", text: content }] : (content ?? []);
 
 const textParts = (...texts: (string | null | undefined)[]): Part[] =>
   texts.flatMap((text) => (text ? { type: "text", text } : []));
