@@ -96,7 +96,8 @@ export const chat: Operation<typeof CHAT_URL, ChatBody, ChatReply, ChatChunk> = 
 
   replyExtent(body) {
     // A chat's prompt shows in its reply only when it is scored.
-    const promptTokens = body.prompt_logprobs == null ? 0 : estimateTokens(stringifyJson(body.messages));
+    const promptTokens =
+      body.prompt_logprobs == null ? 0 : estimateTokens(stringifyJson([body.tools, body.messages]));
     return extentOf(body, [promptTokens], { alternatives: alternativesOf(body), echo: false });
   },
 

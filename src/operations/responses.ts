@@ -122,11 +122,13 @@ export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseR
     (isJob && body.store !== false ? (body.previous_items?.[0] ?? itemsOf(body)[0]) : undefined),
 
   replyExtent(body) {
-    const extent = chat.replyExtent(chatOf(body));
-    const copies = body.stream || body.background ? STREAMED_COPIES.answer : 1;
+    const request = chatOf(body);
+    const extent = chat.replyExtent(request);
+    // A chunk's own room covers the copies of a token's text, but not those of its logprobs.
+    const copies = request.stream && request.logprobs ? STREAMED_COPIES.answer : 1;
     return {
       ...extent,
-      outputTokenBytes: body.top_logprobs ? copies * extent.outputTokenBytes : extent.outputTokenBytes,
+      outputTokenBytes: copies * extent.outputTokenBytes,
       echoedBytes: settingsBytes(body),
     };
   },
