@@ -8,7 +8,6 @@ import {
   MessagesBody,
   TokenCountReply,
 } from "../protocol/messages.js";
-import { isRecord } from "../protocol/request-check.js";
 import { chat } from "./chat.js";
 import { blocksOf, chatOf, FIELD_NAMES } from "./messages/as-chat.js";
 import { errors, framing } from "./messages/events.js";
@@ -16,7 +15,7 @@ import { filesOf } from "./messages/files.js";
 import { MessageBuilder } from "./messages/message-builder.js";
 import type { Answer, Operation } from "./operation.js";
 import { NO_TEXT } from "./reply-size.js";
-import { throughChat } from "./through-chat.js";
+import { flatFormatOf, throughChat } from "./through-chat.js";
 
 const asChat = throughChat(chatOf, FIELD_NAMES);
 
@@ -67,12 +66,10 @@ export const messages: Operation<typeof MESSAGES_URL, MessagesBody, MessageReply
   sampling: {
     limitFields: ["max_tokens"],
     formOf: ({ output_config }) => (output_config?.format ? "json" : undefined),
-    fromChatFields: ({ response_format: format, stop, ...rest }) => ({
+    fromChatFields: ({ response_format, stop, ...rest }) => ({
       ...rest,
       stop_sequences: stop,
-      output_config: isRecord(format)
-        ? { format: { type: format.type, ...(format.json_schema as object) } }
-        : undefined,
+      output_config: flatFormatOf(response_format),
     }),
   },
 

@@ -3,7 +3,7 @@
 import { badRequest } from "../protocol/errors.js";
 import { type FileField, fieldsOfContent } from "../protocol/files.js";
 import { checkMetadata } from "../protocol/job.js";
-import { check, isRecord } from "../protocol/request-check.js";
+import { check } from "../protocol/request-check.js";
 import {
   type InputItem,
   RESPONSES_URL,
@@ -27,7 +27,7 @@ import { framing, queuedEvent, unanswered } from "./responses/events.js";
 import { inputItemsOf } from "./responses/input-items.js";
 import { ResponseBuilder } from "./responses/response-builder.js";
 import { settingsJson } from "./responses/settings.js";
-import { throughChat } from "./through-chat.js";
+import { flatFormatOf, throughChat } from "./through-chat.js";
 import { inputOutputCounts } from "./token-counts.js";
 
 /** Three events of a stream repeat the request's settings, and four the whole answer. So does the result. */
@@ -77,12 +77,10 @@ export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseR
   sampling: {
     limitFields: ["max_output_tokens"],
     formOf: ({ text }) => (text?.format && text.format.type !== "text" ? "json" : undefined),
-    fromChatFields: ({ max_tokens, response_format: format, ...rest }) => ({
+    fromChatFields: ({ max_tokens, response_format, ...rest }) => ({
       ...rest,
       max_output_tokens: max_tokens,
-      text: isRecord(format)
-        ? { format: { type: format.type, ...(format.json_schema as object) } }
-        : undefined,
+      text: flatFormatOf(response_format),
     }),
   },
 

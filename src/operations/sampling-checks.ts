@@ -4,7 +4,7 @@ import { constraintOf, fieldOf } from "../protocol/constraint.js";
 import type { Limits } from "../protocol/limits.js";
 import { maxTokensOf, stopStringsOf } from "../protocol/request.js";
 import { check, quote } from "../protocol/request-check.js";
-import type { ChatBody, CompletionBody } from "../protocol/request-schema.js";
+import { type ChatBody, type CompletionBody, StructuredOutputs } from "../protocol/request-schema.js";
 import { refuseFields, refuseStraySchemas } from "./unknown-fields.js";
 
 export type SamplingBody = ChatBody | CompletionBody;
@@ -32,11 +32,9 @@ function checkBeams(body: SamplingBody): void {
   for (const [field, isUsed] of Object.entries(used)) check(!isUsed, field, "cannot be used with num_beams.");
 }
 
+/** vLLM's last two ask for what Plateau does anyway. */
 const STRUCTURED_OUTPUTS = [
-  "choice",
-  "regex",
-  "json",
-  "json_object",
+  ...Object.keys(StructuredOutputs.properties),
   "disable_any_whitespace",
   "disable_fallback",
 ];

@@ -3,6 +3,7 @@ import type { Progress } from "../addon/wire.js";
 import { PlateauError } from "../protocol/errors.js";
 import type { Limits } from "../protocol/limits.js";
 import type { ChatChunk, ChatFinish, ChatLogprobs, Usage } from "../protocol/reply.js";
+import { isRecord } from "../protocol/request-check.js";
 import type { ChatBody } from "../protocol/request-schema.js";
 import type { Effort } from "../system/side-thread.js";
 import { chat } from "./chat.js";
@@ -33,6 +34,10 @@ function addChunk(builder: ReplyBuilder<unknown>, { choices }: ChatChunk, prompt
     }
   }
 }
+
+/** A chat's `response_format` as the other APIs have it: under `format`, with the schema beside the type. */
+export const flatFormatOf = (format: unknown) =>
+  isRecord(format) ? { format: { type: format.type, ...(format.json_schema as object) } } : undefined;
 
 /** `names` has a chat's name for a field, as its errors spell it, and the operation's own. */
 export function throughChat<Body>(chatOf: (body: Body) => ChatBody, names: [chat: RegExp, own: string][]) {

@@ -80,7 +80,7 @@ const Choices = maybe(
 );
 const Regex = maybe(Type.String(), "The whole answer matches this pattern.");
 const SchemaOrText = maybe(Type.Union([JsonObject, Type.String()]), "A JSON schema, or its text.");
-const StructuredOutputs = Type.Object({
+export const StructuredOutputs = Type.Object({
   choice: Choices,
   regex: Regex,
   json: SchemaOrText,
