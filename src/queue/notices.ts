@@ -1,6 +1,8 @@
 // Wake-ups between processes. A notice carries only a topic: whoever hears it reads the facts from Redis.
 import type { Redis } from "ioredis";
+import { ALLOW_OOM_LUA } from "./connection.js";
 import { key } from "./keys.js";
+import { defineScript } from "./script.js";
 
 const CHANNEL = key("notices");
 
@@ -9,6 +11,14 @@ const PROGRESS_CHANNEL = key("progress");
 
 /** Notices can be lost, so by default no wait relies on them for longer than this. */
 const LONGEST_WAIT_MS = 5000;
+
+const ANSWER_KEPT_MS = 30_000;
+
+// It writes at maxmemory, since reading results is how a full Redis is drained.
+const leaveAnswer = defineScript(`${ALLOW_OOM_LUA}
+redis.call("SET", key("answer", args.id), args.answer, "PX", ${ANSWER_KEPT_MS})
+redis.call("PUBLISH", key("notices"), args.id)
+`);
 
 export interface Watch extends Disposable {
   /** Resolves once there has been a notice since the last call, or on timeout or abort. It may resolve early. */
@@ -97,6 +107,22 @@ export class Notices {
       },
       [Symbol.dispose]: () => listening[Symbol.dispose](),
     };
+  }
+
+  /** For the process that has asked a question under this id, and waits in `answerTo`. */
+  async answer(id: string, answer: string | Buffer): Promise<void> {
+    await leaveAnswer(this.redis, { id, answer });
+  }
+
+  /** Null if no answer comes in time, or `signal` aborts first. */
+  async answerTo(id: string, withinMs: number, signal?: AbortSignal): Promise<Buffer | null> {
+    const deadline = Date.now() + withinMs;
+    using watch = this.watch(id);
+    for (;;) {
+      const answer = await this.redis.getdelBuffer(key("answer", id));
+      if (answer || Date.now() >= deadline || signal?.aborted) return answer;
+      await watch.changed(deadline - Date.now(), signal);
+    }
   }
 
   close(): void {

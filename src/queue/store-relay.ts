@@ -42,16 +42,11 @@ function noAnswer({ store }: FileAddress): StoreError {
 
 const topicOf = (store: string) => `store-reads:${store}`;
 
-// Both write at maxmemory, since reading results is how a full Redis is drained.
+// It writes at maxmemory, since reading results is how a full Redis is drained.
 const ask = defineScript(`${ALLOW_OOM_LUA}
 redis.call("RPUSH", key(args.topic), args.request)
 redis.call("PEXPIRE", key(args.topic), ${ANSWERED_WITHIN_MS})
 redis.call("PUBLISH", key("notices"), args.topic)
-`);
-
-const answer = defineScript(`${ALLOW_OOM_LUA}
-redis.call("SET", key("answer", args.id), args.answer, "PX", ${ANSWERED_WITHIN_MS})
-redis.call("PUBLISH", key("notices"), args.id)
 `);
 
 export class StoreReader {
@@ -103,18 +98,10 @@ export class StoreReader {
     const id = `read_${randomUUID()}`;
     const topic = topicOf(file.store);
     const request = JSON.stringify({ id, key: file.key, range });
-    using watch = this.notices.watch(id);
     await ask(this.redis, { topic, request });
-    const answerBy = async (deadline: number) => {
-      for (;;) {
-        await watch.changed(deadline - Date.now());
-        const given = await this.redis.getdelBuffer(key("answer", id));
-        if (given || Date.now() >= deadline) return given;
-      }
-    };
-    let given = await answerBy(Date.now() + TAKEN_WITHIN_MS);
+    let given = await this.notices.answerTo(id, TAKEN_WITHIN_MS);
     const isTaken = !given && (await this.redis.lrem(key(topic), 1, request)) === 0;
-    if (isTaken) given = await answerBy(Date.now() + ANSWERED_WITHIN_MS);
+    if (isTaken) given = await this.notices.answerTo(id, ANSWERED_WITHIN_MS);
     if (given) return given;
     this.#silence = { store: file.store, at: Date.now() };
     throw noAnswer(file);
@@ -133,7 +120,7 @@ export function relayReads(redis: Redis, notices: Notices, store: FileStore, sig
       (bytes) => (bytes ? Buffer.concat([Buffer.from(FOUND), bytes]) : MISSING),
       (error) => FAILED + messageOf(error),
     );
-    await answer(redis, { id, answer: given });
+    await notices.answer(id, given);
     await answerNext();
   };
   // Every request sends a notice, and each turn goes on until the list is empty. An asker who gets no answer times out.

@@ -5,10 +5,11 @@ import { checkShape } from "../protocol/request-check.js";
 import type { Handler } from "../queue/consumer/consumer.js";
 import { NO_CUTOFFS } from "../queue/consumer/entry-source.js";
 import type { HeldEntry } from "../queue/consumer/held-entry.js";
-import { answerCall, CALL_DEADLINE_MS, type ControlAnswer, ControlCall } from "../queue/control.js";
+import { CALL_DEADLINE_MS, ControlCall } from "../queue/control.js";
 import { isId } from "../queue/ids.js";
 import { internalQueue } from "../queue/keys.js";
 import type { Runner } from "../runner/runner.js";
+import { answerOf } from "../system/side-thread.js";
 import { untilAborted } from "../system/until-aborted.js";
 import type { WorkerContext } from "./context.js";
 import type { WorkerModel } from "./task.js";
@@ -29,17 +30,15 @@ async function resultOf({ entry, lostWorkers }: HeldEntry, runner: Runner): Prom
   return runner.tokenize(call.text, call.addSpecialTokens);
 }
 
-async function answerTo(held: HeldEntry, runner: Runner, deadline: AbortSignal): Promise<ControlAnswer> {
-  try {
-    return { value: await untilAborted(resultOf(held, runner), deadline) };
-  } catch (thrown) {
-    const error =
-      thrown instanceof PlateauError ? thrown : new PlateauError(500, "engine_error", messageOf(thrown));
-    return { status: error.status, error: error.toJSON() };
-  }
+function failAsEngine(error: unknown): never {
+  throw error instanceof PlateauError ? error : new PlateauError(500, "engine_error", messageOf(error));
 }
 
-export function controlSource({ redis }: WorkerContext, { runner }: WorkerModel, mostBytes: number): Handler {
+export function controlSource(
+  { notices }: WorkerContext,
+  { runner }: WorkerModel,
+  mostBytes: number,
+): Handler {
   return {
     queue: internalQueue("control", runner.model.name),
     isOwnId: (id) => isId("call", id),
@@ -50,9 +49,11 @@ export function controlSource({ redis }: WorkerContext, { runner }: WorkerModel,
     async process(held) {
       const leftMs = held.entry.timestamp + CALL_DEADLINE_MS - Date.now();
       if (leftMs <= 0) return held.complete();
-      const answer = await answerTo(held, runner, AbortSignal.timeout(Math.min(leftMs, CALL_DEADLINE_MS)));
-      if ("error" in answer && answer.error.code === "engine_unavailable") return held.postpone();
-      await answerCall(redis, String(held.entry.id), answer);
+      const deadline = AbortSignal.timeout(Math.min(leftMs, CALL_DEADLINE_MS));
+      const answer = await answerOf(() => untilAborted(resultOf(held, runner), deadline).catch(failAsEngine));
+      const [, code] = "refusal" in answer ? answer.refusal : [];
+      if (code === "engine_unavailable") return held.postpone();
+      await notices.answer(String(held.entry.id), JSON.stringify(answer));
       await held.complete();
     },
   };
