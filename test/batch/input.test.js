@@ -92,6 +92,18 @@ test("in a table of one column, a comma is only a comma", async () => {
   expect(await read("text\nGood, but late; 3/5\n", "{{text}}")).toEqual(["Good, but late; 3/5"]);
 });
 
+test("a header that is longer than a block of the file is read whole, up to its limit", async () => {
+  const survey = (questions) => {
+    const names = Array.from({ length: questions }, (_, at) => `Question ${at}, ${"x".repeat(300)}`);
+    return stringify([
+      [...names, "text"],
+      [...names.map(() => 1), "last"],
+    ]);
+  };
+  expect(await read(survey(400), "{{text}}")).toEqual(["last"]);
+  await expect(read(survey(4000), "{{text}}")).rejects.toThrow("Line 1 is over 1,048,576 characters");
+});
+
 test("Unicode's separators end no line", async () => {
   const text = "a\u2028b\u2029c\u0085d";
   expect(await read(jsonl([chatRow("a", text)]))).toEqual([text]);

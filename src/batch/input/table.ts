@@ -7,12 +7,15 @@ import { isGuarded, unguard } from "../table/formula-guard.js";
 import { type Header, headerNotices, isBlank, likeliestHeader, MAX_TITLE_ROWS } from "../table/header.js";
 import { type Records, unreadable } from "../table/records.js";
 import { RowCounts } from "../table/row-counts.js";
+import { count } from "../table/wording.js";
 import { CODE_FENCE } from "./json-lines.js";
 import type { TextFile } from "./text-file.js";
 
 const DELIMITERS = [",", "\t", ";", "|"];
 /** For a file of one column, in which a comma is only a comma. */
 const NO_DELIMITER = "\0\0\0\0";
+/** With any titles above it. A survey's export has a whole question in each cell of its header. */
+const MAX_HEADER_CHARACTERS = 2 ** 20;
 /** A larger record is taken for a quote that is never closed. */
 const MAX_RECORD_BYTES = 64 * 2 ** 20;
 
@@ -47,6 +50,8 @@ function candidates(head: string, delimiter: string): CsvHeader[] {
 }
 
 function findHeader(head: string, fields: string[]): CsvHeader {
+  if (head.length >= MAX_HEADER_CHARACTERS && !/[\r\n]/.test(head))
+    throw unreadable(`Line 1 is over ${count(MAX_HEADER_CHARACTERS)} characters, the limit for a header.`);
   const all = DELIMITERS.flatMap((delimiter) => candidates(head, delimiter));
   const best = likeliestHeader(all, fields);
   if (!best)
@@ -97,7 +102,7 @@ async function* readRecords(file: TextFile, { delimiter, spaced, guarded }: CsvH
 }
 
 export async function openTable(file: TextFile, fields: string[]): Promise<Records> {
-  const header = findHeader(await file.head(), fields);
+  const header = findHeader(await file.head(MAX_HEADER_CHARACTERS), fields);
   const { columns } = header;
   const counts = new RowCounts();
   return {

@@ -113,9 +113,14 @@ export class TextFile {
     yield Buffer.from(decode());
   }
 
-  /** The first 64 KiB or so. */
-  async head(): Promise<string> {
-    return (await this.blocks().next()).value.toString();
+  /** Whole blocks from the start, with at least this many characters if the file has them. One block is about 64 KiB. */
+  async head(characters = 1): Promise<string> {
+    let text = "";
+    for await (const block of this.blocks()) {
+      text += block;
+      if (text.length >= characters) break;
+    }
+    return text;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
