@@ -69,7 +69,10 @@ function unclosedQuote(line: number) {
 }
 
 /** Records with the line that each starts on. */
-async function* readRecords(file: TextFile, { delimiter, spaced, guarded }: CsvHeader) {
+async function* readRecords(
+  file: TextFile,
+  { delimiter, spaced, guarded }: CsvHeader,
+): AsyncGenerator<{ line: number; cells: string[] }> {
   const textOf = (cell: string) => (guarded ? unguard(cell) : cell).replace(/\r\n?/g, "\n");
   let nextLine = 1;
   const parser = parse({
@@ -87,15 +90,12 @@ async function* readRecords(file: TextFile, { delimiter, spaced, guarded }: CsvH
         if (breaks > 0 && !raw.includes(`"${cell.replaceAll('"', '""')}"`)) throw unclosedQuote(line);
         nextLine += breaks;
       }
-      return [String(line), ...record];
+      // csv-parse passes on whatever this returns, though its types allow only a list of cells.
+      return { line, cells: record.map(textOf) } as unknown as string[];
     },
   });
   try {
-    for await (const [line, ...cells] of pipeline(file.blocks(), parser, () => {}) as AsyncIterable<
-      string[]
-    >) {
-      yield { line: Number(line), cells: cells.map(textOf) };
-    }
+    yield* pipeline(file.blocks(), parser, () => {});
   } catch (error) {
     throw error instanceof CsvError ? unclosedQuote(nextLine) : error;
   }
