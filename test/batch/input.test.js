@@ -110,6 +110,12 @@ test("Unicode's separators end no line", async () => {
   expect(await read(`id,text\n1,${text}\n`, "{{text}}")).toEqual([text]);
 });
 
+test("a zero-width no-break space inside a text is kept", async () => {
+  const records = [{ text: "\ufeffa\ufeffb" }];
+  for (const text of [JSON.stringify(records), '[{"text": "\\ufeffa\\ufeffb"}]', jsonl(records)])
+    expect(await read(text, "{{text}}")).toEqual([records[0].text]);
+});
+
 test("a long number keeps its digits", async () => {
   expect(await read('{"id": 12345678901234567891}\n', "{{id}}")).toEqual(["12345678901234567891"]);
 });

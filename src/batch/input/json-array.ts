@@ -49,6 +49,8 @@ export async function* readJsonArray(
   const splitter = new Splitter();
   // A number stays as it was written.
   Object.assign(tokenizer, { parseNumber: (text: string) => text });
+  // The tokenizer's own decoder would take U+FEFF inside a string for a byte-order mark, and drop it.
+  Reflect.get(tokenizer, "bufferedString").decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   tokenizer.onToken = ({ token, value }) =>
     splitter.add(token === TokenType.STRING ? JSON.stringify(value) : String(value));
 
