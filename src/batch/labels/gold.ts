@@ -98,7 +98,7 @@ export class Gold {
     const fieldPlaces = this.fields.map((field) => findColumn(header, field));
     const places = this.columns.map((column) => {
       const place = findColumn(header, column.name);
-      if (fieldPlaces.includes(place))
+      if (place >= 0 && fieldPlaces.includes(place))
         throw new Error(`The prompt shows the model the gold column ${quote(column.name)}. Take it out.`);
       column.isFound ||= place >= 0;
       return place;

@@ -1,7 +1,7 @@
 // The files of --questions and --examples, and gold cells, as people write them.
 import { describe, expect, test } from "vitest";
 import { addExamplesFile } from "../../../dist/batch/labels/examples.js";
-import { goldColumnsOf } from "../../../dist/batch/labels/gold.js";
+import { Gold, goldColumnsOf } from "../../../dist/batch/labels/gold.js";
 import { LabelSet } from "../../../dist/batch/labels/label-set.js";
 import { readQuestionsFile } from "../../../dist/batch/labels/questions-file.js";
 import { orderedObject } from "../../../dist/protocol/json.js";
@@ -165,4 +165,10 @@ test("--gold names a column, and its question where there are several", () => {
     angry: "Angry",
   });
   expect(() => goldColumnsOf(["x"], ["team", "angry"])).toThrow("must be NAME=COLUMN");
+});
+
+test("gold that documents lack is named as missing, though their text is no column of the output either", () => {
+  const gold = new Gold([new LabelSet("team", choice("a", "b"))], new Map([["team", "checked"]]), ["text"]);
+  gold.readerFor(["file", "page"]);
+  expect(() => gold.check(["file", "page"])).toThrow('No column is named "checked"');
 });
