@@ -1,7 +1,8 @@
 // Compares each question's answers with its gold, in one pass over the results and in bounded memory.
+import { rounded } from "../output/label-counts.js";
 import type { RowResult } from "../row.js";
 import type { Gold, GoldColumn, GoldRow } from "./gold.js";
-import { type Prediction, predictionOf, rounded } from "./prediction.js";
+import { type Prediction, predictionOf } from "./prediction.js";
 import { type Calibration, calibrate, FOLDS, MIN_CALIBRATION_ROWS } from "./stats/calibration.js";
 import { type Bin, ConfidenceHistogram } from "./stats/confidence-histogram.js";
 import { ConfusionMatrix } from "./stats/confusion.js";

@@ -1,7 +1,7 @@
 // What a run found about its labels, in the sentences that the summary and the report share.
 import { quote, shorten } from "../../protocol/request-check.js";
 import { type LabelCounts, LOW_CONFIDENCE } from "../output/label-counts.js";
-import { count, percent, rowCount } from "../table/wording.js";
+import { count, countAndShare, percent, rowCount } from "../table/wording.js";
 import type { Evaluation } from "./evaluation.js";
 import { LOW_COVERAGE, type QuestionColumns } from "./label-columns.js";
 import { CERTAINTY, wilsonInterval } from "./stats/binomial.js";
@@ -22,9 +22,7 @@ export function spreadOf({ name, values, total, unsure }: LabelCounts): string {
   const shown = values.slice(0, MAX_VALUES);
   const rest = total - shown.reduce((sum, [, rows]) => sum + rows, 0);
   if (rest > 0) shown.push(["others", rest]);
-  const parts = shown.map(
-    ([value, rows]) => `${value} ${count(rows)} (${Math.round((100 * rows) / total)}%)`,
-  );
+  const parts = shown.map(([value, rows]) => `${value} ${countAndShare(rows, total)}`);
   const doubt = unsure === undefined ? "" : ` Low confidence (under ${LOW_CONFIDENCE}): ${rowCount(unsure)}.`;
   return `${name}: ${parts.join(", ")}.${doubt}`;
 }
@@ -94,14 +92,18 @@ export function metricsByLabel({ scores: { column, matrix } }: Evaluation) {
     .filter(({ support, predicted }) => support + predicted > 0);
 }
 
-function metricsTable(evaluation: Evaluation): string[] {
-  const rows = metricsByLabel(evaluation).map(({ label, precision, recall, support }) => [
+/** The cells of the table of precision and recall. */
+export function metricsRows(evaluation: Evaluation): string[][] {
+  return metricsByLabel(evaluation).map(({ label, precision, recall, support }) => [
     label,
     percent(precision),
     percent(recall),
     count(support),
   ]);
-  const table = [["label", "precision", "recall", "gold rows"], ...rows];
+}
+
+function metricsTable(evaluation: Evaluation): string[] {
+  const table = [["label", "precision", "recall", "gold rows"], ...metricsRows(evaluation)];
   const width = Math.max(...table.map(([label = ""]) => label.length));
   return table.map(
     ([label = "", ...figures]) => label.padEnd(width) + figures.map((each) => each.padStart(11)).join(""),

@@ -1,5 +1,5 @@
 // The output's columns for questions: NAME, NAME_confidence and, with a target accuracy, NAME_review.
-import { LabelCounts } from "../output/label-counts.js";
+import { confidenceCell, LabelCounts } from "../output/label-counts.js";
 import { failureOf, type RowResult } from "../row.js";
 import { type Cell, cellOfJson } from "../table/cell.js";
 import { Column, Names } from "../table/column.js";
@@ -51,11 +51,7 @@ export class QuestionColumns {
     const review = this.review ? [cellOfJson(this.evaluation?.needsReview(prediction))] : [];
     if (!prediction) return [null, null, ...review];
     const { label, confidence } = this.#shown(prediction);
-    return [
-      { type: this.set.cellType, text: label },
-      { type: "number", text: String(confidence) },
-      ...review,
-    ];
+    return [{ type: this.set.cellType, text: label }, confidenceCell(confidence), ...review];
   }
 
   #shown({ label, confidence }: Prediction): { label: string; confidence: number } {

@@ -1,6 +1,7 @@
 // What a row's result says to one question.
 import type { Answer, QuestionsReply } from "../../protocol/questions.js";
 import { answersOf } from "../answers.js";
+import { rounded } from "../output/label-counts.js";
 import { type RowResult, replyOf } from "../row.js";
 import type { LabelSet } from "./label-set.js";
 
@@ -12,9 +13,6 @@ export interface Prediction {
   /** The probability that the model gave to all the labels together. A constrained answer does not say. */
   coverage?: number;
 }
-
-/** To the decimals that the output has, so that a threshold means the same here and in a spreadsheet. */
-export const rounded = (confidence: number) => Number(confidence.toFixed(6));
 
 function probabilitiesOf(answer: Answer, { labels }: LabelSet): number[] {
   if (answer.type === "noul") return [answer.noul, 1 - answer.noul];

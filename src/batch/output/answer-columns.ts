@@ -1,12 +1,12 @@
 // The columns that follow the input's. They are shown every result once, to learn their types and count the labels.
 import { listOf } from "../parquet/schema.js";
 import { failureOf, type RowResult } from "../row.js";
-import { type Cell, cellOfJson, type TypedCell, textOf } from "../table/cell.js";
+import { type Cell, cellOfJson, textOf } from "../table/cell.js";
 import { Column, Names } from "../table/column.js";
 import { isDate } from "../table/dates.js";
 import { MAX_COLUMNS } from "../table/records.js";
 import { type Fields, fieldsOf, wholeAnswerOf } from "./fields.js";
-import { LabelCounts } from "./label-counts.js";
+import { confidenceCell, LabelCounts } from "./label-counts.js";
 import { fieldsOfSchema, type SchemaField } from "./schema-fields.js";
 
 /** The user's flags of the same names. */
@@ -93,9 +93,8 @@ export class AnswerColumns {
     const fields = this.#fieldsOf(result);
     const cells = [...this.#fields].flatMap(([name, columns]) => {
       const { cell = null, confidence } = fields.get(name) ?? {};
-      const rounded =
-        confidence === undefined ? null : { type: "number", text: String(Number(confidence.toFixed(6))) };
-      return columns.confidence ? [cell, rounded as TypedCell | null] : [cell];
+      if (!columns.confidence) return [cell];
+      return [cell, confidence === undefined ? null : confidenceCell(confidence)];
     });
     if (!this.#others) return [...cells, error];
     const others = [...fields].filter(([name]) => !this.#fields.has(name));

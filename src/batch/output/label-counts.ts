@@ -1,9 +1,18 @@
 // How often a label took each of its values, and how often the model was unsure of it.
 import { shorten } from "../../protocol/request-check.js";
+import type { TypedCell } from "../table/cell.js";
 
 export const LOW_CONFIDENCE = 0.7;
 /** Values past this many are counted in the total alone. */
 const MAX_VALUES = 1024;
+
+/** To the decimals that the output has, so that a threshold means the same here and in a spreadsheet. */
+export const rounded = (confidence: number) => Number(confidence.toFixed(6));
+
+export const confidenceCell = (confidence: number): TypedCell => ({
+  type: "number",
+  text: String(rounded(confidence)),
+});
 
 export class LabelCounts {
   total = 0;

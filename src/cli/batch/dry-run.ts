@@ -2,7 +2,7 @@
 import { tmpdir } from "node:os";
 import { TOO_LONG } from "../../batch/answers.js";
 import { isRejected } from "../../batch/row.js";
-import { count } from "../../batch/table/wording.js";
+import { count, countAndShare } from "../../batch/table/wording.js";
 import { PlateauError } from "../../protocol/errors.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
 import type { Backend } from "./backend.js";
@@ -70,9 +70,8 @@ export async function dryRun(
   if (scan.repeatedRows > 0) lines.push(`Rows that repeat another's request: ${count(scan.repeatedRows)}`);
   for (const [rows, what] of scan.skipped) if (rows > 0) lines.push(`${what}: ${count(rows)}`);
   if (tokens) {
-    const percent = Math.round((100 * tokens.savedTokens) / (tokens.promptTokens || 1));
     lines.push(`Prompt tokens: ${count(tokens.promptTokens)}`);
-    lines.push(`Tokens saved by sharing: ${count(tokens.savedTokens)} (${percent}%)`);
+    lines.push(`Tokens saved by sharing: ${countAndShare(tokens.savedTokens, tokens.promptTokens || 1)}`);
   }
   for (const { set, notices } of source.gold?.columns ?? [])
     for (const notice of notices) source.meter.say(`${set.name}: ${notice}`);

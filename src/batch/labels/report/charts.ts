@@ -1,7 +1,7 @@
 // The report's charts. Observable Plot draws them here as SVG, so the page needs no script.
 import * as Plot from "@observablehq/plot";
 import { parseHTML } from "linkedom";
-import { count } from "../../table/wording.js";
+import { count, countAndShare } from "../../table/wording.js";
 import type { Evaluation } from "../evaluation.js";
 import { exactPercent, metricsByLabel } from "../findings.js";
 import type { QuestionColumns } from "../label-columns.js";
@@ -50,7 +50,7 @@ export function spreadChart({ counts, set }: QuestionColumns): Markup {
   const shown = [...counts.values.slice(0, MAX_CHART_LABELS), ...unused.map((label) => [label, 0] as const)];
   const rows = shown.map(([, rows]) => rows);
   const { margin, domain, ticks } = labelAxis(shown.map(([label]) => label));
-  const text = (each: number) => `${count(each)} (${Math.round((100 * each) / counts.total)}%)`;
+  const text = (each: number) => countAndShare(each, counts.total);
   return draw("Rows for each label", {
     height: ROW_HEIGHT * rows.length + 8,
     margin: 4,

@@ -40,10 +40,9 @@ function figuresOf({ counts, set, evaluation, review, reviewRows }: QuestionColu
 }
 
 function metricsCard(evaluation: Evaluation): Markup {
-  const rows = findings.metricsByLabel(evaluation).map(({ label, precision, recall, support }) => {
-    const cells = [label, percent(precision), percent(recall), count(support)];
-    return html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</tr>`;
-  });
+  const rows = findings
+    .metricsRows(evaluation)
+    .map((cells) => html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</tr>`);
   return card(
     "Precision and recall",
     "Precision is how often a label is right when it is given. Recall is how many of its gold rows get it.",
