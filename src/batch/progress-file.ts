@@ -58,27 +58,20 @@ export class ProgressFile extends Progress {
     return rows;
   }
 
-  /** Refuses a file of another kind or version. */
-  static async identityOf(path: string): Promise<Identity> {
+  /** Refuses a file of another kind or version. A blank one has nothing after its header. */
+  static async readHeader(path: string): Promise<{ identity: Identity; isBlank: boolean }> {
     await using file = await open(path, "r");
-    const first = await splitLines(readBlocks(file), 2 ** 20).next();
-    const { format, version, identity } = parseObject(first.value?.text ?? "");
-    if (format !== FORMAT || !first.value.ended) throw new Error(`${path} is not a Plateau progress file.`);
-    if (version === VERSION && isRecord(identity)) return identity;
+    const lines = splitLines(readBlocks(file), 2 ** 20);
+    const { value: first } = await lines.next();
+    const { format, version, identity } = parseObject(first?.text ?? "");
+    if (format !== FORMAT || !first.ended) throw new Error(`${path} is not a Plateau progress file.`);
+    if (version === VERSION && isRecord(identity)) return { identity, isBlank: !(await lines.next()).value };
     throw new Error(`${path} has format version ${version}, and this release reads version ${VERSION}.`);
-  }
-
-  /** Whether the file has nothing after its header. */
-  static async isBlank(path: string): Promise<boolean> {
-    await using file = await open(path, "r");
-    const lines = splitLines(readBlocks(file), 0);
-    await lines.next();
-    return (await lines.next()).done === true;
   }
 
   /** Reads back what was saved, and cuts off a torn last line. */
   static async open(path: string, rows: number): Promise<ProgressFile> {
-    await ProgressFile.identityOf(path);
+    await ProgressFile.readHeader(path);
     const progress = new ProgressFile(await open(path, "a+"), rows);
     try {
       for await (const { line, end } of progressLines(progress.file, rows)) {

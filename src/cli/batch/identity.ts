@@ -53,8 +53,8 @@ export function asksTheSame(earlier: Identity, settings: RowSettings): boolean {
 /** None for a progress file with no rows, as when the model would not load. */
 export async function earlierIdentity(path: string): Promise<Identity | undefined> {
   if (!existsSync(path)) return undefined;
-  const identity = await ProgressFile.identityOf(path);
-  return (await ProgressFile.isBlank(path)) ? undefined : identity;
+  const { identity, isBlank } = await ProgressFile.readHeader(path);
+  return isBlank ? undefined : identity;
 }
 
 /** The keys that differ. With no model named for a server, the saved answers themselves say which model it was. */
