@@ -113,7 +113,7 @@ export class AnswerColumns {
   #add(declared: SchemaField): FieldColumns {
     const isVector = declared.name === null && this.flags.embed;
     const name = this.#names.unused(declared.name ?? (isVector ? "embedding" : "answer"));
-    const parquet = isVector ? listOf(name, { type: "FLOAT" }) : undefined;
+    const parquet = isVector ? listOf({ type: "FLOAT" }) : undefined;
     const field = { declared, value: new Column(name, parquet, declared.type) };
     this.#fields.set(declared.name, field);
     if (declared.isLabel) this.#makeLabel(field);

@@ -27,11 +27,11 @@ export function flatType(annotation: Annotation): ParquetType {
   return { elements: [{ name: "", ...annotation, repetition_type: "OPTIONAL" }] };
 }
 
-export function listOf(name: string, item: Annotation): ParquetType {
+export function listOf(item: Annotation): ParquetType {
   const list: Annotation = { converted_type: "LIST", logical_type: { type: "LIST" } };
   return {
     elements: [
-      { name, ...list, repetition_type: "OPTIONAL", num_children: 1 },
+      { name: "", ...list, repetition_type: "OPTIONAL", num_children: 1 },
       { name: "list", repetition_type: "REPEATED", num_children: 1 },
       { name: "element", ...item, repetition_type: "OPTIONAL" },
     ],
@@ -39,5 +39,5 @@ export function listOf(name: string, item: Annotation): ParquetType {
 }
 
 export function typeToWrite({ parquet, type, itemType }: Column): ParquetType {
-  return parquet ?? (itemType ? listOf("", ANNOTATIONS[itemType]) : flatType(ANNOTATIONS[type]));
+  return parquet ?? (itemType ? listOf(ANNOTATIONS[itemType]) : flatType(ANNOTATIONS[type]));
 }

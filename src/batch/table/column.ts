@@ -36,7 +36,8 @@ function generalType({ type, text }: TypedCell): CellType {
   if (type === "integer" && text.length > 18)
     return BigInt.asIntN(64, BigInt(text)) === BigInt(text) ? type : "text";
   if (type === "number") return isDouble(text) ? type : "text";
-  return /\.\d{7}|Z$/.test(text) && (type === "datetime" || type === "time") ? "text" : type;
+  // Its times are in microseconds.
+  return /\.\d{7}/.test(text) && (type === "datetime" || type === "time") ? "text" : type;
 }
 
 /** False for a decimal with more digits than a double keeps. */

@@ -37,10 +37,10 @@ export function cellOfIsoDate(stored: string, isShownAsDate: boolean): TimeCell 
   return cellAt(!day ? "time" : isDate ? "date" : "datetime", ms);
 }
 
-/** Nothing for a moment that a workbook cannot hold: it has no time zones, no early dates, and only milliseconds. */
+/** Nothing for a moment that a workbook cannot hold: it has no early dates, and only milliseconds. */
 export function serialOf(type: TimeType, text: string): number | undefined {
   const nanoseconds = parseTime(text);
-  if (text.endsWith("Z") || nanoseconds % MILLISECOND !== 0n) return undefined;
+  if (nanoseconds % MILLISECOND !== 0n) return undefined;
   const days = Number(nanoseconds / MILLISECOND) / DAY_MS;
   if (type === "time") return days;
   const serial = days + UNIX_EPOCH_SERIAL;
