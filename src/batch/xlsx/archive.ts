@@ -75,6 +75,7 @@ export class Archive {
 
   /** Gives `handler` a part that is small enough to keep. */
   async parse(path: string, handler: XmlHandler): Promise<void> {
+    // With nothing ever found, the stream yields nothing, and counts the whole part against its limit.
     await this.stream(path, handler, []).next();
   }
 

@@ -43,6 +43,7 @@ export async function readLayout(workbook: Workbook, sheet: Sheet): Promise<Layo
   const targets = await storeTargets(workbook, sheet);
   const { merges, links }: Layout = { merges: [], links: [] };
   const places: string[] = [];
+  // The stream refuses a part that goes on for too long with nothing found, so each row and range is noted here.
   const passed: string[] = [];
   const handler: XmlHandler = {
     open(name, attribute) {

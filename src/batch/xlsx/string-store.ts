@@ -6,7 +6,6 @@ const OFFSET_BYTES = Float64Array.BYTES_PER_ELEMENT;
 
 export class StringStore {
   length = 0;
-  #bytes = 0;
 
   private constructor(
     private readonly texts: LineFile,
@@ -23,13 +22,13 @@ export class StringStore {
   async append(strings: string[]): Promise<void> {
     const texts = Buffer.allocUnsafe(strings.reduce((sum, text) => sum + Buffer.byteLength(text), 0));
     const ends = Buffer.allocUnsafe(OFFSET_BYTES * strings.length);
+    const start = await this.texts.flush();
     let written = 0;
     for (const [at, text] of strings.entries()) {
       written += texts.write(text, written);
-      ends.writeDoubleLE(this.#bytes + written, OFFSET_BYTES * at);
+      ends.writeDoubleLE(start + written, OFFSET_BYTES * at);
     }
     await Promise.all([this.texts.append(texts), this.offsets.append(ends)]);
-    this.#bytes += written;
     this.length += strings.length;
   }
 
