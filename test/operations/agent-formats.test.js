@@ -5,20 +5,10 @@ import { cacheKeyOf } from "../../dist/operations/cache-key.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { bytesOf, only, sharedRunner, user } from "../support/engines.js";
-import { generatedModel } from "../support/models.js";
-import { templateSource } from "../tools/templates.js";
+import { thinker } from "./thinker.js";
 
 const THINK_END = 511;
-const engine = sharedRunner(Engine, async () => ({
-  model: await generatedModel({
-    name: "thinker",
-    vocabulary: "thinking",
-    context: 4096,
-    chatTemplate: await templateSource("Qwen3.5-4B"),
-  }),
-  context: 4096,
-  kvTokens: 4096,
-}));
+const engine = sharedRunner(Engine, thinker);
 
 const accept = (url, body) => acceptRequest(url, body, DEFAULT_LIMITS);
 async function promptOf(url, body) {

@@ -5,19 +5,9 @@ import { estimateReplyBytes } from "../../dist/operations/reply-size.js";
 import { DEFAULT_LIMITS } from "../../dist/protocol/limits.js";
 import { Engine } from "../../dist/runner/engine.js";
 import { bytesOf, only, sharedRunner, user } from "../support/engines.js";
-import { generatedModel } from "../support/models.js";
-import { templateSource } from "../tools/templates.js";
+import { thinker } from "./thinker.js";
 
-const engine = sharedRunner(Engine, async () => ({
-  model: await generatedModel({
-    name: "thinker",
-    vocabulary: "thinking",
-    context: 4096,
-    chatTemplate: await templateSource("Qwen3.5-4B"),
-  }),
-  context: 4096,
-  kvTokens: 4096,
-}));
+const engine = sharedRunner(Engine, thinker);
 
 const letters = { logit_bias: only(bytesOf("abc")), seed: 1 };
 const response = {
