@@ -17,6 +17,16 @@ const EDGE_ROWS = 16;
 /** `encodePixels` writes a JPEG where the PNG would be larger than this. */
 const MOST_PNG_BYTES = 2 ** 20;
 
+/** What `isCorruptJpeg` may hold: an A4 page in colour at 600 dots an inch, if it is not progressive. */
+const MOST_CHECKING_BYTES = 64 * 2 ** 20;
+
+/** The least that a disk or a download leaves as zeros. */
+export const ZEROED_SECTOR = Buffer.alloc(512);
+export const JPEG_END = Buffer.from("ffd9", "hex");
+const START_OF_SCAN = 0xda;
+/** A picture and its data may end this far apart: libjpeg reads ahead, and some cameras leave a few bytes over. */
+const SPARE_SCAN_BYTES = 64;
+
 /** Many Samsung phones write this fault, which changes no pixel. */
 const HARMLESS_WARNING = /Invalid SOS parameters/;
 
@@ -77,6 +87,28 @@ function rgbOfInks(cmyk: Uint8Array): Uint8Array {
   return new Uint8Array(rgb.buffer);
 }
 
+/**
+ * libjpeg reads a zeroed block as pixels, and says nothing if the picture then ends before its data or a little after it.
+ * A blank area can be zeros too, but there the picture and its data end together.
+ */
+async function hasZeroedBlock(content: Uint8Array, { width, height }: Size): Promise<boolean> {
+  const jpeg = Buffer.from(content.buffer, content.byteOffset, content.length);
+  let start = 2;
+  while (start + 4 <= jpeg.length && jpeg[start + 1] !== START_OF_SCAN)
+    start += 2 + jpeg.readUInt16BE(start + 2);
+  const padded = jpeg.subarray(0, jpeg.indexOf(JPEG_END, start));
+  const unpadded = padded.subarray(0, padded.findLastIndex((byte) => byte !== 0 && byte !== 0xff) + 1);
+  if (!unpadded.includes(ZEROED_SECTOR, start)) return false;
+  const sharp = await loadSharp();
+  const fillsPicture = (data: Buffer) =>
+    sharp(data, { failOn: "truncated" })
+      .extract({ left: width - 1, top: height - 1, width: 1, height: 1 })
+      .toBuffer()
+      .then(Boolean, () => false);
+  const longer = Buffer.concat([padded, Buffer.alloc(SPARE_SCAN_BYTES)]);
+  return !(await fillsPicture(longer)) || fillsPicture(unpadded.subarray(0, -SPARE_SCAN_BYTES));
+}
+
 async function decodePage(
   content: Uint8Array,
   format: Format,
@@ -93,6 +125,8 @@ async function decodePage(
     if (!isPlainCmyk(header)) return pixels.toColourspace("srgb").toBuffer();
     return rgbOfInks(await pixels.pipelineColourspace("cmyk").toColourspace("cmyk").toBuffer());
   }
+  if (format === "jpeg" && !header.isProgressive && (await hasZeroedBlock(content, header)))
+    throw damaged(format, "a corrupt block of zeros");
   // libjpeg only warns of corrupt data, and fills the rest with grey. libtiff warns of every scanner's own tags.
   return decode(format === "tiff" ? "error" : "warning")
     .catch((error) => (HARMLESS_WARNING.test(messageOf(error)) ? decode("error") : Promise.reject(error)))
@@ -160,6 +194,18 @@ export async function rasterPictures(file: ImageFile, mostPages = Infinity): Pro
   const pictures: Picture[] = [];
   for (let page = 0; page < pages; page++) pictures.push(await pictureAt(page));
   return pictures;
+}
+
+/** Whether libjpeg finds that a picture's data is corrupt or ends early. One that is too large to check is not. */
+export async function isCorruptJpeg(content: Uint8Array): Promise<boolean> {
+  try {
+    const header = await headerOf(content, "jpeg", 0);
+    if (workingBytesOf("jpeg", header) <= MOST_CHECKING_BYTES)
+      await decodePage(content, "jpeg", 0, header, { width: 1, height: 1 });
+    return false;
+  } catch (error) {
+    return /corrupt|premature|bogus/i.test(messageOf(error));
+  }
 }
 
 /** Decoded pixels as a file. Print and drawings are small as a PNG, which loses nothing. A scan or a photo is not. */

@@ -1,9 +1,11 @@
 // PDFs as a viewer shows them, and those that no viewer could.
 import { randomUUID } from "node:crypto";
+import { constants, deflateSync } from "node:zlib";
 import fc from "fast-check";
 import sharp from "sharp";
 import { describe, expect, test } from "vitest";
 import { Pdf, pdfPictures } from "../../dist/image/pdf/reader.js";
+import { Dice } from "../support/dice.js";
 import { packed, pdfOf, printed, scanned, stream } from "../support/pdf.js";
 
 const open = (content, deadlineMs) =>
@@ -200,5 +202,87 @@ describe("a file that cannot be read", () => {
       }
     });
     await fc.assert(property, { seed: 32, numRuns: 300 });
+  });
+});
+
+describe("damage to a part of a page", () => {
+  const dice = new Dice(1);
+  const SIZE = { width: 200, height: 200 };
+  const noise = Buffer.from(Array.from({ length: 3 * 200 * 200 }, () => dice.int(0, 255)));
+  const lines = Array.from({ length: 3000 }, () => printed(`${dice.int(0, 1e9)}`, { y: dice.int(0, 700) }));
+  const deflated = deflateSync(lines.join("\n"));
+  const jpegOf = (pixels, size = SIZE) =>
+    sharp(pixels, { raw: { ...size, channels: 3 } })
+      .jpeg()
+      .toBuffer();
+
+  const flatePage = (data) => ({ content: stream(data, "/Filter /FlateDecode") });
+  const imagePage = (Scan) => ({ content: "612 0 0 792 0 0 cm /Scan Do", objects: { Scan } });
+  const IMAGE = "/Subtype /Image /Width 200 /Height 200 /ColorSpace /DeviceRGB /BitsPerComponent 8";
+  const STREAMS = {
+    content: async () => [deflated, flatePage],
+    "a lossless picture": async () => [
+      deflateSync(noise),
+      (data) => imagePage(stream(data, `${IMAGE} /Filter [/FlateDecode]`)),
+    ],
+    "a scan": async () => [await jpegOf(noise), (data) => scanned(data, SIZE)],
+  };
+
+  const inTextMode = (file) => Buffer.from(file.toString("latin1").replaceAll("\n", "\r\n"), "latin1");
+  const DAMAGE = {
+    "a zeroed block": (data, fileOf) => fileOf(Buffer.from(data).fill(0, 4096, 8192)),
+    "its end missing": (data, fileOf) => fileOf(data.subarray(0, data.length >> 1)),
+    "a transfer in text mode": (data, fileOf) => inTextMode(fileOf(data)),
+  };
+
+  const draw = async (pdf, page = 0) => (await pdf.picture(page)).decode({ width: 60, height: 60 });
+  const damaged = (page) => refusal("invalid_image", `Page ${page} of the PDF is damaged in part`);
+
+  describe.for(Object.keys(STREAMS))("in %s", (kind) => {
+    test.for(Object.keys(DAMAGE))("by %s fails that page alone, each time", async (damage) => {
+      const [data, pageOf] = await STREAMS[kind]();
+      const fileOf = (bytes) => pdfOf([pageOf(bytes), "Two"]);
+      await draw(open(fileOf(data)));
+      const pdf = open(DAMAGE[damage](data, fileOf));
+      await expect(pdf.text(0)).rejects.toMatchObject(damaged(1));
+      await expect(draw(pdf)).rejects.toMatchObject(damaged(1));
+      expect(await pdf.text(1)).toBe("Two");
+    });
+  });
+
+  test("is found where zeros have replaced a whole object", async () => {
+    const file = pdfOf(["One", imagePage(packed(noise, IMAGE)), "Three"]);
+    const start = file.indexOf("7 0 obj");
+    const pdf = open(file.fill(0, start, start + 4096));
+    await expect(draw(pdf, 1)).rejects.toMatchObject(damaged(2));
+    expect([await pdf.text(0), await pdf.text(2)]).toEqual(["One", "Three"]);
+  });
+
+  test("is not seen in a stream whose checksum is wrong or missing, or that has no last block", async () => {
+    const whole = await draw(open(pdfOf([flatePage(deflated)])));
+    const sloppy = [
+      Buffer.from(deflated).fill(1, deflated.length - 4),
+      deflated.subarray(0, -4),
+      Buffer.concat([deflated, Buffer.from("\r\n")]),
+      deflateSync(lines.join("\n"), { finishFlush: constants.Z_SYNC_FLUSH }),
+    ];
+    for (const data of sloppy) expect(await draw(open(pdfOf([flatePage(data)])))).toEqual(whole);
+  });
+
+  test("is not seen in zeros that are a picture, a wrong length, or a scan with no end mark", async () => {
+    const size = { width: 1000, height: 1000 };
+    const blank = await jpegOf(Buffer.alloc(3e6, 255), size);
+    expect(blank.includes(Buffer.alloc(512))).toBe(true);
+    const black = Buffer.alloc(noise.length);
+    const tooShort = (data) =>
+      Buffer.from(stream(data, IMAGE).toString("latin1").replace("120000", "1000"), "latin1");
+    const pages = [
+      scanned(blank, size),
+      scanned((await jpegOf(noise)).subarray(0, -2), SIZE),
+      imagePage(stream(black, IMAGE)),
+      imagePage(tooShort(black)),
+      imagePage(tooShort(Buffer.from(black).fill(1, black.length - 1))),
+    ];
+    for (const page of pages) expect(await draw(open(pdfOf([page])))).toHaveLength(3 * 60 * 60);
   });
 });

@@ -133,6 +133,23 @@ describe("refusals", () => {
     await expect(decoded(make())).rejects.toMatchObject(refusal);
   });
 
+  test.each([true, false])(
+    "a JPEG with a zeroed block, and not one with blank areas (own tables: %s)",
+    async (optimiseCoding) => {
+      const page = await stored(scene(1, 800, 600))
+        .extend({ top: 1000, background: "white" })
+        .jpeg({ optimiseCoding })
+        .toBuffer();
+      expect(page.includes(Buffer.alloc(512))).toBe(optimiseCoding);
+      const small = async (content) =>
+        (await rasterPictures(fileOf(content)))[0].decode({ width: 40, height: 80 });
+      const padded = Buffer.concat([page.subarray(0, -2), Buffer.alloc(1000), page.subarray(-2)]);
+      expect(await small(padded)).toEqual(await small(page));
+      const zeroed = Buffer.from(page).fill(0, page.length - 8192, page.length - 4096);
+      await expect(small(zeroed)).rejects.toMatchObject({ message: expect.stringMatching(/block of zeros/) });
+    },
+  );
+
   test("a picture past the limit of pixels is refused from its header", async () => {
     await expect(rasterPictures(fileOf(await claiming(20_000, 6001)))).rejects.toMatchObject({
       code: "image_too_large",

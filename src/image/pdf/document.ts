@@ -55,6 +55,15 @@ export class Document implements Disposable {
     return this.library.FPDF_GetPageCount(this.#handle);
   }
 
+  get isEncrypted(): boolean {
+    return this.library.FPDF_GetSecurityHandlerRevision(this.#handle) !== -1;
+  }
+
+  /** Whether PDFium had to search for the objects, as the file's table of them is wrong. */
+  get hasShifted(): boolean {
+    return !this.library.FPDF_DocumentHasValidCrossReferenceTable(this.#handle);
+  }
+
   /** In points, cropped and turned as a viewer shows the page. This parses none of its content. */
   size(index: number): Size {
     using size = new Block(this.library, 8);
@@ -116,7 +125,7 @@ export class Document implements Disposable {
     const { library } = this;
     const tail = Buffer.alloc(Math.min(bytes, TAIL_BYTES));
     read(tail, bytes - tail.length);
-    if (!tail.includes("%%EOF") && !library.FPDF_DocumentHasValidCrossReferenceTable(this.#handle))
+    if (!tail.includes("%%EOF") && this.hasShifted)
       throw invalidImage("The PDF is cut off. Download or copy it again.");
     if (this.pages === 0) throw invalidImage("The PDF has no pages.");
     if (library.FPDF_GetFormType(this.#handle) === FormType.dynamicXfa)

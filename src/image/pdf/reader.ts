@@ -12,7 +12,9 @@ import {
   type Picture,
   type Size,
 } from "../picture.js";
-import type { Call, Content, Query } from "./thread.js";
+import type { Content } from "./content.js";
+import { isDamaged } from "./damage.js";
+import type { Call, Query, Reply } from "./thread.js";
 
 /** A page has no size in pixels. At this resolution small print is legible, and a model's own limit scales it down. */
 const DOTS_PER_INCH = 200;
@@ -32,6 +34,9 @@ const turns = new Gate(1);
 /** Whether PDFium was stopped in the middle of a call, which leaves its heap in an unknown state. */
 const isInterruption = (error: unknown) =>
   !(error instanceof PlateauError) || error.code === "image_too_large";
+
+const partlyDamaged = ([, page = 0]: Query) =>
+  invalidImage(`Page ${page + 1} of the PDF is damaged in part. Download or copy the file again.`);
 
 export interface PdfFile {
   /** Of the content. */
@@ -89,7 +94,12 @@ export class Pdf {
     if (input.content.length > MOST_BYTES) throw imageTooLarge("The PDF has 4 GiB or more. Split it.");
     const signal = AbortSignal.timeout(this.deadlineMs);
     try {
-      return await thread.run({ module: THREAD_MODULE, name: "answer", input }, { signal });
+      const run = (name: string) => thread.run({ module: THREAD_MODULE, name, input }, { signal });
+      const { answer, reads, hasShifted } = (await run("answer")) as Reply;
+      if (!(await isDamaged(input.content, reads, hasShifted, signal))) return answer;
+      // PDFium would keep the damaged part, and not read it again for another page that has it.
+      await run("close");
+      throw partlyDamaged(input.query);
     } catch (error) {
       if (isInterruption(error)) await thread.end();
       if (signal.aborted)

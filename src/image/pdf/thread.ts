@@ -1,14 +1,12 @@
 // What the PDF thread runs. It keeps the last document open, as the next call is usually for its next page.
-import { readSync } from "node:fs";
 import type { Size } from "../picture.js";
+import { type Content, readInto } from "./content.js";
+import { noteRead, type Reads } from "./damage.js";
 import { Document } from "./document.js";
 import { loadPdfium } from "./library.js";
 
 /** PDFium keeps every object that it has parsed until its document is closed, so a document is opened anew this often. */
 const REOPEN_AFTER = { calls: 64, bytesRead: 8 * 2 ** 20 };
-
-/** A file's bytes: in memory, or in a range of an open file. */
-export type Content = Uint8Array | { descriptor: number; start: number; length: number };
 
 export type Query =
   ["pages"] | ["size" | "text" | "missingFont", page: number] | ["render", page: number, size: Size];
@@ -20,18 +18,24 @@ export interface Call {
   query: Query;
 }
 
+export interface Reply {
+  answer: unknown;
+  /** Leaves out what PDFium has kept from earlier calls. */
+  reads: Reads;
+  hasShifted: boolean;
+}
+
 const library = await loadPdfium();
 
 let content: Content = new Uint8Array();
 let open: { digest: string; document: Document } | undefined;
 let used = { calls: 0, bytesRead: 0 };
+let reads: Reads | undefined;
 
 function read(target: Uint8Array, position: number): boolean {
   used.bytesRead += target.length;
-  if (position + target.length > content.length) return false;
-  if (!(content instanceof Uint8Array))
-    return readSync(content.descriptor, target, 0, target.length, content.start + position) === target.length;
-  target.set(content.subarray(position, position + target.length));
+  if (!readInto(content, target, position)) return false;
+  if (reads) noteRead(reads, content, position, target);
   return true;
 }
 
@@ -41,11 +45,16 @@ const getBlock = library.pdfium.addFunction(
   "iiiii",
 );
 
+/** The next call reads all that it needs from the file again. */
+export function close(): void {
+  open?.document[Symbol.dispose]();
+  open = undefined;
+}
+
 function documentOf(digest: string): Document {
   const isWorn = ++used.calls > REOPEN_AFTER.calls || used.bytesRead > REOPEN_AFTER.bytesRead;
   if (open?.digest === digest && !isWorn) return open.document;
-  open?.document[Symbol.dispose]();
-  open = undefined;
+  close();
   open = { digest, document: Document.open(library, { bytes: content.length, getBlock, read }) };
   used = { calls: 0, bytesRead: 0 };
   return open.document;
@@ -57,10 +66,17 @@ function ask(document: Document, query: Query): unknown {
 }
 
 /** A crash of PDFium is a RangeError, as a stack overflow is already. WebAssembly's own kind cannot cross to another thread. */
-export function answer(call: Call): unknown {
+export function answer(call: Call): Reply {
+  const { digest, query } = call;
   content = call.content;
+  reads = undefined;
   try {
-    return ask(documentOf(call.digest), call.query);
+    const document = documentOf(digest);
+    // Finding a page reads the entries of earlier ones, whose damage is not this page's.
+    if (query[0] !== "pages") document.size(query[1]);
+    // An encrypted stream cannot be checked.
+    if (!document.isEncrypted) reads = { streams: [] };
+    return { answer: ask(document, query), reads: reads ?? { streams: [] }, hasShifted: document.hasShifted };
   } catch (error) {
     throw error instanceof Error && error.name === "RuntimeError" ? new RangeError(error.message) : error;
   }
