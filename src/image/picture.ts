@@ -32,7 +32,14 @@ export interface SizeLimit {
 
 export const rgbBytes = ({ width, height }: Size) => 3 * width * height;
 
-export const digestOf = (content: Uint8Array) => hash("sha256", content, "base64url");
+const digests = new WeakMap<Uint8Array, string>();
+
+/** A file that is kept in memory for its pages is hashed only once. */
+export function digestOf(content: Uint8Array): string {
+  const digest = digests.get(content) ?? hash("sha256", content, "base64url");
+  digests.set(content, digest);
+  return digest;
+}
 
 /** The largest size of the same shape that is within the limit. A picture is never enlarged. */
 export function fitWithin(

@@ -38,9 +38,10 @@ const contentOf = async ({ descriptor, start, length }: Range) =>
 async function pagesIn(
   { format, digest, bytes }: Pick<PagedFile, "format" | "digest" | "bytes">,
   use: UseRange,
+  readWhole = contentOf,
 ): Promise<Pages> {
   if (format === "pdf") return new Pdf({ digest, use });
-  const { pages, pictureAt } = await openRaster({ bytes, read: () => use(contentOf) });
+  const { pages, pictureAt } = await openRaster({ bytes, read: () => use(readWhole) });
   return { pageCount: async () => pages, text: async () => "", picture: pictureAt };
 }
 
@@ -64,6 +65,8 @@ export class PageFiles implements AsyncDisposable {
   readonly #places = new Map<string, Place>();
   /** Opening a picture reads all of its file, so the rows in flight take turns. */
   readonly #turns = new Gate(1);
+  /** Kept because the next row is usually its next page. It is at most the 128 MiB that a picture's file may be. */
+  #lastTiff?: { place: Place; content: Buffer };
 
   /** `copies` keeps what came from a pipe or from S3. */
   private constructor(
@@ -90,7 +93,11 @@ export class PageFiles implements AsyncDisposable {
   readonly find = async (id: string): Promise<Picture[]> => {
     const { digest, page, place } = this.#parse(id);
     using _turn = await this.#turns.enter(1);
-    const pages = await pagesIn({ ...place, digest }, (reader) => this.#use(place, reader));
+    const pages = await pagesIn(
+      { ...place, digest },
+      (reader) => this.#use(place, reader),
+      (range) => this.#contentOf(place, range),
+    );
     const { width, height, workingBytes, decode } = await pages.picture(page);
     // PDFium draws nothing, and reports nothing, for a damaged scan or content stream. A model would invent the page.
     const draw = async (size: Size) => {
@@ -125,6 +132,13 @@ export class PageFiles implements AsyncDisposable {
     const place = this.#places.get(digest);
     if (!place) throw new Error(`No row has the page ${id}.`);
     return { digest, page: Number(page), place };
+  }
+
+  async #contentOf(place: Place, range: Range): Promise<Buffer> {
+    if (this.#lastTiff?.place === place) return this.#lastTiff.content;
+    const content = await contentOf(range);
+    if (place.format === "tiff") this.#lastTiff = { place, content };
+    return content;
   }
 
   async #use<Result>(place: Place, reader: (range: Range) => Promise<Result>): Promise<Result> {
