@@ -136,7 +136,7 @@ export class LoadedModel {
     const adapter = this.#adapterNamed(model);
     if (taskOf(url) !== this.model.task) throw wrongTask(model, this.model.task, taskOf(url));
     const operation = operationOf(url);
-    const opening = { session: this.session, limits: this.setup.limits, model, files, signal };
+    const opening = { session: this.session, limits: this.setup.limits, model, owner, files, signal };
     return operation.prepare(body, {
       files: await openFiles(operation.filesOf?.(body) ?? [], opening),
       prompter: this.#prompter,

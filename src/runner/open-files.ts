@@ -19,14 +19,20 @@ import {
   tooManyPictures,
 } from "../protocol/files.js";
 import type { Limits } from "../protocol/limits.js";
+import { DECODING_BYTES } from "../protocol/process-plan.js";
 import { formatBytes } from "../protocol/units.js";
+import { OwnerGates } from "../system/owner-gates.js";
 import { whileDecoding } from "./reservation.js";
 import type { RunOptions } from "./runner.js";
 
 /** The longest side of a picture with `detail: "low"`, as at OpenAI. */
 const LOW_DETAIL_SIDE = 512;
 
+/** A PDF keeps its room for decoding while it waits for the PDF thread, so one owner's open files get only a part of it. */
+const OPEN_FILES = new OwnerGates(DECODING_BYTES / 4);
+
 interface Opening extends Pick<RunOptions, "files" | "signal"> {
+  owner: string;
   session: Session;
   limits: Limits;
   /** The name that the request knows the model by. */
@@ -66,7 +72,7 @@ function sized(picture: Picture, field: FileField, opening: Opening): PromptPict
 async function pagesOf(file: ImageFile, field: FileField, opening: Opening): Promise<Shown> {
   const shown: Shown = [];
   let characters = 0;
-  for (const page of await pdfPictures(file, MOST_PICTURES)) {
+  for (const page of await pdfPictures(file, MOST_PICTURES, opening.owner)) {
     const text = await page.text();
     characters += text.length;
     checkText(characters, field, opening.limits);
@@ -103,7 +109,9 @@ async function open(field: FileField, opening: Opening): Promise<Shown> {
   const file = await find(field, opening);
   if (Array.isArray(file)) return file.map((picture) => sized(picture, field, opening));
   if (file.bytes > opening.limits.maxImageBytes) throw filesTooLarge(file.bytes, opening.limits, field.param);
-  return whileDecoding(file.bytes, () => contentsOf(file, field, opening), opening.signal);
+  const { owner, signal } = opening;
+  const read = () => whileDecoding(file.bytes, () => contentsOf(file, field, opening), signal);
+  return (await OPEN_FILES.pass(owner, file.bytes, read, signal)) ?? Promise.reject(signal?.reason);
 }
 
 /** Throws a 4xx that names the field, for a file that is missing, damaged or too large, or that the model cannot see. */

@@ -227,6 +227,23 @@ test("a cancelled request has no more of its PDF's pages read", async () => {
   await expect(opening).rejects.toThrow("Cancelled");
 });
 
+test("one owner's files that are slow to open leave room for another's", async () => {
+  const content = await png(scene(1));
+  const openAs = (owner, bytes, read) =>
+    openFiles([{ param: "files[0]", source: "file_1" }], {
+      owner,
+      session: { facts: { vision: { maxSide: 512 } } },
+      limits: DEFAULT_LIMITS,
+      files: async () => ({ bytes, read }),
+    });
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  const slow = Array.from({ length: 20 }, () => openAs("bulk", DEFAULT_LIMITS.maxImageBytes, () => held));
+  await openAs("other", content.length, async () => content);
+  release(content);
+  expect(await Promise.all(slow)).toHaveLength(20);
+});
+
 test("a model that cannot see says so, and names one that can", async () => {
   const engine = await openEngine();
   await expect(engine.chat({ messages: user([imagePart(await png(scene(1)))]) })).rejects.toMatchObject({

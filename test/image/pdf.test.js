@@ -286,3 +286,25 @@ describe("damage to a part of a page", () => {
     for (const page of pages) expect(await draw(open(pdfOf([page])))).toHaveLength(3 * 60 * 60);
   });
 });
+
+test("an owner's call waits for one of another's, however many those are, and drawing goes before reading", async () => {
+  const content = pdfOf(["One"]);
+  const served = [];
+  const pdfFor = (owner, name = owner) =>
+    new Pdf({
+      digest: name,
+      owner,
+      use(reader) {
+        served.push(name);
+        return reader(content);
+      },
+    });
+  const picture = await pdfFor("bulk", "drawn").picture(0);
+  served.length = 0;
+  await Promise.all([
+    ...Array.from({ length: 4 }, () => pdfFor("bulk").text(0)),
+    picture.decode({ width: 10, height: 10 }),
+    pdfFor("other").text(0),
+  ]);
+  expect(served).toEqual(["bulk", "other", "drawn", "bulk", "bulk", "bulk"]);
+});

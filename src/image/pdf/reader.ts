@@ -1,7 +1,9 @@
 // Reads PDFs a page at a time. PDFium runs on a thread of its own, under a deadline and a limit on its heap, so the
 // worst that a page can do is fail.
 import { badRequest, PlateauError } from "../../protocol/errors.js";
+import { DEFAULT_OWNER } from "../../protocol/job.js";
 import { Gate } from "../../system/gate.js";
+import { OwnerGates } from "../../system/owner-gates.js";
 import { SideThread } from "../../system/side-thread.js";
 import {
   digestOf,
@@ -30,6 +32,8 @@ const THREAD_MODULE = new URL("thread.js", import.meta.url).href;
 const thread = new SideThread();
 /** The thread has a line too, but a call's deadline must not run while it waits. */
 const turns = new Gate(1);
+/** A call may take until its deadline, so it waits for at most one of each other owner's. */
+const ownersTurns = new OwnerGates(1);
 
 /** Whether PDFium was stopped in the middle of a call, which leaves its heap in an unknown state. */
 const isInterruption = (error: unknown) =>
@@ -41,6 +45,7 @@ const partlyDamaged = ([, page = 0]: Query) =>
 export interface PdfFile {
   /** Of the content. */
   digest: string;
+  owner?: string;
   /** Is called for each use, so that a page that waits keeps nothing. */
   use<Result>(reader: (content: Content) => Promise<Result>): Promise<Result>;
 }
@@ -84,10 +89,11 @@ export class Pdf {
   }
 
   async #ask<Answer>(query: Query): Promise<Answer> {
-    using _turn = await turns.enter(1);
-    return (await this.file.use((content) =>
-      this.#run({ digest: this.file.digest, content, query }),
-    )) as Answer;
+    const { digest, owner = DEFAULT_OWNER } = this.file;
+    const ask = () => turns.pass(1, () => this.file.use((content) => this.#run({ digest, content, query })));
+    // A page is drawn into one of the engine's few slots for images, which other owners may be waiting for.
+    const isUrgent = query[0] === "render";
+    return (await ownersTurns.pass(owner, 1, ask, undefined, isUrgent)) as Answer;
   }
 
   async #run(input: Call): Promise<unknown> {
@@ -114,9 +120,9 @@ export class Pdf {
 }
 
 /** A picture for each page. Throws a 400 with the cause. */
-export async function pdfPictures(file: ImageFile, mostPages = Infinity): Promise<PdfPage[]> {
+export async function pdfPictures(file: ImageFile, mostPages = Infinity, owner?: string): Promise<PdfPage[]> {
   const digest = digestOf(await file.read());
-  const pdf = new Pdf({ digest, use: async (reader) => reader(await file.read()) });
+  const pdf = new Pdf({ digest, owner, use: async (reader) => reader(await file.read()) });
   const pages = await pdf.pageCount();
   if (pages > mostPages)
     throw badRequest("too_many_images", `The file has ${pages} pages, over the limit of ${mostPages}.`);
