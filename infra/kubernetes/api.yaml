@@ -42,9 +42,10 @@ spec:
       containers:
         - name: api
           image: plateau-api
-          args: [api]
+          args: [api, --probe-port, "8081"]
           ports:
             - { name: http, containerPort: 8080 }
+            - { name: probes, containerPort: 8081 }
           # AWS's variables: the region, and any keys and endpoint.
           envFrom:
             - secretRef: { name: store }
@@ -66,14 +67,14 @@ spec:
             - name: PLATEAU_WEBHOOK_SECRET
               valueFrom: { secretKeyRef: { name: plateau, key: webhook-secret } }
           startupProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: probes }
             periodSeconds: 2
             failureThreshold: 30
           livenessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: probes }
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: probes }
             timeoutSeconds: 3
           # Requests still arrive for a moment after a pod is told to end.
           lifecycle:

@@ -2,8 +2,7 @@
 import { PlateauError } from "../protocol/errors.js";
 import { onEnd } from "./callers.js";
 import type { Api } from "./context.js";
-
-const PROBES = ["/healthz", "/readyz"];
+import { PROBES } from "./probes.js";
 
 const refusal = (cause: string) => new PlateauError(429, "too_many_connections", `${cause} Try again later.`);
 

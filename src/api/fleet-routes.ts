@@ -1,7 +1,6 @@
 // What is served and who serves it: /v1/models, /v1/workers and the probes.
 import { Type } from "typebox";
 import { readPendingRows } from "../hosted/row-store.js";
-import type { PlateauError } from "../protocol/errors.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
 import { secondsOf } from "../protocol/schema.js";
 import { MODEL_KINDS } from "../protocol/task.js";
@@ -9,7 +8,6 @@ import { readApplicationQueues } from "../queue/application-queues.js";
 import { readDepth } from "../queue/depth.js";
 import { internalQueue, QUEUE_KINDS } from "../queue/keys.js";
 import type { RegisteredModel } from "../queue/models.js";
-import { checkWritable } from "../queue/outage.js";
 import type { WorkerEntry } from "../queue/workers.js";
 import { type FleetReading, readingOf } from "../telemetry/fleet.js";
 import type { Api, ApiContext } from "./context.js";
@@ -111,12 +109,8 @@ export async function readFleet({ redis, workers, models, webhooks }: ApiContext
 }
 
 /** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */
-export function addFleetRoutes(
-  app: Api,
-  context: ApiContext,
-  notReady: () => PlateauError | undefined,
-): void {
-  const { models, workers, redis } = context;
+export function addFleetRoutes(app: Api, context: ApiContext): void {
+  const { models, workers } = context;
 
   async function infoOf(id: string) {
     // Otherwise `route` may use a list that is a second old, and disagree with /v1/models.
@@ -152,15 +146,4 @@ export function addFleetRoutes(
   app.get("/v1/workers", { schema: live }, async () =>
     pageOf((await workers.list()).map(workerInfoOf), false),
   );
-
-  app.get("/healthz", { schema: { summary: "Whether the process is alive", tags } }, () => ({
-    status: "ok",
-  }));
-
-  app.get("/readyz", { schema: { summary: "Whether a job would be stored", tags } }, async () => {
-    const reason = notReady();
-    if (reason) throw reason;
-    await checkWritable(redis);
-    return { status: "ok" };
-  });
 }

@@ -4,9 +4,7 @@ import { isIP } from "node:net";
 import { PlateauError } from "../protocol/errors.js";
 import { quote } from "../protocol/request-check.js";
 import type { Api } from "./context.js";
-
-/** The probes show nobody's data, and a load balancer calls them under whichever name it likes. */
-const PROBES = new Set(["/healthz", "/readyz"]);
+import { PROBES } from "./probes.js";
 
 const parseUrl = (text: string) => (URL.canParse(text) ? new URL(text) : undefined);
 
@@ -43,6 +41,7 @@ export function addHostCheck(app: Api, allowedHosts: string[]): void {
   app.addHook("onRequest", ({ routeOptions, headers }, _reply, done) => {
     // An HTTP/1.0 client may send no Host. A browser always sends one.
     const { host = "localhost", origin } = headers;
-    done(PROBES.has(routeOptions.url ?? "") ? undefined : refusalOf(host, origin, allowedHosts));
+    // The probes show nobody's data, and a load balancer calls them under whichever name it likes.
+    done(PROBES.includes(routeOptions.url ?? "") ? undefined : refusalOf(host, origin, allowedHosts));
   });
 }

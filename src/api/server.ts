@@ -41,6 +41,7 @@ import { addInputRules } from "./input.js";
 import { addJobRoutes } from "./job-routes.js";
 import { addMetricsRoutes } from "./metrics-routes.js";
 import { addOperationRoutes } from "./operation-routes.js";
+import { addProbes, listenForProbes } from "./probes.js";
 import { ProcessWatch } from "./process-watch.js";
 import { addReference } from "./reference.js";
 import { addStatusPage } from "./status-page.js";
@@ -51,6 +52,7 @@ import { addWebhookRoutes } from "./webhook-routes.js";
 export interface ServerOptions {
   host: string;
   port: number;
+  probePort?: number;
   keys: ApiKey[];
   /** The names that a server with no key answers to, beside localhost and IP addresses. */
   allowedHosts: string[];
@@ -161,12 +163,14 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
   await app.register((scope: Api) => addFileRoutes(scope, context, options.batches.maxFileBytes));
   addBatchRoutes(app, new BatchActions(context, coordinator), context);
   addWebhookRoutes(app, context);
-  addFleetRoutes(app, context, () => notReady);
+  addFleetRoutes(app, context);
+  addProbes(app, redis, () => notReady);
   addMetricsRoutes(app, context, telemetry);
   addUsageRoute(app, context);
   addFailureRoute(app, context);
   addStatusPage(app, context, processes);
   const url = await listen(app, options);
+  const probes = options.probePort ? await listenForProbes(app, options.host, options.probePort) : undefined;
   const closing = new AbortController();
   keepPolicyPublished(redis, policy, closing.signal);
   context.budget.watch(context.retentionMs, log, closing.signal);
@@ -193,6 +197,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
       const answered = AbortSignal.timeout(CLOSE_STEP_MS);
       for (const clients of [watchers, callers]) clients.dismiss();
       for (const clients of [watchers, callers]) await clients.served(answered);
+      probes?.[Symbol.dispose]();
       await app.close();
       closing.abort();
       const closed = Promise.allSettled([coordinator.close(), webhooks.close(), moving]).then(() =>

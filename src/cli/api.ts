@@ -24,6 +24,7 @@ export type ApiFlags = Limits &
   BatchFlags & {
     host: string;
     port: number;
+    probePort?: number;
     dataDir: string;
     store?: string;
     apiKey?: string[];
@@ -50,6 +51,7 @@ export function addApiFlags(command: Command): Command {
   addFlags(command, "API:", [
     flag("--host <address>", "the address to listen on").default("127.0.0.1"),
     flag("--port <port>", "the port to listen on; 0 picks a free one", integer(0, 65_535)).default(8080),
+    flag("--probe-port <port>", "another port for /healthz and /readyz alone", integer(1, 65_535)),
     flag("--data-dir <folder>", "holds the default store, scratch files and the private Redis").default(
       ".plateau",
     ),
@@ -103,6 +105,7 @@ export function serverOptionsFrom(command: Command): ServerOptions {
   return {
     host,
     port,
+    probePort: flags.probePort,
     keys,
     // A name given to --host is plainly one that callers use.
     allowedHosts: [
