@@ -40,18 +40,16 @@ Stats Pump::stats() const {
   return stats;
 }
 
-void Pump::apply(Command& command) {
-  if (const JobId* id = std::get_if<JobId>(&command)) {
-    engine_.cancel(*id);
-  } else if (auto* probes = std::get_if<ProbeCommand>(&command)) {
-    engine_.probe(probes->first, std::move(probes->second));
-  } else if (const auto* end = std::get_if<EndScope>(&command)) {
-    engine_.end_scope(end->scope);
-  } else if (auto* slot = std::get_if<ImageSlot*>(&command)) {
-    (*slot)->take_back();
-  } else {
-    for (auto& request : std::get<Requests>(command)) engine_.submit(std::move(request));
-  }
+// They are one command, so no step falls between them. The pointer is there because a command must be
+// copyable.
+void Pump::submit(Requests requests) {
+  commands_.put([this, all = std::make_shared<Requests>(std::move(requests))] {
+    for (auto& request : *all) engine_.submit(std::move(request));
+  });
+}
+
+void Pump::probe(JobId id, Probes probes) {
+  commands_.put([this, id, probes = std::move(probes)]() mutable { engine_.probe(id, std::move(probes)); });
 }
 
 void Pump::run() {
@@ -68,7 +66,7 @@ void Pump::run() {
       continue;
     }
     resting = false;
-    for (Command& command : commands) apply(command);
+    for (const Command& command : commands) command();
     // A step can be long, so what is known before it goes out first.
     engine_.admit();
     awaits_caller = engine_.awaits_caller();

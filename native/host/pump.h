@@ -6,7 +6,6 @@
 #include <functional>
 #include <memory>
 #include <thread>
-#include <variant>
 #include <vector>
 
 #include "core/engine.h"
@@ -34,24 +33,25 @@ class Pump final : private EventWriter::Sink {
   bool write_pixels(int slot, size_t offset, std::span<const uint8_t> bytes) {
     return engine_.image_slot(slot).write(offset, bytes);
   }
-  void return_slot(int slot) { commands_.put(&engine_.image_slot(slot)); }
-  // The requests reach the engine between the same two steps.
-  void submit(Requests requests) { commands_.put(std::move(requests)); }
-  void probe(JobId id, Probes probes) { commands_.put(ProbeCommand{id, std::move(probes)}); }
-  void cancel(JobId id) { commands_.put(id); }
-  void end_scope(ScopeId scope) { commands_.put(EndScope{scope}); }
+  // These five reach the engine before its next step.
+  void return_slot(int slot) {
+    commands_.put([&lent = engine_.image_slot(slot)] { lent.take_back(); });
+  }
+  void submit(Requests requests);
+  void probe(JobId id, Probes probes);
+  void cancel(JobId id) {
+    commands_.put([this, id] { engine_.cancel(id); });
+  }
+  void end_scope(ScopeId scope) {
+    commands_.put([this, scope] { engine_.end_scope(scope); });
+  }
   // As of the last step, so that a hung engine still answers.
   Stats stats() const;
 
  private:
-  using ProbeCommand = std::pair<JobId, Probes>;
-  struct EndScope {
-    ScopeId scope;
-  };
-  using Command = std::variant<Requests, JobId, ProbeCommand, EndScope, ImageSlot*>;
+  using Command = std::function<void()>;
 
   void run();
-  void apply(Command& command);
   void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }
 
   Outbox& outbox_;
