@@ -15,10 +15,9 @@ Milliseconds now() { return std::chrono::steady_clock::now().time_since_epoch() 
 
 Pump::Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox,
            std::function<void()> on_rest, const std::string& turns_file)
-    : outbox_(outbox),
-      on_rest_(std::move(on_rest)),
+    : on_rest_(std::move(on_rest)),
       turns_(turns_file),
-      events_(shape, *this),
+      events_(shape, [&outbox](std::span<const uint8_t> frames) { outbox.write(frames); }),
       workers_(shape.sampler_threads),
       placer_(shape, model.tower()),
       engine_(shape, model, grammars, events_, workers_),

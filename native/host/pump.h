@@ -18,7 +18,7 @@ namespace plateau {
 
 using Requests = std::vector<std::unique_ptr<const Request>>;
 
-class Pump final : private EventWriter::Sink {
+class Pump {
  public:
   // `on_rest` is called, on the engine's thread, when it has had no work for a moment.
   Pump(const Shape& shape, Model& model, Grammars& grammars, Outbox& outbox, std::function<void()> on_rest,
@@ -52,9 +52,7 @@ class Pump final : private EventWriter::Sink {
   using Command = std::function<void()>;
 
   void run();
-  void write(std::span<const uint8_t> frames) override { outbox_.write(frames); }
 
-  Outbox& outbox_;
   std::function<void()> on_rest_;
   CpuTurns turns_;
   EventWriter events_;

@@ -208,12 +208,9 @@ TEST(Threads, FramesFromSeveralWritersStayWhole) {
 }
 
 TEST(Events, WritingThemAllocatesNothing) {
-  struct Counter final : EventWriter::Sink {
-    void write(std::span<const uint8_t> frames) override { bytes += frames.size(); }
-    size_t bytes = 0;
-  } sink;
+  size_t bytes = 0;
   const Shape shape{4, 8192, 8192, 256, 32, 20, true};
-  EventWriter writer(shape, sink);
+  EventWriter writer(shape, [&](std::span<const uint8_t> frames) { bytes += frames.size(); });
   Arena arena(Scores::arena_bytes(2000, 20));
   const Scores scores = Scores::take(arena, 2000, 20);
   const std::vector<Token> tokens(shape.context);
@@ -227,7 +224,7 @@ TEST(Events, WritingThemAllocatesNothing) {
     writer.ended(id, {}, {});
   }
   EXPECT_EQ(Allocations::count, before);
-  EXPECT_GT(sink.bytes, 50 * tokens.size() * sizeof(Token));
+  EXPECT_GT(bytes, 50 * tokens.size() * sizeof(Token));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "wire/event_writer.h"
 
 #include <array>
+#include <utility>
 
 #include "core/probes.h"
 
@@ -22,7 +23,7 @@ constexpr std::array<std::string_view, 4> kEndings{"completed", "cancelled", "re
 
 }  // namespace
 
-EventWriter::EventWriter(const Shape& shape, Sink& sink) : sink_(sink), buffer_(bytes_for(shape)) {
+EventWriter::EventWriter(const Shape& shape, Sink sink) : sink_(std::move(sink)), buffer_(bytes_for(shape)) {
   buffer_.clear();
 }
 
@@ -33,7 +34,7 @@ size_t EventWriter::bytes_for(const Shape& shape) {
 }
 
 void EventWriter::flush() {
-  if (!buffer_.empty()) sink_.write(buffer_);
+  if (!buffer_.empty()) sink_(buffer_);
   buffer_.clear();
 }
 

@@ -2,6 +2,7 @@
 // allocate.
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "core/listener.h"
@@ -12,15 +13,9 @@ namespace plateau {
 
 class EventWriter final : public Listener {
  public:
-  class Sink {
-   public:
-    virtual void write(std::span<const uint8_t> frames) = 0;
+  using Sink = std::function<void(std::span<const uint8_t> frames)>;
 
-   protected:
-    ~Sink() = default;
-  };
-
-  EventWriter(const Shape& shape, Sink& sink);
+  EventWriter(const Shape& shape, Sink sink);
   static size_t bytes_for(const Shape& shape);
 
   // Frames gather until this is called, or until there are many.
@@ -50,7 +45,7 @@ class EventWriter final : public Listener {
     put(value);
   }
 
-  Sink& sink_;
+  Sink sink_;
   Bytes buffer_;
   size_t frame_start_ = 0;
 };
