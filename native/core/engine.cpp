@@ -233,16 +233,11 @@ void Engine::retire_ended() {
 Stats Engine::stats() const {
   Stats stats = counts_;
   stats.jobs_waiting = std::ssize(waiting_);
-  stats.jobs_running = std::ssize(live_.jobs());
-  stats.slots_used = live_.slots_used();
-  stats.kv_tokens_used = live_.cells_used();
-  stats.kv_tokens_kept = live_.cells_kept();
-  stats.state_bytes_used = live_.state_bytes_used();
-  stats.scratch_bytes_used = static_cast<int64_t>(live_.arena_bytes_used() + images_.used_bytes());
+  live_.describe(stats);
+  stats.scratch_bytes_used += static_cast<int64_t>(images_.used_bytes());
   stats.images_encoded = images_.images_encoded();
   stats.tokens_generated = generator_.tokens_generated();
   stats.draft_tokens_accepted = generator_.draft_tokens_accepted();
-  stats.audit_failures = live_.audit_failures();
   return stats;
 }
 

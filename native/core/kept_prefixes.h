@@ -46,6 +46,7 @@ class KeptPrefixes {
   void yield_cells();
   void yield_sequence() { drop(least(false).id); }
   bool empty() const { return kept_.empty(); }
+  int size() const { return static_cast<int>(kept_.size()); }
 
  private:
   struct Kept {

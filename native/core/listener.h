@@ -47,6 +47,25 @@ struct Receipt {
   int64_t retained_bytes = 0;
 };
 
+// src/addon/wire.ts describes these.
+struct Stats {
+  int64_t steps = 0;
+  int64_t jobs_waiting = 0;
+  int64_t jobs_running = 0;
+  int64_t slots_used = 0;
+  int64_t kv_tokens_used = 0;
+  int64_t kv_tokens_kept = 0;
+  int64_t state_bytes_used = 0;
+  int64_t scratch_bytes_used = 0;
+  int64_t prompt_tokens_computed = 0;
+  int64_t prompt_tokens_shared = 0;
+  int64_t images_encoded = 0;
+  int64_t tokens_generated = 0;
+  int64_t draft_tokens_accepted = 0;
+  int64_t audit_failures = 0;
+  bool waits_for_turn = false;
+};
+
 class Listener {
  public:
   virtual ~Listener() = default;

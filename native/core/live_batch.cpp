@@ -42,19 +42,23 @@ size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
          KeptPrefixes::bytes_for(shape);
 }
 
-bool LiveBatch::find_sequences(const Request& request) {
+int LiveBatch::slots_used() const {
+  int slots = 0;
+  for (const Job* job : running_) slots += job->request->sequences();
+  return slots;
+}
+
+bool LiveBatch::free_sequences_for(const Request& request) {
   const int wanted = request.sequences() + (needs_checkpoint(request) ? 1 : 0);
-  if (slots_used_ + request.sequences() > shape_.slots ||
-      slots_used_ + checkpoints_ + wanted > slots_.size() - kLeftForPrefixes) {
-    return false;
-  }
+  const int available = slots_.free() + kept_.size() - kLeftForPrefixes;
+  if (slots_used() + request.sequences() > shape_.slots || wanted > available) return false;
   while (slots_.free() < wanted) kept_.yield_sequence();
   return true;
 }
 
 bool LiveBatch::try_lease(const Request& request) {
   // A stalled job comes before any new one, or a stream of small jobs could take its cells for ever.
-  if (slots_.must_drain() || std::ranges::any_of(running_, &Job::stalled) || !find_sequences(request))
+  if (slots_.must_drain() || std::ranges::any_of(running_, &Job::stalled) || !free_sequences_for(request))
     return false;
   int64_t answer_cells = forecast_.cells_for(request);
   for (const Job* job : running_)
@@ -102,8 +106,6 @@ Job& LiveBatch::admit(std::unique_ptr<const Request> request) {
   if (job.request->beams > 1) job.beams = BeamSearch::start(job, slots_);
 
   running_.push_back(&job);
-  slots_used_ += count;
-  checkpoints_ += job.checkpoint ? 1 : 0;
   audited_ = false;
   return job;
 }
@@ -134,8 +136,6 @@ Receipt LiveBatch::retire(Job& job) {
   if (job.outcome && job.outcome->code == kInvalidLogits.code) slots_.taint();
   receipt.kv_tokens_kept = kept_.on_end(job);
   ledger_.close(lease);
-  slots_used_ -= static_cast<int>(job.ids.size());
-  checkpoints_ -= job.checkpoint ? 1 : 0;
   if (job.checkpoint) release(job.checkpoint->id(), receipt);
   // Backwards, because the first arena holds the list of ids.
   for (size_t index = job.ids.size(); index-- > 0;) release(job.ids[index], receipt);
@@ -149,16 +149,21 @@ Receipt LiveBatch::retire(Job& job) {
 void LiveBatch::audit_if_drained() {
   while (slots_.must_drain() && !kept_.empty()) kept_.yield_sequence();
   if (audited_ || !running_.empty() || !kept_.empty()) return;
-  check(ledger_.free_cells() == shape_.kv_tokens && cells_kept() == 0 && slots_.taken() == 0,
+  check(ledger_.free_cells() == shape_.kv_tokens && ledger_.kept_cells() == 0 && slots_.taken() == 0,
         "a drained live batch has no lease");
   if (!slots_.audit()) ++audit_failures_;
   audited_ = true;
 }
 
-int64_t LiveBatch::cells_used() const {
-  int64_t cells = ledger_.prefix_cells();
-  for (const Job* job : running_) cells += job->answer_cells;
-  return cells;
+void LiveBatch::describe(Stats& stats) const {
+  stats.jobs_running = std::ssize(running_);
+  stats.slots_used = slots_used();
+  stats.kv_tokens_used = ledger_.prefix_cells();
+  for (const Job* job : running_) stats.kv_tokens_used += job->answer_cells;
+  stats.kv_tokens_kept = ledger_.kept_cells();
+  stats.state_bytes_used = slots_.taken() * model_.traits().state_bytes;
+  stats.scratch_bytes_used = static_cast<int64_t>(slots_.arena_bytes_used());
+  stats.audit_failures = audit_failures_;
 }
 
 }  // namespace plateau

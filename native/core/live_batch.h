@@ -34,19 +34,16 @@ class LiveBatch {
   Ledger& ledger() { return ledger_; }
   KeptPrefixes& kept() { return kept_; }
   const AnswerForecast& forecast() const { return forecast_; }
-  int slots_used() const { return slots_used_; }
-  int64_t cells_used() const;
-  int64_t cells_kept() const { return ledger_.kept_cells(); }
-  // Those of kept prefixes and of checkpoints too.
-  int64_t state_bytes_used() const { return slots_.taken() * model_.traits().state_bytes; }
-  size_t arena_bytes_used() const { return slots_.arena_bytes_used(); }
-  int64_t audit_failures() const { return audit_failures_; }
+  // Fills in what the jobs and the kept prefixes hold.
+  void describe(Stats& stats) const;
 
  private:
   bool needs_checkpoint(const Request& request) const {
     return shape_.has_states && request.probe_tokens > 0;
   }
-  bool find_sequences(const Request& request);
+  int slots_used() const;
+  // Kept prefixes give up their sequences, if the job may have as many as it needs.
+  bool free_sequences_for(const Request& request);
   Sequence* start_sequence(SequenceId id, const Request& request, int index);
   void release(SequenceId id, Receipt& receipt);
 
@@ -60,8 +57,6 @@ class LiveBatch {
   std::vector<Job> jobs_;
   std::vector<Job*> running_;
   KeptPrefixes kept_;
-  int slots_used_ = 0;
-  int checkpoints_ = 0;
   bool audited_ = true;
   int64_t audit_failures_ = 0;
 };
