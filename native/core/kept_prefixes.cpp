@@ -22,7 +22,7 @@ KeptPrefixes::KeptPrefixes(const Shape& shape, const Model& model, Slots& slots,
 
 void KeptPrefixes::on_arrival(const Request& request) {
   if (kept_.empty()) return;
-  const Ledger::Match match = ledger_.best_match(claim_of(request));
+  const Ledger::Match match = ledger_.best_match(claim_of(request), Ledger::Among::kAll);
   const auto kept = std::ranges::find(kept_, match.source, &Kept::id);
   if (kept != kept_.end() && match.cells >= std::min(kLeastCells, cells_of(*kept))) kept->last_use = ++uses_;
 }
@@ -56,7 +56,7 @@ void KeptPrefixes::on_start(const Job& job) {
   foreseen.prefix = claim.prefix.first(std::min<size_t>(request.fork, claim.prefix.size()));
   keep_fork(job, common_cells(claim, foreseen));
   // Where two prompts have parted, a third is likely to. Outside a scope that is only a guess.
-  const int parting = ledger_.best_match(claim, Ledger::Among::kAllEvenIfPassed, job.lease()).cells;
+  const int parting = ledger_.most_in_common(claim, job.lease());
   keep_fork(job, parting, in_scope ? 1 : kLeastCells);
   // The next job of the scope needs this one's tokens to find its fork.
   if (in_scope && !scope_has_other(job, 0)) keep_fork(job, claim.shareable, kLeastCells);
@@ -122,7 +122,7 @@ void KeptPrefixes::keep_for_waiting_jobs(const Job& job) {
     const Claim claim = claim_of(*entry.request);
     const int cells = std::min(common_cells(claim, ledger_.claim(lease)), ledger_.computed(lease));
     if (cells < kLeastCells) continue;
-    const int gain = cells - ledger_.best_match(claim, Ledger::Among::kAll, lease).cells;
+    const int gain = cells - ledger_.most_in_common(claim, lease);
     if (gain >= kLeastCells && !try_keep(job, cells, {.job = entry.request->id})) return;
   }
 }

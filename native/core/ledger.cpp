@@ -20,15 +20,22 @@ size_t Ledger::bytes_for(const Shape& shape) {
          SafeOrder::bytes_for(shape.sequences());
 }
 
-Ledger::Match Ledger::best_match(const Claim& claim, Among among, SequenceId except) const {
+Ledger::Match Ledger::best_match(const Claim& claim, Among among) const {
   Match best;
   for (SequenceId id = 0; id < size(); ++id) {
-    if (!is_among(id, among) || id == except) continue;
+    if (!is_among(id, among)) continue;
     const int cells = common_cells(claim, leases_[id].claim);
-    if (cells > best.cells && (among == Among::kAllEvenIfPassed || !has_passed(id, cells)))
-      best = {id, cells};
+    if (cells > best.cells && !has_passed(id, cells)) best = {id, cells};
   }
   return best;
+}
+
+int Ledger::most_in_common(const Claim& claim, SequenceId except) const {
+  int most = 0;
+  for (SequenceId id = 0; id < size(); ++id) {
+    if (leases_[id].open && id != except) most = std::max(most, common_cells(claim, leases_[id].claim));
+  }
+  return most;
 }
 
 int Ledger::next_fork(SequenceId id, int end) const {

@@ -21,8 +21,8 @@ namespace plateau {
 
 class Ledger {
  public:
-  // Which leases count. A state that has passed a fork cannot be followed, but shows where the fork is.
-  enum class Among : uint8_t { kJobs, kAll, kAllEvenIfPassed };
+  // Whether kept prefixes count.
+  enum class Among : uint8_t { kJobs, kAll };
   // An open lease, and the leading cells that a claim has in common with it.
   struct Match {
     SequenceId source = -1;
@@ -32,7 +32,10 @@ class Ledger {
   Ledger(const Shape& shape, Model& model);
   static size_t bytes_for(const Shape& shape);
 
-  Match best_match(const Claim& claim, Among among = Among::kAll, SequenceId except = -1) const;
+  // The lease that the claim can take most from. A state that has passed their fork cannot be followed.
+  Match best_match(const Claim& claim, Among among) const;
+  // The most cells that the claim has in common with any other lease, whether or not it can be followed.
+  int most_in_common(const Claim& claim, SequenceId except) const;
 
   // A lease is named by the sequence that holds its prefix. It opens only if the pool stays safe, with
   // `cells_to_leave` still free.
