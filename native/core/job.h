@@ -108,6 +108,7 @@ struct Job {
   std::optional<Outcome> outcome;
 
   SequenceId lease() const { return ids[0]; }
+  bool has_completed() const { return outcome && outcome->ending == Ending::kCompleted; }
 
   // Where a piece that would run to the position `end` has to stop.
   int piece_end(int end) const { return checkpoint ? checkpoint->limit(end) : end; }

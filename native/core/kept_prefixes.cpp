@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kSearchDepth = 256;
 // A shorter prefix is quicker to compute again than to look after.
 constexpr int kLeastCells = 16;
+// Stands for the last use of a prefix once a newer one has taken its place, so that it is dropped first.
+constexpr uint64_t kReplaced = 0;
 
 }  // namespace
 
@@ -29,12 +31,11 @@ void KeptPrefixes::on_arrival(const Request& request) {
 
 void KeptPrefixes::on_start(const Job& job) {
   const Request& request = *job.request;
-  const Claim& claim = ledger_.claim(job.lease());
   const bool in_scope = request.scope != kNoScope;
   ++uses_;
   for (Kept& kept : kept_) {
     if (continues(job, kept)) {
-      kept.last_use = 0;
+      kept.last_use = kReplaced;
       continue;
     }
     const bool is_earlier_row = in_scope && kept.scope == request.scope;
@@ -42,31 +43,25 @@ void KeptPrefixes::on_start(const Job& job) {
       // The job now holds the cells itself.
       if (kept.job == request.id) kept.job.reset();
       if (is_earlier_row) kept.scope = kNoScope;
-    } else if (starts_with(claim, kept)) {
+    } else if (starts_with(ledger_.claim(job.lease()), kept)) {
       kept.job = request.id;
       kept.last_use = uses_;
       if (in_scope) kept.scope = request.scope;
     } else if (is_earlier_row) {
-      kept.last_use = 0;
+      kept.last_use = kReplaced;
     }
   }
-  if (!shape_.has_states) return drop_unneeded();
-
-  Claim foreseen = claim;
-  foreseen.prefix = claim.prefix.first(std::min<size_t>(request.fork, claim.prefix.size()));
-  keep_fork(job, common_cells(claim, foreseen));
-  // Where two prompts have parted, a third is likely to. Outside a scope that is only a guess.
-  const int parting = ledger_.most_in_common(claim, job.lease());
-  keep_fork(job, parting, in_scope ? 1 : kLeastCells);
-  // The next job of the scope needs this one's tokens to find its fork.
-  if (in_scope && !scope_has_other(job, 0)) keep_fork(job, claim.shareable, kLeastCells);
-  if (request.keep_ms > 0) keep_fork(job, turn_end_of(job), 1, turn_end_of(job));
+  if (shape_.has_states)
+    keep_likely_forks(job);
+  else
+    drop_unneeded();
 }
 
 // Each job in its prefill looks once at each waiting job of its owner.
 void KeptPrefixes::before_step() {
+  if (!shape_.has_states) return;
   for (Job* job : running_) {
-    if (!shape_.has_states || job->generating || job->arrivals_seen == waiting_.arrivals()) continue;
+    if (job->generating || job->arrivals_seen == waiting_.arrivals()) continue;
     for (const WaitingLine::Entry& entry : next_waiting(job->request->owner)) {
       if (entry.arrival < job->arrivals_seen) continue;
       keep_fork(*job, common_cells(ledger_.claim(job->lease()), claim_of(*entry.request)));
@@ -86,8 +81,7 @@ int KeptPrefixes::on_end(const Job& job) {
     keep_for_waiting_jobs(job);
     keep_for_scope(job);
   }
-  const bool completed = job.outcome && job.outcome->ending == Ending::kCompleted;
-  const int cells = completed && job.request->keep_ms > 0 ? keep_for_time(job) : 0;
+  const int cells = job.has_completed() && job.request->keep_ms > 0 ? keep_for_time(job) : 0;
   on_departure(*job.request);
   return cells;
 }
@@ -111,6 +105,20 @@ void KeptPrefixes::set_time(Milliseconds now) {
   drop_unneeded();
 }
 
+void KeptPrefixes::keep_likely_forks(const Job& job) {
+  const Request& request = *job.request;
+  const Claim& claim = ledger_.claim(job.lease());
+  const bool in_scope = request.scope != kNoScope;
+  Claim foreseen = claim;
+  foreseen.prefix = claim.prefix.first(std::min<size_t>(request.fork, claim.prefix.size()));
+  keep_fork(job, common_cells(claim, foreseen));
+  // Where two prompts have parted, a third is likely to. Outside a scope that is only a guess.
+  keep_fork(job, ledger_.most_in_common(claim, job.lease()), in_scope ? 1 : kLeastCells);
+  // The next job of the scope needs this one's tokens to find its fork.
+  if (in_scope && !scope_has_other(job, 0)) keep_fork(job, claim.shareable, kLeastCells);
+  if (request.keep_ms > 0) keep_fork(job, turn_end_of(job), 1, turn_end_of(job));
+}
+
 void KeptPrefixes::keep_fork(const Job& job, int fork, int least_saved, int turn_end) {
   if (fork >= ledger_.computed(job.lease()) && cells_saved(job.lease(), fork) >= least_saved)
     try_keep(job, fork, {.job = job.request->id, .scope = job.request->scope, .turn_end = turn_end});
@@ -130,7 +138,7 @@ void KeptPrefixes::keep_for_waiting_jobs(const Job& job) {
 // Only the latest job does this: among sorted prompts, it is the one that shares most with the next.
 void KeptPrefixes::keep_for_scope(const Job& job) {
   const ScopeId scope = job.request->scope;
-  const int cells = std::min(ledger_.claim(job.lease()).shareable, ledger_.computed(job.lease()));
+  const int cells = shareable_now(job);
   if (scope != kNoScope && cells >= kLeastCells && std::ranges::count(kept_, scope, &Kept::scope) == 0 &&
       !scope_has_other(job, job.request->id)) {
     try_keep(job, cells, {.scope = scope});
@@ -157,9 +165,9 @@ int KeptPrefixes::keep_for_time(const Job& job) {
   // Beams and probes have written over the answer's cells, and a scored prompt has no scores for them.
   const bool has_answer = claim.shareable > 0 && request.max_tokens > 0 && request.beams == 1 &&
                           request.probe_tokens == 0 && !claim.scoring;
-  const int cells = has_answer          ? job.prefill_cells + job.sequences[0]->fed
-                    : shape_.has_states ? 0
-                                        : std::min(claim.shareable, ledger_.computed(job.lease()));
+  // A state cannot go back to the prompt's end.
+  const int prompt_cells = shape_.has_states ? 0 : shareable_now(job);
+  const int cells = has_answer ? job.prefill_cells + job.sequences[0]->fed : prompt_cells;
   return cells > 0 && try_keep(job, cells, {.until = until, .turn_end = turn_end_of(job)}) ? cells : longest;
 }
 
@@ -167,8 +175,8 @@ bool KeptPrefixes::try_keep(const Job& job, int cells, Kept kept) {
   const SequenceId lease = job.lease();
   if (slots_.must_drain()) return false;
   // Beyond the spare sequences, it may borrow those of empty slots that no waiting job is about to take.
-  if (slots_.free() <= (std::ssize(kept_) < shape_.spare_sequences() ? 0 : std::ssize(waiting_))) {
-    const Kept& other = least(false);
+  if (slots_.free() <= (size() < shape_.spare_sequences() ? 0 : std::ssize(waiting_))) {
+    const Kept& other = next_to_drop(Need::kSequence);
     const bool saves_more = cells_saved(lease, cells) > cells_saved(other.id, cells_of(other));
     if (other.is_wanted() && !(kept.is_wanted() && saves_more)) return false;
     drop(other.id);
@@ -199,16 +207,21 @@ void KeptPrefixes::drop_unneeded() {
 }
 
 void KeptPrefixes::yield_cells() {
-  while (ledger_.kept_cells() > ledger_.free_cells()) drop(least(true).id);
+  while (ledger_.kept_cells() > ledger_.free_cells()) drop(next_to_drop(Need::kCells).id);
 }
 
 // The least recently used goes first. Those that jobs want go last, and of them the one that saves least.
-const KeptPrefixes::Kept& KeptPrefixes::least(bool for_cells) const {
+const KeptPrefixes::Kept& KeptPrefixes::next_to_drop(Need need) const {
   check(!kept_.empty(), "a kept prefix holds whatever no job has and is not free");
   return *std::ranges::min_element(kept_, {}, [&](const Kept& kept) {
-    return std::tuple(for_cells && ledger_.own_cells(kept.id, Ledger::Among::kJobs) == 0, kept.is_wanted(),
-                      kept.is_wanted() ? 0 : kept.last_use, cells_saved(kept.id, cells_of(kept)));
+    const bool frees_nothing = need == Need::kCells && ledger_.own_cells(kept.id, Ledger::Among::kJobs) == 0;
+    return std::tuple(frees_nothing, kept.is_wanted(), kept.is_wanted() ? 0 : kept.last_use,
+                      cells_saved(kept.id, cells_of(kept)));
   });
+}
+
+int KeptPrefixes::shareable_now(const Job& job) const {
+  return std::min(ledger_.claim(job.lease()).shareable, ledger_.computed(job.lease()));
 }
 
 bool KeptPrefixes::starts_with(const Claim& claim, const Kept& kept) const {

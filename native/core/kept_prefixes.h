@@ -44,11 +44,13 @@ class KeptPrefixes {
 
   // Drops prefixes until the pool has every cell that the ledger has granted to jobs.
   void yield_cells();
-  void yield_sequence() { drop(least(false).id); }
+  void yield_sequence() { drop(next_to_drop(Need::kSequence).id); }
   bool empty() const { return kept_.empty(); }
   int size() const { return static_cast<int>(kept_.size()); }
 
  private:
+  enum class Need : uint8_t { kSequence, kCells };
+
   struct Kept {
     // Its three reasons to stay.
     std::optional<JobId> job{};
@@ -56,7 +58,7 @@ class KeptPrefixes {
     Milliseconds until = 0;
     // Above 0, it is a turn of a conversation, and the next turn's prompt will start with this many tokens.
     int turn_end = 0;
-    // The value of `uses_` at its latest use, or 0 once a newer prefix has taken its place.
+    // The value of `uses_` at its latest use.
     uint64_t last_use = 0;
     SequenceId id = -1;
 
@@ -64,7 +66,9 @@ class KeptPrefixes {
     bool is_wanted() const { return job && turn_end == 0; }
   };
 
-  // With states. Does nothing if the job has passed the fork, or if it saves under `least_saved` cells.
+  // These two are for a model with states.
+  void keep_likely_forks(const Job& job);
+  // Does nothing if the job has passed the fork, or if a state there saves under `least_saved` cells.
   void keep_fork(const Job& job, int fork, int least_saved = 1, int turn_end = 0);
   // These two are for a model without states.
   void keep_for_waiting_jobs(const Job& job);
@@ -74,11 +78,11 @@ class KeptPrefixes {
   bool try_keep(const Job& job, int cells, Kept kept);
   void drop(SequenceId id);
   void drop_unneeded();
-  // The next to go. With `for_cells`, one that gives cells back.
-  const Kept& least(bool for_cells) const;
+  const Kept& next_to_drop(Need need) const;
 
   Claim claim_of(const Request& request) const { return plateau::claim_of(request, shape_, model_.traits()); }
   int cells_of(const Kept& kept) const { return ledger_.claim(kept.id).shareable; }
+  int shareable_now(const Job& job) const;
   bool starts_with(const Claim& claim, const Kept& kept) const;
   // How many of the lease's first `cells` no other kept prefix would save, taken whole.
   int cells_saved(SequenceId lease, int cells) const;

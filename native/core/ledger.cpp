@@ -94,8 +94,13 @@ bool Ledger::try_open(SequenceId id, const Claim& claim, const Match& match, int
 void Ledger::keep(SequenceId id, SequenceId job, std::span<const Token> tokens, Arena& arena) {
   const int cells = static_cast<int>(tokens.size()) - 1;
   const Claim& own = claim(job);
-  open(id, {own.job, tokens, 0, cells, own.owner, own.adapter, own.scoring, true},
-       {job, std::min(cells, static_cast<int>(own.prefix.size()))});
+  const Claim kept{.prefix = tokens,
+                   .shareable = cells,
+                   .owner = own.owner,
+                   .adapter = own.adapter,
+                   .scoring = own.scoring,
+                   .kept = true};
+  open(id, kept, {job, std::min(cells, static_cast<int>(own.prefix.size()))});
   keep_scores_in(id, arena);
   // Only the job itself holds its prompt's last token and its answer.
   if (cells > own.shareable) return take_up(id, {job, cells});

@@ -130,7 +130,7 @@ Receipt LiveBatch::retire(Job& job) {
   receipt.images_encoded = job.images.encoded;
   receipt.image_bytes_peak = static_cast<int64_t>(job.images.peak_bytes);
 
-  if (job.outcome && job.outcome->ending == Ending::kCompleted && job.request->max_tokens > 0) {
+  if (job.has_completed() && job.request->max_tokens > 0) {
     for (const Sequence* sequence : job.sequences) forecast_.record(sequence->generated);
   }
   if (job.outcome && job.outcome->code == kInvalidLogits.code) slots_.taint();
