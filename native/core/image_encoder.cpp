@@ -1,7 +1,6 @@
 #include "core/image_encoder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "core/check.h"
@@ -92,36 +91,33 @@ bool ImageEncoder::open_next() {
   return false;
 }
 
-void ImageEncoder::start_tile(const PromptTile& tile) {
-  check(tile.image == open_->image(), "only the job that has an image's slot computes its cells");
-  tile_ = &tile;
-  embeddings_ = embedding_arena_.take<float>(tile.tokens * embedding_width_);
-  open_->job()->images.note_bytes(open_->used_bytes() + embedding_arena_.used_bytes());
-}
-
 void ImageEncoder::encode() {
   if (open_ == nullptr && !open_next()) return;
   Job& job = *open_->job();
-  if (tile_ == nullptr && tile_due(job) != nullptr) start_tile(*tile_due(job));
-  if (tile_ == nullptr || job.images.tile != nullptr) return;
+  const PromptTile* tile = tile_due(job);
+  // The prefill has yet to take some text, or some of the last tile's embeddings.
+  if (tile == nullptr || job.images.tile != nullptr) return;
+  check(tile->image == open_->image(), "only the job that has an image's slot computes its cells");
+  if (embeddings_.empty()) embeddings_ = embedding_arena_.take<float>(tile->tokens * embedding_width_);
+  job.images.note_bytes(open_->used_bytes() + embedding_arena_.used_bytes());
 
-  const Tower::Encoding encoding = tower_->encode(tile_->index, embeddings_);
+  const Tower::Encoding encoding = tower_->encode(tile->index, embeddings_);
   if (encoding == Tower::Encoding::kUnfinished) return;
   // A NaN must not get into the pool, where it could reach other jobs.
-  if (encoding == Tower::Encoding::kFailed ||
-      !std::ranges::all_of(embeddings_, [](float value) { return std::isfinite(value); })) {
+  if (encoding == Tower::Encoding::kFailed || !is_finite(embeddings_)) {
     job.outcome = kImageFailed;
     return;
   }
-  job.images.tile = tile_;
+  job.images.tile = tile;
   job.images.embeddings = embeddings_;
 }
 
 void ImageEncoder::after_step() {
   if (open_ == nullptr) return;
   Job& job = *open_->job();
-  if (job.images.tile == nullptr || ledger_.computed(job.lease()) < tile_->end()) return;
-  const bool was_last = tile_ == &job.request->tiles.back() || std::next(tile_)->image != tile_->image;
+  const PromptTile* tile = job.images.tile;
+  if (tile == nullptr || ledger_.computed(job.lease()) < tile->end()) return;
+  const bool was_last = tile == &job.request->tiles.back() || std::next(tile)->image != tile->image;
   drop_tile();
   if (!was_last) return;
   ++job.images.encoded;
@@ -136,7 +132,8 @@ void ImageEncoder::on_end(const Job& job) {
 }
 
 void ImageEncoder::drop_tile() {
-  open_->job()->images.tile = tile_ = nullptr;
+  open_->job()->images.tile = nullptr;
+  embeddings_ = {};
   embedding_arena_.reset();
 }
 

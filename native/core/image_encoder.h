@@ -44,7 +44,6 @@ class ImageEncoder {
   const PromptTile* tile_due(const Job& job) const;
   bool needs_slot(const Job& job) const;
   bool open_next();
-  void start_tile(const PromptTile& tile);
   void drop_tile();
   void release(ImageSlot& slot);
 
@@ -53,9 +52,8 @@ class ImageEncoder {
   Listener& listener_;
   size_t embedding_width_;
   std::array<ImageSlot, kImageSlots> slots_;
-  // The slot whose image the tower has open, the tile of it that is being encoded or prefilled, and its rows.
+  // The slot whose image the tower has open, and the rows of the tile that is being encoded or prefilled.
   ImageSlot* open_ = nullptr;
-  const PromptTile* tile_ = nullptr;
   Arena embedding_arena_;
   std::span<float> embeddings_;
   uint64_t turns_ = 0;

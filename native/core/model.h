@@ -1,6 +1,8 @@
 // All that the engine knows of a model. native/llama/ implements it, and so does the simulation's fake.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -51,6 +53,10 @@ struct ModelTraits {
   // Of one sequence, in a hybrid or recurrent model. Otherwise 0.
   int64_t state_bytes = 0;
 };
+
+inline bool is_finite(std::span<const float> vector) {
+  return std::ranges::all_of(vector, [](float value) { return std::isfinite(value); });
+}
 
 class Model {
  public:

@@ -2,17 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/job.h"
 #include "core/scheduler.h"
 #include "core/shape.h"
 
 namespace plateau {
-
-inline bool is_finite(std::span<const float> vector) {
-  return std::ranges::all_of(vector, [](float value) { return std::isfinite(value); });
-}
 
 // llama.cpp keeps an encoder's prompts apart with weights of 0, in attention and in the mean, and 0 times NaN
 // is NaN. So if any of several prompts gave one, no vector of that step can be trusted.
