@@ -56,16 +56,13 @@ void Engine::cancel(JobId id) {
     live_.kept().on_departure(*request);
     listener_.ended(id, kCancelled, {});
   }
-  for (Job* job : live_.jobs()) {
-    if (job->request->id == id) job->outcome = kCancelled;
-  }
+  if (Job* job = live_.find(id)) job->outcome = kCancelled;
   retire_ended();
 }
 
 void Engine::probe(JobId id, Probes probes) {
-  const auto jobs = live_.jobs();
-  const auto job = std::ranges::find_if(jobs, [&](const Job* each) { return each->request->id == id; });
-  if (job != jobs.end() && (*job)->awaits_probes) start_probes(**job, std::move(probes), model_);
+  Job* job = live_.find(id);
+  if (job != nullptr && job->awaits_probes) start_probes(*job, std::move(probes), model_);
   retire_ended();
 }
 
@@ -115,8 +112,8 @@ void Engine::admit() {
 
 // The model keeps one encoder output, so jobs enter together, and the next ones wait until all have left.
 void Engine::admit_wave() {
-  if (!live_.jobs().empty()) return;
-  const int adapter = waiting_.empty() ? kNoAdapter : waiting_.candidates().front()->request->adapter;
+  if (!live_.jobs().empty() || waiting_.empty()) return;
+  const int adapter = waiting_.candidates().front()->request->adapter;
   wave_.clear();
   for (int64_t room = shape_.step_tokens; !waiting_.empty();) {
     const WaitingLine::Entry& next = *waiting_.candidates().front();
@@ -124,11 +121,10 @@ void Engine::admit_wave() {
     if (room < 0 || next.request->adapter != adapter || !live_.try_lease(*next.request)) break;
     const Job& job = start(next);
     wave_.push_back({job.request->prompt, job.ids});
+    // The prefill will count the decoder's start token, which is no part of the prompt.
+    counts_.prompt_tokens_computed += std::ssize(job.request->prompt) - 1;
   }
-  if (wave_.empty()) return;
-  counts_.prompt_tokens_computed -= std::ssize(wave_);  // The decoder's start tokens are no part of a prompt.
-  for (const EncoderInput& input : wave_) counts_.prompt_tokens_computed += std::ssize(input.prompt);
-  if (model_.encode(wave_, adapter)) return;
+  if (wave_.empty() || model_.encode(wave_, adapter)) return;
   for (Job* job : live_.jobs()) job->outcome = kStepFailed;
 }
 
@@ -147,27 +143,13 @@ void Engine::run(const Step& step) {
   const bool decoded = model_.decode(step.tokens, step.adapter);
   if (decoded && may_have_spread_nan(step, shape_.pooling, model_)) return run_again_apart(step);
   for (const Piece& piece : step.pieces) {
-    Job& job = *piece.job;
-    const int last = piece.first_index + piece.count - 1;
-    const int logits_index = step.tokens[last].wants_logits ? last : kNoLogits;
-    if (!decoded) {
-      job.outcome = kStepFailed;
-    } else if (piece.sequence == nullptr) {
-      record_prefill(piece);
-      const bool is_last = live_.ledger().computed(job.lease()) == std::ssize(job.prefix);
-      if (shape_.embeds()) pool(piece, is_last, shape_.pooling, model_, listener_);
-      if (!is_last) continue;
-      if (!job.request->next_tokens.empty())
-        score_next_tokens(job, model_.logits(last), generator_.sampler(), listener_);
-      for (Sequence* sequence : job.sequences) sequence->logits_index = logits_index;
-    } else {
-      piece.sequence->fed += piece.count;
-      job.add_answer_cells(piece.count);
-      if (job.probes)
-        score_probe(piece, model_, generator_.sampler(), listener_);
-      else
-        piece.sequence->logits_index = logits_index;
-    }
+    const int logits_index = step.tokens[piece.last_index()].wants_logits ? piece.last_index() : kNoLogits;
+    if (!decoded)
+      piece.job->outcome = kStepFailed;
+    else if (piece.sequence == nullptr)
+      record_prefill(piece, logits_index);
+    else
+      record_answer(piece, logits_index);
   }
 }
 
@@ -178,15 +160,31 @@ void Engine::run_again_apart(const Step& step) {
   }
 }
 
-void Engine::record_prefill(const Piece& piece) {
+void Engine::record_prefill(const Piece& piece, int logits_index) {
+  Job& job = *piece.job;
   Ledger& ledger = live_.ledger();
-  const SequenceId lease = piece.job->lease();
-  if (piece.job->request->prompt_logprobs)
-    generator_.score_prompt(piece, ledger.computed(lease), ledger.scores(lease));
-  // Its cells and scores are not for others to take up.
-  if (piece.job->outcome) return;
-  ledger.add_computed(lease, piece.count);
+  if (job.request->prompt_logprobs)
+    generator_.score_prompt(piece, ledger.computed(job.lease()), ledger.scores(job.lease()));
+  // A failed job's cells and scores are not for others to take up.
+  if (job.outcome) return;
+  ledger.add_computed(job.lease(), piece.count);
   counts_.prompt_tokens_computed += piece.count;
+
+  const bool is_last = ledger.computed(job.lease()) == std::ssize(job.prefix);
+  if (shape_.embeds()) pool(piece, is_last, shape_.pooling, model_, listener_);
+  if (!is_last) return;
+  if (!job.request->next_tokens.empty())
+    score_next_tokens(job, model_.logits(piece.last_index()), generator_.sampler(), listener_);
+  for (Sequence* sequence : job.sequences) sequence->logits_index = logits_index;
+}
+
+void Engine::record_answer(const Piece& piece, int logits_index) {
+  piece.sequence->fed += piece.count;
+  piece.job->add_answer_cells(piece.count);
+  if (piece.job->probes)
+    score_probe(piece, model_, generator_.sampler(), listener_);
+  else
+    piece.sequence->logits_index = logits_index;
 }
 
 void Engine::catch_up(Job& job) {

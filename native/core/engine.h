@@ -48,7 +48,8 @@ class Engine {
   Job& start(const WaitingLine::Entry& entry);
   void run(const Step& step);
   void run_again_apart(const Step& step);
-  void record_prefill(const Piece& piece);
+  void record_prefill(const Piece& piece, int logits_index);
+  void record_answer(const Piece& piece, int logits_index);
   void catch_up(Job& job);
   void generate(Job& job);
   void retire_ended();

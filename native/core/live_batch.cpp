@@ -42,6 +42,11 @@ size_t LiveBatch::bytes_for(const Shape& shape, const Grammars& grammars) {
          KeptPrefixes::bytes_for(shape);
 }
 
+Job* LiveBatch::find(JobId id) const {
+  const auto found = std::ranges::find(running_, id, [](const Job* job) { return job->request->id; });
+  return found == running_.end() ? nullptr : *found;
+}
+
 int LiveBatch::slots_used() const {
   int slots = 0;
   for (const Job* job : running_) slots += job->request->sequences();

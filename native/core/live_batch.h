@@ -31,6 +31,8 @@ class LiveBatch {
 
   // In order of admission.
   std::span<Job* const> jobs() const { return running_; }
+  // Null if no such job runs.
+  Job* find(JobId id) const;
   Ledger& ledger() { return ledger_; }
   KeptPrefixes& kept() { return kept_; }
   const AnswerForecast& forecast() const { return forecast_; }

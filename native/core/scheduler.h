@@ -18,6 +18,8 @@ struct Piece {
   Sequence* sequence;
   int first_index;
   int count;
+
+  int last_index() const { return first_index + count - 1; }
 };
 
 struct Step {
