@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "core/claim.h"
+
 namespace plateau {
 namespace {
 
@@ -16,10 +18,6 @@ float gumbel(Random& random) { return static_cast<float>(-std::log(-std::log(ran
 
 float score_of(float logprob, int length, const Request& request) {
   return logprob / std::pow(static_cast<float>(length), request.length_penalty);
-}
-
-int common_length(std::span<const Token> a, std::span<const Token> b) {
-  return static_cast<int>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
 }
 
 // Beams that have a token in common at a place hold the same cell there.
@@ -189,7 +187,7 @@ void BeamSearch::report(Job& job, const Vocabulary& vocabulary, Listener& listen
     const Answer& answer = answers_[std::min<size_t>(choice, answer_count_ - 1)];
     const std::span<const Token> tokens(answer.tokens, answer.length);
     TextScanner text;
-    for (const Token token : tokens) text.add(vocabulary.is_control(token) ? "" : vocabulary.piece(token));
+    for (const Token token : tokens) text.add(vocabulary.text(token));
     const bool ended = vocabulary.is_end(tokens.back()) && !request.sampling.ignore_eos;
     listener.progressed(request.id,
                         {choice, tokens, {}, text.final_bytes(), ended ? Finish::kStop : Finish::kLength});

@@ -49,10 +49,13 @@ inline Claim claim_of(const Request& request, const Shape& shape, const ModelTra
           .scoring = request.prompt_logprobs};
 }
 
+inline int common_length(std::span<const Token> a, std::span<const Token> b) {
+  return static_cast<int>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+}
+
 inline int common_cells(const Claim& a, const Claim& b) {
   if (a.owner != b.owner || a.adapter != b.adapter || a.scoring != b.scoring) return 0;
-  const auto end = std::mismatch(a.prefix.begin(), a.prefix.end(), b.prefix.begin(), b.prefix.end()).first;
-  const auto equal = static_cast<int>(end - a.prefix.begin());
+  const int equal = common_length(a.prefix, b.prefix);
   // A cell's score is that of the token after it, which must be the same too.
   return std::max(0, std::min({a.scoring ? equal - 1 : equal, a.shareable, b.shareable}));
 }

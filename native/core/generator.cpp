@@ -204,7 +204,7 @@ void Generator::append(Job& job, Sequence& sequence, Token token) {
   }
   const Request& request = *job.request;
   const bool may_stop = !request.sampling.must_go_on(sequence.generated - 1);
-  const std::string_view text = vocabulary_.is_control(token) ? "" : vocabulary_.piece(token);
+  const std::string_view text = vocabulary_.text(token);
   if (may_stop)
     sequence.text.add(text);
   else

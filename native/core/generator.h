@@ -5,7 +5,6 @@
 
 #include "core/arena.h"
 #include "core/job.h"
-#include "core/ledger.h"
 #include "core/listener.h"
 #include "core/scheduler.h"
 #include "core/shape.h"

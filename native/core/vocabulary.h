@@ -39,6 +39,9 @@ class Vocabulary {
     return std::string_view(bytes_).substr(offsets_[token], offsets_[token + 1] - offsets_[token]);
   }
 
+  // What the token adds to generated text.
+  std::string_view text(Token token) const { return is_control(token) ? "" : piece(token); }
+
   std::string_view all_bytes() const { return bytes_; }
   std::span<const uint32_t> offsets() const { return offsets_; }
   std::span<const TokenKind> kinds() const { return kinds_; }
