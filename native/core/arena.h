@@ -40,7 +40,6 @@ class Arena {
   void reset() { used_bytes_ = 0; }
 
   size_t used_bytes() const { return used_bytes_; }
-  size_t capacity_bytes() const { return capacity_bytes_; }
 
  private:
   std::unique_ptr<std::byte[]> block_;

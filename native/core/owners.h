@@ -31,11 +31,10 @@ class Owners {
 
   explicit Owners(size_t most_jobs) { accounts_.reserve(most_jobs); }
 
-  // The owner whose turn it is comes first. Those with no waiting job come last.
+  // The owner whose turn it is comes first.
   std::span<const Account> in_turn() {
     std::ranges::sort(accounts_, {}, [](const Account& account) {
-      return std::tuple(account.waiting == 0, account.served_tokens + account.expected_tokens,
-                        account.last_start, account.id);
+      return std::tuple(account.served_tokens + account.expected_tokens, account.last_start, account.id);
     });
     return accounts_;
   }

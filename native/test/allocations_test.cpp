@@ -44,11 +44,12 @@ TEST(Allocations, AnEngineAllocatesWhatThePlanCounts) {
 TEST(Arena, HandsOutAlignedZeroedBlocksThatNeverOverlap) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     Dice dice(seed);
-    Arena arena(dice.between(0, 4096));
+    const size_t capacity = dice.between(0, 4096);
+    Arena arena(capacity);
     for (int round = 0; round < 3; ++round) {
       const uint8_t* end_of_last = nullptr;
       size_t expected = 0;
-      for (size_t count = 0; expected + Arena::bytes_for<uint8_t>(count) <= arena.capacity_bytes();
+      for (size_t count = 0; expected + Arena::bytes_for<uint8_t>(count) <= capacity;
            count = dice.between(0, 300)) {
         const auto block = arena.take<uint8_t>(count);
         expected += Arena::bytes_for<uint8_t>(count);
