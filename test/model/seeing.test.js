@@ -1,7 +1,8 @@
 // Generated models that see, from their checkpoints to their logprobs, against transformers.
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../dist/runner/engine.js";
-import { sharedRunner } from "../support/engines.js";
+import { openEngine, sharedRunner } from "../support/engines.js";
+import { scene } from "../support/pictures.js";
 import { SEEING_KINDS, seeingModel } from "../support/seeing-models.js";
 import { expected } from "./compare.js";
 import { GENERATED_CHATS } from "./seeing-cases.js";
@@ -28,4 +29,14 @@ describe.each(SEEING_KINDS)("%s", (kind) => {
     await annotate(await expectAnswers(shared.current, CHATS, cases));
     await expect(expectAnswers(shared.current, [CHATS[1]], [cases[0]])).rejects.toThrow(/to be less than/);
   });
+});
+
+test("--max-image-tokens counts whole tiles, where the patches do not fill one", async () => {
+  const model = (await seeingModel("smolvlm-2b")).path;
+  const square = await chatOf([[scene(1, 200, 200)]]);
+  const tilesWith = async (maxImageTokens) => {
+    const prompt = await promptOf(await openEngine({ model, maxImageTokens }), square);
+    return prompt.filter((token) => token === -9).length;
+  };
+  expect([await tilesWith(44), await tilesWith(45)]).toEqual([1, 5]);
 });

@@ -39,46 +39,52 @@ const templateWith = (marker) =>
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`.trim();
 
-/** A picture is scaled to 192 pixels, and cut into at most 3 by 3 tiles of 16 tokens. An overview follows them. */
-function idefics3(type, name) {
+/** A picture is scaled to 3 tiles on its longer side, and an overview follows them. By default a tile has 16 tokens. */
+function idefics3(
+  type,
+  name,
+  { tile = 64, patch = 8, merge = 2, width = TOWER_WIDTH, inner = TOWER_INNER, hasMarks = true } = {},
+) {
+  const side = Math.floor(tile / patch);
   const text_config = { ...DECODER, model_type: "llama", num_hidden_layers: 2, rope_theta: 1000 };
   const layer = [
-    ...["layer_norm1", "layer_norm2"].flatMap((norm) => biased(norm, [TOWER_WIDTH])),
-    ...["q", "k", "v", "out"].flatMap((part) => biased(`self_attn.${part}_proj`, [TOWER_WIDTH, TOWER_WIDTH])),
-    ...biased("mlp.fc1", [TOWER_INNER, TOWER_WIDTH]),
-    ...biased("mlp.fc2", [TOWER_WIDTH, TOWER_INNER]),
+    ...["layer_norm1", "layer_norm2"].flatMap((norm) => biased(norm, [width])),
+    ...["q", "k", "v", "out"].flatMap((part) => biased(`self_attn.${part}_proj`, [width, width])),
+    ...biased("mlp.fc1", [inner, width]),
+    ...biased("mlp.fc2", [width, inner]),
+  ];
+  const marks = [
+    ...["<global-img>", "<end_of_utterance>"],
+    ...times(6, (row) => times(6, (column) => `<row_${row + 1}_col_${column + 1}>`)),
   ];
   return {
     config: {
       ...{ model_type: type, architectures: [`${name}ForConditionalGeneration`], text_config },
-      ...{ image_token_id: 512, pad_token_id: 507, scale_factor: 2, tie_word_embeddings: false },
+      ...{ image_token_id: 512, pad_token_id: 507, scale_factor: merge, tie_word_embeddings: false },
       vision_config: {
-        ...{ hidden_size: TOWER_WIDTH, intermediate_size: TOWER_INNER, num_attention_heads: 2 },
-        ...{ num_hidden_layers: 2, image_size: 64, patch_size: 8, layer_norm_eps: 1e-6 },
+        ...{ hidden_size: width, intermediate_size: inner, num_attention_heads: 2 },
+        ...{ num_hidden_layers: 2, image_size: tile, patch_size: patch, layer_norm_eps: 1e-6 },
       },
     },
     preprocessor: {
       ...{ image_processor_type: `${name}ImageProcessor`, ...NORMALIZED },
-      ...{ size: { longest_edge: 192 }, max_image_size: { longest_edge: 64 } },
+      ...{ size: { longest_edge: 3 * tile }, max_image_size: { longest_edge: tile } },
     },
-    processor: { processor_class: `${name}Processor`, image_seq_len: 16 },
+    processor: { processor_class: `${name}Processor`, image_seq_len: (side / merge) ** 2 },
     template: templateWith("<image>"),
-    tokens: [
-      ...["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"],
-      ...times(6, (row) => times(6, (column) => `<row_${row + 1}_col_${column + 1}>`)),
-    ],
+    tokens: ["<image>", "<fake_token_around_image>", ...(hasMarks ? marks : ["<end_of_utterance>"])],
     rows: [
       ...checkpointRows(text_config).map(([tensor, ...rest]) => [
         tensor.replace(/^model/, "model.text_model"),
         ...rest,
       ]),
       ...under("model.vision_model", [
-        ...biased("embeddings.patch_embedding", [TOWER_WIDTH, 3, 8, 8], { deviation: 0.07 }),
-        ["embeddings.position_embedding.weight", [64, TOWER_WIDTH], { deviation: 0.5 }],
+        ...biased("embeddings.patch_embedding", [width, 3, patch, patch], { deviation: 0.07 }),
+        ["embeddings.position_embedding.weight", [side ** 2, width], { deviation: 0.5 }],
         ...times(2, (index) => under(`encoder.layers.${index}`, layer)),
-        ...biased("post_layernorm", [TOWER_WIDTH]),
+        ...biased("post_layernorm", [width]),
       ]),
-      ["model.connector.modality_projection.proj.weight", [WIDTH, 4 * TOWER_WIDTH]],
+      ["model.connector.modality_projection.proj.weight", [WIDTH, merge ** 2 * width]],
     ],
   };
 }
@@ -190,6 +196,15 @@ const EXPERTS = {
 const RECIPES = {
   smolvlm: idefics3("idefics3", "Idefics3"),
   smolvlm2: idefics3("smolvlm", "SmolVLM"),
+  // As in SmolVLM of 2B: the patches do not fill a tile, a head is 72 wide, and the marks of tiles are plain text.
+  "smolvlm-2b": idefics3("idefics3", "Idefics3", {
+    tile: 68,
+    patch: 7,
+    merge: 3,
+    width: 144,
+    inner: 112,
+    hasMarks: false,
+  }),
   qwen35: qwen35("qwen3_5", "Qwen3_5"),
   "qwen35-experts": qwen35("qwen3_5_moe", "Qwen3_5Moe", EXPERTS),
 };

@@ -31,6 +31,7 @@ class MtmdProjector final : public Projector {
   explicit MtmdProjector(const Source& source)
       : context_(source.path, source.decoder, params_for(source), /*no_alloc=*/!source.reads_weights) {
     if (context_.ctx_v == nullptr) throw std::runtime_error("it has no vision encoder.");
+    if (type() == PROJECTOR_TYPE_IDEFICS3) spell_overview_mark();
     if (lacks_tile_token()) throw std::runtime_error("it needs a token that the model's vocabulary lacks.");
     // Otherwise mtmd would size the buffers again, for the first image.
     clip().is_allocated = true;
@@ -55,7 +56,8 @@ class MtmdProjector final : public Projector {
       sizes.image_min_pixels = std::min(sizes.image_min_pixels, std::max(1, tokens / 2) * token_pixels);
     } else if (type() == PROJECTOR_TYPE_IDEFICS3) {
       // A square of whole tiles and their overview, as transformers makes with a smaller `longest_edge`.
-      const double tiles = static_cast<double>(pixels) / sizes.image_size / sizes.image_size;
+      const int tokens_a_side = std::max(1, sizes.image_size / facts_.token_side);
+      const double tiles = static_cast<double>(tokens) / tokens_a_side / tokens_a_side;
       const int edge = sizes.image_size * static_cast<int>(std::sqrt(std::max(1.0, tiles - 1)));
       if (sizes.image_longest_edge <= 0 || sizes.image_longest_edge > edge) sizes.image_longest_edge = edge;
     }
@@ -96,6 +98,15 @@ class MtmdProjector final : public Projector {
  private:
   clip_ctx& clip() const { return *context_.ctx_v; }
   projector_type type() const { return clip().proj_type(); }
+
+  // Idefics3 and the first SmolVLM have no token for this mark, and were trained on it as plain text.
+  void spell_overview_mark() {
+    const std::vector<llama_token> mark = mtmd_tokenizer::mtmd_tokenize_text_internal(
+        context_.vocab, "<global-img>", /*add_special=*/false, /*parse_special=*/true);
+    std::vector<llama_token>& start = context_.tok_ov_img_start;
+    start.pop_back();
+    start.insert(start.end(), mark.begin(), mark.end());
+  }
 
   // mtmd finds the tokens around tiles by their text. A missing one is -1, and would pass for an embedding.
   bool lacks_tile_token() const {

@@ -61,12 +61,15 @@ export const idefics3Tower: Tower = {
     if (inner === width) vision.refuse("its tower's intermediate_size equals its hidden_size");
     const { hidden_size: textWidth } = text.read(Type.Object({ hidden_size: Size }));
     const { scale_factor: merge = 2 } = model.read(Type.Object({ scale_factor: Type.Optional(Size) }));
-    if (tile % (patch * merge) !== 0) vision.refuse(`its image_size is no multiple of ${patch * merge}`);
+    // The largest SmolVLM has 27 patches of 14 pixels on a side of 384, and leaves the last six pixels out.
+    const side = Math.floor(tile / patch);
+    if (side === 0 || side % merge !== 0)
+      vision.refuse(`its tiles are ${side} patches wide, which is no multiple of its scale_factor`);
 
     const preprocessor = given.withDefaults(PREPROCESSOR_DEFAULTS);
     preprocessor.allowOnly({
       ...{ do_resize: true, do_image_splitting: true, resample: LANCZOS },
-      ...{ max_image_size: { longest_edge: tile }, image_seq_len: (tile / patch / merge) ** 2 },
+      ...{ max_image_size: { longest_edge: tile }, image_seq_len: (side / merge) ** 2 },
     });
     const edge = preprocessor.read(Type.Object({ size: Type.Object({ longest_edge: Size }) })).size
       .longest_edge;
@@ -95,7 +98,7 @@ export const idefics3Tower: Tower = {
       },
       required: {
         ...withBiases({ "v.patch_embd": [width, 3, patch, patch], "v.post_ln": [width] }),
-        "v.position_embd": [(tile / patch) ** 2, width],
+        "v.position_embd": [side ** 2, width],
         ...layerShapes("v.blk", fields.num_hidden_layers, () => layer),
         "mm.model.fc": [textWidth, width * merge ** 2],
       },
