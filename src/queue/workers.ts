@@ -3,7 +3,7 @@
 import type { Redis } from "ioredis";
 import type { ServedModel } from "../runner/runner.js";
 import type { FleetWorker, LostWorker } from "../telemetry/fleet.js";
-import { checkVersion, FORMAT_VERSION, key } from "./keys.js";
+import { key } from "./keys.js";
 import { defineScript } from "./script.js";
 
 export type WorkerEntry = Omit<FleetWorker, "lastSeenAt">;
@@ -70,12 +70,6 @@ end
 return offers
 `);
 
-function entryOf(text: string): WorkerEntry {
-  const { v, ...entry } = JSON.parse(text) as WorkerEntry & { v: unknown };
-  checkVersion(`The worker ${entry.id}`, v);
-  return entry;
-}
-
 const oldestFirst = (a: { id: string }, b: { id: string }) => a.id.localeCompare(b.id);
 
 /** Workers that are alike share one offer, and a worker that takes no work has none. */
@@ -90,8 +84,7 @@ export class Workers {
   async beat(entry: WorkerEntry): Promise<{ isNew: boolean; offers: ServedModel[] }> {
     const takesWork = !entry.draining && entry.report.status.state !== "unavailable";
     const offer = takesWork ? JSON.stringify(entry.serves) : "";
-    const text = JSON.stringify({ v: FORMAT_VERSION, ...entry });
-    const [added, all] = await beat(this.redis, { id: entry.id, offer, entry: text });
+    const [added, all] = await beat(this.redis, { id: entry.id, offer, entry: JSON.stringify(entry) });
     return { isNew: added === 1, offers: distinctOffers(all) };
   }
 
@@ -117,14 +110,15 @@ export class Workers {
 
   /** Oldest first. It has a worker until that has been silent for a while, so a reconnection changes nothing here. */
   async list(): Promise<WorkerEntry[]> {
-    return (await readLive(this.redis, { hash: "workers" })).map(entryOf).sort(oldestFirst);
+    const entries = await readLive(this.redis, { hash: "workers" });
+    return entries.map((text): WorkerEntry => JSON.parse(text)).sort(oldestFirst);
   }
 
   /** As `list`, but a worker whose connection has closed is among the dead at once. */
   async census(): Promise<{ live: FleetWorker[]; dead: LostWorker[] }> {
     const [live, dead] = await readCensus(this.redis);
     return {
-      live: live.map(([text, seen]) => ({ ...entryOf(text), lastSeenAt: Number(seen) })).sort(oldestFirst),
+      live: live.map(([text, seen]) => ({ ...JSON.parse(text), lastSeenAt: Number(seen) })).sort(oldestFirst),
       dead: dead.map((note): LostWorker => JSON.parse(note)).sort(oldestFirst),
     };
   }

@@ -74,10 +74,10 @@ test("an entry whose job is gone is dropped", async () => {
   await expectSameEngineServes();
 });
 
-test("an entry from a newer release is left for a newer worker", async () => {
+test("an entry from a newer release is refused by its version", async () => {
   const entry = await queue.add("job", { v: 2 }, { jobId: newId("job") });
-  await until(() => entry.isDelayed());
-  await fleet.workers[0].printed(/format version 2/, 60_000);
+  await until(() => entry.isFailed());
+  expect((await queue.getJob(entry.id)).failedReason).toContain("has format version 2");
   await entry.remove();
   await expectSameEngineServes();
 });

@@ -6,7 +6,7 @@ import type { Redis } from "ioredis";
 import type { Logger } from "pino";
 import { messageOf } from "../../protocol/errors.js";
 import { refuseForeignEntry } from "../../system/foreign-entry.js";
-import { FORMAT_VERSION, type QueueAddress } from "../keys.js";
+import { checkVersion, type QueueAddress } from "../keys.js";
 import { asOutage } from "../outage.js";
 import { type Cutoffs, EntrySource, STALLED_CHECK_MS, type Taker } from "./entry-source.js";
 import { HeldEntry } from "./held-entry.js";
@@ -162,30 +162,24 @@ export class Consumer {
     const version = (entry.data as { v?: unknown } | null)?.v;
     if (typeof version !== "number" || entry.parentKey || !isOwnId(String(entry.id)))
       refuseForeignEntry(entry);
-    if (version <= FORMAT_VERSION) return this.handler.process(held);
-    await this.#leave(
-      held,
-      `has format version ${version}, and this release reads version ${FORMAT_VERSION}. It is left for a newer worker.`,
-    );
-  }
-
-  async #processApplicationEntry(held: HeldEntry): Promise<void> {
-    try {
-      await this.#source.scheduleNextRun(held.entry);
-    } catch (error) {
-      if (asOutage(error)) throw error;
-      const fix = "It is left in the queue. Remove its schedule, and add one with upsertJobScheduler.";
-      return this.#leave(held, `repeats, and its next run cannot be scheduled: ${messageOf(error)}. ${fix}`);
-    }
+    checkVersion(`The entry ${entry.id}`, version);
     await this.handler.process(held);
   }
 
-  /** For an entry that this worker cannot serve and another may. The reason goes to our log and to the entry's own. */
-  async #leave({ entry, token }: HeldEntry, reason: string): Promise<void> {
-    const message = `${entry.id} ${reason}`;
-    this.context.log.error({ queue: entry.queueName }, message);
-    if (entry.attemptsStarted === 1) await entry.log(message);
-    await entry.moveToDelayed(Date.now() + this.context.lockMs, token);
+  async #processApplicationEntry(held: HeldEntry): Promise<void> {
+    const { entry, token } = held;
+    try {
+      await this.#source.scheduleNextRun(entry);
+    } catch (error) {
+      if (asOutage(error)) throw error;
+      const message =
+        `${entry.id} repeats, and its next run cannot be scheduled: ${messageOf(error)}. ` +
+        "It is left in the queue. Remove its schedule, and add one with upsertJobScheduler.";
+      this.context.log.error({ queue: entry.queueName }, message);
+      if (entry.attemptsStarted === 1) await entry.log(message);
+      return entry.moveToDelayed(Date.now() + this.context.lockMs, token);
+    }
+    await this.handler.process(held);
   }
 
   async #recover(held: HeldEntry, error: unknown): Promise<void> {
