@@ -200,9 +200,7 @@ export async function runServer(redis: Redis, log: Logger, telemetry: Telemetry,
       probes?.[Symbol.dispose]();
       await app.close();
       closing.abort();
-      const closed = Promise.allSettled([coordinator.close(), webhooks.close(), moving]).then(() =>
-        queues.close(),
-      );
+      const closed = Promise.allSettled([coordinator.close(), webhooks.close(), moving]);
       await Promise.race([closed, sleep(CLOSE_STEP_MS, null, { ref: false })]);
       notices.close();
     },

@@ -25,7 +25,6 @@ export function define(command: Command): void {
           console.log(`Retired ${name}. Unfinished jobs that failed with it: ${failed}.`);
         }
       } finally {
-        await broker.queues.close();
         broker.notices.close();
         broker.redis.disconnect();
       }

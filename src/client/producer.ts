@@ -82,7 +82,6 @@ export class Producer implements AsyncDisposable {
   }
 
   async close(): Promise<void> {
-    await this.#broker.queues.close();
     this.#broker.notices.close();
     this.#broker.redis.disconnect();
   }

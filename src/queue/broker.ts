@@ -14,7 +14,7 @@ export interface BrokerOptions {
   store?: FileStore;
 }
 
-/** The caller closes `queues` and `notices`. */
+/** The caller closes `notices`. */
 export async function openBroker(redis: Redis, { progress = true, store }: BrokerOptions = {}) {
   const notices = await Notices.open(redis, progress);
   return {

@@ -63,8 +63,4 @@ export class Queues {
       await directory.announce(owner);
     }
   }
-
-  async close(): Promise<void> {
-    await this.#shared.close();
-  }
 }

@@ -133,7 +133,6 @@ export async function runWorker(
     stopped.abort();
     await beating;
     await Promise.all(members.map(({ id }) => workers.leave(id)));
-    await queues.close();
   }
 
   return {
