@@ -81,26 +81,20 @@ function notServed(
   );
 }
 
-function recordOf(model: ServedModel): string {
-  return JSON.stringify({ v: FORMAT_VERSION, ...model, registeredAt: Date.now() });
-}
-
 export class Models {
   /** From the policy. A served name comes before an alias. */
   aliases: Alias[] = [];
   #known: RegisteredModel[] = [];
   #readAt = 0;
-  #seenAdapters: { model: string; adapter: string; at: number }[] = [];
+  /** For each model, when a worker last offered each of its adapters. */
+  readonly #adaptersSeenAt = new Map<string, Map<string, number>>();
 
   constructor(readonly redis: Redis) {}
 
-  async register(model: ServedModel): Promise<void> {
-    await register(this.redis, { command: "HSET", name: model.name, record: recordOf(model) });
-  }
-
-  /** For a Redis that has lost its data while the model's worker lived on. */
-  async registerIfMissing(model: ServedModel): Promise<void> {
-    await register(this.redis, { command: "HSETNX", name: model.name, record: recordOf(model) });
+  /** "if missing" is for a Redis that may have lost its data while the model's worker lived on. */
+  async register(model: ServedModel, when: "always" | "if missing" = "always"): Promise<void> {
+    const record = JSON.stringify({ v: FORMAT_VERSION, ...model, registeredAt: Date.now() });
+    await register(this.redis, { command: when === "always" ? "HSET" : "HSETNX", name: model.name, record });
   }
 
   async forgetAllBut(names: string[]): Promise<void> {
@@ -114,15 +108,13 @@ export class Models {
       this.redis.hvals(key("models")),
       new Workers(this.redis).offers(),
     ]);
-    this.#noteAdapters(offers);
     const models = records.map((text) => {
       // Release 1 served only models that generate.
       const { v, ...model } = { task: "generate", vectorWidth: 0, ...JSON.parse(text) } as RegisteredModel & {
         v: unknown;
       };
       checkVersion(`The model "${model.name}" in Redis`, v);
-      const seen = this.#seenAdapters.filter((each) => each.model === model.name).map((each) => each.adapter);
-      return { ...withOffers(model, offers), adapters: [...new Set([...model.adapters, ...seen])] };
+      return { ...withOffers(model, offers), adapters: this.#adaptersOf(model, offers) };
     });
     this.#readAt = Date.now();
     this.#known = models.sort((a, b) => a.name.localeCompare(b.name));
@@ -158,17 +150,13 @@ export class Models {
     return alias && !find(this.#known, name) ? alias.model : name;
   }
 
-  #noteAdapters(offers: ServedModel[]): void {
-    const at = Date.now();
-    const live = offers.flatMap(({ name, adapters }) =>
-      adapters.map((adapter) => ({ model: name, adapter, at })),
-    );
-    const gone = this.#seenAdapters.filter(
-      (old) =>
-        at - old.at < ADAPTER_KEPT_MS &&
-        !live.some((each) => each.model === old.model && each.adapter === old.adapter),
-    );
-    this.#seenAdapters = [...live, ...gone];
+  #adaptersOf({ name, adapters }: RegisteredModel, offers: ServedModel[]): string[] {
+    const seenAt = this.#adaptersSeenAt.get(name) ?? new Map<string, number>();
+    this.#adaptersSeenAt.set(name, seenAt);
+    const offered = offers.flatMap((offer) => (offer.name === name ? offer.adapters : []));
+    for (const adapter of offered) seenAt.set(adapter, Date.now());
+    for (const [adapter, at] of seenAt) if (Date.now() - at >= ADAPTER_KEPT_MS) seenAt.delete(adapter);
+    return [...new Set([...adapters, ...seenAt.keys()])];
   }
 
   /** A model that was served once and then replaced should not make every request name the new one. */

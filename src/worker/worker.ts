@@ -111,7 +111,7 @@ export async function runWorker(
     };
     const { isNew, offers } = await workers.beat({ ...entry, ...state, ...waits });
     if (isNew) {
-      await models.registerIfMissing(runner.model);
+      await models.register(runner.model, "if missing");
       await registerQueues(redis, runner.model.name, applicationQueues);
     }
     peers.beat(offers);
