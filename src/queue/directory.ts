@@ -11,7 +11,7 @@ import type { Redis } from "ioredis";
 import { DEFAULT_OWNER } from "../protocol/job.js";
 import { AFFINITY_LUA, type Keeper } from "./affinity.js";
 import { key, OWNER_QUEUE_LUA } from "./keys.js";
-import { defineScript } from "./script.js";
+import { defineScript, numberedPairs } from "./script.js";
 
 /** Nothing of ours reads BullMQ's events, so only enough are kept for a dashboard. */
 const KEPT_EVENTS = 100;
@@ -119,11 +119,7 @@ return {stalled, #due}
 /** The owners with an entry that waits, and the soonest priority of each. */
 export type WaitingOwners = Map<string, number>;
 
-function waitingOwnersOf(reply: string[]): WaitingOwners {
-  const owners: WaitingOwners = new Map();
-  for (let at = 0; at < reply.length; at += 2) owners.set(String(reply[at]), Number(reply[at + 1]));
-  return owners;
-}
+const waitingOwnersOf = (reply: string[]): WaitingOwners => new Map(numberedPairs(reply));
 
 export class Directory {
   constructor(

@@ -16,7 +16,7 @@ import {
 } from "../protocol/failure.js";
 import { secondsOf } from "../protocol/schema.js";
 import { POLICY_LUA } from "./policy.js";
-import { defineScript } from "./script.js";
+import { defineScript, numberedPairs } from "./script.js";
 
 export const LOGGED_FAILURES = 100;
 const PERIODS = 24;
@@ -78,11 +78,8 @@ forget_old_failures(args.owner)
 return {redis.call("HGETALL", counts), redis.call("ZREVRANGE", log, 0, -1, "WITHSCORES")}
 `);
 
-const pairsOf = (flat: string[]) =>
-  flat.flatMap((name, at) => (at % 2 === 0 ? [[name, Number(flat[at + 1])] as const] : []));
-
 export async function readCauses(redis: Redis, owner: string): Promise<Cause[]> {
-  const [counts = [], log = []] = (await read(redis, { owner })).map(pairsOf);
+  const [counts = [], log = []] = (await read(redis, { owner })).map(numberedPairs);
   const causes = new Map<string, Cause>();
   for (const [entry, atMs] of log) {
     const [, road, code = "", details = ""] = /^(\S+) (\S+) (.*)$/s.exec(entry) ?? [];

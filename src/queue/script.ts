@@ -23,6 +23,10 @@ end
 
 type Argument = string | number | Buffer;
 
+/** Reads the reply of WITHSCORES, or of HGETALL on a hash of counts. */
+export const numberedPairs = (flat: string[]) =>
+  flat.flatMap((name, at) => (at % 2 === 0 ? [[name, Number(flat[at + 1])] as const] : []));
+
 /**
  * Sends `second` right behind `first`, in one trip. `first` is a call of BullMQ, which awaits only settled promises before
  * it writes. A tick that is asked for from a microtask comes after all microtasks, and so after that write.

@@ -13,7 +13,7 @@ import type { InferenceRequest } from "../protocol/request.js";
 import { checkShape, isRecord } from "../protocol/request-check.js";
 import type { Handler } from "../queue/consumer/consumer.js";
 import type { Entry } from "../queue/consumer/entry-source.js";
-import type { HeldEntry } from "../queue/consumer/held-entry.js";
+import { type HeldEntry, ONLY_IF_LOCKED } from "../queue/consumer/held-entry.js";
 import { recordFailure } from "../queue/failures.js";
 import type { QueueAddress } from "../queue/keys.js";
 import { defineScript } from "../queue/script.js";
@@ -62,8 +62,7 @@ const FAILED_BY_BULLMQ = new PlateauError(
 );
 
 // It counts only for the holder of the entry's lock, and once even if it is sent again after a reconnection.
-const countUsage = defineScript(`${USAGE_LUA}
-if redis.call("GET", args.entry .. ":lock") ~= args.token then return end
+const countUsage = defineScript(`${USAGE_LUA} ${ONLY_IF_LOCKED}
 if redis.call("HGET", args.entry, "plateau:counted") == args.token then return end
 redis.call("HSET", args.entry, "plateau:counted", args.token)
 count_usage(args.owner, now_ms())
@@ -76,10 +75,8 @@ async function complete(
   reply: Reply,
   memory: Receipt,
 ): Promise<void> {
-  const { owner, token, entry } = held;
-  const lock = { entry: `${entry.queueQualifiedName}:${entry.id}`, token };
   await Promise.all([
-    countUsage(redis, { ...lock, owner, ...usageArguments(reply) }),
+    countUsage(redis, { ...held.lock, owner: held.owner, ...usageArguments(reply) }),
     held.complete({ ...reply, memory }),
   ]);
 }

@@ -9,7 +9,7 @@ import type { Entry, EntrySource } from "./entry-source.js";
 const POSTPONE_MS = { least: 100, most: 5000 };
 
 // Notes on an entry's items are fields of BullMQ's hash of the entry, so they end with it.
-const ONLY_IF_LOCKED = `if redis.call("GET", args.entry .. ":lock") ~= args.token then return false end`;
+export const ONLY_IF_LOCKED = `if redis.call("GET", args.entry .. ":lock") ~= args.token then return false end`;
 
 // BullMQ counts an entry's stalls in "stc". If that rose since the item last started alone, that run lost its worker.
 const startAlone = defineScript<number | null>(`${ONLY_IF_LOCKED}
@@ -54,12 +54,16 @@ export class HeldEntry {
 
   /** Notes that one of its items starts to run alone. Gives how many such runs have lost their worker. */
   async startAlone(item: string): Promise<number> {
-    return (await startAlone(this.source.redis, this.#note("losses", item))) ?? 0;
+    return (await startAlone(this.source.redis, { ...this.lock, field: `plateau:losses:${item}` })) ?? 0;
   }
 
   /** Notes that a worker of this shape cannot run the item. Gives every shape that cannot. */
   async noteRefusal(item: string, shape: string): Promise<string[]> {
-    const shapes = await noteRefusal(this.source.redis, { ...this.#note("refused", item), shape });
+    const shapes = await noteRefusal(this.source.redis, {
+      ...this.lock,
+      field: `plateau:refused:${item}`,
+      shape,
+    });
     return Object.keys(JSON.parse(shapes ?? "{}"));
   }
 
@@ -97,11 +101,8 @@ export class HeldEntry {
     await this.source.afterReturn(this.entry, delayMs);
   }
 
-  #note(kind: string, item: string) {
-    return {
-      entry: `${this.entry.queueQualifiedName}:${this.entry.id}`,
-      token: this.token,
-      field: `plateau:${kind}:${item}`,
-    };
+  /** The arguments of ONLY_IF_LOCKED. */
+  get lock() {
+    return { entry: `${this.entry.queueQualifiedName}:${this.entry.id}`, token: this.token };
   }
 }
