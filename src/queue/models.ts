@@ -116,6 +116,8 @@ export class Models {
       checkVersion(`The model "${model.name}" in Redis`, v);
       return { ...withOffers(model, offers), adapters: this.#adaptersOf(model, offers) };
     });
+    for (const name of this.#adaptersSeenAt.keys())
+      if (!find(models, name)) this.#adaptersSeenAt.delete(name);
     this.#readAt = Date.now();
     this.#known = models.sort((a, b) => a.name.localeCompare(b.name));
     return this.#known;
