@@ -1,6 +1,6 @@
 // Which rows of a batch have ended, and their totals, in one byte for each row.
 import { tokenCountsOf } from "../operations/registry.js";
-import { causeOf, type RowResult, replyOf } from "./row.js";
+import { errorOf, type RowResult, replyOf } from "./row.js";
 
 const STATES = ["pending", "completed", "failed"] as const;
 export type RowState = (typeof STATES)[number];
@@ -44,7 +44,7 @@ export class Progress {
     if (before !== "pending") tally[before]--;
     if (after !== "pending") tally[after]++;
     this.#states[row] = STATES.indexOf(after);
-    const cause = result && causeOf(result);
+    const cause = result && errorOf(result)?.code;
     if (cause) this.causes.set(cause, (this.causes.get(cause) ?? 0) + 1);
     if (!reply || result?.copied || before === "completed") return;
     const { input, cached, output } = tokenCountsOf(reply);

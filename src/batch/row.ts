@@ -98,17 +98,8 @@ export function replyOf({ response }: RowResult): Reply | undefined {
   return response?.status_code === 200 ? (response.body as Reply) : undefined;
 }
 
-/** The error of a row that was rejected, or failed as it ran. */
-export function errorOf({ response }: RowResult): ErrorBody | undefined {
-  return response && response.status_code !== 200 ? (response.body as { error: ErrorBody }).error : undefined;
-}
-
-/** Why the row failed, or nothing if it did not. */
-export function failureOf(result: RowResult): string | undefined {
-  return (errorOf(result) ?? result.error)?.message;
-}
-
-/** The code of the row's error, if it has one. */
-export function causeOf(result: RowResult): string | undefined {
-  return (errorOf(result) ?? result.error)?.code;
+/** Why the row failed: it was rejected, failed as it ran, or never ran. */
+export function errorOf({ response, error }: RowResult): Omit<ErrorBody, "type"> | undefined {
+  if (!response) return error ? { ...error, param: null } : undefined;
+  return response.status_code === 200 ? undefined : (response.body as { error: ErrorBody }).error;
 }

@@ -5,6 +5,7 @@ import { drive, readyRows } from "../batch/driver.js";
 import { readBlocks } from "../batch/lines.js";
 import { Plan } from "../batch/plan.js";
 import { unrunResult } from "../batch/row.js";
+import { isSystemError } from "../batch/table/records.js";
 import { errorCode, messageOf, type PlateauError } from "../protocol/errors.js";
 import { isFinal } from "../protocol/job.js";
 import { StoreError } from "../store/file-store.js";
@@ -18,7 +19,7 @@ import { type QueueContext, QueueExecutor } from "./queue-executor.js";
 import { keyOf, writeOnce } from "./record-store.js";
 import { ResultLog } from "./result-log.js";
 import { RowStore } from "./row-store.js";
-import { asScratchError, copyToScratch, isFileLost, isScratchFault } from "./scratch.js";
+import { asScratchError, copyToScratch, isFileLost } from "./scratch.js";
 import { isFileFault, validate } from "./validate.js";
 
 const FIRST_RETRY_MS = 250;
@@ -86,7 +87,7 @@ export class BatchRun {
         );
       } catch (thrown) {
         if (signal.aborted || isLeaseLost(thrown)) break;
-        if (isScratchFault(thrown) || errorCode(thrown) === "file_exists") await this.#closeFiles();
+        if (isSystemError(thrown) || errorCode(thrown) === "file_exists") await this.#closeFiles();
         const error = asScratchError(this.context, thrown);
         const fault = messageOf(error);
         const isRepeat = fault === last.fault;

@@ -10,7 +10,7 @@ const FIRST_ROWS = 10;
 
 /** Describes the row if it failed and is one of the few. */
 export function describeIfFailed(described: FailedRow[], result: RowResult): FailedRow | undefined {
-  const error = errorOf(result) ?? result.error;
+  const error = errorOf(result);
   if (!error || error.code === CANCELLED_ROW) return undefined;
   if (described.length >= FIRST_ROWS && described.some(({ code }) => code === error.code)) return undefined;
   return {

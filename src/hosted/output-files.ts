@@ -1,6 +1,6 @@
 // A finished batch's two files: the rows that were answered, and the rest. Each is in the input's order.
 import { splitLines } from "../batch/lines.js";
-import { Outline } from "../batch/outline.js";
+import { outlineOf } from "../batch/outline.js";
 import { RANGE_BYTES } from "../protocol/process-plan.js";
 import type { Range } from "../store/file-store.js";
 import type { BatchRecord } from "./batch-record.js";
@@ -48,10 +48,9 @@ async function* rowsOf({ store, files }: Context, file: FileRecord): AsyncGenera
   }
   let start = 0;
   for await (const { text, bytes } of splitLines(await files.open(file), RANGE_BYTES)) {
-    const outline = new Outline();
-    if (!text) for await (const block of blocksOf({ start, end: start + bytes })) outline.add(block);
+    const outline = text || (await outlineOf(blocksOf({ start, end: start + bytes })));
     const content = text ? `${text}\n` : blocksOf({ start, end: start + bytes + 1 });
-    yield { line: JSON.parse(text || outline.text).line, content };
+    yield { line: JSON.parse(outline).line, content };
     start += bytes + 1;
   }
 }

@@ -1,5 +1,6 @@
 // Copies of the store's files on this replica's disk, for work that reads them out of order.
 import { LineFile } from "../batch/line-file.js";
+import { isSystemError } from "../batch/table/records.js";
 import { PlateauError } from "../protocol/errors.js";
 import { diskError } from "../store/disk-error.js";
 import type { HostedContext } from "./context.js";
@@ -14,11 +15,9 @@ const fileLost = (key: string) => new PlateauError(410, FILE_LOST, `${key} is mi
 export const isFileLost = (error: unknown): error is PlateauError =>
   error instanceof PlateauError && error.code === FILE_LOST;
 
-export const isScratchFault = (error: unknown) => error instanceof Error && "syscall" in error;
-
 /** Words a fault of a scratch file as one line. Any other error stays as it is. */
 export const asScratchError = ({ dataDir }: ScratchContext, error: unknown) =>
-  isScratchFault(error) ? diskError(`The data folder ${dataDir}`, error) : error;
+  isSystemError(error) ? diskError(`The data folder ${dataDir}`, error) : error;
 
 /** Copies the first of `keys` that the store has. The caller closes the copy. */
 export async function copyToScratch(context: ScratchContext, keys: string[], signal?: AbortSignal) {

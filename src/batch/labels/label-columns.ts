@@ -1,6 +1,6 @@
 // The output's columns for questions: NAME, NAME_confidence and, with a target accuracy, NAME_review.
 import { confidenceCell, LabelCounts } from "../output/label-counts.js";
-import { failureOf, type RowResult } from "../row.js";
+import { errorOf, type RowResult } from "../row.js";
 import { type Cell, cellOfJson } from "../table/cell.js";
 import { Column, Names } from "../table/column.js";
 import type { Evaluation } from "./evaluation.js";
@@ -76,11 +76,14 @@ export class LabelColumns {
   }
 
   observe(result: RowResult): void {
-    this.#error.observe(cellOfJson(failureOf(result)));
+    this.#error.observe(cellOfJson(errorOf(result)?.message));
     for (const question of this.questions) question.observe(result);
   }
 
   cellsOf(result: RowResult): Cell[] {
-    return [...this.questions.flatMap((question) => question.cellsOf(result)), cellOfJson(failureOf(result))];
+    return [
+      ...this.questions.flatMap((question) => question.cellsOf(result)),
+      cellOfJson(errorOf(result)?.message),
+    ];
   }
 }

@@ -1,6 +1,6 @@
 // The columns that follow the input's. They are shown every result once, to learn their types and count the labels.
 import { listOf } from "../parquet/schema.js";
-import { failureOf, type RowResult } from "../row.js";
+import { errorOf, type RowResult } from "../row.js";
 import { type Cell, cellOfJson, textOf } from "../table/cell.js";
 import { Column, Names } from "../table/column.js";
 import { isDate } from "../table/dates.js";
@@ -73,7 +73,7 @@ export class AnswerColumns {
   }
 
   observe(result: RowResult): void {
-    this.#error.observe(cellOfJson(failureOf(result)));
+    this.#error.observe(cellOfJson(errorOf(result)?.message));
     for (const [name, { cell, confidence }] of this.#fieldsOf(result)) {
       if (!this.#fields.has(name) && this.#fields.size >= this.#maxFields) {
         this.#others ??= new Column(this.#names.unused(OTHER_FIELDS));
@@ -88,7 +88,7 @@ export class AnswerColumns {
 
   /** In the order of `all`. Every result must have been observed. */
   cellsOf(result: RowResult): Cell[] {
-    const error = cellOfJson(failureOf(result));
+    const error = cellOfJson(errorOf(result)?.message);
     if (this.#whole) return [wholeAnswerOf(result), error];
     const fields = this.#fieldsOf(result);
     const cells = [...this.#fields].flatMap(([name, columns]) => {

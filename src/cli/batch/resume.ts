@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { isTooLong } from "../../batch/answers.js";
 import { type Identity, ProgressFile } from "../../batch/progress-file.js";
-import { causeOf, type RowResult, replyOf } from "../../batch/row.js";
+import { errorOf, type RowResult, replyOf } from "../../batch/row.js";
 import { staleRows } from "../../batch/stale-rows.js";
 import { rowCount } from "../../batch/table/wording.js";
 import { reusableResults } from "../../batch/update.js";
@@ -137,5 +137,6 @@ export async function openProgress(run: Run): Promise<ProgressFile> {
 export async function forgetFailures(progress: ProgressFile, { scan, flags }: Run): Promise<void> {
   if (!flags.retryFailed && !scan.source.settings.truncate) return;
   for await (const { row, result } of progress.entries("failed"))
-    if (flags.retryFailed || isTooLong(result) || causeOf(result) === "row_too_large") progress.forget(row);
+    if (flags.retryFailed || isTooLong(result) || errorOf(result)?.code === "row_too_large")
+      progress.forget(row);
 }
