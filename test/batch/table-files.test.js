@@ -181,6 +181,7 @@ test.each([
   ["half of a Parquet file", bytesOf("snappy.parquet").subarray(0, 900), /Parquet file is damaged/],
   ["a changed Parquet page", spoiled("checksums.parquet"), /checksum is wrong/],
   ["half of a gzip file", GZIP.subarray(0, -12), /gzip file is damaged.*unexpected end/],
+  ["bzip2 at level 1", Buffer.from("BZh11AY&SY"), /compressed with bzip2/],
   ["Zstandard", Buffer.from("28b52ffd0000", "hex"), /compressed with Zstandard/],
 ])("%s is refused by its cause, before any model work", async (_, bytes, cause) => {
   const space = workspace();

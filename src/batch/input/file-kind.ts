@@ -20,7 +20,8 @@ export type FileKind = keyof typeof KINDS;
 /** Nothing for text. */
 export function kindOf({ fd }: FileHandle): FileKind | undefined {
   const bytesAt = (start: number) => readRange(fd, { start, end: start + 8 }).toString("latin1");
-  const head = bytesAt(0);
+  // The digit is bzip2's level.
+  const head = bytesAt(0).replace(/^BZh[1-9]/, "BZh9");
   // Encrypted Parquet starts with four letters that a text could start with too. It also ends with them.
   const tail = bytesAt(Math.max(head.length, fstatSync(fd).size - 4));
   if (/^PAR[1E]$/.test(tail) && head.startsWith(tail)) return "parquet";
