@@ -9,10 +9,10 @@ import {
   TokenCountReply,
 } from "../protocol/messages.js";
 import { chat } from "./chat.js";
+import { MessageBuilder } from "./message-builder.js";
 import { blocksOf, chatOf, FIELD_NAMES } from "./messages/as-chat.js";
 import { errors, framing } from "./messages/events.js";
 import { filesOf } from "./messages/files.js";
-import { MessageBuilder } from "./messages/message-builder.js";
 import type { Answer, Operation } from "./operation.js";
 import { NO_TEXT } from "./reply-size.js";
 import { flatFormatOf, throughChat } from "./through-chat.js";

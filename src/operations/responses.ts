@@ -14,6 +14,7 @@ import {
 } from "../protocol/responses.js";
 import { chat } from "./chat.js";
 import type { Answer, Operation } from "./operation.js";
+import { ResponseBuilder } from "./response-builder.js";
 import { chatOf, FIELD_NAMES } from "./responses/as-chat.js";
 import {
   firstItems,
@@ -25,7 +26,6 @@ import {
 } from "./responses/conversation.js";
 import { framing, queuedEvent, unanswered } from "./responses/events.js";
 import { inputItemsOf } from "./responses/input-items.js";
-import { ResponseBuilder } from "./responses/response-builder.js";
 import { settingsJson } from "./responses/settings.js";
 import { flatFormatOf, throughChat } from "./through-chat.js";
 import { inputOutputCounts } from "./token-counts.js";

@@ -1,12 +1,12 @@
 // The tokens of one request's prompts and labels, each known to fit.
 import type { PromptImage, TokenId } from "../../addon/wire.js";
-import type { PromptTokens } from "../../prompt/image-parts.js";
+import type { PromptPicture, PromptTokens } from "../../prompt/image-parts.js";
 import type { Prompter } from "../../prompt/prompter.js";
 import { badRequest, contextExceeded, PlateauError } from "../../protocol/errors.js";
+import type { Plan } from "../../protocol/plan.js";
 import type { Question } from "../../protocol/questions.js";
 import { quote } from "../../protocol/request-check.js";
 import { commonPrefixLength } from "../../system/common-prefix.js";
-import type { WorkContext } from "../operation.js";
 import { LabelTree } from "./label-tree.js";
 import { ANSWER_LEAD, NOTHING, optionsOf, type Subject, Wording } from "./wording.js";
 
@@ -53,7 +53,7 @@ export class Prompts {
 
   constructor(
     private readonly questions: Question[],
-    private readonly work: WorkContext,
+    private readonly work: { prompter: Prompter; files: { pictures: PromptPicture[] }; plan: Plan },
   ) {
     this.#wording = new Wording(questions);
   }

@@ -1,13 +1,13 @@
 // Builds a message and its stream events from the pieces of a chat.
 import { randomUUID } from "node:crypto";
-import type { Progress } from "../../addon/wire.js";
-import { parseJsonOr, stringifyForStorage } from "../../protocol/json.js";
-import type { MessageReply, MessagesBody, OutputBlock } from "../../protocol/messages.js";
-import type { ChatFinish, Usage } from "../../protocol/reply.js";
-import { SettledText } from "../../tools/settled-text.js";
-import type { WorkContext } from "../operation.js";
-import type { ReplyBuilder } from "../through-chat.js";
-import { thinks } from "./as-chat.js";
+import type { Progress } from "../addon/wire.js";
+import { parseJsonOr, stringifyForStorage } from "../protocol/json.js";
+import type { MessageReply, MessagesBody, OutputBlock } from "../protocol/messages.js";
+import type { ChatFinish, Usage } from "../protocol/reply.js";
+import { SettledText } from "../tools/settled-text.js";
+import { thinks } from "./messages/as-chat.js";
+import type { WorkContext } from "./operation.js";
+import type { ReplyBuilder } from "./through-chat.js";
 
 const usageOf = (prompt: number, cached = 0, output = 0): MessageReply["usage"] => ({
   input_tokens: prompt - cached,

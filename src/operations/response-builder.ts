@@ -1,18 +1,18 @@
 // Builds a response and its stream events from the pieces of a chat.
-import type { ChatFinish, Usage } from "../../protocol/reply.js";
+import type { ChatFinish, Usage } from "../protocol/reply.js";
 import type {
   OutputItem,
   OutputText,
   ResponseEvent,
   ResponseReply,
   ResponsesBody,
-} from "../../protocol/responses.js";
-import { secondsOf } from "../../protocol/schema.js";
-import type { WorkContext } from "../operation.js";
-import type { ReplyBuilder } from "../through-chat.js";
-import { itemIdOf, responseIdOf } from "./conversation.js";
-import { settingsJson } from "./settings.js";
-import { customInputOf, toolCalled } from "./tools.js";
+} from "../protocol/responses.js";
+import { secondsOf } from "../protocol/schema.js";
+import type { WorkContext } from "./operation.js";
+import { itemIdOf, responseIdOf } from "./responses/conversation.js";
+import { settingsJson } from "./responses/settings.js";
+import { customInputOf, toolCalled } from "./responses/tools.js";
+import type { ReplyBuilder } from "./through-chat.js";
 
 type NewItem = {
   [Type in OutputItem["type"]]: Omit<Extract<OutputItem, { type: Type }>, "id" | "status">;
