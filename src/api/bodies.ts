@@ -4,6 +4,7 @@ import type { FastifyReply, FastifyRequest } from "fastify";
 import { type Limits, mostBodyBytes, requestTooLarge } from "../protocol/limits.js";
 import { type apiPlan, BODY_COPIES, SMALL_BODY_BYTES } from "../protocol/process-plan.js";
 import { Gate } from "../system/gate.js";
+import { OwnerGates } from "../system/owner-gates.js";
 import { LIGHT_BYTES, type TaskOptions } from "../system/side-thread.js";
 import type { Body } from "./body-checks.js";
 import { hangUpOf, onEnd } from "./callers.js";
@@ -22,8 +23,7 @@ const together = (...shares: (Disposable | undefined)[]): Disposable => ({
 /** A part of the plan, for bodies of up to `largestBytes`. */
 class Room {
   readonly #gate: Gate;
-  readonly #ownerQuotas = new Map<string, Gate>();
-  readonly #quotaBytes: number;
+  readonly #quotas: OwnerGates;
 
   /** If `isShared` by several owners, no one owner may take the room for the last body. */
   constructor(
@@ -32,14 +32,12 @@ class Room {
     isShared: boolean,
   ) {
     this.#gate = new Gate(budgetBytes);
-    this.#quotaBytes = budgetBytes - (isShared ? BODY_COPIES * largestBytes : 0);
+    this.#quotas = new OwnerGates(budgetBytes - (isShared ? BODY_COPIES * largestBytes : 0));
   }
 
   async enter(owner: string, bodyBytes: number, signal: AbortSignal): Promise<Disposable | undefined> {
-    const quota = this.#ownerQuotas.get(owner) ?? new Gate(this.#quotaBytes);
-    this.#ownerQuotas.set(owner, quota);
     const bytes = BODY_COPIES * bodyBytes;
-    const shares = [await quota.enter(bytes, signal), await this.#gate.enter(bytes, signal)];
+    const shares = [await this.#quotas.of(owner).enter(bytes, signal), await this.#gate.enter(bytes, signal)];
     if (shares.every(Boolean)) return together(...shares);
     together(...shares)[Symbol.dispose]();
     return undefined;

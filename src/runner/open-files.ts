@@ -111,7 +111,7 @@ async function open(field: FileField, opening: Opening): Promise<Shown> {
   if (file.bytes > opening.limits.maxImageBytes) throw filesTooLarge(file.bytes, opening.limits, field.param);
   const { owner, signal } = opening;
   const read = () => whileDecoding(file.bytes, () => contentsOf(file, field, opening), signal);
-  return (await OPEN_FILES.pass(owner, file.bytes, read, signal)) ?? Promise.reject(signal?.reason);
+  return (await OPEN_FILES.of(owner).pass(file.bytes, read, signal)) ?? Promise.reject(signal?.reason);
 }
 
 /** Throws a 4xx that names the field, for a file that is missing, damaged or too large, or that the model cannot see. */

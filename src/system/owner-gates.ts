@@ -7,20 +7,11 @@ export class OwnerGates {
 
   constructor(private readonly capacity: number) {}
 
-  /** As `Gate.pass`, on the owner's own gate. */
-  async pass<T>(
-    owner: string,
-    weight: number,
-    action: () => Promise<T>,
-    signal?: AbortSignal,
-    urgent = false,
-  ): Promise<T | undefined> {
+  /** Enter it at once: a gate with nobody inside is dropped. */
+  of(owner: string): Gate {
+    for (const [other, gate] of this.#gates) if (gate.idle) this.#gates.delete(other);
     const gate = this.#gates.get(owner) ?? new Gate(this.capacity);
     this.#gates.set(owner, gate);
-    try {
-      return await gate.pass(weight, action, signal, urgent);
-    } finally {
-      if (gate.idle && this.#gates.get(owner) === gate) this.#gates.delete(owner);
-    }
+    return gate;
   }
 }

@@ -93,7 +93,7 @@ export class Pdf {
     const ask = () => turns.pass(1, () => this.file.use((content) => this.#run({ digest, content, query })));
     // A page is drawn into one of the engine's few slots for images, which other owners may be waiting for.
     const isUrgent = query[0] === "render";
-    return (await ownersTurns.pass(owner, 1, ask, undefined, isUrgent)) as Answer;
+    return (await ownersTurns.of(owner).pass(1, ask, undefined, isUrgent)) as Answer;
   }
 
   async #run(input: Call): Promise<unknown> {
