@@ -1,4 +1,4 @@
-// What is served and who serves it: /v1/models, /v1/workers and the probes.
+// What is served and who serves it: /v1/models and /v1/workers.
 import { Type } from "typebox";
 import { readPendingRows } from "../hosted/row-store.js";
 import { ModelInfo, WorkerInfo } from "../protocol/fleet.js";
@@ -108,7 +108,6 @@ export async function readFleet({ redis, workers, models, webhooks }: ApiContext
   });
 }
 
-/** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */
 export function addFleetRoutes(app: Api, context: ApiContext): void {
   const { models, workers } = context;
 

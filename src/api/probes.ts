@@ -11,6 +11,7 @@ export const PROBES = ["/healthz", "/readyz"];
 const MOST_CONNECTIONS = 256;
 const tags = ["operations"];
 
+/** `notReady` gives the reason why no job can be taken, if there is one beside Redis. */
 export function addProbes(app: Api, redis: Redis, notReady: () => PlateauError | undefined): void {
   // On the shared connection, a probe's write would wait behind megabytes of requests and results.
   const spare = redis.duplicate().on("error", () => {});
