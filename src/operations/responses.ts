@@ -61,7 +61,7 @@ function answersOf({ output, status }: ResponseReply): Answer[] {
   const calls = output.filter((item) => "call_id" in item);
   const parts = output.flatMap((item) => (item.type === "message" ? item.content : []));
   const text = parts.map((part) => part.text).join("");
-  return [{ value: calls.length > 0 ? calls : text, isCut: status === "incomplete" }];
+  return [{ value: calls.length > 0 ? calls : text, isCut: status === "incomplete", finishReason: status }];
 }
 
 export const responses: Operation<typeof RESPONSES_URL, ResponsesBody, ResponseReply, ResponseEvent> = {

@@ -120,6 +120,16 @@ test("a direct call joins its caller's trace too", async () => {
   expect(trace["chat tiny"].parentSpanId).toBe(trace["submit job"].spanId);
 });
 
+test.each([
+  ["/v1/chat/completions", { ...CHAT, max_tokens: 1 }, "length"],
+  ["/v1/responses", { input: "Hi", max_output_tokens: 1, temperature: 0 }, "incomplete"],
+])("the span of %s says why the answer ended", async (url, body, reason) => {
+  const { traceId, headers } = newCaller();
+  await fleet.call("POST", url, body, headers);
+  const { attributes } = (await traceWith(traceId, "chat tiny"))["chat tiny"];
+  expect(JSON.stringify(attributes["gen_ai.response.finish_reasons"])).toContain(`"${reason}"`);
+});
+
 test("a job of an application's queue is a child of the span that bullmq-otel made for it", async () => {
   const exporter = new tracing.InMemorySpanExporter();
   const provider = new node.NodeTracerProvider({
