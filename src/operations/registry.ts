@@ -45,7 +45,9 @@ export function urlsOf({ url, otherUrls = [] }: { url: string; otherUrls?: strin
 }
 
 export function findOperation(url: unknown): AnyOperation | undefined {
-  return OPERATIONS.find((operation) => urlsOf(operation).some((own) => own === url));
+  // A stored request has its operation's own URL, and is looked up many times.
+  const own = OPERATIONS.find((operation) => operation.url === url);
+  return own ?? OPERATIONS.find((operation) => urlsOf(operation).some((other) => other === url));
 }
 
 export function taskOf(url: unknown): Task {
