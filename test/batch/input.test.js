@@ -92,6 +92,12 @@ test("in a table of one column, a comma is only a comma", async () => {
   expect(await read("text\nGood, but late; 3/5\n", "{{text}}")).toEqual(["Good, but late; 3/5"]);
 });
 
+test("a TSV whose first column holds JSON is a table, and JSONL under a title is not", async () => {
+  const tsv = 'event\ttext\n{"id": 1, "tags": {}}\t\n{"id": 2}\tLate\n';
+  expect(await read(tsv, "{{event}}: {{text}}")).toEqual(['{"id": 1, "tags": {}}: ', '{"id": 2}: Late']);
+  expect(await read('Events\n{"text": "a"}\t\n', "{{text}}")).toEqual(["1: invalid_json_line", "a"]);
+});
+
 test("a header that is longer than a block of the file is read whole, up to its limit", async () => {
   const survey = (questions) => {
     const names = Array.from({ length: questions }, (_, at) => `Question ${at}, ${"x".repeat(300)}`);

@@ -30,7 +30,9 @@ export function isJsonArray(head: string): boolean {
 
 /** Whether a file that starts so is meant to be JSON of some kind, and not a table. */
 export function looksLikeJson(head: string): boolean {
-  return /^\s*(\{|\[\s*\{)/.test(head) || /^\s*\{\s*"[^"\n]*"\s*:/m.test(head) || isJsonArray(head);
+  if (/^\s*(\{|\[\s*\{)/.test(head) || isJsonArray(head)) return true;
+  // Objects under another first line are JSONL with a title, unless cells follow them, as in a database's TSV.
+  return /^\s*\{\s*"[^"\n]*"\s*:/m.test(head) && !/^\{.*\}\t+\S/m.test(head);
 }
 
 /** Each line of such a file would fail, and none of those errors would name the cause. */
