@@ -98,6 +98,11 @@ test("a TSV whose first column holds JSON is a table, and JSONL under a title is
   expect(await read('Events\n{"text": "a"}\t\n', "{{text}}")).toEqual(["1: invalid_json_line", "a"]);
 });
 
+test("a column of JSON arrays is a table, also under a name that looks like a comment", async () => {
+  expect(await read('tags\n[{"a": 1}]\n', "{{tags}}")).toEqual(['[{"a": 1}]']);
+  expect(await read('# tags\ttext\n[{"a": 1}]\tLate\n', "{{text}}")).toEqual(["Late"]);
+});
+
 test("a header that is longer than a block of the file is read whole, up to its limit", async () => {
   const survey = (questions) => {
     const names = Array.from({ length: questions }, (_, at) => `Question ${at}, ${"x".repeat(300)}`);
@@ -249,6 +254,12 @@ test.each([
   ["a JSON array with a bare word", '[{"text": "a"},\n{"text": b}]', /array is broken at its row 2/],
   ["NaN in a JSON array", '[{"text": NaN}]', /no NaN/],
   ["a title above a JSON array", 'Reviews\n[\n{\n"text": "a"\n}\n]', /Line 1 is not valid JSON/],
+  ["a comment above a JSON array", '// Reviews\n[{"text": "a"}]', /comment above its JSON array/],
+  [
+    "comments above a JSON array's lines",
+    '# a\r\n/* b\r\n*/\r\n[\r\n{"text": 1},\r\n{}\r\n]',
+    /comment above/,
+  ],
   ["text after a JSON array", '[{"text": "a"}] 7', /7 is outside the array/],
   ["indented JSON", '{\n  "text": "a"\n}\n', /spread over several lines/],
   ["gzip", gzipSync("id,text\n"), /gzip/],

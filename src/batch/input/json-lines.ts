@@ -13,6 +13,9 @@ const CARRIAGE_RETURN = 0x0d;
 /** Text that was copied from a chat or a page often comes between two of these. */
 export const CODE_FENCE = /^```\w*$/;
 
+/** In the styles of JavaScript and of the shell. A line with a tab is more likely a TSV's header. */
+const LEADING_COMMENTS = /^(\s*((\/\/|# )[^\t\r\n]*|\/\*.*?\*\/))+/s;
+
 export type JsonLine = { line: number } & ({ value: Record<string, unknown> } | { fault: PlateauError });
 
 /** Gives the fault of a line that is not to be parsed. */
@@ -28,9 +31,11 @@ export function isJsonArray(head: string): boolean {
   return /^\s*(```\w*\s*)?\[\s*(\{|\]\s*$)/.test(head) && !/^\s*\[.*\]\s*[\r\n]\s*\{/.test(head);
 }
 
+const isJsonArrayBelowComments = (head: string) => isJsonArray(head.replace(LEADING_COMMENTS, ""));
+
 /** Whether a file that starts so is meant to be JSON of some kind, and not a table. */
 export function looksLikeJson(head: string): boolean {
-  if (/^\s*(\{|\[\s*\{)/.test(head) || isJsonArray(head)) return true;
+  if (/^\s*(\{|\[\s*\{)/.test(head) || isJsonArrayBelowComments(head)) return true;
   // Objects under another first line are JSONL with a title, unless cells follow them, as in a database's TSV.
   return /^\s*\{\s*"[^"\n]*"\s*:/m.test(head) && !/^\{.*\}\t+\S/m.test(head);
 }
@@ -43,6 +48,9 @@ function refuseOtherForms(head: string): void {
   }
   if (isJsonArray(head)) {
     throw unreadable(`The file is one JSON array. ${fix}, as "jq -c '.[]'" does.`);
+  }
+  if (isJsonArrayBelowComments(head)) {
+    throw unreadable("The file has a comment above its JSON array. JSON has no comments, so remove it.");
   }
   if (head.trim() && !/^\s*\{/m.test(head)) {
     throw unreadable(`The file is not JSONL. ${fix}. For CSV or TSV, give plateau batch a --prompt.`);
