@@ -38,7 +38,7 @@ beforeEach(async () => {
   await new Models(redis).register(MODEL);
 });
 afterAll(async () => {
-  await Promise.all([producer, worker, queues].map((part) => part?.close()));
+  await Promise.all([producer, worker].map((part) => part?.close()));
   redis?.disconnect();
   await server?.stop();
 });
