@@ -153,9 +153,11 @@ void quantize(const std::string& input_path, const std::string& output_path, con
 void keep_large_blocks_off_the_heap() {
 #ifdef __GLIBC__
   constexpr int kLargeBytes = 1 << 20;
+  // Each thread's heap may keep this much free at its end. It is glibc's default, which glibc may have raised by now.
+  constexpr int kSpareBytes = 128 << 10;
   if (std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr) return;
   mallopt(M_MMAP_THRESHOLD, kLargeBytes);
-  mallopt(M_TRIM_THRESHOLD, 2 * kLargeBytes);
+  mallopt(M_TRIM_THRESHOLD, kSpareBytes);
 #endif
 }
 

@@ -195,11 +195,12 @@ test("opening, generating and closing 50 times ends within 8 MiB of the first cl
   annotate,
 }) => {
   const model = await generatedModel({ name: "broad", width: 512, heads: 8, type: "Q8_0" });
-  const { readings, growth, leastReturned } = await openAndClose(model, 50);
+  const { readings, growth, nativeGrowth, leastReturned } = await openAndClose(model, 50);
   await annotate(
     `grew by ${(growth / MIB).toFixed(1)} MiB; each close gave back ${(leastReturned / MIB).toFixed(1)} MiB or more`,
   );
   expect(readings).toHaveLength(50);
   expect(leastReturned).toBeGreaterThan(16 * MIB);
   expect(growth).toBeLessThanOrEqual(8 * MIB);
+  expect(nativeGrowth).toBeLessThanOrEqual(2 * MIB);
 });
