@@ -153,7 +153,7 @@ void quantize(const std::string& input_path, const std::string& output_path, con
 void keep_large_blocks_off_the_heap() {
 #ifdef __GLIBC__
   constexpr int kLargeBytes = 1 << 20;
-  // Each thread's heap may keep this much free at its end. It is glibc's default, which glibc may have raised by now.
+  // What a thread's heap may keep free at its end. This is glibc's default, which it may have raised by now.
   constexpr int kSpareBytes = 128 << 10;
   if (std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr) return;
   mallopt(M_MMAP_THRESHOLD, kLargeBytes);
